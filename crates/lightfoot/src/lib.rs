@@ -1,1 +1,52 @@
-//! lightfoot
+#![doc = include_str!("../../../README.md")]
+#![warn(missing_docs)]
+
+// Each module depends only on those above it.
+#[cfg_attr(feature = "testing", doc(hidden))]
+#[cfg(feature = "testing")]
+pub mod testing;
+#[cfg(not(feature = "testing"))]
+mod testing;
+
+mod types;
+
+mod sync;
+
+pub mod backend;
+
+mod node;
+
+mod names;
+
+mod mount;
+
+mod walk;
+
+mod ops;
+
+mod api;
+
+mod fs;
+
+pub use api::{
+    DirEntry, File, Filesystem, Handle, Location, OpenOptions, ReadDir, Task, TaskBuilder,
+    ToLocation,
+};
+pub use backend::{Backend, Credentials};
+#[cfg(target_os = "linux")]
+pub use fs::host::{Cache, Host};
+pub use fs::tmpfs::Tmpfs;
+pub use mount::MountOptions;
+pub use types::{
+    Access, Allocate, AsBytes, Clock, Errno, Error, FileType, Metadata, OpenFlags, Permissions,
+    RenameMode, Resolve, Result, SetTime, Statistics, Timestamp, Whence, XattrMode,
+};
+
+/// Frees the memory of everything that has been removed or dropped, but for what a call that is
+/// running may still be reading.
+///
+/// That memory is otherwise freed in batches, and stays bounded; this is for measuring and for leak
+/// checks. Data, descriptors and back ends never wait for it.
+pub fn reclaim() {
+    sync::reclaim();
+}

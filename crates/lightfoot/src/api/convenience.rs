@@ -1,0 +1,172 @@
+//! The conveniences of `std::fs`, made of the other calls.
+
+use super::{File, Handle, Location, Task, ToLocation};
+use crate::types::{Errno, Error, OpenFlags, Result, Whence};
+
+/// How much is read or copied at a time, at least.
+const CHUNK: usize = 64 << 10;
+
+impl Task {
+    /// A file's whole contents. ENOMEM if they cannot be allocated.
+    pub fn read(&self, path: impl ToLocation) -> Result<Vec<u8>> {
+        let file = self.open(path)?;
+        // One byte more, so that a file of the expected length needs no second buffer.
+        let mut more =
+            usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX).saturating_add(1);
+        let (mut contents, mut filled) = (Vec::new(), 0);
+        loop {
+            if filled == contents.len() {
+                contents.try_reserve(more).map_err(|_| Errno::ENOMEM)?;
+                contents.resize(filled + more, 0);
+                more = CHUNK;
+            }
+            match file.read_next(&mut contents[filled..])? {
+                0 => break,
+                count => filled += count,
+            }
+        }
+        contents.truncate(filled);
+        Ok(contents)
+    }
+
+    /// A file's whole contents. EILSEQ if they are not UTF-8.
+    pub fn read_to_string(&self, path: impl ToLocation) -> Result<String> {
+        String::from_utf8(self.read(path)?)
+            .map_err(|_| Error::with_reason(Errno::EILSEQ, "the file is not UTF-8"))
+    }
+
+    /// Creates or empties a file, and writes `contents` to it.
+    pub fn write(&self, path: impl ToLocation, contents: impl AsRef<[u8]>) -> Result<()> {
+        let file = self.create(path)?;
+        write_all_at(&file, contents.as_ref(), 0)?;
+        file.close()
+    }
+
+    /// Copies a regular file's contents and permissions, and returns its length. Holes stay holes.
+    /// Copying a file onto itself is EINVAL.
+    pub fn copy(&self, from: impl ToLocation, to: impl ToLocation) -> Result<u64> {
+        let source = self.open(from)?;
+        let original = source.metadata()?;
+        if !original.is_file() {
+            return Err(Error::with_reason(Errno::EINVAL, "the source is not a regular file"));
+        }
+        let mode = original.permissions();
+        let copy =
+            self.open_flags(to.to_location(), OpenFlags::WRONLY | OpenFlags::CREAT, mode.mode())?;
+        let existing = copy.metadata()?;
+        if (existing.dev(), existing.ino()) == (original.dev(), original.ino()) {
+            return Err(Error::with_reason(Errno::EINVAL, "the source and the copy are one file"));
+        }
+        copy.set_len(0)?;
+        self.set_permissions(&copy, mode)?;
+        let len = copy_contents(&source, &copy, original.len())?;
+        copy.close().map(|()| len)
+    }
+
+    /// Makes a directory and any that are missing above it.
+    pub fn create_dir_all(&self, path: impl ToLocation) -> Result<()> {
+        let location = path.to_location();
+        let path = location.path();
+        let ensure = |end: usize| {
+            let dir = location.with_path(&path[..end]);
+            match self.create_dir(dir) {
+                Err(_) if self.metadata(dir).is_ok_and(|found| found.is_dir()) => Ok(()),
+                result => result,
+            }
+        };
+        if path.is_empty() {
+            return Ok(());
+        }
+        // Up to the deepest directory that can be made, and down again.
+        let mut missing = Vec::new();
+        let mut parents =
+            (1..path.len()).rev().filter(|&at| path[at] == b'/' && path[at - 1] != b'/');
+        let mut end = path.len();
+        while let Err(error) = ensure(end) {
+            missing.push(end);
+            end = parents.next().filter(|_| error == Errno::ENOENT).ok_or(error)?;
+        }
+        missing.into_iter().rev().try_for_each(ensure)
+    }
+
+    /// Removes a directory and all that is in it, however deep. Symlinks are removed, never
+    /// followed, even if a directory is swapped for one meanwhile.
+    pub fn remove_dir_all(&self, path: impl ToLocation) -> Result<()> {
+        let top = path.to_location().follow(false);
+        if self.metadata(top)?.is_symlink() {
+            return self.remove_file(top);
+        }
+        // Each level has its name in the one above, and the names of its subdirectories.
+        let mut levels = vec![(Vec::new(), self.remove_files(top)?)];
+        while let Some((_, (dir, subdirs))) = levels.last_mut() {
+            if let Some(name) = subdirs.pop() {
+                match self.remove_files(dir.at(&name).follow(false)) {
+                    Ok(level) => levels.push((name, level)),
+                    Err(error) if error == Errno::ENOTDIR => {
+                        unless_gone(self.remove_file(dir.at(&name)))?
+                    }
+                    Err(error) => unless_gone(Err(error))?,
+                }
+            } else if let (Some((name, _)), Some((_, (parent, _)))) = (levels.pop(), levels.last())
+            {
+                unless_gone(self.remove_dir(parent.at(&name)))?;
+            }
+        }
+        unless_gone(self.remove_dir(top))
+    }
+
+    /// Removes all but the directories from `dir`, and returns their names. Only a handle is kept,
+    /// so that depth takes no host descriptors.
+    fn remove_files(&self, dir: Location) -> Result<(Handle, Vec<Vec<u8>>)> {
+        let dir = self.open_flags(dir, OpenFlags::DIRECTORY, 0)?;
+        let mut subdirs = Vec::new();
+        for entry in dir.read_dir(0) {
+            let entry = entry?;
+            if entry.file_type().is_dir() {
+                subdirs.push(entry.name().to_vec());
+            } else {
+                unless_gone(self.remove_file(dir.at(entry.name())))?;
+            }
+        }
+        Ok((dir.handle(), subdirs))
+    }
+}
+
+/// Somebody else's removal is as good as ours.
+fn unless_gone(result: Result<()>) -> Result<()> {
+    result.or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })
+}
+
+fn write_all_at(file: &File, mut data: &[u8], mut offset: u64) -> Result<()> {
+    while !data.is_empty() {
+        let count = file.write_at(data, offset)?;
+        if count == 0 {
+            return Err(Error::with_reason(Errno::EIO, "a write made no progress"));
+        }
+        (data, offset) = (&data[count..], offset + count as u64);
+    }
+    Ok(())
+}
+
+/// Copies up to the end of `source`, which need not be at the `len` that it claims.
+fn copy_contents(source: &File, copy: &File, len: u64) -> Result<u64> {
+    let mut buffer = vec![0; len.clamp(4096, CHUNK as u64) as usize];
+    let (mut offset, mut data_end) = (0, 0);
+    loop {
+        if offset >= data_end && offset < len {
+            (offset, data_end) = match source.seek_to(offset as i64, Whence::Data) {
+                Ok(data) => (data, source.seek_to(data as i64, Whence::Hole)?),
+                Err(error) if error == Errno::ENXIO => (source.seek_to(0, Whence::End)?, u64::MAX),
+                Err(error) => return Err(error),
+            };
+        }
+        let want = data_end.checked_sub(offset).filter(|&left| left > 0).unwrap_or(u64::MAX);
+        let want = want.min(buffer.len() as u64) as usize;
+        let count = source.read_at(&mut buffer[..want], offset)?;
+        if count == 0 {
+            return copy.set_len(offset).map(|()| offset);
+        }
+        write_all_at(copy, &buffer[..count], offset)?;
+        offset += count as u64;
+    }
+}

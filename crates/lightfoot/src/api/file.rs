@@ -1,0 +1,199 @@
+//! An open file.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use super::{Handle, Location, OpenOptions, Task, ToLocation};
+use crate::backend::Caller;
+use crate::ops::file::OpenFile;
+use crate::ops::open::open;
+use crate::types::{Allocate, AsBytes, Errno, Metadata, OpenFlags, Result, Whence};
+
+/// An open file or directory. It is closed when it and its clones have been dropped.
+///
+/// It acts with the credentials of the task that opened it, as they were then. Like a [`Handle`],
+/// it can be given to a task's calls in the place of a path.
+pub struct File {
+    pub(super) open: Arc<OpenFile>,
+    user: Option<Box<Caller>>,
+}
+
+impl Task {
+    /// Opens a file or directory for reading.
+    pub fn open(&self, path: impl ToLocation) -> Result<File> {
+        self.open_flags(path.to_location(), OpenFlags::RDONLY, 0)
+    }
+
+    /// Opens a file for writing: emptied if it exists, and otherwise created.
+    pub fn create(&self, path: impl ToLocation) -> Result<File> {
+        self.open_flags(
+            path.to_location(),
+            OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::TRUNC,
+            0o666,
+        )
+    }
+
+    /// Opens a file as `options` say.
+    #[inline]
+    pub fn open_with(&self, path: impl ToLocation, options: &OpenOptions) -> Result<File> {
+        self.open_flags(path.to_location(), options.flags()?, options.mode)
+    }
+
+    pub(super) fn open_flags(
+        &self,
+        location: Location,
+        flags: OpenFlags,
+        mode: u32,
+    ) -> Result<File> {
+        Ok(File {
+            open: Arc::new(open(self.context(), location.query(true), flags, mode)?),
+            user: None,
+        })
+    }
+}
+
+impl File {
+    #[inline]
+    pub(super) fn user(&self) -> &Caller {
+        self.user.as_deref().unwrap_or(&self.open.opener)
+    }
+
+    /// `dup`: the same open file, with the same offset. It never fails; the signature is `std`'s.
+    pub fn try_clone(&self) -> Result<File> {
+        Ok(self.duplicate())
+    }
+
+    pub(super) fn duplicate(&self) -> File {
+        File { open: Arc::clone(&self.open), user: self.user.clone() }
+    }
+
+    /// A clone that acts with the present credentials of `task`, as a descriptor does when it is
+    /// passed to another process. They decide whether a write clears set-id bits.
+    pub fn used_by(&self, task: &Task) -> File {
+        File {
+            open: Arc::clone(&self.open),
+            user: Some(Box::new(task.context().hold().caller.clone())),
+        }
+    }
+
+    /// The flags that it was opened with.
+    pub fn flags(&self) -> OpenFlags {
+        self.open.flags
+    }
+
+    /// A handle on its place.
+    pub fn handle(&self) -> Handle {
+        Handle(self.open.place.clone())
+    }
+
+    /// `path`, from this directory if it is relative.
+    pub fn at<'a>(&'a self, path: &'a (impl AsBytes + ?Sized)) -> Location<'a> {
+        Location::from_parts(Some(&self.open.place), Some(path.as_path_bytes()))
+    }
+
+    /// `fstat`.
+    pub fn metadata(&self) -> Result<Metadata> {
+        self.open.metadata(self.user())
+    }
+
+    /// `read`: [`io::Read::read`] with lightfoot's error.
+    pub fn read_next(&self, buffer: &mut [u8]) -> Result<usize> {
+        self.open.read(self.user(), buffer)
+    }
+
+    /// `pread`: reads at `offset`, and leaves the file's own offset alone.
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.open.read_at(self.user(), buffer, offset)
+    }
+
+    /// `write`: [`io::Write::write`] with lightfoot's error.
+    pub fn write_next(&self, data: &[u8]) -> Result<usize> {
+        self.open.write(self.user(), data)
+    }
+
+    /// `pwrite`. As on Linux, a file opened for appending is written at its end even so.
+    pub fn write_at(&self, data: &[u8], offset: u64) -> Result<usize> {
+        self.open.write_at(self.user(), data, offset)
+    }
+
+    /// `lseek`: moves the offset, and returns it.
+    pub fn seek_to(&self, offset: i64, whence: Whence) -> Result<u64> {
+        self.open.seek(self.user(), offset, whence)
+    }
+
+    /// `ftruncate`.
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        self.open.set_len(self.user(), len)
+    }
+
+    /// `fallocate`: reserves or frees `len` bytes from `offset`.
+    pub fn allocate(&self, mode: Allocate, offset: u64, len: u64) -> Result<()> {
+        self.open.allocate(self.user(), mode, offset, len)
+    }
+
+    /// `fsync`.
+    pub fn sync_all(&self) -> Result<()> {
+        self.open.sync(self.user(), false)
+    }
+
+    /// `fdatasync`.
+    pub fn sync_data(&self) -> Result<()> {
+        self.open.sync(self.user(), true)
+    }
+
+    /// Drops the file, and if it has no clone returns the error of closing it.
+    pub fn close(self) -> Result<()> {
+        Arc::into_inner(self.open).map_or(Ok(()), |mut open| open.close())
+    }
+}
+
+impl ToLocation for File {
+    fn to_location(&self) -> Location<'_> {
+        Location::from_parts(Some(&self.open.place), None)
+    }
+}
+
+macro_rules! std_io {
+    ($($type:ty),*) => {$(
+        impl io::Read for $type {
+            fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+                Ok(self.read_next(buffer)?)
+            }
+        }
+
+        impl io::Write for $type {
+            fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+                Ok(self.write_next(data)?)
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+
+        impl io::Seek for $type {
+            fn seek(&mut self, from: io::SeekFrom) -> io::Result<u64> {
+                let (offset, whence) = seek_arguments(from)?;
+                Ok(self.seek_to(offset, whence)?)
+            }
+        }
+    )*};
+}
+
+std_io!(File, &File);
+
+fn seek_arguments(from: io::SeekFrom) -> Result<(i64, Whence)> {
+    Ok(match from {
+        io::SeekFrom::Start(offset) => {
+            (offset.try_into().map_err(|_| Errno::EINVAL)?, Whence::Start)
+        }
+        io::SeekFrom::Current(offset) => (offset, Whence::Current),
+        io::SeekFrom::End(offset) => (offset, Whence::End),
+    })
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("File").field("at", &self.handle()).field("flags", &self.flags()).finish()
+    }
+}

@@ -1,0 +1,69 @@
+//! A mounted filesystem's name cache, for those who know when its source has changed.
+
+use std::fmt;
+
+use super::{Task, ToLocation};
+use crate::names::Tree;
+use crate::sync::Shared;
+use crate::types::{AsBytes, Errno, Error, Result};
+
+/// A mounted filesystem, whose cached answers can be called off. It does not keep the filesystem
+/// mounted. For a tmpfs, which caches nothing, the methods do nothing.
+///
+/// Paths start at the filesystem's own root, as a file watcher reports them. They are taken name
+/// by name, with no symlink followed, and need not exist. Once a method has returned, no call
+/// that starts on any thread gets an answer that is older.
+#[derive(Clone)]
+pub struct Filesystem(Shared<Tree>);
+
+impl Task {
+    /// The filesystem that holds the path.
+    pub fn filesystem(&self, path: impl ToLocation) -> Result<Filesystem> {
+        let mount = self.handle(path)?.0.mount;
+        Ok(Filesystem(mount.tree.held(mount.held()).share()))
+    }
+}
+
+impl Filesystem {
+    /// Forgets what `path` leads to, and the attributes of that and of its directory. For a
+    /// directory that was moved or replaced, use [`Filesystem::invalidate_tree`].
+    ///
+    /// # Errors
+    /// EINVAL if the path has a `..` or a NUL.
+    pub fn invalidate(&self, path: impl AsBytes) -> Result<()> {
+        self.invalidate_names(path.as_path_bytes(), false)
+    }
+
+    /// As [`Filesystem::invalidate`], and forgets everything below `path` too.
+    pub fn invalidate_tree(&self, path: impl AsBytes) -> Result<()> {
+        self.invalidate_names(path.as_path_bytes(), true)
+    }
+
+    /// Forgets everything.
+    pub fn invalidate_all(&self) {
+        Tree::invalidate(self.0.held(), std::iter::empty(), true);
+    }
+
+    /// The memory that cached names and attributes take, as counted against the cache's budget.
+    pub fn cached_bytes(&self) -> usize {
+        self.0.cached_bytes()
+    }
+
+    fn invalidate_names(&self, path: &[u8], subtree: bool) -> Result<()> {
+        let names = path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+        if names.clone().any(|name| name == b".." || name.contains(&0)) {
+            return Err(Error::with_reason(
+                Errno::EINVAL,
+                "a path to invalidate has `..` or a NUL",
+            ));
+        }
+        Tree::invalidate(self.0.held(), names, subtree);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Filesystem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Filesystem").field("dev", &self.0.dev).finish()
+    }
+}

@@ -1,0 +1,86 @@
+//! What a back end answers with.
+
+use super::{Lease, Link};
+use crate::types::{Attributes, FileType};
+
+/// What makes a node the same node under another name, or at a later time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NodeId {
+    /// The inode number.
+    pub ino: u64,
+    /// Tells apart nodes that have, or had, one inode number.
+    pub generation: u64,
+}
+
+/// A node that was looked up or made.
+///
+/// The core keeps one node for each [`NodeId`]. If it has this one already, it takes the new
+/// attributes and drops `node` without calling [`release`](super::Backend::release).
+pub struct Found<N> {
+    pub(crate) node: N,
+    pub(crate) attributes: Attributes,
+    pub(crate) generation: u64,
+    pub(crate) link: Option<Link>,
+    pub(crate) name_lease: Lease,
+    pub(crate) attribute_lease: Lease,
+}
+
+impl<N> Found<N> {
+    /// `lease` covers both the name and the attributes. A resident back end's is ignored.
+    #[inline]
+    pub fn new(node: N, attributes: Attributes, lease: Lease) -> Found<N> {
+        let name_lease = lease.clone();
+        Found { node, attributes, generation: 0, link: None, name_lease, attribute_lease: lease }
+    }
+
+    /// Sets [`NodeId::generation`], which is otherwise 0.
+    pub fn generation(self, generation: u64) -> Found<N> {
+        Found { generation, ..self }
+    }
+
+    /// Gives a symlink its target. Following or reading one that has none is EIO.
+    pub fn link(self, link: Link) -> Found<N> {
+        Found { link: Some(link), ..self }
+    }
+
+    /// Leases the attributes apart from the name.
+    pub fn attribute_lease(self, attribute_lease: Lease) -> Found<N> {
+        Found { attribute_lease, ..self }
+    }
+}
+
+/// The answer to a lookup.
+pub enum Lookup<N> {
+    /// The name leads to this node.
+    Found(Found<N>),
+    /// There is no such name, for as long as this lease holds.
+    Absent(Lease),
+}
+
+/// Takes one batch of a directory's entries.
+pub struct Listing<'a, N> {
+    pub(crate) sink: &'a mut dyn Sink,
+    /// Nodes that came along with their names, for the name cache.
+    pub(crate) found: Vec<(Vec<u8>, Found<N>)>,
+}
+
+pub(crate) trait Sink {
+    /// Returns whether there is room for more.
+    fn add(&mut self, name: &[u8], ino: u64, file_type: FileType, cookie: u64) -> bool;
+}
+
+impl<N> Listing<'_, N> {
+    /// Adds an entry, and returns whether more are wanted. `.` and `..` are ignored.
+    ///
+    /// `cookie` resumes the listing after this entry. It is neither 0 nor above `i64::MAX`.
+    pub fn add(&mut self, name: &[u8], ino: u64, file_type: FileType, cookie: u64) -> bool {
+        self.sink.add(name, ino, file_type, cookie)
+    }
+
+    /// As [`Listing::add`], and saves a later lookup of the name.
+    pub fn add_found(&mut self, name: &[u8], found: Found<N>, cookie: u64) -> bool {
+        let more = self.add(name, found.attributes.ino, found.attributes.file_type, cookie);
+        self.found.push((name.to_vec(), found));
+        more
+    }
+}

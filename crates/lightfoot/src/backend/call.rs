@@ -1,0 +1,49 @@
+//! The context that each back-end method is given.
+
+use super::Credentials;
+use crate::sync::Gate;
+
+/// The task behind a call, as far as back ends and open files need to know it.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) credentials: Credentials,
+    pub(crate) task: u32,
+}
+
+/// The context of one call into a back end.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub(crate) caller: &'a Caller,
+    pub(crate) gate: &'a Gate,
+    pub(crate) fresh: bool,
+    pub(crate) by_name: bool,
+}
+
+impl Call<'_> {
+    /// Who is calling; for I/O, whoever opened the file.
+    pub fn credentials(&self) -> &Credentials {
+        &self.caller.credentials
+    }
+
+    /// The calling task's [id](crate::Task::id).
+    pub fn task(&self) -> u32 {
+        self.caller.task
+    }
+
+    /// Whether the mount is going away. A method that waits should poll this, and give up.
+    pub fn is_aborted(&self) -> bool {
+        self.gate.is_closed()
+    }
+
+    /// Whether the caller named the node by a path, as opposed to holding it. If that name has come
+    /// to lead elsewhere, ESTALE makes the core walk the path again.
+    pub fn is_by_name(&self) -> bool {
+        self.by_name
+    }
+
+    /// Whether the core is disregarding leases for this lookup. A back end with a cache of its
+    /// own should then go past it.
+    pub fn wants_fresh(&self) -> bool {
+        self.fresh
+    }
+}

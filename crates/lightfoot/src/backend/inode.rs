@@ -1,0 +1,73 @@
+//! A node as a back end's methods see it.
+
+use std::ops::Deref;
+
+use super::Lease;
+use crate::types::{Attributes, Errno, Result};
+
+/// A back end's node, to which it dereferences, with what the core knows of it.
+pub struct Inode<'a, N> {
+    pub(crate) node: &'a N,
+    pub(crate) view: &'a dyn View,
+}
+
+/// The core's side of an [`Inode`].
+pub(crate) trait View {
+    fn attributes(&self) -> Attributes;
+    fn report(&self, attributes: &Attributes, lease: Lease);
+    fn set_extent(&self, size: u64, blocks: u64);
+    fn with_path(&self, use_path: &mut dyn FnMut(&[u8])) -> Result<()>;
+}
+
+impl<'a, N> Inode<'a, N> {
+    /// The back end's node.
+    pub fn get(self) -> &'a N {
+        self.node
+    }
+
+    /// The attributes that the core has, whether or not their lease holds.
+    pub fn attributes(&self) -> Attributes {
+        self.view.attributes()
+    }
+
+    /// Tells the core of new attributes, learnt during this call. A change that reports none
+    /// ends the lease of the old ones, so this only saves asking. Not for resident back ends.
+    pub fn report(&self, attributes: &Attributes, lease: Lease) {
+        self.view.report(attributes, lease);
+    }
+
+    /// How a resident back end tells the core that a file's data now has this length and takes
+    /// this many units of 512 bytes. Call it before readers can see the change.
+    pub fn set_extent(&self, size: u64, blocks: u64) {
+        self.view.set_extent(size, blocks);
+    }
+
+    /// For a back end whose source can find a node only by name, and which has declared
+    /// [`Traits::reaches_by_path`](super::Traits::reaches_by_path): runs `use_path` on the names
+    /// from the back end's root to this node, joined by `/`. The root's path is empty. No rename
+    /// through lightfoot runs meanwhile, so `use_path` should be brief, and must not nest.
+    ///
+    /// # Errors
+    /// ESTALE if the node has lost that name, and whatever `use_path` returns.
+    pub fn with_path<T>(&self, use_path: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let (mut use_path, mut result) = (Some(use_path), None);
+        self.view.with_path(&mut |path| result = use_path.take().map(|run| run(path)))?;
+        result.unwrap_or(Err(Errno::ESTALE.into()))
+    }
+}
+
+impl<N> Clone for Inode<'_, N> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<N> Copy for Inode<'_, N> {}
+
+impl<N> Deref for Inode<'_, N> {
+    type Target = N;
+
+    fn deref(&self) -> &N {
+        self.node
+    }
+}

@@ -1,0 +1,260 @@
+//! The trait itself.
+
+use super::{Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename, Traits};
+use crate::types::{
+    Access, Allocate, Attributes, Errno, OpenFlags, Result, Statistics, Whence, XattrMode,
+};
+
+/// A filesystem that can be mounted.
+///
+/// A read-only one needs [`root`](Self::root), [`lookup`](Self::lookup),
+/// [`read_dir`](Self::read_dir), [`open`](Self::open) and [`read`](Self::read), and
+/// [`attributes`](Self::attributes) if its leases end.
+///
+/// # What runs at once
+/// Lookups, listings, opens and reads run in parallel with everything. Changes to one directory's
+/// names take turns, as do changes to one node's data or attributes, and renames between
+/// directories.
+///
+/// # Errors
+/// An error reaches the caller as it is, except ESTALE: then the core disregards its cache and
+/// walks the path again, a bounded number of times. A panic unwinds into the caller, and leaves
+/// other threads able to go on.
+#[expect(unused_variables, reason = "the defaults name their parameters for the documentation")]
+pub trait Backend: Send + Sync + 'static {
+    /// What the back end keeps for a file, directory or link that the core knows.
+    type Node: Send + Sync + 'static;
+    /// What it keeps for an open file or directory.
+    type File: Send + Sync + 'static;
+
+    /// How the core is to treat this back end.
+    fn traits(&self) -> Traits {
+        Traits::cached()
+    }
+
+    /// The root directory. Whatever can fail belongs in the back end's constructor.
+    fn root(&self) -> Found<Self::Node>;
+
+    /// What `name` leads to. It is 1 to 255 bytes, has no `/` or NUL, and is not `.` or `..`.
+    /// The answer is shared by all callers.
+    fn lookup(
+        &self,
+        call: &Call,
+        dir: Inode<Self::Node>,
+        name: &[u8],
+    ) -> Result<Lookup<Self::Node>> {
+        Ok(Lookup::Absent(Lease::FOREVER))
+    }
+
+    /// The node's attributes, when the lease of the last ones has ended. The default keeps them.
+    fn attributes(&self, call: &Call, node: Inode<Self::Node>) -> Result<(Attributes, Lease)> {
+        Ok((node.attributes(), Lease::FOREVER))
+    }
+
+    /// All that the caller may do with the node, if the back end [`Traits::checks_access`]. The
+    /// answer is kept for these credentials.
+    fn access(&self, call: &Call, node: Inode<Self::Node>) -> Result<(Access, Lease)> {
+        Ok((Access::READ | Access::WRITE | Access::EXECUTE, Lease::FOREVER))
+    }
+
+    /// Adds some of the entries that follow `cookie`, which is 0 at the start. Adding none ends
+    /// the listing.
+    fn read_dir(
+        &self,
+        call: &Call,
+        dir: Inode<Self::Node>,
+        file: &Self::File,
+        cookie: u64,
+        listing: &mut Listing<Self::Node>,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Opens a regular file or a directory. It does not truncate: the core asks for that after.
+    fn open(&self, call: &Call, node: Inode<Self::Node>, flags: OpenFlags) -> Result<Self::File>;
+
+    /// Reads at `offset`, and returns how much: 0 at the end of the file.
+    fn read(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize>;
+
+    /// The first data or hole at or after `offset`, or ENXIO. The default knows of no holes.
+    fn seek(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
+        match node.attributes().size {
+            size if offset >= size => Err(Errno::ENXIO.into()),
+            size if whence == Whence::Hole => Ok(size),
+            _ => Ok(offset),
+        }
+    }
+
+    /// Closes an open file. The error reaches an explicit [`File::close`](crate::File::close).
+    fn close(&self, call: &Call, node: Inode<Self::Node>, file: Self::File) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes at `offset`, and returns how much. `data` is not empty.
+    fn write(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+        data: &[u8],
+        offset: u64,
+    ) -> Result<usize> {
+        Err(Errno::EROFS.into())
+    }
+
+    /// Writes at the end, for a file opened with `APPEND`. Returns the offset written at, and how
+    /// much. The default suits a source that only lightfoot changes.
+    fn append(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+        data: &[u8],
+    ) -> Result<(u64, usize)> {
+        let end = node.attributes().size;
+        let room = crate::types::MAX_FILE_SIZE.saturating_sub(end).min(data.len() as u64);
+        if room == 0 {
+            return Err(Errno::EFBIG.into());
+        }
+        Ok((end, self.write(call, node, file, &data[..room as usize], end)?))
+    }
+
+    /// Reserves or frees the space of a range.
+    fn allocate(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+        mode: Allocate,
+        range: std::ops::Range<u64>,
+    ) -> Result<()> {
+        Err(Errno::EOPNOTSUPP.into())
+    }
+
+    /// Puts a file's data on storage, and unless `data_only` its attributes too.
+    fn sync(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+        data_only: bool,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Changes attributes. A resident back end need only see to the size.
+    fn set_attributes(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        changes: &Changes,
+    ) -> Result<()> {
+        Err(Errno::EROFS.into())
+    }
+
+    /// Makes a regular file and opens it. With no name it is an `O_TMPFILE`, whose `nlink` is 0.
+    fn create(
+        &self,
+        call: &Call,
+        dir: Inode<Self::Node>,
+        name: Option<&[u8]>,
+        new: &NewNode,
+        flags: OpenFlags,
+    ) -> Result<(Found<Self::Node>, Self::File)> {
+        Err(Errno::EROFS.into())
+    }
+
+    /// Makes anything but a regular file.
+    fn make(
+        &self,
+        call: &Call,
+        dir: Inode<Self::Node>,
+        name: &[u8],
+        new: &NewNode,
+    ) -> Result<Found<Self::Node>> {
+        Err(Errno::EROFS.into())
+    }
+
+    /// Gives `node`, which is no directory, another name.
+    fn link(
+        &self,
+        call: &Call,
+        dir: Inode<Self::Node>,
+        name: &[u8],
+        node: Inode<Self::Node>,
+    ) -> Result<()> {
+        Err(Errno::EROFS.into())
+    }
+
+    /// Removes a name of `node`, which stays usable until it is released. Unless the back end is
+    /// resident, a directory that is not empty is its to refuse.
+    fn remove(
+        &self,
+        call: &Call,
+        dir: Inode<Self::Node>,
+        name: &[u8],
+        node: Inode<Self::Node>,
+    ) -> Result<()> {
+        Err(Errno::EROFS.into())
+    }
+
+    /// Moves a name, atomically.
+    fn rename(&self, call: &Call, rename: &Rename<Self::Node>) -> Result<()> {
+        Err(Errno::EROFS.into())
+    }
+
+    /// An extended attribute's value, or ENODATA.
+    fn get_xattr(&self, call: &Call, node: Inode<Self::Node>, name: &[u8]) -> Result<Vec<u8>> {
+        Err(Errno::EOPNOTSUPP.into())
+    }
+
+    /// The names of the extended attributes.
+    fn list_xattrs(&self, call: &Call, node: Inode<Self::Node>) -> Result<Vec<Vec<u8>>> {
+        Ok(Vec::new())
+    }
+
+    /// Sets an extended attribute, if its presence or absence suits `mode`.
+    fn set_xattr(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        name: &[u8],
+        value: &[u8],
+        mode: XattrMode,
+    ) -> Result<()> {
+        Err(Errno::EOPNOTSUPP.into())
+    }
+
+    /// Removes an extended attribute, or fails with ENODATA.
+    fn remove_xattr(&self, call: &Call, node: Inode<Self::Node>, name: &[u8]) -> Result<()> {
+        Err(Errno::EOPNOTSUPP.into())
+    }
+
+    /// The space and inodes of the filesystem that holds `node`.
+    fn statistics(&self, call: &Call, node: Inode<Self::Node>) -> Result<Statistics> {
+        Ok(Statistics::default())
+    }
+
+    /// The core has done with a node, whose last attributes these were: it was evicted, or lost
+    /// its last name and its last user. A lookup may already have found the same file anew.
+    fn release(&self, node: Self::Node, attributes: &Attributes) {}
+
+    /// The last mount is gone. This is called once, with no other method running or to follow.
+    fn shutdown(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! How long an answer holds. A lease is data: the walk checks it without calling the back end.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::sync::{Generation, Object, Shared, Stamp, Watch};
+use crate::types::Deadline;
+
+/// How long the core may reuse an answer: until a deadline, and while no [`Token`] is revoked.
+#[derive(Clone)]
+pub struct Lease {
+    pub(crate) deadline: Deadline,
+    pub(crate) tokens: Option<Shared<Tokens>>,
+}
+
+impl Lease {
+    /// The answer serves only the call that asked.
+    pub const NEVER: Lease = Lease { deadline: Deadline::PAST, tokens: None };
+    /// The answer holds until a change through lightfoot, or an invalidation, says otherwise.
+    pub const FOREVER: Lease = Lease { deadline: Deadline::NONE, tokens: None };
+    /// Of an answer that was called off.
+    pub(crate) const VOID: Lease = Lease { deadline: Deadline::VOID, tokens: None };
+
+    /// Holds for at most `span` from now, so take it *before* asking the source. The clock is
+    /// coarse: it may end up to 10 ms early.
+    pub fn lasting(span: Duration) -> Lease {
+        Lease { deadline: Deadline::after(span), tokens: None }
+    }
+
+    /// Also ends when `token` is revoked.
+    pub fn until(self, token: &Token) -> Lease {
+        let earlier = self.tokens.iter().flat_map(|tokens| tokens.0.iter());
+        let tokens = Tokens(earlier.chain([token]).cloned().collect());
+        Lease { deadline: self.deadline, tokens: Some(Shared::new(tokens)) }
+    }
+
+    /// Whether it still holds.
+    pub fn is_valid(&self) -> bool {
+        !self.deadline.has_passed() && self.tokens.as_ref().is_none_or(|tokens| tokens.hold())
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease").field("is_valid", &self.is_valid()).finish()
+    }
+}
+
+/// Ends any number of leases at once. Clones are the same token.
+#[derive(Clone)]
+pub struct Token(Arc<Watch>);
+
+impl Token {
+    /// A token that is not revoked.
+    pub fn new() -> Token {
+        Token(Arc::new(Watch::new(&Generation::COMMON)))
+    }
+
+    /// No call that starts after this returns uses an answer that was leased under this token.
+    pub fn revoke(&self) {
+        self.0.close();
+    }
+
+    /// Whether [`Token::revoke`] was called.
+    pub fn is_revoked(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+impl Default for Token {
+    fn default() -> Token {
+        Token::new()
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Token").field("is_revoked", &self.is_revoked()).finish()
+    }
+}
+
+pub(crate) struct Tokens(Box<[Token]>);
+
+impl Object for Tokens {}
+
+impl Tokens {
+    pub(crate) fn hold(&self) -> bool {
+        !self.0.iter().any(Token::is_revoked)
+    }
+
+    /// Makes `stamp` end with these tokens. False if it cannot.
+    pub(crate) fn include_in(&self, stamp: &mut Stamp) -> bool {
+        self.0.iter().all(|token| stamp.include(&token.0))
+    }
+}

@@ -1,0 +1,33 @@
+//! Writing a filesystem: the [`Backend`] trait, and what its methods take and return.
+//!
+//! A back end answers for one name or one node at a time. It never sees `..`, a symlink to follow
+//! or a mount, and repeats no permission rule: each method is called only once Linux's checks
+//! have passed.
+
+mod answer;
+mod call;
+mod credentials;
+mod inode;
+mod interface;
+mod lease;
+mod link;
+mod request;
+mod traits;
+
+pub(crate) use answer::Sink;
+pub use answer::{Found, Listing, Lookup, NodeId};
+pub use call::Call;
+pub(crate) use call::Caller;
+pub use credentials::Credentials;
+pub(crate) use credentials::Groups;
+pub use inode::Inode;
+pub(crate) use inode::View;
+pub use interface::Backend;
+pub(crate) use lease::Tokens;
+pub use lease::{Lease, Token};
+pub(crate) use link::JumpTarget;
+pub use link::{CallerText, Jump, Link};
+pub use request::{Changes, NewNode, Rename};
+pub use traits::Traits;
+
+pub use crate::types::{Attributes, Privacy};

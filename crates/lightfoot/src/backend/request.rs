@@ -1,0 +1,81 @@
+//! What a back end is asked to make or change. Linux's rules have already been applied to it.
+
+use super::Inode;
+use crate::types::{Attributes, FileType, SetTime, Timestamp};
+
+/// A node to be made.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NewNode<'a> {
+    /// Its type.
+    pub file_type: FileType,
+    /// Its final mode bits, after the umask.
+    pub mode: u32,
+    /// Its owner.
+    pub uid: u32,
+    /// Its group.
+    pub gid: u32,
+    /// A device's number.
+    pub rdev: u64,
+    /// A symlink's target; otherwise empty.
+    pub target: &'a [u8],
+    /// The time by the filesystem's clock.
+    pub now: Timestamp,
+}
+
+impl NewNode<'_> {
+    /// The attributes that it starts with, given its inode number.
+    #[inline]
+    pub fn attributes(&self, ino: u64) -> Attributes {
+        Attributes {
+            uid: self.uid,
+            gid: self.gid,
+            rdev: self.rdev,
+            size: self.target.len() as u64,
+            accessed: self.now,
+            modified: self.now,
+            changed: self.now,
+            created: Some(self.now),
+            ..Attributes::new(ino, self.file_type, self.mode)
+        }
+    }
+}
+
+/// Attributes to be set.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Changes {
+    /// New mode bits. They apply after a change of owner.
+    pub mode: Option<u32>,
+    /// A new owner.
+    pub uid: Option<u32>,
+    /// A new group.
+    pub gid: Option<u32>,
+    /// A regular file's new length.
+    pub size: Option<u64>,
+    /// A new access time.
+    pub accessed: SetTime,
+    /// A new modification time.
+    pub modified: SetTime,
+    /// The time by the filesystem's clock, which is also the new change time.
+    pub now: Timestamp,
+}
+
+/// A name to be moved. The two nodes differ, and the move makes no loop.
+#[non_exhaustive]
+pub struct Rename<'a, N> {
+    /// The directory that has the name.
+    pub from_dir: Inode<'a, N>,
+    /// The name.
+    pub from_name: &'a [u8],
+    /// What it leads to.
+    pub node: Inode<'a, N>,
+    /// The directory that is to have it, which may be the same.
+    pub to_dir: Inode<'a, N>,
+    /// The new name.
+    pub to_name: &'a [u8],
+    /// What the new name leads to now. A directory that is not empty is the back end's to refuse.
+    pub replaced: Option<Inode<'a, N>>,
+    /// Whether to swap, replace, or leave alone a name that has appeared meanwhile.
+    pub mode: crate::types::RenameMode,
+}

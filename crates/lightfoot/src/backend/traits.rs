@@ -1,0 +1,64 @@
+//! What a back end declares about itself, once, when it is mounted.
+
+use std::sync::Arc;
+
+use crate::types::Clock;
+
+/// How the core is to treat a back end.
+#[derive(Clone)]
+pub struct Traits {
+    pub(crate) resident: bool,
+    pub(crate) cache_budget: usize,
+    pub(crate) read_only: bool,
+    pub(crate) checks_access: bool,
+    pub(crate) reaches_by_path: bool,
+    pub(crate) clock: Option<Arc<dyn Clock>>,
+}
+
+impl Traits {
+    /// The back end has the tree, and the core caches its answers under their leases.
+    pub fn cached() -> Traits {
+        Traits {
+            resident: false,
+            cache_budget: 128 << 20,
+            read_only: false,
+            checks_access: false,
+            reaches_by_path: false,
+            clock: None,
+        }
+    }
+
+    /// The core has the tree: it owns the entries, listings and attributes, and never evicts
+    /// them. The back end keeps data and quotas, and is never asked to look up or list.
+    pub fn resident() -> Traits {
+        Traits { resident: true, ..Traits::cached() }
+    }
+
+    /// The most memory that cached names and attributes may take, besides those in use. The
+    /// default is 128 MiB, at about 400 bytes a name. Absent names get a fifth of it at most.
+    pub fn cache_budget(self, bytes: usize) -> Traits {
+        Traits { cache_budget: bytes, ..self }
+    }
+
+    /// Every change is EROFS, on any mount.
+    pub fn read_only(self) -> Traits {
+        Traits { read_only: true, ..self }
+    }
+
+    /// What the mode bits allow must also pass [`Backend::access`](super::Backend::access).
+    pub fn checks_access(self) -> Traits {
+        Traits { checks_access: true, ..self }
+    }
+
+    /// The back end finds each node by [`Inode::with_path`](super::Inode::with_path), and answers
+    /// ESTALE if another node is there. That vouches for the cached names on the way, so the core
+    /// makes opens and changes exact: it asks again about all that they rely on besides.
+    pub fn reaches_by_path(self) -> Traits {
+        Traits { reaches_by_path: true, ..self }
+    }
+
+    /// Where timestamps come from. The default is the system's coarse clock.
+    pub fn clock(self, clock: Arc<dyn Clock>) -> Traits {
+        Traits { clock: Some(clock), ..self }
+    }
+}

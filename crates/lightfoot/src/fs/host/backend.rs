@@ -1,0 +1,320 @@
+//! The host's side of each call.
+
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::fs::{
+    AtFlags, CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom, Timespec, Timestamps, UTIME_NOW,
+    UTIME_OMIT, XattrFlags,
+};
+
+use super::create::{chmod, chown, host_flags};
+use super::reach::{Node, Open, ProcPath, Reached, open_inert, reopen};
+use super::status::Status;
+use super::{Cache, Host, sys};
+use crate::backend::{
+    Attributes, Backend, Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename,
+    Traits,
+};
+use crate::types::{
+    Allocate, Errno, OpenFlags, RenameMode, Result, SetTime, Statistics, Whence, XattrMode,
+};
+
+/// Linux's limit on an extended attribute's value, and on the list of their names.
+const XATTR_BUFFER: usize = 65536;
+
+impl Host {
+    fn look_in(&self, dir: impl AsFd, name: &[u8], lease: Lease) -> Result<Lookup<Node>> {
+        let found = Status::at(&dir, name).and_then(|status| {
+            match status.attributes.file_type.is_symlink() {
+                // Its text and its attributes have to be of one and the same link.
+                true => self.examine(&open_inert(&dir, name)?, lease.clone()),
+                false => Ok(self.found(&status, lease.clone())),
+            }
+        });
+        match found {
+            Err(error) if error == Errno::ENOENT => Ok(Lookup::Absent(lease)),
+            found => found.map(Lookup::Found),
+        }
+    }
+
+    /// Runs `act` on a path that leads to `node` itself.
+    fn by_proc_path<T>(
+        &self,
+        call: &Call,
+        node: Inode<Node>,
+        mut act: impl FnMut(&str) -> rustix::io::Result<T>,
+    ) -> Result<T> {
+        let (reached, _) = self.reach(call, node)?;
+        let path = ProcPath::of(&reached);
+        sys(|| act(&path))
+    }
+}
+
+fn timespec(time: SetTime) -> Timespec {
+    match time {
+        SetTime::Keep => Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+        SetTime::Now => Timespec { tv_sec: 0, tv_nsec: UTIME_NOW },
+        SetTime::To(time) => Timespec { tv_sec: time.seconds(), tv_nsec: time.nanoseconds() as _ },
+    }
+}
+
+impl Backend for Host {
+    type Node = Node;
+    type File = Arc<Open>;
+
+    fn traits(&self) -> Traits {
+        self.traits.clone()
+    }
+
+    fn root(&self) -> Found<Node> {
+        // It was looked at when it was opened, which may be long ago.
+        self.found(&self.root_status, Lease::NEVER)
+    }
+
+    fn lookup(&self, call: &Call, dir: Inode<Node>, name: &[u8]) -> Result<Lookup<Node>> {
+        let (lease, now) = (self.lease(), Instant::now());
+        let may_reuse = !call.wants_fresh() && self.cache != Cache::Never;
+        if let Some(fd) = may_reuse.then(|| self.recent.get(dir.identity, now)).flatten() {
+            return self.look_in(&*fd, name, lease);
+        }
+        let reached = self.reach_directory(dir)?;
+        let answer = self.look_in(&reached, name, lease);
+        if let (Reached::Inert(fd), true) = (reached, may_reuse) {
+            self.recent.keep(dir.identity, fd, now);
+        }
+        answer
+    }
+
+    fn attributes(&self, call: &Call, node: Inode<Node>) -> Result<(Attributes, Lease)> {
+        let lease = self.lease();
+        Ok((self.shown(&self.reach(call, node)?.1), lease))
+    }
+
+    fn read_dir(
+        &self,
+        _: &Call,
+        dir: Inode<Node>,
+        open: &Arc<Open>,
+        cookie: u64,
+        listing: &mut Listing<Node>,
+    ) -> Result<()> {
+        self.list(&dir, open, cookie, listing)
+    }
+
+    fn open(&self, call: &Call, node: Inode<Node>, flags: OpenFlags) -> Result<Arc<Open>> {
+        let lease = self.lease();
+        let (reached, status) = self.reach(call, node)?;
+        node.report(&self.shown(&status), lease);
+        Ok(node.add_open(reopen(reached, host_flags(flags))?, flags.writes()))
+    }
+
+    fn read(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        open: &Arc<Open>,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
+        sys(|| rustix::io::pread(&open.fd, &mut *buffer, offset))
+    }
+
+    fn seek(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        open: &Arc<Open>,
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
+        let to =
+            if whence == Whence::Hole { SeekFrom::Hole(offset) } else { SeekFrom::Data(offset) };
+        let _position = open.position.lock();
+        sys(|| rustix::fs::seek(&open.fd, to))
+    }
+
+    fn write(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        open: &Arc<Open>,
+        data: &[u8],
+        offset: u64,
+    ) -> Result<usize> {
+        sys(|| rustix::io::pwrite(&open.fd, data, offset))
+    }
+
+    fn append(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        open: &Arc<Open>,
+        data: &[u8],
+    ) -> Result<(u64, usize)> {
+        let _position = open.position.lock();
+        let count = sys(|| rustix::io::write(&open.fd, data))?;
+        Ok((sys(|| rustix::fs::tell(&open.fd))?.saturating_sub(count as u64), count))
+    }
+
+    fn allocate(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        open: &Arc<Open>,
+        mode: Allocate,
+        range: Range<u64>,
+    ) -> Result<()> {
+        let flags = match mode {
+            Allocate::Extend => FallocateFlags::empty(),
+            Allocate::KeepSize => FallocateFlags::KEEP_SIZE,
+            Allocate::PunchHole => FallocateFlags::KEEP_SIZE | FallocateFlags::PUNCH_HOLE,
+        };
+        sys(|| rustix::fs::fallocate(&open.fd, flags, range.start, range.end - range.start))
+    }
+
+    fn sync(&self, _: &Call, _: Inode<Node>, open: &Arc<Open>, data_only: bool) -> Result<()> {
+        sys(
+            || {
+                if data_only {
+                    rustix::fs::fdatasync(&open.fd)
+                } else {
+                    rustix::fs::fsync(&open.fd)
+                }
+            },
+        )
+    }
+
+    fn set_attributes(&self, call: &Call, node: Inode<Node>, changes: &Changes) -> Result<()> {
+        let (reached, _) = self.reach(call, node)?;
+        if let Some(size) = changes.size {
+            match &reached {
+                Reached::Open(open) if open.is_writable => {
+                    sys(|| rustix::fs::ftruncate(&open.fd, size))?
+                }
+                _ => reopen(&reached, OFlags::WRONLY)
+                    .and_then(|fd| sys(|| rustix::fs::ftruncate(&fd, size)))?,
+            }
+            // That has set the times, and cleared the set-id bits unless this process is
+            // privileged, in which case it may do so now.
+            let _ = changes.mode.map(|mode| chmod(&reached, mode));
+            return Ok(());
+        }
+        let sets_times = (changes.accessed, changes.modified) != (SetTime::Keep, SetTime::Keep);
+        // With nothing else to set it is a `chown` to -1, which still changes a time.
+        if changes.uid.is_some() || changes.gid.is_some() || changes.mode.is_none() && !sets_times {
+            chown(&reached, changes.uid, changes.gid)?;
+        }
+        changes.mode.map(|mode| chmod(&reached, mode)).transpose()?;
+        if sets_times {
+            let times = Timestamps {
+                last_access: timespec(changes.accessed),
+                last_modification: timespec(changes.modified),
+            };
+            sys(|| rustix::fs::utimensat(CWD, &*ProcPath::of(&reached), &times, AtFlags::empty()))?;
+        }
+        Ok(())
+    }
+
+    fn create(
+        &self,
+        _: &Call,
+        dir: Inode<Node>,
+        name: Option<&[u8]>,
+        new: &NewNode,
+        flags: OpenFlags,
+    ) -> Result<(Found<Node>, Arc<Open>)> {
+        self.create_file(dir, name, new, flags)
+    }
+
+    fn make(&self, _: &Call, dir: Inode<Node>, name: &[u8], new: &NewNode) -> Result<Found<Node>> {
+        self.make_other(dir, name, new)
+    }
+
+    fn link(&self, call: &Call, dir: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
+        let dir = self.reach_directory(dir)?;
+        // What is followed is the link in /proc, which ends at the node even if that is a symlink.
+        self.by_proc_path(call, node, |path| {
+            rustix::fs::linkat(CWD, path, &dir, name, AtFlags::SYMLINK_FOLLOW)
+        })
+    }
+
+    fn remove(&self, _: &Call, dir: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
+        let flags = if node.attributes().file_type.is_dir() {
+            AtFlags::REMOVEDIR
+        } else {
+            AtFlags::empty()
+        };
+        let dir = self.reach_directory(dir)?;
+        sys(|| rustix::fs::unlinkat(&dir, name, flags))
+    }
+
+    fn rename(&self, _: &Call, rename: &Rename<Node>) -> Result<()> {
+        let (from, to) =
+            (self.reach_directory(rename.from_dir)?, self.reach_directory(rename.to_dir)?);
+        let flags = match rename.mode {
+            RenameMode::Replace => {
+                return sys(|| rustix::fs::renameat(&from, rename.from_name, &to, rename.to_name));
+            }
+            RenameMode::NoReplace => RenameFlags::NOREPLACE,
+            RenameMode::Exchange => RenameFlags::EXCHANGE,
+        };
+        sys(|| rustix::fs::renameat_with(&from, rename.from_name, &to, rename.to_name, flags))
+    }
+
+    fn get_xattr(&self, call: &Call, node: Inode<Node>, name: &[u8]) -> Result<Vec<u8>> {
+        let mut buffer = vec![0; XATTR_BUFFER];
+        let len = self
+            .by_proc_path(call, node, |path| rustix::fs::getxattr(path, name, &mut buffer[..]))?;
+        Ok(buffer[..len].to_vec())
+    }
+
+    fn list_xattrs(&self, call: &Call, node: Inode<Node>) -> Result<Vec<Vec<u8>>> {
+        let mut buffer = vec![0; XATTR_BUFFER];
+        let len =
+            self.by_proc_path(call, node, |path| rustix::fs::listxattr(path, &mut buffer[..]))?;
+        let names = buffer[..len].split(|&byte| byte == 0);
+        // Access control lists are not served.
+        Ok(names
+            .filter(|name| !name.is_empty() && !name.starts_with(b"system."))
+            .map(<[u8]>::to_vec)
+            .collect())
+    }
+
+    fn set_xattr(
+        &self,
+        call: &Call,
+        node: Inode<Node>,
+        name: &[u8],
+        value: &[u8],
+        mode: XattrMode,
+    ) -> Result<()> {
+        let flags = match mode {
+            XattrMode::Set => XattrFlags::empty(),
+            XattrMode::Create => XattrFlags::CREATE,
+            XattrMode::Replace => XattrFlags::REPLACE,
+        };
+        self.by_proc_path(call, node, |path| rustix::fs::setxattr(path, name, value, flags))
+    }
+
+    fn remove_xattr(&self, call: &Call, node: Inode<Node>, name: &[u8]) -> Result<()> {
+        self.by_proc_path(call, node, |path| rustix::fs::removexattr(path, name))
+    }
+
+    fn statistics(&self, call: &Call, node: Inode<Node>) -> Result<Statistics> {
+        let (reached, _) = self.reach(call, node)?;
+        let host = sys(|| rustix::fs::fstatvfs(&reached))?;
+        Ok(Statistics {
+            block_size: host.f_frsize,
+            blocks: host.f_blocks,
+            free_blocks: host.f_bfree,
+            available_blocks: host.f_bavail,
+            inodes: host.f_files,
+            free_inodes: host.f_ffree,
+            name_max: host.f_namemax.min(Statistics::default().name_max),
+            read_only: host.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY),
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! Reading a host directory. The cookies are the host's own.
+
+use std::mem::MaybeUninit;
+
+use rustix::fs::{RawDir, SeekFrom};
+
+use super::reach::{Node, Open};
+use super::status::{Identity, Status};
+use super::{Host, from_host, sys};
+use crate::backend::Listing;
+use crate::types::{Errno, FileType, Result};
+
+impl Host {
+    /// Adds what one system call returns, or more if that was nothing.
+    pub(super) fn list(
+        &self,
+        dir: &Node,
+        open: &Open,
+        cookie: u64,
+        listing: &mut Listing<Node>,
+    ) -> Result<()> {
+        let _position = open.position.lock();
+        sys(|| rustix::fs::seek(&open.fd, SeekFrom::Start(cookie)))?;
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut entries = RawDir::new(&open.fd, &mut buffer);
+        while let Some(entry) = entries.next() {
+            let entry = match entry.map_err(from_host) {
+                // The directory was removed.
+                Err(error) if error == Errno::ENOENT => break,
+                entry => entry?,
+            };
+            let name = entry.file_name().to_bytes();
+            let file_type = match FileType::from_mode(entry.file_type().as_raw_mode()) {
+                Some(file_type) => file_type,
+                None => match Status::at(&open.fd, name) {
+                    Err(error) if error == Errno::ENOENT => continue,
+                    status => status?.attributes.file_type,
+                },
+            };
+            let ino =
+                Identity { ino: entry.ino(), ..dir.identity }.shown_ino(self.root_status.identity);
+            listing.add(name, ino, file_type, entry.next_entry_cookie());
+            if entries.is_buffer_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! Getting a descriptor for a node, without ever leaving the root.
+
+use std::ops::Deref;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Weak};
+
+use once_cell::race::OnceBox;
+use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use super::status::{Identity, Status};
+use super::{Host, sys};
+use crate::backend::{Call, Found, Inode, Lease, Link};
+use crate::types::{Attributes, Errno, PATH_MAX, Result};
+
+/// Opens whatever is there without acting on it: no FIFO blocks, no device wakes, no link is
+/// followed.
+const INERT: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+pub struct Node {
+    pub(super) identity: Identity,
+    /// Its open files, through which it can be reached when it has lost its name.
+    open: OnceBox<Mutex<Vec<Weak<Open>>>>,
+}
+
+/// An open file of the host.
+pub struct Open {
+    pub(super) fd: OwnedFd,
+    pub(super) is_writable: bool,
+    /// Guards the descriptor's position, for the calls that use it.
+    pub(super) position: Mutex<()>,
+}
+
+impl Node {
+    pub(super) fn add_open(&self, fd: OwnedFd, is_writable: bool) -> Arc<Open> {
+        let open = Arc::new(Open { fd, is_writable, position: Mutex::new(()) });
+        let mut all = self.open.get_or_init(Box::default).lock();
+        if all.len() == all.capacity() {
+            all.retain(|open| open.strong_count() > 0);
+        }
+        all.push(Arc::downgrade(&open));
+        open
+    }
+
+    /// One of its open files: a writable one, if there is any.
+    fn any_open(&self) -> Option<Arc<Open>> {
+        self.open.get()?.lock().iter().filter_map(Weak::upgrade).max_by_key(|open| open.is_writable)
+    }
+}
+
+/// A descriptor for a node.
+pub(super) enum Reached<'a> {
+    Root(&'a OwnedFd),
+    Inert(OwnedFd),
+    Open(Arc<Open>),
+}
+
+impl AsFd for Reached<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Reached::Root(fd) => fd.as_fd(),
+            Reached::Inert(fd) => fd.as_fd(),
+            Reached::Open(open) => open.fd.as_fd(),
+        }
+    }
+}
+
+/// A path that leads to the very file of a descriptor, for calls that take no `O_PATH` one.
+pub(super) struct ProcPath(String);
+
+impl ProcPath {
+    pub(super) fn of(fd: impl AsFd) -> ProcPath {
+        // Not `self`: this thread may have a descriptor table of its own.
+        ProcPath(format!("/proc/thread-self/fd/{}", fd.as_fd().as_raw_fd()))
+    }
+}
+
+impl Deref for ProcPath {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+pub(super) fn is_reopenable(fd: &OwnedFd, status: &Status) -> bool {
+    let again = rustix::fs::open(&*ProcPath::of(fd), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    again.is_ok_and(|again| Status::of(again).is_ok_and(|again| again.identity == status.identity))
+}
+
+/// Opens for I/O what `fd` leads to, which is known to be a regular file or a directory.
+pub(super) fn reopen(fd: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
+    sys(|| rustix::fs::open(&*ProcPath::of(&fd), flags | OFlags::CLOEXEC, Mode::empty()))
+}
+
+pub(super) fn open_inert(dir: impl AsFd, name: &[u8]) -> Result<OwnedFd> {
+    sys(|| rustix::fs::openat(&dir, name, INERT, Mode::empty()))
+}
+
+/// Opens `path`, which has no `.` or `..`, following no symlink.
+fn open_beneath(root: BorrowedFd, path: &[u8]) -> Result<OwnedFd> {
+    if path.len() < PATH_MAX {
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        match sys(|| rustix::fs::openat2(root, path, INERT, Mode::empty(), resolve)) {
+            // The kernel is older than 5.6, or a sandbox filters the call.
+            Err(error) if error == Errno::ENOSYS || error == Errno::EPERM => {}
+            result => return result,
+        }
+    }
+    let mut names = path.split(|&byte| byte == b'/');
+    let first = open_inert(root, names.next().unwrap_or_default())?;
+    names.try_fold(first, open_inert)
+}
+
+impl Host {
+    /// Reaches `node` by its path. ESTALE unless it is still there.
+    pub(super) fn reach_by_path(&self, node: Inode<Node>) -> Result<(Reached<'_>, Status)> {
+        let opened = node.with_path(|path| match path {
+            [] => Ok(Reached::Root(&self.root)),
+            _ => open_beneath(self.root.as_fd(), path).map(Reached::Inert),
+        });
+        let reached = opened.map_err(|error| match error.errno() {
+            Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EXDEV => Errno::ESTALE.into(),
+            _ => error,
+        })?;
+        let status = Status::of(&reached)?;
+        // An inode number can be given to a new file of another type.
+        if status.identity != node.identity
+            || status.attributes.file_type != node.attributes().file_type
+        {
+            return Err(Errno::ESTALE.into());
+        }
+        Ok((reached, status))
+    }
+
+    pub(super) fn reach_directory(&self, dir: Inode<Node>) -> Result<Reached<'_>> {
+        if dir.identity == self.root_status.identity {
+            return Ok(Reached::Root(&self.root));
+        }
+        Ok(self.reach_by_path(dir)?.0)
+    }
+
+    /// Reaches `node`: through an open file if the call is on the object rather than on a name.
+    pub(super) fn reach(&self, call: &Call, node: Inode<Node>) -> Result<(Reached<'_>, Status)> {
+        match (!call.is_by_name()).then(|| node.any_open()).flatten() {
+            Some(open) => Status::of(&open.fd).map(|status| (Reached::Open(open), status)),
+            None => self.reach_by_path(node),
+        }
+    }
+
+    pub(super) fn shown(&self, status: &Status) -> Attributes {
+        Attributes {
+            ino: status.identity.shown_ino(self.root_status.identity),
+            ..status.attributes
+        }
+    }
+
+    pub(super) fn found(&self, status: &Status, lease: Lease) -> Found<Node> {
+        let node = Node { identity: status.identity, open: OnceBox::new() };
+        // A directory that the host shows at two mount points is two directories here, as each
+        // directory has one entry.
+        let mount = if status.attributes.file_type.is_dir() { status.mount } else { 0 };
+        Found::new(node, self.shown(status), lease).generation(mount)
+    }
+
+    /// What `fd`, from [`open_inert`], leads to.
+    pub(super) fn examine(&self, fd: &OwnedFd, lease: Lease) -> Result<Found<Node>> {
+        let status = Status::of(fd)?;
+        let found = self.found(&status, lease);
+        if !status.attributes.file_type.is_symlink() {
+            return Ok(found);
+        }
+        // The text of some in /proc cannot be read, though the link can be looked at.
+        Ok(match sys(|| rustix::fs::readlinkat(fd, "", Vec::new())) {
+            Ok(text) => found.link(Link::Text(text.into_bytes())),
+            Err(_) => found,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_too_long_for_one_call_is_opened_name_by_name_and_follows_no_link() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = rustix::fs::open(scratch.path(), OFlags::PATH, Mode::empty()).unwrap();
+        let name = [b'd'; 250];
+        let mut dir = root.try_clone().unwrap();
+        for _ in 0..17 {
+            rustix::fs::mkdirat(&dir, &name[..], Mode::RWXU).unwrap();
+            dir = open_inert(&dir, &name).unwrap();
+        }
+        rustix::fs::symlinkat("/", &dir, "out").unwrap();
+        let path = [&name[..]; 17].join(&b'/');
+
+        let deepest = open_beneath(root.as_fd(), &path).unwrap();
+        assert!(Status::of(deepest).unwrap().identity == Status::of(dir).unwrap().identity);
+        let escape = open_beneath(root.as_fd(), &[&path[..], b"/out/usr"].concat());
+        assert_eq!(escape.unwrap_err(), Errno::ENOTDIR);
+    }
+}

@@ -1,0 +1,263 @@
+//! The tmpfs's side of each call.
+
+use std::ops::Range;
+
+use once_cell::race::OnceBox;
+use parking_lot::RwLock;
+
+use super::data::{Data, PAGE};
+use super::quota::Amount;
+use super::xattrs::Xattrs;
+use super::{ROOT_INO, Tmpfs, UNLIMITED, cost};
+use crate::backend::{
+    Attributes, Backend, Call, Changes, Found, Inode, Lease, NewNode, Rename, Traits,
+};
+use crate::types::{
+    Allocate, Clock, CoarseClock, Errno, FileType, OpenFlags, RenameMode, Result, Statistics,
+    Whence, XattrMode,
+};
+
+/// One word, until the node has data or extended attributes.
+#[derive(Default)]
+pub struct Node(OnceBox<RwLock<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    data: Data,
+    xattrs: Xattrs,
+}
+
+impl Node {
+    fn read<T>(&self, read: impl FnOnce(&Contents) -> T) -> T {
+        match self.0.get() {
+            Some(contents) => read(&contents.read()),
+            None => read(&Contents::default()),
+        }
+    }
+}
+
+impl Tmpfs {
+    fn change<T>(
+        &self,
+        node: Inode<Node>,
+        change: impl FnOnce(&mut Contents) -> Result<T, Errno>,
+    ) -> Result<T> {
+        // Changes take turns under the core's lock, so the box is charged for once.
+        let contents = node.0.get_or_try_init(|| {
+            self.quota.charge(Amount::bytes(cost::CONTENTS)).map(|()| Box::default())
+        })?;
+        Ok(change(&mut contents.write())?)
+    }
+
+    fn change_data<T>(
+        &self,
+        node: Inode<Node>,
+        change: impl FnOnce(&mut Data) -> Result<T, Errno>,
+    ) -> Result<T> {
+        self.change(node, |Contents { data, .. }| {
+            let before = (data.size(), data.taken());
+            let result = change(data)?;
+            if (data.size(), data.taken()) != before {
+                node.set_extent(data.size(), data.taken() / 512);
+            }
+            Ok(result)
+        })
+    }
+
+    #[inline]
+    fn new_node(&self, name: Option<&[u8]>, new: &NewNode) -> Result<Found<Node>> {
+        let mut amount = cost::node(new.file_type, new.target.len() as u64);
+        amount.bytes += name.map_or(0, |name| cost::name(name, false).bytes);
+        let mut attributes = new.attributes(self.quota.charge_node(amount)?);
+        if new.file_type.is_dir() {
+            attributes.size = EMPTY_DIRECTORY_SIZE;
+        }
+        Ok(Found::new(Node::default(), attributes, Lease::FOREVER))
+    }
+}
+
+/// As on Linux, for `.` and `..`.
+const EMPTY_DIRECTORY_SIZE: u64 = 40;
+
+/// What `name` of `node` was charged.
+fn name_cost(name: &[u8], node: Inode<Node>) -> Amount {
+    let attributes = node.attributes();
+    cost::name(name, attributes.nlink > 1 && !attributes.file_type.is_dir())
+}
+
+impl Backend for Tmpfs {
+    type Node = Node;
+    type File = ();
+
+    fn traits(&self) -> Traits {
+        self.clock.clone().into_iter().fold(Traits::resident(), Traits::clock)
+    }
+
+    fn root(&self) -> Found<Node> {
+        let now = self.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now());
+        let new = NewNode {
+            file_type: FileType::Directory,
+            mode: 0o755,
+            uid: 0,
+            gid: 0,
+            rdev: 0,
+            target: b"",
+            now,
+        };
+        let attributes = Attributes { size: EMPTY_DIRECTORY_SIZE, ..new.attributes(ROOT_INO) };
+        Found::new(Node::default(), attributes, Lease::FOREVER)
+    }
+
+    fn open(&self, _: &Call, _: Inode<Node>, _: OpenFlags) -> Result<()> {
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        _: &Call,
+        node: Inode<Node>,
+        _: &(),
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
+        Ok(node.read(|contents| contents.data.read(buffer, offset)))
+    }
+
+    fn seek(
+        &self,
+        _: &Call,
+        node: Inode<Node>,
+        _: &(),
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
+        let found = node.read(|Contents { data, .. }| match whence {
+            Whence::Hole => data.next_hole(offset),
+            _ => data.next_data(offset),
+        });
+        Ok(found.ok_or(Errno::ENXIO)?)
+    }
+
+    fn write(
+        &self,
+        _: &Call,
+        node: Inode<Node>,
+        _: &(),
+        bytes: &[u8],
+        offset: u64,
+    ) -> Result<usize> {
+        self.change_data(node, |data| data.write(bytes, offset, &self.quota))
+    }
+
+    fn allocate(
+        &self,
+        _: &Call,
+        node: Inode<Node>,
+        _: &(),
+        mode: Allocate,
+        range: Range<u64>,
+    ) -> Result<()> {
+        self.change_data(node, |data| match mode {
+            Allocate::Extend => data.reserve(range.clone(), range.end, &self.quota),
+            Allocate::KeepSize => data.reserve(range, 0, &self.quota),
+            Allocate::PunchHole => {
+                data.punch(range, &self.quota);
+                Ok(())
+            }
+        })
+    }
+
+    fn set_attributes(&self, _: &Call, node: Inode<Node>, changes: &Changes) -> Result<()> {
+        match changes.size {
+            Some(size) if size > 0 || node.0.get().is_some() => self.change_data(node, |data| {
+                data.resize(size, &self.quota);
+                Ok(())
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn create(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        name: Option<&[u8]>,
+        new: &NewNode,
+        _: OpenFlags,
+    ) -> Result<(Found<Node>, ())> {
+        Ok((self.new_node(name, new)?, ()))
+    }
+
+    fn make(&self, _: &Call, _: Inode<Node>, name: &[u8], new: &NewNode) -> Result<Found<Node>> {
+        self.new_node(Some(name), new)
+    }
+
+    fn link(&self, _: &Call, _: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
+        Ok(self.quota.charge(cost::name(name, node.attributes().nlink > 0))?)
+    }
+
+    fn remove(&self, _: &Call, _: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
+        self.quota.refund(name_cost(name, node));
+        Ok(())
+    }
+
+    fn rename(&self, _: &Call, rename: &Rename<Node>) -> Result<()> {
+        let [old, new] =
+            [rename.from_name, rename.to_name].map(|name| cost::name(name, false).bytes);
+        match rename.replaced {
+            Some(_) if rename.mode == RenameMode::Exchange => {}
+            // One name is gone, and the other stays.
+            Some(replaced) => self.quota.refund(name_cost(rename.from_name, replaced)),
+            None if new > old => self.quota.charge(Amount::bytes(new - old))?,
+            None => self.quota.refund(Amount::bytes(old - new)),
+        }
+        Ok(())
+    }
+
+    fn get_xattr(&self, _: &Call, node: Inode<Node>, name: &[u8]) -> Result<Vec<u8>> {
+        Ok(node.read(|contents| contents.xattrs.get(name)).ok_or(Errno::ENODATA)?)
+    }
+
+    fn list_xattrs(&self, _: &Call, node: Inode<Node>) -> Result<Vec<Vec<u8>>> {
+        Ok(node.read(|contents| contents.xattrs.names()))
+    }
+
+    fn set_xattr(
+        &self,
+        _: &Call,
+        node: Inode<Node>,
+        name: &[u8],
+        value: &[u8],
+        mode: XattrMode,
+    ) -> Result<()> {
+        self.change(node, |contents| contents.xattrs.set(name, value, mode, &self.quota))
+    }
+
+    fn remove_xattr(&self, _: &Call, node: Inode<Node>, name: &[u8]) -> Result<()> {
+        self.change(node, |contents| contents.xattrs.remove(name, &self.quota))
+    }
+
+    fn statistics(&self, _: &Call, _: Inode<Node>) -> Result<Statistics> {
+        let free = self.quota.free();
+        let if_limited = |limit, value| if limit == UNLIMITED { 0 } else { value };
+        let free_blocks = if_limited(self.limit.bytes, free.bytes / PAGE);
+        Ok(Statistics {
+            block_size: PAGE,
+            blocks: if_limited(self.limit.bytes, self.limit.bytes / PAGE),
+            free_blocks,
+            available_blocks: free_blocks,
+            inodes: if_limited(self.limit.inodes, self.limit.inodes),
+            free_inodes: if_limited(self.limit.inodes, free.inodes),
+            ..Statistics::default()
+        })
+    }
+
+    fn release(&self, node: Node, attributes: &Attributes) {
+        let mut amount = cost::node(attributes.file_type, attributes.size);
+        if let Some(contents) = node.0.get().map(RwLock::read) {
+            amount.bytes += cost::CONTENTS + contents.data.taken() + contents.xattrs.taken();
+        }
+        drop(node);
+        self.quota.refund(amount);
+    }
+}

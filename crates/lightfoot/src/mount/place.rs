@@ -1,0 +1,131 @@
+//! A place in a namespace, an entry as seen through a mount, and the ways up and down from it.
+
+use std::any::Any;
+
+use super::Mount;
+use crate::backend::{Caller, JumpTarget};
+use crate::names::{Entry, Visit};
+use crate::node::{LinkRef, Node};
+use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, Swap};
+use crate::types::Result;
+
+/// A place, owned. The entry is dropped first, as the mount's end shuts the back end down.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(crate) entry: Shared<Entry>,
+    pub(crate) mount: Shared<Mount>,
+}
+
+/// A place, merely seen.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Spot<'g> {
+    pub(crate) entry: Ref<'g, Entry>,
+    pub(crate) mount: Ref<'g, Mount>,
+}
+
+/// A place that is owned by an object which readers may be looking at.
+pub(crate) struct StoredPlace {
+    entry: Edge<Entry>,
+    mount: Edge<Mount>,
+}
+
+/// Where a magic link leads, if anywhere.
+pub(crate) struct JumpCell(pub(crate) Swap<StoredPlace>);
+
+impl Place {
+    pub(super) fn root_of(mount: Held<'_, Mount>) -> Place {
+        Place { entry: mount.get().root.held(mount).share(), mount: mount.share() }
+    }
+
+    #[inline]
+    pub(crate) fn spot(&self) -> Spot<'_> {
+        Spot { entry: self.entry.peek(), mount: self.mount.peek() }
+    }
+
+    #[inline]
+    pub(crate) fn node(&self) -> &Node {
+        self.entry.node()
+    }
+
+    #[inline]
+    pub(crate) fn visit<'a>(&'a self, caller: &'a Caller) -> Result<Visit<'a>> {
+        Mount::visit(self.mount.held(), caller)
+    }
+}
+
+impl<'g> Spot<'g> {
+    #[inline]
+    pub(crate) fn node(self) -> &'g Node {
+        self.entry.get().node()
+    }
+
+    /// Takes references, unless the last user of either part is gone.
+    #[inline]
+    pub(crate) fn try_hold(self) -> Option<Place> {
+        let mount = self.mount.try_share()?;
+        Some(Place { entry: self.entry.try_share()?, mount })
+    }
+
+    #[inline]
+    pub(crate) fn is_mount_root(self) -> bool {
+        self.entry == self.mount.root.peek()
+    }
+
+    /// The root of the mount that is directly on this place, if there is one.
+    #[inline]
+    pub(crate) fn covered_by(self, guard: &'g Guard) -> Option<Spot<'g>> {
+        if !self.entry.is_mounted_on() {
+            return None;
+        }
+        let mount = self.mount.get().child(self.entry, guard)?;
+        Some(Spot { entry: mount.get().root.peek(), mount })
+    }
+
+    /// Where this place's mount is mounted, if anywhere.
+    #[inline]
+    pub(crate) fn mount_point(self, guard: &'g Guard) -> Option<Spot<'g>> {
+        self.mount.attachment(guard)
+    }
+}
+
+impl StoredPlace {
+    pub(crate) fn new(place: Place) -> StoredPlace {
+        StoredPlace { entry: Edge::new(place.entry), mount: Edge::new(place.mount) }
+    }
+
+    #[inline]
+    pub(crate) fn spot(&self) -> Spot<'_> {
+        Spot { entry: self.entry.peek(), mount: self.mount.peek() }
+    }
+
+    pub(crate) fn share(&self, owner: Held<'_, impl Object>) -> Place {
+        Place { entry: self.entry.held(owner).share(), mount: self.mount.held(owner).share() }
+    }
+
+    pub(crate) fn release(&self, last: &mut Last) {
+        drop(Place { entry: last.cut(&self.entry), mount: last.cut(&self.mount) });
+    }
+}
+
+impl Object for StoredPlace {
+    fn last_user_gone(&self, last: &mut Last) {
+        self.release(last);
+    }
+}
+
+impl JumpCell {
+    /// Where `node` leads, if it is a magic link that is not cleared.
+    pub(crate) fn target_of<'g>(node: &Node, guard: &'g Guard) -> Option<Spot<'g>> {
+        let LinkRef::Jump(target) = node.link()? else { return None };
+        let cell = (target as &dyn Any).downcast_ref::<JumpCell>()?;
+        Some(cell.0.load(guard)?.get().spot())
+    }
+}
+
+impl Object for JumpCell {
+    fn last_user_gone(&self, _: &mut Last) {
+        self.0.replace(None);
+    }
+}
+
+impl JumpTarget for JumpCell {}

@@ -1,0 +1,123 @@
+//! The path of a place, as `getcwd` and `realpath` print it.
+
+use super::{Place, Spot};
+use crate::sync::{Guard, pin};
+use crate::types::{Errno, PATH_MAX, Result};
+
+pub(crate) struct Printed {
+    pub(crate) path: Vec<u8>,
+    /// The place has lost its name.
+    pub(crate) is_deleted: bool,
+    /// The place is not below the root, and the path starts from the top of its mounts.
+    pub(crate) is_unreachable: bool,
+}
+
+/// One step up from a place.
+enum Above<'g> {
+    Root,
+    /// The top of the mounts, or of a filesystem whose mount does not contain the place.
+    Top,
+    MountPoint(Spot<'g>),
+    Parent,
+}
+
+#[inline]
+fn above<'g>(spot: Spot<'g>, root: Spot<'_>, guard: &'g Guard) -> Above<'g> {
+    if spot == root {
+        Above::Root
+    } else if spot.is_mount_root() {
+        spot.mount_point(guard).map_or(Above::Top, Above::MountPoint)
+    } else {
+        Above::Parent
+    }
+}
+
+/// What a climb saw. Two that agree saw nothing move in between.
+#[derive(PartialEq)]
+struct Climb {
+    len: usize,
+    digest: u64,
+    reached_root: bool,
+}
+
+/// Climbs to the root, and fills `out` from its end unless it is empty. Stops once the path is too
+/// long. `None` if a writer interfered.
+#[inline]
+fn climb<'g>(
+    mut spot: Spot<'g>,
+    root: Spot<'_>,
+    out: &mut [u8],
+    guard: &'g Guard,
+) -> Option<Climb> {
+    let mut climb = Climb { len: 0, digest: 0, reached_root: false };
+    while climb.len < PATH_MAX {
+        match above(spot, root, guard) {
+            Above::Root => return Some(Climb { reached_root: true, ..climb }),
+            Above::Top => break,
+            Above::MountPoint(point) => spot = point,
+            Above::Parent => {
+                let (parent, name, ticket) = spot.entry.link(guard)?;
+                let seen = parent.address() as u64 ^ u64::from(ticket.value()) << 32;
+                climb.digest = climb.digest.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(seen);
+                climb.len += 1 + name.len();
+                if !out.is_empty() {
+                    let start = out.len().checked_sub(climb.len)?;
+                    name.copy_to(&mut out[start + 1..][..name.len()]);
+                }
+                spot.entry = parent;
+            }
+        }
+    }
+    Some(climb)
+}
+
+/// A path that `spot` had at one moment, with no lock. `None` if a writer interfered.
+#[inline]
+pub(crate) fn print_pinned<'g>(
+    spot: Spot<'g>,
+    root: Spot<'_>,
+    guard: &'g Guard,
+) -> Option<Result<Printed, Errno>> {
+    let first = climb(spot, root, &mut [], guard)?;
+    if first.len >= PATH_MAX {
+        return Some(Err(Errno::ENAMETOOLONG));
+    }
+    let is_deleted = spot.entry.is_detached();
+    let mut path = vec![b'/'; first.len.max(1)];
+    let is_steady = climb(spot, root, &mut path, guard)? == first;
+    is_steady.then_some(Ok(Printed { path, is_deleted, is_unreachable: !first.reached_root }))
+}
+
+/// The path of `place`, waiting for writers. Each step is atomic, but not the whole.
+pub(crate) fn print_locked(place: &Place, root: Spot<'_>) -> Result<Printed> {
+    let mut at = place.clone();
+    // Built back to front, and turned round at the end.
+    let mut path = Vec::new();
+    let is_unreachable = loop {
+        let guard = pin();
+        let point = match above(at.spot(), root, &guard) {
+            Above::Root => break false,
+            Above::Top => break true,
+            Above::MountPoint(point) => Some(point.try_hold()),
+            Above::Parent => None,
+        };
+        drop(guard);
+        match point {
+            Some(Some(point)) => at = point,
+            Some(None) => break true,
+            None => {
+                let Some((parent, name)) = at.mount.tree.link_locked(&at.entry) else { break true };
+                path.extend(name.iter().rev().chain(b"/"));
+                at.entry = parent;
+            }
+        }
+        if path.len() >= PATH_MAX {
+            return Err(Errno::ENAMETOOLONG.into());
+        }
+    };
+    if path.is_empty() {
+        path.push(b'/');
+    }
+    path.reverse();
+    Ok(Printed { path, is_deleted: place.entry.is_detached(), is_unreachable })
+}

@@ -1,0 +1,138 @@
+//! Keeping the cache within its budget.
+//!
+//! There is no list in order of use, as hits would have to write to it. Whoever goes over the
+//! budget sweeps the whole cache, taking an eighth of it from the entries that have been idle since
+//! the last sweep. Only an entry that nothing holds is evicted: no handle, no child, no mount.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Cache, DIRECTORY_BYTES, Usage, key};
+use crate::names::edit::Edit;
+use crate::names::{Entry, Tree};
+use crate::sync::{Anchor, Object, Ref, Shared, pin};
+
+/// Idle entries go first; after one pass, all that were not used since are idle; a last pass
+/// takes those in use too.
+const PASSES: usize = 3;
+
+impl Usage {
+    fn is_over(&self) -> bool {
+        self.bytes.load(Relaxed) > self.limit.load(Relaxed)
+    }
+
+    fn is_above_target(&self) -> bool {
+        self.bytes.load(Relaxed) > self.budget - self.budget / 8
+    }
+}
+
+struct Sweep<'a> {
+    cache: &'a Cache,
+    tree: &'a Tree,
+    usage: &'a Usage,
+    only_absent: bool,
+    spares_used: bool,
+}
+
+impl Cache {
+    /// The caller holds no stripe.
+    #[inline]
+    pub(in crate::names) fn trim(&self, tree: &Tree) {
+        if self.all.is_over() || self.absent.is_over() {
+            self.sweep(tree);
+        }
+    }
+
+    #[cold]
+    fn sweep(&self, tree: &Tree) {
+        // Others who go over the budget wait here, so that it is not outrun.
+        let mut sweeps = self.sweeps.lock();
+        for (usage, only_absent) in [(&self.absent, true), (&self.all, false)] {
+            if !usage.is_over() {
+                continue;
+            }
+            for pass in (1..=PASSES).take_while(|_| usage.is_above_target()) {
+                let mut dirs: Vec<_> = self.directories().values().cloned().collect();
+                // Each pass starts somewhere else, or the first directories would bear them all.
+                *sweeps += 1;
+                let start = sweeps.wrapping_mul(0x9e37_79b1) % dirs.len().max(1);
+                dirs.rotate_left(start);
+                let sweep =
+                    Sweep { cache: self, tree, usage, only_absent, spares_used: pass < PASSES };
+                dirs.into_iter().for_each(|dir| sweep.visit(dir));
+            }
+            // If most of it is held, sweeping again before it has grown would be quadratic.
+            let left = usage.bytes.load(Relaxed);
+            usage.limit.store(usage.budget.max(left + left / 8), Relaxed);
+        }
+    }
+}
+
+impl Sweep<'_> {
+    fn wants(&self, entry: &Entry) -> bool {
+        (entry.test_and_set_idle() || !self.spares_used) && self.usage.is_above_target()
+    }
+
+    fn visit(&self, dir: Shared<Entry>) {
+        let mut evicted = Vec::new();
+        let guard = pin();
+        for (entry, _) in dir.children.iter(&guard) {
+            if !entry.is_dir() && (entry.is_absent() || !self.only_absent) && self.wants(&entry) {
+                let edit = Edit::cached(self.tree, self.cache, [dir.peek(); 2]);
+                evicted.extend(self.evict(&edit, dir.peek(), entry));
+            }
+        }
+        drop(guard);
+        drop(evicted);
+
+        // A parent that is left empty is tried at once, or a deep chain would take a pass a level.
+        let mut next = (!self.only_absent).then_some(dir);
+        while let Some(dir) =
+            next.take().filter(|dir| self.wants(dir) && dir.children.is_empty(&pin()))
+        {
+            next = self.evict_directory(dir);
+        }
+    }
+
+    fn evict(&self, edit: &Edit, dir: Ref<Entry>, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
+        if !entry.parent.is(dir) || entry.is_detached() || !entry.condemn() {
+            return None;
+        }
+        // Nothing that changes the name from now on will find this entry to void its memos.
+        entry.watch().inspect(|watch| watch.close());
+        edit.take(&dir, entry.hash(&self.tree.keys), entry)
+    }
+
+    /// Returns the parent, if the directory is gone.
+    fn evict_directory(&self, dir: Shared<Entry>) -> Option<Shared<Entry>> {
+        let parent = dir.parent(&pin())?.try_share()?;
+        let edit = Edit::cached(self.tree, self.cache, [parent.peek(); 2]);
+        let mut directories = self.cache.directories();
+        let key = key(dir.node_edge().peek());
+        if !dir.parent.is(parent.peek())
+            || directories.get(&key).is_none_or(|mapped| mapped.peek() != dir.peek())
+        {
+            drop((directories, edit));
+            return None;
+        }
+        // Leave the directory with its anchor alone, if it has no other user.
+        let stand_in = dir.is_detached().then(|| Anchor::from(dir.clone()));
+        let guard = pin();
+        let entry = dir.peek_in(&guard);
+        drop((dir, directories.remove(&key)));
+        let evicted = match stand_in {
+            Some(anchor) if entry.condemn() => Some(anchor),
+            Some(anchor) => {
+                directories.insert(key, anchor.clone());
+                None
+            }
+            None => self.evict(&edit, parent.peek(), entry).or_else(|| {
+                directories.extend(entry.try_share().map(|dir| (key, dir)));
+                None
+            }),
+        };
+        drop((guard, directories, edit));
+        drop(evicted?);
+        self.cache.all.bytes.fetch_sub(DIRECTORY_BYTES, Relaxed);
+        Some(parent)
+    }
+}

@@ -1,0 +1,140 @@
+//! The record of questions that a back end has not yet answered, and of changes in progress.
+//!
+//! A flight is the placeholder that later misses of its name wait on. It also learns whether its
+//! answer has been overtaken, so that nothing stale is cached.
+
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::StripeGuard;
+use crate::backend::Call;
+use crate::names::Entry;
+use crate::node::order::{self, Rank};
+use crate::sync::Ref;
+use crate::types::{Errno, Result};
+
+/// How often a waiter looks whether its mount is going away.
+const ABORT_POLL: Duration = Duration::from_millis(20);
+
+/// The lock on some directories' tables, and their flights.
+#[derive(Default)]
+pub(super) struct Stripe {
+    flights: Mutex<Flights>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+pub(in crate::names) struct Flights {
+    list: Vec<Flight>,
+    last_serial: u64,
+}
+
+/// Names are told apart by their keyed hashes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Lookup(u64),
+    Change(u64),
+    Listing,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Flight {
+    dir: usize,
+    pub(super) purpose: Purpose,
+    pub(super) serial: u64,
+    /// A change or an invalidation came after it began.
+    pub(super) is_void: bool,
+    /// A lookup that began later has put its answer in the table.
+    pub(super) is_superseded: bool,
+}
+
+impl Flight {
+    pub(super) fn is_live(&self) -> bool {
+        !self.is_void && !self.is_superseded
+    }
+}
+
+impl Flights {
+    pub(super) fn find(&self, dir: Ref<'_, Entry>, purpose: Purpose) -> Option<&Flight> {
+        self.list.iter().find(|flight| flight.dir == dir.address() && flight.purpose == purpose)
+    }
+
+    fn in_dir(&mut self, dir: Ref<'_, Entry>) -> impl Iterator<Item = &mut Flight> {
+        self.list.iter_mut().filter(move |flight| flight.dir == dir.address())
+    }
+
+    /// Voids what concerns the name with `hash`, or with `None` all that is in `dir`.
+    pub(super) fn void(&mut self, dir: Ref<'_, Entry>, hash: Option<u64>) {
+        for flight in self.in_dir(dir) {
+            flight.is_void |= match flight.purpose {
+                Purpose::Lookup(own) | Purpose::Change(own) => hash.is_none_or(|hash| hash == own),
+                Purpose::Listing => true,
+            };
+        }
+    }
+
+    /// Tells earlier lookups of the name of `landed` that it has answered for them.
+    pub(super) fn supersede(&mut self, dir: Ref<'_, Entry>, landed: &Flight) {
+        for flight in self.in_dir(dir) {
+            flight.is_superseded |= flight.purpose == landed.purpose
+                && flight.purpose != Purpose::Listing
+                && flight.serial < landed.serial;
+        }
+    }
+}
+
+impl Stripe {
+    pub(super) fn lock(&self) -> StripeGuard<'_> {
+        order::lock(Rank::Stripe, || self.flights.lock())
+    }
+
+    pub(super) fn board(
+        &self,
+        flights: &mut Flights,
+        dir: Ref<'_, Entry>,
+        purpose: Purpose,
+    ) -> Boarding<'_> {
+        flights.last_serial += 1;
+        let serial = flights.last_serial;
+        let (is_void, is_superseded) = (false, false);
+        flights.list.push(Flight { dir: dir.address(), purpose, serial, is_void, is_superseded });
+        Boarding { stripe: self, serial }
+    }
+
+    /// Waits for a flight to end, however it does.
+    pub(super) fn wait(
+        &self,
+        mut flights: StripeGuard<'_>,
+        serial: u64,
+        call: &Call,
+    ) -> Result<()> {
+        while flights.list.iter().any(|flight| flight.serial == serial) {
+            if call.is_aborted() {
+                return Err(Errno::EIO.into());
+            }
+            self.ended.wait_for(&mut flights, ABORT_POLL);
+        }
+        Ok(())
+    }
+}
+
+/// Ends its flight when dropped, so that an error or a panic strands no waiter.
+pub(super) struct Boarding<'a> {
+    pub(super) stripe: &'a Stripe,
+    serial: u64,
+}
+
+impl Boarding<'_> {
+    pub(super) fn flight(&self, flights: &Flights) -> Flight {
+        let own = flights.list.iter().find(|flight| flight.serial == self.serial);
+        *own.expect("only its boarding ends a flight")
+    }
+}
+
+impl Drop for Boarding<'_> {
+    fn drop(&mut self) {
+        self.stripe.lock().list.retain(|flight| flight.serial != self.serial);
+        self.stripe.ended.notify_all();
+    }
+}

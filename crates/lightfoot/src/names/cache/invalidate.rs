@@ -1,0 +1,112 @@
+//! Ending leases early. Entries stay where they are, so that handles and mounts keep their places;
+//! each is asked about again before its next use.
+
+use super::Cache;
+use crate::backend::Lease;
+use crate::names::edit::{Edit, End};
+use crate::names::{Entry, Name, Tree};
+use crate::node::Store;
+use crate::sync::{Held, Ref, Shared, pin};
+use crate::types::Deadline;
+
+impl Tree {
+    /// Ends the leases of the name that `names` lead to from the root, of its attributes and its
+    /// directory's, and with `subtree` of everything below it. The back end is not asked.
+    pub(crate) fn invalidate<'n>(
+        this: Held<'_, Tree>,
+        names: impl Iterator<Item = &'n [u8]>,
+        subtree: bool,
+    ) {
+        let (Some(cache), Some(mut at)) = (&this.cache, this.root()) else { return };
+        let store = Tree::store(this);
+        // Or a rename could carry a part of the tree past the sweep.
+        let _renames = this.lock_renames();
+        let mut names = names.peekable();
+        if names.peek().is_none() && subtree {
+            store.expire_all();
+            let all: Vec<_> = cache.directories().values().cloned().collect();
+            for dir in &all {
+                cache.expire_names(&this, &store, dir, &mut |_| ());
+                dir.change();
+            }
+            return;
+        }
+        while let Some(name) = names.next() {
+            let name = Name::new(name, &this.keys);
+            let step = names.peek().and_then(|_| cache.cached_directory(&this, &at, &name));
+            if let Some(next) = step {
+                at = next;
+                continue;
+            }
+            // The last name, or one that the cache wrongly takes for no directory.
+            store.expire(at.node());
+            match cache.expire_name(&this, &at, &name) {
+                Some(entry) => at = entry,
+                None => return,
+            }
+            break;
+        }
+        store.expire(at.node());
+        at.change();
+        if subtree {
+            cache.expire_below(&this, &store, &at);
+        }
+    }
+}
+
+impl Cache {
+    fn cached_directory(
+        &self,
+        tree: &Tree,
+        dir: &Shared<Entry>,
+        name: &Name,
+    ) -> Option<Shared<Entry>> {
+        let _edit = Edit::cached(tree, self, [dir.peek(); 2]);
+        dir.child(name, &pin()).filter(|(entry, _)| entry.is_dir())?.0.try_share()
+    }
+
+    /// Ends one name's lease, and returns what it was thought to lead to.
+    pub(super) fn expire_name(
+        &self,
+        tree: &Tree,
+        dir: &Shared<Entry>,
+        name: &Name,
+    ) -> Option<Shared<Entry>> {
+        let mut edit = Edit::cached(tree, self, [dir.peek(); 2]);
+        edit.flights_mut().void(dir.peek(), Some(name.hash));
+        let guard = pin();
+        let (entry, _) = dir.child(name, &guard)?;
+        edit.renew(End { dir: dir.held(), name }, entry, Lease::VOID);
+        entry.change();
+        (!entry.is_absent()).then(|| entry.try_share())?
+    }
+
+    /// The caller holds the rename lock.
+    pub(super) fn expire_below(&self, tree: &Tree, store: &Store, top: &Shared<Entry>) {
+        let mut pending = vec![top.clone()];
+        while let Some(dir) = pending.pop() {
+            self.expire_names(tree, store, &dir, &mut |subdir| pending.extend(subdir.try_share()));
+        }
+    }
+
+    fn expire_names(
+        &self,
+        tree: &Tree,
+        store: &Store,
+        dir: &Shared<Entry>,
+        on_subdir: &mut dyn FnMut(Ref<Entry>),
+    ) {
+        let mut edit = Edit::cached(tree, self, [dir.peek(); 2]);
+        edit.flights_mut().void(dir.peek(), None);
+        let guard = pin();
+        let _write = dir.seq.write(&edit);
+        dir.children.edit(&edit, |entry| entry.hash(&tree.keys)).set_all_words(Deadline::VOID.0);
+        for (entry, _) in dir.children.iter(&guard).filter(|(entry, _)| !entry.is_absent()) {
+            store.expire(entry.node());
+            entry.change();
+            if entry.is_dir() {
+                on_subdir(entry);
+            }
+        }
+    }
+}

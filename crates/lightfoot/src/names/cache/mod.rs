@@ -1,0 +1,164 @@
+//! The name cache of a back end that is not resident.
+//!
+//! Its entries stand in their directories' tables like any others. What it adds is the record of
+//! questions in flight, a budget, and a map that keeps each directory to one entry.
+
+mod claim;
+mod evict;
+mod flight;
+mod invalidate;
+mod land;
+mod miss;
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+pub(super) use claim::{Claim, Doubt};
+pub(super) use flight::Flights;
+use flight::Stripe;
+
+use super::Entry;
+use crate::node::order::{self, Rank, Ranked};
+use crate::node::{LinkRef, Node};
+use crate::sync::{Padded, Ref, Shared, pin};
+
+const STRIPES: usize = 16;
+
+/// The memory of an entry and its place in a table; of a node and its place in the map; and of a
+/// directory's first table and its place in the map. Each has the allocator's overhead.
+const ENTRY_BYTES: usize = 128;
+const NODE_BYTES: usize = 272;
+const DIRECTORY_BYTES: usize = 224;
+
+pub(super) type StripeGuard<'a> = Ranked<MutexGuard<'a, Flights>>;
+
+pub(super) struct Cache {
+    stripes: [Padded<Stripe>; STRIPES],
+    /// Every directory's one entry, by its node's address. One that has lost its name stays until
+    /// it is evicted, as it may turn up under another.
+    directories: Mutex<HashMap<usize, Shared<Entry>>>,
+    paths: Padded<RwLock<()>>,
+    all: Usage,
+    absent: Usage,
+    sweeps: Mutex<usize>,
+}
+
+struct Usage {
+    bytes: Padded<AtomicUsize>,
+    budget: usize,
+    /// Where the next sweep starts: above the budget if too much is in use to get below it.
+    limit: AtomicUsize,
+}
+
+impl Usage {
+    fn new(budget: usize) -> Usage {
+        Usage { bytes: Padded::default(), budget, limit: AtomicUsize::new(budget) }
+    }
+}
+
+fn cost(entry: &Entry) -> usize {
+    let name = entry.name(&pin()).len();
+    let extra = if name > super::name::HEAD_BYTES { 64 + name } else { 0 };
+    let node = match (!entry.is_absent()).then(|| entry.node().link()) {
+        None => 0,
+        Some(Some(LinkRef::Text(text))) => NODE_BYTES + 48 + text.len(),
+        Some(_) => NODE_BYTES,
+    };
+    ENTRY_BYTES + extra + node
+}
+
+fn key(node: Ref<'_, Node>) -> usize {
+    node.address()
+}
+
+impl Cache {
+    pub(super) fn new(budget: usize, root: &Shared<Entry>) -> Box<Cache> {
+        let cache = Box::new(Cache {
+            stripes: Default::default(),
+            directories: Mutex::default(),
+            paths: Padded::default(),
+            all: Usage::new(budget),
+            absent: Usage::new(budget / 5),
+            sweeps: Mutex::new(0),
+        });
+        cache.register_directory(root);
+        cache
+    }
+
+    fn stripe_index(dir: Ref<'_, Entry>) -> usize {
+        (dir.address() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) as usize
+            >> (usize::BITS - STRIPES.ilog2())
+    }
+
+    fn stripe(&self, dir: Ref<'_, Entry>) -> &Stripe {
+        &self.stripes[Cache::stripe_index(dir)]
+    }
+
+    pub(super) fn lock_stripes(&self, dirs: [Ref<'_, Entry>; 2]) -> [Option<StripeGuard<'_>>; 2] {
+        let [first, second] = dirs.map(Cache::stripe_index);
+        let lock = |index: usize| self.stripes[index].lock();
+        if first <= second {
+            [Some(lock(first)), (first != second).then(|| lock(second))]
+        } else {
+            let second = lock(second);
+            [Some(lock(first)), Some(second)]
+        }
+    }
+
+    pub(super) fn read_paths(&self) -> Ranked<RwLockReadGuard<'_, ()>> {
+        order::lock(Rank::Paths, || self.paths.read())
+    }
+
+    pub(super) fn write_paths(&self) -> Ranked<RwLockWriteGuard<'_, ()>> {
+        order::lock(Rank::Paths, || self.paths.write())
+    }
+
+    fn usages(&self, entry: &Entry) -> impl Iterator<Item = &Usage> {
+        [&self.all].into_iter().chain(entry.is_absent().then_some(&self.absent))
+    }
+
+    pub(super) fn charge(&self, entry: &Entry) {
+        let cost = cost(entry);
+        for usage in self.usages(entry) {
+            usage.bytes.fetch_add(cost, Relaxed);
+        }
+    }
+
+    pub(super) fn refund(&self, entry: &Entry) {
+        let cost = cost(entry);
+        for usage in self.usages(entry) {
+            usage.bytes.fetch_sub(cost, Relaxed);
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.all.bytes.load(Relaxed)
+    }
+
+    fn directories(&self) -> Ranked<MutexGuard<'_, HashMap<usize, Shared<Entry>>>> {
+        order::lock(Rank::Map, || self.directories.lock())
+    }
+
+    /// Makes `dir` its node's entry, and returns any that was.
+    pub(super) fn register_directory(&self, dir: &Shared<Entry>) -> Option<Shared<Entry>> {
+        let former = self.directories().insert(key(dir.node_edge().peek()), dir.clone());
+        if former.is_none() {
+            self.all.bytes.fetch_add(DIRECTORY_BYTES, Relaxed);
+        }
+        former
+    }
+
+    pub(super) fn forget_directory(&self, dir: &Shared<Entry>) {
+        let former = self.directories().remove(&key(dir.node_edge().peek()));
+        if former.is_some() {
+            self.all.bytes.fetch_sub(DIRECTORY_BYTES, Relaxed);
+        }
+    }
+
+    pub(super) fn take_directories(&self) -> impl Iterator<Item = Shared<Entry>> + use<> {
+        std::mem::take(&mut **self.directories()).into_values()
+    }
+}

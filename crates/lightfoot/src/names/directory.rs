@@ -1,0 +1,306 @@
+//! Changing a directory's names: lock it, claim a name, call the back end, record the outcome.
+//!
+//! Whether a change is allowed is decided in `ops`, between the claim and the call.
+
+use super::cache::{Claim, Doubt};
+use super::edit::{Edit, End};
+use super::target::Target;
+use super::visit::resident_child;
+use super::{Entry, Name, Visit};
+use crate::backend::Lease;
+use crate::node::{Adopted, Move, NodeLock, NodeUse, Subject};
+use crate::sync::{Anchor, Shared, pin};
+use crate::testing::{Stall, stall};
+use crate::types::{Deadline, Errno, Packed, RenameMode, Result, Timestamp};
+
+/// What each name adds to a resident directory's size, as on Linux's tmpfs.
+const SIZE_OF_NAME: i64 = 20;
+
+/// A directory in which nobody else changes names.
+pub(crate) struct DirLock<'a> {
+    visit: &'a Visit<'a>,
+    pub(crate) dir: &'a Shared<Entry>,
+    lock: NodeLock<'a>,
+}
+
+/// One name in a locked directory, and what it leads to, which stays so.
+pub(crate) struct Slot<'a> {
+    lock: &'a DirLock<'a>,
+    name: Name<'a>,
+    pub(crate) entry: Option<Shared<Entry>>,
+    claim: Option<Claim<'a>>,
+}
+
+impl<'a> DirLock<'a> {
+    #[inline]
+    pub(super) fn new(visit: &'a Visit<'a>, dir: &'a Shared<Entry>) -> DirLock<'a> {
+        stall(Stall::BeforeLock);
+        DirLock { visit, dir, lock: dir.node().lock() }
+    }
+
+    /// Locks another directory while this one is locked.
+    pub(crate) fn then_lock(&self, other: &'a Shared<Entry>) -> DirLock<'a> {
+        // Only so far up, or removing a deep tree would be quadratic in debug builds.
+        debug_assert!(
+            !self.dir.ancestors(&pin()).take(64).any(|above| std::ptr::eq(above, &**other)),
+            "lock order: a directory after one below it"
+        );
+        DirLock { visit: self.visit, dir: other, lock: other.node().lock() }
+    }
+
+    /// ENOENT if the directory was removed. With `fresh`, whatever is cached is disregarded.
+    #[inline]
+    pub(crate) fn slot(&'a self, name: &'a [u8], fresh: bool) -> Result<Slot<'a>> {
+        if self.dir.is_removed() {
+            return Err(Errno::ENOENT.into());
+        }
+        let name = self.visit.name(name)?;
+        let Some(cache) = &self.visit.tree.cache else {
+            let entry = resident_child(self.dir, &name).flatten();
+            return Ok(Slot { lock: self, name, entry, claim: None });
+        };
+        let claim = cache.claim(self.visit.tree, self.dir, name);
+        let fresh = fresh || self.visit.tree.reaches_by_path;
+        let entry = cache.insist(self, self.visit, &name, fresh)?.map(|child| child.entry);
+        Ok(Slot { lock: self, name, entry, claim: Some(claim) })
+    }
+
+    /// Whether the directory is known to have names. Only a resident one's are all known.
+    pub(crate) fn has_names(&self) -> bool {
+        self.visit.tree.is_resident() && !self.dir.children.is_empty(&pin())
+    }
+
+    /// Records that the directory, which has lost its name, is gone.
+    fn close(&self) {
+        let mut stale = Vec::new();
+        let edit = Edit::of(self.visit.tree, self.dir.peek(), &self.lock);
+        self.dir.set_removed();
+        edit.drain(self.dir, &mut stale);
+        drop(edit);
+        if let Some(cache) = &self.visit.tree.cache {
+            cache.forget_directory(self.dir);
+        }
+    }
+}
+
+/// A node that is about to lose a name, locked.
+pub(crate) enum Victim<'a> {
+    Directory(DirLock<'a>),
+    Other(#[expect(dead_code, reason = "held, not read")] NodeLock<'a>),
+}
+
+impl Visit<'_> {
+    /// An entry that no directory lists, for a file that was made without a name.
+    pub(crate) fn unnamed(&self, dir: &Shared<Entry>, node: NodeUse) -> Shared<Entry> {
+        let name = format!("#{}", node.attributes().ino());
+        let entry =
+            Entry::new(dir.held(), &Name::new(name.as_bytes(), &self.tree.keys), Some(node), None);
+        entry.set_detached(true);
+        entry.clone()
+    }
+}
+
+impl<'a> Slot<'a> {
+    pub(crate) fn dir(&self) -> &'a Shared<Entry> {
+        self.lock.dir
+    }
+
+    pub(crate) fn name(&self) -> &'a [u8] {
+        self.name.bytes
+    }
+
+    fn end(&self) -> End<'_> {
+        End { dir: self.lock.dir.held(), name: &self.name }
+    }
+
+    /// Locks what the name leads to, before it loses that name.
+    #[inline]
+    pub(crate) fn lock_victim(&'a self, entry: &'a Shared<Entry>) -> Victim<'a> {
+        match entry.is_dir() {
+            true => Victim::Directory(self.lock.then_lock(entry)),
+            false => Victim::Other(entry.node().lock()),
+        }
+    }
+
+    /// Runs the back end's part of a change. If it fails, what is cached was probably wrong.
+    #[inline]
+    fn call<T>(&self, dir: &Target, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        let doubt = self.claim.as_ref().map(Claim::doubt);
+        let result = dir.attempt(call())?;
+        doubt.into_iter().for_each(Doubt::dispel);
+        Ok(result)
+    }
+
+    /// Records that the directory has gained or lost `names`, of which `subdirs` are directories.
+    #[inline]
+    fn count(&self, dir: &Target, names: i64, subdirs: i32, now: Timestamp) {
+        let resident = self.claim.is_none();
+        dir.changed(|attributes| {
+            attributes.touch(now);
+            if resident {
+                attributes.set_size(attributes.size().saturating_add_signed(names * SIZE_OF_NAME));
+                attributes.set_nlink(attributes.nlink().saturating_add_signed(subdirs));
+            }
+        });
+    }
+
+    /// Gives the absent name the node that `make` gets from the back end.
+    #[inline]
+    pub(crate) fn add<T>(
+        &self,
+        now: Timestamp,
+        make: impl FnOnce(Subject) -> Result<(Adopted, T)>,
+    ) -> Result<(Shared<Entry>, T)> {
+        let visit = self.lock.visit;
+        let dir = visit.target(self.dir());
+        let (made, more) = self.call(&dir, || make(dir.subject()))?;
+        let lease = if self.claim.is_some() { made.name_lease } else { Lease::FOREVER };
+        let entry = Entry::new(self.dir().held(), &self.name, Some(made.node), lease.tokens);
+        let shared = entry.clone();
+        self.count(&dir, 1, entry.is_dir().into(), now);
+        self.enter(entry, lease.deadline);
+        Ok((shared, more))
+    }
+
+    #[inline]
+    fn enter(&self, entry: Anchor<Entry>, deadline: Deadline) {
+        let visit = self.lock.visit;
+        let edit = Edit::of(visit.tree, self.dir().peek(), &self.lock.lock);
+        let Some((cache, claim)) = visit.tree.cache.as_ref().zip(self.claim.as_ref()) else {
+            edit.put(self.end(), entry, deadline);
+            return;
+        };
+        let former = entry.is_dir().then(|| cache.register_directory(&entry));
+        let stale = edit.put(self.end(), entry, claim.deadline(&edit, deadline));
+        drop(edit);
+        drop((former, stale));
+        cache.trim(visit.tree);
+    }
+
+    /// Gives the absent name the node of `source`, which the caller has locked.
+    pub(crate) fn link(&self, source: &Shared<Entry>, _lock: &NodeLock) -> Result<()> {
+        let visit = self.lock.visit;
+        let (dir, node, now) = (visit.target(self.dir()), visit.target(source), visit.now());
+        let nlink = source.node().attributes().nlink();
+        self.call(&dir, || {
+            visit.driver.link(&visit.call, dir.subject(), self.name(), node.subject())
+        })?;
+        node.changed(|attributes| {
+            attributes.set_nlink(nlink.saturating_add(1));
+            attributes.set_changed(now);
+        });
+        self.count(&dir, 1, 0, now);
+        let node = NodeUse::new(Entry::held_node(source.held()).share());
+        self.enter(Entry::new(self.dir().held(), &self.name, Some(node), None), Deadline::VOID);
+        Ok(())
+    }
+
+    /// Removes the name, which leads to `entry`.
+    #[inline]
+    pub(crate) fn remove(&self, entry: &Shared<Entry>, victim: &Victim) -> Result<()> {
+        let visit = self.lock.visit;
+        let (dir, node, now) = (visit.target(self.dir()), visit.target(entry), visit.now());
+        let before = entry.node().attributes();
+        self.call(&dir, || {
+            visit.driver.remove(&visit.call, dir.subject(), self.name(), node.subject())
+        })?;
+        let edit = Edit::of(visit.tree, self.dir().peek(), &self.lock.lock);
+        let taken = edit.detach(self.end(), entry.peek());
+        drop(edit);
+        drop(taken);
+        self.count(&dir, -1, -i32::from(entry.is_dir()), now);
+        victim.lose_name(visit, entry, &node, &before, now);
+        Ok(())
+    }
+
+    /// Moves the name, which leads to `entry`, to `to`. What that replaces is locked as `victim`.
+    pub(crate) fn rename(
+        &self,
+        entry: &Shared<Entry>,
+        to: &Slot,
+        victim: Option<&Victim>,
+        mode: RenameMode,
+    ) -> Result<()> {
+        let (visit, exchange) = (self.lock.visit, mode == RenameMode::Exchange);
+        let (tree, now) = (visit.tree, visit.now());
+        let paths =
+            tree.cache.as_ref().filter(|_| tree.reaches_by_path).map(|cache| cache.write_paths());
+        let target = |entry| {
+            let mut target = visit.target(entry);
+            target.paths_are_locked = true;
+            target
+        };
+        let (from_dir, to_dir, node) = (target(self.dir()), target(to.dir()), target(entry));
+        let other =
+            to.entry.as_ref().map(|other| (other, target(other), other.node().attributes()));
+        let request = Move {
+            from: (from_dir.subject(), self.name()),
+            to: (to_dir.subject(), to.name()),
+            node: node.subject(),
+            replaced: other.as_ref().map(|(_, target, _)| target.subject()),
+            mode,
+        };
+        self.call(&from_dir, || to.call(&to_dir, || visit.driver.rename(&visit.call, &request)))?;
+
+        let edit = Edit::of_both(tree, [self.dir().peek(), to.dir().peek()], &self.lock.lock);
+        let displaced = edit.relink(entry.held(), self.end(), to.end(), exchange, Lease::VOID);
+        drop((edit, paths));
+        drop(displaced);
+
+        let subdirs = i32::from(entry.is_dir());
+        let (others, other_subdirs) =
+            other.as_ref().map_or((0, 0), |(other, ..)| (1, other.is_dir().into()));
+        let (returned, returned_subdirs) = if exchange { (others, other_subdirs) } else { (0, 0) };
+        let left = (returned - 1, returned_subdirs - subdirs);
+        let arrived = (1 - others, subdirs - other_subdirs);
+        if self.dir().peek() == to.dir().peek() {
+            self.count(&from_dir, left.0 + arrived.0, left.1 + arrived.1, now);
+        } else {
+            self.count(&from_dir, left.0, left.1, now);
+            to.count(&to_dir, arrived.0, arrived.1, now);
+        }
+        node.changed(|attributes| attributes.set_changed(now));
+        match (&other, victim) {
+            (Some((other, target, before)), Some(victim)) => {
+                victim.lose_name(visit, other, target, before, now)
+            }
+            (Some((_, target, _)), None) => {
+                target.changed(|attributes| attributes.set_changed(now))
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Victim<'_> {
+    /// Whether it is a directory that is known to have names.
+    pub(crate) fn has_names(&self) -> bool {
+        matches!(self, Victim::Directory(lock) if lock.has_names())
+    }
+
+    #[inline]
+    fn lose_name(
+        &self,
+        visit: &Visit,
+        entry: &Shared<Entry>,
+        node: &Target,
+        before: &Packed,
+        now: Timestamp,
+    ) {
+        let nlink = match self {
+            Victim::Directory(lock) => {
+                lock.close();
+                0
+            }
+            Victim::Other(_) => before.nlink().saturating_sub(1),
+        };
+        node.changed(|attributes| {
+            attributes.set_nlink(nlink);
+            attributes.set_changed(now);
+        });
+        if nlink == 0 && !visit.tree.is_resident() {
+            visit.store.forget(&Entry::held_node(entry.held()).share());
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The changes to directories' tables, each of which readers see as one step.
+//!
+//! A resident directory's table is locked by its node's lock. A cached one's is locked by a stripe
+//! of the cache, as answers land in it while the node's lock is held across the back end.
+//!
+//! What an edit takes out is returned, to be dropped after the lock: that may call the back end.
+
+use super::cache::{Cache, Flights, StripeGuard};
+use super::{Entry, Name, Tree};
+use crate::backend::Lease;
+use crate::node::NodeLock;
+use crate::sync::{Anchor, Exclusive, Held, Ref, Shared, pin};
+use crate::testing::{Stall, stall};
+use crate::types::Deadline;
+
+/// One or two directories' tables, locked.
+pub(super) struct Edit<'a> {
+    tree: &'a Tree,
+    stripes: [Option<StripeGuard<'a>>; 2],
+}
+
+impl Exclusive for Edit<'_> {}
+
+/// One end of a move.
+#[derive(Clone, Copy)]
+pub(super) struct End<'a> {
+    pub(super) dir: Held<'a, Entry>,
+    pub(super) name: &'a Name<'a>,
+}
+
+impl<'a> Edit<'a> {
+    #[inline]
+    pub(super) fn of(tree: &'a Tree, dir: Ref<'_, Entry>, lock: &'a NodeLock) -> Edit<'a> {
+        Edit::of_both(tree, [dir, dir], lock)
+    }
+
+    /// The caller holds both directories' locks, of which `_lock` is one.
+    #[inline]
+    pub(super) fn of_both(
+        tree: &'a Tree,
+        dirs: [Ref<'_, Entry>; 2],
+        _lock: &'a NodeLock,
+    ) -> Edit<'a> {
+        match &tree.cache {
+            Some(cache) => Edit::cached(tree, cache, dirs),
+            None => Edit { tree, stripes: [None, None] },
+        }
+    }
+
+    pub(super) fn cached(tree: &'a Tree, cache: &'a Cache, dirs: [Ref<'_, Entry>; 2]) -> Edit<'a> {
+        Edit { tree, stripes: cache.lock_stripes(dirs) }
+    }
+
+    /// The flights of a cached directory: of the first, if two are locked.
+    pub(super) fn flights(&self) -> &Flights {
+        self.stripes[0].as_ref().expect("the tree is cached")
+    }
+
+    pub(super) fn flights_mut(&mut self) -> &mut Flights {
+        self.stripes[0].as_mut().expect("the tree is cached")
+    }
+
+    #[inline]
+    fn insert(&self, at: End, entry: Anchor<Entry>, deadline: Deadline) {
+        let word = self.tree.cache.as_ref().map(|cache| {
+            cache.charge(&entry);
+            deadline.0
+        });
+        let mut table = at.dir.children.edit(self, |entry| entry.hash(&self.tree.keys));
+        table.insert(at.name.hash, entry, word);
+    }
+
+    /// The caller is writing under the directory's `seq`.
+    fn replace(
+        &self,
+        at: End,
+        old: Ref<Entry>,
+        new: Anchor<Entry>,
+        deadline: Deadline,
+    ) -> Anchor<Entry> {
+        let mut table = at.dir.children.edit(self, |entry| entry.hash(&self.tree.keys));
+        if let Some(cache) = &self.tree.cache {
+            cache.refund(&old);
+            cache.charge(&new);
+            table.set_word(at.name.hash, old, deadline.0);
+        }
+        table.replace(at.name.hash, old, new)
+    }
+
+    #[inline]
+    pub(super) fn take(&self, dir: &Entry, hash: u64, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
+        let taken =
+            dir.children.edit(self, |entry| entry.hash(&self.tree.keys)).remove(hash, entry);
+        if let (Some(cache), Some(taken)) = (&self.tree.cache, &taken) {
+            cache.refund(taken);
+        }
+        taken
+    }
+
+    /// Enters a new entry, in the place of any that the name has.
+    #[inline]
+    pub(super) fn put(
+        &self,
+        at: End,
+        new: Anchor<Entry>,
+        deadline: Deadline,
+    ) -> Option<Anchor<Entry>> {
+        // A resident directory has no stale entries, and the caller has found the name absent.
+        if !self.tree.is_resident() {
+            let guard = pin();
+            if let Some((old, _)) = at.dir.get().child(at.name, &guard) {
+                let _change = old.change();
+                let _write = at.dir.seq.write(self);
+                old.set_detached(true);
+                return Some(self.replace(at, old, new, deadline));
+            }
+        }
+        self.insert(at, new, deadline);
+        None
+    }
+
+    #[inline]
+    pub(super) fn detach(&self, at: End, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
+        let _change = entry.change();
+        let taken = self.take(&at.dir, at.name.hash, entry);
+        entry.set_detached(true);
+        taken
+    }
+
+    /// Gives a cached name a new lease.
+    pub(super) fn renew(&self, at: End, entry: Ref<Entry>, lease: Lease) {
+        let _write = at.dir.seq.write(self);
+        entry.set_name(at.name, lease.tokens);
+        let mut table = at.dir.children.edit(self, |entry| entry.hash(&self.tree.keys));
+        table.set_word(at.name.hash, entry, lease.deadline.0);
+    }
+
+    /// Gives `entry` the name `to`. Whatever had that name is taken out and returned, or with
+    /// `exchange` gets the name `from`. Readers see no state in between.
+    pub(super) fn relink(
+        &self,
+        entry: Held<Entry>,
+        from: End,
+        to: End,
+        exchange: bool,
+        lease: Lease,
+    ) -> Option<Anchor<Entry>> {
+        let guard = pin();
+        let other = to.dir.get().child(to.name, &guard).map(|(other, _)| other);
+        let _changes = (entry.change(), other.and_then(|other| other.get().change()));
+        let crosses = from.dir.peek() != to.dir.peek();
+        let _writes = (from.dir.seq.write(self), crosses.then(|| to.dir.seq.write(self)));
+
+        let anchor = self.take(&from.dir, from.name.hash, entry.peek()).unwrap_or_else(|| {
+            entry.set_detached(false);
+            entry.share().into()
+        });
+        stall(Stall::MidRename);
+        let rehome = |entry: &Entry, end: End, tokens| {
+            entry.set_name(end.name, tokens);
+            if crosses {
+                // The caller holds the old parent, so this is not its last reference.
+                entry.parent.replace(Some(end.dir.share()));
+            }
+        };
+        rehome(&entry, to, lease.tokens);
+        let Some(other) = other else {
+            self.insert(to, anchor, lease.deadline);
+            return None;
+        };
+        let displaced = self.replace(to, other, anchor, lease.deadline);
+        if exchange {
+            rehome(&other, from, None);
+            self.insert(from, displaced, lease.deadline);
+            return None;
+        }
+        other.set_detached(true);
+        Some(displaced)
+    }
+
+    /// Takes every entry out of `dir`.
+    pub(super) fn drain(&self, dir: &Shared<Entry>, taken: &mut Vec<Anchor<Entry>>) {
+        let start = taken.len();
+        dir.children.edit(self, |entry| entry.hash(&self.tree.keys)).drain_into(taken);
+        for entry in &taken[start..] {
+            let _change = entry.change();
+            entry.set_detached(true);
+            if let Some(cache) = &self.tree.cache {
+                cache.refund(entry);
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Reading a directory, a batch at a time.
+
+use super::{Entry, NameBuffer, Visit};
+use crate::backend::Sink;
+use crate::node::FileState;
+use crate::sync::{Shared, pin};
+use crate::types::{Errno, Error, FileType, NAME_MAX, Packed, Result};
+
+/// The most entries in a batch.
+const BATCH: usize = 256;
+
+pub(crate) struct Listed {
+    pub(crate) name: NameBuffer,
+    pub(crate) ino: u64,
+    pub(crate) file_type: FileType,
+    pub(crate) cookie: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(crate) entries: Vec<Listed>,
+    /// The cookie of the next batch; `None` at the end.
+    pub(crate) next: Option<u64>,
+    is_malformed: bool,
+}
+
+pub(super) fn is_valid_name(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..")
+        && name.len() <= NAME_MAX
+        && !name.iter().any(|byte| matches!(byte, b'/' | 0))
+}
+
+impl Sink for Batch {
+    fn add(&mut self, name: &[u8], ino: u64, file_type: FileType, cookie: u64) -> bool {
+        self.next = Some(cookie);
+        if is_valid_name(name) {
+            self.entries.push(Listed {
+                name: NameBuffer::from_slice(name),
+                ino,
+                file_type,
+                cookie,
+            });
+        } else {
+            self.is_malformed |= !matches!(name, b"." | b"..");
+        }
+        self.is_malformed |= cookie == 0 || cookie > i64::MAX as u64;
+        self.entries.len() < BATCH && !self.is_malformed
+    }
+}
+
+impl Visit<'_> {
+    /// The entries of `dir` that follow `cookie`, which is 0 at the start.
+    pub(crate) fn list(&self, dir: &Shared<Entry>, file: &FileState, cookie: u64) -> Result<Batch> {
+        if dir.is_removed() {
+            return Ok(Batch::default());
+        }
+        let Some(cache) = &self.tree.cache else {
+            let ticket = dir.seq.begin();
+            let batch = list_resident(dir, cookie);
+            if dir.seq.validate(ticket) {
+                return Ok(batch);
+            }
+            let _lock = dir.node().lock();
+            return Ok(list_resident(dir, cookie));
+        };
+        let mut batch = Batch::default();
+        cache.fill(self, dir, |target| {
+            self.driver.read_dir(&self.call, target, file, cookie, &mut batch)
+        })?;
+        if batch.is_malformed || batch.next == Some(cookie) {
+            return Err(Error::with_reason(Errno::EIO, "a listing has an invalid name or cookie"));
+        }
+        Ok(batch)
+    }
+}
+
+/// Newest first, as on Linux's tmpfs, so that a listing never meets names made after it began.
+fn list_resident(dir: &Entry, cookie: u64) -> Batch {
+    let guard = pin();
+    let below = if cookie == 0 { u64::MAX } else { cookie };
+    let mut entries = Vec::with_capacity(dir.children.len(&guard).min(BATCH));
+    entries.extend(dir.children.iter_below(below, &guard).take(BATCH).map(|(entry, cookie)| {
+        Listed {
+            name: entry.name(&guard).to_buffer(),
+            ino: entry.node().word(Packed::INO),
+            file_type: entry.node().file_type(),
+            cookie,
+        }
+    }));
+    let next = entries.get(BATCH - 1).map(|last| last.cookie);
+    Batch { entries, next, is_malformed: false }
+}

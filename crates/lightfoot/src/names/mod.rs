@@ -1,0 +1,21 @@
+//! Names: the entries of one filesystem's directories, and how they are found and changed.
+//!
+//! For a resident back end the entries *are* the tree. For any other they are a cache.
+
+mod cache;
+mod directory;
+mod edit;
+mod entry;
+mod listing;
+mod name;
+mod path;
+mod target;
+mod tree;
+mod visit;
+
+pub(crate) use directory::{DirLock, Slot};
+pub(crate) use entry::Entry;
+pub(crate) use listing::{Batch, Listed};
+pub(crate) use name::{Keys, Name, NameBuffer};
+pub(crate) use tree::Tree;
+pub(crate) use visit::{Child, Visit};

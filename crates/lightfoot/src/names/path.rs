@@ -1,0 +1,71 @@
+//! Looking upwards from an entry: its ancestors and their names.
+
+use smallvec::SmallVec;
+
+use super::edit::Edit;
+use super::entry::SplitName;
+use super::{Entry, NameBuffer, Tree};
+use crate::sync::{Guard, Ref, Shared, Ticket, pin};
+
+impl Entry {
+    /// The parent and name that the entry had at one moment, and the parent's count then. `None`
+    /// if a writer interfered, or for a filesystem's root.
+    #[inline]
+    pub(crate) fn link<'g>(
+        &self,
+        guard: &'g Guard,
+    ) -> Option<(Ref<'g, Entry>, SplitName<'g>, Ticket)> {
+        let parent = self.parent(guard)?;
+        let ticket = parent.seq.begin();
+        let name = self.name(guard);
+        (self.parent.is(parent) && parent.seq.validate(ticket)).then_some((parent, name, ticket))
+    }
+
+    /// Whether `ancestor` is this entry or above it. Certain only under the rename lock.
+    pub(crate) fn is_within(&self, ancestor: &Entry) -> bool {
+        self.ancestors(&pin()).any(|entry| std::ptr::eq(entry, ancestor))
+    }
+
+    /// This entry, then each above it.
+    pub(super) fn ancestors<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Entry> {
+        std::iter::successors(Some(self), |entry| Some(entry.parent(guard)?.get()))
+    }
+}
+
+impl Tree {
+    /// As [`Entry::link`], waiting for writers. `None` only for the root.
+    pub(crate) fn link_locked(&self, entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)> {
+        let _renames = self.lock_renames();
+        let parent = entry.parent(&pin())?.try_share()?;
+        let lock = parent.node().lock();
+        let name = {
+            let _table = Edit::of(self, parent.peek(), &lock);
+            entry.name(&pin()).to_buffer()
+        };
+        drop(lock);
+        Some((parent, name))
+    }
+}
+
+/// The names from the root to `entry`, joined by `/`, or `None` if one of them is gone. The
+/// caller has locked the paths.
+pub(super) fn from_root(entry: Ref<'_, Entry>) -> Option<SmallVec<[u8; 256]>> {
+    let guard = pin();
+    // Built back to front, and turned round at the end.
+    let mut path = SmallVec::new();
+    let mut entry = entry.get();
+    while let Some(parent) = entry.parent(&guard) {
+        if entry.is_detached() {
+            return None;
+        }
+        if !path.is_empty() {
+            path.push(b'/');
+        }
+        let start = path.len();
+        path.extend_from_slice(&entry.name(&guard).to_buffer());
+        path[start..].reverse();
+        entry = parent.get();
+    }
+    path.reverse();
+    Some(path)
+}

@@ -1,0 +1,151 @@
+//! A stay inside a filesystem, during which its back end may be called and the caller may block.
+
+use super::target::Target;
+use super::{DirLock, Entry, Name, Tree};
+use crate::backend::{Call, Caller, Credentials};
+use crate::node::{Driver, Store};
+use crate::sync::{Gate, Held, Pass, Shared, pin};
+use crate::types::{Access, Errno, NAME_MAX, Packed, Result, Timestamp};
+
+pub(crate) struct Visit<'a> {
+    pub(crate) tree: &'a Tree,
+    pub(crate) call: Call<'a>,
+    pub(crate) driver: &'a dyn Driver,
+    pub(super) store: Held<'a, Store>,
+    _pass: Pass<'a>,
+}
+
+/// What a name was found to lead to.
+pub(crate) struct Child {
+    pub(crate) entry: Shared<Entry>,
+    /// The node's attributes came with this very lookup, so they serve whatever their lease.
+    pub(crate) is_current: bool,
+}
+
+impl<'a> Visit<'a> {
+    /// EIO if the gate is closed.
+    #[inline]
+    pub(crate) fn new(
+        tree: Held<'a, Tree>,
+        gate: &'a Gate,
+        caller: &'a Caller,
+    ) -> Result<Visit<'a>> {
+        let pass = gate.enter().ok_or(Errno::EIO)?;
+        let store = Tree::store(tree);
+        let call = Call { caller, gate, fresh: false, by_name: false };
+        Ok(Visit { tree: tree.get(), call, driver: Store::driver(store), store, _pass: pass })
+    }
+
+    /// Tells the back end whether a name led to the node.
+    #[inline]
+    pub(crate) fn by_name(mut self, by_name: bool) -> Visit<'a> {
+        self.call.by_name = by_name;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn credentials(&self) -> &'a Credentials {
+        &self.call.caller.credentials
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Timestamp {
+        self.store.now()
+    }
+
+    #[inline]
+    pub(crate) fn target<'t>(&'t self, entry: &'t Shared<Entry>) -> Target<'t> {
+        Target::new(self, entry.held())
+    }
+
+    #[inline]
+    pub(crate) fn lock<'l>(&'l self, dir: &'l Shared<Entry>) -> DirLock<'l> {
+        DirLock::new(self, dir)
+    }
+
+    /// What `name` leads to in `dir`. With `fresh`, whatever is cached is disregarded.
+    pub(crate) fn lookup(
+        &self,
+        dir: &Shared<Entry>,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<Option<Child>> {
+        if dir.is_removed() {
+            return Ok(None);
+        }
+        let name = self.name(name)?;
+        if let Some(cache) = &self.tree.cache {
+            return cache.lookup(self, dir, &name, fresh);
+        }
+        let ticket = dir.seq.begin();
+        let found = resident_child(dir, &name).filter(|_| dir.seq.validate(ticket));
+        let entry = found.unwrap_or_else(|| {
+            let _lock = dir.node().lock();
+            resident_child(dir, &name).flatten()
+        });
+        Ok(entry.map(|entry| Child { entry, is_current: true }))
+    }
+
+    #[inline]
+    pub(super) fn name<'n>(&self, name: &'n [u8]) -> Result<Name<'n>> {
+        if name.len() > NAME_MAX {
+            return Err(Errno::ENAMETOOLONG.into());
+        }
+        Ok(Name::new(name, &self.tree.keys))
+    }
+
+    /// The attributes of `entry`'s node, from the back end if their lease has ended.
+    #[inline]
+    pub(crate) fn attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
+        match entry.node().leased() {
+            Some(leased) if !leased.holds(&pin()) => self.fetch_attributes(entry),
+            _ => Ok(entry.node().attributes()),
+        }
+    }
+
+    /// The attributes of `entry`'s node, whatever their lease.
+    pub(crate) fn fetch_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
+        if self.tree.is_resident() {
+            return Ok(entry.node().attributes());
+        }
+        let target = self.target(entry);
+        match self.driver.attributes(&self.call, target.subject()) {
+            Ok((attributes, lease)) => {
+                target.refresh(&attributes, lease);
+                Ok(Packed::new(&attributes))
+            }
+            // The back end cannot reach a file that has lost its name, but a handle still can.
+            Err(error) if error == Errno::ESTALE && entry.is_detached() && !self.call.by_name => {
+                Ok(entry.node().attributes())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// What a back end that checks access allows the caller.
+    pub(crate) fn verdict(&self, entry: &Shared<Entry>) -> Result<Access> {
+        let (leased, credentials) = (entry.node().leased(), self.credentials());
+        let guard = pin();
+        let known = leased.and_then(|leased| leased.verdict(credentials, &guard));
+        if let Some((allowed, _)) = known.filter(|(_, lease)| lease.is_valid()) {
+            return Ok(allowed);
+        }
+        drop(guard);
+        let target = self.target(entry);
+        let (allowed, lease) = self.driver.access(&self.call, target.subject())?;
+        if let Some(leased) = leased {
+            leased.keep_verdict(credentials, (allowed, lease), target.subject().ticket);
+        }
+        Ok(allowed)
+    }
+}
+
+/// The outer `None` means that the entry found was removed meanwhile.
+#[inline]
+pub(super) fn resident_child(dir: &Entry, name: &Name) -> Option<Option<Shared<Entry>>> {
+    let guard = pin();
+    match dir.child(name, &guard) {
+        Some((entry, _)) => entry.try_share().map(Some),
+        None => Some(None),
+    }
+}

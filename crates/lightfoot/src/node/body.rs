@@ -1,0 +1,148 @@
+//! The part of a node whose type varies: the back end's state, a lease, a link's target.
+//!
+//! It is stored inline, so that a node is one allocation and a plain file pays for no extras.
+
+use std::any::Any;
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+
+use super::{Leased, Node, Store};
+use crate::backend::{CallerText, JumpTarget, Link};
+use crate::sync::{Counted, Edge, Held, Last, Private, SeqCell, Shared};
+use crate::types::{Attributes, Packed};
+
+pub(crate) trait Body: Send + Sync + 'static {
+    fn state<'a>(&'a self, node: Held<'a, Node>) -> &'a dyn Any;
+    fn store(&self) -> &Edge<Store>;
+    fn leased(&self) -> Option<&Leased>;
+    fn link(&self) -> Option<LinkRef<'_>>;
+    /// Hands the state back to the back end.
+    fn release(&self, last: &mut Last, attributes: &Packed);
+}
+
+/// A link's target, borrowed from its node.
+#[derive(Clone, Copy)]
+pub(crate) enum LinkRef<'a> {
+    Text(&'a [u8]),
+    Caller(CallerText),
+    Jump(&'a dyn JumpTarget),
+}
+
+impl LinkRef<'_> {
+    pub(super) fn is(&self, link: &Link) -> bool {
+        match (*self, link) {
+            (LinkRef::Text(known), Link::Text(text)) => known == text,
+            (LinkRef::Caller(known), Link::Caller(text)) => known == *text,
+            (LinkRef::Jump(known), Link::Jump(jump)) => std::ptr::addr_eq(known, &*jump.0),
+            _ => false,
+        }
+    }
+}
+
+enum StoredLink {
+    Text(Box<[u8]>),
+    Caller(CallerText),
+    Jump(Edge<dyn JumpTarget>),
+}
+
+/// A part that a kind of node has or lacks, at no cost in space if it lacks it.
+trait Part<T>: Send + Sync + 'static {
+    fn get(&self) -> Option<&T>;
+}
+
+impl<T> Part<T> for () {
+    fn get(&self) -> Option<&T> {
+        None
+    }
+}
+
+impl<T: Send + Sync + 'static> Part<T> for (T,) {
+    fn get(&self) -> Option<&T> {
+        Some(&self.0)
+    }
+}
+
+/// In this order, the lease is next to the attributes that it covers.
+#[repr(C)]
+struct Parts<N, A, L> {
+    leased: A,
+    link: L,
+    store: Edge<Store>,
+    state: Private<N>,
+}
+
+impl<N: Send + Sync + 'static, A: Part<Leased>, L: Part<StoredLink>> Body for Parts<N, A, L> {
+    fn state<'a>(&'a self, node: Held<'a, Node>) -> &'a dyn Any {
+        self.state.get(node)
+    }
+
+    fn store(&self) -> &Edge<Store> {
+        &self.store
+    }
+
+    fn leased(&self) -> Option<&Leased> {
+        self.leased.get()
+    }
+
+    fn link(&self) -> Option<LinkRef<'_>> {
+        Some(match self.link.get()? {
+            StoredLink::Text(text) => LinkRef::Text(text),
+            StoredLink::Caller(text) => LinkRef::Caller(*text),
+            StoredLink::Jump(target) => LinkRef::Jump(&**target),
+        })
+    }
+
+    fn release(&self, last: &mut Last, attributes: &Packed) {
+        if let Some(StoredLink::Jump(target)) = self.link.get() {
+            last.cut(target);
+        }
+        let store = last.cut(&self.store);
+        Store::release(store.held(), &mut Some(last.take(&self.state)), attributes);
+    }
+}
+
+#[inline]
+pub(super) fn build<N: Send + Sync + 'static>(
+    store: Held<'_, Store>,
+    state: N,
+    attributes: &Attributes,
+    leased: Option<Leased>,
+    link: Option<Link>,
+) -> Shared<Node> {
+    #[inline]
+    fn with<N: Send + Sync + 'static>(
+        store: Held<'_, Store>,
+        state: N,
+        attributes: &Attributes,
+        leased: impl Part<Leased>,
+        link: impl Part<StoredLink>,
+    ) -> Shared<Node> {
+        let boxed: Box<Counted<Node>> = Counted::boxed(Node {
+            attributes: SeqCell::new(Packed::new(attributes).0),
+            lock: Mutex::new(()),
+            file_type: attributes.file_type,
+            is_leased: leased.get().is_some(),
+            is_linkable: AtomicBool::new(false),
+            body: Parts {
+                leased,
+                link,
+                store: Edge::new(store.share()),
+                state: Private::new(state),
+            },
+        });
+        boxed.into()
+    }
+
+    let link = link.map(|link| match link {
+        Link::Text(text) => StoredLink::Text(text.into()),
+        Link::Caller(text) => StoredLink::Caller(text),
+        Link::Jump(jump) => StoredLink::Jump(Edge::new(jump.0)),
+    });
+    match (leased, link) {
+        (None, None) => with(store, state, attributes, (), ()),
+        (None, Some(link)) => with(store, state, attributes, (), (link,)),
+        (Some(leased), None) => with(store, state, attributes, (leased,), ()),
+        (Some(leased), Some(link)) => with(store, state, attributes, (leased,), (link,)),
+    }
+}

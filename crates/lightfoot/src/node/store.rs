@@ -1,0 +1,241 @@
+//! A back end and its nodes. Unless it is resident, there is one node for each id.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::mem;
+use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::AcqRel;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::order::{self, Rank, Ranked};
+use super::{Driver, Leased, Node, Refreshed, body};
+use crate::backend::{Backend, Found, Lease, NodeId, Traits};
+use crate::sync::{Anchor, Edge, Gate, Held, Last, Object, Padded, Private, Shared};
+use crate::types::{Clock, CoarseClock, Errno, Packed, Result, Timestamp};
+
+const SHARDS: usize = 16;
+
+pub(crate) struct Store {
+    pub(crate) traits: Traits,
+    driver: Private<Box<dyn Driver>>,
+    /// Nodes are released through this gate, as no mount's stands behind them.
+    gate: Gate,
+    known: Option<Box<Known>>,
+}
+
+struct Known {
+    tickets: Padded<AtomicU64>,
+    shards: [Padded<Mutex<Shard>>; SHARDS],
+}
+
+#[derive(Default)]
+struct Shard {
+    nodes: HashMap<NodeId, Anchor<Node>>,
+    /// The latest ticket of any node that was dropped from here. An answer that is older may
+    /// miss a change which that node saw.
+    forgotten: u64,
+}
+
+impl Object for Store {
+    fn last_user_gone(&self, last: &mut Last) {
+        last.take(&self.driver);
+    }
+}
+
+/// The core's node for a back end's [`Found`].
+pub(crate) struct Adopted {
+    pub(crate) node: NodeUse,
+    pub(crate) name_lease: Lease,
+    pub(crate) attributes: Refreshed,
+}
+
+impl Store {
+    pub(crate) fn new(backend: impl Backend) -> Anchor<Store> {
+        let traits = backend.traits();
+        let known = (!traits.resident).then(|| {
+            Box::new(Known { tickets: Padded(AtomicU64::new(1)), shards: Default::default() })
+        });
+        let driver = Private::new(super::driver::erase(backend));
+        Anchor::new(Store { traits, driver, gate: Gate::new(), known })
+    }
+
+    #[inline]
+    pub(crate) fn driver(this: Held<'_, Store>) -> &dyn Driver {
+        &**this.get().driver.get(this)
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Timestamp {
+        self.traits.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now())
+    }
+
+    /// A number that orders questions and changes. A resident back end needs none.
+    #[inline]
+    pub(crate) fn ticket(&self) -> u64 {
+        self.known.as_ref().map_or(0, |known| known.tickets.fetch_add(1, AcqRel))
+    }
+
+    /// Takes in a node that was asked for with `ticket`.
+    #[inline]
+    pub(super) fn adopt<N: Send + Sync + 'static>(
+        this: Held<'_, Store>,
+        found: Found<N>,
+        ticket: u64,
+    ) -> Adopted {
+        let Found { node: state, attributes, generation, link, name_lease, attribute_lease } =
+            found;
+        let mut outcome = Refreshed { kept: true, rights_changed: false };
+        let Some(known) = &this.known else {
+            let node = NodeUse(Some(body::build(this, state, &attributes, None, link)));
+            return Adopted { node, name_lease, attributes: outcome };
+        };
+
+        let id = NodeId { ino: attributes.ino, generation };
+        let mut shard = known.shard(id);
+        // A node of another type or target has merely been given the same number.
+        let same = shard.nodes.get(&id).filter(|node| {
+            node.file_type() == attributes.file_type
+                && node.link().zip(link.as_ref()).is_none_or(|(old, new)| old.is(new))
+        });
+        if let Some(node) = same.map(|node| Shared::clone(node)) {
+            drop(shard);
+            if let Some(leased) = node.leased() {
+                outcome = leased.refresh(&node, Packed::new(&attributes), attribute_lease, ticket);
+            }
+            return Adopted { node: NodeUse(Some(node)), name_lease, attributes: outcome };
+        }
+
+        outcome.kept = ticket > shard.forgotten;
+        let lease = if outcome.kept { attribute_lease } else { Lease::NEVER };
+        let node =
+            body::build(this, state, &attributes, Some(Leased::new(id, lease, ticket)), link);
+        let displaced = shard.nodes.insert(id, node.clone().into());
+        drop(shard);
+        drop(displaced);
+        Adopted { node: NodeUse(Some(node)), name_lease, attributes: outcome }
+    }
+
+    /// Frees the id of a node that has lost its last name, for a new file to take.
+    pub(crate) fn forget(&self, node: &Shared<Node>) {
+        if let (Some(known), Some(leased)) = (&self.known, node.leased()) {
+            let mut shard = known.shard(leased.id);
+            let mapped = shard.maps(leased.id, node).then(|| shard.remove(leased.id));
+            drop(shard);
+            drop(mapped);
+        }
+    }
+
+    /// Ends the lease of a node's attributes.
+    pub(crate) fn expire(&self, node: &Node) {
+        if let Some(leased) = node.leased() {
+            leased.settle(node, None, self.ticket(), |_| ());
+        }
+    }
+
+    /// Ends the lease of every node's attributes, and of those still on their way.
+    pub(crate) fn expire_all(&self) {
+        for shard in self.known.iter().flat_map(|known| &known.shards) {
+            let mut shard = order::lock(Rank::Map, || shard.lock());
+            shard.forgotten = self.ticket();
+            shard.nodes.values().for_each(|node| self.expire(node));
+        }
+    }
+
+    #[inline]
+    pub(super) fn release(this: Held<'_, Store>, state: &mut dyn Any, attributes: &Packed) {
+        if let Some(_pass) = this.gate.enter() {
+            Store::driver(this).release(state, attributes);
+        }
+    }
+
+    /// Shuts the back end down. Nodes that are still in use end without it.
+    pub(crate) fn shut_down(this: Held<'_, Store>) -> Result<()> {
+        for shard in this.known.iter().flat_map(|known| &known.shards) {
+            let nodes = mem::take(&mut shard.lock().nodes);
+            drop(nodes);
+        }
+        this.gate.close();
+        this.gate.drain();
+        Store::driver(this).shutdown()
+    }
+}
+
+impl Known {
+    fn shard(&self, id: NodeId) -> Ranked<MutexGuard<'_, Shard>> {
+        order::lock(Rank::Map, || self.shards[id.ino as usize % SHARDS].lock())
+    }
+}
+
+impl Shard {
+    fn maps(&self, id: NodeId, node: &Shared<Node>) -> bool {
+        self.nodes.get(&id).is_some_and(|mapped| mapped.peek() == node.peek())
+    }
+
+    fn remove(&mut self, id: NodeId) -> Option<Anchor<Node>> {
+        let node = self.nodes.remove(&id)?;
+        self.forgotten = self.forgotten.max(node.leased().map_or(0, Leased::as_of));
+        Some(node)
+    }
+}
+
+/// A reference to a node on behalf of a name. With the last of them, the node leaves the map.
+pub(crate) struct NodeUse(Option<Shared<Node>>);
+
+impl NodeUse {
+    #[inline]
+    pub(crate) fn new(node: Shared<Node>) -> NodeUse {
+        NodeUse(Some(node))
+    }
+
+    /// The edge is to be cut back into a `NodeUse`.
+    #[inline]
+    pub(crate) fn into_edge(mut self) -> Option<Edge<Node>> {
+        self.0.take().map(Edge::new)
+    }
+
+    #[cold]
+    fn leave_map(node: Shared<Node>, id: NodeId) {
+        let store = node.body.store().held(node.held()).share();
+        let Some(known) = &store.known else { return };
+        let mut shard = known.shard(id);
+        if shard.maps(id, &node) {
+            // Under the lock, so that the last of several to leave finds the map's alone.
+            drop(node);
+            let unused = shard.nodes[&id].peek().condemn().then(|| shard.remove(id));
+            drop(shard);
+            drop(unused);
+        } else {
+            drop(shard);
+            drop(node);
+        }
+    }
+}
+
+impl Deref for NodeUse {
+    type Target = Shared<Node>;
+
+    #[inline]
+    fn deref(&self) -> &Shared<Node> {
+        self.0.as_ref().expect("only dropping empties it")
+    }
+}
+
+impl Drop for NodeUse {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(node) = self.0.take()
+            && let Some(id) = node.leased().map(|leased| leased.id)
+        {
+            NodeUse::leave_map(node, id);
+        }
+    }
+}
+
+/// A back end's state as the type that it has.
+#[inline]
+pub(super) fn downcast<T: 'static>(state: &dyn Any) -> Result<&T> {
+    // Calls that take two nodes have checked that they share a mount.
+    Ok(state.downcast_ref().ok_or(Errno::EXDEV)?)
+}

@@ -1,0 +1,145 @@
+//! `chmod`, `chown`, `utimensat` and `truncate`.
+
+use super::set_id;
+use crate::backend::Changes;
+use crate::names::{Entry, Visit};
+use crate::node::NodeLock;
+use crate::sync::Shared;
+use crate::types::{Access, Errno, FileType, MAX_FILE_SIZE, Packed, Result, SetTime};
+use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
+
+/// Makes `changes` to a locked node.
+pub(super) fn apply(
+    visit: &Visit,
+    entry: &Shared<Entry>,
+    changes: Changes,
+    _lock: &NodeLock,
+) -> Result<()> {
+    let changes = Changes { now: visit.now(), ..changes };
+    let changes_rights = changes.mode.is_some() || changes.uid.is_some() || changes.gid.is_some();
+    let target = visit.target(entry);
+    match target.attempt(visit.driver.set_attributes(&visit.call, target.subject(), &changes)) {
+        // The back end cannot reach a file that has lost its last name, but a handle still can.
+        Err(error)
+            if error == Errno::ESTALE
+                && !visit.call.by_name
+                && entry.node().attributes().nlink() == 0 => {}
+        result => result?,
+    }
+    let _memos = changes_rights.then(|| entry.change());
+    target.changed(|attributes| {
+        attributes.set_owner(
+            changes.uid.unwrap_or(attributes.uid()),
+            changes.gid.unwrap_or(attributes.gid()),
+        );
+        attributes.set_mode(changes.mode.unwrap_or(attributes.mode()));
+        attributes.set_size(changes.size.unwrap_or(attributes.size()));
+        let time = |new, old| match new {
+            SetTime::Keep => old,
+            SetTime::Now => changes.now,
+            SetTime::To(time) => time,
+        };
+        attributes.set_accessed(time(changes.accessed, attributes.accessed()));
+        attributes.set_modified(time(changes.modified, attributes.modified()));
+        attributes.set_changed(changes.now);
+    });
+    Ok(())
+}
+
+/// Makes the changes that `decide` works out from the attributes, with the node locked.
+fn change(
+    task: &ContextCell,
+    query: &Query,
+    decide: impl Fn(&Visit, &Shared<Entry>, &Packed) -> Result<Changes>,
+) -> Result<()> {
+    retrying(true, |attempt| {
+        let arrival = resolve(task, query, attempt)?;
+        arrival.place.mount.want_write()?;
+        let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
+        let lock = entry.node().lock();
+        let changes = decide(&visit, entry, &arrival.exact_attributes(&visit)?)?;
+        apply(&visit, entry, changes, &lock)
+    })
+}
+
+fn require(is_allowed: bool) -> Result<(), Errno> {
+    if is_allowed { Ok(()) } else { Err(Errno::EPERM) }
+}
+
+pub(crate) fn chmod(task: &ContextCell, query: &Query, mode: u32) -> Result<()> {
+    change(task, query, |visit, entry, old| {
+        if entry.is_symlink() {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
+        require(visit.credentials().acts_as_owner(old.uid()))?;
+        let mode = set_id::settable(mode, old.gid(), visit.credentials());
+        Ok(Changes { mode: Some(mode), ..Changes::default() })
+    })
+}
+
+pub(crate) fn chown(
+    task: &ContextCell,
+    query: &Query,
+    uid: Option<u32>,
+    gid: Option<u32>,
+) -> Result<()> {
+    // As on Linux, -1 is no id.
+    let [uid, gid] = [uid, gid].map(|id| id.filter(|&id| id != u32::MAX));
+    change(task, query, |visit, entry, old| {
+        let who = visit.credentials();
+        let mode = set_id::cleared(old, who).filter(|_| !entry.is_dir());
+        if !who.is_privileged() {
+            require(who.uid() == old.uid() || (uid, gid, mode) == (None, None, None))?;
+            require(uid.is_none_or(|uid| uid == old.uid()))?;
+            require(gid.is_none_or(|gid| gid == old.gid() || who.is_in_group(gid)))?;
+        }
+        let mode = mode.map(|mode| set_id::settable(mode, gid.unwrap_or(old.gid()), who));
+        Ok(Changes { uid, gid, mode, ..Changes::default() })
+    })
+}
+
+pub(crate) fn set_times(
+    task: &ContextCell,
+    query: &Query,
+    accessed: SetTime,
+    modified: SetTime,
+) -> Result<()> {
+    if (accessed, modified) == (SetTime::Keep, SetTime::Keep) {
+        // Linux does not even look the path up.
+        return Ok(());
+    }
+    change(task, query, |visit, entry, old| {
+        if !visit.credentials().acts_as_owner(old.uid()) {
+            require((accessed, modified) == (SetTime::Now, SetTime::Now))?;
+            check_access(visit, entry, old, Access::WRITE)?;
+        }
+        Ok(Changes { accessed, modified, ..Changes::default() })
+    })
+}
+
+/// Sets the length of a regular file that the caller may write.
+pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64) -> Result<()> {
+    let lock = entry.node().lock();
+    let mode = set_id::after_write(&visit.attributes(entry)?, visit.credentials());
+    let changes = Changes { size: Some(size), mode, modified: SetTime::Now, ..Changes::default() };
+    apply(visit, entry, changes, &lock)
+}
+
+pub(crate) fn truncate(task: &ContextCell, query: &Query, size: u64) -> Result<()> {
+    if size > MAX_FILE_SIZE {
+        return Err(Errno::EINVAL.into());
+    }
+    retrying(true, |attempt| {
+        let arrival = resolve(task, query, attempt)?;
+        match arrival.place.node().file_type() {
+            FileType::File if arrival.place.mount.tree.read_only => return Err(Errno::EROFS.into()),
+            FileType::File => {}
+            FileType::Directory => return Err(Errno::EISDIR.into()),
+            _ => return Err(Errno::EINVAL.into()),
+        }
+        let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
+        check_access(&visit, entry, &arrival.exact_attributes(&visit)?, Access::WRITE)?;
+        arrival.place.mount.want_write()?;
+        resize(&visit, entry, size)
+    })
+}

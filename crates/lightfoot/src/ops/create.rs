@@ -1,0 +1,131 @@
+//! `mkdir`, `mknod`, `symlink` and `link`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::rights::{STICKY, may_add, may_link};
+use super::set_id;
+use crate::backend::NewNode;
+use crate::names::{Slot, Visit};
+use crate::types::{Errno, FileType, OpenFlags, PATH_MAX, Packed, Result};
+use crate::walk::{Arrival, Attempt, ContextCell, LastName, Query, resolve, retrying};
+
+/// Only the counter limits the names of a file; a back end may refuse earlier.
+const MAX_LINKS: u32 = u32::MAX - 1;
+
+/// What the caller of a creating call asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Wish<'a> {
+    pub(crate) file_type: FileType,
+    pub(crate) mode: u32,
+    pub(crate) rdev: u64,
+    pub(crate) target: &'a [u8],
+}
+
+impl<'a> Wish<'a> {
+    pub(crate) fn of(file_type: FileType, mode: u32) -> Wish<'a> {
+        Wish { file_type, mode, rdev: 0, target: b"" }
+    }
+
+    /// The node that this makes in a directory with the attributes `dir`.
+    #[inline]
+    pub(super) fn granted(&self, visit: &Visit, dir: &Packed, umask: u32) -> NewNode<'a> {
+        let Wish { file_type, mode, rdev, target } = *self;
+        let (allowed, umask) = match file_type {
+            FileType::Directory => (0o777 | STICKY, umask),
+            FileType::Symlink => (0o777, 0),
+            _ => (0o7777, umask),
+        };
+        let (mode, gid) = set_id::inherit(dir, visit.credentials(), file_type, mode & allowed);
+        let (uid, rdev) = (visit.credentials().uid(), if file_type.is_device() { rdev } else { 0 });
+        NewNode { file_type, mode: mode & !umask, uid, gid, rdev, target, now: visit.now() }
+    }
+}
+
+/// Runs `add` on the last name of `query`, which is absent, with its directory locked.
+fn with_new_name<T>(
+    task: &ContextCell,
+    query: &Query,
+    attempt: &Attempt,
+    is_dir: bool,
+    add: impl FnOnce(&Arrival, &Visit, &Slot) -> Result<T>,
+) -> Result<T> {
+    let parent = resolve(task, &query.for_parent(), attempt)?;
+    let (LastName::Name(name), has_slash) = query.last() else { return Err(Errno::EEXIST.into()) };
+    let visit = parent.visit()?;
+    let lock = visit.lock(&parent.place.entry);
+    let slot = lock.slot(name, attempt.is_fresh)?;
+    if slot.entry.is_some() {
+        return Err(Errno::EEXIST.into());
+    }
+    if has_slash && !is_dir {
+        return Err(Errno::ENOENT.into());
+    }
+    parent.place.mount.want_write()?;
+    add(&parent, &visit, &slot)
+}
+
+pub(crate) fn make(task: &ContextCell, query: &Query, wish: Wish) -> Result<()> {
+    retrying(true, |attempt| {
+        with_new_name(task, query, attempt, wish.file_type.is_dir(), |parent, visit, slot| {
+            let new = wish.granted(visit, &may_add(visit, slot.dir())?, parent.context.umask);
+            // Anybody may make the whiteout, character device 0:0.
+            let is_whiteout = new.file_type == FileType::CharDevice && new.rdev == 0;
+            if new.file_type.is_device() && !is_whiteout && !visit.credentials().is_privileged() {
+                return Err(Errno::EPERM.into());
+            }
+            let (driver, call, name) = (visit.driver, &visit.call, slot.name());
+            if !new.file_type.is_file() {
+                return slot
+                    .add(new.now, |dir| Ok((driver.make(call, dir, name, &new)?, ())))
+                    .map(drop);
+            }
+            let (entry, file) = slot.add(new.now, |dir| {
+                driver.create(call, dir, Some(name), &new, OpenFlags::WRONLY)
+            })?;
+            driver.close(call, visit.target(&entry).subject(), file)
+        })
+    })
+}
+
+pub(crate) fn make_node(task: &ContextCell, query: &Query, wish: Wish) -> Result<()> {
+    match wish.file_type {
+        FileType::Directory => Err(Errno::EPERM.into()),
+        FileType::Symlink => Err(Errno::EINVAL.into()),
+        _ => make(task, query, wish),
+    }
+}
+
+pub(crate) fn symlink(task: &ContextCell, target: &[u8], query: &Query) -> Result<()> {
+    match target.len() {
+        0 => Err(Errno::ENOENT.into()),
+        PATH_MAX.. => Err(Errno::ENAMETOOLONG.into()),
+        _ if target.contains(&0) => Err(Errno::EINVAL.into()),
+        _ => make(task, query, Wish { target, ..Wish::of(FileType::Symlink, 0o777) }),
+    }
+}
+
+pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
+    retrying(true, |attempt| {
+        let source = resolve(task, from, attempt)?;
+        let attributes = source.exact_attributes(&source.visit()?)?;
+        with_new_name(task, to, attempt, false, |parent, visit, slot| {
+            if source.place.mount.peek() != parent.place.mount.peek() {
+                return Err(Errno::EXDEV.into());
+            }
+            let (entry, node) = (&source.place.entry, source.place.node());
+            may_link(visit, entry, &attributes)?;
+            may_add(visit, slot.dir())?;
+            if entry.is_dir() {
+                return Err(Errno::EPERM.into());
+            }
+            let lock = node.lock();
+            match node.attributes().nlink() {
+                0 if !node.is_linkable.load(Relaxed) => return Err(Errno::ENOENT.into()),
+                MAX_LINKS.. => return Err(Errno::EMLINK.into()),
+                _ => slot.link(entry, &lock)?,
+            }
+            node.is_linkable.store(false, Relaxed);
+            Ok(())
+        })
+    })
+}

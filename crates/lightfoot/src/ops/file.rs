@@ -1,0 +1,260 @@
+//! An open file description, and the calls on it.
+
+use parking_lot::Mutex;
+
+use super::attributes::{apply, resize};
+use super::set_id;
+use crate::backend::{Caller, Changes};
+use crate::mount::Place;
+use crate::names::{Batch, Visit};
+use crate::node::{FileState, NodeLock};
+use crate::types::{Allocate, Errno, MAX_FILE_SIZE, Metadata, OpenFlags, Result, Whence};
+
+/// The access time is brought up to date at least this often.
+const DAY_SECONDS: i64 = 24 * 60 * 60;
+
+pub(crate) struct OpenFile {
+    pub(crate) place: Place,
+    pub(crate) opener: Caller,
+    pub(crate) flags: OpenFlags,
+    /// `None` for `O_PATH`, and once closed.
+    state: Option<FileState>,
+    /// Locked across a read or write, so that those who share it never use one offset twice.
+    offset: Mutex<u64>,
+}
+
+fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
+    match offset.checked_add(len as u64) {
+        Some(..=MAX_FILE_SIZE) => Ok(()),
+        _ => Err(Errno::EINVAL),
+    }
+}
+
+impl OpenFile {
+    #[inline]
+    pub(super) fn new(
+        place: Place,
+        opener: Caller,
+        flags: OpenFlags,
+        state: Option<FileState>,
+    ) -> OpenFile {
+        OpenFile { place, opener, flags, state, offset: Mutex::new(0) }
+    }
+
+    /// EBADF unless the file is really open, and `is_allowed`.
+    #[inline]
+    fn state(&self, is_allowed: bool) -> Result<&FileState, Errno> {
+        self.state.as_ref().filter(|_| is_allowed).ok_or(Errno::EBADF)
+    }
+
+    pub(crate) fn metadata(&self, user: &Caller) -> Result<Metadata> {
+        let packed = self.place.visit(user)?.attributes(&self.place.entry)?;
+        Ok(Metadata { packed, dev: self.place.mount.tree.dev })
+    }
+
+    #[inline]
+    pub(crate) fn read_at(&self, user: &Caller, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        check_range(offset, 0)?;
+        let state = self.state(self.flags.reads())?;
+        check_range(offset, buffer.len())?;
+        if self.place.entry.is_dir() {
+            return Err(Errno::EISDIR.into());
+        }
+        let visit = self.place.visit(user)?;
+        let count = visit.driver.read(
+            &visit.call,
+            visit.target(&self.place.entry).subject(),
+            state,
+            buffer,
+            offset,
+        )?;
+        self.note_access(&visit);
+        Ok(count)
+    }
+
+    pub(crate) fn read(&self, user: &Caller, buffer: &mut [u8]) -> Result<usize> {
+        let mut offset = self.offset.lock();
+        let count = self.read_at(user, buffer, *offset)?;
+        *offset += count as u64;
+        Ok(count)
+    }
+
+    pub(crate) fn list(&self, user: &Caller, cookie: u64) -> Result<Batch> {
+        let state = self.state(true)?;
+        if !self.place.entry.is_dir() {
+            return Err(Errno::ENOTDIR.into());
+        }
+        let visit = self.place.visit(user)?;
+        let batch = visit.list(&self.place.entry, state, cookie)?;
+        self.note_access(&visit);
+        Ok(batch)
+    }
+
+    /// As Linux's `relatime`. A back end that is not resident keeps access times itself.
+    #[inline]
+    fn note_access(&self, visit: &Visit) {
+        if !visit.tree.is_resident()
+            || self.flags.contains(OpenFlags::NOATIME)
+            || self.place.mount.is_read_only()
+        {
+            return;
+        }
+        let (known, now) = (self.place.node().attributes(), visit.now());
+        let last = known.accessed();
+        let is_due = last <= known.modified().max(known.changed())
+            || now.seconds().saturating_sub(last.seconds()) >= DAY_SECONDS;
+        if is_due && last != now {
+            self.place.node().update(|attributes| attributes.set_accessed(now));
+        }
+    }
+
+    /// Locks the file for a change of its contents, which costs it its set-id bits.
+    #[inline]
+    fn begin_change(&self, visit: &Visit) -> Result<NodeLock<'_>> {
+        let lock = self.place.node().lock();
+        if let Some(mode) =
+            set_id::after_write(&self.place.node().attributes(), visit.credentials())
+        {
+            match apply(
+                visit,
+                &self.place.entry,
+                Changes { mode: Some(mode), ..Changes::default() },
+                &lock,
+            ) {
+                // A source that lets only the owner do this clears the bits itself.
+                Err(error) if error == Errno::EPERM => {}
+                result => result?,
+            }
+        }
+        Ok(lock)
+    }
+
+    /// Returns where it wrote, and how much. With `APPEND` that is at the end, as on Linux.
+    #[inline]
+    fn write_anywhere(&self, user: &Caller, data: &[u8], offset: u64) -> Result<(u64, usize)> {
+        check_range(offset, 0)?;
+        let state = self.state(self.flags.writes())?;
+        check_range(offset, data.len())?;
+        if data.is_empty() {
+            return Ok((offset, 0));
+        }
+        let visit = self.place.visit(user)?;
+        let lock = self.begin_change(&visit)?;
+        let (target, now) = (visit.target(&self.place.entry), visit.now());
+        let offset = (!self.flags.contains(OpenFlags::APPEND)).then_some(offset);
+        let (offset, count) = target.attempt(visit.driver.write(
+            &visit.call,
+            target.subject(),
+            state,
+            data,
+            offset,
+        ))?;
+        target.changed(|attributes| {
+            attributes.touch(now);
+            attributes.set_size(attributes.size().max(offset.saturating_add(count as u64)));
+        });
+        drop(lock);
+        if self.flags.contains(OpenFlags::DSYNC) {
+            self.sync(user, !self.flags.contains(OpenFlags::SYNC))?;
+        }
+        Ok((offset, count))
+    }
+
+    pub(crate) fn write_at(&self, user: &Caller, data: &[u8], offset: u64) -> Result<usize> {
+        Ok(self.write_anywhere(user, data, offset)?.1)
+    }
+
+    pub(crate) fn write(&self, user: &Caller, data: &[u8]) -> Result<usize> {
+        let mut offset = self.offset.lock();
+        let (start, count) = self.write_anywhere(user, data, *offset)?;
+        *offset = start.saturating_add(count as u64);
+        Ok(count)
+    }
+
+    pub(crate) fn seek(&self, user: &Caller, distance: i64, whence: Whence) -> Result<u64> {
+        let (state, entry) = (self.state(true)?, &self.place.entry);
+        let visit = self.place.visit(user)?;
+        let mut offset = self.offset.lock();
+        let from = |base: u64| {
+            base.checked_add_signed(distance).filter(|&to| to <= MAX_FILE_SIZE).ok_or(Errno::EINVAL)
+        };
+        *offset = match whence {
+            Whence::Start => from(0)?,
+            Whence::Current => from(*offset)?,
+            _ if entry.is_dir() => return Err(Errno::EINVAL.into()),
+            Whence::End => from(visit.fetch_attributes(entry)?.size())?,
+            Whence::Data | Whence::Hole => {
+                let start = from(0).map_err(|_| Errno::ENXIO)?;
+                visit.driver.seek(
+                    &visit.call,
+                    visit.target(entry).subject(),
+                    state,
+                    start,
+                    whence,
+                )?
+            }
+        };
+        Ok(*offset)
+    }
+
+    pub(crate) fn set_len(&self, user: &Caller, size: u64) -> Result<()> {
+        check_range(size, 0)?;
+        self.state(true)?;
+        if !self.flags.writes() {
+            return Err(Errno::EINVAL.into());
+        }
+        resize(&self.place.visit(user)?, &self.place.entry, size)
+    }
+
+    pub(crate) fn allocate(
+        &self,
+        user: &Caller,
+        mode: Allocate,
+        offset: u64,
+        len: u64,
+    ) -> Result<()> {
+        self.state(true)?;
+        if len == 0 || offset.max(len) > MAX_FILE_SIZE {
+            return Err(Errno::EINVAL.into());
+        }
+        let state = self.state(self.flags.writes())?;
+        let end = Some(offset + len).filter(|&end| end <= MAX_FILE_SIZE).ok_or(Errno::EFBIG)?;
+        let visit = self.place.visit(user)?;
+        let _lock = self.begin_change(&visit)?;
+        let (target, now) = (visit.target(&self.place.entry), visit.now());
+        target.attempt(visit.driver.allocate(
+            &visit.call,
+            target.subject(),
+            state,
+            mode,
+            offset..end,
+        ))?;
+        target.changed(|attributes| {
+            attributes.touch(now);
+            if mode == Allocate::Extend {
+                attributes.set_size(attributes.size().max(end));
+            }
+        });
+        Ok(())
+    }
+
+    pub(crate) fn sync(&self, user: &Caller, data_only: bool) -> Result<()> {
+        let (state, visit) = (self.state(true)?, self.place.visit(user)?);
+        visit.driver.sync(&visit.call, visit.target(&self.place.entry).subject(), state, data_only)
+    }
+
+    #[inline]
+    pub(crate) fn close(&mut self) -> Result<()> {
+        let Some(state) = self.state.take() else { return Ok(()) };
+        let visit = self.place.visit(&self.opener)?;
+        visit.driver.close(&visit.call, visit.target(&self.place.entry).subject(), state)
+    }
+}
+
+impl Drop for OpenFile {
+    #[inline]
+    fn drop(&mut self) {
+        // As with `std::fs::File`, whoever wants the error closes the file explicitly.
+        let _ = self.close();
+    }
+}

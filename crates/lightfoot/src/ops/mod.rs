@@ -1,0 +1,15 @@
+//! Linux's rules for each call: what is checked, in which order, and with which error.
+//!
+//! Each rule stands once, here, and never in a back end.
+
+pub(crate) mod attributes;
+pub(crate) mod create;
+pub(crate) mod file;
+pub(crate) mod inspect;
+pub(crate) mod open;
+pub(crate) mod remove;
+pub(crate) mod rename;
+mod rights;
+mod set_id;
+pub(crate) mod task;
+pub(crate) mod xattr;

@@ -1,0 +1,38 @@
+//! `unlink` and `rmdir`.
+
+use super::rights::may_remove;
+use crate::types::{Errno, Result};
+use crate::walk::{ContextCell, LastName, Query, resolve, retrying};
+
+/// `as_dir` makes it `rmdir`.
+pub(crate) fn remove(task: &ContextCell, query: &Query, as_dir: bool) -> Result<()> {
+    retrying(true, |attempt| {
+        let parent = resolve(task, &query.for_parent(), attempt)?;
+        let (name, has_slash) = match query.last() {
+            (LastName::Name(name), has_slash) => (name, has_slash),
+            _ if !as_dir => return Err(Errno::EISDIR.into()),
+            (LastName::Root, _) => return Err(Errno::EBUSY.into()),
+            (LastName::Dot, _) => return Err(Errno::EINVAL.into()),
+            (LastName::DotDot, _) => return Err(Errno::ENOTEMPTY.into()),
+        };
+        parent.place.mount.want_write()?;
+        let visit = parent.visit()?;
+        // Declared before the lock, so that a large file's data is freed after it.
+        let entry;
+        let lock = visit.lock(&parent.place.entry);
+        let mut slot = lock.slot(name, attempt.is_fresh)?;
+        entry = slot.entry.take().ok_or(Errno::ENOENT)?;
+        if has_slash && !as_dir {
+            return Err(if entry.is_dir() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
+        }
+        may_remove(&visit, lock.dir, &entry, as_dir)?;
+        let victim = slot.lock_victim(&entry);
+        if entry.is_mounted_on() {
+            return Err(Errno::EBUSY.into());
+        }
+        if victim.has_names() {
+            return Err(Errno::ENOTEMPTY.into());
+        }
+        slot.remove(&entry, &victim)
+    })
+}

@@ -1,0 +1,51 @@
+//! Who may add a name to a directory, take one away, or link to a file.
+
+use super::set_id::{GROUP_EXECUTE, SET_GID, SET_UID};
+use crate::names::{Entry, Visit};
+use crate::sync::Shared;
+use crate::types::{Access, Errno, Packed, Result};
+use crate::walk::check_access;
+
+pub(super) const STICKY: u32 = 0o1000;
+
+/// Returns the directory's attributes.
+#[inline]
+pub(super) fn may_add(visit: &Visit, dir: &Shared<Entry>) -> Result<Packed> {
+    let attributes = visit.attributes(dir)?;
+    check_access(visit, dir, &attributes, Access::WRITE | Access::EXECUTE)?;
+    Ok(attributes)
+}
+
+/// `as_dir` says whether the call takes `victim` for a directory.
+#[inline]
+pub(super) fn may_remove(
+    visit: &Visit,
+    dir: &Shared<Entry>,
+    victim: &Shared<Entry>,
+    as_dir: bool,
+) -> Result<()> {
+    let (parent, credentials) = (may_add(visit, dir)?, visit.credentials());
+    if parent.mode() & STICKY != 0
+        && !credentials.acts_as_owner(parent.uid())
+        && credentials.uid() != visit.attributes(victim)?.uid()
+    {
+        return Err(Errno::EPERM.into());
+    }
+    match (as_dir, victim.is_dir()) {
+        (true, false) => Err(Errno::ENOTDIR.into()),
+        (false, true) => Err(Errno::EISDIR.into()),
+        _ => Ok(()),
+    }
+}
+
+/// As with `fs.protected_hardlinks=1`: others may link only to a plain file that they can read
+/// and write, so that they cannot keep a set-id program or a secret alive.
+pub(super) fn may_link(visit: &Visit, source: &Shared<Entry>, attributes: &Packed) -> Result<()> {
+    let mode = attributes.mode();
+    let is_allowed = visit.credentials().acts_as_owner(attributes.uid())
+        || attributes.file_type().is_file()
+            && mode & SET_UID == 0
+            && mode & (SET_GID | GROUP_EXECUTE) != SET_GID | GROUP_EXECUTE
+            && check_access(visit, source, attributes, Access::READ | Access::WRITE).is_ok();
+    if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
+}

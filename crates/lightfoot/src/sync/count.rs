@@ -1,0 +1,179 @@
+//! A reference count that spreads out under contention, and never retries.
+//!
+//! It is one exact word until two threads collide on it. Then, if an anchor allows, each thread
+//! counts in its own cell of the [`shards`] grid, and the total is unknown; that is safe because
+//! the anchor's own reference keeps it above zero. Before the anchor lets go it *folds*: it closes
+//! each cell with a swap and adds it to the word, which latecomers use.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::epoch::pin;
+use super::primitive::AtomicU64;
+use super::shards;
+
+/// No new reference can be taken.
+const DEAD: u64 = 1;
+const ANCHORED: u64 = 1 << 1;
+const SPREAD: u64 = 1 << 2;
+/// The column is kept until the memory is freed, as a latecomer may still add to a closed cell.
+const HAS_COLUMN: u64 = 1 << 3;
+const COLUMN_SHIFT: u32 = 4;
+/// References are the top bits, so that they can wrap below zero while the count is spread.
+const REFERENCES_SHIFT: u32 = 24;
+const ONE: u64 = 1 << REFERENCES_SHIFT;
+
+/// A cell's lowest bit. What is added to a closed cell is ignored.
+const CELL_OPEN: u64 = 1;
+const CELL_ONE: u64 = 2;
+
+pub(super) struct Count(AtomicU64);
+
+#[inline]
+fn column(word: u64) -> usize {
+    (word >> COLUMN_SHIFT) as usize % shards::COLUMNS
+}
+
+#[inline]
+fn is_sole(word: u64) -> bool {
+    word & SPREAD == 0 && word >> REFERENCES_SHIFT == 1
+}
+
+impl Count {
+    /// A count of one.
+    #[inline]
+    pub(super) fn new() -> Count {
+        Count(AtomicU64::new(ONE))
+    }
+
+    /// A count of one, which is an anchor's.
+    #[inline]
+    pub(super) fn anchored() -> Count {
+        Count(AtomicU64::new(ONE | ANCHORED))
+    }
+
+    /// Takes a reference, unless the count is dead.
+    #[inline]
+    pub(super) fn try_acquire(&self) -> bool {
+        let seen = self.0.load(Relaxed);
+        if seen & SPREAD != 0
+            && shards::own_cell(column(seen)).fetch_add(CELL_ONE, AcqRel) & CELL_OPEN != 0
+        {
+            return true;
+        }
+        let before = self.0.fetch_add(ONE, AcqRel);
+        if before != seen && before & (DEAD | ANCHORED | SPREAD) == ANCHORED {
+            self.spread();
+        }
+        before & DEAD == 0
+    }
+
+    /// Gives up a reference, and returns whether it was the last.
+    #[inline]
+    pub(super) fn release(&self) -> bool {
+        let seen = self.0.load(Acquire);
+        if seen & SPREAD != 0
+            && shards::own_cell(column(seen)).fetch_sub(CELL_ONE, Release) & CELL_OPEN != 0
+        {
+            return false;
+        }
+        let next = if is_sole(seen) { seen | DEAD } else { seen.wrapping_sub(ONE) };
+        match self.0.compare_exchange(seen, next, AcqRel, Relaxed) {
+            Ok(_) => next & DEAD != 0,
+            Err(_) => self.release_contended(),
+        }
+    }
+
+    #[cold]
+    fn release_contended(&self) -> bool {
+        // At zero a reader may revive the count and end it, and this word must outlast that.
+        let _guard = pin();
+        let before = self.0.fetch_sub(ONE, AcqRel);
+        if before & DEAD != 0 {
+            return true;
+        }
+        let zero = before.wrapping_sub(ONE);
+        is_sole(before) && self.0.compare_exchange(zero, zero | DEAD, AcqRel, Relaxed).is_ok()
+    }
+
+    /// Allows spreading. The caller keeps a reference until it has called [`Count::fold`].
+    pub(super) fn anchor(&self) {
+        self.0.fetch_or(ANCHORED, Relaxed);
+    }
+
+    /// Makes the count exact and keeps it so. Returns whether it was anchored.
+    #[inline]
+    pub(super) fn fold(&self) -> bool {
+        let before = self.0.fetch_and(!ANCHORED, AcqRel);
+        if before & SPREAD != 0 {
+            self.gather();
+        }
+        before & ANCHORED != 0
+    }
+
+    /// Kills the count if the anchor's is its only reference, whose release then is the last.
+    pub(super) fn condemn(&self) -> bool {
+        if !self.fold() {
+            return false;
+        }
+        let seen = self.0.load(Relaxed);
+        let condemned =
+            is_sole(seen) && self.0.compare_exchange(seen, seen | DEAD, AcqRel, Relaxed).is_ok();
+        if !condemned {
+            self.anchor();
+        }
+        condemned
+    }
+
+    /// Whether a folded count has one reference.
+    pub(super) fn is_sole(&self) -> bool {
+        is_sole(self.0.load(Acquire))
+    }
+
+    /// The caller holds a reference.
+    #[cold]
+    pub(super) fn spread(&self) {
+        let Some(mut pool) = shards::pool().try_lock() else { return };
+        let word = self.0.load(Relaxed);
+        if word & (ANCHORED | SPREAD) != ANCHORED {
+            return;
+        }
+        let own = if word & HAS_COLUMN == 0 {
+            let Some(taken) = pool.take() else { return };
+            self.0.fetch_or(HAS_COLUMN | (taken as u64) << COLUMN_SHIFT, Relaxed);
+            taken
+        } else {
+            column(word)
+        };
+        // The bit comes first: a fold either sees it and waits for the pool, or is seen here.
+        if self.0.fetch_or(SPREAD, AcqRel) & ANCHORED == 0 {
+            self.0.fetch_and(!SPREAD, AcqRel);
+            return;
+        }
+        for cell in shards::cells(own) {
+            cell.swap(CELL_OPEN, AcqRel);
+        }
+    }
+
+    #[cold]
+    fn gather(&self) {
+        let _pool = shards::pool().lock();
+        let word = self.0.load(Relaxed);
+        if word & SPREAD != 0 {
+            let closed = shards::cells(column(word)).map(|cell| cell.swap(0, AcqRel) / CELL_ONE);
+            let references = closed.fold(0, u64::wrapping_add) << REFERENCES_SHIFT;
+            self.0.fetch_add(references.wrapping_sub(SPREAD), AcqRel);
+        }
+    }
+}
+
+impl Drop for Count {
+    #[inline]
+    fn drop(&mut self) {
+        let word = self.0.load(Relaxed);
+        if word & HAS_COLUMN != 0 {
+            // A column goes back closed.
+            self.gather();
+            shards::pool().lock().give_back(column(word));
+        }
+    }
+}

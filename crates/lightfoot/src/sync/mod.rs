@@ -1,0 +1,33 @@
+//! The concurrency primitives, and all of the library's `unsafe` code but system calls.
+//!
+//! An object has two ends. Its *last user* goes when the last [`Shared`] is dropped: that runs
+//! [`Object::last_user_gone`] at once, on that thread. Its *memory* is freed later, once every
+//! read section ([`pin`]) that could have seen it has ended.
+//!
+//! This module depends on nothing else in the crate, so that `sync-models` can build the same
+//! files against loom.
+
+#![allow(unsafe_code)]
+
+mod count;
+mod deferred;
+mod epoch;
+mod field;
+mod gate;
+mod primitive;
+mod seq;
+mod shards;
+mod shared;
+mod swap;
+mod table;
+mod watch;
+
+pub(crate) use epoch::{Guard, pin, reclaim, thread_index};
+pub(crate) use field::{Edge, Last, Private};
+pub(crate) use gate::{Gate, Pass};
+pub(crate) use primitive::Padded;
+pub(crate) use seq::{SeqCell, SeqCount, Ticket};
+pub(crate) use shared::{Anchor, Counted, Held, Object, Ref, Shared};
+pub(crate) use swap::Swap;
+pub(crate) use table::{Exclusive, Table};
+pub(crate) use watch::{Change, Generation, Remembered, Stamp, Watch};

@@ -1,0 +1,128 @@
+//! Sequence counts: readers write nothing, and learn afterwards whether a writer interfered.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::primitive::{AtomicU32, AtomicU64, Mutex, fence};
+use super::table::Exclusive;
+
+/// Guards atomics that are stored elsewhere. It is odd while they are being written.
+pub(crate) struct SeqCount(AtomicU32);
+
+/// The count at the start of a read.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket(u32);
+
+impl Ticket {
+    /// The count, for summing up several reads.
+    #[inline]
+    pub(crate) fn value(self) -> u32 {
+        self.0
+    }
+}
+
+/// A write in progress.
+pub(crate) struct SeqWrite<'a>(&'a SeqCount);
+
+impl SeqCount {
+    #[inline]
+    pub(crate) fn new() -> SeqCount {
+        SeqCount(AtomicU32::new(0))
+    }
+
+    #[inline]
+    pub(crate) fn begin(&self) -> Ticket {
+        // An odd count becomes one that can never match.
+        Ticket(self.0.load(Acquire) & !1)
+    }
+
+    /// Whether everything that was read since `ticket` belongs to one state.
+    #[inline]
+    pub(crate) fn validate(&self, ticket: Ticket) -> bool {
+        // Pairs with the fence in `write`: whoever read any of a write sees its odd count.
+        fence(Acquire);
+        self.0.load(Relaxed) == ticket.0
+    }
+
+    #[inline]
+    pub(crate) fn write<'a>(&'a self, _lock: &'a impl Exclusive) -> SeqWrite<'a> {
+        let count = self.0.load(Relaxed);
+        debug_assert_eq!(count % 2, 0, "two writers");
+        self.0.store(count.wrapping_add(1), Relaxed);
+        fence(Release);
+        SeqWrite(self)
+    }
+}
+
+impl Drop for SeqWrite<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let count = &self.0.0;
+        count.store(count.load(Relaxed).wrapping_add(1), Release);
+    }
+}
+
+/// `N` words that change together.
+pub(crate) struct SeqCell<const N: usize> {
+    count: SeqCount,
+    writer: Mutex<()>,
+    words: [AtomicU64; N],
+}
+
+/// Proof, within this file, that a cell's `writer` is locked.
+struct Writing;
+
+impl Exclusive for Writing {}
+
+impl<const N: usize> SeqCell<N> {
+    #[inline]
+    pub(crate) fn new(words: [u64; N]) -> SeqCell<N> {
+        SeqCell { count: SeqCount::new(), writer: Mutex::new(()), words: words.map(AtomicU64::new) }
+    }
+
+    /// One word, with no promise about the others.
+    #[inline]
+    pub(crate) fn word(&self, index: usize) -> u64 {
+        self.words[index].load(Acquire)
+    }
+
+    /// `None` if a writer interfered.
+    #[inline]
+    pub(crate) fn try_read(&self) -> Option<[u64; N]> {
+        let ticket = self.count.begin();
+        let words = self.copy();
+        self.count.validate(ticket).then_some(words)
+    }
+
+    /// Waits for the writer if one interferes.
+    #[inline]
+    pub(crate) fn read(&self) -> [u64; N] {
+        self.try_read().unwrap_or_else(|| self.read_locked())
+    }
+
+    #[cold]
+    fn read_locked(&self) -> [u64; N] {
+        let _writer = self.writer.lock();
+        self.copy()
+    }
+
+    /// Readers are disturbed only if `change` changes something.
+    #[inline]
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut [u64; N]) -> R) -> R {
+        let _writer = self.writer.lock();
+        let old = self.copy();
+        let mut new = old;
+        let result = change(&mut new);
+        if old.iter().zip(&new).fold(0, |differing, (old, new)| differing | (old ^ new)) != 0 {
+            let _write = self.count.write(&Writing);
+            for (word, value) in self.words.iter().zip(new) {
+                word.store(value, Relaxed);
+            }
+        }
+        result
+    }
+
+    #[inline]
+    fn copy(&self) -> [u64; N] {
+        std::array::from_fn(|index| self.words[index].load(Relaxed))
+    }
+}

@@ -1,0 +1,298 @@
+//! Counted pointers to objects that readers may also see without counting.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr::NonNull;
+
+use super::count::Count;
+use super::deferred::{Deferred, Work};
+use super::epoch::{Guard, outside_read_section, retire};
+use super::field::Last;
+use super::watch::Watch;
+
+/// What a [`Shared`] can point to. Its `Drop` runs late, on any thread, and only frees memory.
+pub(crate) trait Object: Send + Sync + 'static {
+    /// Runs at once when the last reference goes, while readers may still be looking. It takes
+    /// every [`Edge`](super::Edge) and [`Private`](super::Private) field out through `last`.
+    fn last_user_gone(&self, _last: &mut Last) {}
+
+    /// The object's own watch, if it can be [`Remembered`](super::Remembered).
+    fn watch(&self) -> Option<&Watch> {
+        None
+    }
+}
+
+/// An object with its count. Boxed, it can be coerced to an unsized `T`.
+pub(crate) struct Counted<T: ?Sized> {
+    count: Count,
+    value: T,
+}
+
+impl<T> Counted<T> {
+    #[inline]
+    pub(crate) fn boxed(value: T) -> Box<Counted<T>> {
+        Box::new(Counted { count: Count::new(), value })
+    }
+}
+
+/// Ends an object whose count is dead.
+struct Finish;
+
+impl<T: Object + ?Sized> Work<Counted<T>> for Finish {
+    unsafe fn run(pointer: NonNull<Counted<T>>) -> Option<Deferred> {
+        // SAFETY: it is not retired yet.
+        let counted = unsafe { pointer.as_ref() };
+        let bytes = size_of_val(counted);
+        if let Some(watch) = counted.value.watch() {
+            watch.close();
+        }
+        // SAFETY: the count is dead, which happens once.
+        let mut last = unsafe { Last::of(&counted.value) };
+        counted.value.last_user_gone(&mut last);
+        // SAFETY: whatever a reader starts from holds a reference, or is a `Remembered` that
+        // closing the watch has voided. So only present read sections can reach the object.
+        retire(unsafe { Deferred::new::<Free, _>(pointer) }, bytes);
+        last.next
+    }
+}
+
+struct Free;
+
+impl<T: ?Sized> Work<Counted<T>> for Free {
+    unsafe fn run(pointer: NonNull<Counted<T>>) -> Option<Deferred> {
+        // SAFETY: it came from a box in `Shared::from`, and nothing can reach it any more.
+        drop(unsafe { Box::from_raw(pointer.as_ptr()) });
+        None
+    }
+}
+
+/// A counted reference.
+pub(crate) struct Shared<T: Object + ?Sized>(pub(super) NonNull<Counted<T>>);
+
+// SAFETY: an `Object` is `Send + Sync`, and the count is atomic.
+unsafe impl<T: Object + ?Sized> Send for Shared<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Object + ?Sized> Sync for Shared<T> {}
+
+impl<T: Object> Shared<T> {
+    #[inline]
+    pub(crate) fn new(value: T) -> Shared<T> {
+        Counted::boxed(value).into()
+    }
+}
+
+impl<T: Object + ?Sized> From<Box<Counted<T>>> for Shared<T> {
+    #[inline]
+    fn from(boxed: Box<Counted<T>>) -> Shared<T> {
+        Shared(NonNull::from(Box::leak(boxed)))
+    }
+}
+
+impl<T: Object + ?Sized> Shared<T> {
+    #[inline]
+    pub(crate) fn peek(&self) -> Ref<'_, T> {
+        Ref(self.0, PhantomData)
+    }
+
+    /// A view that outlasts this reference.
+    #[inline]
+    pub(crate) fn peek_in<'g>(&self, _guard: &'g Guard) -> Ref<'g, T> {
+        Ref(self.0, PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn held(&self) -> Held<'_, T> {
+        Held(self.peek())
+    }
+
+    /// Gives up the reference, and returns the object's end if it was the last.
+    #[inline]
+    pub(super) fn release(self) -> Option<Deferred> {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: this was the last reference, and an `Object` may end on any thread.
+        this.peek().count().release().then(|| unsafe { Deferred::new::<Finish, _>(this.0) })
+    }
+}
+
+impl<T: Object + ?Sized> Clone for Shared<T> {
+    #[inline]
+    fn clone(&self) -> Shared<T> {
+        self.held().share()
+    }
+}
+
+impl<T: Object + ?Sized> Deref for Shared<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.peek().get()
+    }
+}
+
+impl<T: Object + ?Sized> Drop for Shared<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(end) = Shared(self.0).release() {
+            outside_read_section(end);
+        }
+    }
+}
+
+/// The reference of whatever links an object in. While it lasts, the count may spread.
+pub(crate) struct Anchor<T: Object + ?Sized>(Shared<T>);
+
+impl<T: Object> Anchor<T> {
+    #[inline]
+    pub(crate) fn new(value: T) -> Anchor<T> {
+        Anchor(Box::new(Counted { count: Count::anchored(), value }).into())
+    }
+
+    #[inline]
+    pub(super) fn into_raw(self) -> *mut Counted<T> {
+        ManuallyDrop::new(self).0.0.as_ptr()
+    }
+
+    /// # Safety
+    /// `pointer` is null or came from [`Anchor::into_raw`], and is taken back only once.
+    #[inline]
+    pub(super) unsafe fn from_raw(pointer: *mut Counted<T>) -> Option<Anchor<T>> {
+        NonNull::new(pointer).map(|pointer| Anchor(Shared(pointer)))
+    }
+}
+
+impl<T: Object + ?Sized> From<Shared<T>> for Anchor<T> {
+    fn from(shared: Shared<T>) -> Anchor<T> {
+        shared.peek().count().anchor();
+        Anchor(shared)
+    }
+}
+
+impl<T: Object + ?Sized> Deref for Anchor<T> {
+    type Target = Shared<T>;
+
+    #[inline]
+    fn deref(&self) -> &Shared<T> {
+        &self.0
+    }
+}
+
+impl<T: Object + ?Sized> Drop for Anchor<T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.peek().count().fold();
+    }
+}
+
+/// A view of an object whose memory lasts for `'a`. Its last user may be gone.
+pub(crate) struct Ref<'a, T: ?Sized>(pub(super) NonNull<Counted<T>>, PhantomData<&'a T>);
+
+impl<'a, T: Object + ?Sized> Ref<'a, T> {
+    /// # Safety
+    /// The memory is not freed during `'a`.
+    #[inline]
+    pub(super) unsafe fn new(pointer: NonNull<Counted<T>>) -> Ref<'a, T> {
+        Ref(pointer, PhantomData)
+    }
+
+    #[inline]
+    fn counted(self) -> &'a Counted<T> {
+        // SAFETY: the type's invariant.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn count(self) -> &'a Count {
+        &self.counted().count
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> &'a T {
+        &self.counted().value
+    }
+
+    /// Takes a reference, unless the last user is gone.
+    #[inline]
+    pub(crate) fn try_share(self) -> Option<Shared<T>> {
+        self.count().try_acquire().then(|| Shared(self.0))
+    }
+
+    /// If the anchor is the object's only user, sees to it that there is never another.
+    pub(crate) fn condemn(self) -> bool {
+        self.count().condemn()
+    }
+
+    #[inline]
+    pub(crate) fn address(self) -> usize {
+        self.0.addr().get()
+    }
+
+    /// Spreads the count as contention would, which a model cannot wait for.
+    #[cfg(loom)]
+    pub(crate) fn spread(self) {
+        self.count().spread();
+    }
+}
+
+impl<T: ?Sized> Clone for Ref<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Copy for Ref<'_, T> {}
+
+/// Whether both are one object.
+impl<T: Object + ?Sized> PartialEq for Ref<'_, T> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl<T: Object + ?Sized> Deref for Ref<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.get()
+    }
+}
+
+/// A view of an object that has a user throughout `'a`.
+pub(crate) struct Held<'a, T: ?Sized>(pub(super) Ref<'a, T>);
+
+impl<'a, T: Object + ?Sized> Held<'a, T> {
+    #[inline]
+    pub(crate) fn peek(self) -> Ref<'a, T> {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> &'a T {
+        self.0.get()
+    }
+
+    #[inline]
+    pub(crate) fn share(self) -> Shared<T> {
+        self.0.try_share().expect("a condemned object's anchor is dropped, not shared")
+    }
+}
+
+impl<T: ?Sized> Clone for Held<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Copy for Held<'_, T> {}
+
+impl<T: Object + ?Sized> Deref for Held<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.get()
+    }
+}

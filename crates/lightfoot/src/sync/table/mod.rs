@@ -1,0 +1,151 @@
+//! A hash table of objects with lock-free readers and one writer, which keeps insertion order.
+//!
+//! Items stand in an array, oldest first, each with one word for its owner's use. An open-addressed
+//! index maps hashes to positions. Each change is published by one store; a full or sparse block
+//! is copied and retired. A reader finds every object that is present throughout its search.
+
+mod block;
+mod edit;
+
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use block::{Block, FreeBlock, Header, Item};
+
+use super::deferred::Work;
+use super::epoch::Guard;
+use super::primitive::AtomicPtr;
+use super::shared::{Anchor, Object, Ref};
+
+/// The guard of the lock that a structure's writers take turns on.
+pub(crate) trait Exclusive {}
+
+pub(crate) struct Table<T: Object>(AtomicPtr<Header<T>>, PhantomData<Anchor<T>>);
+
+/// An index slot is `EMPTY`; or `mask`, a tombstone; or hash bits above `mask` and a position
+/// plus one within it.
+const EMPTY: u32 = 0;
+
+#[inline]
+fn tag(hash: u64, mask: u32) -> u32 {
+    (hash >> 32) as u32 & !mask
+}
+
+impl<'a, T: Object> Block<'a, T> {
+    /// Offers `accept` each item that may have `hash`, with its index slot.
+    #[inline]
+    fn probe<R>(
+        &self,
+        hash: u64,
+        mut accept: impl FnMut(usize, &'a Item<T>) -> Option<R>,
+    ) -> Option<R> {
+        let mask = self.header.mask;
+        let tag = tag(hash, mask);
+        for step in 0..self.index.len() {
+            let slot = (hash as usize).wrapping_add(step) & mask as usize;
+            let value = self.index[slot].load(Acquire);
+            if value == EMPTY {
+                break;
+            }
+            // Another tag, or a tombstone, gives a position past the items.
+            if let Some(item) = self.items.get((value ^ tag).wrapping_sub(1) as usize)
+                && let Some(found) = accept(slot, item)
+            {
+                return Some(found);
+            }
+        }
+        None
+    }
+
+    fn used_items(&self) -> &'a [Item<T>] {
+        &self.items[..self.header.end.load(Acquire) as usize]
+    }
+}
+
+impl<T: Object> Item<T> {
+    #[inline]
+    fn read<'g>(&self, _guard: &'g Guard) -> Option<(Ref<'g, T>, u64)> {
+        // The word is stored last, so a new word never comes with an old object.
+        let word = self.word.load(Acquire);
+        let object = NonNull::new(self.object.load(Acquire))?;
+        // SAFETY: the table held the object at some time in this read section, be it in a block
+        // that has since been replaced.
+        Some((unsafe { Ref::new(object) }, word))
+    }
+}
+
+impl<T: Object> Table<T> {
+    #[inline]
+    pub(crate) fn new() -> Table<T> {
+        Table(AtomicPtr::new(ptr::null_mut()), PhantomData)
+    }
+
+    #[inline]
+    fn block<'g>(&'g self, _guard: &'g Guard) -> Option<Block<'g, T>> {
+        // SAFETY: a block that is replaced is retired, so it outlasts the read section.
+        NonNull::new(self.0.load(Acquire)).map(|start| unsafe { Block::at(start) })
+    }
+
+    /// The object with `hash` that `matches`, and its word.
+    #[inline]
+    pub(crate) fn find<'g>(
+        &'g self,
+        hash: u64,
+        guard: &'g Guard,
+        mut matches: impl FnMut(&'g T) -> bool,
+    ) -> Option<(Ref<'g, T>, u64)> {
+        self.block(guard)?
+            .probe(hash, |_, item| item.read(guard).filter(|(object, _)| matches(object.get())))
+    }
+
+    pub(crate) fn len(&self, guard: &Guard) -> usize {
+        self.block(guard).map_or(0, |block| block.header.live.load(Relaxed) as usize)
+    }
+
+    pub(crate) fn is_empty(&self, guard: &Guard) -> bool {
+        self.len(guard) == 0
+    }
+
+    /// Every object and its word, oldest first.
+    pub(crate) fn iter<'g>(
+        &'g self,
+        guard: &'g Guard,
+    ) -> impl Iterator<Item = (Ref<'g, T>, u64)> + use<'g, T> {
+        let items = self.block(guard).map_or(&[][..], |block| block.used_items());
+        items.iter().filter_map(move |item| item.read(guard))
+    }
+
+    /// For a table whose words are serials: the objects below `serial`, newest first.
+    pub(crate) fn iter_below<'g>(
+        &'g self,
+        mut serial: u64,
+        guard: &'g Guard,
+    ) -> impl Iterator<Item = (Ref<'g, T>, u64)> + use<'g, T> {
+        let items = self.block(guard).map_or(&[][..], |block| block.used_items());
+        // Removed items keep their serials. A position is reused, with a higher one, only when
+        // nothing stands after it, so the search cannot pass over an item that stays.
+        let end = items.partition_point(|item| item.word.load(Relaxed) < serial);
+        items[..end].iter().rev().filter_map(move |item| {
+            let found = item.read(guard).filter(|&(_, word)| word < serial)?;
+            serial = found.1;
+            Some(found)
+        })
+    }
+}
+
+impl<T: Object> Drop for Table<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(start) = NonNull::new(self.0.load(Relaxed)) {
+            // SAFETY: no reader can see a table that is being dropped, and each item's anchor is
+            // taken back once.
+            unsafe {
+                for item in Block::at(start).used_items() {
+                    drop(Anchor::from_raw(item.object.load(Relaxed)));
+                }
+                FreeBlock::run(start);
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The one error type.
+
+use std::{fmt, io};
+
+use super::Errno;
+
+/// The result of a filesystem call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A Linux errno, with a reason where there is more to say.
+#[derive(Clone)]
+pub struct Error {
+    errno: Errno,
+    reason: Option<Box<Reason>>,
+}
+
+/// Boxed once more so that the common error, which has no reason, stays two words.
+#[derive(Clone)]
+struct Reason(String);
+
+/// Whether the platform's errno numbers are the ones that [`Errno`] uses.
+const NATIVE_NUMBERS: bool = cfg!(all(
+    target_os = "linux",
+    not(any(target_arch = "mips", target_arch = "mips64", target_arch = "sparc64"))
+));
+
+impl Error {
+    /// An error that explains itself to a person.
+    pub fn with_reason(errno: Errno, reason: impl Into<String>) -> Error {
+        Error { errno, reason: Some(Box::new(Reason(reason.into()))) }
+    }
+
+    /// What Linux would have returned.
+    #[inline]
+    pub fn errno(&self) -> Errno {
+        self.errno
+    }
+
+    /// The kind that the [`io::Error`] made from this error has.
+    pub fn kind(&self) -> io::ErrorKind {
+        self.errno.kind()
+    }
+
+    /// What the back end had to add, if anything.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_ref().map(|reason| reason.0.as_str())
+    }
+}
+
+impl From<Errno> for Error {
+    #[inline]
+    fn from(errno: Errno) -> Error {
+        Error { errno, reason: None }
+    }
+}
+
+impl PartialEq<Errno> for Error {
+    #[inline]
+    fn eq(&self, errno: &Errno) -> bool {
+        self.errno == *errno
+    }
+}
+
+/// On Linux an error with no reason keeps its [`io::Error::raw_os_error`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> io::Error {
+        if NATIVE_NUMBERS && error.reason.is_none() {
+            io::Error::from_raw_os_error(error.errno.raw())
+        } else {
+            io::Error::new(error.kind(), error)
+        }
+    }
+}
+
+/// For back ends that do I/O: keeps an errno where there is one, and is EIO otherwise.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        match error.raw_os_error() {
+            Some(number) if NATIVE_NUMBERS => Errno::from_raw(number).into(),
+            _ => error
+                .downcast::<Error>()
+                .unwrap_or_else(|other| Error::with_reason(Errno::EIO, other.to_string())),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.reason() {
+            Some(reason) => write!(f, "{reason}: {}", self.errno),
+            None => self.errno.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,27 @@
+//! Plain values: errors, flags, times and attributes. Nothing here is shared between threads.
+
+mod attributes;
+mod bytes;
+mod errno;
+mod error;
+mod flags;
+mod metadata;
+mod time;
+
+pub(crate) use attributes::Packed;
+pub use attributes::{Attributes, FileType, Privacy};
+pub use bytes::AsBytes;
+pub(crate) use bytes::os_string;
+pub use errno::Errno;
+pub use error::{Error, Result};
+pub use flags::{Access, Allocate, OpenFlags, RenameMode, Resolve, Whence, XattrMode};
+pub use metadata::{Metadata, Permissions, Statistics};
+pub use time::{Clock, SetTime, Timestamp};
+pub(crate) use time::{CoarseClock, Deadline};
+
+/// The longest name, in bytes.
+pub(crate) const NAME_MAX: usize = 255;
+/// A path or link target is shorter than this, as Linux counts the closing NUL.
+pub(crate) const PATH_MAX: usize = 4096;
+/// The largest size or offset of a file.
+pub(crate) const MAX_FILE_SIZE: u64 = i64::MAX as u64;

@@ -1,0 +1,188 @@
+//! Timestamps, the coarse clock that they come from, and the deadlines of leases.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const NANOS_PER_SECOND: u32 = 1_000_000_000;
+
+/// A time since the Unix epoch, to the nanosecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp {
+    seconds: i64,
+    nanoseconds: u32,
+}
+
+impl Timestamp {
+    /// Whole seconds in `nanoseconds` carry over.
+    #[inline]
+    pub const fn new(seconds: i64, nanoseconds: u32) -> Timestamp {
+        if nanoseconds < NANOS_PER_SECOND {
+            return Timestamp { seconds, nanoseconds };
+        }
+        Timestamp {
+            seconds: seconds.saturating_add((nanoseconds / NANOS_PER_SECOND) as i64),
+            nanoseconds: nanoseconds % NANOS_PER_SECOND,
+        }
+    }
+
+    /// Whole seconds since the epoch, rounded down.
+    pub const fn seconds(self) -> i64 {
+        self.seconds
+    }
+
+    /// The part of a second beyond [`Timestamp::seconds`].
+    pub const fn nanoseconds(self) -> u32 {
+        self.nanoseconds
+    }
+
+    /// Exact for the years 1678 to 2262, and clamped outside them.
+    #[inline]
+    pub(crate) fn to_nanos(self) -> i64 {
+        let whole = self.seconds.saturating_mul(NANOS_PER_SECOND.into());
+        whole.saturating_add(self.nanoseconds.into())
+    }
+
+    #[inline]
+    pub(crate) fn from_nanos(nanos: i64) -> Timestamp {
+        let unit = i64::from(NANOS_PER_SECOND);
+        Timestamp { seconds: nanos.div_euclid(unit), nanoseconds: nanos.rem_euclid(unit) as u32 }
+    }
+
+    /// `None` if the platform cannot represent it.
+    pub(crate) fn to_system_time(self) -> Option<SystemTime> {
+        let whole = Duration::from_secs(self.seconds.unsigned_abs());
+        let second = match self.seconds {
+            0.. => UNIX_EPOCH.checked_add(whole),
+            _ => UNIX_EPOCH.checked_sub(whole),
+        };
+        second?.checked_add(Duration::from_nanos(self.nanoseconds.into()))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Timestamp {
+        match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => {
+                Timestamp::new(0i64.saturating_add_unsigned(after.as_secs()), after.subsec_nanos())
+            }
+            Err(early) => {
+                let before = early.duration();
+                let seconds = (-1i64).saturating_sub_unsigned(before.as_secs());
+                Timestamp::new(seconds, NANOS_PER_SECOND - before.subsec_nanos())
+            }
+        }
+    }
+}
+
+/// A new value for one of a file's times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SetTime {
+    /// Leave it as it is.
+    #[default]
+    Keep,
+    /// The present time.
+    Now,
+    /// This time.
+    To(Timestamp),
+}
+
+/// Where a filesystem's timestamps come from. Any `Fn() -> Timestamp` is one.
+pub trait Clock: Send + Sync + 'static {
+    /// The present time.
+    fn now(&self) -> Timestamp;
+}
+
+impl<F: Fn() -> Timestamp + Send + Sync + 'static> Clock for F {
+    fn now(&self) -> Timestamp {
+        self()
+    }
+}
+
+/// The system's time of day, read as cheaply as the platform allows.
+pub(crate) struct CoarseClock;
+
+impl Clock for CoarseClock {
+    #[inline]
+    fn now(&self) -> Timestamp {
+        system::time_of_day()
+    }
+}
+
+/// A moment on the monotonic clock, as one word that can be stored atomically.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Deadline(pub(crate) u64);
+
+impl Deadline {
+    /// Of an answer that was never to be reused.
+    pub(crate) const PAST: Deadline = Deadline(0);
+    /// Of an answer that was called off.
+    pub(crate) const VOID: Deadline = Deadline(1);
+    pub(crate) const NONE: Deadline = Deadline(u64::MAX);
+
+    /// At most `span` from now: the clock may lag, so its lag is taken off.
+    pub(crate) fn after(span: Duration) -> Deadline {
+        match u64::try_from(span.as_nanos()).map(|nanos| nanos.saturating_sub(system::LAG_NANOS)) {
+            Ok(0) => Deadline::PAST,
+            Ok(nanos) => Deadline(system::monotonic_nanos().saturating_add(nanos)),
+            Err(_) => Deadline::NONE,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_passed(self) -> bool {
+        self != Deadline::NONE && system::monotonic_nanos() >= self.0
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use rustix::time::{ClockId, clock_gettime};
+
+    use super::Timestamp;
+
+    /// The kernel's slowest tick.
+    pub(super) const LAG_NANOS: u64 = 10_000_000;
+
+    #[inline]
+    pub(super) fn time_of_day() -> Timestamp {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        Timestamp::new(now.tv_sec, now.tv_nsec as u32)
+    }
+
+    pub(super) fn monotonic_nanos() -> u64 {
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use std::sync::LazyLock;
+    use std::time::{Instant, SystemTime};
+
+    use super::Timestamp;
+
+    pub(super) const LAG_NANOS: u64 = 0;
+
+    pub(super) fn time_of_day() -> Timestamp {
+        SystemTime::now().into()
+    }
+
+    pub(super) fn monotonic_nanos() -> u64 {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed().as_nanos() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_before_and_after_the_epoch_survive_each_conversion() {
+        for (seconds, nanos) in [(0, 0), (5, 7), (-1, 0), (-1, 999_999_999), (-90, 1)] {
+            let time = Timestamp::new(seconds, nanos);
+            assert_eq!(Timestamp::from_nanos(time.to_nanos()), time);
+            assert_eq!(Timestamp::from(time.to_system_time().unwrap()), time);
+        }
+    }
+}

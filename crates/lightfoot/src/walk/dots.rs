@@ -1,0 +1,54 @@
+//! Crossing mounts, and where `..` leads.
+
+use super::memo::Notes;
+use super::mode::{Step, Stop};
+use crate::mount::Spot;
+use crate::sync::Guard;
+use crate::types::{Errno, Resolve};
+
+/// The root of the topmost mount on `spot`, or `spot` itself.
+#[inline]
+pub(super) fn descend<'g>(
+    mut spot: Spot<'g>,
+    resolve: Resolve,
+    guard: &'g Guard,
+    notes: &mut Notes,
+) -> Step<Spot<'g>> {
+    while let Some(above) = spot.covered_by(guard) {
+        if resolve.contains(Resolve::NO_XDEV) {
+            return Err(Errno::EXDEV.into());
+        }
+        // The mount below is noted already, and an unmount changes that one.
+        notes.note_spot(above);
+        spot = above;
+    }
+    Ok(spot)
+}
+
+/// The parent of `start`, before any mounts on it are crossed. At `root`, and at the top of the
+/// mounts, that is `start` itself.
+pub(super) fn ascend<'g>(
+    start: Spot<'g>,
+    root: Spot<'_>,
+    resolve: Resolve,
+    guard: &'g Guard,
+    notes: &mut Notes,
+) -> Step<Spot<'g>> {
+    let mut spot = start;
+    while spot != root && spot.is_mount_root() {
+        notes.abandon();
+        match spot.mount_point(guard) {
+            Some(point) => spot = point,
+            None => return Ok(start),
+        }
+    }
+    if spot == root {
+        return Ok(start);
+    }
+    if spot != start && resolve.contains(Resolve::NO_XDEV) {
+        return Err(Errno::EXDEV.into());
+    }
+    let parent = Spot { entry: spot.entry.parent(guard).ok_or(Stop::Conflict)?, ..spot };
+    notes.note_spot(parent);
+    Ok(parent)
+}

@@ -1,0 +1,57 @@
+//! What the one walk needs from each of its two modes.
+
+use super::Context;
+use super::memo::Notes;
+use crate::mount::Spot;
+use crate::sync::Guard;
+use crate::types::{Errno, Packed};
+
+/// Why a step was not taken. The walk then stands where it stood before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Failed(Errno),
+    /// It needs a lock or the back end.
+    Blocked,
+    /// A writer interfered, so what was read is no answer.
+    Conflict,
+}
+
+impl From<Errno> for Stop {
+    #[inline]
+    fn from(errno: Errno) -> Stop {
+        Stop::Failed(errno)
+    }
+}
+
+pub(crate) type Step<T> = Result<T, Stop>;
+
+pub(super) trait Mode<'a> {
+    type Place: Clone;
+
+    fn context(&self) -> &'a Context;
+
+    fn spot(place: &Self::Place) -> Spot<'_>;
+
+    /// A place that the context or the query holds.
+    fn adopt(&mut self, spot: Spot<'a>) -> Step<Self::Place>;
+
+    /// Called before each step.
+    fn begin_step(&mut self) -> Step<()>;
+
+    /// The attributes, under a lease that holds.
+    fn attributes(&mut self, place: &Self::Place) -> Step<Packed>;
+
+    fn may_search(&mut self, dir: &Self::Place) -> Step<()>;
+
+    /// What `name` leads to in `dir`, in the same mount.
+    fn child(&mut self, dir: &Self::Place, name: &[u8]) -> Step<Option<Self::Place>>;
+
+    /// Goes where `route` says, which only reads.
+    fn go(
+        &mut self,
+        from: &Self::Place,
+        route: impl for<'g> FnOnce(Spot<'g>, &'g Guard, &mut Notes) -> Step<Spot<'g>>,
+    ) -> Step<Self::Place>;
+
+    fn attempt(&self) -> &'a super::Attempt;
+}

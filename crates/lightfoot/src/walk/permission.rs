@@ -1,0 +1,52 @@
+//! Who may read, write or search: the mode bits, and what a back end adds to them.
+
+use crate::backend::Credentials;
+use crate::names::{Entry, Visit};
+use crate::sync::Shared;
+use crate::types::{Access, Errno, Packed, Privacy, Result};
+
+/// EACCES if the node is private to somebody else.
+#[inline]
+pub(crate) fn check_privacy(attributes: &Packed, credentials: &Credentials) -> Result<(), Errno> {
+    let is_open =
+        attributes.privacy() == Privacy::Public || credentials.acts_as_owner(attributes.uid());
+    if is_open { Ok(()) } else { Err(Errno::EACCES) }
+}
+
+/// EACCES unless the attributes allow all of `want`.
+#[inline]
+pub(crate) fn permits(
+    attributes: &Packed,
+    credentials: &Credentials,
+    want: Access,
+) -> Result<(), Errno> {
+    let mode = attributes.mode();
+    let allowed = if credentials.is_privileged() {
+        // Privilege does not make a program of a file that nobody may execute.
+        if mode & 0o111 != 0 || attributes.file_type().is_dir() { 0o7 } else { 0o6 }
+    } else if attributes.uid() == credentials.uid() {
+        mode >> 6
+    } else if attributes.privacy() != Privacy::Public {
+        0
+    } else if credentials.is_in_group(attributes.gid()) {
+        mode >> 3
+    } else {
+        mode
+    };
+    if want.bits() & !allowed == 0 { Ok(()) } else { Err(Errno::EACCES) }
+}
+
+/// As [`permits`], and asks a back end that is the authority on access.
+#[inline]
+pub(crate) fn check_access(
+    visit: &Visit,
+    entry: &Shared<Entry>,
+    attributes: &Packed,
+    want: Access,
+) -> Result<()> {
+    permits(attributes, visit.credentials(), want)?;
+    if visit.tree.checks_access && !visit.verdict(entry)?.contains(want) {
+        return Err(Errno::EACCES.into());
+    }
+    Ok(())
+}

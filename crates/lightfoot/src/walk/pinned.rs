@@ -1,0 +1,254 @@
+//! The lock-free mode. It takes no lock and no reference, and runs no back end's code.
+//!
+//! Its only writes to shared memory are two marks, each made only if it is missing: that an entry
+//! is in a memo, and that it has been used since the last eviction.
+
+use super::held::Checkpoint;
+use super::memo::{self, Key, Notes};
+use super::mode::{Mode, Step, Stop};
+use super::steps::{End, Progress, Walk};
+use super::{Attempt, Context, Query, permits};
+use crate::mount::Spot;
+use crate::names::Name;
+use crate::sync::{Guard, Ref};
+use crate::testing::{Stall, WalkMode, memo_is_on, stall, walk_mode};
+use crate::types::{Access, Deadline, Errno, Packed, Resolve};
+
+pub(crate) struct Pinned<'g> {
+    pub(crate) context: &'g Context,
+    pub(crate) guard: &'g Guard,
+    attempt: &'g Attempt,
+    notes: Notes,
+    steps: u32,
+    /// The last step found a name, as opposed to a parent or a jump's target.
+    pub(crate) came_by_name: bool,
+}
+
+impl<'g> Pinned<'g> {
+    #[inline]
+    pub(super) fn new(context: &'g Context, attempt: &'g Attempt, guard: &'g Guard) -> Pinned<'g> {
+        Pinned { context, guard, attempt, notes: Notes::none(), steps: 0, came_by_name: false }
+    }
+
+    /// The attributes, if their lease holds.
+    #[inline]
+    pub(crate) fn attributes_of(&mut self, spot: Spot<'g>) -> Step<Packed> {
+        self.check_lease(spot)?;
+        let node = spot.node();
+        node.try_attributes().or_else(|| node.try_attributes()).ok_or(Stop::Conflict)
+    }
+
+    #[inline]
+    fn check_lease(&mut self, spot: Spot<'g>) -> Step<()> {
+        let Some(leased) = spot.node().leased() else { return Ok(()) };
+        let (deadline, tokens) = leased.terms(self.guard);
+        self.notes.note_lease(deadline, tokens);
+        if deadline.has_passed() || tokens.is_some_and(|tokens| !tokens.hold()) {
+            return Err(Stop::Blocked);
+        }
+        Ok(())
+    }
+
+    /// EACCES unless the caller may do all of `want` with `spot`, which has `attributes`.
+    #[inline]
+    pub(crate) fn check_access(
+        &mut self,
+        spot: Spot<'g>,
+        attributes: &Packed,
+        want: Access,
+    ) -> Step<()> {
+        permits(attributes, self.context.credentials(), want)?;
+        self.check_verdict(spot, want)
+    }
+
+    #[inline]
+    fn check_verdict(&mut self, spot: Spot<'g>, want: Access) -> Step<()> {
+        if !spot.mount.tree.checks_access {
+            return Ok(());
+        }
+        let verdict = spot
+            .node()
+            .leased()
+            .and_then(|leased| leased.verdict(self.context.credentials(), self.guard));
+        let (allowed, lease) = verdict.ok_or(Stop::Blocked)?;
+        self.notes.note_lease(lease.deadline, lease.tokens.as_deref());
+        match (lease.is_valid(), allowed.contains(want)) {
+            (false, _) => Err(Stop::Blocked),
+            (true, false) => Err(Errno::EACCES.into()),
+            (true, true) => Ok(()),
+        }
+    }
+
+    /// What a cached directory's table says, which may be no answer.
+    #[inline]
+    fn vet(&mut self, dir: Spot<'g>, found: Option<(Spot<'g>, u64)>) -> Step<Option<Spot<'g>>> {
+        let Some((child, word)) = found else {
+            return if dir.entry.is_removed() { Ok(None) } else { Err(Stop::Blocked) };
+        };
+        let entry = child.entry;
+        self.notes.note_lease(Deadline(word), entry.tokens(self.guard));
+        if !entry.is_leased(Deadline(word), self.guard) {
+            return Err(Stop::Blocked);
+        }
+        // The back end vouches for the names that it finds a node by, and these are not among them.
+        if self.attempt.is_exact
+            && dir.mount.tree.reaches_by_path
+            && (entry.is_absent() || entry.is_symlink())
+        {
+            return Err(Stop::Blocked);
+        }
+        entry.mark_used();
+        Ok((!entry.is_absent()).then_some(child))
+    }
+}
+
+impl<'g> Mode<'g> for Pinned<'g> {
+    type Place = Spot<'g>;
+
+    #[inline]
+    fn context(&self) -> &'g Context {
+        self.context
+    }
+
+    #[inline]
+    fn attempt(&self) -> &'g Attempt {
+        self.attempt
+    }
+
+    #[inline]
+    fn spot<'p>(place: &'p Spot<'g>) -> Spot<'p> {
+        *place
+    }
+
+    #[inline]
+    fn adopt(&mut self, spot: Spot<'g>) -> Step<Spot<'g>> {
+        self.notes.note_spot(spot);
+        Ok(spot)
+    }
+
+    #[inline]
+    fn begin_step(&mut self) -> Step<()> {
+        if let WalkMode::HandoverAt(step) = walk_mode() {
+            self.steps += 1;
+            if self.steps > step {
+                return Err(Stop::Blocked);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn attributes(&mut self, place: &Spot<'g>) -> Step<Packed> {
+        self.attributes_of(*place)
+    }
+
+    #[inline]
+    fn may_search(&mut self, &dir: &Spot<'g>) -> Step<()> {
+        if dir.mount.tree.reaches_by_path {
+            self.notes.note_assumption();
+            self.attempt.assume();
+        }
+        if !self.context.credentials().is_privileged() {
+            self.check_lease(dir)?;
+            if !Packed::is_searchable_by_all(dir.node().word(Packed::SUMMARY)) {
+                permits(&self.attributes_of(dir)?, self.context.credentials(), Access::EXECUTE)?;
+            }
+        }
+        self.check_verdict(dir, Access::EXECUTE)
+    }
+
+    #[inline]
+    fn child(&mut self, &dir: &Spot<'g>, name: &[u8]) -> Step<Option<Spot<'g>>> {
+        let (tree, table) = (&*dir.mount.get().tree, dir.entry.get());
+        let name = Name::new(name, &tree.keys);
+        let ticket = table.seq.begin();
+        stall(Stall::BeforeSearch);
+        let found =
+            table.child(&name, self.guard).map(|(entry, word)| (Spot { entry, ..dir }, word));
+        if let Some((child, _)) = found {
+            self.notes.note_entry(child.entry);
+        }
+        let answer = match tree.is_resident() {
+            true => Ok(found.map(|(child, _)| child)),
+            false => self.vet(dir, found),
+        };
+        if table.seq.validate(ticket) { answer } else { Err(Stop::Conflict) }
+    }
+
+    #[inline]
+    fn go(
+        &mut self,
+        from: &Spot<'g>,
+        route: impl for<'r> FnOnce(Spot<'r>, &'r Guard, &mut Notes) -> Step<Spot<'r>>,
+    ) -> Step<Spot<'g>> {
+        route(*from, self.guard, &mut self.notes)
+    }
+}
+
+impl<'g> Walk<'g, Pinned<'g>> {
+    #[inline]
+    pub(super) fn new(mode: Pinned<'g>, query: &'g Query<'g>) -> Self {
+        let at = query.first_spot(mode.context);
+        Walk { mode, query, progress: Progress::new(query), at, trail: None }
+    }
+
+    /// Walks as far as it can without blocking.
+    #[inline]
+    pub(super) fn run_pinned(&mut self, may_use_memo: bool) -> Step<End> {
+        let Some(path) = self.query.path else { return Ok(End::Object) };
+        let directories = self.progress.rest.directories(path);
+        // NO_XDEV depends on more of the way than the memo keeps.
+        let uses_memo = may_use_memo
+            && memo_is_on()
+            && directories.len() > 1
+            && directories.len() < path.len()
+            && !self.query.resolve.contains(Resolve::NO_XDEV);
+        if !uses_memo {
+            self.begin()?;
+            self.reach_last()?;
+            return self.finish();
+        }
+        let key = Key::new(self.mode.context, self.query, self.at, directories);
+        match memo::recall(&key, self.mode.attempt.is_exact, self.mode.guard) {
+            Some((dir, links)) => {
+                if path[directories.len()..].contains(&0) {
+                    return Err(Errno::EINVAL.into());
+                }
+                (self.at, self.progress.links) = (dir, links);
+                self.progress.rest.advance(directories.len());
+            }
+            None => self.reach_last_and_remember(&key)?,
+        }
+        self.finish()
+    }
+
+    #[inline(never)]
+    fn reach_last_and_remember(&mut self, key: &Key) -> Step<()> {
+        self.begin()?;
+        self.mode.notes = Notes::start();
+        self.mode.notes.note_spot(self.at);
+        self.reach_last()?;
+        let notes = std::mem::replace(&mut self.mode.notes, Notes::none());
+        memo::remember(key, notes, self.at, self.progress.links);
+        Ok(())
+    }
+
+    /// Takes references on where the walk stands, or `None` if it has to start again.
+    pub(super) fn checkpoint(
+        self,
+        context: Ref<'_, Context>,
+        end: Option<End>,
+    ) -> Option<Checkpoint> {
+        let trail = match self.trail {
+            _ if end.is_some() || !self.query.is_scoped() => None,
+            trail => Some(trail?.into_iter().map(Spot::try_hold).collect::<Option<_>>()?),
+        };
+        Some(Checkpoint {
+            at: self.at.try_hold()?,
+            context: context.try_share()?,
+            progress: self.progress,
+            trail,
+            end,
+        })
+    }
+}

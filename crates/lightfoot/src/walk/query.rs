@@ -1,0 +1,97 @@
+//! What a walk is asked to find.
+
+use super::Attempt;
+use crate::mount::Place;
+use crate::types::{Errno, PATH_MAX, Resolve};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Goal {
+    /// What the whole path leads to.
+    Object,
+    /// The same, or the directory that lacks the last name, for `O_CREAT`.
+    ObjectOrGap,
+    /// The directory that the last name is to be looked up in.
+    Parent,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Query<'a> {
+    /// Where a relative path starts, if not at the working directory.
+    pub(crate) start: Option<&'a Place>,
+    /// `None` asks for the start itself.
+    pub(crate) path: Option<&'a [u8]>,
+    pub(crate) resolve: Resolve,
+    /// Whether to follow a symlink at the end. A trailing slash follows it anyway.
+    pub(crate) follow: bool,
+    pub(crate) goal: Goal,
+}
+
+/// The last component of a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LastName<'a> {
+    /// There is none: the path is all slashes.
+    Root,
+    Dot,
+    DotDot,
+    Name(&'a [u8]),
+}
+
+impl<'a> LastName<'a> {
+    #[inline]
+    pub(super) fn of(name: &'a [u8]) -> LastName<'a> {
+        match name {
+            b"" => LastName::Root,
+            b"." => LastName::Dot,
+            b".." => LastName::DotDot,
+            _ => LastName::Name(name),
+        }
+    }
+}
+
+/// Where the last component of `path` starts and ends; slashes may follow it. If there is none,
+/// both are the path's length.
+#[inline]
+pub(super) fn last_component(path: &[u8]) -> (usize, usize) {
+    let Some(last) = path.iter().rposition(|&byte| byte != b'/') else {
+        return (path.len(), path.len());
+    };
+    (path[..last].iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1), last + 1)
+}
+
+impl<'a> Query<'a> {
+    #[inline]
+    pub(crate) fn for_parent(self) -> Query<'a> {
+        Query { goal: Goal::Parent, ..self }
+    }
+
+    /// The last component, and whether a slash follows it.
+    #[inline]
+    pub(crate) fn last(&self) -> (LastName<'a>, bool) {
+        let path = self.path.unwrap_or_default();
+        let (start, end) = last_component(path);
+        (LastName::of(&path[start..end]), end < path.len())
+    }
+
+    #[inline]
+    pub(super) fn is_scoped(&self) -> bool {
+        self.resolve.intersects(Resolve::BENEATH | Resolve::IN_ROOT)
+    }
+
+    /// What is wrong with the query whatever the tree holds. A NUL is looked for by the walk, as
+    /// the memo can vouch for most of a path.
+    #[inline]
+    pub(super) fn check(&self, attempt: &Attempt) -> Result<(), Errno> {
+        if self.resolve.contains(Resolve::BENEATH | Resolve::IN_ROOT) {
+            return Err(Errno::EINVAL);
+        }
+        match self.path.map(<[u8]>::len) {
+            None if self.goal != Goal::Parent => Ok(()),
+            None | Some(0) => Err(Errno::ENOENT),
+            Some(PATH_MAX..) => Err(Errno::ENAMETOOLONG),
+            Some(_) => {
+                attempt.has_walked.set(true);
+                Ok(())
+            }
+        }
+    }
+}

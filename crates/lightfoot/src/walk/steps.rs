@@ -1,0 +1,312 @@
+//! The one walk, a component at a time.
+
+use smallvec::SmallVec;
+
+use super::mode::{Mode, Step, Stop};
+use super::query::{Goal, LastName, Query};
+use super::rest::Rest;
+use super::{check_privacy, dots};
+use crate::mount::{JumpCell, Spot};
+use crate::node::LinkRef;
+use crate::testing::{Stall, stall};
+use crate::types::{Errno, NAME_MAX, Packed, Privacy, Resolve};
+
+const MAX_LINKS: u8 = 40;
+
+/// How a walk ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    /// At its goal, which the last name led to.
+    Named,
+    /// At its goal, by any other way.
+    Object,
+    /// In the directory that lacks the last name.
+    Gap,
+}
+
+/// The part of a walk that is the same in both modes.
+pub(super) struct Progress {
+    pub(super) rest: Rest,
+    pub(super) links: u8,
+    /// Whether the walk has started from the root, or has met `..`.
+    knows_root: bool,
+}
+
+pub(super) struct Walk<'a, M: Mode<'a>> {
+    pub(super) mode: M,
+    pub(super) query: &'a Query<'a>,
+    pub(super) progress: Progress,
+    pub(super) at: M::Place,
+    /// For a scoped walk, the directories that it came through. `..` goes back along them and not
+    /// to a parent, so that no rename can lead it outside. `None` if the memo skipped them.
+    pub(super) trail: Option<SmallVec<[M::Place; 8]>>,
+}
+
+/// Where a component led.
+enum Reached<P> {
+    Here,
+    Above(P),
+    Below(P),
+    Nothing,
+}
+
+impl Progress {
+    #[inline]
+    pub(super) fn new(query: &Query) -> Progress {
+        let path = query.path.unwrap_or_default();
+        let knows_root = path.starts_with(b"/") || query.is_scoped();
+        Progress { rest: Rest::new(path), links: 0, knows_root }
+    }
+}
+
+impl<'a> Query<'a> {
+    /// Where an absolute path starts, and `..` stops.
+    #[inline]
+    fn root(&self, context: &'a super::Context) -> Spot<'a> {
+        if self.is_scoped() { self.relative_start(context) } else { context.root() }
+    }
+
+    #[inline]
+    fn relative_start(&self, context: &'a super::Context) -> Spot<'a> {
+        self.start.map_or_else(|| context.cwd(), |place| place.spot())
+    }
+
+    #[inline]
+    pub(super) fn first_spot(&self, context: &'a super::Context) -> Spot<'a> {
+        match self.path {
+            Some([b'/', ..]) => self.root(context),
+            _ => self.relative_start(context),
+        }
+    }
+}
+
+impl<'a, M: Mode<'a>> Walk<'a, M> {
+    #[inline]
+    pub(super) fn path(&self) -> &'a [u8] {
+        self.query.path.unwrap_or_default()
+    }
+
+    /// The checks before the first step.
+    #[inline]
+    pub(super) fn begin(&mut self) -> Step<()> {
+        let path = self.path();
+        if path.contains(&0) {
+            return Err(Errno::EINVAL.into());
+        }
+        if path.starts_with(b"/") && self.query.resolve.contains(Resolve::BENEATH) {
+            return Err(Errno::EXDEV.into());
+        }
+        if !M::spot(&self.at).entry.is_dir() {
+            return Err(Errno::ENOTDIR.into());
+        }
+        self.trail = self.query.is_scoped().then(SmallVec::new);
+        Ok(())
+    }
+
+    /// Goes on to the directory of the last component, and checks that it may be searched.
+    pub(super) fn reach_last(&mut self) -> Step<()> {
+        let path = self.path();
+        while let Some(len) = self.progress.rest.next_directory(path).map(<[u8]>::len) {
+            self.mode.may_search(&self.at)?;
+            match self.look(len)? {
+                Reached::Nothing => return Err(Errno::ENOENT.into()),
+                Reached::Below(next) if M::spot(&next).entry.is_symlink() => {
+                    self.follow(&next, len, true)?
+                }
+                Reached::Below(next) if !M::spot(&next).entry.is_dir() => {
+                    return Err(Errno::ENOTDIR.into());
+                }
+                reached => self.enter(reached, len),
+            }
+        }
+        if self.progress.rest.last(path).0.is_empty() {
+            return Ok(());
+        }
+        self.mode.may_search(&self.at)
+    }
+
+    /// Takes the last component, after [`Walk::reach_last`].
+    #[inline]
+    pub(super) fn finish(&mut self) -> Step<End> {
+        let (path, goal) = (self.path(), self.query.goal);
+        loop {
+            let (name, has_slash) = self.progress.rest.last(path);
+            if goal == Goal::Parent {
+                return Ok(End::Object);
+            }
+            if has_slash
+                && goal == Goal::ObjectOrGap
+                && matches!(LastName::of(name), LastName::Name(_))
+            {
+                return Err(Errno::EISDIR.into());
+            }
+            let len = name.len();
+            match self.look(len)? {
+                Reached::Nothing if goal == Goal::ObjectOrGap => return Ok(End::Gap),
+                Reached::Nothing => return Err(Errno::ENOENT.into()),
+                Reached::Below(next)
+                    if (has_slash || self.query.follow) && M::spot(&next).entry.is_symlink() =>
+                {
+                    let is_jump = matches!(M::spot(&next).node().link(), Some(LinkRef::Jump(_)));
+                    self.follow(&next, len, has_slash)?;
+                    if is_jump {
+                        return Ok(End::Object);
+                    }
+                    self.reach_last()?;
+                }
+                Reached::Below(next) if has_slash && !M::spot(&next).entry.is_dir() => {
+                    return Err(Errno::ENOTDIR.into());
+                }
+                Reached::Below(next) => {
+                    self.at = next;
+                    // A mount's root may have lost its own name long ago.
+                    let is_named = !M::spot(&self.at).is_mount_root();
+                    return Ok(if is_named { End::Named } else { End::Object });
+                }
+                Reached::Above(next) => {
+                    self.at = next;
+                    return Ok(End::Object);
+                }
+                Reached::Here => return Ok(End::Object),
+            }
+        }
+    }
+
+    /// Finds where the next component, of `len` bytes, leads, but does not go there.
+    #[inline]
+    fn look(&mut self, len: usize) -> Step<Reached<M::Place>> {
+        stall(Stall::Step);
+        self.mode.begin_step()?;
+        let name = match LastName::of(self.progress.rest.next(self.path(), len)) {
+            LastName::Name(name) => name,
+            LastName::Root | LastName::Dot => return Ok(Reached::Here),
+            LastName::DotDot => return self.up().map(Reached::Above),
+        };
+        if len > NAME_MAX {
+            let is_removed = M::spot(&self.at).entry.is_removed();
+            return Err(if is_removed { Errno::ENOENT } else { Errno::ENAMETOOLONG }.into());
+        }
+        let Some(child) = self.mode.child(&self.at, name)? else { return Ok(Reached::Nothing) };
+        if !Packed::is_public(M::spot(&child).node().word(Packed::SUMMARY))
+            && self.is_hidden(&child)?
+        {
+            return Err(Errno::ENOENT.into());
+        }
+        self.cross_mounts(child).map(Reached::Below)
+    }
+
+    #[cold]
+    fn is_hidden(&mut self, place: &M::Place) -> Step<bool> {
+        let attributes = self.mode.attributes(place)?;
+        let is_owner = self.mode.context().credentials().acts_as_owner(attributes.uid());
+        Ok(attributes.privacy() == Privacy::Hidden && !is_owner)
+    }
+
+    #[inline]
+    fn enter(&mut self, reached: Reached<M::Place>, len: usize) {
+        self.progress.rest.advance(len);
+        match reached {
+            Reached::Below(next) => {
+                let from = std::mem::replace(&mut self.at, next);
+                if let Some(trail) = &mut self.trail {
+                    trail.push(from);
+                }
+            }
+            Reached::Above(next) => {
+                self.trail.as_mut().map(SmallVec::pop);
+                (self.at, self.progress.knows_root) = (next, true);
+            }
+            Reached::Here | Reached::Nothing => {}
+        }
+    }
+
+    #[inline]
+    fn cross_mounts(&mut self, place: M::Place) -> Step<M::Place> {
+        if !M::spot(&place).entry.is_mounted_on() {
+            return Ok(place);
+        }
+        let resolve = self.query.resolve;
+        self.mode.go(&place, |spot, guard, notes| dots::descend(spot, resolve, guard, notes))
+    }
+
+    /// Where `..` leads.
+    #[inline(never)]
+    fn up(&mut self) -> Step<M::Place> {
+        // It leaves the names that the back end would have vouched for.
+        if self.mode.attempt().has_assumed.get() && !self.mode.attempt().is_fresh {
+            return Err(Errno::ESTALE.into());
+        }
+        let (root, resolve) = (self.query.root(self.mode.context()), self.query.resolve);
+        let above = if !self.query.is_scoped() {
+            self.mode.go(&self.at, |spot, guard, notes| {
+                dots::ascend(spot, root, resolve, guard, notes)
+            })?
+        } else {
+            match self.trail.as_ref().ok_or(Stop::Conflict)?.last() {
+                Some(previous) => previous.clone(),
+                None if resolve.contains(Resolve::BENEATH) => return Err(Errno::EXDEV.into()),
+                None => self.at.clone(),
+            }
+        };
+        self.cross_mounts(above)
+    }
+
+    /// Follows `link`, which is the next component and has `len` bytes.
+    #[inline(never)]
+    fn follow(&mut self, link: &M::Place, len: usize, needs_dir: bool) -> Step<()> {
+        let (context, resolve) = (self.mode.context(), self.query.resolve);
+        if self.progress.links == MAX_LINKS || resolve.contains(Resolve::NO_SYMLINKS) {
+            return Err(Errno::ELOOP.into());
+        }
+        if self.query.is_scoped() && self.trail.is_none() {
+            return Err(Stop::Conflict);
+        }
+        let node = M::spot(link).node();
+        if !Packed::is_public(node.word(Packed::SUMMARY)) {
+            check_privacy(&self.mode.attributes(link)?, context.credentials())?;
+        }
+        let text = match node.link().ok_or(Errno::EIO)? {
+            LinkRef::Text(text) => text,
+            LinkRef::Caller(which) => context.text(which),
+            LinkRef::Jump(_) => {
+                self.at = self.jump(link, needs_dir)?;
+                self.progress.links += 1;
+                self.progress.rest.advance(len);
+                return Ok(());
+            }
+        };
+        if text.starts_with(b"/") {
+            let root = self.query.root(context);
+            // Linux compares with a root that it has not yet set, if the walk has had no need of it.
+            let crosses = !self.progress.knows_root || root.mount != M::spot(&self.at).mount;
+            if resolve.contains(Resolve::BENEATH) || resolve.contains(Resolve::NO_XDEV) && crosses {
+                return Err(Errno::EXDEV.into());
+            }
+            self.at = self.mode.adopt(root)?;
+            self.trail.as_mut().map(SmallVec::clear);
+        }
+        self.progress.links += 1;
+        self.progress.rest.splice(self.path(), len, text);
+        Ok(())
+    }
+
+    /// Where a magic link leads.
+    fn jump(&mut self, link: &M::Place, needs_dir: bool) -> Step<M::Place> {
+        let (resolve, is_scoped) = (self.query.resolve, self.query.is_scoped());
+        self.mode.go(link, |link, guard, notes| {
+            // Its back end moves it with no word to the memo.
+            notes.abandon();
+            let target = JumpCell::target_of(link.node(), guard).ok_or(Errno::ENOENT)?;
+            if resolve.contains(Resolve::NO_MAGICLINKS) {
+                Err(Errno::ELOOP.into())
+            } else if is_scoped || resolve.contains(Resolve::NO_XDEV) && target.mount != link.mount
+            {
+                Err(Errno::EXDEV.into())
+            } else if needs_dir && !target.entry.is_dir() {
+                Err(Errno::ENOTDIR.into())
+            } else {
+                Ok(target)
+            }
+        })
+    }
+}
