@@ -1,0 +1,102 @@
+//! Builds a namespace from mount specifications.
+//!
+//! Mounts are made parents first, as in Docker, so that their order on the command line never hides
+//! one. Building a namespace never changes a host directory.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use lightfoot::{Backend, Errno, Handle, Host, MountOptions, Task, Tmpfs};
+
+use super::spec::{Filesystem, Spec};
+
+#[derive(Default)]
+struct Builder {
+    /// `None` until there is a root.
+    task: Option<Task>,
+    /// The devices of the filesystems in which a missing mount point may be made.
+    scratch_devices: Vec<u64>,
+}
+
+pub fn build(specs: &[Spec]) -> Result<Task> {
+    let default_root = Spec {
+        filesystem: Filesystem::Tmpfs { max_bytes: None },
+        target: "/".into(),
+        read_only: false,
+    };
+    let mut specs: Vec<_> = specs.iter().collect();
+    if specs.iter().all(|spec| spec.target != default_root.target) {
+        specs.push(&default_root);
+    }
+    // Paths compare name by name, so a parent sorts before everything in it.
+    specs.sort_by_key(|spec| &spec.target);
+    if let Some(pair) = specs.windows(2).find(|pair| pair[0].target == pair[1].target) {
+        bail!("--mount dst={:?} is given twice; each mount needs its own `dst`", pair[0].target);
+    }
+
+    let mut builder = Builder::default();
+    for spec in specs {
+        builder.mount(spec).with_context(|| format!("--mount dst={:?}", spec.target))?;
+    }
+    builder.task.context("no mount has dst=/")
+}
+
+impl Builder {
+    fn mount(&mut self, spec: &Spec) -> Result<()> {
+        match &spec.filesystem {
+            Filesystem::Tmpfs { max_bytes } => {
+                let mut tmpfs = Tmpfs::new();
+                if let Some(bytes) = *max_bytes {
+                    tmpfs = tmpfs.max_bytes(bytes);
+                }
+                let device = self.attach(spec, tmpfs)?.metadata(&spec.target)?.dev();
+                self.scratch_devices.push(device);
+            }
+            Filesystem::Host { source, cache } => {
+                let mut host =
+                    Host::open(source).context("`src` must be a directory of the host")?;
+                if let Some(cache) = *cache {
+                    host = host.cache(cache);
+                }
+                self.attach(spec, host)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn attach(&mut self, spec: &Spec, backend: impl Backend) -> Result<&Task> {
+        let options = MountOptions::new().read_only(spec.read_only);
+        let task = match self.task.take() {
+            None => Task::with_options(backend, options),
+            Some(task) => {
+                task.mount_with(self.mount_point(&task, &spec.target)?, backend, options)?;
+                task
+            }
+        };
+        Ok(self.task.insert(task))
+    }
+
+    /// Goes a name at a time, because a symlink can lead from one filesystem into another.
+    fn mount_point(&self, task: &Task, target: &Path) -> Result<Handle> {
+        let mut directory = task.handle("/")?;
+        for name in target.iter().skip(1) {
+            if !task.exists(directory.at(name))? {
+                ensure!(
+                    self.scratch_devices.contains(&task.metadata(&directory)?.dev()),
+                    "{name:?} does not exist, and mount points are made only in a tmpfs; \
+                     make it first, or choose another `dst`"
+                );
+                match task.create_dir(directory.at(name)) {
+                    Err(error) if error.errno() == Errno::EROFS => bail!(
+                        "{name:?} cannot be made in a read-only tmpfs; \
+                         drop `ro` from that, or choose another `dst`"
+                    ),
+                    made => made?,
+                }
+            }
+            directory = task.handle(directory.at(name))?;
+            ensure!(task.metadata(&directory)?.is_dir(), "{name:?} in `dst` is not a directory");
+        }
+        Ok(directory)
+    }
+}

@@ -1,0 +1,89 @@
+//! What one `--mount` asks for: the filesystem types, and the fields that each of them takes.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use lightfoot::Cache;
+
+use super::fields::{Fields, Key};
+use super::value;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    pub filesystem: Filesystem,
+    /// Absolute, with no `.` or `..`.
+    pub target: PathBuf,
+    pub read_only: bool,
+}
+
+/// A filesystem and its own settings. `None` leaves the library's default.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Filesystem {
+    Tmpfs { max_bytes: Option<u64> },
+    Host { source: PathBuf, cache: Option<Cache> },
+}
+
+struct Type {
+    name: &'static str,
+    /// Its fields besides those of every mount.
+    keys: &'static [&'static Key],
+    read: fn(&Fields) -> Result<Filesystem>,
+}
+
+const TYPES: &[Type] = &[
+    Type { name: "tmpfs", keys: &[&SIZE], read: tmpfs },
+    Type { name: "host", keys: &[&SOURCE, &CACHE], read: host },
+];
+
+const TYPE: Key = Key { names: &["type"], allowed: "tmpfs or host" };
+const TARGET: Key = Key { names: &["dst", "destination", "target"], allowed: "an absolute path" };
+const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 1 or 0" };
+const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
+const CACHE: Key =
+    Key { names: &["cache"], allowed: "0, a number of seconds such as 1 or 0.5, or always" };
+const SIZE: Key = Key {
+    names: &["size", "tmpfs-size"],
+    allowed: "a number of bytes with an optional K, M, G, T or P, such as 64M or 1.5GiB",
+};
+
+impl Spec {
+    pub fn parse(text: &OsStr) -> Result<Self> {
+        let fields = Fields::parse(text.as_bytes())?;
+        let kind = fields.required(&TYPE, |name| {
+            let name = value::word(name)?;
+            TYPES.iter().find(|kind| kind.name == name)
+        })?;
+
+        let keys = [&[&TYPE, &TARGET, &READ_ONLY], kind.keys].concat();
+        if let Some(unknown) = fields.first_unknown(&keys) {
+            let allowed: Vec<_> = keys.iter().map(|key| key.names.join("|")).collect();
+            bail!(
+                "`{}` is not a field of type={}; its fields are {}",
+                unknown.escape_debug(),
+                kind.name,
+                allowed.join(", ")
+            );
+        }
+
+        Ok(Self {
+            filesystem: (kind.read)(&fields)?,
+            target: fields.required(&TARGET, value::mount_point)?,
+            read_only: fields.switch(&READ_ONLY, value::boolean)?,
+        })
+    }
+}
+
+fn tmpfs(fields: &Fields) -> Result<Filesystem> {
+    // To Linux and to Docker, a size of zero is no limit.
+    let max_bytes = fields.optional(&SIZE, value::size)?.filter(|&bytes| bytes != 0);
+    Ok(Filesystem::Tmpfs { max_bytes })
+}
+
+fn host(fields: &Fields) -> Result<Filesystem> {
+    Ok(Filesystem::Host {
+        source: fields.required(&SOURCE, value::host_path)?,
+        cache: fields.optional(&CACHE, value::cache)?,
+    })
+}

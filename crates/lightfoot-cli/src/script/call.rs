@@ -1,0 +1,74 @@
+//! One call of a script, as the parser hands it to the runner.
+//!
+//! Sizes and offsets are signed because a negative one is no malformed line: it has a result.
+
+use lightfoot::{Access, OpenFlags, RenameMode, Resolve, SetTime, Whence, XattrMode};
+
+/// `[@HANDLE] PATH`.
+pub struct Place<'a> {
+    pub start: Option<&'a str>,
+    pub path: Vec<u8>,
+}
+
+/// What the source of a `link` names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LinkSource {
+    /// The last name, even if it is a symlink.
+    Name,
+    /// What a last symlink leads to.
+    Followed,
+    /// The handle itself if the path is empty, and otherwise the last name.
+    HandleIfEmpty,
+}
+
+/// The arguments of `open` that say how.
+pub struct OpenHow {
+    pub flags: OpenFlags,
+    pub resolve: Resolve,
+    pub mode: u32,
+}
+
+pub enum Call<'a> {
+    As { uid: u32, gid: u32, groups: Vec<u32> },
+    Umask { mask: u32 },
+    Chdir { path: Vec<u8> },
+    Fchdir { handle: &'a str },
+    Chroot { path: Vec<u8> },
+    Getcwd,
+
+    Mkdir { place: Place<'a>, mode: u32 },
+    Mksock { place: Place<'a>, mode: u32 },
+    Rmdir { place: Place<'a> },
+    Unlink { place: Place<'a> },
+    Symlink { target: Vec<u8>, place: Place<'a> },
+    Link { from: Place<'a>, to: Place<'a>, source: LinkSource },
+    Rename { from: Place<'a>, to: Place<'a>, mode: RenameMode },
+    Readlink { place: Place<'a> },
+    Realpath { path: Vec<u8> },
+    Ls { place: Place<'a> },
+
+    Stat { place: Place<'a> },
+    Lstat { place: Place<'a> },
+    Fstat { handle: &'a str },
+    Same { first: Place<'a>, second: Place<'a> },
+    Access { place: Place<'a>, wanted: Access },
+    Chmod { place: Place<'a>, mode: u32 },
+    Chown { place: Place<'a>, uid: Option<u32>, gid: Option<u32> },
+    Lchown { place: Place<'a>, uid: Option<u32>, gid: Option<u32> },
+    Utimes { place: Place<'a>, time: SetTime },
+    Truncate { path: Vec<u8>, size: i64 },
+    Setxattr { path: Vec<u8>, name: Vec<u8>, value: Vec<u8>, mode: XattrMode },
+    Getxattr { path: Vec<u8>, name: Vec<u8> },
+    Listxattr { path: Vec<u8> },
+    Removexattr { path: Vec<u8>, name: Vec<u8> },
+
+    Open { handle: &'a str, place: Place<'a>, how: OpenHow },
+    Close { handle: &'a str },
+    Dup { new: &'a str, handle: &'a str },
+    Read { handle: &'a str, count: i64 },
+    Pread { handle: &'a str, count: i64, offset: i64 },
+    Write { handle: &'a str, data: Vec<u8> },
+    Pwrite { handle: &'a str, data: Vec<u8>, offset: i64 },
+    Seek { handle: &'a str, offset: i64, whence: Whence },
+    Ftruncate { handle: &'a str, size: i64 },
+}

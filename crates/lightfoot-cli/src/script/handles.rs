@@ -1,0 +1,70 @@
+//! A script's named handles, and the locations that start from them.
+//!
+//! The library has no descriptors, so `EBADF` for an unknown name is decided here.
+
+use std::collections::HashMap;
+
+use lightfoot::{Errno, File, Location, Resolve, Result};
+
+use super::call::Place;
+
+/// Linux refuses a path of this many bytes before it looks at the descriptor.
+const PATH_MAX: usize = 4096;
+
+#[derive(Default)]
+pub struct Handles(HashMap<String, File>);
+
+impl Handles {
+    pub fn get(&self, name: &str) -> Result<&File> {
+        self.0.get(name).ok_or_else(|| Errno::EBADF.into())
+    }
+
+    pub fn take(&mut self, name: &str) -> Result<File> {
+        self.0.remove(name).ok_or_else(|| Errno::EBADF.into())
+    }
+
+    /// Gives a file a name, closing the one that had it.
+    pub fn put(&mut self, name: &str, file: File) {
+        self.0.insert(name.to_owned(), file);
+    }
+
+    /// Makes a call on one place.
+    pub fn at<T>(&self, place: &Place, call: impl FnOnce(Location) -> Result<T>) -> Result<T> {
+        self.at_each([place], Resolve::empty(), |[location]| call(location))
+    }
+
+    /// Makes a call on some places.
+    ///
+    /// Linux notices a bad descriptor only as it starts to walk from it, so bad flags, or the other
+    /// path of a `rename`, can fail first. To keep that order without repeating its rules, the
+    /// call is made with a location that fails at the same moment, with `EXDEV`.
+    pub fn at_each<const N: usize, T>(
+        &self,
+        places: [&Place; N],
+        resolve: Resolve,
+        call: impl FnOnce([Location; N]) -> Result<T>,
+    ) -> Result<T> {
+        let locations = places.map(|place| self.locate(place, resolve));
+        let unknown = locations.iter().any(Option::is_none);
+        // A script's own `BENEATH` may come with `IN_ROOT`, a mistake that has to be kept.
+        let scope = if resolve.contains(Resolve::BENEATH) { resolve } else { Resolve::BENEATH };
+        let failing = Location::new("/").resolve(scope);
+        match call(locations.map(|location| location.unwrap_or(failing))) {
+            Err(error) if unknown && error.errno() == Errno::EXDEV => Err(Errno::EBADF.into()),
+            outcome => outcome,
+        }
+    }
+
+    /// `None` if the walk would have to start from an unknown handle.
+    fn locate<'a>(&'a self, place: &'a Place, resolve: Resolve) -> Option<Location<'a>> {
+        let path = &place.path[..];
+        let from_root = path.starts_with(b"/") && !resolve.contains(Resolve::IN_ROOT);
+        let never_walked = path.is_empty() || path.len() >= PATH_MAX;
+        let location = match place.start.map(|name| self.0.get(name)) {
+            Some(Some(file)) => file.at(path),
+            Some(None) if !from_root && !never_walked => return None,
+            _ => Location::new(path),
+        };
+        Some(location.resolve(resolve))
+    }
+}

@@ -1,0 +1,74 @@
+//! `lightfoot script`: runs call scripts, the format that `docs/call-scripts.md` describes.
+//!
+//! `lines`, `words`, `arguments` and `parse` turn text into a `call`; `runner` and `handles` make
+//! the call; `result` writes what it gave; `replay` does all that for a file.
+
+mod arguments;
+mod call;
+mod handles;
+mod lines;
+mod parse;
+mod replay;
+mod result;
+mod runner;
+mod words;
+
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use crate::mount::Mounts;
+use replay::{Verdict, replay};
+
+/// What a shell reports for a command that `SIGPIPE` ended.
+const BROKEN_PIPE: u8 = 141;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 if every recorded result agrees, 1 if one differs, \
+                        2 for a malformed line or other trouble.")]
+pub struct Args {
+    #[command(flatten)]
+    mounts: Mounts,
+
+    /// Scripts to run, each in a fresh namespace; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (mut output, mut errors) = (io::stdout().lock(), io::stderr().lock());
+    let mut worst = Verdict::Agrees;
+    for path in &args.files {
+        let task = args.mounts.start()?;
+        let name = words::printable(&path.to_string_lossy());
+        let outcome = match open(path) {
+            Ok(input) => replay(task, &name, input, &mut output, &mut errors),
+            Err(error) => writeln!(errors, "{name}: {error}").map(|()| Verdict::Stopped),
+        };
+        match outcome {
+            Ok(verdict) => worst = worst.max(verdict),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Ok(BROKEN_PIPE.into());
+            }
+            Err(error) => return Err(error).context("cannot write the results"),
+        }
+    }
+    Ok(match worst {
+        Verdict::Agrees => ExitCode::SUCCESS,
+        Verdict::Differs => ExitCode::FAILURE,
+        Verdict::Stopped => crate::TROUBLE.into(),
+    })
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::new(File::open(path)?)))
+}

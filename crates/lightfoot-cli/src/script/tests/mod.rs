@@ -1,0 +1,71 @@
+//! Replays scripts in each of the walk's modes. Their results are the kernel's.
+
+mod fresh;
+mod fuzz;
+mod recorded;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lightfoot::Task;
+use lightfoot::testing::{WalkMode, set_memo, set_walk_mode};
+
+use super::replay::{Verdict, replay};
+
+/// One way to walk paths. Each must give the same results.
+#[derive(Clone, Copy, Debug)]
+struct Mode {
+    walk: WalkMode,
+    memo: bool,
+}
+
+impl Mode {
+    /// Every mode, starting with the one that users get.
+    fn all() -> Vec<Self> {
+        let walks = [WalkMode::PinnedFirst, WalkMode::HeldOnly];
+        let walks = walks.into_iter().chain((0..8).map(WalkMode::HandoverAt));
+        walks.flat_map(|walk| [true, false].map(|memo| Self { walk, memo })).collect()
+    }
+
+    /// Replays a script as `task`, and gives its first complaint if it has any.
+    fn first_difference(self, task: Task, script: &Path) -> Option<String> {
+        set_walk_mode(self.walk);
+        set_memo(self.memo);
+        let (text, mut errors) = (fs::read(script).unwrap(), Vec::new());
+        let name = script.to_string_lossy();
+        let verdict = replay(task, &name, &text[..], &mut io::sink(), &mut errors).unwrap();
+        let errors = String::from_utf8(errors).unwrap();
+        let first = errors.lines().next().unwrap_or_default();
+        (verdict != Verdict::Agrees).then(|| format!("{first} ({self:?})"))
+    }
+}
+
+/// The scripts in and below a directory, of which there must be some.
+fn scripts_under(directory: &Path) -> Vec<PathBuf> {
+    let (mut scripts, mut pending) = (Vec::new(), vec![directory.to_owned()]);
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|extension| extension == "calls") {
+            scripts.push(path);
+        }
+    }
+    assert!(!scripts.is_empty(), "there is no *.calls file under {directory:?}");
+    scripts.sort();
+    scripts
+}
+
+/// Fails if any of the scripts differs, with a line for each of the first that do.
+fn assert_all_agree(scripts: &[PathBuf], difference: impl FnMut(&PathBuf) -> Option<String>) {
+    let differences: Vec<_> = scripts.iter().filter_map(difference).collect();
+    let shown = differences[..differences.len().min(30)].join("\n");
+    assert!(differences.is_empty(), "{} of {} differ:\n{shown}", differences.len(), scripts.len());
+}
+
+fn assert_all_agree_on_tmpfs(scripts: &[PathBuf]) {
+    assert_all_agree(scripts, |script| {
+        let fresh_task = || Task::new(lightfoot::Tmpfs::new());
+        Mode::all().into_iter().find_map(|mode| mode.first_difference(fresh_task(), script))
+    });
+}
