@@ -1,0 +1,35 @@
+//! Holds back Ctrl-C and SIGTERM until the run has removed its files.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, ensure};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
+
+/// The signal that arrived, or 0.
+static SIGNAL: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
+
+/// Runs `work`, in which a signal makes `check` fail. The signal ends the process once `work` has
+/// returned.
+pub fn after_cleanup<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let arrived = SIGNAL.get_or_init(Arc::default);
+    let cleaned_up = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_usize(signal, Arc::clone(arrived), signal as usize)?;
+        flag::register_conditional_default(signal, Arc::clone(&cleaned_up))?;
+    }
+
+    let outcome = work();
+    cleaned_up.store(true, Relaxed);
+    match arrived.load(Relaxed) {
+        0 => {}
+        signal => low_level::emulate_default_handler(signal as i32)?,
+    }
+    outcome
+}
+
+pub fn check() -> Result<()> {
+    ensure!(SIGNAL.get().is_none_or(|signal| signal.load(Relaxed) == 0), "interrupted");
+    Ok(())
+}

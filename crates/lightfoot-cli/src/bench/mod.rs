@@ -1,0 +1,78 @@
+//! `lightfoot bench`: times lightfoot and the kernel at the same work on the same paths.
+//!
+//! The `peers` crate includes the harness by path, so its modules reach each other through `super`
+//! and know nothing of this file, `kernel`, `scratch` or `tree`.
+
+mod crew;
+mod embedded;
+mod interrupt;
+mod kernel;
+mod lap;
+mod layout;
+mod options;
+mod progress;
+mod report;
+mod schedule;
+mod scratch;
+mod synthetic;
+mod system;
+mod tree;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use embedded::Embedded;
+use kernel::Kernel;
+use options::Options;
+use report::Report;
+use scratch::Scratch;
+use synthetic::Synthetic;
+use workload::Workload;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+
+    /// Check and time every path of a real directory tree, which is only read
+    #[arg(long, value_name = "DIR")]
+    tree: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Args { options, tree } = args;
+    let (on_tree, mut synthetic): (Vec<_>, Vec<_>) =
+        options.workloads().into_iter().partition(|workload| workload.needs_tree());
+    let mut report = Report::default();
+
+    if let Some(directory) = tree {
+        if !tree::measure(&directory, &on_tree, &options, &mut report)? {
+            return Ok(ExitCode::FAILURE);
+        }
+    } else if let Some(workload) = on_tree.first() {
+        bail!("the workload {workload} needs --tree DIR");
+    } else if synthetic.is_empty() {
+        synthetic = Workload::synthetic();
+    }
+    if !synthetic.is_empty() {
+        interrupt::after_cleanup(|| measure_synthetic(&synthetic, &options, &mut report))?;
+    }
+
+    report.print(options.json)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Report) -> Result<()> {
+    let scratch = Scratch::create()?;
+    let layout = scratch.layout();
+    let embedded = Embedded::in_memory(layout)?;
+    let lightfoot = Synthetic::build(embedded, layout, workloads)?;
+    let kernel = Synthetic::build(Kernel, layout, workloads)?;
+
+    report.facts.push(scratch.describe());
+    report.measurements.extend(schedule::measure(&[&lightfoot, &kernel], workloads, options)?);
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! Mounts a real tree in lightfoot at its own path, so that both sides take the same strings.
+
+use anyhow::{Context, Result};
+use lightfoot::{Cache, Credentials, Host, MountOptions, Task, Tmpfs};
+use rustix::process::{getegid, geteuid, getgroups};
+
+use super::listing::Listing;
+
+/// Ample for an entry with the longest name, so that the warm pass never meets an eviction.
+const BUDGET_PER_PATH: usize = 2048;
+const MIN_BUDGET: usize = 128 << 20;
+
+/// A task with this process's ids that sees the tree read-only, with nothing cached yet.
+pub fn fresh(listing: &Listing) -> Result<Task> {
+    let root = listing.root();
+    let host = Host::open(root)
+        .with_context(|| format!("cannot mount {root:?}"))?
+        .cache(Cache::Always)
+        .cache_budget(MIN_BUDGET.max(listing.entries.len() * BUDGET_PER_PATH));
+    let options = MountOptions::new().read_only(true);
+    let task = if root.parent().is_none() {
+        Task::with_options(host, options)
+    } else {
+        let task = Task::new(Tmpfs::new());
+        task.create_dir_all(root)?;
+        task.mount_with(root, host, options)?;
+        task
+    };
+
+    let groups: Vec<_> = getgroups()?.into_iter().map(|group| group.as_raw()).collect();
+    let credentials = Credentials::new(geteuid().as_raw(), getegid().as_raw()).with_groups(&groups);
+    Ok(task.spawn().credentials(credentials).start()?)
+}

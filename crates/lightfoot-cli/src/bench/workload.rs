@@ -1,0 +1,61 @@
+//! The workloads' names. What they do is in `synthetic` and `tree`.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Workload {
+    /// lstat of a random leaf
+    Lstat,
+    /// lstat of one leaf for all threads
+    LstatSame,
+    /// lstat of a missing name in a random leaf
+    Enoent,
+    /// realpath of a random leaf
+    Realpath,
+    /// O_CREAT open and close, a file each in one directory
+    CreatExisting,
+    /// O_CREAT open and close, one file for all threads
+    OpenSame,
+    /// Create, close and unlink, a name each in one directory
+    CreateUnlink,
+    /// Create, close and unlink, a directory each
+    CreateUnlinkApart,
+    /// Rename a file back and forth, a directory each
+    Rename,
+    /// List 64 names, a directory each
+    Readdir,
+    /// Read 4 KiB at a random offset, a file each
+    Pread,
+    /// Append 4 KiB, a file each
+    Append,
+    /// lstat of a random leaf while another thread changes the tree
+    LstatChurn,
+    /// The first lstat of each path of --tree, on a fresh mount
+    TreeCold,
+    /// lstat of the paths of --tree, warm and shuffled
+    Tree,
+}
+
+impl Workload {
+    /// Every workload that builds its own tree.
+    pub fn synthetic() -> Vec<Self> {
+        Self::value_variants().iter().copied().filter(|workload| !workload.needs_tree()).collect()
+    }
+
+    pub fn needs_tree(self) -> bool {
+        matches!(self, Self::Tree | Self::TreeCold)
+    }
+
+    /// Whether one more thread runs beside the measured ones.
+    pub fn has_bystander(self) -> bool {
+        self == Self::LstatChurn
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
