@@ -118,9 +118,16 @@ pub(crate) fn set_times(
 }
 
 /// Sets the length of a regular file that the caller may write.
-pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64) -> Result<()> {
+pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64, is_open: bool) -> Result<()> {
     let lock = entry.node().lock();
-    let mode = set_id::after_write(&visit.attributes(entry)?, visit.credentials());
+    let old = visit.attributes(entry)?;
+    let mode = set_id::after_write(&old, visit.credentials());
+    // As on Linux's tmpfs, `truncate` by path leaves an empty file's times if it changes nothing.
+    if !is_open && size == old.size() && old.blocks() == 0 {
+        return mode.map_or(Ok(()), |_| {
+            apply(visit, entry, Changes { mode, ..Changes::default() }, &lock)
+        });
+    }
     let changes = Changes { size: Some(size), mode, modified: SetTime::Now, ..Changes::default() };
     apply(visit, entry, changes, &lock)
 }
@@ -140,6 +147,6 @@ pub(crate) fn truncate(task: &ContextCell, query: &Query, size: u64) -> Result<(
         let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
         check_access(&visit, entry, &arrival.exact_attributes(&visit)?, Access::WRITE)?;
         arrival.place.mount.want_write()?;
-        resize(&visit, entry, size)
+        resize(&visit, entry, size, false)
     })
 }

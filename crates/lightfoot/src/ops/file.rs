@@ -203,7 +203,7 @@ impl OpenFile {
         if !self.flags.writes() {
             return Err(Errno::EINVAL.into());
         }
-        resize(&self.place.visit(user)?, &self.place.entry, size)
+        resize(&self.place.visit(user)?, &self.place.entry, size, true)
     }
 
     pub(crate) fn allocate(

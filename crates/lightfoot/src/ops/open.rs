@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::attributes::resize;
 use super::create::Wish;
 use super::file::OpenFile;
-use super::rights::may_add;
+use super::rights::{may_add, may_open_planted};
 use crate::backend::{Caller, Credentials};
 use crate::mount::{Place, Spot};
 use crate::types::{Access, Errno, FileType, OpenFlags, Packed, Result};
@@ -79,6 +79,9 @@ fn find(
         query,
         attempt,
         |pinned, spot| {
+            if may_be_planted(spot, flags) {
+                return Err(Stop::Blocked);
+            }
             let want = check_type(spot, flags)?;
             let attributes = pinned.attributes_of(spot)?;
             pinned.check_access(spot, &attributes, want)?;
@@ -98,12 +101,23 @@ fn find(
 
 fn allow(arrival: Arrival, flags: OpenFlags) -> Result<Found> {
     let (visit, spot) = (arrival.visit()?, arrival.place.spot());
-    let want = check_type(spot, flags)?;
     let attributes = arrival.attributes(&visit)?;
+    if may_be_planted(spot, flags) {
+        may_open_planted(&visit, &arrival.place.entry, &attributes)?;
+    }
+    let want = check_type(spot, flags)?;
     check_access(&visit, &arrival.place.entry, &attributes, want)?;
     check_use(spot, &attributes, arrival.credentials(), flags)?;
     drop(visit);
     Ok(Found::Allowed(arrival.place, arrival.context.caller.clone(), arrival.came_by_name))
+}
+
+/// Whether `O_CREAT` has met one of the types that [`may_open_planted`] guards against.
+#[inline]
+fn may_be_planted(spot: Spot, flags: OpenFlags) -> bool {
+    !matches!(spot.node().file_type(), FileType::File | FileType::Directory | FileType::Fifo)
+        && flags.contains(OpenFlags::CREAT)
+        && !flags.contains(OpenFlags::EXCL)
 }
 
 #[inline]
@@ -166,7 +180,7 @@ fn open_allowed(place: Place, caller: Caller, by_name: bool, flags: OpenFlags) -
         permits(&file.place.node().attributes(), &file.opener.credentials, wanted(flags))?;
     }
     if flags.contains(OpenFlags::TRUNC) {
-        resize(&file.place.visit(&file.opener)?, &file.place.entry, 0)?;
+        resize(&file.place.visit(&file.opener)?, &file.place.entry, 0, true)?;
     }
     Ok(file)
 }

@@ -2,7 +2,7 @@
 
 use super::set_id::{GROUP_EXECUTE, SET_GID, SET_UID};
 use crate::names::{Entry, Visit};
-use crate::sync::Shared;
+use crate::sync::{Shared, pin};
 use crate::types::{Access, Errno, Packed, Result};
 use crate::walk::check_access;
 
@@ -48,4 +48,16 @@ pub(super) fn may_link(visit: &Visit, source: &Shared<Entry>, attributes: &Packe
             && mode & (SET_GID | GROUP_EXECUTE) != SET_GID | GROUP_EXECUTE
             && check_access(visit, source, attributes, Access::READ | Access::WRITE).is_ok();
     if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
+}
+
+/// In a sticky directory that all may write, `O_CREAT` refuses what a third user has put there,
+/// even to a privileged caller. Linux's `protected_*` settings, here 0, exempt files and FIFOs.
+pub(super) fn may_open_planted(visit: &Visit, entry: &Entry, attributes: &Packed) -> Result<()> {
+    let Some(dir) = entry.parent(&pin()).and_then(|dir| dir.try_share()) else { return Ok(()) };
+    let dir = visit.attributes(&dir)?;
+    let is_shared = dir.mode() & (STICKY | 0o002) == STICKY | 0o002;
+    if is_shared && ![dir.uid(), visit.credentials().uid()].contains(&attributes.uid()) {
+        return Err(Errno::EACCES.into());
+    }
+    Ok(())
 }

@@ -31,7 +31,7 @@ fn check_rights(arrival: &Arrival, visit: &Visit, name: &[u8], want: Access) -> 
         b"system." => return Err(Errno::EOPNOTSUPP.into()),
         b"user." => {
             let is_guarded = match attributes.file_type() {
-                FileType::File | FileType::Socket => false,
+                FileType::File => false,
                 FileType::Directory => {
                     writes
                         && attributes.mode() & STICKY != 0
