@@ -95,7 +95,11 @@ impl Data {
         let missing = pages.end - pages.start - self.pages.range(pages.clone()).count() as u64;
         quota.charge(Amount::bytes(missing * PAGE))?;
         for page in pages {
-            self.pages.entry(page).or_default();
+            // On Linux a page that is reserved a second time counts as data.
+            self.pages
+                .entry(page)
+                .and_modify(|page| page.resize(page.len().max(1), 0))
+                .or_default();
         }
         self.size = self.size.max(size);
         Ok(())

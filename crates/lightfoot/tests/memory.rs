@@ -1,0 +1,166 @@
+//! How much memory things take, by a counting allocator. The tests take turns, as the count is
+//! the process's.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use lightfoot::{Errno, Result, Task, Tmpfs, XattrMode};
+
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// What glibc's allocator takes for a block, its own header included.
+fn footprint(layout: Layout) -> usize {
+    (layout.size() + 8).next_multiple_of(16).max(32)
+}
+
+// SAFETY: it passes each call on to `System`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        IN_USE.fetch_add(footprint(layout), Ordering::Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        IN_USE.fetch_sub(footprint(layout), Ordering::Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// What a thread keeps for itself, and what the test runner allocates meanwhile.
+const SLACK: usize = 128 << 10;
+
+struct Meter {
+    start: usize,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Meter {
+    fn start() -> Meter {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        lightfoot::reclaim();
+        Meter { start: IN_USE.load(Ordering::Relaxed), _turn: turn }
+    }
+
+    fn with_garbage(&self) -> usize {
+        IN_USE.load(Ordering::Relaxed).saturating_sub(self.start)
+    }
+
+    fn read(&self) -> usize {
+        lightfoot::reclaim();
+        self.with_garbage()
+    }
+}
+
+#[test]
+fn an_empty_file_costs_at_most_256_bytes_and_gives_them_back() {
+    let meter = Meter::start();
+    let task = Task::new(Tmpfs::new());
+    let mut worst = 0;
+    for count in 1..=200_000 {
+        task.create(format!("/file-{count:07}.txt")).unwrap();
+        if count >= 50_000 && count % 100 == 0 {
+            worst = worst.max(meter.read() / count);
+        }
+    }
+    println!("at most {worst} bytes a file");
+    assert!(worst <= 256, "{worst}");
+    (2..=200_000).for_each(|count| task.remove_file(format!("/file-{count:07}.txt")).unwrap());
+    assert!(meter.read() < SLACK);
+}
+
+#[test]
+fn no_route_takes_much_more_memory_than_the_limit() {
+    const LIMIT: usize = 8 << 20;
+    type Route = fn(&Task, usize) -> Result<()>;
+    let routes: [(&str, Route); 9] = [
+        ("files", |task, index| task.write(index.to_string(), "")),
+        ("long names", |task, index| task.write(format!("{index:0255}"), "")),
+        ("directories", |task, index| task.create_dir_all(format!("{index}/sub"))),
+        ("link targets", |task, index| task.symlink("t".repeat(4000), index.to_string())),
+        ("hard links", |task, index| task.hard_link("seed", format!("{index:040}"))),
+        ("attributes", |task, index| {
+            task.set_xattr("seed", format!("user.{index}"), "", XattrMode::Set)
+        }),
+        ("files with an attribute", |task, index| {
+            task.set_xattr(task.create(index.to_string())?, "user.k", "v", XattrMode::Set)
+        }),
+        ("pages", |task, index| task.write(index.to_string(), [1; 4096])),
+        ("emptied files", |task, index| {
+            task.write(index.to_string(), "x").and(task.truncate(index.to_string(), 0))
+        }),
+    ];
+    for (name, route) in routes {
+        let meter = Meter::start();
+        let task = Task::new(Tmpfs::new().max_bytes(LIMIT as u64));
+        task.write("seed", "").unwrap();
+        let refusal = (0..LIMIT).find_map(|index| route(&task, index).err());
+        assert_eq!(refusal.unwrap(), Errno::ENOSPC, "{name}");
+        let used = meter.read();
+        assert!(used < LIMIT + LIMIT / 8, "{name}: {used}");
+        drop(task);
+        assert!(meter.read() < LIMIT / 4, "{name} stayed");
+    }
+}
+
+#[test]
+fn garbage_stays_bounded_without_being_drained() {
+    let meter = Meter::start();
+    for _ in 0..2000 {
+        let task = Task::new(Tmpfs::new());
+        for _ in 0..30 {
+            task.write("/file", "data").unwrap();
+            task.rename("/file", "/a name that is long enough to need its own block").unwrap();
+        }
+        task.set_umask(0);
+        assert!(meter.with_garbage() < 2 * SLACK, "{}", meter.with_garbage());
+    }
+}
+
+/// `LIGHTFOOT_ENTRIES` sets the number of entries, which is 1,000,000 in CI.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_large_host_tree_is_served_within_the_budget_and_256_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    const BUDGET: usize = 4 << 20;
+    let entries: usize =
+        std::env::var("LIGHTFOOT_ENTRIES").map_or(30_000, |count| count.parse().unwrap());
+    let path = |index: usize| format!("{}/{}/{index}", index / 2500, index / 50);
+    let scratch = tempfile::tempdir().unwrap();
+    for index in 0..entries {
+        let file = scratch.path().join(path(index));
+        if index % 50 == 0 {
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        }
+        std::fs::File::create(file).unwrap();
+    }
+
+    let meter = Meter::start();
+    setrlimit(Resource::Nofile, Rlimit { current: Some(256), ..getrlimit(Resource::Nofile) })
+        .unwrap();
+    let host = lightfoot::Host::open(scratch.path()).unwrap();
+    let task = Task::new(host.cache(lightfoot::Cache::Always).cache_budget(BUDGET));
+    lightfoot::testing::set_memo(false);
+    let mut handles = Vec::with_capacity(1000);
+    for index in 0..entries {
+        assert!(task.metadata(path(index)).unwrap().is_file());
+        if index % (entries / 1000) == 0 {
+            assert!(meter.read() < BUDGET + SLACK, "{} bytes at entry {index}", meter.read());
+            handles.push(task.handle(path(index)).unwrap());
+        }
+    }
+    assert!(handles.iter().all(|handle| task.open(handle).is_ok()));
+    drop((task, handles));
+    assert!(meter.read() < SLACK);
+}

@@ -1,0 +1,175 @@
+//! The namespace, and the calls that are run on it.
+
+use std::hint::black_box;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use lightfoot::backend::{Jump, Lease, Token, Traits};
+use lightfoot::testing::set_memo;
+use lightfoot::{
+    Access, Cache, Credentials, Errno, Handle, Host, Location, Permissions, Resolve, Task, Tmpfs,
+};
+
+use crate::memory::{in_arena, protected};
+
+#[path = "../suite/remote.rs"]
+#[expect(dead_code, reason = "the suite uses the rest")]
+mod remote;
+#[path = "../suite/special.rs"]
+mod special;
+
+const LONG: &str = "/a/b/a name too long to be stored inline in its entry";
+
+/// Paths, and what `stat` says of each.
+const PATHS: [(&str, Result<(), Errno>); 21] = [
+    ("/", Ok(())),
+    ("/a/b/file", Ok(())),
+    ("b/./../b//file", Ok(())),
+    (LONG, Ok(())),
+    ("/a/b/missing", Err(Errno::ENOENT)),
+    ("/a/missing/file", Err(Errno::ENOENT)),
+    ("/a/b/file/below", Err(Errno::ENOTDIR)),
+    ("/closed/file", Err(Errno::EACCES)),
+    ("/group/file", Ok(())),
+    ("/link/file", Ok(())),
+    ("/a/last", Ok(())),
+    ("/loop", Err(Errno::ELOOP)),
+    ("/mnt/inner/../inner/../../a/b/file", Ok(())),
+    ("/host/dir/file", Ok(())),
+    ("/host/link", Ok(())),
+    ("/host/dir/missing", Err(Errno::ENOENT)),
+    ("/remote/dir/.", Ok(())),
+    ("/proc/self/x", Ok(())),
+    ("/proc/jump", Ok(())),
+    ("/proc/jump/file", Ok(())),
+    ("/proc/hidden", Err(Errno::ENOENT)),
+];
+
+struct Scene {
+    task: Task,
+    dir: Handle,
+}
+
+fn build(host: &Path) -> Scene {
+    let root = Task::new(Tmpfs::new());
+    for dir in ["/a/b", "/closed", "/group", "/mnt", "/host", "/remote", "/proc"] {
+        root.create_dir_all(dir).unwrap();
+    }
+    for file in ["/a/b/file", LONG, "/group/file"] {
+        root.write(file, "").unwrap();
+    }
+    for (target, link) in [("a/b", "/link"), ("/link/file", "/a/last"), ("loop", "/loop")] {
+        root.symlink(target, link).unwrap();
+    }
+    root.set_permissions("/closed", Permissions::from_mode(0o700)).unwrap();
+    root.set_permissions("/group", Permissions::from_mode(0o750)).unwrap();
+    root.chown("/group", None, Some(7)).unwrap();
+    root.mount("/mnt", Tmpfs::new()).unwrap();
+    root.create_dir("/mnt/inner").unwrap();
+    root.mount("/mnt/inner", Tmpfs::new()).unwrap();
+
+    root.mount("/host", Host::open(host).unwrap().cache(Cache::For(Duration::from_secs(3600))))
+        .unwrap();
+    root.set_permissions("/host", Permissions::from_mode(0o755)).unwrap();
+    root.create_dir("/host/dir").unwrap();
+    root.write("/host/dir/file", "").unwrap();
+    root.symlink("dir/file", "/host/link").unwrap();
+
+    let token = Token::new();
+    let remote =
+        remote::Remote::new(Task::new(Tmpfs::new())).leased(move || Lease::FOREVER.until(&token));
+    root.mount("/remote", remote.with(|remote| remote.traits = Traits::cached().checks_access()))
+        .unwrap();
+    root.create_dir("/remote/dir").unwrap();
+    root.mount("/proc", special::Special(Jump::new(Some(&root.handle("/a/b").unwrap())))).unwrap();
+
+    let credentials = Credentials::new(2000, 2000).with_groups(&[7]);
+    let task = root.spawn().credentials(credentials).current_dir("/a").start().unwrap();
+    Scene { dir: task.handle("/a").unwrap(), task }
+}
+
+/// Returns how many results were allocated, or `None` if an answer was wrong. It cannot panic,
+/// which would write to static data.
+fn calls(task: &Task, at: Location, expected: Result<(), Errno>) -> Option<usize> {
+    let errno = |error: lightfoot::Error| error.errno();
+    let real = task.canonicalize(at).map(drop).map_err(errno);
+    let seen = [
+        task.metadata(at).map(drop).map_err(errno),
+        task.access(at, Access::READ).map_err(errno),
+        real,
+    ];
+    black_box(task.symlink_metadata(at).is_ok());
+    let results = usize::from(real.is_ok()) + usize::from(task.read_link(at).is_ok());
+    (seen == [expected; 3]).then_some(results)
+}
+
+fn cases(scene: &Scene) -> Vec<(Location<'_>, Result<(), Errno>)> {
+    let by_handle = [
+        (lightfoot::ToLocation::to_location(&scene.dir), Ok(())),
+        (scene.dir.at("b/../b/file").resolve(Resolve::BENEATH), Ok(())),
+        (scene.dir.at("/b/file").resolve(Resolve::IN_ROOT), Ok(())),
+    ];
+    PATHS.iter().map(|(path, expected)| (Location::new(path), *expected)).chain(by_handle).collect()
+}
+
+/// Shows that the protection catches what it is there for.
+fn trespass(scene: &Scene, how: &str) {
+    static COUNTER: AtomicUsize = AtomicUsize::new(0);
+    static NONZERO_COUNTER: AtomicUsize = AtomicUsize::new(1);
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).unwrap();
+    protected(|| match how {
+        "arc" => drop(black_box(scene.task.clone())),
+        "reference" => drop(black_box(scene.dir.clone())),
+        "counter" => drop(black_box(&COUNTER).fetch_add(1, Ordering::Relaxed)),
+        _ => drop(black_box(&NONZERO_COUNTER).fetch_add(1, Ordering::Relaxed)),
+    });
+}
+
+pub fn run() {
+    let host = match std::env::var_os("TRESPASS_IN") {
+        Some(parent) => tempfile::tempdir_in(parent),
+        None => tempfile::tempdir(),
+    };
+    let host = host.unwrap();
+    // This thread gets its own state for reclamation now, outside the arena.
+    Task::new(Tmpfs::new()).exists("/a/b").unwrap();
+    let scene = in_arena(|| {
+        let scene = build(host.path());
+        // The first pass fills the caches, and the second marks what memos may depend on.
+        for (at, expected) in cases(&scene).repeat(2) {
+            assert!(calls(&scene.task, at, expected).is_some(), "{at:?} gave a wrong answer");
+        }
+        scene
+    });
+    if let Ok(how) = std::env::var("TRESPASS") {
+        return trespass(&scene, &how);
+    }
+
+    let mut passed = 0;
+    for (at, expected) in cases(&scene) {
+        eprintln!("{at:?}");
+        for uses_memo in [false, true] {
+            set_memo(uses_memo);
+            // With this thread's memo cold, which then grows; and warm.
+            let mut results = None;
+            protected(|| results = calls(&scene.task, at, expected));
+            let allocations = protected(|| results = results.and(calls(&scene.task, at, expected)));
+            assert_eq!(Some(allocations), results, "allocations, and results that need one");
+            passed += 1;
+        }
+    }
+    for how in ["arc", "reference", "counter", "nonzero counter"] {
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        let status = again.env("TRESPASS", how).env("TRESPASS_IN", host.path()).status().unwrap();
+        assert_eq!(
+            status.signal(),
+            Some(rustix::process::Signal::SEGV.as_raw()),
+            "a planted {how} went unnoticed"
+        );
+        passed += 1;
+    }
+    println!("{passed} passed, 0 failed");
+}

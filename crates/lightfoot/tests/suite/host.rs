@@ -1,0 +1,281 @@
+//! A host directory, with this process as the other program that changes it.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use lightfoot::{
+    Allocate, Cache, Errno, FileType, Host, OpenFlags, OpenOptions, SetTime, Task, Timestamp,
+    Whence, XattrMode,
+};
+use tempfile::TempDir;
+
+use crate::scene::{chmod, errno, names, start};
+
+/// `inside` is mounted, and `outside` stands beside it.
+pub struct Scene {
+    pub task: Task,
+    scratch: TempDir,
+}
+
+impl Scene {
+    pub fn new(cache: Cache) -> Scene {
+        let scratch = tempfile::tempdir().unwrap();
+        fs::create_dir(scratch.path().join("inside")).unwrap();
+        fs::create_dir(scratch.path().join("outside")).unwrap();
+        fs::write(scratch.path().join("outside/file"), "secret").unwrap();
+        Scene {
+            task: Task::new(Host::open(scratch.path().join("inside")).unwrap().cache(cache)),
+            scratch,
+        }
+    }
+
+    pub fn inside(&self, path: &str) -> PathBuf {
+        self.scratch.path().join("inside").join(path)
+    }
+
+    pub fn outside(&self) -> PathBuf {
+        self.scratch.path().join("outside")
+    }
+
+    pub fn assert_outside_is_untouched(&self) {
+        assert_eq!(fs::read_dir(self.outside()).unwrap().count(), 1);
+        assert_eq!(fs::read(self.outside().join("file")).unwrap(), b"secret");
+    }
+}
+
+#[test]
+fn opening_says_what_is_wrong() {
+    let error = Host::open("/no/such\ndirectory").unwrap_err();
+    assert_eq!(
+        (error.errno(), error.reason()),
+        (Errno::ENOENT, Some(r#"cannot open "/no/such\ndirectory""#))
+    );
+    assert_eq!(errno(Host::open("/dev/null")), Errno::ENOTDIR);
+}
+
+#[test]
+fn other_programs_changes_show_when_the_lease_ends() {
+    let span = Duration::from_millis(200);
+    for (cache, shows) in [(Cache::Never, true), (Cache::For(span), true), (Cache::Always, false)] {
+        let scene = Scene::new(cache);
+        assert!(!scene.task.exists("/new").unwrap());
+        fs::write(scene.inside("new"), "").unwrap();
+        if cache != Cache::Never {
+            std::thread::sleep(span);
+        }
+        assert_eq!(scene.task.exists("/new").unwrap(), shows);
+        scene.task.filesystem("/").unwrap().invalidate("new").unwrap();
+        assert!(scene.task.exists("/new").unwrap());
+    }
+}
+
+#[test]
+fn an_open_always_asks_the_host() {
+    let scene = Scene::new(Cache::Always);
+    let read = |path| {
+        // Twice, so that the memo knows the path too.
+        let _ = (scene.task.metadata(path), scene.task.metadata(path));
+        scene.task.read_to_string(path).map_err(|error| error.errno())
+    };
+    let put = |path, contents| {
+        fs::create_dir_all(scene.inside(path).parent().unwrap()).unwrap();
+        fs::write(scene.inside("draft"), contents).unwrap();
+        fs::rename(scene.inside("draft"), scene.inside(path)).unwrap();
+    };
+    assert_eq!(read("/a/file"), Err(Errno::ENOENT));
+    put("a/file", "made");
+    assert_eq!(read("/a/file").unwrap(), "made");
+    put("a/file", "replaced");
+    assert_eq!(read("/a/file").unwrap(), "replaced");
+
+    fs::rename(scene.inside("a"), scene.inside("b")).unwrap();
+    put("a/file", "in a new directory");
+    assert_eq!(read("/a/file").unwrap(), "in a new directory");
+    for (target, expected) in [("a", "in a new directory"), ("b", "replaced")] {
+        let _ = fs::remove_file(scene.inside("link"));
+        symlink(target, scene.inside("link")).unwrap();
+        assert_eq!(read("/link/file").unwrap(), expected);
+    }
+    assert_eq!(read("/a/../b/file").unwrap(), "replaced");
+    fs::remove_dir_all(scene.inside("a")).unwrap();
+    assert_eq!(read("/a/../b/file"), Err(Errno::ENOENT));
+    assert_eq!(read("/a/file"), Err(Errno::ENOENT));
+}
+
+#[test]
+fn an_open_goes_by_the_rights_that_the_file_has_now() {
+    let scene = Scene::new(Cache::Always);
+    chmod(&scene.task, "/", 0o755);
+    fs::write(scene.inside("file"), "").unwrap();
+    let guest = scene.task.spawn().user(54321, 54321).start().unwrap();
+    for mode in [0o644, 0o600, 0o644] {
+        fs::set_permissions(scene.inside("file"), fs::Permissions::from_mode(mode)).unwrap();
+        assert_eq!(guest.open("/file").is_ok(), mode == 0o644);
+    }
+}
+
+#[test]
+fn changes_go_by_what_the_host_has_now_and_show_at_once() {
+    let scene = Scene::new(Cache::Always);
+    let task = &scene.task;
+    task.create_dir("/gone").unwrap();
+    assert!(!task.exists("/made").unwrap());
+    fs::remove_dir(scene.inside("gone")).unwrap();
+    fs::write(scene.inside("made"), "12345").unwrap();
+    task.create_dir("/gone").unwrap();
+    task.hard_link("/made", "/gone/twin").unwrap();
+    task.write("/made", "123").unwrap();
+    task.set_times("/made", SetTime::Keep, SetTime::To(Timestamp::new(5, 6))).unwrap();
+    let (found, real) =
+        (task.metadata("/gone/twin").unwrap(), fs::metadata(scene.inside("made")).unwrap());
+    assert_eq!((found.len(), found.nlink(), found.mtime(), found.mtime_nsec()), (3, 2, 5, 6));
+    assert_eq!(
+        (found.ino(), found.ctime(), found.ctime_nsec()),
+        (real.ino(), real.ctime(), real.ctime_nsec())
+    );
+    assert_eq!(
+        task.metadata("/").unwrap().nlink(),
+        fs::metadata(scene.inside("")).unwrap().nlink()
+    );
+}
+
+#[test]
+fn an_open_file_outlives_a_name_that_another_program_takes() {
+    let scene = Scene::new(Cache::Never);
+    let file = scene.task.create("/file").unwrap();
+    fs::remove_file(scene.inside("file")).unwrap();
+    fs::write(scene.inside("file"), "another").unwrap();
+    file.set_len(3).unwrap();
+    assert_eq!((file.metadata().unwrap().len(), file.metadata().unwrap().nlink()), (3, 0));
+    assert_eq!(scene.task.read("/file").unwrap(), b"another");
+}
+
+#[test]
+fn symlinks_are_followed_inside_the_namespace_and_never_by_the_host() {
+    let scene = Scene::new(Cache::Never);
+    symlink(scene.outside(), scene.inside("absolute")).unwrap();
+    symlink("../outside", scene.inside("relative")).unwrap();
+    symlink("../outside/file", scene.inside("direct")).unwrap();
+    for path in ["/absolute/file", "/relative/file", "/direct", "/../outside/file"] {
+        assert_eq!(errno(scene.task.read(path)), Errno::ENOENT);
+        assert_eq!(errno(scene.task.write(path, "")), Errno::ENOENT);
+    }
+    let before = fs::metadata(scene.outside().join("file")).unwrap();
+    let link = lightfoot::Location::new("/direct").follow(false);
+    scene.task.set_times(link, SetTime::Now, SetTime::To(Timestamp::new(1, 0))).unwrap();
+    scene.task.hard_link("/direct", "/twin").unwrap();
+    let after = fs::metadata(scene.outside().join("file")).unwrap();
+    assert_eq!((after.mtime(), after.nlink()), (before.mtime(), 1));
+    scene.assert_outside_is_untouched();
+}
+
+#[test]
+fn a_directory_that_is_moved_out_cannot_be_used_through_a_handle() {
+    let scene = Scene::new(Cache::Always);
+    scene.task.create_dir("/dir").unwrap();
+    scene.task.write("/dir/file", "").unwrap();
+    let dir = scene.task.handle("/dir").unwrap();
+    fs::rename(scene.inside("dir"), scene.outside().join("dir")).unwrap();
+    assert_eq!(errno(scene.task.write(dir.at("file"), "escaped")), Errno::ESTALE);
+    assert_eq!(errno(scene.task.create_dir(dir.at("new"))), Errno::ESTALE);
+    assert_eq!(errno(scene.task.read_dir(&dir)), Errno::ESTALE);
+}
+
+#[test]
+fn a_fifo_does_not_block_and_a_device_is_not_opened() {
+    let scene = Scene::new(Cache::Always);
+    scene.task.write("/name", "").unwrap();
+    let handle = scene.task.handle("/name").unwrap();
+    fs::remove_file(scene.inside("name")).unwrap();
+    rustix::fs::mknodat(
+        rustix::fs::CWD,
+        scene.inside("name"),
+        rustix::fs::FileType::Fifo,
+        0o600.into(),
+        0,
+    )
+    .unwrap();
+    assert_eq!(errno(start(&scene.task, move |task| task.open(&handle)).finish()), Errno::ESTALE);
+    assert_eq!(errno(start(&scene.task, |task| task.open("/name")).finish()), Errno::ENXIO);
+    assert_eq!(errno(scene.task.truncate("/name", 0)), Errno::EINVAL);
+
+    let devices = Task::new(Host::open("/dev").unwrap());
+    let null = devices.metadata("/null").unwrap();
+    assert_eq!(
+        (null.file_type(), null.rdev()),
+        (FileType::CharDevice, fs::metadata("/dev/null").unwrap().rdev())
+    );
+    assert_eq!(errno(devices.open("/null")), Errno::ENXIO);
+}
+
+#[test]
+fn new_files_get_the_task_s_mode_and_no_set_id_bit_for_another_owner() {
+    let scene = Scene::new(Cache::Never);
+    chmod(&scene.task, "/", 0o777);
+    let guest = scene.task.spawn().user(54321, 54321).umask(0).start().unwrap();
+    guest.open_with("/program", OpenOptions::new().write(true).create(true).mode(0o4777)).unwrap();
+    let real = fs::metadata(scene.inside("program")).unwrap();
+    let expected = if rustix::process::geteuid().is_root() {
+        (54321, 0o4777)
+    } else {
+        (rustix::process::geteuid().as_raw(), 0o777)
+    };
+    assert_eq!((real.uid(), real.mode() & 0o7777), expected);
+}
+
+#[test]
+fn the_rarer_calls_reach_the_host() {
+    let scene = Scene::new(Cache::Always);
+    let task = &scene.task;
+    let file = task
+        .open_with("/", &OpenOptions::from_flags(OpenFlags::TMPFILE | OpenFlags::RDWR))
+        .unwrap();
+    file.write_at(&[1; 1 << 17], 0).unwrap();
+    file.allocate(Allocate::PunchHole, 0, 1 << 16).unwrap();
+    file.sync_all().unwrap();
+    assert_eq!(file.seek_to(0, Whence::Data).unwrap(), 1 << 16);
+    task.hard_link(&file, "/named").unwrap();
+    assert_eq!(fs::read(scene.inside("named")).unwrap(), [[0; 1 << 16], [1; 1 << 16]].concat());
+
+    let supports_xattrs = rustix::fs::setxattr(
+        scene.inside("named"),
+        "user.a",
+        b"1",
+        rustix::fs::XattrFlags::empty(),
+    )
+    .is_ok();
+    assert_eq!(task.set_xattr("/named", "user.b", "2", XattrMode::Create).is_ok(), supports_xattrs);
+    if supports_xattrs {
+        assert_eq!(task.get_xattr("/named", "user.a").unwrap(), b"1");
+        task.remove_xattr("/named", "user.a").unwrap();
+        let listed = task.list_xattrs("/named").unwrap();
+        assert!(listed.contains(&b"user.b".to_vec()) && !listed.contains(&b"user.a".to_vec()));
+    }
+    task.make_node("/fifo", FileType::Fifo, 0o600, 0).unwrap();
+    assert_eq!(names(task, "/"), ["fifo", "named"]);
+    assert_eq!(
+        task.statfs("/").unwrap().blocks,
+        rustix::fs::statvfs(scene.inside("")).unwrap().f_blocks
+    );
+}
+
+#[test]
+fn each_untouched_name_is_listed_exactly_once() {
+    crate::listing::assert_untouched_names_are_listed_once(&Scene::new(Cache::Always).task);
+}
+
+#[test]
+fn filesystems_mounted_within_the_tree_get_inode_numbers_of_their_own() {
+    let task = Task::new(Host::open("/").unwrap());
+    let is_mounted = |path: &&str| {
+        fs::metadata(path)
+            .is_ok_and(|found| found.dev() != Path::new("/").metadata().unwrap().dev())
+    };
+    let roots: Vec<_> =
+        ["/proc", "/sys", "/dev", "/dev/shm"].into_iter().filter(is_mounted).chain(["/"]).collect();
+    let numbers: std::collections::HashSet<_> =
+        roots.iter().map(|root| task.metadata(root).unwrap().ino()).collect();
+    assert!(roots.len() > 1 && numbers.len() == roots.len());
+}

@@ -1,0 +1,22 @@
+//! The library's behaviour, through its public API. What call scripts can express is held to the
+//! kernel by the scripts of `lightfoot-cli`.
+
+mod conveniences;
+mod files;
+#[cfg(target_os = "linux")]
+mod host;
+#[cfg(target_os = "linux")]
+mod host_races;
+mod leases;
+mod limits;
+mod links;
+mod listing;
+mod memo;
+mod misses;
+mod mounts;
+mod quota;
+mod races;
+mod remote;
+mod scene;
+mod special;
+mod stress;
