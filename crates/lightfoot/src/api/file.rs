@@ -45,10 +45,7 @@ impl Task {
         flags: OpenFlags,
         mode: u32,
     ) -> Result<File> {
-        Ok(File {
-            open: Arc::new(open(self.context(), location.query(true), flags, mode)?),
-            user: None,
-        })
+        Ok(File { open: open(self.context(), location.query(true), flags, mode)?, user: None })
     }
 }
 
@@ -142,8 +139,9 @@ impl File {
     }
 
     /// Drops the file, and if it has no clone returns the error of closing it.
+    #[inline]
     pub fn close(self) -> Result<()> {
-        Arc::into_inner(self.open).map_or(Ok(()), |mut open| open.close())
+        self.open.close_shared()
     }
 }
 

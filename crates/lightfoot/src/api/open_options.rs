@@ -99,15 +99,13 @@ impl OpenOptions {
         } else if self.append && self.truncate && !self.create_new {
             return invalid("append and truncate exclude each other");
         }
-        let chosen = [
-            (writes && !reads, OpenFlags::WRONLY),
-            (writes && reads, OpenFlags::RDWR),
-            (self.append, OpenFlags::APPEND),
-            (self.truncate, OpenFlags::TRUNC),
-            (self.create, OpenFlags::CREAT),
-            (self.create_new, OpenFlags::CREAT | OpenFlags::EXCL),
-        ];
-        Ok(chosen.into_iter().filter(|(on, _)| *on).fold(flags, |flags, (_, flag)| flags | flag))
+        let when = |on: bool, flag| if on { flag } else { OpenFlags::empty() };
+        Ok(flags
+            | when(writes, if reads { OpenFlags::RDWR } else { OpenFlags::WRONLY })
+            | when(self.append, OpenFlags::APPEND)
+            | when(self.truncate, OpenFlags::TRUNC)
+            | when(self.create, OpenFlags::CREAT)
+            | when(self.create_new, OpenFlags::CREAT | OpenFlags::EXCL))
     }
 }
 

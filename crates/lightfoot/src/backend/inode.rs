@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::Lease;
-use crate::types::{Attributes, Errno, Result};
+use crate::types::{Attributes, Errno, Metadata, Result};
 
 /// A back end's node, to which it dereferences, with what the core knows of it.
 pub struct Inode<'a, N> {
@@ -13,7 +13,7 @@ pub struct Inode<'a, N> {
 
 /// The core's side of an [`Inode`].
 pub(crate) trait View {
-    fn attributes(&self) -> Attributes;
+    fn metadata(&self) -> Metadata;
     fn report(&self, attributes: &Attributes, lease: Lease);
     fn set_extent(&self, size: u64, blocks: u64);
     fn with_path(&self, use_path: &mut dyn FnMut(&[u8])) -> Result<()>;
@@ -26,8 +26,9 @@ impl<'a, N> Inode<'a, N> {
     }
 
     /// The attributes that the core has, whether or not their lease holds.
-    pub fn attributes(&self) -> Attributes {
-        self.view.attributes()
+    #[inline]
+    pub fn metadata(&self) -> Metadata {
+        self.view.metadata()
     }
 
     /// Tells the core of new attributes, learnt during this call. A change that reports none

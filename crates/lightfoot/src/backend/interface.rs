@@ -2,7 +2,7 @@
 
 use super::{Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename, Traits};
 use crate::types::{
-    Access, Allocate, Attributes, Errno, OpenFlags, Result, Statistics, Whence, XattrMode,
+    Access, Allocate, Attributes, Errno, Metadata, OpenFlags, Result, Statistics, Whence, XattrMode,
 };
 
 /// A filesystem that can be mounted.
@@ -48,7 +48,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The node's attributes, when the lease of the last ones has ended. The default keeps them.
     fn attributes(&self, call: &Call, node: Inode<Self::Node>) -> Result<(Attributes, Lease)> {
-        Ok((node.attributes(), Lease::FOREVER))
+        Ok((node.metadata().attributes(), Lease::FOREVER))
     }
 
     /// All that the caller may do with the node, if the back end [`Traits::checks_access`]. The
@@ -92,7 +92,7 @@ pub trait Backend: Send + Sync + 'static {
         offset: u64,
         whence: Whence,
     ) -> Result<u64> {
-        match node.attributes().size {
+        match node.metadata().len() {
             size if offset >= size => Err(Errno::ENXIO.into()),
             size if whence == Whence::Hole => Ok(size),
             _ => Ok(offset),
@@ -125,7 +125,7 @@ pub trait Backend: Send + Sync + 'static {
         file: &Self::File,
         data: &[u8],
     ) -> Result<(u64, usize)> {
-        let end = node.attributes().size;
+        let end = node.metadata().len();
         let room = crate::types::MAX_FILE_SIZE.saturating_sub(end).min(data.len() as u64);
         if room == 0 {
             return Err(Errno::EFBIG.into());
@@ -249,9 +249,9 @@ pub trait Backend: Send + Sync + 'static {
         Ok(Statistics::default())
     }
 
-    /// The core has done with a node, whose last attributes these were: it was evicted, or lost
+    /// The core has done with a node, whose attributes were `last`: it was evicted, or lost
     /// its last name and its last user. A lookup may already have found the same file anew.
-    fn release(&self, node: Self::Node, attributes: &Attributes) {}
+    fn release(&self, node: Self::Node, last: &Metadata) {}
 
     /// The last mount is gone. This is called once, with no other method running or to follow.
     fn shutdown(&self) -> Result<()> {

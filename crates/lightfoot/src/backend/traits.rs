@@ -10,6 +10,7 @@ pub struct Traits {
     pub(crate) resident: bool,
     pub(crate) cache_budget: usize,
     pub(crate) read_only: bool,
+    pub(crate) stateless_files: bool,
     pub(crate) checks_access: bool,
     pub(crate) reaches_by_path: bool,
     pub(crate) clock: Option<Arc<dyn Clock>>,
@@ -22,6 +23,7 @@ impl Traits {
             resident: false,
             cache_budget: 128 << 20,
             read_only: false,
+            stateless_files: false,
             checks_access: false,
             reaches_by_path: false,
             clock: None,
@@ -43,6 +45,12 @@ impl Traits {
     /// Every change is EROFS, on any mount.
     pub fn read_only(self) -> Traits {
         Traits { read_only: true, ..self }
+    }
+
+    /// The back end's `File` is `()`, and it need not hear of opens and closes, so the core calls
+    /// neither [`open`](super::Backend::open) nor [`close`](super::Backend::close).
+    pub fn stateless_files(self) -> Traits {
+        Traits { stateless_files: true, ..self }
     }
 
     /// What the mode bits allow must also pass [`Backend::access`](super::Backend::access).

@@ -17,7 +17,7 @@ pub(crate) use place::{JumpCell, Place, Spot, StoredPlace};
 pub(crate) use printed::{Printed, print_locked, print_pinned};
 
 use crate::backend::{Backend, Caller};
-use crate::names::{Entry, Keys, Tree, Visit};
+use crate::names::{Entry, Tree, Visit};
 use crate::sync::{Anchor, Edge, Gate, Guard, Held, Last, Object, Ref, Swap, Table, Watch};
 use crate::types::{Errno, Result};
 
@@ -70,7 +70,7 @@ impl Mount {
     }
 
     /// Enters the filesystem on behalf of `caller`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visit<'a>(this: Held<'a, Mount>, caller: &'a Caller) -> Result<Visit<'a>> {
         Visit::new(this.get().tree.held(this), &this.get().gate, caller)
     }
@@ -91,16 +91,13 @@ impl Mount {
     fn child<'g>(&'g self, point: Ref<'_, Entry>, guard: &'g Guard) -> Option<Ref<'g, Mount>> {
         let is_on_point =
             |child: &Mount| child.attachment(guard).is_some_and(|at| at.entry == point);
-        Some(self.children.find(hash(&self.tree.keys, point), guard, is_on_point)?.0)
+        Some(
+            self.children.find(self.tree.keys.hash_address(point.address()), guard, is_on_point)?.0,
+        )
     }
 
     #[inline]
     fn attachment<'g>(&self, guard: &'g Guard) -> Option<Spot<'g>> {
         Some(self.attachment.load(guard)?.get().spot())
     }
-}
-
-#[inline]
-fn hash(keys: &Keys, point: Ref<'_, Entry>) -> u64 {
-    keys.hash_bytes(0, &point.address().to_le_bytes())
 }

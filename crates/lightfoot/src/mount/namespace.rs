@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Mount, MountOptions, Place, StoredPlace, hash};
+use super::{Mount, MountOptions, Place, StoredPlace};
 use crate::backend::Backend;
 use crate::node::order::{self, Rank, Ranked};
 use crate::sync::{Anchor, Exclusive, Generation, Shared, Watch, pin};
@@ -65,8 +65,14 @@ impl Namespace {
         mount.attachment.replace(Some(Shared::new(StoredPlace::new(point.clone()))));
         point.entry.set_mounted_on(true);
         let keys = &parent.tree.keys;
-        let rehash = |child: &Mount| child.attachment(&pin()).map_or(0, |at| hash(keys, at.entry));
-        parent.children.edit(&lock, rehash).insert(hash(keys, point.entry.peek()), mount, None);
+        let rehash = |child: &Mount| {
+            child.attachment(&pin()).map_or(0, |at| keys.hash_address(at.entry.address()))
+        };
+        parent.children.edit(&lock, rehash).insert(
+            keys.hash_address(point.entry.peek().address()),
+            mount,
+            None,
+        );
         Ok(())
     }
 }

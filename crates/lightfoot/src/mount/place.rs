@@ -47,7 +47,7 @@ impl Place {
         self.entry.node()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visit<'a>(&'a self, caller: &'a Caller) -> Result<Visit<'a>> {
         Mount::visit(self.mount.held(), caller)
     }
@@ -60,7 +60,7 @@ impl<'g> Spot<'g> {
     }
 
     /// Takes references, unless the last user of either part is gone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_hold(self) -> Option<Place> {
         let mount = self.mount.try_share()?;
         Some(Place { entry: self.entry.try_share()?, mount })

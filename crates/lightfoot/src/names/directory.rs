@@ -32,7 +32,7 @@ pub(crate) struct Slot<'a> {
 }
 
 impl<'a> DirLock<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(visit: &'a Visit<'a>, dir: &'a Shared<Entry>) -> DirLock<'a> {
         stall(Stall::BeforeLock);
         DirLock { visit, dir, lock: dir.node().lock() }
@@ -49,7 +49,7 @@ impl<'a> DirLock<'a> {
     }
 
     /// ENOENT if the directory was removed. With `fresh`, whatever is cached is disregarded.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slot(&'a self, name: &'a [u8], fresh: bool) -> Result<Slot<'a>> {
         if self.dir.is_removed() {
             return Err(Errno::ENOENT.into());
@@ -114,7 +114,7 @@ impl<'a> Slot<'a> {
     }
 
     /// Locks what the name leads to, before it loses that name.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock_victim(&'a self, entry: &'a Shared<Entry>) -> Victim<'a> {
         match entry.is_dir() {
             true => Victim::Directory(self.lock.then_lock(entry)),
@@ -123,7 +123,7 @@ impl<'a> Slot<'a> {
     }
 
     /// Runs the back end's part of a change. If it fails, what is cached was probably wrong.
-    #[inline]
+    #[inline(always)]
     fn call<T>(&self, dir: &Target, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let doubt = self.claim.as_ref().map(Claim::doubt);
         let result = dir.attempt(call())?;
@@ -132,7 +132,7 @@ impl<'a> Slot<'a> {
     }
 
     /// Records that the directory has gained or lost `names`, of which `subdirs` are directories.
-    #[inline]
+    #[inline(always)]
     fn count(&self, dir: &Target, names: i64, subdirs: i32, now: Timestamp) {
         let resident = self.claim.is_none();
         dir.changed(|attributes| {
@@ -145,7 +145,7 @@ impl<'a> Slot<'a> {
     }
 
     /// Gives the absent name the node that `make` gets from the back end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add<T>(
         &self,
         now: Timestamp,
@@ -162,7 +162,7 @@ impl<'a> Slot<'a> {
         Ok((shared, more))
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&self, entry: Anchor<Entry>, deadline: Deadline) {
         let visit = self.lock.visit;
         let edit = Edit::of(visit.tree, self.dir().peek(), &self.lock.lock);
@@ -196,7 +196,7 @@ impl<'a> Slot<'a> {
     }
 
     /// Removes the name, which leads to `entry`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&self, entry: &Shared<Entry>, victim: &Victim) -> Result<()> {
         let visit = self.lock.visit;
         let (dir, node, now) = (visit.target(self.dir()), visit.target(entry), visit.now());
@@ -279,7 +279,7 @@ impl Victim<'_> {
         matches!(self, Victim::Directory(lock) if lock.has_names())
     }
 
-    #[inline]
+    #[inline(always)]
     fn lose_name(
         &self,
         visit: &Visit,

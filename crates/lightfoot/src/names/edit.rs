@@ -29,13 +29,13 @@ pub(super) struct End<'a> {
 }
 
 impl<'a> Edit<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(tree: &'a Tree, dir: Ref<'_, Entry>, lock: &'a NodeLock) -> Edit<'a> {
         Edit::of_both(tree, [dir, dir], lock)
     }
 
     /// The caller holds both directories' locks, of which `_lock` is one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of_both(
         tree: &'a Tree,
         dirs: [Ref<'_, Entry>; 2],
@@ -60,7 +60,7 @@ impl<'a> Edit<'a> {
         self.stripes[0].as_mut().expect("the tree is cached")
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&self, at: End, entry: Anchor<Entry>, deadline: Deadline) {
         let word = self.tree.cache.as_ref().map(|cache| {
             cache.charge(&entry);
@@ -87,7 +87,7 @@ impl<'a> Edit<'a> {
         table.replace(at.name.hash, old, new)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, dir: &Entry, hash: u64, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
         let taken =
             dir.children.edit(self, |entry| entry.hash(&self.tree.keys)).remove(hash, entry);
@@ -98,7 +98,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Enters a new entry, in the place of any that the name has.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(
         &self,
         at: End,
@@ -119,7 +119,7 @@ impl<'a> Edit<'a> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn detach(&self, at: End, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
         let _change = entry.change();
         let taken = self.take(&at.dir, at.name.hash, entry);

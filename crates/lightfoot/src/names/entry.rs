@@ -75,7 +75,7 @@ impl Object for Entry {
 
 impl Entry {
     /// An entry that is in no table yet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         parent: Held<'_, Entry>,
         name: &Name,
@@ -90,7 +90,7 @@ impl Entry {
         Entry::build(None, [0, 0], Some(node), watch, None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn build(
         parent: Option<Shared<Entry>>,
         head: [u64; 2],
@@ -141,6 +141,12 @@ impl Entry {
     #[inline]
     pub(crate) fn is_symlink(&self) -> bool {
         self.has(SYMLINK)
+    }
+
+    /// Whether a walk that ends with this name goes on: into a mount, or along a link if it `follows`.
+    #[inline]
+    pub(crate) fn leads_on(&self, follows: bool) -> bool {
+        self.has(if follows { MOUNTED | SYMLINK } else { MOUNTED })
     }
 
     /// Whether a path can go on past this entry, so that a memo may depend on it.
@@ -229,7 +235,7 @@ impl Entry {
 
     /// The entry for `name` in this directory, and its word. To be validated against `seq`,
     /// unless the table is locked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn child<'g>(
         &'g self,
         name: &Name,

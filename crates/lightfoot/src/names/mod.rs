@@ -16,6 +16,6 @@ mod visit;
 pub(crate) use directory::{DirLock, Slot};
 pub(crate) use entry::Entry;
 pub(crate) use listing::{Batch, Listed};
-pub(crate) use name::{Keys, Name, NameBuffer};
+pub(crate) use name::{Keys, Name, NameBuffer, padded_words};
 pub(crate) use tree::Tree;
 pub(crate) use visit::{Child, Visit};

@@ -22,8 +22,8 @@ fn mix(a: u64, b: u64) -> u64 {
 }
 
 /// Up to 16 bytes as little-endian words, padded with zeros. Loads overlap, to spare a loop.
-#[inline]
-fn padded_words(bytes: &[u8]) -> [u64; 2] {
+#[inline(always)]
+pub(crate) fn padded_words(bytes: &[u8]) -> [u64; 2] {
     let len = bytes.len();
     if let Some(low) = bytes.first_chunk::<8>() {
         let end = len.min(HEAD_BYTES);
@@ -53,28 +53,34 @@ impl Keys {
     }
 
     /// The hash of `head` followed by `tail`. Neither has a NUL but for padding.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hash(&self, head: [u64; 2], tail: &[u8]) -> u64 {
         let mut state = self.absorb(0, head);
-        for chunk in tail.chunks(HEAD_BYTES) {
-            state = self.absorb(state, padded_words(chunk));
+        if !tail.is_empty() {
+            state = self.absorb_all(state, tail);
         }
         mix(state, self.0[2] | 1)
     }
 
-    /// The hash of any bytes, and a number that goes with them.
-    #[inline]
-    pub(crate) fn hash_bytes(&self, seed: u64, bytes: &[u8]) -> u64 {
-        let mut state = (seed << 16 ^ bytes.len() as u64).wrapping_mul(self.0[2] | 1);
-        if let Some(last) = bytes.last_chunk::<HEAD_BYTES>() {
-            for chunk in bytes[..bytes.len() - 1].as_chunks::<HEAD_BYTES>().0 {
-                state = self.absorb(state, padded_words(chunk));
-            }
-            state = self.absorb(state, padded_words(last));
-        } else {
-            state = self.absorb(state, padded_words(bytes));
+    /// The hash of a number, 32 bytes as words, and any further bytes.
+    #[inline(always)]
+    pub(crate) fn hash_parts(&self, seed: u64, [first, last]: [[u64; 2]; 2], rest: &[u8]) -> u64 {
+        // The two halves are mixed side by side, which shortens the wait for both.
+        let mut state = self.absorb(seed, first);
+        if !rest.is_empty() {
+            state = self.absorb_all(state, rest);
         }
-        mix(state, self.0[2] | 1)
+        mix(state ^ self.0[0], mix(last[0] ^ self.0[1], last[1] ^ self.0[2]))
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash_address(&self, address: usize) -> u64 {
+        self.hash([address as u64, 0], &[])
+    }
+
+    #[inline(never)]
+    fn absorb_all(&self, state: u64, bytes: &[u8]) -> u64 {
+        bytes.chunks(HEAD_BYTES).fold(state, |state, chunk| self.absorb(state, padded_words(chunk)))
     }
 }
 
@@ -88,7 +94,7 @@ pub(crate) struct Name<'a> {
 }
 
 impl<'a> Name<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(bytes: &'a [u8], keys: &Keys) -> Name<'a> {
         let head = padded_words(bytes);
         Name { bytes, head, hash: keys.hash(head, bytes.get(HEAD_BYTES..).unwrap_or_default()) }
@@ -127,7 +133,7 @@ mod tests {
                 name[position] = b'b';
                 assert!(seen.insert(Name::new(&name, &keys).hash));
                 assert!(seen.insert(Name::new(&name, &other_keys).hash));
-                assert!(seen.insert(keys.hash_bytes(7, &name)));
+                assert!(seen.insert(keys.hash_parts(7, [[1, 2], [3, 4]], &name)));
             }
         }
     }

@@ -6,7 +6,7 @@ use super::{Entry, Visit, path};
 use crate::backend::{Lease, View};
 use crate::node::{Node, Subject};
 use crate::sync::Held;
-use crate::types::{Attributes, Errno, Error, Packed, Result};
+use crate::types::{Attributes, Errno, Error, Metadata, Packed, Result};
 
 pub(crate) struct Target<'a> {
     visit: &'a Visit<'a>,
@@ -18,13 +18,13 @@ pub(crate) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(visit: &'a Visit<'a>, entry: Held<'a, Entry>) -> Target<'a> {
         let ticket = visit.store.ticket();
         Target { visit, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn subject(&self) -> Subject<'_> {
         let node = Entry::held_node(self.entry);
         Subject { node, store: self.visit.store, view: self, ticket: self.ticket }
@@ -53,7 +53,7 @@ impl<'a> Target<'a> {
     /// Ends a change that succeeded. `apply` is what Linux would do to the attributes: the truth
     /// if the back end is resident, and otherwise a stand-in for when it cannot be asked. It may
     /// meet attributes that already show the change, so it sets values and adds none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn changed(&self, apply: impl FnOnce(&mut Packed)) {
         let node = self.node();
         match node.leased() {
@@ -73,8 +73,8 @@ impl<'a> Target<'a> {
 }
 
 impl View for Target<'_> {
-    fn attributes(&self) -> Attributes {
-        self.node().attributes().unpack()
+    fn metadata(&self) -> Metadata {
+        Metadata { packed: self.node().attributes(), dev: self.visit.tree.dev }
     }
 
     fn report(&self, attributes: &Attributes, lease: Lease) {

@@ -21,6 +21,7 @@ pub(crate) struct Tree {
     pub(crate) checks_access: bool,
     pub(crate) reaches_by_path: bool,
     pub(crate) read_only: bool,
+    pub(crate) stateless_files: bool,
     /// `None` if the back end is resident.
     pub(super) cache: Option<Box<Cache>>,
     store: Private<Anchor<Store>>,
@@ -48,7 +49,7 @@ impl Tree {
         static DEVICES: AtomicU64 = AtomicU64::new(1);
         let dev = DEVICES.fetch_add(1, Relaxed);
         let generation = Generation::new(dev);
-        let store = Store::new(backend);
+        let store = Store::new(backend, dev);
         let node = Store::driver(store.held()).root(store.held()).node;
         let root = Entry::root(node, Watch::new(&generation));
         let shared_root = root.clone();
@@ -59,6 +60,7 @@ impl Tree {
             checks_access: traits.checks_access && !traits.resident,
             reaches_by_path: traits.reaches_by_path && !traits.resident,
             read_only: traits.read_only,
+            stateless_files: traits.stateless_files,
             cache: (!traits.resident).then(|| Cache::new(traits.cache_budget, &root)),
             store: Private::new(store),
             root: Mutex::new(Some(root)),

@@ -24,7 +24,7 @@ pub(crate) struct Child {
 
 impl<'a> Visit<'a> {
     /// EIO if the gate is closed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         tree: Held<'a, Tree>,
         gate: &'a Gate,
@@ -53,12 +53,12 @@ impl<'a> Visit<'a> {
         self.store.now()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn target<'t>(&'t self, entry: &'t Shared<Entry>) -> Target<'t> {
         Target::new(self, entry.held())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock<'l>(&'l self, dir: &'l Shared<Entry>) -> DirLock<'l> {
         DirLock::new(self, dir)
     }
@@ -86,7 +86,7 @@ impl<'a> Visit<'a> {
         Ok(entry.map(|entry| Child { entry, is_current: true }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn name<'n>(&self, name: &'n [u8]) -> Result<Name<'n>> {
         if name.len() > NAME_MAX {
             return Err(Errno::ENAMETOOLONG.into());
@@ -95,7 +95,7 @@ impl<'a> Visit<'a> {
     }
 
     /// The attributes of `entry`'s node, from the back end if their lease has ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
         match entry.node().leased() {
             Some(leased) if !leased.holds(&pin()) => self.fetch_attributes(entry),
@@ -141,7 +141,7 @@ impl<'a> Visit<'a> {
 }
 
 /// The outer `None` means that the entry found was removed meanwhile.
-#[inline]
+#[inline(always)]
 pub(super) fn resident_child(dir: &Entry, name: &Name) -> Option<Option<Shared<Entry>>> {
     let guard = pin();
     match dir.child(name, &guard) {

@@ -18,7 +18,7 @@ pub(crate) trait Body: Send + Sync + 'static {
     fn leased(&self) -> Option<&Leased>;
     fn link(&self) -> Option<LinkRef<'_>>;
     /// Hands the state back to the back end.
-    fn release(&self, last: &mut Last, attributes: &Packed);
+    fn release(&self, last: &mut Last, node: &Node);
 }
 
 /// A link's target, borrowed from its node.
@@ -93,16 +93,16 @@ impl<N: Send + Sync + 'static, A: Part<Leased>, L: Part<StoredLink>> Body for Pa
         })
     }
 
-    fn release(&self, last: &mut Last, attributes: &Packed) {
+    fn release(&self, last: &mut Last, node: &Node) {
         if let Some(StoredLink::Jump(target)) = self.link.get() {
             last.cut(target);
         }
         let store = last.cut(&self.store);
-        Store::release(store.held(), &mut Some(last.take(&self.state)), attributes);
+        Store::release(store.held(), &mut Some(last.take(&self.state)), node);
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn build<N: Send + Sync + 'static>(
     store: Held<'_, Store>,
     state: N,
@@ -110,7 +110,7 @@ pub(super) fn build<N: Send + Sync + 'static>(
     leased: Option<Leased>,
     link: Option<Link>,
 ) -> Shared<Node> {
-    #[inline]
+    #[inline(always)]
     fn with<N: Send + Sync + 'static>(
         store: Held<'_, Store>,
         state: N,

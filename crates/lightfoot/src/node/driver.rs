@@ -12,7 +12,7 @@ use crate::backend::{
 };
 use crate::sync::Held;
 use crate::types::{
-    Access, Allocate, Attributes, Errno, Error, OpenFlags, PATH_MAX, Packed, RenameMode, Result,
+    Access, Allocate, Attributes, Errno, Error, Metadata, OpenFlags, PATH_MAX, RenameMode, Result,
     Statistics, Whence, XattrMode,
 };
 
@@ -44,12 +44,12 @@ pub(crate) struct Move<'a> {
 }
 
 impl<'a> Subject<'a> {
-    #[inline]
+    #[inline(always)]
     fn typed<N: 'static>(self) -> Result<Inode<'a, N>> {
         Ok(Inode { node: downcast(self.node.get().body.state(self.node))?, view: self.view })
     }
 
-    #[inline]
+    #[inline(always)]
     fn adopt<N: Send + Sync + 'static>(self, found: Found<N>) -> Result<Adopted> {
         if let Some(Link::Text(text)) = &found.link
             && (text.is_empty() || text.len() >= PATH_MAX || text.contains(&0))
@@ -213,9 +213,9 @@ driver! { backend;
         backend.statistics(call, node.typed()?)
     }
 
-    fn release(state: &mut dyn Any, attributes: &Packed) -> () {
+    fn release(state: &mut dyn Any, last: &Metadata) -> () {
         if let Some(node) = state.downcast_mut::<Option<B::Node>>().and_then(Option::take) {
-            backend.release(node, &attributes.unpack());
+            backend.release(node, last);
         }
     }
 

@@ -32,7 +32,7 @@ pub(crate) struct Node<B: ?Sized = dyn Body> {
 
 impl Object for Node {
     fn last_user_gone(&self, last: &mut Last) {
-        self.body.release(last, &self.attributes());
+        self.body.release(last, self);
     }
 }
 
@@ -50,13 +50,13 @@ impl Node {
     }
 
     /// The attributes as last known. Waits for a writer if one interferes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn attributes(&self) -> Packed {
         Packed(self.attributes.read())
     }
 
     /// The attributes as last known, or `None` if a writer interfered.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_attributes(&self) -> Option<Packed> {
         self.attributes.try_read().map(Packed)
     }
@@ -68,7 +68,7 @@ impl Node {
     }
 
     /// Changes the attributes in one step.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Packed) -> R) -> R {
         self.attributes.update(|words| {
             let mut packed = Packed(*words);

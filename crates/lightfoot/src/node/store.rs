@@ -13,12 +13,13 @@ use super::order::{self, Rank, Ranked};
 use super::{Driver, Leased, Node, Refreshed, body};
 use crate::backend::{Backend, Found, Lease, NodeId, Traits};
 use crate::sync::{Anchor, Edge, Gate, Held, Last, Object, Padded, Private, Shared};
-use crate::types::{Clock, CoarseClock, Errno, Packed, Result, Timestamp};
+use crate::types::{Clock, CoarseClock, Errno, Metadata, Packed, Result, Timestamp};
 
 const SHARDS: usize = 16;
 
 pub(crate) struct Store {
     pub(crate) traits: Traits,
+    dev: u64,
     driver: Private<Box<dyn Driver>>,
     /// Nodes are released through this gate, as no mount's stands behind them.
     gate: Gate,
@@ -52,13 +53,13 @@ pub(crate) struct Adopted {
 }
 
 impl Store {
-    pub(crate) fn new(backend: impl Backend) -> Anchor<Store> {
+    pub(crate) fn new(backend: impl Backend, dev: u64) -> Anchor<Store> {
         let traits = backend.traits();
         let known = (!traits.resident).then(|| {
             Box::new(Known { tickets: Padded(AtomicU64::new(1)), shards: Default::default() })
         });
         let driver = Private::new(super::driver::erase(backend));
-        Anchor::new(Store { traits, driver, gate: Gate::new(), known })
+        Anchor::new(Store { traits, dev, driver, gate: Gate::new(), known })
     }
 
     #[inline]
@@ -78,7 +79,7 @@ impl Store {
     }
 
     /// Takes in a node that was asked for with `ticket`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn adopt<N: Send + Sync + 'static>(
         this: Held<'_, Store>,
         found: Found<N>,
@@ -143,10 +144,11 @@ impl Store {
         }
     }
 
-    #[inline]
-    pub(super) fn release(this: Held<'_, Store>, state: &mut dyn Any, attributes: &Packed) {
+    #[inline(always)]
+    pub(super) fn release(this: Held<'_, Store>, state: &mut dyn Any, node: &Node) {
         if let Some(_pass) = this.gate.enter() {
-            Store::driver(this).release(state, attributes);
+            Store::driver(this)
+                .release(state, &Metadata { packed: node.attributes(), dev: this.dev });
         }
     }
 

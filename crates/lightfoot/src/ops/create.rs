@@ -27,7 +27,7 @@ impl<'a> Wish<'a> {
     }
 
     /// The node that this makes in a directory with the attributes `dir`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn granted(&self, visit: &Visit, dir: &Packed, umask: u32) -> NewNode<'a> {
         let Wish { file_type, mode, rdev, target } = *self;
         let (allowed, umask) = match file_type {
@@ -82,6 +82,9 @@ pub(crate) fn make(task: &ContextCell, query: &Query, wish: Wish) -> Result<()> 
             let (entry, file) = slot.add(new.now, |dir| {
                 driver.create(call, dir, Some(name), &new, OpenFlags::WRONLY)
             })?;
+            if visit.tree.stateless_files {
+                return Ok(());
+            }
             driver.close(call, visit.target(&entry).subject(), file)
         })
     })

@@ -1,5 +1,7 @@
 //! An open file description, and the calls on it.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::attributes::{apply, resize};
@@ -31,14 +33,25 @@ fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
 }
 
 impl OpenFile {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         place: Place,
-        opener: Caller,
+        opener: &Caller,
         flags: OpenFlags,
         state: Option<FileState>,
-    ) -> OpenFile {
-        OpenFile { place, opener, flags, state, offset: Mutex::new(0) }
+    ) -> Arc<OpenFile> {
+        Arc::new(OpenFile { place, opener: opener.clone(), flags, state, offset: Mutex::new(0) })
+    }
+
+    /// Has the back end open it, if that is still to do. Returns whether new attributes came.
+    pub(super) fn open_in_back_end(&mut self, by_name: bool) -> Result<bool> {
+        if self.state.is_some() {
+            return Ok(false);
+        }
+        let visit = self.place.visit(&self.opener)?.by_name(by_name);
+        let target = visit.target(&self.place.entry);
+        self.state = Some(visit.driver.open(&visit.call, target.subject(), self.flags)?);
+        Ok(target.has_report())
     }
 
     /// EBADF unless the file is really open, and `is_allowed`.
@@ -243,9 +256,25 @@ impl OpenFile {
         visit.driver.sync(&visit.call, visit.target(&self.place.entry).subject(), state, data_only)
     }
 
+    /// Drops one of the file's users, and if it is the last returns the error of closing it.
     #[inline]
-    pub(crate) fn close(&mut self) -> Result<()> {
-        let Some(state) = self.state.take() else { return Ok(()) };
+    pub(crate) fn close_shared(self: Arc<OpenFile>) -> Result<()> {
+        if self.place.mount.tree.stateless_files {
+            return Ok(());
+        }
+        Arc::into_inner(self).map_or(Ok(()), |mut file| file.close())
+    }
+
+    #[inline]
+    fn close(&mut self) -> Result<()> {
+        match self.state.take() {
+            Some(state) if !self.place.mount.tree.stateless_files => self.close_in_back_end(state),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn close_in_back_end(&self, state: FileState) -> Result<()> {
         let visit = self.place.visit(&self.opener)?;
         visit.driver.close(&visit.call, visit.target(&self.place.entry).subject(), state)
     }

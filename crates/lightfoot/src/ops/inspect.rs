@@ -5,31 +5,28 @@ use crate::node::LinkRef;
 use crate::sync::pin;
 use crate::types::{Access, Errno, FileType, Metadata, Packed, Result, Statistics};
 use crate::walk::{
-    Context, ContextCell, Pinned, Query, Step, Stop, check_access, check_privacy, inspect, resolve,
+    Context, ContextCell, Pinned, Query, Step, Stop, check_access, check_privacy, look, resolve,
     retrying,
 };
 
-#[inline]
 pub(crate) fn stat(task: &ContextCell, query: &Query) -> Result<Metadata> {
-    retrying(false, |attempt| {
-        inspect(
-            task,
-            query,
-            attempt,
-            |pinned, spot| {
-                let packed = pinned.attributes_of(spot)?;
-                // The name was taken away between being found and these being read.
-                if packed.nlink() == 0 && pinned.came_by_name && spot.entry.is_detached() {
-                    return Err(Stop::Conflict);
-                }
-                Ok(Metadata { packed, dev: spot.mount.tree.dev })
-            },
-            |arrival| {
-                let packed = arrival.attributes(&arrival.visit()?)?;
-                Ok(Metadata { packed, dev: arrival.place.mount.tree.dev })
-            },
-        )
-    })
+    look(
+        task,
+        query,
+        #[inline(always)]
+        |pinned, spot| {
+            let packed = pinned.attributes_of(spot)?;
+            // The name was taken away between being found and these being read.
+            if packed.nlink() == 0 && pinned.came_by_name && spot.entry.is_detached() {
+                return Err(Stop::Conflict);
+            }
+            Ok(Metadata { packed, dev: spot.mount.tree.dev })
+        },
+        |arrival| {
+            let packed = arrival.attributes(&arrival.visit()?)?;
+            Ok(Metadata { packed, dev: arrival.place.mount.tree.dev })
+        },
+    )
 }
 
 pub(crate) fn access(task: &ContextCell, query: &Query, want: Access) -> Result<()> {
@@ -45,25 +42,23 @@ pub(crate) fn access(task: &ContextCell, query: &Query, want: Access) -> Result<
             Ok(())
         }
     };
-    retrying(false, |attempt| {
-        inspect(
-            task,
-            query,
-            attempt,
-            |pinned, spot| {
-                refuse_if(spot, spot.mount.tree.read_only)?;
-                let attributes = pinned.attributes_of(spot)?;
-                pinned.check_access(spot, &attributes, want)?;
-                Ok(refuse_if(spot, spot.mount.is_read_only())?)
-            },
-            |arrival| {
-                let (visit, spot) = (arrival.visit()?, arrival.place.spot());
-                refuse_if(spot, spot.mount.tree.read_only)?;
-                check_access(&visit, &arrival.place.entry, &arrival.attributes(&visit)?, want)?;
-                Ok(refuse_if(spot, spot.mount.is_read_only())?)
-            },
-        )
-    })
+    look(
+        task,
+        query,
+        #[inline(always)]
+        |pinned, spot| {
+            refuse_if(spot, spot.mount.tree.read_only)?;
+            let attributes = pinned.attributes_of(spot)?;
+            pinned.check_access(spot, &attributes, want)?;
+            Ok(refuse_if(spot, spot.mount.is_read_only())?)
+        },
+        |arrival| {
+            let (visit, spot) = (arrival.visit()?, arrival.place.spot());
+            refuse_if(spot, spot.mount.tree.read_only)?;
+            check_access(&visit, &arrival.place.entry, &arrival.attributes(&visit)?, want)?;
+            Ok(refuse_if(spot, spot.mount.is_read_only())?)
+        },
+    )
 }
 
 /// A link's text, or `None` for a magic link, whose target has to be printed.
@@ -96,56 +91,51 @@ fn print<'g>(pinned: &Pinned<'g>, spot: Spot<'g>) -> Step<Printed> {
 }
 
 pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
-    retrying(false, |attempt| {
-        inspect(
-            task,
-            query,
-            attempt,
-            |pinned, link| {
-                if is_private(link) {
-                    check_privacy(&pinned.attributes_of(link)?, pinned.context.credentials())?;
-                }
-                if let Some(text) = link_text(link, pinned.context, query)? {
-                    return Ok(text);
-                }
-                let target = JumpCell::target_of(link.node(), pinned.guard).ok_or(Errno::ENOENT)?;
-                print(pinned, target).map(as_link_text)
-            },
-            |arrival| {
-                let link = arrival.place.spot();
-                if is_private(link) {
-                    check_privacy(&arrival.attributes(&arrival.visit()?)?, arrival.credentials())?;
-                }
-                if let Some(text) = link_text(link, &arrival.context, query)? {
-                    return Ok(text);
-                }
-                let target = JumpCell::target_of(link.node(), &pin()).map(Spot::try_hold);
-                let target = target.ok_or(Errno::ENOENT)?.ok_or(Errno::ESTALE)?;
-                print_locked(&target, arrival.context.root()).map(as_link_text)
-            },
-        )
-    })
+    look(
+        task,
+        query,
+        #[inline(always)]
+        |pinned, link| {
+            if is_private(link) {
+                check_privacy(&pinned.attributes_of(link)?, pinned.context.credentials())?;
+            }
+            if let Some(text) = link_text(link, pinned.context, query)? {
+                return Ok(text);
+            }
+            let target = JumpCell::target_of(link.node(), pinned.guard).ok_or(Errno::ENOENT)?;
+            print(pinned, target).map(as_link_text)
+        },
+        |arrival| {
+            let link = arrival.place.spot();
+            if is_private(link) {
+                check_privacy(&arrival.attributes(&arrival.visit()?)?, arrival.credentials())?;
+            }
+            if let Some(text) = link_text(link, &arrival.context, query)? {
+                return Ok(text);
+            }
+            let target = JumpCell::target_of(link.node(), &pin()).map(Spot::try_hold);
+            let target = target.ok_or(Errno::ENOENT)?.ok_or(Errno::ESTALE)?;
+            print_locked(&target, arrival.context.root()).map(as_link_text)
+        },
+    )
 }
 
 /// The path from the task's root. ENOENT if there is none.
-#[inline]
 pub(crate) fn real_path(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
-    let printed = retrying(false, |attempt| {
-        inspect(
-            task,
-            query,
-            attempt,
-            |pinned, spot| match print(pinned, spot)? {
-                // It has lost the name that it was found by, which something else may have now.
-                printed if printed.is_deleted && pinned.came_by_name => Err(Stop::Conflict),
-                printed => Ok(printed),
-            },
-            |arrival| match print_locked(&arrival.place, arrival.context.root())? {
-                printed if printed.is_deleted && arrival.came_by_name => Err(Errno::ESTALE.into()),
-                printed => Ok(printed),
-            },
-        )
-    })?;
+    let printed = look(
+        task,
+        query,
+        #[inline(always)]
+        |pinned, spot| match print(pinned, spot)? {
+            // It has lost the name that it was found by, which something else may have now.
+            printed if printed.is_deleted && pinned.came_by_name => Err(Stop::Conflict),
+            printed => Ok(printed),
+        },
+        |arrival| match print_locked(&arrival.place, arrival.context.root())? {
+            printed if printed.is_deleted && arrival.came_by_name => Err(Errno::ESTALE.into()),
+            printed => Ok(printed),
+        },
+    )?;
     if printed.is_deleted || printed.is_unreachable {
         return Err(Errno::ENOENT.into());
     }
@@ -153,15 +143,13 @@ pub(crate) fn real_path(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn place(task: &ContextCell, query: &Query) -> Result<Place> {
-    retrying(false, |attempt| {
-        inspect(
-            task,
-            query,
-            attempt,
-            |_, spot| spot.try_hold().ok_or(Stop::Conflict),
-            |arrival| Ok(arrival.place),
-        )
-    })
+    look(
+        task,
+        query,
+        #[inline(always)]
+        |_, spot| spot.try_hold().ok_or(Stop::Conflict),
+        |arrival| Ok(arrival.place),
+    )
 }
 
 pub(crate) fn statistics(task: &ContextCell, query: &Query) -> Result<Statistics> {

@@ -1,6 +1,7 @@
 //! `open`. With `O_CREAT` it is the same lock-free walk as without; the directory is locked only
 //! for a name that is really absent.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::attributes::resize;
@@ -11,8 +12,8 @@ use crate::backend::{Caller, Credentials};
 use crate::mount::{Place, Spot};
 use crate::types::{Access, Errno, FileType, OpenFlags, Packed, Result};
 use crate::walk::{
-    Arrival, Attempt, ContextCell, Freshness, Goal, Query, Stop, check_access, inspect, permits,
-    resolve, retrying,
+    Arrival, Attempt, ContextCell, Freshness, Goal, Pinned, Query, Step, Stop, check_access,
+    inspect, permits, resolve, retrying,
 };
 
 /// How often the name may turn into a symlink between the walk and the lock.
@@ -20,22 +21,13 @@ const MAX_SURPRISES: u32 = 40;
 /// The bit that `TMPFILE` has besides `DIRECTORY`.
 const UNNAMED: u32 = OpenFlags::TMPFILE.bits() & !OpenFlags::DIRECTORY.bits();
 
-/// How a walk for an open ended.
-enum Found {
-    /// Something that the caller may open, and whether a name led to it.
-    Allowed(Place, Caller, bool),
-    Created(OpenFile),
-    /// The walk has to be made again.
-    Surprise,
-}
-
-#[inline]
+#[inline(always)]
 pub(crate) fn open(
     task: &ContextCell,
     query: Query,
     flags: OpenFlags,
     mode: u32,
-) -> Result<OpenFile> {
+) -> Result<Arc<OpenFile>> {
     let follow = query.follow && !flags.contains(OpenFlags::NOFOLLOW);
     if flags.contains(OpenFlags::PATH) {
         return open_path(task, &Query { follow, ..query }, flags);
@@ -54,52 +46,62 @@ pub(crate) fn open(
     };
     retrying(true, |attempt| {
         for _ in 0..MAX_SURPRISES {
-            match find(task, &query, attempt, flags, mode)? {
-                Found::Allowed(place, caller, by_name) => {
-                    return open_allowed(place, caller, by_name, flags);
-                }
-                Found::Created(file) => return Ok(file),
-                Found::Surprise => {}
+            let found = inspect(
+                task,
+                &query,
+                attempt,
+                #[inline(always)]
+                |pinned, spot| allow_pinned(pinned, spot, flags).map(Some),
+                |arrival, gap| match gap {
+                    Some(name) => create(&arrival, name, attempt, flags, mode),
+                    None => allow(&arrival, flags).map(Some),
+                },
+            );
+            match found? {
+                Some(Found::Open(file)) => return Ok(file),
+                Some(Found::Allowed(file, by_name)) => return open_allowed(file, by_name),
+                None => {}
             }
         }
         Err(Errno::ELOOP.into())
     })
 }
 
-#[inline]
-fn find(
-    task: &ContextCell,
-    query: &Query,
-    attempt: &Attempt,
-    flags: OpenFlags,
-    mode: u32,
-) -> Result<Found> {
-    inspect(
-        task,
-        query,
-        attempt,
-        |pinned, spot| {
-            if may_be_planted(spot, flags) {
-                return Err(Stop::Blocked);
-            }
-            let want = check_type(spot, flags)?;
-            let attributes = pinned.attributes_of(spot)?;
-            pinned.check_access(spot, &attributes, want)?;
-            check_use(spot, &attributes, pinned.context.credentials(), flags)?;
-            Ok(Found::Allowed(
-                spot.try_hold().ok_or(Stop::Conflict)?,
-                pinned.context.caller.clone(),
-                pinned.came_by_name,
-            ))
-        },
-        |mut arrival| match arrival.gap.take() {
-            Some(name) => create(arrival, &name, attempt, flags, mode),
-            None => allow(arrival, flags),
-        },
-    )
+/// How a walk for an open ended.
+enum Found {
+    Open(Arc<OpenFile>),
+    /// The caller may open it, which is yet to be done; and whether a name led to it.
+    Allowed(Arc<OpenFile>, bool),
 }
 
-fn allow(arrival: Arrival, flags: OpenFlags) -> Result<Found> {
+impl Found {
+    #[inline(always)]
+    fn allowed(place: Place, caller: &Caller, flags: OpenFlags, by_name: bool) -> Found {
+        let is_stateless = place.mount.tree.stateless_files;
+        let file = OpenFile::new(place, caller, flags, is_stateless.then(|| Box::new(()) as _));
+        if is_stateless && !flags.contains(OpenFlags::TRUNC) {
+            Found::Open(file)
+        } else {
+            Found::Allowed(file, by_name)
+        }
+    }
+}
+
+#[inline(always)]
+fn allow_pinned<'g>(pinned: &mut Pinned<'g>, spot: Spot<'g>, flags: OpenFlags) -> Step<Found> {
+    if may_be_planted(spot, flags) {
+        return Err(Stop::Blocked);
+    }
+    let want = check_type(spot, flags)?;
+    let attributes = pinned.attributes_of(spot)?;
+    pinned.check_access(spot, &attributes, want)?;
+    check_use(spot, &attributes, pinned.context.credentials(), flags)?;
+    let place = spot.try_hold().ok_or(Stop::Conflict)?;
+    Ok(Found::allowed(place, &pinned.context.caller, flags, pinned.came_by_name))
+}
+
+#[inline(never)]
+fn allow(arrival: &Arrival, flags: OpenFlags) -> Result<Found> {
     let (visit, spot) = (arrival.visit()?, arrival.place.spot());
     let attributes = arrival.attributes(&visit)?;
     if may_be_planted(spot, flags) {
@@ -108,8 +110,7 @@ fn allow(arrival: Arrival, flags: OpenFlags) -> Result<Found> {
     let want = check_type(spot, flags)?;
     check_access(&visit, &arrival.place.entry, &attributes, want)?;
     check_use(spot, &attributes, arrival.credentials(), flags)?;
-    drop(visit);
-    Ok(Found::Allowed(arrival.place, arrival.context.caller.clone(), arrival.came_by_name))
+    Ok(Found::allowed(arrival.place.clone(), &arrival.context.caller, flags, arrival.came_by_name))
 }
 
 /// Whether `O_CREAT` has met one of the types that [`may_open_planted`] guards against.
@@ -167,87 +168,75 @@ fn check_use(
     }
 }
 
-#[inline]
-fn open_allowed(place: Place, caller: Caller, by_name: bool, flags: OpenFlags) -> Result<OpenFile> {
-    let visit = place.visit(&caller)?.by_name(by_name);
-    let target = visit.target(&place.entry);
-    let state = visit.driver.open(&visit.call, target.subject(), flags)?;
-    let has_news = target.has_report();
-    drop(visit);
-    let file = OpenFile::new(place, caller, flags, Some(state));
+#[inline(never)]
+fn open_allowed(mut file: Arc<OpenFile>, by_name: bool) -> Result<Arc<OpenFile>> {
+    let has_news =
+        Arc::get_mut(&mut file).map_or(Ok(false), |file| file.open_in_back_end(by_name))?;
     if has_news {
         // The check so far went by attributes that were cached.
-        permits(&file.place.node().attributes(), &file.opener.credentials, wanted(flags))?;
+        permits(&file.place.node().attributes(), &file.opener.credentials, wanted(file.flags))?;
     }
-    if flags.contains(OpenFlags::TRUNC) {
+    if file.flags.contains(OpenFlags::TRUNC) {
         resize(&file.place.visit(&file.opener)?, &file.place.entry, 0, true)?;
     }
     Ok(file)
 }
 
-/// The walk found `name` absent from where it ended.
+/// The walk found `name` absent from where it ended. `None` if it has to be made again.
+#[inline(never)]
 fn create(
-    parent: Arrival,
+    parent: &Arrival,
     name: &[u8],
     attempt: &Attempt,
     flags: OpenFlags,
     mode: u32,
-) -> Result<Found> {
-    let visit = parent.visit()?;
+) -> Result<Option<Found>> {
+    let (visit, mount) = (parent.visit()?, &parent.place.mount);
     let lock = visit.lock(&parent.place.entry);
     let mut slot = lock.slot(name, attempt.is_fresh)?;
-    let (entry, state) = match slot.entry.take() {
-        Some(entry) => (entry, None),
-        None => {
-            parent.place.mount.want_write()?;
-            let dir = may_add(&visit, lock.dir)?;
-            let new = Wish::of(FileType::File, mode).granted(&visit, &dir, parent.context.umask);
-            match slot
-                .add(new.now, |dir| visit.driver.create(&visit.call, dir, Some(name), &new, flags))
-            {
-                Ok((entry, state)) => (entry, Some(state)),
-                // Another process got there first, and its file is the one to open.
-                Err(error) if error == Errno::EEXIST && !flags.contains(OpenFlags::EXCL) => {
-                    return Err(Errno::ESTALE.into());
-                }
-                Err(error) => return Err(error),
-            }
+    if let Some(entry) = slot.entry.take() {
+        drop(slot);
+        drop(lock);
+        if entry.leads_on(true) {
+            return Ok(None);
         }
-    };
+        let (place, context) = (Place { entry, mount: mount.clone() }, parent.context.clone());
+        return allow(
+            &Arrival { place, context, freshness: Freshness::Leased, came_by_name: true },
+            flags,
+        )
+        .map(Some);
+    }
+    mount.want_write()?;
+    let new = Wish::of(FileType::File, mode).granted(
+        &visit,
+        &may_add(&visit, lock.dir)?,
+        parent.context.umask,
+    );
+    let made =
+        slot.add(new.now, |dir| visit.driver.create(&visit.call, dir, Some(name), &new, flags));
     drop(slot);
     drop(lock);
-    drop(visit);
-    let place = Place { entry, mount: parent.place.mount };
-    if state.is_some() {
-        return Ok(Found::Created(OpenFile::new(
-            place,
-            parent.context.caller.clone(),
-            flags,
-            state,
-        )));
+    match made {
+        Ok((entry, state)) => {
+            let place = Place { entry, mount: mount.clone() };
+            Ok(Some(Found::Open(OpenFile::new(place, &parent.context.caller, flags, Some(state)))))
+        }
+        // Another process got there first, and its file is the one to open.
+        Err(error) if error == Errno::EEXIST && !flags.contains(OpenFlags::EXCL) => {
+            Err(Errno::ESTALE.into())
+        }
+        Err(error) => Err(error),
     }
-    if place.entry.is_symlink() || place.entry.is_mounted_on() {
-        return Ok(Found::Surprise);
-    }
-    allow(
-        Arrival {
-            place,
-            gap: None,
-            freshness: Freshness::Leased,
-            came_by_name: true,
-            context: parent.context,
-        },
-        flags,
-    )
 }
 
 /// `O_PATH`, with which all but two other flags are ignored.
-fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<OpenFile> {
+fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<Arc<OpenFile>> {
     let arrival = retrying(false, |attempt| resolve(task, query, attempt))?;
     if flags.contains(OpenFlags::DIRECTORY) && !arrival.place.entry.is_dir() {
         return Err(Errno::ENOTDIR.into());
     }
-    Ok(OpenFile::new(arrival.place, arrival.context.caller.clone(), OpenFlags::PATH, None))
+    Ok(OpenFile::new(arrival.place, &arrival.context.caller, OpenFlags::PATH, None))
 }
 
 /// `O_TMPFILE`.
@@ -256,7 +245,7 @@ fn open_unnamed(
     query: &Query,
     flags: OpenFlags,
     mode: u32,
-) -> Result<OpenFile> {
+) -> Result<Arc<OpenFile>> {
     if !flags.contains(OpenFlags::TMPFILE) || flags.bits() & 0o3 == 0 {
         return Err(Errno::EINVAL.into());
     }
@@ -278,6 +267,6 @@ fn open_unnamed(
         made.node.update(|attributes| attributes.set_nlink(0));
         made.node.is_linkable.store(!flags.contains(OpenFlags::EXCL), Relaxed);
         let place = Place { entry: visit.unnamed(dir, made.node), mount: mount.clone() };
-        Ok(OpenFile::new(place, parent.context.caller.clone(), flags, Some(state)))
+        Ok(OpenFile::new(place, &parent.context.caller, flags, Some(state)))
     })
 }

@@ -9,7 +9,7 @@ use crate::walk::check_access;
 pub(super) const STICKY: u32 = 0o1000;
 
 /// Returns the directory's attributes.
-#[inline]
+#[inline(always)]
 pub(super) fn may_add(visit: &Visit, dir: &Shared<Entry>) -> Result<Packed> {
     let attributes = visit.attributes(dir)?;
     check_access(visit, dir, &attributes, Access::WRITE | Access::EXECUTE)?;
@@ -17,7 +17,7 @@ pub(super) fn may_add(visit: &Visit, dir: &Shared<Entry>) -> Result<Packed> {
 }
 
 /// `as_dir` says whether the call takes `victim` for a directory.
-#[inline]
+#[inline(always)]
 pub(super) fn may_remove(
     visit: &Visit,
     dir: &Shared<Entry>,

@@ -140,7 +140,7 @@ pub(crate) struct Guard {
 }
 
 /// Enters a read section.
-#[inline]
+#[inline(always)]
 pub(crate) fn pin() -> Guard {
     let seat = Seat::take();
     let announced = &seat.slot.announced;

@@ -86,7 +86,7 @@ impl<const N: usize> SeqCell<N> {
     }
 
     /// `None` if a writer interfered.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_read(&self) -> Option<[u64; N]> {
         let ticket = self.count.begin();
         let words = self.copy();
@@ -94,7 +94,7 @@ impl<const N: usize> SeqCell<N> {
     }
 
     /// Waits for the writer if one interferes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self) -> [u64; N] {
         self.try_read().unwrap_or_else(|| self.read_locked())
     }
@@ -106,7 +106,7 @@ impl<const N: usize> SeqCell<N> {
     }
 
     /// Readers are disturbed only if `change` changes something.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut [u64; N]) -> R) -> R {
         let _writer = self.writer.lock();
         let old = self.copy();
@@ -121,7 +121,7 @@ impl<const N: usize> SeqCell<N> {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn copy(&self) -> [u64; N] {
         std::array::from_fn(|index| self.words[index].load(Relaxed))
     }

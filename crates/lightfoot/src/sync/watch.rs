@@ -15,7 +15,7 @@ use super::epoch::{Guard, thread_index};
 use super::primitive::{AtomicBool, AtomicU16, AtomicU64, Padded, global};
 use super::shared::{Counted, Object, Ref};
 
-const COUNTERS: usize = if cfg!(loom) { 2 } else { 1024 };
+const COUNTERS: usize = if cfg!(loom) { 3 } else { 1024 };
 
 global!(GENERATIONS: [Padded<AtomicU64>; COUNTERS] = Padded(AtomicU64::new(0)));
 global!(OWNED: [Padded<AtomicBool>; COUNTERS] = Padded(AtomicBool::new(false)));
@@ -28,7 +28,7 @@ pub(crate) struct Generation {
 
 impl Generation {
     /// The counter of all watches that have no owner to get one from.
-    pub(crate) const COMMON: Generation = Generation { counter: 0, owns: false };
+    pub(crate) const COMMON: Generation = Generation { counter: 1, owns: false };
 
     /// `salt` differs from one caller to the next, and spreads those who have to share.
     pub(crate) fn new(salt: u64) -> Generation {
@@ -37,7 +37,7 @@ impl Generation {
         let far = (0..8).map(|step| (salt as usize).wrapping_mul(8).wrapping_add(step));
         let mut counter = 0;
         let owns = near.chain(far).any(|index| {
-            counter = 1 + index % (COUNTERS - 1);
+            counter = 2 + index % (COUNTERS - 2);
             !OWNED[counter].load(Relaxed) && !OWNED[counter].swap(true, Relaxed)
         });
         Generation { counter: counter as u16, owns }
@@ -118,6 +118,7 @@ impl Drop for Change<'_> {
 pub(crate) struct Stamp {
     /// As counters only grow, the sum is unchanged only if each is.
     sum: u64,
+    /// Those that are unused are 0, a counter that never moves.
     counters: [u16; 7],
     len: u16,
 }
@@ -156,10 +157,13 @@ impl Stamp {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn holds(&self) -> bool {
-        let counters = self.counters.iter().take(self.len.into());
-        counters.map(|&counter| generation(counter).load(Acquire)).sum::<u64>() == self.sum
+        let sum = |counters: &[u16]| {
+            counters.iter().map(|&counter| generation(counter).load(Acquire)).sum::<u64>()
+        };
+        let (usual, further) = self.counters.split_at(3);
+        sum(usual) + if self.len > 3 { sum(further) } else { 0 } == self.sum
     }
 }
 
@@ -172,7 +176,7 @@ pub(crate) struct Remembered<A, B> {
 
 impl<A: Object, B: Object> Remembered<A, B> {
     /// `None` if anything in the stamp has changed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recall<'g>(&self, _guard: &'g Guard) -> Option<(Ref<'g, A>, Ref<'g, B>)> {
         // SAFETY: an object's watch is closed before it is retired. The stamp holds inside this
         // read section, so neither object was retired before the section began.

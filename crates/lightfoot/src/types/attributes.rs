@@ -117,7 +117,7 @@ pub struct Attributes {
 
 impl Attributes {
     /// An empty node with one name, owned by root, with every time at the epoch.
-    #[inline]
+    #[inline(always)]
     pub fn new(ino: u64, file_type: FileType, mode: u32) -> Attributes {
         Attributes {
             ino,
@@ -176,7 +176,7 @@ impl Packed {
         summary & 0xffff_0000 == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(from: &Attributes) -> Packed {
         let mut words = [0; Packed::WORDS];
         let mode = from.file_type.to_mode() | from.mode & 0o7777;
@@ -215,7 +215,17 @@ impl Packed {
     #[inline]
     pub(crate) fn file_type(&self) -> FileType {
         // Only `new` writes these bits, from a `FileType`.
-        FileType::from_mode(self.0[SUMMARY] as u32).unwrap_or(FileType::File)
+        const TYPES: [FileType; 16] = {
+            let (mut types, mut bits) = ([FileType::File; 16], 0);
+            while bits < 16 {
+                if let Some(file_type) = FileType::from_mode((bits as u32) << 12) {
+                    types[bits] = file_type;
+                }
+                bits += 1;
+            }
+            types
+        };
+        TYPES[(self.0[SUMMARY] >> 12) as usize % 16]
     }
 
     #[inline]

@@ -22,6 +22,12 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
+    #[inline]
+    pub(super) fn first(is_exact: bool) -> Attempt {
+        let (has_assumed, has_walked) = (Cell::new(false), Cell::new(false));
+        Attempt { is_fresh: false, is_exact, has_assumed, has_walked }
+    }
+
     /// Records that the call relies on a cached answer of a back end that reaches by path.
     #[inline]
     pub(super) fn assume(&self) {
@@ -35,15 +41,14 @@ impl Attempt {
 }
 
 /// Runs `call`, and again with the cache disregarded if that may mend its failure.
-#[inline]
+#[inline(always)]
 pub(crate) fn retrying<T>(
     is_exact: bool,
     mut call: impl FnMut(&Attempt) -> Result<T>,
 ) -> Result<T> {
     let mut tries = 0;
     loop {
-        let (has_assumed, has_walked) = (Cell::new(false), Cell::new(false));
-        let attempt = Attempt { is_fresh: tries > 0, is_exact, has_assumed, has_walked };
+        let attempt = Attempt { is_fresh: tries > 0, ..Attempt::first(is_exact) };
         tries += 1;
         match call(&attempt) {
             Err(_) if attempt.has_assumed.get() && !attempt.is_fresh => {}

@@ -1,7 +1,7 @@
 //! Crossing mounts, and where `..` leads.
 
-use super::memo::Notes;
 use super::mode::{Step, Stop};
+use super::notes::Notes;
 use crate::mount::Spot;
 use crate::sync::Guard;
 use crate::types::{Errno, Resolve};

@@ -1,7 +1,7 @@
 //! The mode that owns a reference to where it stands, and so may lock and call back ends.
 
-use super::memo::Notes;
 use super::mode::{Mode, Step, Stop};
+use super::notes::Notes;
 use super::steps::{End, Progress, Walk};
 use super::{Attempt, Context, Goal, LastName, Query, check_access};
 use crate::backend::Credentials;
@@ -13,8 +13,6 @@ use crate::types::{Access, Deadline, Errno, Error, Packed, Result};
 /// The end of a walk, with references taken.
 pub(crate) struct Arrival {
     pub(crate) place: Place,
-    /// The name that `place` lacks, if that is how a walk for `O_CREAT` ended.
-    pub(crate) gap: Option<NameBuffer>,
     pub(crate) context: Shared<Context>,
     pub(crate) freshness: Freshness,
     /// The last step found a name, as opposed to a parent or a jump's target.
@@ -52,7 +50,7 @@ impl Freshness {
 }
 
 impl Arrival {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn visit(&self) -> Result<Visit<'_>> {
         Ok(self.place.visit(&self.context.caller)?.by_name(self.came_by_name))
     }
@@ -90,15 +88,24 @@ pub(super) struct Checkpoint {
 
 impl Checkpoint {
     #[inline]
-    pub(super) fn resume(self, query: &Query, attempt: &Attempt) -> Result<Arrival> {
+    pub(super) fn resume(
+        self,
+        query: &Query,
+        attempt: &Attempt,
+    ) -> Result<(Arrival, Option<NameBuffer>)> {
         let Some(end) = self.end else { return self.run(query, attempt, false) };
         let gap = gap(end, &self.progress, query);
         let (freshness, came_by_name) = (Freshness::of(false, attempt), end == End::Named);
-        Ok(Arrival { place: self.at, gap, context: self.context, freshness, came_by_name })
+        Ok((Arrival { place: self.at, context: self.context, freshness, came_by_name }, gap))
     }
 
     #[inline(never)]
-    fn run(self, query: &Query, attempt: &Attempt, from_start: bool) -> Result<Arrival> {
+    fn run(
+        self,
+        query: &Query,
+        attempt: &Attempt,
+        from_start: bool,
+    ) -> Result<(Arrival, Option<NameBuffer>)> {
         let Checkpoint { at, context, progress, trail, .. } = self;
         let stand = |place| Stand { place, freshness: Freshness::of(false, attempt) };
         let mode = Holding { context: &context, attempt, error: None };
@@ -112,7 +119,7 @@ impl Checkpoint {
         let gap = gap(end, &walk.progress, query);
         let Stand { place, freshness } = walk.at;
         drop(walk.trail);
-        Ok(Arrival { place, gap, context, freshness, came_by_name: end == End::Named })
+        Ok((Arrival { place, context, freshness, came_by_name: end == End::Named }, gap))
     }
 }
 
@@ -141,7 +148,7 @@ impl Holding<'_> {
         context: Shared<Context>,
         query: &Query,
         attempt: &Attempt,
-    ) -> Result<Arrival> {
+    ) -> Result<(Arrival, Option<NameBuffer>)> {
         let at = query.first_spot(&context).try_hold().ok_or(Errno::ESTALE)?;
         let checkpoint =
             Checkpoint { at, context, progress: Progress::new(query), trail: None, end: None };

@@ -11,10 +11,12 @@ mod dots;
 mod held;
 mod memo;
 mod mode;
+mod notes;
 mod permission;
 mod pinned;
 mod query;
 mod rest;
+mod shortcut;
 mod steps;
 
 pub(crate) use attempt::{Attempt, retrying};
@@ -26,25 +28,101 @@ pub(crate) use pinned::Pinned;
 pub(crate) use query::{Goal, LastName, Query};
 
 use held::Holding;
+use shortcut::{Glimpse, glimpse};
 use steps::{End, Walk};
 
 use crate::mount::Spot;
 use crate::sync::pin;
 use crate::testing::{WalkMode, walk_mode};
-use crate::types::Result;
+use crate::types::{Errno, Result};
 
 /// How often a walk starts pinned before it runs held.
 const PINNED_TRIES: u32 = 3;
 
+/// Runs a call that needs no more than the place: [`inspect`], under [`retrying`].
+///
+/// It is inlined into each call, so that a warm one keeps all it has in registers.
+#[inline(always)]
+pub(crate) fn look<T>(
+    task: &ContextCell,
+    query: &Query,
+    quick: impl for<'g> Fn(&mut Pinned<'g>, Spot<'g>) -> Step<T>,
+    slow: impl Fn(Arrival) -> Result<T>,
+) -> Result<T> {
+    {
+        let (guard, attempt) = (pin(), Attempt::first(false));
+        let mut pinned = Pinned::new(task.peek(&guard).get(), &attempt, &guard);
+        match glimpse(&mut pinned, query) {
+            Some(Glimpse::Gap(..)) => return Err(Errno::ENOENT.into()),
+            Some(Glimpse::Goal(spot)) => match quick(&mut pinned, spot) {
+                Ok(result) => return Ok(result),
+                Err(Stop::Failed(errno)) => return Err(errno.into()),
+                Err(Stop::Blocked | Stop::Conflict) => {}
+            },
+            None => {}
+        }
+    }
+    look_again(task, *query, quick, slow)
+}
+
+#[inline(never)]
+fn look_again<T>(
+    task: &ContextCell,
+    query: Query,
+    quick: impl for<'g> Fn(&mut Pinned<'g>, Spot<'g>) -> Step<T>,
+    slow: impl Fn(Arrival) -> Result<T>,
+) -> Result<T> {
+    retrying(false, |attempt| walk(task, &query, attempt, &quick, |arrival, _| slow(arrival)))
+}
+
 /// Walks, and gives the place to `quick` inside the read section; or, if either would have to
-/// block, to `slow` with references taken.
-#[inline]
+/// block, to `slow` with references taken. If a walk for `O_CREAT` finds its last name absent,
+/// `slow` gets the directory and that name.
+#[inline(always)]
 pub(crate) fn inspect<T>(
     task: &ContextCell,
     query: &Query,
     attempt: &Attempt,
     quick: impl for<'g> Fn(&mut Pinned<'g>, Spot<'g>) -> Step<T>,
-    slow: impl FnOnce(Arrival) -> Result<T>,
+    slow: impl FnOnce(Arrival, Option<&[u8]>) -> Result<T>,
+) -> Result<T> {
+    if !attempt.is_fresh {
+        attempt.has_walked.set(attempt.has_walked.get() || query.path.is_some());
+        let guard = pin();
+        let context = task.peek(&guard);
+        let mut pinned = Pinned::new(context.get(), attempt, &guard);
+        let blocked = match glimpse(&mut pinned, query) {
+            Some(Glimpse::Gap(dir, name)) if query.goal == Goal::ObjectOrGap => {
+                Some((dir, Some(name)))
+            }
+            Some(Glimpse::Gap(..)) => return Err(Errno::ENOENT.into()),
+            Some(Glimpse::Goal(spot)) => match quick(&mut pinned, spot) {
+                Ok(result) => return Ok(result),
+                Err(Stop::Failed(errno)) => return Err(errno.into()),
+                Err(Stop::Blocked) => Some((spot, None)),
+                Err(Stop::Conflict) => None,
+            },
+            None => None,
+        };
+        if let Some((spot, gap)) = blocked
+            && let Some((place, context)) = spot.try_hold().zip(context.try_share())
+        {
+            let (freshness, came_by_name) = (Freshness::Leased, pinned.came_by_name);
+            drop(guard);
+            return slow(Arrival { place, context, freshness, came_by_name }, gap);
+        }
+    }
+    walk(task, query, attempt, quick, slow)
+}
+
+/// [`inspect`], past the shortcut.
+#[inline(never)]
+fn walk<T>(
+    task: &ContextCell,
+    query: &Query,
+    attempt: &Attempt,
+    quick: impl for<'g> Fn(&mut Pinned<'g>, Spot<'g>) -> Step<T>,
+    slow: impl FnOnce(Arrival, Option<&[u8]>) -> Result<T>,
 ) -> Result<T> {
     query.check(attempt)?;
     let starts_pinned = !attempt.is_fresh && walk_mode() != WalkMode::HeldOnly;
@@ -69,15 +147,18 @@ pub(crate) fn inspect<T>(
             Stop::Blocked => {
                 if let Some(checkpoint) = walk.checkpoint(context, end) {
                     drop(guard);
-                    return slow(checkpoint.resume(query, attempt)?);
+                    let (arrival, gap) = checkpoint.resume(query, attempt)?;
+                    return slow(arrival, gap.as_deref());
                 }
             }
         }
     }
-    slow(Holding::walk(task.hold(), query, attempt)?)
+    let (arrival, gap) = Holding::walk(task.hold(), query, attempt)?;
+    slow(arrival, gap.as_deref())
 }
 
 /// Walks, and takes references on the place.
+#[inline(always)]
 pub(crate) fn resolve(task: &ContextCell, query: &Query, attempt: &Attempt) -> Result<Arrival> {
-    inspect(task, query, attempt, |_, _| Err(Stop::Blocked), Ok)
+    inspect(task, query, attempt, |_, _| Err(Stop::Blocked), |arrival, _| Ok(arrival))
 }

@@ -1,7 +1,7 @@
 //! What the one walk needs from each of its two modes.
 
 use super::Context;
-use super::memo::Notes;
+use super::notes::Notes;
 use crate::mount::Spot;
 use crate::sync::Guard;
 use crate::types::{Errno, Packed};

@@ -14,7 +14,7 @@ pub(crate) fn check_privacy(attributes: &Packed, credentials: &Credentials) -> R
 }
 
 /// EACCES unless the attributes allow all of `want`.
-#[inline]
+#[inline(always)]
 pub(crate) fn permits(
     attributes: &Packed,
     credentials: &Credentials,
@@ -37,7 +37,7 @@ pub(crate) fn permits(
 }
 
 /// As [`permits`], and asks a back end that is the authority on access.
-#[inline]
+#[inline(always)]
 pub(crate) fn check_access(
     visit: &Visit,
     entry: &Shared<Entry>,

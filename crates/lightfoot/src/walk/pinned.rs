@@ -4,8 +4,9 @@
 //! is in a memo, and that it has been used since the last eviction.
 
 use super::held::Checkpoint;
-use super::memo::{self, Key, Notes};
+use super::memo::{self, Key};
 use super::mode::{Mode, Step, Stop};
+use super::notes::Notes;
 use super::steps::{End, Progress, Walk};
 use super::{Attempt, Context, Query, permits};
 use crate::mount::Spot;
@@ -31,14 +32,13 @@ impl<'g> Pinned<'g> {
     }
 
     /// The attributes, if their lease holds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn attributes_of(&mut self, spot: Spot<'g>) -> Step<Packed> {
         self.check_lease(spot)?;
-        let node = spot.node();
-        node.try_attributes().or_else(|| node.try_attributes()).ok_or(Stop::Conflict)
+        spot.node().try_attributes().ok_or(Stop::Conflict)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_lease(&mut self, spot: Spot<'g>) -> Step<()> {
         let Some(leased) = spot.node().leased() else { return Ok(()) };
         let (deadline, tokens) = leased.terms(self.guard);
@@ -50,7 +50,7 @@ impl<'g> Pinned<'g> {
     }
 
     /// EACCES unless the caller may do all of `want` with `spot`, which has `attributes`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_access(
         &mut self,
         spot: Spot<'g>,
@@ -61,7 +61,7 @@ impl<'g> Pinned<'g> {
         self.check_verdict(spot, want)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_verdict(&mut self, spot: Spot<'g>, want: Access) -> Step<()> {
         if !spot.mount.tree.checks_access {
             return Ok(());
@@ -80,7 +80,7 @@ impl<'g> Pinned<'g> {
     }
 
     /// What a cached directory's table says, which may be no answer.
-    #[inline]
+    #[inline(always)]
     fn vet(&mut self, dir: Spot<'g>, found: Option<(Spot<'g>, u64)>) -> Step<Option<Spot<'g>>> {
         let Some((child, word)) = found else {
             return if dir.entry.is_removed() { Ok(None) } else { Err(Stop::Blocked) };
@@ -142,7 +142,7 @@ impl<'g> Mode<'g> for Pinned<'g> {
         self.attributes_of(*place)
     }
 
-    #[inline]
+    #[inline(always)]
     fn may_search(&mut self, &dir: &Spot<'g>) -> Step<()> {
         if dir.mount.tree.reaches_by_path {
             self.notes.note_assumption();
@@ -157,7 +157,7 @@ impl<'g> Mode<'g> for Pinned<'g> {
         self.check_verdict(dir, Access::EXECUTE)
     }
 
-    #[inline]
+    #[inline(always)]
     fn child(&mut self, &dir: &Spot<'g>, name: &[u8]) -> Step<Option<Spot<'g>>> {
         let (tree, table) = (&*dir.mount.get().tree, dir.entry.get());
         let name = Name::new(name, &tree.keys);
@@ -208,7 +208,7 @@ impl<'g> Walk<'g, Pinned<'g>> {
             self.reach_last()?;
             return self.finish();
         }
-        let key = Key::new(self.mode.context, self.query, self.at, directories);
+        let key = Key::new(self.mode.context, self.query, directories);
         match memo::recall(&key, self.mode.attempt.is_exact, self.mode.guard) {
             Some((dir, links)) => {
                 if path[directories.len()..].contains(&0) {
@@ -225,8 +225,10 @@ impl<'g> Walk<'g, Pinned<'g>> {
     #[inline(never)]
     fn reach_last_and_remember(&mut self, key: &Key) -> Step<()> {
         self.begin()?;
-        self.mode.notes = Notes::start();
-        self.mode.notes.note_spot(self.at);
+        if memo::has_room_for(key) {
+            self.mode.notes = Notes::start();
+            self.mode.notes.note_spot(self.at);
+        }
         self.reach_last()?;
         let notes = std::mem::replace(&mut self.mode.notes, Notes::none());
         memo::remember(key, notes, self.at, self.progress.links);

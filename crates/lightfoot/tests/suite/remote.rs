@@ -237,7 +237,7 @@ impl Backend for Remote {
         self.answered("rename", rename.from_name, self.source.rename_with(from, to, rename.mode))
     }
 
-    fn release(&self, _: Handle, _: &Attributes) {
+    fn release(&self, _: Handle, _: &lightfoot::Metadata) {
         self.answered("release", b"", Ok(())).unwrap();
     }
 

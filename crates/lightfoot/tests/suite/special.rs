@@ -31,7 +31,7 @@ impl Backend for Special {
         };
         let ino = name
             .iter()
-            .fold(dir.attributes().ino, |ino, &byte| ino.wrapping_mul(257) ^ u64::from(byte));
+            .fold(dir.metadata().ino(), |ino, &byte| ino.wrapping_mul(257) ^ u64::from(byte));
         let file_type = if link.is_some() { FileType::Symlink } else { FileType::Directory };
         let mut attributes = Attributes::new(ino, file_type, 0o777);
         (attributes.uid, attributes.privacy) = (OWNER, privacy);

@@ -242,7 +242,7 @@ impl Backend for Host {
     }
 
     fn remove(&self, _: &Call, dir: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
-        let flags = if node.attributes().file_type.is_dir() {
+        let flags = if node.metadata().file_type().is_dir() {
             AtFlags::REMOVEDIR
         } else {
             AtFlags::empty()

@@ -126,7 +126,7 @@ impl Host {
         let status = Status::of(&reached)?;
         // An inode number can be given to a new file of another type.
         if status.identity != node.identity
-            || status.attributes.file_type != node.attributes().file_type
+            || status.attributes.file_type != node.metadata().file_type()
         {
             return Err(Errno::ESTALE.into());
         }

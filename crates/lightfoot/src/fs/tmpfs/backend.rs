@@ -13,8 +13,8 @@ use crate::backend::{
     Attributes, Backend, Call, Changes, Found, Inode, Lease, NewNode, Rename, Traits,
 };
 use crate::types::{
-    Allocate, Clock, CoarseClock, Errno, FileType, OpenFlags, RenameMode, Result, Statistics,
-    Whence, XattrMode,
+    Allocate, Clock, CoarseClock, Errno, FileType, Metadata, OpenFlags, RenameMode, Result,
+    Statistics, Whence, XattrMode,
 };
 
 /// One word, until the node has data or extended attributes.
@@ -64,7 +64,7 @@ impl Tmpfs {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn new_node(&self, name: Option<&[u8]>, new: &NewNode) -> Result<Found<Node>> {
         let mut amount = cost::node(new.file_type, new.target.len() as u64);
         amount.bytes += name.map_or(0, |name| cost::name(name, false).bytes);
@@ -81,8 +81,8 @@ const EMPTY_DIRECTORY_SIZE: u64 = 40;
 
 /// What `name` of `node` was charged.
 fn name_cost(name: &[u8], node: Inode<Node>) -> Amount {
-    let attributes = node.attributes();
-    cost::name(name, attributes.nlink > 1 && !attributes.file_type.is_dir())
+    let node = node.metadata();
+    cost::name(name, node.nlink() > 1 && !node.is_dir())
 }
 
 impl Backend for Tmpfs {
@@ -90,7 +90,7 @@ impl Backend for Tmpfs {
     type File = ();
 
     fn traits(&self) -> Traits {
-        self.clock.clone().into_iter().fold(Traits::resident(), Traits::clock)
+        self.clock.clone().into_iter().fold(Traits::resident().stateless_files(), Traits::clock)
     }
 
     fn root(&self) -> Found<Node> {
@@ -193,7 +193,7 @@ impl Backend for Tmpfs {
     }
 
     fn link(&self, _: &Call, _: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
-        Ok(self.quota.charge(cost::name(name, node.attributes().nlink > 0))?)
+        Ok(self.quota.charge(cost::name(name, node.metadata().nlink() > 0))?)
     }
 
     fn remove(&self, _: &Call, _: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
@@ -252,8 +252,8 @@ impl Backend for Tmpfs {
         })
     }
 
-    fn release(&self, node: Node, attributes: &Attributes) {
-        let mut amount = cost::node(attributes.file_type, attributes.size);
+    fn release(&self, node: Node, last: &Metadata) {
+        let mut amount = cost::node(last.file_type(), last.len());
         if let Some(contents) = node.0.get().map(RwLock::read) {
             amount.bytes += cost::CONTENTS + contents.data.taken() + contents.xattrs.taken();
         }

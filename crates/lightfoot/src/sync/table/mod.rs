@@ -34,7 +34,7 @@ fn tag(hash: u64, mask: u32) -> u32 {
 
 impl<'a, T: Object> Block<'a, T> {
     /// Offers `accept` each item that may have `hash`, with its index slot.
-    #[inline]
+    #[inline(always)]
     fn probe<R>(
         &self,
         hash: u64,
@@ -42,11 +42,13 @@ impl<'a, T: Object> Block<'a, T> {
     ) -> Option<R> {
         let mask = self.header.mask;
         let tag = tag(hash, mask);
-        for step in 0..self.index.len() {
-            let slot = (hash as usize).wrapping_add(step) & mask as usize;
+        let mut slot = hash as usize;
+        // The writer keeps a quarter of the slots empty, so this ends.
+        loop {
+            slot &= mask as usize;
             let value = self.index[slot].load(Acquire);
             if value == EMPTY {
-                break;
+                return None;
             }
             // Another tag, or a tombstone, gives a position past the items.
             if let Some(item) = self.items.get((value ^ tag).wrapping_sub(1) as usize)
@@ -54,8 +56,8 @@ impl<'a, T: Object> Block<'a, T> {
             {
                 return Some(found);
             }
+            slot += 1;
         }
-        None
     }
 
     fn used_items(&self) -> &'a [Item<T>] {
@@ -88,7 +90,7 @@ impl<T: Object> Table<T> {
     }
 
     /// The object with `hash` that `matches`, and its word.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find<'g>(
         &'g self,
         hash: u64,
