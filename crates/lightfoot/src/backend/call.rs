@@ -4,10 +4,16 @@ use super::Credentials;
 use crate::sync::Gate;
 
 /// The task behind a call, as far as back ends and open files need to know it.
-#[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) credentials: Credentials,
     pub(crate) task: u32,
+}
+
+impl Clone for Caller {
+    #[inline(always)]
+    fn clone(&self) -> Caller {
+        Caller { credentials: self.credentials.clone(), task: self.task }
+    }
 }
 
 /// The context of one call into a back end.

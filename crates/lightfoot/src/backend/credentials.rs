@@ -6,7 +6,6 @@ use crate::sync::{Anchor, Object, Shared};
 
 /// A user, its groups, and whether it is privileged. Privilege stands for all of Linux's
 /// capabilities at once, and is separate from the ids: user 0 without it is an ordinary user.
-#[derive(Clone)]
 pub struct Credentials {
     uid: u32,
     gid: u32,
@@ -81,6 +80,13 @@ impl Credentials {
     /// While this lasts, threads can copy these credentials without contending.
     pub(crate) fn anchor(&self) -> Option<Anchor<Groups>> {
         self.groups.clone().map(Anchor::from)
+    }
+}
+
+impl Clone for Credentials {
+    #[inline(always)]
+    fn clone(&self) -> Credentials {
+        Credentials { groups: self.groups.as_ref().map(|groups| groups.held().share()), ..*self }
     }
 }
 

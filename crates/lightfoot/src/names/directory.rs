@@ -135,13 +135,17 @@ impl<'a> Slot<'a> {
     #[inline(always)]
     fn count(&self, dir: &Target, names: i64, subdirs: i32, now: Timestamp) {
         let resident = self.claim.is_none();
-        dir.changed(|attributes| {
-            attributes.touch(now);
-            if resident {
-                attributes.set_size(attributes.size().saturating_add_signed(names * SIZE_OF_NAME));
-                attributes.set_nlink(attributes.nlink().saturating_add_signed(subdirs));
-            }
-        });
+        dir.changed(
+            #[inline(always)]
+            |attributes| {
+                attributes.touch(now);
+                if resident {
+                    attributes
+                        .set_size(attributes.size().saturating_add_signed(names * SIZE_OF_NAME));
+                    attributes.set_nlink(attributes.nlink().saturating_add_signed(subdirs));
+                }
+            },
+        );
     }
 
     /// Gives the absent name the node that `make` gets from the back end.
@@ -295,10 +299,13 @@ impl Victim<'_> {
             }
             Victim::Other(_) => before.nlink().saturating_sub(1),
         };
-        node.changed(|attributes| {
-            attributes.set_nlink(nlink);
-            attributes.set_changed(now);
-        });
+        node.changed(
+            #[inline(always)]
+            |attributes| {
+                attributes.set_nlink(nlink);
+                attributes.set_changed(now);
+            },
+        );
         if nlink == 0 && !visit.tree.is_resident() {
             visit.store.forget(&Entry::held_node(entry.held()).share());
         }

@@ -11,7 +11,8 @@ use super::name::{HEAD_BYTES, Keys, Name, NameBuffer};
 use crate::backend::Tokens;
 use crate::node::{Node, NodeUse};
 use crate::sync::{
-    Anchor, Change, Edge, Guard, Held, Last, Object, Ref, SeqCount, Shared, Swap, Table, Watch, pin,
+    Anchor, Change, Edge, Guard, Held, Hint, Last, Object, Ref, SeqCount, Shared, Swap, Table,
+    Watch, pin,
 };
 use crate::types::FileType;
 
@@ -245,6 +246,11 @@ impl Entry {
             entry.head() == name.head
                 && (name.bytes.len() < HEAD_BYTES || entry.tail(guard) == name.tail())
         })
+    }
+
+    /// Where this directory's table is just now.
+    pub(crate) fn hint(&self, guard: &Guard) -> Hint {
+        self.children.hint(guard)
     }
 
     /// The tokens of this name's lease.

@@ -90,7 +90,7 @@ pub(crate) struct Name<'a> {
     pub(crate) bytes: &'a [u8],
     /// As a name has no NUL, the padding also tells its length, if that is under 16.
     pub(super) head: [u64; 2],
-    pub(super) hash: u64,
+    pub(crate) hash: u64,
 }
 
 impl<'a> Name<'a> {

@@ -66,9 +66,12 @@ impl<'a> Target<'a> {
     }
 
     /// Passes on the result of a change. One that failed may have been made in part.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn attempt<T>(&self, result: Result<T>) -> Result<T> {
-        result.inspect_err(|_| self.visit.store.expire(self.node()))
+        if result.is_err() {
+            self.visit.store.expire(self.node());
+        }
+        result
     }
 }
 

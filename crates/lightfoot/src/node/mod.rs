@@ -70,12 +70,15 @@ impl Node {
     /// Changes the attributes in one step.
     #[inline(always)]
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Packed) -> R) -> R {
-        self.attributes.update(|words| {
-            let mut packed = Packed(*words);
-            let result = change(&mut packed);
-            *words = packed.0;
-            result
-        })
+        self.attributes.update(
+            #[inline(always)]
+            |words| {
+                let mut packed = Packed(*words);
+                let result = change(&mut packed);
+                *words = packed.0;
+                result
+            },
+        )
     }
 
     /// The state of the attributes' lease, unless the back end is resident.
@@ -91,6 +94,23 @@ impl Node {
     #[inline]
     pub(crate) fn lock(&self) -> NodeLock<'_> {
         let rank = if self.file_type.is_dir() { Rank::Directory } else { Rank::File };
-        NodeLock { _guard: order::lock(rank, || self.lock.lock()) }
+        NodeLock {
+            _guard: order::lock(rank, || {
+                self.lock.try_lock().unwrap_or_else(|| self.lock_contended())
+            }),
+        }
+    }
+
+    /// Handing a directory over moves a dozen cache lines, which takes longer than a change. So a
+    /// waiter first keeps away for some microseconds, and the holder gets through a run of them.
+    #[cold]
+    fn lock_contended(&self) -> MutexGuard<'_, ()> {
+        for spins in [64, 256, 1024] {
+            (0..spins).for_each(|_| std::hint::spin_loop());
+            if let Some(guard) = self.lock.try_lock() {
+                return guard;
+            }
+        }
+        self.lock.lock()
     }
 }

@@ -122,24 +122,29 @@ pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
 
 /// The path from the task's root. ENOENT if there is none.
 pub(crate) fn real_path(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
-    let printed = look(
+    look(
         task,
         query,
         #[inline(always)]
-        |pinned, spot| match print(pinned, spot)? {
-            // It has lost the name that it was found by, which something else may have now.
-            printed if printed.is_deleted && pinned.came_by_name => Err(Stop::Conflict),
-            printed => Ok(printed),
+        |pinned, spot| {
+            if let Some(path) = query.path.filter(|_| pinned.is_canonical) {
+                return Ok(path.to_vec());
+            }
+            match print(pinned, spot)? {
+                // It has lost the name that it was found by, which something else may have now.
+                printed if printed.is_deleted && pinned.came_by_name => Err(Stop::Conflict),
+                printed => Ok(reachable(printed)?),
+            }
         },
         |arrival| match print_locked(&arrival.place, arrival.context.root())? {
             printed if printed.is_deleted && arrival.came_by_name => Err(Errno::ESTALE.into()),
-            printed => Ok(printed),
+            printed => Ok(reachable(printed)?),
         },
-    )?;
-    if printed.is_deleted || printed.is_unreachable {
-        return Err(Errno::ENOENT.into());
-    }
-    Ok(printed.path)
+    )
+}
+
+fn reachable(printed: Printed) -> Result<Vec<u8>, Errno> {
+    if printed.is_deleted || printed.is_unreachable { Err(Errno::ENOENT) } else { Ok(printed.path) }
 }
 
 pub(crate) fn place(task: &ContextCell, query: &Query) -> Result<Place> {

@@ -38,7 +38,7 @@ impl Deferred {
         this
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(mut self) {
         // SAFETY: vouched for in `new`, and each is consumed as it runs.
         while let Some(next) = unsafe { (self.run)(&self) } {

@@ -79,7 +79,7 @@ struct Seat {
 }
 
 impl Seat {
-    #[inline]
+    #[inline(always)]
     fn take() -> Seat {
         match OWN.with(Cell::get) {
             Some(slot) => Seat { slot, on_loan: false },
@@ -175,19 +175,18 @@ impl Drop for Guard {
 }
 
 /// Runs `work` now, or if the thread is in a read section, as soon as that ends.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn outside_read_section(work: Deferred) {
     let seat = Seat::take();
     if seat.slot.announced.load(Relaxed) == IDLE {
         work.run();
     } else {
-        seat.slot.bag.lock().postponed.push(work);
-        seat.slot.has_postponed.store(true, Relaxed);
+        seat.slot.postpone(work);
     }
 }
 
 /// Runs `garbage`, which frees about `bytes` bytes, once every present read section has ended.
-#[inline]
+#[inline(always)]
 pub(super) fn retire(garbage: Deferred, bytes: usize) {
     let seat = Seat::take();
     let mut bag = seat.slot.bag.lock();
@@ -200,6 +199,12 @@ pub(super) fn retire(garbage: Deferred, bytes: usize) {
 }
 
 impl Slot {
+    #[cold]
+    fn postpone(&self, work: Deferred) {
+        self.bag.lock().postponed.push(work);
+        self.has_postponed.store(true, Relaxed);
+    }
+
     #[cold]
     fn run_postponed(&self) {
         self.has_postponed.store(false, Relaxed);

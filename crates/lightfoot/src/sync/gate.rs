@@ -20,7 +20,7 @@ impl Gate {
     }
 
     /// `None` once the gate is closed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&self) -> Option<Pass<'_>> {
         // The fold in `close` updates the same word or cell as this does, so either it counts
         // this caller, or this caller sees `closed`.

@@ -29,5 +29,5 @@ pub(crate) use primitive::Padded;
 pub(crate) use seq::{SeqCell, SeqCount, Ticket};
 pub(crate) use shared::{Anchor, Counted, Held, Object, Ref, Shared};
 pub(crate) use swap::Swap;
-pub(crate) use table::{Exclusive, Table};
+pub(crate) use table::{Exclusive, Hint, Table};
 pub(crate) use watch::{Change, Generation, Remembered, Stamp, Watch};

@@ -96,13 +96,15 @@ impl<const N: usize> SeqCell<N> {
     /// Waits for the writer if one interferes.
     #[inline(always)]
     pub(crate) fn read(&self) -> [u64; N] {
-        self.try_read().unwrap_or_else(|| self.read_locked())
-    }
-
-    #[cold]
-    fn read_locked(&self) -> [u64; N] {
-        let _writer = self.writer.lock();
-        self.copy()
+        // At most twice. With a single read in the code, the words can stay in registers.
+        let mut lock = None;
+        loop {
+            if let Some(words) = self.try_read() {
+                return words;
+            }
+            debug_assert!(lock.is_none(), "nobody writes without the lock");
+            lock = Some(self.writer.lock());
+        }
     }
 
     /// Readers are disturbed only if `change` changes something.

@@ -134,8 +134,13 @@ impl<T: Object + ?Sized> Deref for Shared<T> {
 impl<T: Object + ?Sized> Drop for Shared<T> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(end) = Shared(self.0).release() {
-            outside_read_section(end);
+        #[inline(never)]
+        fn end<T: Object + ?Sized>(pointer: NonNull<Counted<T>>) {
+            // SAFETY: its last reference has gone, and an `Object` may end on any thread.
+            outside_read_section(unsafe { Deferred::new::<Finish, _>(pointer) });
+        }
+        if self.peek().count().release() {
+            end(self.0);
         }
     }
 }

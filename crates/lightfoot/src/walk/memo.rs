@@ -12,12 +12,12 @@ use super::notes::Notes;
 use super::{Context, Query};
 use crate::mount::{Mount, Spot};
 use crate::names::{Entry, Keys, padded_words};
-use crate::sync::{Guard, Remembered};
-use crate::types::Deadline;
+use crate::sync::{Guard, Hint, Remembered};
+use crate::types::{Deadline, PATH_MAX};
 
-/// The memo grows as it is used, to at most these sizes: about 1.5 MiB in all.
-const MAX_RECORDS: usize = 8192;
-const MAX_MIDDLE_BYTES: usize = 384 << 10;
+/// The memo grows as it is used, to at most these sizes: under 3 MiB in all.
+const MAX_RECORDS: usize = 16_384;
+const MAX_MIDDLE_BYTES: usize = 640 << 10;
 /// A full memo keeps what it has, and starts afresh only after this many misses. Always making
 /// room would leave nothing in it for long enough to be used, once the paths outnumber it.
 const MISSES_BEFORE_RESET: usize = 16 * MAX_RECORDS;
@@ -78,23 +78,38 @@ impl<'a> Key<'a> {
     }
 
     #[inline(always)]
-    fn is(&self, record: &Record) -> bool {
+    fn is(&self, record: &Record, middles: &[u8]) -> bool {
         let (own, other) = (&self.fixed, &record.fixed);
         let differing = |own: [u64; 2], other: [u64; 2]| own[0] ^ other[0] | own[1] ^ other[1];
         let ends = differing(own.ends[0], other.ends[0]) | differing(own.ends[1], other.ends[1]);
         own.who ^ other.who | differing(own.start, other.start) | ends == 0
-            && (self.middle.is_empty() || *self.middle == *record.middle)
+            && (self.middle.is_empty()
+                || middles[record.middle as usize..].starts_with(self.middle))
     }
 }
 
-#[repr(align(128))]
+#[repr(C, align(128))]
 struct Record {
     fixed: Fixed,
-    middle: Box<[u8]>,
+    /// In the first cache line with the key, so that the directory's table is fetched meanwhile.
+    hint: Hint,
     dir: Remembered<Entry, Mount>,
     deadline: Deadline,
+    /// Where the key's middle starts in `Memo::middles`.
+    middle: u32,
     links: u8,
     has_assumed: bool,
+    is_canonical: bool,
+}
+
+/// What a record says.
+pub(super) struct Recalled<'g> {
+    pub(super) dir: Spot<'g>,
+    pub(super) hint: Hint,
+    /// How many were followed on the way.
+    pub(super) links: u8,
+    /// The path is the directory's real one, with a slash added.
+    pub(super) is_canonical: bool,
 }
 
 struct Memo {
@@ -103,21 +118,22 @@ struct Memo {
     /// plus one.
     index: Vec<u32>,
     records: Vec<Record>,
-    middle_bytes: usize,
+    middles: Vec<u8>,
     misses_while_full: usize,
 }
 
-/// The directory for `key`, and the number of links on the way to it.
 #[inline(always)]
-pub(super) fn recall<'g>(key: &Key, is_exact: bool, guard: &'g Guard) -> Option<(Spot<'g>, u8)> {
+pub(super) fn recall<'g>(key: &Key, is_exact: bool, guard: &'g Guard) -> Option<Recalled<'g>> {
     let memo = MEMO.take()?;
     let found = memo.recall(key, is_exact, guard);
     MEMO.replace(Some(memo));
     found
 }
 
-pub(super) fn remember(key: &Key, notes: Notes, dir: Spot<'_>, links: u8) {
-    let Some(terms) = notes.0 else { return };
+pub(super) fn remember(key: &Key, notes: Notes, found: &Recalled) {
+    let (Some(terms), &Recalled { dir, hint, links, is_canonical }) = (notes.0, found) else {
+        return;
+    };
     let Some(dir) = terms.stamp.remember(dir.entry, dir.mount) else { return };
     // A thread that is ending gets no new memo.
     let Ok(mut memo) =
@@ -128,7 +144,16 @@ pub(super) fn remember(key: &Key, notes: Notes, dir: Spot<'_>, links: u8) {
     let (deadline, has_assumed) = (terms.deadline, terms.has_assumed);
     memo.store(
         key,
-        Record { fixed: key.fixed, middle: Box::default(), dir, deadline, links, has_assumed },
+        Record {
+            fixed: key.fixed,
+            hint,
+            dir,
+            deadline,
+            middle: 0,
+            links,
+            has_assumed,
+            is_canonical,
+        },
     );
     MEMO.set(Some(memo));
 }
@@ -154,19 +179,20 @@ impl Memo {
             keys: Keys::random(),
             index,
             records,
-            middle_bytes: 0,
+            middles: Vec::new(),
             misses_while_full: 0,
         })
     }
 
     #[inline(always)]
-    fn recall<'g>(&self, key: &Key, is_exact: bool, guard: &'g Guard) -> Option<(Spot<'g>, u8)> {
+    fn recall<'g>(&self, key: &Key, is_exact: bool, guard: &'g Guard) -> Option<Recalled<'g>> {
         let record = &self.records[self.find(key, key.hash(&self.keys)).ok()?];
         if is_exact && record.has_assumed || record.deadline.has_passed() {
             return None;
         }
         let (entry, mount) = record.dir.recall(guard)?;
-        Some((Spot { entry, mount }, record.links))
+        let Record { hint, links, is_canonical, .. } = *record;
+        Some(Recalled { dir: Spot { entry, mount }, hint, links, is_canonical })
     }
 
     /// The position of `key`'s record, or the empty slot where its search ends.
@@ -178,7 +204,7 @@ impl Memo {
             let value = self.index[slot];
             // Another tag, or an empty slot, gives a position past the records.
             let position = (value ^ tag(hash)).wrapping_sub(1) as usize;
-            if self.records.get(position).is_some_and(|record| key.is(record)) {
+            if self.records.get(position).is_some_and(|record| key.is(record, &self.middles)) {
                 return Ok(position);
             }
             if value == 0 {
@@ -189,7 +215,7 @@ impl Memo {
     }
 
     fn is_full(&self) -> bool {
-        self.records.len() == MAX_RECORDS || self.middle_bytes > MAX_MIDDLE_BYTES
+        self.records.len() == MAX_RECORDS || self.middles.len() > MAX_MIDDLE_BYTES
     }
 
     fn store(&mut self, key: &Key, record: Record) {
@@ -197,13 +223,13 @@ impl Memo {
         match self.find(key, hash) {
             Ok(position) => {
                 let known = &mut self.records[position];
-                *known = Record { middle: std::mem::take(&mut known.middle), ..record };
+                *known = Record { middle: known.middle, ..record };
             }
             Err(_) if self.is_full() => {}
             Err(slot) => {
-                self.records.push(Record { middle: key.middle.into(), ..record });
+                self.records.push(Record { middle: self.middles.len() as u32, ..record });
                 self.index[slot] = tag(hash) | self.records.len() as u32;
-                self.middle_bytes += key.middle.len();
+                self.middles.extend_from_slice(key.middle);
                 if self.records.len() * 4 > self.index.len() {
                     self.grow_index();
                 }
@@ -217,7 +243,8 @@ impl Memo {
         if self.misses_while_full < MISSES_BEFORE_RESET {
             return false;
         }
-        (self.misses_while_full, self.middle_bytes) = (0, 0);
+        self.misses_while_full = 0;
+        self.middles.clear();
         self.index.fill(0);
         self.records.clear();
         true
@@ -226,7 +253,9 @@ impl Memo {
     fn grow_index(&mut self) {
         self.index = vec![0; self.index.len() * 2];
         for (position, record) in self.records.iter().enumerate() {
-            let key = Key { fixed: record.fixed, middle: &record.middle };
+            let len = ((record.fixed.who >> 5) as usize % PATH_MAX).saturating_sub(32);
+            let key =
+                Key { fixed: record.fixed, middle: &self.middles[record.middle as usize..][..len] };
             let hash = key.hash(&self.keys);
             if let Err(slot) = self.find(&key, hash) {
                 self.index[slot] = tag(hash) | (position as u32 + 1);

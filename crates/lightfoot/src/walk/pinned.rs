@@ -4,11 +4,11 @@
 //! is in a memo, and that it has been used since the last eviction.
 
 use super::held::Checkpoint;
-use super::memo::{self, Key};
+use super::memo::{self, Key, Recalled};
 use super::mode::{Mode, Step, Stop};
 use super::notes::Notes;
 use super::steps::{End, Progress, Walk};
-use super::{Attempt, Context, Query, permits};
+use super::{Attempt, Context, LastName, Query, permits};
 use crate::mount::Spot;
 use crate::names::Name;
 use crate::sync::{Guard, Ref};
@@ -23,12 +23,22 @@ pub(crate) struct Pinned<'g> {
     steps: u32,
     /// The last step found a name, as opposed to a parent or a jump's target.
     pub(crate) came_by_name: bool,
+    /// The path that was walked is known to be the place's real one.
+    pub(crate) is_canonical: bool,
 }
 
 impl<'g> Pinned<'g> {
     #[inline]
     pub(super) fn new(context: &'g Context, attempt: &'g Attempt, guard: &'g Guard) -> Pinned<'g> {
-        Pinned { context, guard, attempt, notes: Notes::none(), steps: 0, came_by_name: false }
+        Pinned {
+            context,
+            guard,
+            attempt,
+            notes: Notes::none(),
+            steps: 0,
+            came_by_name: false,
+            is_canonical: false,
+        }
     }
 
     /// The attributes, if their lease holds.
@@ -77,6 +87,24 @@ impl<'g> Pinned<'g> {
             (true, false) => Err(Errno::EACCES.into()),
             (true, true) => Ok(()),
         }
+    }
+
+    /// What `name` leads to in `dir`, in the same mount.
+    #[inline(always)]
+    pub(super) fn search(&mut self, dir: Spot<'g>, name: &Name) -> Step<Option<Spot<'g>>> {
+        let table = dir.entry.get();
+        let ticket = table.seq.begin();
+        stall(Stall::BeforeSearch);
+        let found =
+            table.child(name, self.guard).map(|(entry, word)| (Spot { entry, ..dir }, word));
+        if let Some((child, _)) = found {
+            self.notes.note_entry(child.entry);
+        }
+        let answer = match dir.mount.tree.is_resident() {
+            true => Ok(found.map(|(child, _)| child)),
+            false => self.vet(dir, found),
+        };
+        if table.seq.validate(ticket) { answer } else { Err(Stop::Conflict) }
     }
 
     /// What a cached directory's table says, which may be no answer.
@@ -159,20 +187,7 @@ impl<'g> Mode<'g> for Pinned<'g> {
 
     #[inline(always)]
     fn child(&mut self, &dir: &Spot<'g>, name: &[u8]) -> Step<Option<Spot<'g>>> {
-        let (tree, table) = (&*dir.mount.get().tree, dir.entry.get());
-        let name = Name::new(name, &tree.keys);
-        let ticket = table.seq.begin();
-        stall(Stall::BeforeSearch);
-        let found =
-            table.child(&name, self.guard).map(|(entry, word)| (Spot { entry, ..dir }, word));
-        if let Some((child, _)) = found {
-            self.notes.note_entry(child.entry);
-        }
-        let answer = match tree.is_resident() {
-            true => Ok(found.map(|(child, _)| child)),
-            false => self.vet(dir, found),
-        };
-        if table.seq.validate(ticket) { answer } else { Err(Stop::Conflict) }
+        self.search(dir, &Name::new(name, &dir.mount.tree.keys))
     }
 
     #[inline]
@@ -210,20 +225,20 @@ impl<'g> Walk<'g, Pinned<'g>> {
         }
         let key = Key::new(self.mode.context, self.query, directories);
         match memo::recall(&key, self.mode.attempt.is_exact, self.mode.guard) {
-            Some((dir, links)) => {
+            Some(Recalled { dir, links, .. }) => {
                 if path[directories.len()..].contains(&0) {
                     return Err(Errno::EINVAL.into());
                 }
                 (self.at, self.progress.links) = (dir, links);
                 self.progress.rest.advance(directories.len());
             }
-            None => self.reach_last_and_remember(&key)?,
+            None => self.reach_last_and_remember(&key, directories)?,
         }
         self.finish()
     }
 
     #[inline(never)]
-    fn reach_last_and_remember(&mut self, key: &Key) -> Step<()> {
+    fn reach_last_and_remember(&mut self, key: &Key, path: &[u8]) -> Step<()> {
         self.begin()?;
         if memo::has_room_for(key) {
             self.mode.notes = Notes::start();
@@ -231,7 +246,17 @@ impl<'g> Walk<'g, Pinned<'g>> {
         }
         self.reach_last()?;
         let notes = std::mem::replace(&mut self.mode.notes, Notes::none());
-        memo::remember(key, notes, self.at, self.progress.links);
+        if notes.0.is_some() {
+            let (dir, links) = (self.at, self.progress.links);
+            let is_canonical = links == 0
+                && !self.query.is_scoped()
+                && path.starts_with(b"/")
+                && path[1..path.len() - 1]
+                    .split(|&byte| byte == b'/')
+                    .all(|name| matches!(LastName::of(name), LastName::Name(_)));
+            let hint = dir.entry.hint(self.mode.guard);
+            memo::remember(key, notes, &Recalled { dir, hint, links, is_canonical });
+        }
         Ok(())
     }
 

@@ -5,6 +5,8 @@ use super::memo::{self, Key};
 use super::mode::Mode;
 use super::{Goal, Pinned, Query};
 use crate::mount::Spot;
+use crate::names::Name;
+use crate::sync::Hint;
 use crate::testing::{Stall, WalkMode, memo_is_on, stall, walk_mode};
 use crate::types::{NAME_MAX, PATH_MAX, Packed, Resolve};
 
@@ -28,10 +30,13 @@ pub(super) fn glimpse<'g, 'p: 'g>(
     if !is_plain || !memo_is_on() || walk_mode() != WalkMode::PinnedFirst {
         return None;
     }
+    let mut hint = Hint::NONE;
     let dir = if directories.len() > 1 {
         // The memo has no record for flags that the walk refuses.
         let key = Key::new(pinned.context, query, directories);
-        memo::recall(&key, pinned.attempt().is_exact, pinned.guard)?.0
+        let recalled = memo::recall(&key, pinned.attempt().is_exact, pinned.guard)?;
+        (hint, pinned.is_canonical) = (recalled.hint, recalled.is_canonical);
+        recalled.dir
     } else {
         let start = query.first_spot(pinned.context);
         let is_refused = query.resolve.contains(Resolve::BENEATH)
@@ -49,7 +54,11 @@ pub(super) fn glimpse<'g, 'p: 'g>(
         return Some(Glimpse::Goal(dir));
     }
     stall(Stall::Step);
-    let Some(child) = pinned.child(&dir, name).ok()? else { return Some(Glimpse::Gap(dir, name)) };
+    let prepared = Name::new(name, &dir.mount.tree.keys);
+    hint.prefetch(prepared.hash);
+    let Some(child) = pinned.search(dir, &prepared).ok()? else {
+        return Some(Glimpse::Gap(dir, name));
+    };
     pinned.came_by_name = true;
     let is_the_end = !child.entry.leads_on(query.follow)
         && Packed::is_public(child.node().word(Packed::SUMMARY));

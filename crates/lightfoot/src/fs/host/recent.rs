@@ -15,7 +15,7 @@ const SLOTS: usize = 8;
 const MAX_AGE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
-pub(super) struct Recent([Mutex<Option<Kept>>; SLOTS]);
+pub(super) struct Recent(Mutex<Vec<Kept>>);
 
 struct Kept {
     identity: Identity,
@@ -25,20 +25,20 @@ struct Kept {
 }
 
 impl Recent {
-    fn slot(&self, identity: Identity) -> &Mutex<Option<Kept>> {
-        &self.0[(identity.ino.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % SLOTS]
-    }
-
     pub(super) fn get(&self, identity: Identity, now: Instant) -> Option<Arc<OwnedFd>> {
-        let slot = self.slot(identity).lock();
-        let kept =
-            slot.as_ref().filter(|kept| kept.identity == identity && now < kept.since + MAX_AGE)?;
-        Some(Arc::clone(&kept.fd))
+        let mut all = self.0.lock();
+        let at =
+            all.iter().rposition(|kept| kept.identity == identity && now < kept.since + MAX_AGE)?;
+        // The latest used stand last.
+        all[at..].rotate_left(1);
+        all.last().map(|kept| Arc::clone(&kept.fd))
     }
 
     pub(super) fn keep(&self, identity: Identity, fd: OwnedFd, since: Instant) {
-        let closed_after_unlocking =
-            self.slot(identity).lock().replace(Kept { identity, fd: Arc::new(fd), since });
+        let mut all = self.0.lock();
+        let closed_after_unlocking = (all.len() == SLOTS).then(|| all.remove(0));
+        all.push(Kept { identity, fd: Arc::new(fd), since });
+        drop(all);
         drop(closed_after_unlocking);
     }
 }

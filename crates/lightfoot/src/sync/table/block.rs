@@ -51,7 +51,10 @@ impl<T> Header<T> {
 
     /// An empty block, whose index is at most three quarters full at `capacity` items.
     pub(super) fn allocate(capacity: u32, last_serial: u64) -> NonNull<Header<T>> {
-        let slots = (u64::from(capacity) * 4).div_ceil(3).next_power_of_two().max(8);
+        // A second probe is a mispredicted branch, so a small index, where memory matters less
+        // than that, is sparser.
+        let per_item = if capacity <= 16 && !cfg!(loom) { 12 } else { 4 };
+        let slots = (u64::from(capacity) * per_item).div_ceil(3).next_power_of_two().max(8);
         let mask = u32::try_from(slots - 1).expect("a table has under three billion items");
         let layout = Self::layout(mask, capacity);
         // SAFETY: the layout is not empty, and each write is to a distinct, aligned place in it.

@@ -6,10 +6,13 @@
 
 mod block;
 mod edit;
+mod hint;
 
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+pub(crate) use hint::Hint;
 
 use block::{Block, FreeBlock, Header, Item};
 
