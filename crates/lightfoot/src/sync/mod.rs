@@ -31,3 +31,9 @@ pub(crate) use shared::{Anchor, Counted, Held, Object, Ref, Shared};
 pub(crate) use swap::Swap;
 pub(crate) use table::{Exclusive, Hint, Table};
 pub(crate) use watch::{Change, Generation, Remembered, Stamp, Watch};
+
+/// Makes each of loom's lazy statics, before a model starts its threads.
+#[cfg(loom)]
+pub(crate) fn touch_statics() {
+    let _ = (shards::pool(), shards::cells(0).count(), Stamp::default().holds());
+}

@@ -158,7 +158,7 @@ impl Stamp {
     }
 
     #[inline(always)]
-    fn holds(&self) -> bool {
+    pub(super) fn holds(&self) -> bool {
         let sum = |counters: &[u16]| {
             counters.iter().map(|&counter| generation(counter).load(Acquire)).sum::<u64>()
         };

@@ -1,0 +1,139 @@
+//! An object ends once, after every user, whether its count is exact, spread or being folded.
+
+use std::sync::Arc;
+
+use loom::cell::UnsafeCell;
+use loom::thread::{self, JoinHandle};
+
+use crate::probe::{Fate, OnlyWriter, Probe, model};
+use crate::sync::{Anchor, Gate, Shared, Swap, Table, pin, reclaim};
+
+fn table_of(probe: Probe, spread: bool) -> Arc<Table<Probe>> {
+    let (table, anchor) = (Table::new(), Anchor::new(probe));
+    if spread {
+        anchor.peek().spread();
+    }
+    table.edit(&OnlyWriter, |_| 0).insert(0, anchor, None);
+    Arc::new(table)
+}
+
+/// Finds the probe, and returns whether it got a reference to use.
+fn spawn_user(table: &Arc<Table<Probe>>, fate: &Arc<Fate>) -> JoinHandle<bool> {
+    let (table, fate) = (Arc::clone(table), Arc::clone(fate));
+    thread::spawn(move || {
+        let shared = table.find(0, &pin(), |_| true).and_then(|(probe, _)| probe.try_share());
+        shared.inspect(|_| fate.use_it()).is_some()
+    })
+}
+
+fn unlink(table: &Table<Probe>) -> Option<Anchor<Probe>> {
+    let guard = pin();
+    let (probe, _) = table.find(0, &guard, |_| true)?;
+    table.edit(&OnlyWriter, |_| 0).remove(0, probe)
+}
+
+#[test]
+fn a_reader_takes_a_reference_while_the_anchor_lets_go() {
+    for spread in [false, true] {
+        model(move || {
+            let (probe, fate) = Probe::new(0);
+            let table = table_of(probe, spread);
+            let user = spawn_user(&table, &fate);
+            drop(unlink(&table));
+            user.join().unwrap();
+            reclaim();
+            assert_eq!(fate.counts(), (1, 1));
+        });
+    }
+}
+
+#[test]
+fn a_count_spreads_while_it_is_being_folded() {
+    model(|| {
+        let (probe, fate) = Probe::new(0);
+        let anchor = Anchor::new(probe);
+        let user = thread::spawn({
+            let (first, fate) = (anchor.clone(), Arc::clone(&fate));
+            move || {
+                first.peek().spread();
+                let second = first.clone();
+                drop(first);
+                fate.use_it();
+                drop(second);
+            }
+        });
+        drop(anchor);
+        user.join().unwrap();
+        assert_eq!(fate.counts().0, 1);
+    });
+}
+
+#[test]
+fn a_reference_is_taken_in_one_thread_s_cell_and_dropped_in_another_s() {
+    model(|| {
+        let (probe, fate) = Probe::new(0);
+        let anchor = Anchor::new(probe);
+        anchor.peek().spread();
+        let shared = anchor.clone();
+        let user = thread::spawn(move || shared.fate.use_it());
+        drop(anchor);
+        user.join().unwrap();
+        assert_eq!(fate.counts().0, 1);
+    });
+}
+
+#[test]
+fn a_reader_revives_a_count_that_two_others_are_dropping() {
+    model(|| {
+        let (probe, fate) = Probe::new(0);
+        let shared = Shared::new(probe);
+        let cell = Arc::new(Swap::new(Some(shared.clone())));
+        let reader = thread::spawn({
+            let cell = Arc::clone(&cell);
+            move || {
+                let shared = cell.load(&pin()).and_then(|probe| probe.try_share());
+                shared.inspect(|probe| probe.fate.use_it());
+            }
+        });
+        let holder = thread::spawn(move || drop(shared));
+        cell.replace(None);
+        reader.join().unwrap();
+        holder.join().unwrap();
+        assert_eq!(fate.counts().0, 1);
+    });
+}
+
+#[test]
+fn only_an_unused_object_is_condemned() {
+    for spread in [false, true] {
+        model(move || {
+            let (probe, fate) = Probe::new(0);
+            let table = table_of(probe, spread);
+            let user = spawn_user(&table, &fate);
+            let is_condemned = table.find(0, &pin(), |_| true).unwrap().0.condemn();
+            if is_condemned {
+                drop(unlink(&table));
+                assert_eq!(fate.counts().0, 1, "it had another user");
+            }
+            assert!(user.join().unwrap() || is_condemned);
+            drop(unlink(&table));
+            assert_eq!(fate.counts().0, 1);
+        });
+    }
+}
+
+#[test]
+fn nobody_is_inside_a_gate_that_is_closed_and_drained() {
+    model(|| {
+        let (gate, inside) = (Arc::new(Gate::new()), std::rc::Rc::new(UnsafeCell::new(())));
+        let visitor = thread::spawn({
+            let (gate, inside) = (Arc::clone(&gate), inside.clone());
+            move || gate.enter().map(|_pass| inside.with(|_| ()))
+        });
+        gate.close();
+        gate.drain();
+        inside.with_mut(|_| ());
+        assert!(gate.enter().is_none());
+        visitor.join().unwrap();
+    });
+}
