@@ -93,6 +93,12 @@ impl Task {
     /// followed, even if a directory is swapped for one meanwhile.
     pub fn remove_dir_all(&self, path: impl ToLocation) -> Result<()> {
         let top = path.to_location().follow(false);
+        if top.query(false).path.is_none() {
+            return Err(Error::with_reason(
+                Errno::EINVAL,
+                "a directory is removed by name, not by handle",
+            ));
+        }
         if self.metadata(top)?.is_symlink() {
             return self.remove_file(top);
         }

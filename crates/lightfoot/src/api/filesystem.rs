@@ -25,7 +25,7 @@ impl Task {
 }
 
 impl Filesystem {
-    /// Forgets what `path` leads to, and the attributes of that and of its directory. For a
+    /// Forgets what `path` leads to, its attributes, and its directory's size and times. For a
     /// directory that was moved or replaced, use [`Filesystem::invalidate_tree`].
     ///
     /// # Errors

@@ -14,8 +14,8 @@ pub struct NodeId {
 
 /// A node that was looked up or made.
 ///
-/// The core keeps one node for each [`NodeId`]. If it has this one already, it takes the new
-/// attributes and drops `node` without calling [`release`](super::Backend::release).
+/// The core keeps one node for each [`NodeId`]. If a lookup finds one that it has, it takes the
+/// new attributes and drops `node` without calling [`release`](super::Backend::release).
 pub struct Found<N> {
     pub(crate) node: N,
     pub(crate) attributes: Attributes,

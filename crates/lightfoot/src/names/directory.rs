@@ -174,10 +174,11 @@ impl<'a> Slot<'a> {
             edit.put(self.end(), entry, deadline);
             return;
         };
-        let former = entry.is_dir().then(|| cache.register_directory(&entry));
+        // Only a listing that has raced with this can have found a new directory, and that is void.
+        let other = entry.is_dir().then(|| cache.register_directory(&entry));
         let stale = edit.put(self.end(), entry, claim.deadline(&edit, deadline));
         drop(edit);
-        drop((former, stale));
+        drop((other, stale));
         cache.trim(visit.tree);
     }
 

@@ -44,12 +44,6 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Whether the back end has reported attributes during the call.
-    #[inline]
-    pub(crate) fn has_report(&self) -> bool {
-        self.reported.get()
-    }
-
     /// Ends a change that succeeded. `apply` is what Linux would do to the attributes: the truth
     /// if the back end is resident, and otherwise a stand-in for when it cannot be asked. It may
     /// meet attributes that already show the change, so it sets values and adds none.

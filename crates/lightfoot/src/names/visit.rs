@@ -103,6 +103,16 @@ impl<'a> Visit<'a> {
         }
     }
 
+    /// The attributes that a change to them is worked out from.
+    #[inline(always)]
+    pub(crate) fn exact_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
+        if self.tree.reaches_by_path {
+            self.fetch_attributes(entry)
+        } else {
+            self.attributes(entry)
+        }
+    }
+
     /// The attributes of `entry`'s node, whatever their lease.
     pub(crate) fn fetch_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
         if self.tree.is_resident() {

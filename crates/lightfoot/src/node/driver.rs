@@ -50,13 +50,13 @@ impl<'a> Subject<'a> {
     }
 
     #[inline(always)]
-    fn adopt<N: Send + Sync + 'static>(self, found: Found<N>) -> Result<Adopted> {
+    fn adopt<N: Send + Sync + 'static>(self, found: Found<N>, is_new: bool) -> Result<Adopted> {
         if let Some(Link::Text(text)) = &found.link
             && (text.is_empty() || text.len() >= PATH_MAX || text.contains(&0))
         {
             return Err(Error::with_reason(Errno::EIO, "a link's target is no valid path"));
         }
-        Ok(Store::adopt(self.store, found, self.ticket))
+        Ok(Store::adopt(self.store, found, self.ticket, is_new))
     }
 }
 
@@ -89,12 +89,12 @@ driver! { backend;
         let ticket = store.ticket();
         let mut root = backend.root();
         root.attributes.file_type = crate::types::FileType::Directory;
-        Store::adopt(store, root, ticket)
+        Store::adopt(store, root, ticket, true)
     }
 
     fn lookup(call: &Call, dir: Subject, name: &[u8]) -> Result<Answer> {
         Ok(match backend.lookup(call, dir.typed()?, name)? {
-            Lookup::Found(found) => Answer::Found(dir.adopt(found)?),
+            Lookup::Found(found) => Answer::Found(dir.adopt(found, false)?),
             Lookup::Absent(lease) => Answer::Absent(lease),
         })
     }
@@ -111,7 +111,7 @@ driver! { backend;
     -> Result<Vec<(Vec<u8>, Adopted)>> {
         let mut listing = Listing { sink, found: Vec::new() };
         backend.read_dir(call, dir.typed()?, downcast(&**file)?, cookie, &mut listing)?;
-        let adopt = |(name, found)| Some((name, dir.adopt(found).ok()?));
+        let adopt = |(name, found)| Some((name, dir.adopt(found, false).ok()?));
         Ok(listing.found.into_iter().filter_map(adopt).collect())
     }
 
@@ -160,7 +160,7 @@ driver! { backend;
     fn create(call: &Call, dir: Subject, name: Option<&[u8]>, new: &NewNode, flags: OpenFlags)
     -> Result<(Adopted, FileState)> {
         let (found, file) = backend.create(call, dir.typed()?, name, new, flags)?;
-        Ok((dir.adopt(found)?, Box::new(file)))
+        Ok((dir.adopt(found, true)?, Box::new(file)))
     }
 
     fn make(call: &Call, dir: Subject, name: &[u8], new: &NewNode) -> Result<Adopted> {
@@ -168,7 +168,7 @@ driver! { backend;
         if new.file_type.is_symlink() {
             found.link.get_or_insert_with(|| Link::Text(new.target.to_vec()));
         }
-        dir.adopt(found)
+        dir.adopt(found, true)
     }
 
     fn link(call: &Call, dir: Subject, name: &[u8], node: Subject) -> Result<()> {

@@ -78,12 +78,14 @@ impl Store {
         self.known.as_ref().map_or(0, |known| known.tickets.fetch_add(1, AcqRel))
     }
 
-    /// Takes in a node that was asked for with `ticket`.
+    /// Takes in a node that was asked for with `ticket`. One that `is_new` was made just now, so any
+    /// known node with its id is a dead one whose number it was given.
     #[inline(always)]
     pub(super) fn adopt<N: Send + Sync + 'static>(
         this: Held<'_, Store>,
         found: Found<N>,
         ticket: u64,
+        is_new: bool,
     ) -> Adopted {
         let Found { node: state, attributes, generation, link, name_lease, attribute_lease } =
             found;
@@ -97,7 +99,8 @@ impl Store {
         let mut shard = known.shard(id);
         // A node of another type or target has merely been given the same number.
         let same = shard.nodes.get(&id).filter(|node| {
-            node.file_type() == attributes.file_type
+            !is_new
+                && node.file_type() == attributes.file_type
                 && node.link().zip(link.as_ref()).is_none_or(|(old, new)| old.is(new))
         });
         if let Some(node) = same.map(|node| Shared::clone(node)) {

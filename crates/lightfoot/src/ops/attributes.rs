@@ -120,7 +120,7 @@ pub(crate) fn set_times(
 /// Sets the length of a regular file that the caller may write.
 pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64, is_open: bool) -> Result<()> {
     let lock = entry.node().lock();
-    let old = visit.attributes(entry)?;
+    let old = visit.exact_attributes(entry)?;
     let mode = set_id::after_write(&old, visit.credentials());
     // As on Linux's tmpfs, `truncate` by path leaves an empty file's times if it changes nothing.
     if !is_open && size == old.size() && old.blocks() == 0 {

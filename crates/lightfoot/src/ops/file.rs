@@ -43,15 +43,14 @@ impl OpenFile {
         Arc::new(OpenFile { place, opener: opener.clone(), flags, state, offset: Mutex::new(0) })
     }
 
-    /// Has the back end open it, if that is still to do. Returns whether new attributes came.
-    pub(super) fn open_in_back_end(&mut self, by_name: bool) -> Result<bool> {
-        if self.state.is_some() {
-            return Ok(false);
+    /// Has the back end open it, if that is still to do.
+    pub(super) fn open_in_back_end(&mut self, by_name: bool) -> Result<()> {
+        if self.state.is_none() {
+            let visit = self.place.visit(&self.opener)?.by_name(by_name);
+            let node = visit.target(&self.place.entry);
+            self.state = Some(visit.driver.open(&visit.call, node.subject(), self.flags)?);
         }
-        let visit = self.place.visit(&self.opener)?.by_name(by_name);
-        let target = visit.target(&self.place.entry);
-        self.state = Some(visit.driver.open(&visit.call, target.subject(), self.flags)?);
-        Ok(target.has_report())
+        Ok(())
     }
 
     /// EBADF unless the file is really open, and `is_allowed`.
@@ -125,8 +124,11 @@ impl OpenFile {
     #[inline]
     fn begin_change(&self, visit: &Visit) -> Result<NodeLock<'_>> {
         let lock = self.place.node().lock();
-        if let Some(mode) =
-            set_id::after_write(&self.place.node().attributes(), visit.credentials())
+        if !visit.credentials().is_privileged()
+            && let Some(mode) = set_id::after_write(
+                &visit.exact_attributes(&self.place.entry)?,
+                visit.credentials(),
+            )
         {
             match apply(
                 visit,

@@ -170,11 +170,11 @@ fn check_use(
 
 #[inline(never)]
 fn open_allowed(mut file: Arc<OpenFile>, by_name: bool) -> Result<Arc<OpenFile>> {
-    let has_news =
-        Arc::get_mut(&mut file).map_or(Ok(false), |file| file.open_in_back_end(by_name))?;
-    if has_news {
-        // The check so far went by attributes that were cached.
-        permits(&file.place.node().attributes(), &file.opener.credentials, wanted(file.flags))?;
+    Arc::get_mut(&mut file).map_or(Ok(()), |file| file.open_in_back_end(by_name))?;
+    let opener = &file.opener;
+    if !file.place.mount.tree.is_resident() && !opener.credentials.is_privileged() {
+        // The check so far went by what was cached, and opening may have brought news.
+        permits(&file.metadata(opener)?.packed, &opener.credentials, wanted(file.flags))?;
     }
     if file.flags.contains(OpenFlags::TRUNC) {
         resize(&file.place.visit(&file.opener)?, &file.place.entry, 0, true)?;

@@ -68,9 +68,7 @@ impl Arrival {
     /// The attributes that a change to them is worked out from.
     pub(crate) fn exact_attributes(&self, visit: &Visit) -> Result<Packed> {
         match self.freshness {
-            Freshness::Leased if visit.tree.reaches_by_path => {
-                visit.fetch_attributes(&self.place.entry)
-            }
+            Freshness::Leased => visit.exact_attributes(&self.place.entry),
             _ => self.attributes(visit),
         }
     }

@@ -36,6 +36,8 @@ fn remove_dir_all_follows_no_link() {
     );
     assert_eq!(errno(task.remove_dir_all("/kept/file")), Errno::ENOTDIR);
     assert_eq!(errno(task.remove_dir_all("/doomed")), Errno::ENOENT);
+    assert_eq!(errno(task.remove_dir_all(task.handle("/kept").unwrap())), Errno::EINVAL);
+    assert!(task.exists("/kept/file").unwrap());
 }
 
 #[test]

@@ -279,3 +279,61 @@ fn filesystems_mounted_within_the_tree_get_inode_numbers_of_their_own() {
         roots.iter().map(|root| task.metadata(root).unwrap().ino()).collect();
     assert!(roots.len() > 1 && numbers.len() == roots.len());
 }
+
+/// Longer than a tick of the clock that birth times come from.
+const TICK: Duration = Duration::from_millis(20);
+
+#[test]
+fn a_new_file_is_not_taken_for_the_removed_one_whose_inode_number_it_got() {
+    let scene = Scene::new(Cache::Always);
+    let task = &scene.task;
+    task.create_dir("/a").unwrap();
+    fs::remove_dir(scene.inside("a")).unwrap();
+    task.create_dir("/b").unwrap();
+    assert_eq!(errno(start(task, |task| task.rename("/a/x", "/b/y")).finish()), Errno::ENOENT);
+
+    task.write("/old", "").unwrap();
+    fs::remove_file(scene.inside("old")).unwrap();
+    let unnamed = OpenOptions::from_flags(OpenFlags::TMPFILE | OpenFlags::RDWR);
+    task.hard_link(task.open_with("/", &unnamed).unwrap(), "/new").unwrap();
+}
+
+#[test]
+fn a_removed_root_does_not_turn_into_a_directory_made_later() {
+    let scene = Scene::new(Cache::Never);
+    scene.task.create_dir("/job").unwrap();
+    let guest = scene.task.spawn().root("/job").start().unwrap();
+    std::thread::sleep(TICK);
+    fs::remove_dir(scene.inside("job")).unwrap();
+    fs::create_dir(scene.inside("private")).unwrap();
+    fs::write(scene.inside("private/file"), "secret").unwrap();
+    let is_told_apart = scene.task.metadata("/private").unwrap().created().is_ok()
+        && rustix::fs::statfs(scene.inside("")).unwrap().f_type != 0x794c_7630;
+    // Without birth times to go by, this is a known difference.
+    assert!(guest.read("/file").is_err() || !is_told_apart);
+}
+
+#[test]
+fn a_change_goes_by_the_rights_that_its_directory_has_now() {
+    for dir in ["", "dir"] {
+        let scene = Scene::new(Cache::Always);
+        chmod(&scene.task, "/", 0o755);
+        fs::create_dir_all(scene.inside(dir)).unwrap();
+        let guest = scene.task.spawn().user(54321, 54321).start().unwrap();
+        for (round, mode) in [0o755, 0o777, 0o755].into_iter().enumerate() {
+            guest.metadata(format!("/{dir}")).unwrap();
+            fs::set_permissions(scene.inside(dir), fs::Permissions::from_mode(mode)).unwrap();
+            assert_eq!(guest.create(format!("/{dir}/{round}")).is_ok(), mode == 0o777);
+        }
+    }
+}
+
+#[test]
+fn a_write_clears_a_set_id_bit_that_was_set_after_the_open() {
+    let scene = Scene::new(Cache::Always);
+    chmod(&scene.task, "/", 0o777);
+    let file = scene.task.spawn().user(54321, 54321).start().unwrap().create("/file").unwrap();
+    fs::set_permissions(scene.inside("file"), fs::Permissions::from_mode(0o4700)).unwrap();
+    file.write_at(b"x", 0).unwrap();
+    assert_eq!(fs::metadata(scene.inside("file")).unwrap().mode() & 0o7777, 0o700);
+}

@@ -171,3 +171,15 @@ fn the_back_end_hears_at_once_of_closes_releases_and_its_end() {
     assert_eq!((remote.count("release"), remote.count("shutdown")), (2, 1));
     cache.invalidate_all();
 }
+
+#[test]
+fn stale_ancestors_are_not_taken_for_a_loop() {
+    let remote = Remote::new(tree(&["/a/b/"]));
+    let task = remote.mounted();
+    assert!(warm(&task, "/a/b"));
+    remote.source.rename("/a", "/old").unwrap();
+    remote.source.create_dir("/a").unwrap();
+    remote.source.rename("/old/b", "/a/b").unwrap();
+    remote.source.rename("/old", "/a/b/c").unwrap();
+    assert!(task.exists("/a/b/c").unwrap());
+}

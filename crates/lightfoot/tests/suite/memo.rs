@@ -93,3 +93,28 @@ fn more_directories_than_the_memo_holds_are_all_found() {
         assert_eq!(task.canonicalize(path).unwrap().to_str(), Some(path.as_str()));
     }
 }
+
+#[test]
+fn a_remembered_path_is_taken_for_the_real_one_only_if_it_is() {
+    let task = tree(&["/a/b/file", "/a/a/b/file"]);
+    task.symlink("a", "/link").unwrap();
+    task.symlink("file", "/a/b/last").unwrap();
+    task.set_current_dir("/a").unwrap();
+    let a = task.handle("/a").unwrap();
+    let real = |at: Location| task.canonicalize(at).unwrap().into_os_string();
+    for _ in 0..2 {
+        for path in [
+            "/a/b/file",
+            "//a/b/file",
+            "/a/b//file",
+            "/a/./b/file",
+            "/a/b/../b/file",
+            "/link/b/file",
+            "/a/b/last",
+            "b/file",
+        ] {
+            assert_eq!(real(Location::new(path)), "/a/b/file");
+        }
+        assert_eq!(real(a.at("/a/b/file").resolve(Resolve::IN_ROOT)), "/a/a/b/file");
+    }
+}

@@ -87,3 +87,15 @@ fn everything_that_was_charged_is_refunded() {
     task.remove_dir_all("/d").unwrap();
     assert_eq!(capacity(), empty);
 }
+
+#[test]
+fn a_full_tmpfs_still_does_what_needs_no_space() {
+    let task = Task::new(Tmpfs::new().max_bytes(256));
+    let file = task.create("/file").unwrap();
+    file.set_len(3).unwrap();
+    file.allocate(Allocate::PunchHole, 0, 1).unwrap();
+    assert_eq!(errno(task.remove_xattr("/file", "user.k")), Errno::ENODATA);
+    task.rename("/file", "/moved").unwrap();
+    assert_eq!(task.read("/moved").unwrap(), [0; 3]);
+    assert_eq!(errno(task.create("/more")), Errno::ENOSPC);
+}

@@ -77,10 +77,15 @@ impl Backend for Host {
     fn lookup(&self, call: &Call, dir: Inode<Node>, name: &[u8]) -> Result<Lookup<Node>> {
         let (lease, now) = (self.lease(), Instant::now());
         let may_reuse = !call.wants_fresh() && self.cache != Cache::Never;
+        if !call.wants_fresh() && dir.identity == self.root_status.identity {
+            return self.look_in(&self.root, name, lease);
+        }
         if let Some(fd) = may_reuse.then(|| self.recent.get(dir.identity, now)).flatten() {
             return self.look_in(&*fd, name, lease);
         }
-        let reached = self.reach_directory(dir)?;
+        let (reached, status) = self.reach_by_path(dir)?;
+        // A change is about to be judged by these.
+        dir.report(&self.shown(&status), lease.clone());
         let answer = self.look_in(&reached, name, lease);
         if let (Reached::Inert(fd), true) = (reached, may_reuse) {
             self.recent.keep(dir.identity, fd, now);

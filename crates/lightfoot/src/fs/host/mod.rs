@@ -23,6 +23,8 @@ use status::Status;
 use crate::backend::{Lease, Traits};
 use crate::types::{Errno, Error, Result};
 
+const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
+
 /// How long what the host has said is trusted. Opens and changes always ask the host, and changes
 /// made through lightfoot show at once; this decides how soon other processes' changes show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,8 @@ pub enum Cache {
 pub struct Host {
     root: OwnedFd,
     root_status: Status,
+    /// Not on overlayfs, where a file is born again when it is first changed.
+    trusts_birth_times: bool,
     cache: Cache,
     traits: Traits,
     recent: Recent,
@@ -70,7 +74,8 @@ impl Host {
         }
         let (cache, traits) =
             (Cache::For(Duration::from_secs(1)), Traits::cached().reaches_by_path());
-        Ok(Host { root, root_status, cache, traits, recent: Recent::default() })
+        let trusts_birth_times = sys(|| rustix::fs::fstatfs(&root))?.f_type != OVERLAYFS_MAGIC;
+        Ok(Host { root, root_status, trusts_birth_times, cache, traits, recent: Recent::default() })
     }
 
     /// Sets how long answers are trusted.

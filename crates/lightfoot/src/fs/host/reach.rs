@@ -19,6 +19,8 @@ const INERT: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC
 
 pub struct Node {
     pub(super) identity: Identity,
+    /// The host gives a removed file's inode number to the next, which was born later.
+    birth: u64,
     /// Its open files, through which it can be reached when it has lost its name.
     open: OnceBox<Mutex<Vec<Weak<Open>>>>,
 }
@@ -125,7 +127,7 @@ impl Host {
         })?;
         let status = Status::of(&reached)?;
         // An inode number can be given to a new file of another type.
-        if status.identity != node.identity
+        if (status.identity, self.birth(&status)) != (node.identity, node.birth)
             || status.attributes.file_type != node.metadata().file_type()
         {
             return Err(Errno::ESTALE.into());
@@ -148,6 +150,11 @@ impl Host {
         }
     }
 
+    fn birth(&self, status: &Status) -> u64 {
+        let born = status.attributes.created.filter(|_| self.trusts_birth_times);
+        born.map_or(0, |born| born.to_nanos() as u64)
+    }
+
     pub(super) fn shown(&self, status: &Status) -> Attributes {
         Attributes {
             ino: status.identity.shown_ino(self.root_status.identity),
@@ -156,11 +163,13 @@ impl Host {
     }
 
     pub(super) fn found(&self, status: &Status, lease: Lease) -> Found<Node> {
-        let node = Node { identity: status.identity, open: OnceBox::new() };
+        let node =
+            Node { identity: status.identity, birth: self.birth(status), open: OnceBox::new() };
         // A directory that the host shows at two mount points is two directories here, as each
         // directory has one entry.
         let mount = if status.attributes.file_type.is_dir() { status.mount } else { 0 };
-        Found::new(node, self.shown(status), lease).generation(mount)
+        let generation = node.birth ^ mount.rotate_right(24);
+        Found::new(node, self.shown(status), lease).generation(generation)
     }
 
     /// What `fd`, from [`open_inert`], leads to.

@@ -27,12 +27,24 @@ struct Contents {
     xattrs: Xattrs,
 }
 
-impl Node {
-    fn read<T>(&self, read: impl FnOnce(&Contents) -> T) -> T {
-        match self.0.get() {
-            Some(contents) => read(&contents.read()),
-            None => read(&Contents::default()),
+impl Contents {
+    /// Of a node that has no box: any length that it has is a hole, which only the core records.
+    fn bare(node: Inode<Node>) -> Contents {
+        let node = node.metadata();
+        Contents {
+            data: Data::hole(if node.is_file() { node.len() } else { 0 }),
+            xattrs: Xattrs::default(),
         }
+    }
+}
+
+#[inline]
+fn read<T>(node: Inode<Node>, read: impl FnOnce(&Contents) -> T) -> T {
+    let bare = node.0.get().is_none().then(|| Contents::bare(node));
+    // Asked again, as the length may be that of a write which has made the box meanwhile.
+    match node.0.get() {
+        Some(contents) => read(&contents.read()),
+        None => read(&bare.unwrap_or_default()),
     }
 }
 
@@ -44,7 +56,9 @@ impl Tmpfs {
     ) -> Result<T> {
         // Changes take turns under the core's lock, so the box is charged for once.
         let contents = node.0.get_or_try_init(|| {
-            self.quota.charge(Amount::bytes(cost::CONTENTS)).map(|()| Box::default())
+            self.quota
+                .charge(Amount::bytes(cost::CONTENTS))
+                .map(|()| Box::new(RwLock::new(Contents::bare(node))))
         })?;
         Ok(change(&mut contents.write())?)
     }
@@ -120,7 +134,7 @@ impl Backend for Tmpfs {
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
-        Ok(node.read(|contents| contents.data.read(buffer, offset)))
+        Ok(read(node, |contents| contents.data.read(buffer, offset)))
     }
 
     fn seek(
@@ -131,7 +145,7 @@ impl Backend for Tmpfs {
         offset: u64,
         whence: Whence,
     ) -> Result<u64> {
-        let found = node.read(|Contents { data, .. }| match whence {
+        let found = read(node, |Contents { data, .. }| match whence {
             Whence::Hole => data.next_hole(offset),
             _ => data.next_data(offset),
         });
@@ -157,6 +171,9 @@ impl Backend for Tmpfs {
         mode: Allocate,
         range: Range<u64>,
     ) -> Result<()> {
+        if mode == Allocate::PunchHole && node.0.get().is_none() {
+            return Ok(());
+        }
         self.change_data(node, |data| match mode {
             Allocate::Extend => data.reserve(range.clone(), range.end, &self.quota),
             Allocate::KeepSize => data.reserve(range, 0, &self.quota),
@@ -169,7 +186,7 @@ impl Backend for Tmpfs {
 
     fn set_attributes(&self, _: &Call, node: Inode<Node>, changes: &Changes) -> Result<()> {
         match changes.size {
-            Some(size) if size > 0 || node.0.get().is_some() => self.change_data(node, |data| {
+            Some(size) if node.0.get().is_some() => self.change_data(node, |data| {
                 data.resize(size, &self.quota);
                 Ok(())
             }),
@@ -215,11 +232,11 @@ impl Backend for Tmpfs {
     }
 
     fn get_xattr(&self, _: &Call, node: Inode<Node>, name: &[u8]) -> Result<Vec<u8>> {
-        Ok(node.read(|contents| contents.xattrs.get(name)).ok_or(Errno::ENODATA)?)
+        Ok(read(node, |contents| contents.xattrs.get(name)).ok_or(Errno::ENODATA)?)
     }
 
     fn list_xattrs(&self, _: &Call, node: Inode<Node>) -> Result<Vec<Vec<u8>>> {
-        Ok(node.read(|contents| contents.xattrs.names()))
+        Ok(read(node, |contents| contents.xattrs.names()))
     }
 
     fn set_xattr(
@@ -234,6 +251,7 @@ impl Backend for Tmpfs {
     }
 
     fn remove_xattr(&self, _: &Call, node: Inode<Node>, name: &[u8]) -> Result<()> {
+        node.0.get().ok_or(Errno::ENODATA)?;
         self.change(node, |contents| contents.xattrs.remove(name, &self.quota))
     }
 

@@ -31,6 +31,10 @@ fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (u64, usize, Range<us
 }
 
 impl Data {
+    pub(super) fn hole(size: u64) -> Data {
+        Data { size, pages: BTreeMap::new() }
+    }
+
     pub(super) fn size(&self) -> u64 {
         self.size
     }

@@ -1,11 +1,8 @@
 //! Putting a back end's answer in the cache: one entry for a name, and one for a directory.
 
-use std::collections::hash_map;
-use std::sync::atomic::Ordering::Relaxed;
-
+use super::Cache;
 use super::flight::Boarding;
 use super::miss::Outcome;
-use super::{Cache, DIRECTORY_BYTES, key};
 use crate::backend::Lease;
 use crate::names::edit::{Edit, End};
 use crate::names::{Entry, Name, Visit};
@@ -84,19 +81,11 @@ impl Landing<'_> {
         drop(guard);
 
         let entry = Entry::new(dir, self.at.name, node, lease.tokens.clone());
-        if entry.is_dir() {
-            let other = match self.cache.directories().entry(key(entry.node_edge().peek())) {
-                hash_map::Entry::Occupied(other) => Some(other.get().clone()),
-                hash_map::Entry::Vacant(vacant) => {
-                    vacant.insert(entry.clone());
-                    None
-                }
-            };
-            if let Some(other) = other {
-                drop(edit);
-                return Entered::Elsewhere(other, lease);
-            }
-            self.cache.all.bytes.fetch_add(DIRECTORY_BYTES, Relaxed);
+        if entry.is_dir()
+            && let Some(other) = self.cache.register_directory(&entry)
+        {
+            drop(edit);
+            return Entered::Elsewhere(other, lease);
         }
         edit.flights_mut().supersede(dir.peek(), &flight);
         let outcome = Outcome::of(entry.peek(), attributes.kept);

@@ -110,7 +110,10 @@ impl Cache {
         let outcome = Landing { cache: self, visit, at, boarding: &boarding }.land(answer, insist);
         drop(boarding);
         self.trim(visit.tree);
-        outcome
+        // A directory may seem to contain itself only because what is cached above it is stale.
+        outcome.map_err(
+            |error| if error == Errno::ELOOP && !fresh { Errno::ESTALE.into() } else { error },
+        )
     }
 
     /// Runs `list`, and caches the nodes that it finds along with their names.

@@ -10,7 +10,7 @@ mod invalidate;
 mod land;
 mod miss;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -142,13 +142,14 @@ impl Cache {
         order::lock(Rank::Map, || self.directories.lock())
     }
 
-    /// Makes `dir` its node's entry, and returns any that was.
+    /// Makes `dir` its node's one entry, unless the node has one, which is returned.
     pub(super) fn register_directory(&self, dir: &Shared<Entry>) -> Option<Shared<Entry>> {
-        let former = self.directories().insert(key(dir.node_edge().peek()), dir.clone());
-        if former.is_none() {
-            self.all.bytes.fetch_add(DIRECTORY_BYTES, Relaxed);
-        }
-        former
+        match self.directories().entry(key(dir.node_edge().peek())) {
+            hash_map::Entry::Occupied(other) => return Some(other.get().clone()),
+            hash_map::Entry::Vacant(vacant) => vacant.insert(dir.clone()),
+        };
+        self.all.bytes.fetch_add(DIRECTORY_BYTES, Relaxed);
+        None
     }
 
     pub(super) fn forget_directory(&self, dir: &Shared<Entry>) {
