@@ -1,6 +1,6 @@
 //! The calls that add, remove and move names.
 
-use super::{Task, ToLocation};
+use super::{Location, Task, ToLocation};
 use crate::ops::create::{self, Wish};
 use crate::ops::{remove, rename};
 use crate::types::{AsBytes, FileType, RenameMode, Result};
@@ -49,12 +49,16 @@ impl Task {
 
     /// Removes a name of anything but a directory.
     pub fn remove_file(&self, path: impl ToLocation) -> Result<()> {
-        remove::remove(self.context(), &path.to_location().query(false), false)
+        self.remove(path.to_location(), false)
     }
 
     /// Removes an empty directory.
     pub fn remove_dir(&self, path: impl ToLocation) -> Result<()> {
-        remove::remove(self.context(), &path.to_location().query(false), true)
+        self.remove(path.to_location(), true)
+    }
+
+    fn remove(&self, location: Location, as_dir: bool) -> Result<()> {
+        remove::remove(self.context(), &location.query(false), as_dir)
     }
 
     /// Moves a name. If `to` exists it is replaced, and is at no moment absent.

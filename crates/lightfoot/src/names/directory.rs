@@ -174,11 +174,17 @@ impl<'a> Slot<'a> {
             edit.put(self.end(), entry, deadline);
             return;
         };
-        // Only a listing that has raced with this can have found a new directory, and that is void.
-        let other = entry.is_dir().then(|| cache.register_directory(&entry));
+        if entry.is_dir()
+            && let Some(_moved_already) = cache.register_directory(&entry)
+        {
+            // Another process has renamed it, and a lookup has found it there.
+            drop(edit);
+            drop(claim.doubt());
+            return;
+        }
         let stale = edit.put(self.end(), entry, claim.deadline(&edit, deadline));
         drop(edit);
-        drop((other, stale));
+        drop(stale);
         cache.trim(visit.tree);
     }
 

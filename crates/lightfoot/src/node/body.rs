@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Leased, Node, Store};
 use crate::backend::{CallerText, JumpTarget, Link};
-use crate::sync::{Counted, Edge, Held, Last, Private, SeqCell, Shared};
+use crate::sync::{Counted, Edge, Held, Last, MAX_ALIGN, Private, SeqCell, Shared};
 use crate::types::{Attributes, Packed};
 
 pub(crate) trait Body: Send + Sync + 'static {
@@ -63,6 +63,37 @@ impl<T: Send + Sync + 'static> Part<T> for (T,) {
     }
 }
 
+/// A back end's state: inline, unless it needs more alignment than a node may have.
+trait State: Send + Sync + 'static {
+    type Inner: 'static;
+    fn as_any(&self) -> &dyn Any;
+    fn into_inner(self) -> Self::Inner;
+}
+
+impl<N: Send + Sync + 'static> State for (N,) {
+    type Inner = N;
+
+    fn as_any(&self) -> &dyn Any {
+        &self.0
+    }
+
+    fn into_inner(self) -> N {
+        self.0
+    }
+}
+
+impl<N: Send + Sync + 'static> State for Box<N> {
+    type Inner = N;
+
+    fn as_any(&self) -> &dyn Any {
+        &**self
+    }
+
+    fn into_inner(self) -> N {
+        *self
+    }
+}
+
 /// In this order, the lease is next to the attributes that it covers.
 #[repr(C)]
 struct Parts<N, A, L> {
@@ -72,9 +103,9 @@ struct Parts<N, A, L> {
     state: Private<N>,
 }
 
-impl<N: Send + Sync + 'static, A: Part<Leased>, L: Part<StoredLink>> Body for Parts<N, A, L> {
+impl<N: State, A: Part<Leased>, L: Part<StoredLink>> Body for Parts<N, A, L> {
     fn state<'a>(&'a self, node: Held<'a, Node>) -> &'a dyn Any {
-        self.state.get(node)
+        self.state.get(node).as_any()
     }
 
     fn store(&self) -> &Edge<Store> {
@@ -98,7 +129,7 @@ impl<N: Send + Sync + 'static, A: Part<Leased>, L: Part<StoredLink>> Body for Pa
             last.cut(target);
         }
         let store = last.cut(&self.store);
-        Store::release(store.held(), &mut Some(last.take(&self.state)), node);
+        Store::release(store.held(), &mut Some(last.take(&self.state).into_inner()), node);
     }
 }
 
@@ -110,10 +141,25 @@ pub(super) fn build<N: Send + Sync + 'static>(
     leased: Option<Leased>,
     link: Option<Link>,
 ) -> Shared<Node> {
+    if align_of::<N>() <= MAX_ALIGN {
+        assemble(store, (state,), attributes, leased, link)
+    } else {
+        assemble(store, Box::new(state), attributes, leased, link)
+    }
+}
+
+#[inline(always)]
+fn assemble(
+    store: Held<'_, Store>,
+    state: impl State,
+    attributes: &Attributes,
+    leased: Option<Leased>,
+    link: Option<Link>,
+) -> Shared<Node> {
     #[inline(always)]
-    fn with<N: Send + Sync + 'static>(
+    fn with(
         store: Held<'_, Store>,
-        state: N,
+        state: impl State,
         attributes: &Attributes,
         leased: impl Part<Leased>,
         link: impl Part<StoredLink>,

@@ -105,7 +105,7 @@ impl Node {
     /// waiter first keeps away for some microseconds, and the holder gets through a run of them.
     #[cold]
     fn lock_contended(&self) -> MutexGuard<'_, ()> {
-        for spins in [64, 256, 1024] {
+        for spins in [256, 512, 512] {
             (0..spins).for_each(|_| std::hint::spin_loop());
             if let Some(guard) = self.lock.try_lock() {
                 return guard;

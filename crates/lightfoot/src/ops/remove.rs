@@ -5,6 +5,7 @@ use crate::types::{Errno, Result};
 use crate::walk::{ContextCell, LastName, Query, resolve, retrying};
 
 /// `as_dir` makes it `rmdir`.
+#[inline(always)]
 pub(crate) fn remove(task: &ContextCell, query: &Query, as_dir: bool) -> Result<()> {
     retrying(true, |attempt| {
         let parent = resolve(task, &query.for_parent(), attempt)?;

@@ -39,10 +39,12 @@ impl Deferred {
     }
 
     #[inline(always)]
-    pub(super) fn run(mut self) {
+    pub(super) fn run(self) {
         // SAFETY: vouched for in `new`, and each is consumed as it runs.
-        while let Some(next) = unsafe { (self.run)(&self) } {
-            self = next;
+        let run = |work: &Deferred| unsafe { (work.run)(work) };
+        let mut next = run(&self);
+        while let Some(work) = &next {
+            next = run(work);
         }
     }
 }

@@ -176,12 +176,12 @@ impl Drop for Guard {
 
 /// Runs `work` now, or if the thread is in a read section, as soon as that ends.
 #[inline(always)]
-pub(super) fn outside_read_section(work: Deferred) {
+pub(super) fn outside_read_section(work: impl Fn() -> Deferred) {
     let seat = Seat::take();
     if seat.slot.announced.load(Relaxed) == IDLE {
-        work.run();
+        work().run();
     } else {
-        seat.slot.postpone(work);
+        seat.slot.postpone(work());
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) use field::{Edge, Last, Private};
 pub(crate) use gate::{Gate, Pass};
 pub(crate) use primitive::Padded;
 pub(crate) use seq::{SeqCell, SeqCount, Ticket};
-pub(crate) use shared::{Anchor, Counted, Held, Object, Ref, Shared};
+pub(crate) use shared::{Anchor, Counted, Held, MAX_ALIGN, Object, Ref, Shared};
 pub(crate) use swap::Swap;
 pub(crate) use table::{Exclusive, Hint, Table};
 pub(crate) use watch::{Change, Generation, Remembered, Stamp, Watch};

@@ -23,7 +23,13 @@ pub(crate) trait Object: Send + Sync + 'static {
     }
 }
 
+pub(crate) const MAX_ALIGN: usize = size_of::<Count>();
+
 /// An object with its count. Boxed, it can be coerced to an unsized `T`.
+///
+/// An object needs no more alignment than [`MAX_ALIGN`], so that reaching an unsized one takes no
+/// look at its vtable.
+#[repr(C)]
 pub(crate) struct Counted<T: ?Sized> {
     count: Count,
     value: T,
@@ -85,6 +91,7 @@ impl<T: Object> Shared<T> {
 impl<T: Object + ?Sized> From<Box<Counted<T>>> for Shared<T> {
     #[inline]
     fn from(boxed: Box<Counted<T>>) -> Shared<T> {
+        assert!(align_of_val(&boxed.value) <= MAX_ALIGN);
         Shared(NonNull::from(Box::leak(boxed)))
     }
 }
@@ -137,7 +144,7 @@ impl<T: Object + ?Sized> Drop for Shared<T> {
         #[inline(never)]
         fn end<T: Object + ?Sized>(pointer: NonNull<Counted<T>>) {
             // SAFETY: its last reference has gone, and an `Object` may end on any thread.
-            outside_read_section(unsafe { Deferred::new::<Finish, _>(pointer) });
+            outside_read_section(|| unsafe { Deferred::new::<Finish, _>(pointer) });
         }
         if self.peek().count().release() {
             end(self.0);
@@ -202,19 +209,15 @@ impl<'a, T: Object + ?Sized> Ref<'a, T> {
     }
 
     #[inline]
-    fn counted(self) -> &'a Counted<T> {
-        // SAFETY: the type's invariant.
-        unsafe { self.0.as_ref() }
-    }
-
-    #[inline]
     pub(super) fn count(self) -> &'a Count {
-        &self.counted().count
+        // SAFETY: the type's invariant.
+        unsafe { &self.0.as_ref().count }
     }
 
     #[inline]
     pub(crate) fn get(self) -> &'a T {
-        &self.counted().value
+        // SAFETY: the memory lasts, and `Shared::from` has checked that no padding follows the count.
+        unsafe { &*(self.0.as_ptr().byte_add(MAX_ALIGN) as *const T) }
     }
 
     /// Takes a reference, unless the last user is gone.

@@ -10,15 +10,20 @@ pub const OWNER: u32 = 1000;
 /// Every directory has all of the special names, and any other name is a directory.
 pub struct Special(pub Jump);
 
+/// Too strictly aligned to be stored inline.
+#[repr(align(64))]
+pub struct Aligned(u8);
+
 impl Backend for Special {
-    type Node = ();
+    type Node = Aligned;
     type File = ();
 
-    fn root(&self) -> Found<()> {
-        Found::new((), Attributes::new(1, FileType::Directory, 0o555), Lease::FOREVER)
+    fn root(&self) -> Found<Aligned> {
+        Found::new(Aligned(7), Attributes::new(1, FileType::Directory, 0o555), Lease::FOREVER)
     }
 
-    fn lookup(&self, _: &Call, dir: Inode<()>, name: &[u8]) -> Result<Lookup<()>> {
+    fn lookup(&self, _: &Call, dir: Inode<Aligned>, name: &[u8]) -> Result<Lookup<Aligned>> {
+        assert_eq!((dir.0, std::ptr::from_ref(dir.get()).addr() % 64), (7, 0));
         let (link, privacy) = match name {
             b"self" => (Some(Link::Caller(CallerText::Process)), Privacy::Public),
             b"thread-self" => (Some(Link::Caller(CallerText::Thread)), Privacy::Public),
@@ -36,15 +41,15 @@ impl Backend for Special {
         let mut attributes = Attributes::new(ino, file_type, 0o777);
         (attributes.uid, attributes.privacy) = (OWNER, privacy);
         Ok(Lookup::Found(
-            link.into_iter().fold(Found::new((), attributes, Lease::FOREVER), Found::link),
+            link.into_iter().fold(Found::new(Aligned(7), attributes, Lease::FOREVER), Found::link),
         ))
     }
 
-    fn open(&self, _: &Call, _: Inode<()>, _: OpenFlags) -> Result<()> {
+    fn open(&self, _: &Call, _: Inode<Aligned>, _: OpenFlags) -> Result<()> {
         Ok(())
     }
 
-    fn read(&self, _: &Call, _: Inode<()>, _: &(), _: &mut [u8], _: u64) -> Result<usize> {
+    fn read(&self, _: &Call, _: Inode<Aligned>, _: &(), _: &mut [u8], _: u64) -> Result<usize> {
         Ok(0)
     }
 }
