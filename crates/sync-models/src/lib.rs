@@ -7,6 +7,7 @@
 
 #[path = "../../lightfoot/src/sync/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the library uses the rest")]
+#[allow(clippy::modulo_one, reason = "a model shrinks its tables to one slot")]
 mod sync;
 
 mod counts;
