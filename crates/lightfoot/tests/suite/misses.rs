@@ -127,6 +127,46 @@ fn a_slow_miss_that_is_overtaken_caches_nothing_stale() {
 }
 
 #[test]
+fn a_slow_miss_is_overtaken_even_by_a_change_that_needs_no_lookup() {
+    type Change = fn(&Task);
+    let changes: [Change; 3] = [
+        |task| task.remove_file("/name").unwrap(),
+        |task| task.rename("/name", "/moved").unwrap(),
+        |task| task.rename("/other", "/name").unwrap(),
+    ];
+    for change in changes {
+        let remote =
+            Remote::new(tree(&["/name", "/other"])).with(|remote| remote.lists_nodes = true);
+        let task = remote.mounted();
+        let miss = stall_at(&task, Stall::BeforeLanding, 0, |task| task.exists("/name"));
+        // The listing caches the name, so no later lookup supersedes the miss.
+        names(&task, "/");
+        change(&task);
+        assert_eq!(remote.count("lookup name"), 1);
+        miss.finish().unwrap();
+        let ino = |task: &Task| task.metadata("/name").map(|found| found.ino()).ok();
+        assert_eq!(ino(&task), ino(&remote.source));
+    }
+}
+
+#[test]
+fn a_slow_miss_does_not_land_while_the_change_that_overtook_it_is_ending() {
+    let remote = Remote::new(tree(&["/name", "/other"])).with(|remote| remote.lists_nodes = true);
+    let task = remote.mounted();
+    let miss = stall_at(&task, Stall::BeforeLanding, 0, |task| task.exists("/name"));
+    names(&task, "/");
+    // The replaced file is released after the cache has changed, with `/name` still claimed.
+    let (caught, rename) =
+        slow(&remote, &task, "release", || Ok(()), |task| task.rename("/name", "/other"));
+    let miss = start(&task, |_| miss.finish());
+    miss.assert_waiting();
+    drop(caught);
+    rename.finish().unwrap();
+    miss.finish().unwrap();
+    assert!(!task.exists("/name").unwrap());
+}
+
+#[test]
 fn a_slow_absent_answer_does_not_hide_a_file_made_meanwhile() {
     let task = Remote::new(tree(&[])).mounted();
     let miss = stall_at(&task, Stall::BeforeLanding, 0, |task| task.exists("/name"));
@@ -177,6 +217,19 @@ fn a_listing_fills_the_cache_unless_it_is_overtaken() {
     drop(caught);
     listing.finish();
     assert!(!task.exists("/e/gone").unwrap());
+}
+
+#[test]
+fn a_listing_that_began_during_a_change_does_not_undo_it() {
+    let remote = Remote::new(tree(&["/gone"])).with(|remote| remote.lists_nodes = true);
+    let task = remote.mounted();
+    // It has claimed the name, and has not yet removed it from the source.
+    let remove = stall_at(&task, Stall::BeforeLanding, 0, |task| task.remove_file("/gone"));
+    let (caught, listing) = slow(&remote, &task, "read_dir", || Ok(()), |task| names(task, "/"));
+    remove.finish().unwrap();
+    drop(caught);
+    listing.finish();
+    assert!(!task.exists("/gone").unwrap());
 }
 
 #[test]
