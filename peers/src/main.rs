@@ -43,7 +43,7 @@ use synthetic::Synthetic;
 use system::System;
 use vfs_memory::Vfs;
 use virtual_fs_mem::VirtualFs;
-use workload::Workload;
+use workload::{Group, Workload};
 
 const PARENT: &str = "/srv";
 const BASE: &str = "/srv/bench";
@@ -63,11 +63,11 @@ fn main() -> Result<()> {
 fn compare(options: &Options) -> Result<Report> {
     let mut workloads = options.workloads();
     ensure!(
-        !workloads.iter().any(|workload| workload.needs_tree()),
-        "only `lightfoot bench` measures a real tree"
+        workloads.iter().all(|workload| workload.group() == Group::Files),
+        "only `lightfoot bench` measures a real tree, mounts or /proc"
     );
     if workloads.is_empty() {
-        workloads = Workload::synthetic();
+        workloads = on_files();
     }
     let layout = Layout {
         base: BASE.into(),
@@ -109,10 +109,14 @@ mod tests {
     fn every_workload_runs_on_lightfoot_and_on_some_other_crate() {
         let Cli { options } = Cli::parse_from(["peers", "--seconds=0.01"]);
         let measurements = compare(&options).unwrap().measurements;
-        for workload in Workload::synthetic() {
+        for workload in on_files() {
             let row: Vec<_> =
                 measurements.iter().filter(|cell| cell.workload == workload).collect();
             assert!(row.len() >= 2 && row[0].system == "lightfoot", "{workload}");
         }
     }
+}
+
+fn on_files() -> Vec<Workload> {
+    Workload::all().filter(|workload| workload.group() == Group::Files).collect()
 }

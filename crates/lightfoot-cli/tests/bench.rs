@@ -19,6 +19,8 @@ use tempfile::TempDir;
 const WORKLOADS: &str = "lstat lstat-same enoent realpath creat-existing open-same create-unlink \
     create-unlink-apart rename readdir pread append lstat-churn";
 
+const ON_MOUNTS: &str = "mount-umount lstat-mounts lstat-many-mounts lstat-mounting sandbox";
+
 type Case = (String, String, u64);
 
 fn bench(arguments: &str) -> Command {
@@ -99,7 +101,12 @@ fn change_times(path: &Path) -> BTreeSet<(PathBuf, i64, i64)> {
 fn with_no_workload_named_all_run_on_both_sides_and_leave_nothing_behind() {
     let scratch = scratch();
     let output = succeed(bench("--seconds 0.01 --json").env("TMPDIR", scratch.path()));
-    assert_eq!(measured(&output), on_both_sides(WORKLOADS, &[1, 2]));
+    let mut on_mounts = on_both_sides(ON_MOUNTS, &[1, 2]);
+    if text(&output.stderr).contains("on mounts needs root") {
+        assert!(std::env::var_os("LIGHTFOOT_PRIVILEGED").is_none(), "{}", text(&output.stderr));
+        on_mounts.retain(|(_, system, _)| system == "lightfoot");
+    }
+    assert_eq!(measured(&output), &on_both_sides(WORKLOADS, &[1, 2]) | &on_mounts);
     assert!(!output.stderr.contains(&0x1b), "progress was drawn on a pipe");
     assert!(is_empty(&scratch));
 }

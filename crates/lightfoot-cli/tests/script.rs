@@ -88,7 +88,7 @@ fn a_malformed_line_is_named_and_ends_its_script() {
         (b"open f /a O_RDWR", "open: `O_RDWR` is not a flag; the flags are RDONLY, WRONLY, "),
         (b"seek f 0 START", "seek: `START` is not one of SET, CUR, END"),
         (b"read f 99999999999999999999", "read: `99999999999999999999` is not a count"),
-        (b"umount /a", "umount: mount calls are not supported yet"),
+        (b"remount /a up", "remount: "),
         (b"stat caf\xe9", "this line is not UTF-8"),
         (b"\xff\xfel\0s\0", "this is UTF-16"),
     ];

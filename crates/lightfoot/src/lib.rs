@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../README.md")]
+#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 #![warn(missing_docs)]
 
 // Each module depends only on those above it.
@@ -36,10 +36,10 @@ pub use backend::{Backend, Credentials};
 #[cfg(target_os = "linux")]
 pub use fs::host::{Cache, Host};
 pub use fs::tmpfs::Tmpfs;
-pub use mount::MountOptions;
+pub use mount::{BindOptions, MountInfo, MountOptions};
 pub use types::{
     Access, Allocate, AsBytes, Clock, Errno, Error, FileType, Metadata, OpenFlags, Permissions,
-    RenameMode, Resolve, Result, SetTime, Statistics, Timestamp, Whence, XattrMode,
+    RenameMode, Resolve, Result, SetTime, Statistics, Timestamp, Unmount, Whence, XattrMode,
 };
 
 /// Frees the memory of everything that has been removed or dropped, but for what a call that is

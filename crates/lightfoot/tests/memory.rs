@@ -7,7 +7,12 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use lightfoot::{Errno, Result, Task, Tmpfs, XattrMode};
+use lightfoot::testing::Stall;
+use lightfoot::{Errno, Result, Task, Tmpfs, Unmount, XattrMode};
+
+#[path = "suite/scene.rs"]
+#[expect(dead_code, reason = "the suite uses the rest")]
+mod scene;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
@@ -128,6 +133,40 @@ fn garbage_stays_bounded_without_being_drained() {
 }
 
 /// `LIGHTFOOT_ENTRIES` sets the number of entries, which is 1,000,000 in CI.
+#[test]
+fn a_million_mounts_and_unmounts_leave_memory_flat() {
+    let (meter, task) = (Meter::start(), Task::new(Tmpfs::new()));
+    task.create_dir("/mnt").unwrap();
+    for cycle in 0..1_000_000 {
+        task.mount("/mnt", Tmpfs::new()).unwrap();
+        let how = [Unmount::Plain, Unmount::Lazy, Unmount::Forced][cycle % 3];
+        if cycle % 16 == 0 {
+            let guest = task.spawn().own_namespace().start().unwrap();
+            guest.write("/mnt/file", "data").unwrap();
+        }
+        task.unmount_with("/mnt", how).unwrap();
+        assert!(meter.with_garbage() < 2 * SLACK, "{} bytes after {cycle}", meter.with_garbage());
+    }
+}
+
+#[test]
+fn an_unmounted_tree_is_freed_after_its_last_reader_and_not_before() {
+    const FILES: usize = 20_000;
+    let (meter, task) = (Meter::start(), Task::new(Tmpfs::new()));
+    task.create_dir("/mnt").unwrap();
+    task.mount("/mnt", Tmpfs::new()).unwrap();
+    (0..FILES).for_each(|file| task.write(format!("/mnt/{file}"), "").unwrap());
+    task.write("/mnt/large", vec![1; 32 << 20]).unwrap();
+
+    // The second search is in the mount's root.
+    let reader = scene::stall_at(&task, Stall::BeforeSearch, 1, |task| task.exists("/mnt/0"));
+    task.unmount("/mnt").unwrap();
+    // No reader can be looking at data, which has gone at once.
+    assert!((FILES * 150..FILES * 400).contains(&meter.read()), "{} bytes", meter.read());
+    assert!(!reader.finish().unwrap());
+    assert!(meter.read() < SLACK, "{} bytes", meter.read());
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_large_host_tree_is_served_within_the_budget_and_256_descriptors() {

@@ -6,7 +6,7 @@ use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 
 use crate::probe::{Fate, OnlyWriter, Probe, model};
-use crate::sync::{Anchor, Gate, Shared, Swap, Table, pin, reclaim};
+use crate::sync::{Anchor, Gate, Latch, Shared, Swap, Table, pin, reclaim};
 
 fn table_of(probe: Probe, spread: bool) -> Arc<Table<Probe>> {
     let (table, anchor) = (Table::new(), Anchor::new(probe));
@@ -135,5 +135,45 @@ fn nobody_is_inside_a_gate_that_is_closed_and_drained() {
         inside.with_mut(|_| ());
         assert!(gate.enter().is_none());
         visitor.join().unwrap();
+    });
+}
+
+#[test]
+fn a_latch_is_never_shut_on_somebody_inside() {
+    model(|| {
+        let (latch, inside) = (Arc::new(Latch::new(false)), std::rc::Rc::new(UnsafeCell::new(())));
+        let visitor = thread::spawn({
+            let (latch, inside) = (Arc::clone(&latch), inside.clone());
+            move || latch.enter().map(|_stay| inside.with(|_| ())).is_some()
+        });
+        let is_shut = latch.shut(&OnlyWriter);
+        if is_shut {
+            inside.with_mut(|_| ());
+        }
+        assert!(visitor.join().unwrap() || is_shut, "both were refused");
+        assert_eq!(latch.enter().is_none(), is_shut);
+    });
+}
+
+#[test]
+fn a_weak_reference_keeps_the_memory_and_not_the_object() {
+    model(|| {
+        let (probe, fate) = Probe::new(0);
+        let shared = Shared::new(probe);
+        let reader = thread::spawn({
+            let weak = shared.held().downgrade();
+            move || {
+                weak.upgrade().inspect(|probe| probe.fate.use_it());
+                let guard = pin();
+                let seen = weak.peek(&guard);
+                drop(weak);
+                seen.inspect(|probe| probe.fate.look());
+            }
+        });
+        drop(shared);
+        reclaim();
+        reader.join().unwrap();
+        reclaim();
+        assert_eq!(fate.counts(), (1, 1));
     });
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use loom::cell::UnsafeCell;
 
-use crate::sync::{Exclusive, Generation, Last, Object, Watch, pin, reclaim};
+use crate::sync::{Exclusive, Generation, Keepers, Last, Object, Watch, pin, reclaim};
 
 /// What became of a probe. Its counts are not loom's, so they add no ordering to a model.
 #[derive(Default)]
@@ -48,12 +48,21 @@ pub struct Probe {
     pub key: u64,
     pub fate: Arc<Fate>,
     pub watch: Watch,
+    keepers: Keepers,
 }
 
 impl Probe {
     pub fn new(key: u64) -> (Probe, Arc<Fate>) {
         let fate = Arc::<Fate>::default();
-        (Probe { key, fate: Arc::clone(&fate), watch: Watch::new(&Generation::COMMON) }, fate)
+        (
+            Probe {
+                key,
+                fate: Arc::clone(&fate),
+                watch: Watch::new(&Generation::COMMON),
+                keepers: Keepers::new(),
+            },
+            fate,
+        )
     }
 }
 
@@ -65,6 +74,10 @@ impl Object for Probe {
 
     fn watch(&self) -> Option<&Watch> {
         Some(&self.watch)
+    }
+
+    fn keepers(&self) -> Option<&Keepers> {
+        Some(&self.keepers)
     }
 }
 

@@ -1,7 +1,7 @@
 //! `lightfoot bench`: times lightfoot and the kernel at the same work on the same paths.
 //!
 //! The `peers` crate includes the harness by path, so its modules reach each other through `super`
-//! and know nothing of this file, `kernel`, `scratch` or `tree`.
+//! and know nothing of this file, `kernel`, `mounts`, `scratch` or `tree`.
 
 mod crew;
 mod embedded;
@@ -9,6 +9,7 @@ mod interrupt;
 mod kernel;
 mod lap;
 mod layout;
+mod mounts;
 mod options;
 mod progress;
 mod report;
@@ -24,13 +25,15 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+use crew::Subject;
 use embedded::Embedded;
 use kernel::Kernel;
+use mounts::{EmbeddedNamespace, KernelNamespace, Mounts};
 use options::Options;
 use report::Report;
 use scratch::Scratch;
 use synthetic::Synthetic;
-use workload::Workload;
+use workload::{Group, Workload};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -45,8 +48,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let Args { options, tree } = args;
     let (on_tree, mut synthetic): (Vec<_>, Vec<_>) =
-        options.workloads().into_iter().partition(|workload| workload.needs_tree());
+        options.workloads().into_iter().partition(|workload| workload.group() == Group::Tree);
     let mut report = Report::default();
+    if cfg!(debug_assertions) {
+        report.facts.push("This is a debug build; measure with `cargo run --release`.".into());
+    }
 
     if let Some(directory) = tree {
         if !tree::measure(&directory, &on_tree, &options, &mut report)? {
@@ -55,7 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else if let Some(workload) = on_tree.first() {
         bail!("the workload {workload} needs --tree DIR");
     } else if synthetic.is_empty() {
-        synthetic = Workload::synthetic();
+        synthetic = Workload::all().filter(|workload| workload.group() != Group::Tree).collect();
     }
     if !synthetic.is_empty() {
         interrupt::after_cleanup(|| measure_synthetic(&synthetic, &options, &mut report))?;
@@ -68,11 +74,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Report) -> Result<()> {
     let scratch = Scratch::create()?;
     let layout = scratch.layout();
-    let embedded = Embedded::in_memory(layout)?;
-    let lightfoot = Synthetic::build(embedded, layout, workloads)?;
-    let kernel = Synthetic::build(Kernel, layout, workloads)?;
-
-    report.facts.push(scratch.describe());
-    report.measurements.extend(schedule::measure(&[&lightfoot, &kernel], workloads, options)?);
+    let wants = |group| workloads.iter().any(|workload| workload.group() == group);
+    let mut subjects: Vec<Box<dyn Subject>> = Vec::new();
+    if wants(Group::Files) {
+        subjects.push(Box::new(Synthetic::build(Embedded::in_memory(layout)?, layout, workloads)?));
+        subjects.push(Box::new(Synthetic::build(Kernel, layout, workloads)?));
+        report.facts.push(scratch.describe());
+    }
+    if wants(Group::Mounts) {
+        subjects.push(Box::new(Mounts::build(EmbeddedNamespace::empty())?));
+        match KernelNamespace::empty(&layout.work) {
+            Ok(empty) => subjects.push(Box::new(Mounts::build(empty)?)),
+            Err(error) => report.facts.push(format!(
+                "The kernel's side of the workloads on mounts needs root, so lightfoot's is shown \
+                 alone: {error}."
+            )),
+        }
+    }
+    let subjects: Vec<_> = subjects.iter().map(|subject| &**subject).collect();
+    report.measurements.extend(schedule::measure(&subjects, workloads, options)?);
     Ok(())
 }

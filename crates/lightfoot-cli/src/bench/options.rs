@@ -15,7 +15,7 @@ pub struct Options {
     threads: Vec<usize>,
 
     /// Time to spend on each workload, per system and thread count
-    #[arg(long, value_name = "S", default_value = "0.5")]
+    #[arg(long, value_name = "S", default_value = "0.35")]
     #[arg(value_parser = parse_seconds, allow_negative_numbers = true)]
     pub seconds: Duration,
 

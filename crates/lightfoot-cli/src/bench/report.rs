@@ -11,6 +11,13 @@ use super::workload::Workload;
 const BAR_WIDTH: usize = 20;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
+/// Workloads that are another one under harder conditions.
+const DISTURBED: [(Workload, Workload, &str); 3] = [
+    (Workload::LstatChurn, Workload::Lstat, "Under churn"),
+    (Workload::LstatManyMounts, Workload::LstatMounts, "Among 10,000 mounts"),
+    (Workload::LstatMounting, Workload::LstatMounts, "While another namespace mounts"),
+];
+
 #[derive(Clone, Copy)]
 pub struct Measurement {
     pub workload: Workload,
@@ -117,10 +124,11 @@ impl Report {
             _ => None,
         });
         let first_of = |workload| self.measurements.iter().find(|cell| cell.workload == workload);
-        if let Some((quiet, churn)) = first_of(Workload::Lstat).zip(first_of(Workload::LstatChurn))
-        {
-            let kept = 100.0 * churn.ops_per_sec / quiet.ops_per_sec;
-            lines.push(format!("Under churn {} keeps {kept:.0}% of its lstat rate.", quiet.system));
+        for (workload, quiet, when) in DISTURBED {
+            if let Some((base, disturbed)) = first_of(quiet).zip(first_of(workload)) {
+                let kept = 100.0 * disturbed.ops_per_sec / base.ops_per_sec;
+                lines.push(format!("{when} {} keeps {kept:.0}% of its {quiet} rate.", base.system));
+            }
         }
         lines
     }

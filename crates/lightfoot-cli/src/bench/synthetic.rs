@@ -11,7 +11,7 @@ use super::crew::{Seat, Subject};
 use super::lap::Lap;
 use super::layout::{LEVELS, Layout};
 use super::system::System;
-use super::workload::Workload;
+use super::workload::{Group, Workload};
 
 const LISTED_NAMES: usize = 64;
 const BLOCK: usize = 4096;
@@ -120,7 +120,8 @@ impl<S: System> Subject for Synthetic<'_, S> {
     }
 
     fn supports(&self, workload: Workload, threads: usize) -> bool {
-        !S::UNSUPPORTED.contains(&workload)
+        workload.group() == Group::Files
+            && !S::UNSUPPORTED.contains(&workload)
             && (threads == 1 || !S::ONE_THREAD_ONLY.contains(&workload))
     }
 
@@ -189,7 +190,7 @@ impl<S: System> Subject for Synthetic<'_, S> {
             }),
             Workload::Pread => self.pread(&path, random, lap),
             Workload::Append => self.append(&path, lap),
-            Workload::Tree | Workload::TreeCold => bail!("this workload needs a real tree"),
+            _ => bail!("this workload does not run on the synthetic tree"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The workloads' names. What they do is in `synthetic` and `tree`.
+//! The workloads' names. What they do is in `synthetic`, `mounts` and `tree`.
 
 use std::fmt;
 
@@ -32,25 +32,50 @@ pub enum Workload {
     Append,
     /// lstat of a random leaf while another thread changes the tree
     LstatChurn,
+    /// Mount a fresh tmpfs and unmount it, a namespace and a mount point each
+    MountUmount,
+    /// lstat of a path across three mounts
+    LstatMounts,
+    /// The same, in a namespace with 10,000 other mounts
+    LstatManyMounts,
+    /// The same, while another thread mounts and unmounts in another namespace
+    LstatMounting,
+    /// Copy a namespace of 10 mounts, add a tmpfs, write a file, and drop it all
+    Sandbox,
     /// The first lstat of each path of --tree, on a fresh mount
     TreeCold,
     /// lstat of the paths of --tree, warm and shuffled
     Tree,
 }
 
+/// What a workload runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    Files,
+    Mounts,
+    Tree,
+}
+
 impl Workload {
-    /// Every workload that builds its own tree.
-    pub fn synthetic() -> Vec<Self> {
-        Self::value_variants().iter().copied().filter(|workload| !workload.needs_tree()).collect()
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::value_variants().iter().copied()
     }
 
-    pub fn needs_tree(self) -> bool {
-        matches!(self, Self::Tree | Self::TreeCold)
+    pub fn group(self) -> Group {
+        match self {
+            Self::MountUmount
+            | Self::LstatMounts
+            | Self::LstatManyMounts
+            | Self::LstatMounting
+            | Self::Sandbox => Group::Mounts,
+            Self::Tree | Self::TreeCold => Group::Tree,
+            _ => Group::Files,
+        }
     }
 
     /// Whether one more thread runs beside the measured ones.
     pub fn has_bystander(self) -> bool {
-        self == Self::LstatChurn
+        matches!(self, Self::LstatChurn | Self::LstatMounting)
     }
 }
 

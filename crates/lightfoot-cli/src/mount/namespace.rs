@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use lightfoot::{Backend, Errno, Handle, Host, MountOptions, Task, Tmpfs};
+use lightfoot::{Backend, Handle, Host, MountOptions, Task, Tmpfs};
 
 use super::spec::{Filesystem, Spec};
 
@@ -16,6 +16,8 @@ struct Builder {
     task: Option<Task>,
     /// The devices of the filesystems in which a missing mount point may be made.
     scratch_devices: Vec<u64>,
+    /// The mounts to be made read-only, once the mount points in them are made.
+    read_only: Vec<Handle>,
 }
 
 pub fn build(specs: &[Spec]) -> Result<Task> {
@@ -38,7 +40,11 @@ pub fn build(specs: &[Spec]) -> Result<Task> {
     for spec in specs {
         builder.mount(spec).with_context(|| format!("--mount dst={:?}", spec.target))?;
     }
-    builder.task.context("no mount has dst=/")
+    let task = builder.task.context("no mount has dst=/")?;
+    for mount in builder.read_only {
+        task.remount(mount, MountOptions::new().read_only(true))?;
+    }
+    Ok(task)
 }
 
 impl Builder {
@@ -65,14 +71,16 @@ impl Builder {
     }
 
     fn attach(&mut self, spec: &Spec, backend: impl Backend) -> Result<&Task> {
-        let options = MountOptions::new().read_only(spec.read_only);
         let task = match self.task.take() {
-            None => Task::with_options(backend, options),
+            None => Task::new(backend),
             Some(task) => {
-                task.mount_with(self.mount_point(&task, &spec.target)?, backend, options)?;
+                task.mount(self.mount_point(&task, &spec.target)?, backend)?;
                 task
             }
         };
+        if spec.read_only {
+            self.read_only.push(task.handle(&spec.target)?);
+        }
         Ok(self.task.insert(task))
     }
 
@@ -86,13 +94,9 @@ impl Builder {
                     "{name:?} does not exist, and mount points are made only in a tmpfs; \
                      make it first, or choose another `dst`"
                 );
-                match task.create_dir(directory.at(name)) {
-                    Err(error) if error.errno() == Errno::EROFS => bail!(
-                        "{name:?} cannot be made in a read-only tmpfs; \
-                         drop `ro` from that, or choose another `dst`"
-                    ),
-                    made => made?,
-                }
+                task.create_dir(directory.at(name)).with_context(|| {
+                    format!("cannot make {name:?}; is the `size` of its tmpfs too small?")
+                })?;
             }
             directory = task.handle(directory.at(name))?;
             ensure!(task.metadata(&directory)?.is_dir(), "{name:?} in `dst` is not a directory");

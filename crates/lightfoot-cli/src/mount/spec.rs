@@ -77,7 +77,8 @@ impl Spec {
 
 fn tmpfs(fields: &Fields) -> Result<Filesystem> {
     // To Linux and to Docker, a size of zero is no limit.
-    let max_bytes = fields.optional(&SIZE, value::size)?.filter(|&bytes| bytes != 0);
+    let max_bytes =
+        fields.optional(&SIZE, value::size)?.map(|bytes| if bytes == 0 { u64::MAX } else { bytes });
     Ok(Filesystem::Tmpfs { max_bytes })
 }
 

@@ -66,7 +66,7 @@ fn sizes_are_powers_of_1024() {
     }
     let limit = |field| parse(&format!("type=tmpfs,dst=/,{field}")).filesystem;
     assert_eq!(limit("tmpfs-size=1k"), Filesystem::Tmpfs { max_bytes: Some(1024) });
-    assert_eq!(limit("size=0"), Filesystem::Tmpfs { max_bytes: None });
+    assert_eq!(limit("size=0"), Filesystem::Tmpfs { max_bytes: Some(u64::MAX) });
 }
 
 #[test]
@@ -188,9 +188,11 @@ fn no_mount_point_is_made_in_a_host_directory() {
 }
 
 #[test]
-fn no_mount_point_is_made_in_a_read_only_tmpfs() {
-    let message = refusal(&[parse("type=tmpfs,dst=/,ro"), parse("type=tmpfs,dst=/a")]);
-    assert!(message.contains("cannot be made in a read-only tmpfs"), "{message}");
+fn mount_points_are_made_in_a_tmpfs_before_it_becomes_read_only() {
+    let task =
+        namespace::build(&[parse("type=tmpfs,dst=/,ro"), parse("type=tmpfs,dst=/a")]).unwrap();
+    task.write("/a/file", "").unwrap();
+    assert_eq!(write_error(&task, "/file", b""), Errno::EROFS);
 }
 
 #[test]

@@ -39,7 +39,11 @@ impl<'a> Arguments<'a, '_> {
     }
 
     pub fn handle(&mut self) -> Result<&'a str> {
-        self.read("a handle", Some)
+        self.word("a handle")
+    }
+
+    pub fn word(&mut self, what: &str) -> Result<&'a str> {
+        self.read(what, Some)
     }
 
     pub fn bytes(&mut self, what: &str) -> Result<Vec<u8>> {

@@ -2,7 +2,9 @@
 //!
 //! Sizes and offsets are signed because a negative one is no malformed line: it has a result.
 
-use lightfoot::{Access, OpenFlags, RenameMode, Resolve, SetTime, Whence, XattrMode};
+use lightfoot::{
+    Access, MountOptions, OpenFlags, RenameMode, Resolve, SetTime, Unmount, Whence, XattrMode,
+};
 
 /// `[@HANDLE] PATH`.
 pub struct Place<'a> {
@@ -71,4 +73,14 @@ pub enum Call<'a> {
     Pwrite { handle: &'a str, data: Vec<u8>, offset: i64 },
     Seek { handle: &'a str, offset: i64, whence: Whence },
     Ftruncate { handle: &'a str, size: i64 },
+
+    Tmpfs { path: Vec<u8> },
+    Bind { from: Vec<u8>, to: Vec<u8>, recursive: bool },
+    Move { from: Vec<u8>, to: Vec<u8> },
+    Remount { path: Vec<u8>, options: MountOptions },
+    Umount { path: Vec<u8>, how: Unmount },
+    PivotRoot { new_root: Vec<u8>, put_old: Vec<u8> },
+    Mounts,
+    Unshare { locked: bool },
+    Task { name: &'a str },
 }

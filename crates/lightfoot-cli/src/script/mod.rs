@@ -1,7 +1,7 @@
 //! `lightfoot script`: runs call scripts, the format that `docs/call-scripts.md` describes.
 //!
-//! `lines`, `words`, `arguments` and `parse` turn text into a `call`; `runner` and `handles` make
-//! the call; `result` writes what it gave; `replay` does all that for a file.
+//! `lines`, `words`, `arguments` and `parse` turn text into a `call`; `runner`, `handles` and `tasks`
+//! make the call; `result` writes what it gave; `replay` does all that for a file.
 
 mod arguments;
 mod call;
@@ -11,6 +11,7 @@ mod parse;
 mod replay;
 mod result;
 mod runner;
+mod tasks;
 mod words;
 
 #[cfg(test)]

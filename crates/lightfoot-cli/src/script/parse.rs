@@ -1,7 +1,7 @@
 //! The grammar of a line: `CALL ARGS [=> RESULT]`. Nothing here touches a filesystem.
 
 use anyhow::{Context, Result, bail};
-use lightfoot::{RenameMode, Whence, XattrMode};
+use lightfoot::{MountOptions, RenameMode, Unmount, Whence, XattrMode};
 
 use super::arguments::Arguments;
 use super::call::{Call, LinkSource};
@@ -120,11 +120,32 @@ fn call<'a>(name: &str, mut args: Arguments<'a, '_>) -> Result<Call<'a>> {
         },
         "ftruncate" => Call::Ftruncate { handle: args.handle()?, size: args.number("a size")? },
 
-        "tmpfs" | "bind" | "move" | "remount" | "umount" => {
-            bail!("mount calls are not supported yet; set mounts up with --mount")
-        }
+        "tmpfs" => Call::Tmpfs { path: args.path()? },
+        "bind" => Call::Bind {
+            from: args.path()?,
+            to: args.path()?,
+            recursive: args.choice_or(false, &[("REC", true)])?,
+        },
+        "move" => Call::Move { from: args.path()?, to: args.path()? },
+        "remount" => Call::Remount { path: args.path()?, options: mount_options(&mut args)? },
+        "umount" => Call::Umount {
+            path: args.path()?,
+            how: args.choice_or(Unmount::Plain, &[("DETACH", Unmount::Lazy)])?,
+        },
+        "pivot_root" => Call::PivotRoot { new_root: args.path()?, put_old: args.path()? },
+        "mounts" => Call::Mounts,
+        "unshare" => Call::Unshare { locked: args.choice_or(false, &[("LOCKED", true)])? },
+        "task" => Call::Task { name: args.word("a name")? },
         _ => bail!("unknown call"),
     };
     args.finish()?;
     Ok(call)
+}
+
+fn mount_options(args: &mut Arguments) -> Result<MountOptions> {
+    let plain = MountOptions::new().read_only(args.choice(&[("ro", true), ("rw", false)])?);
+    args.choice_or(
+        plain,
+        &[("NOEXEC", plain.no_exec(true)), ("NOSYMFOLLOW", plain.no_symfollow(true))],
+    )
 }

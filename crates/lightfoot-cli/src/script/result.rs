@@ -4,7 +4,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use lightfoot::{FileType, Metadata};
+use lightfoot::{FileType, Metadata, MountInfo};
 
 use super::words::{quote, quote_name};
 
@@ -20,6 +20,7 @@ pub enum Value {
     Path(PathBuf),
     Names(Vec<Vec<u8>>),
     Status(Metadata),
+    Mounts(Vec<MountInfo>),
 }
 
 impl From<()> for Value {
@@ -43,8 +44,19 @@ impl fmt::Display for Value {
                 write!(f, "[{}]", quoted.join(" "))
             }
             Self::Status(metadata) => describe(metadata, f),
+            Self::Mounts(mounts) => {
+                let mut described: Vec<_> = mounts.iter().map(describe_mount).collect();
+                described.sort_unstable();
+                write!(f, "[{}]", described.join(" "))
+            }
         }
     }
+}
+
+fn describe_mount(mount: &MountInfo) -> String {
+    let [point, root] =
+        [mount.mount_point(), mount.root()].map(|path| quote_name(path.as_os_str().as_bytes()));
+    format!("{point}={root}:{}", mount.options())
 }
 
 fn describe(metadata: &Metadata, f: &mut fmt::Formatter) -> fmt::Result {

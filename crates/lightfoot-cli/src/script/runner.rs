@@ -6,12 +6,14 @@
 use std::path::PathBuf;
 
 use lightfoot::{
-    Credentials, Errno, FileType, OpenFlags, OpenOptions, Permissions, Resolve, Result, Task,
+    BindOptions, Credentials, Errno, FileType, OpenFlags, OpenOptions, Permissions, Resolve,
+    Result, Task, Tmpfs,
 };
 
 use super::call::{Call, LinkSource, OpenHow, Place};
 use super::handles::Handles;
 use super::result::Value;
+use super::tasks::Tasks;
 
 /// The most that one read may give. A sparse file could otherwise give gigabytes of zeros.
 pub const MAX_READ: usize = 16 << 20;
@@ -22,11 +24,12 @@ const SOCKET_BITS: u32 = 0o140000;
 pub struct Runner {
     task: Task,
     handles: Handles,
+    tasks: Tasks,
 }
 
 impl Runner {
     pub fn new(task: Task) -> Self {
-        Self { task, handles: Handles::default() }
+        Self { task, handles: Handles::default(), tasks: Tasks::default() }
     }
 
     /// The result of a call as a script records it, or why the script cannot go on.
@@ -41,7 +44,7 @@ impl Runner {
     }
 
     fn perform(&mut self, call: &Call) -> Result<Value> {
-        let Self { task, handles } = self;
+        let Self { task, handles, tasks } = self;
         Ok(match call {
             Call::As { uid, gid, groups } => {
                 task.set_credentials(Credentials::new(*uid, *gid).with_groups(groups));
@@ -74,7 +77,7 @@ impl Runner {
                 .at_each([from, to], Resolve::empty(), |[a, b]| task.rename_with(a, b, *mode))?
                 .into(),
             Call::Readlink { place } => Value::Path(self.readlink(place)?),
-            Call::Realpath { path } => Value::Path(task.canonicalize(task.handle(path)?)?),
+            Call::Realpath { path } => Value::Path(task.describe(path)?),
             Call::Ls { place } => {
                 let entries = handles.at(place, |at| task.read_dir(at))?;
                 Value::Names(entries.map(|entry| Ok(entry?.name().into())).collect::<Result<_>>()?)
@@ -127,6 +130,9 @@ impl Runner {
             Call::Pread { handle, count, offset } => {
                 let (count, offset) = (unsigned(*count)?, unsigned(*offset)?);
                 let file = handles.get(handle)?;
+                // Linux judges the whole range, once it knows that the file may be read.
+                file.read_at(&mut [], offset)?;
+                require(offset + count <= i64::MAX as u64)?;
                 Value::Data(read_in_pieces(count, |into, done| file.read_at(into, offset + done))?)
             }
             // Whether a change clears the set-id bits depends on who makes it, not on the opener.
@@ -144,11 +150,30 @@ impl Runner {
             Call::Seek { handle, offset, whence } => {
                 Value::Number(handles.get(handle)?.seek_to(*offset, *whence)?)
             }
+
+            Call::Tmpfs { path } => task.mount(path, Tmpfs::new())?.into(),
+            Call::Bind { from, to, recursive } => {
+                task.bind_with(from, to, BindOptions::new().recursive(*recursive))?.into()
+            }
+            Call::Move { from, to } => task.move_mount(from, to)?.into(),
+            Call::Remount { path, options } => task.remount(path, *options)?.into(),
+            Call::Umount { path, how } => task.unmount_with(path, *how)?.into(),
+            Call::PivotRoot { new_root, put_old } => task.pivot_root(new_root, put_old)?.into(),
+            Call::Mounts => Value::Mounts(task.mounts()?),
+            Call::Unshare { locked: false } => task.unshare_mounts()?.into(),
+            Call::Unshare { locked: true } => {
+                if !task.credentials().is_privileged() {
+                    return Err(Errno::EPERM.into());
+                }
+                *task = task.spawn().root("/").own_namespace().start()?;
+                Value::Nothing
+            }
+            Call::Task { name } => tasks.switch(task, name)?.into(),
         })
     }
 
     fn link(&self, from: &Place, to: &Place, source: LinkSource) -> Result<()> {
-        let Self { task, handles } = self;
+        let Self { task, handles, .. } = self;
         if source == LinkSource::HandleIfEmpty && from.path.is_empty() {
             return match from.start.map(|name| handles.get(name)).transpose()? {
                 Some(file) => handles.at(to, |to| task.hard_link(file, to)),
@@ -161,7 +186,7 @@ impl Runner {
     }
 
     fn readlink(&self, place: &Place) -> Result<PathBuf> {
-        let Self { task, handles } = self;
+        let Self { task, handles, .. } = self;
         match place.start {
             // Here alone an empty path means the handle itself without a flag to say so.
             Some(name) if place.path.is_empty() => {

@@ -1,10 +1,12 @@
 //! The public types. Each method turns its arguments into a query and calls `ops`.
 
 mod convenience;
+mod family;
 mod file;
 mod filesystem;
 mod handle;
 mod location;
+mod mounts;
 mod names;
 mod open_options;
 mod properties;

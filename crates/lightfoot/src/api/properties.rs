@@ -46,6 +46,12 @@ impl Task {
         Ok(os_string(inspect::real_path(self.context(), &path.to_location().query(true))?).into())
     }
 
+    /// Where a handle or a path is, as Linux prints it in `/proc/self/fd`: with ` (deleted)` added
+    /// if it has lost its name, and from the top of its mounts if it lies outside the root.
+    pub fn describe(&self, path: impl ToLocation) -> Result<PathBuf> {
+        Ok(os_string(inspect::describe(self.context(), &path.to_location().query(true))?).into())
+    }
+
     /// A handle on what the path leads to. It needs no right to the object itself.
     pub fn handle(&self, path: impl ToLocation) -> Result<Handle> {
         inspect::place(self.context(), &path.to_location().query(true)).map(Handle)

@@ -1,15 +1,13 @@
 //! Making a task from another.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::task::TaskState;
 use super::{Handle, Task, ToLocation};
 use crate::backend::Credentials;
 use crate::types::{Errno, Result};
-use crate::walk::{Context, ContextCell};
+use crate::walk::Context;
 
-/// Sets up a new task in the same namespace. What is not set is as in the task that spawns it.
+/// Sets up a new task. What is not set is as in the task that spawns it.
 #[derive(Debug)]
 #[must_use = "the task is made by `start`"]
 pub struct TaskBuilder<'a> {
@@ -18,12 +16,20 @@ pub struct TaskBuilder<'a> {
     umask: Option<u32>,
     root: Option<Result<Handle>>,
     current_dir: Option<Vec<u8>>,
+    has_own_namespace: bool,
 }
 
 impl Task {
     /// Begins a new task.
     pub fn spawn(&self) -> TaskBuilder<'_> {
-        TaskBuilder { parent: self, credentials: None, umask: None, root: None, current_dir: None }
+        TaskBuilder {
+            parent: self,
+            credentials: None,
+            umask: None,
+            root: None,
+            current_dir: None,
+            has_own_namespace: false,
+        }
     }
 }
 
@@ -54,6 +60,15 @@ impl TaskBuilder<'_> {
         TaskBuilder { current_dir: Some(path.as_path_bytes().to_vec()), ..self }
     }
 
+    /// Gives the task a namespace of its own: a copy of the mounts from its root down, locked as
+    /// they are. Even with privilege it cannot make a read-only one writable, lift `noexec`, or
+    /// uncover what one hides. It can add mounts, and remove those again.
+    ///
+    /// For a copy that can be taken apart, have the task call [`Task::unshare_mounts`] instead.
+    pub fn own_namespace(self) -> Self {
+        TaskBuilder { has_own_namespace: true, ..self }
+    }
+
     /// Makes the task.
     ///
     /// # Errors
@@ -70,9 +85,11 @@ impl TaskBuilder<'_> {
             settings.caller.credentials = credentials;
         }
         settings.umask = self.umask.unwrap_or(settings.umask);
-        let last_id = Arc::clone(&self.parent.0.last_id);
-        settings.caller.task = last_id.fetch_add(1, Relaxed).wrapping_add(1);
-        let task = Task(Arc::new(TaskState { context: ContextCell::new(settings), last_id }));
+        if self.has_own_namespace {
+            let copy = settings.namespace.copy_for_guest(&mut settings.root, &mut settings.cwd)?;
+            settings.namespace = Arc::new(copy);
+        }
+        let task = Task::start(&self.parent.0.family, settings);
         if let Some(path) = self.current_dir {
             task.set_current_dir(path)?;
         }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
+use super::family::Family;
 use super::{Location, ToLocation};
 use crate::backend::{Backend, Caller, Credentials};
 use crate::mount::{MountOptions, Namespace};
@@ -21,8 +21,13 @@ pub struct Task(pub(super) Arc<TaskState>);
 
 pub(super) struct TaskState {
     pub(super) context: ContextCell,
-    /// The last id given to this task or any that is related to it.
-    pub(super) last_id: Arc<AtomicU32>,
+    pub(super) family: Arc<Family>,
+}
+
+impl Drop for TaskState {
+    fn drop(&mut self) {
+        self.family.remove(self.context.hold().caller.task);
+    }
 }
 
 impl Task {
@@ -33,15 +38,22 @@ impl Task {
 
     /// As [`Task::new`], with options for the root's mount.
     pub fn with_options(root: impl Backend, options: MountOptions) -> Task {
-        let (namespace, root) = Namespace::new(root, &options);
-        let context = ContextCell::new(Settings {
-            caller: Caller { credentials: Credentials::new(0, 0), task: 1 },
+        let (namespace, root) = Namespace::new(root, options);
+        let settings = Settings {
+            caller: Caller { credentials: Credentials::new(0, 0), task: 0 },
             umask: 0o022,
             cwd: root.clone(),
             root,
             namespace: Arc::new(namespace),
-        });
-        Task(Arc::new(TaskState { context, last_id: Arc::new(AtomicU32::new(1)) }))
+        };
+        Task::start(&Arc::default(), settings)
+    }
+
+    pub(super) fn start(family: &Arc<Family>, mut settings: Settings) -> Task {
+        Task(family.add(|id| {
+            settings.caller.task = id;
+            TaskState { context: ContextCell::new(settings), family: Arc::clone(family) }
+        }))
     }
 
     #[inline]
@@ -90,21 +102,6 @@ impl Task {
     /// task is privileged. To confine a guest, use [`TaskBuilder::root`](super::TaskBuilder::root).
     pub fn set_root(&self, dir: impl ToLocation) -> Result<()> {
         ops::task::chroot(self.context(), &dir.to_location().query(true))
-    }
-
-    /// Mounts `backend` on a directory. EPERM unless the task is privileged.
-    pub fn mount(&self, dir: impl ToLocation, backend: impl Backend) -> Result<()> {
-        self.mount_with(dir, backend, MountOptions::new())
-    }
-
-    /// As [`Task::mount`], with options.
-    pub fn mount_with(
-        &self,
-        dir: impl ToLocation,
-        backend: impl Backend,
-        options: MountOptions,
-    ) -> Result<()> {
-        ops::task::mount(self.context(), &dir.to_location().query(true), backend, &options)
     }
 }
 

@@ -36,7 +36,8 @@ impl Call<'_> {
         self.caller.task
     }
 
-    /// Whether the mount is going away. A method that waits should poll this, and give up.
+    /// Whether the mount has been unmounted by force. A method that waits should ask whenever it is
+    /// [woken](super::Backend::wake), and then give up with EIO.
     pub fn is_aborted(&self) -> bool {
         self.gate.is_closed()
     }

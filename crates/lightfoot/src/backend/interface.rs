@@ -2,7 +2,8 @@
 
 use super::{Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename, Traits};
 use crate::types::{
-    Access, Allocate, Attributes, Errno, Metadata, OpenFlags, Result, Statistics, Whence, XattrMode,
+    Access, Allocate, Attributes, Errno, Metadata, OpenFlags, Result, Statistics, Unmount, Whence,
+    XattrMode,
 };
 
 /// A filesystem that can be mounted.
@@ -251,10 +252,17 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The core has done with a node, whose attributes were `last`: it was evicted, or lost
     /// its last name and its last user. A lookup may already have found the same file anew.
+    /// Nothing can abort this, so it should not wait on a source that may be dead.
     fn release(&self, node: Self::Node, last: &Metadata) {}
 
-    /// The last mount is gone. This is called once, with no other method running or to follow.
-    fn shutdown(&self) -> Result<()> {
+    /// A mount is being unmounted by force: wake the methods that are waiting, so that those for
+    /// which [`Call::is_aborted`] has become true give up. The unmount waits for them.
+    fn wake(&self) {}
+
+    /// The last mount is gone, in the way that `how` says: flush everything. This is called once,
+    /// with no other method running or to follow. After a forced unmount some files may not have
+    /// been closed, nor some nodes released; they are merely dropped, later.
+    fn shutdown(&self, how: Unmount) -> Result<()> {
         Ok(())
     }
 }

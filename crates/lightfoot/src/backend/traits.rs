@@ -7,6 +7,7 @@ use crate::types::Clock;
 /// How the core is to treat a back end.
 #[derive(Clone)]
 pub struct Traits {
+    pub(crate) kind: &'static str,
     pub(crate) resident: bool,
     pub(crate) cache_budget: usize,
     pub(crate) read_only: bool,
@@ -20,6 +21,7 @@ impl Traits {
     /// The back end has the tree, and the core caches its answers under their leases.
     pub fn cached() -> Traits {
         Traits {
+            kind: "custom",
             resident: false,
             cache_budget: 128 << 20,
             read_only: false,
@@ -34,6 +36,11 @@ impl Traits {
     /// them. The back end keeps data and quotas, and is never asked to look up or list.
     pub fn resident() -> Traits {
         Traits { resident: true, ..Traits::cached() }
+    }
+
+    /// What the table of mounts calls this type of filesystem. The default is `custom`.
+    pub fn kind(self, kind: &'static str) -> Traits {
+        Traits { kind, ..self }
     }
 
     /// The most memory that cached names and attributes may take, besides those in use. The

@@ -1,103 +1,176 @@
 //! Mounts: which filesystem shows at which entry, for the tasks of one namespace.
 //!
-//! A mount's table holds the mounts on its entries, and each of those holds its parent, as with
-//! entries. Crossing one is a flag test and a lookup in that table, with no lock.
+//! A namespace holds its mounts, and an [`attachment`] joins each to its parent without holding
+//! either. So a mount's count is one more than its users, which is all that unmounting has to ask.
+//! Crossing a mount is a flag test and a lookup in the parent's own table, with no lock.
 
+mod attachment;
+mod copy;
+mod detach;
+mod listing;
 mod namespace;
 mod options;
 mod place;
+mod points;
 mod printed;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
-pub(crate) use namespace::Namespace;
-pub use options::MountOptions;
+pub(crate) use copy::{Copying, Subtree};
+pub(crate) use detach::detach_mounts_on;
+pub use listing::MountInfo;
+pub(crate) use namespace::{MountLock, Namespace};
+pub use options::{BindOptions, MountOptions};
 pub(crate) use place::{JumpCell, Place, Spot, StoredPlace};
 pub(crate) use printed::{Printed, print_locked, print_pinned};
 
-use crate::backend::{Backend, Caller};
-use crate::names::{Entry, Tree, Visit};
-use crate::sync::{Anchor, Edge, Gate, Guard, Held, Last, Object, Ref, Swap, Table, Watch};
-use crate::types::{Errno, Result};
+use attachment::Attachment;
+use namespace::MountTable;
 
+use crate::backend::Caller;
+use crate::names::{Entry, Tree, TreeUse, Visit};
+use crate::sync::{Edge, Gate, Held, Keepers, Last, Latch, Object, Stay, Swap, Table, Watch};
+use crate::types::{Errno, Result, Unmount};
+
+/// The counts come first and what walks read last, so that no cache line has both.
+#[repr(C)]
 pub(crate) struct Mount {
+    /// Around every call into the back end through this mount. A forced unmount closes it.
+    gate: Gate,
+    keepers: Keepers,
+    /// Changes in progress, and files that are open for writing. Shut if the mount is read-only.
+    writers: Latch,
+    _gap: [u64; 4],
+    table: Arc<MountTable>,
+    /// Rises within a namespace.
+    pub(crate) id: u64,
+    /// The restrictions that cannot be lifted.
+    pub(crate) fixed: MountOptions,
+    /// It may not be taken off its parent, as that would uncover what it hides.
+    is_locked: AtomicBool,
+    /// Its use of the tree is yet to be ended.
+    uses_tree: AtomicBool,
     pub(crate) tree: Edge<Tree>,
     pub(crate) root: Edge<Entry>,
-    /// Where it is mounted. Empty for a namespace's root, and once it is detached.
-    attachment: Swap<StoredPlace>,
-    children: Table<Mount>,
-    /// Changes with the mounts on this one. Closed once it is in no namespace.
+    /// Empty for a namespace's root, and once it is disconnected.
+    attachment: Swap<Attachment>,
+    children: Table<Attachment>,
+    /// Changes with its options and the mounts on it. Closed once it has left its namespace.
     watch: Watch,
-    namespace: u64,
-    read_only: AtomicBool,
-    /// Around every call into the back end through this mount.
-    gate: Gate,
+    /// Whether it is read-only is for `writers` to say.
+    options: AtomicU8,
 }
 
 impl Object for Mount {
     fn last_user_gone(&self, last: &mut Last) {
-        self.gate.close();
+        detach::drop_children(self, last);
         drop(last.cut(&self.root));
-        // There is nobody left to tell of a failure.
-        let _ = Tree::leave(last.cut(&self.tree).held());
+        let tree = last.cut(&self.tree);
+        if self.uses_tree.load(Acquire) {
+            drop(TreeUse::resume(tree));
+        }
     }
 
     #[inline]
     fn watch(&self) -> Option<&Watch> {
         Some(&self.watch)
     }
+
+    fn keepers(&self) -> Option<&Keepers> {
+        Some(&self.keepers)
+    }
 }
 
 impl Mount {
-    fn new(
-        backend: impl Backend,
-        options: &MountOptions,
-        namespace: u64,
-        watch: Watch,
-    ) -> Anchor<Mount> {
-        let (tree, root) = Tree::new(backend);
-        Anchor::new(Mount {
-            tree: Edge::new(tree),
-            root: Edge::new(root),
-            attachment: Swap::new(None),
-            children: Table::new(),
-            watch,
-            namespace,
-            read_only: AtomicBool::new(options.read_only),
-            gate: Gate::new(),
-        })
-    }
-
     /// Enters the filesystem on behalf of `caller`.
     #[inline(always)]
     pub(crate) fn visit<'a>(this: Held<'a, Mount>, caller: &'a Caller) -> Result<Visit<'a>> {
         Visit::new(this.get().tree.held(this), &this.get().gate, caller)
     }
 
+    /// As [`Mount::visit`], even after a forced unmount, for as long as the back end runs.
+    pub(crate) fn visit_to_close<'a>(
+        this: Held<'a, Mount>,
+        caller: &'a Caller,
+    ) -> Result<Visit<'a>> {
+        Mount::visit(this, caller)
+            .or_else(|_| Visit::aborted(this.get().tree.held(this), &this.get().gate, caller))
+    }
+
+    /// Whether it was unmounted by force.
+    #[inline]
+    pub(crate) fn is_killed(&self) -> bool {
+        // The first is in a cache line that calls do not write.
+        self.has_left() && self.gate.is_closed()
+    }
+
+    /// Whether it is no longer in a namespace.
+    #[inline]
+    pub(crate) fn has_left(&self) -> bool {
+        self.watch.is_closed()
+    }
+
+    pub(crate) fn is_locked(&self) -> bool {
+        self.is_locked.load(Relaxed)
+    }
+
+    pub(crate) fn set_locked(&self, is_locked: bool, _lock: &MountLock) {
+        self.is_locked.store(is_locked, Relaxed);
+    }
+
+    pub(crate) fn options(&self) -> MountOptions {
+        self.walk_options().read_only(self.writers.is_shut())
+    }
+
+    /// All but whether it is read-only.
+    #[inline]
+    pub(crate) fn walk_options(&self) -> MountOptions {
+        MountOptions(self.options.load(Acquire))
+    }
+
+    /// EBUSY if it is to become read-only and has a writer.
+    pub(crate) fn set_options(&self, options: MountOptions, lock: &MountLock) -> Result<()> {
+        if !options.is_read_only() {
+            self.writers.open(lock);
+        } else if !self.writers.shut(lock) {
+            return Err(Errno::EBUSY.into());
+        }
+        // A memo may have followed a link here.
+        let _change = self.watch.change();
+        self.options.store(options.0, Release);
+        Ok(())
+    }
+
     #[inline]
     pub(crate) fn is_read_only(&self) -> bool {
-        self.read_only.load(Acquire) || self.tree.read_only
+        self.writers.is_shut() || self.tree.read_only
     }
 
-    /// EROFS unless changes are allowed.
-    #[inline]
-    pub(crate) fn want_write(&self) -> Result<()> {
-        if self.is_read_only() { Err(Errno::EROFS.into()) } else { Ok(()) }
+    /// EROFS unless changes are allowed, which they then are while the result lives.
+    #[inline(always)]
+    pub(crate) fn want_write(&self) -> Result<Stay<'_>, Errno> {
+        if self.tree.read_only { None } else { self.writers.enter() }.ok_or(Errno::EROFS)
     }
 
-    /// The mount directly on `point`, which is one of this mount's entries.
+    /// Ends a [`Mount::want_write`] that was extended.
     #[inline]
-    fn child<'g>(&'g self, point: Ref<'_, Entry>, guard: &'g Guard) -> Option<Ref<'g, Mount>> {
-        let is_on_point =
-            |child: &Mount| child.attachment(guard).is_some_and(|at| at.entry == point);
-        Some(
-            self.children.find(self.tree.keys.hash_address(point.address()), guard, is_on_point)?.0,
-        )
+    pub(crate) fn end_write(&self) {
+        self.writers.leave();
     }
 
-    #[inline]
-    fn attachment<'g>(&self, guard: &'g Guard) -> Option<Spot<'g>> {
-        Some(self.attachment.load(guard)?.get().spot())
+    /// Takes over the mount's use of its tree, so as to learn how the back end ends.
+    fn take_tree(this: Held<'_, Mount>) -> Option<TreeUse> {
+        let tree = this.get().tree.held(this);
+        this.uses_tree.swap(false, AcqRel).then(|| TreeUse::resume(tree.share()))
+    }
+
+    /// Fails the calls that are in a mount which has left its namespace, and all later ones.
+    pub(crate) fn kill(this: Held<'_, Mount>) -> Result<()> {
+        this.gate.close();
+        Tree::wake(this.get().tree.held(this));
+        this.gate.drain();
+        Mount::take_tree(this).map_or(Ok(()), |tree| tree.end(Unmount::Forced))
     }
 }

@@ -1,96 +1,171 @@
 //! A namespace: a tree of mounts, and the lock on changing it.
+//!
+//! The lock is never held across a back end, nor while waiting for a lock that may be. So a
+//! filesystem that hangs cannot hold up its own unmount.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
-use super::{Mount, MountOptions, Place, StoredPlace};
+use super::detach::Keep;
+use super::{Attachment, Mount, MountOptions, Place, points};
 use crate::backend::Backend;
+use crate::names::{Entry, TreeUse};
 use crate::node::order::{self, Rank, Ranked};
-use crate::sync::{Anchor, Exclusive, Generation, Shared, Watch, pin};
-use crate::types::{Errno, Result};
+use crate::sync::{
+    Anchor, Edge, Exclusive, Gate, Generation, Held, Keepers, Latch, Shared, Swap, Table, Watch,
+};
+use crate::types::{Errno, Result, unique};
 
+/// As Linux's `fs.mount-max`.
+const DEFAULT_LIMIT: usize = 100_000;
+
+/// Held by tasks. With the last of them, every mount is detached.
 pub(crate) struct Namespace {
-    root: Mutex<Anchor<Mount>>,
-    id: u64,
-    generation: Generation,
+    table: Arc<MountTable>,
+    _generation: Generation,
 }
 
-struct NamespaceLock<'a> {
-    _guard: Ranked<MutexGuard<'a, Anchor<Mount>>>,
+/// The part of a namespace that its mounts share, which outlives it.
+pub(super) struct MountTable {
+    pub(super) id: u64,
+    /// Never marked: it only hands the namespace's generation to each mount's.
+    watch: Watch,
+    state: Mutex<State>,
 }
 
-impl Exclusive for NamespaceLock<'_> {}
+pub(super) struct State {
+    pub(super) mounts: BTreeMap<u64, Anchor<Mount>>,
+    /// The id of the mount that has no parent, which may have been detached.
+    pub(super) root: u64,
+    last_id: u64,
+    pub(super) limit: usize,
+    /// Whether any mount may be locked to its parent.
+    pub(super) has_locks: bool,
+}
+
+pub(crate) struct MountLock<'a> {
+    pub(super) state: Ranked<MutexGuard<'a, State>>,
+    table: &'a Arc<MountTable>,
+    /// Declared after the guard, because dropping it may call a back end.
+    pub(super) released: Released,
+}
+
+#[derive(Default)]
+pub(super) struct Released {
+    /// Before the mounts, so that no mount point outlasts its back end.
+    pub(super) attachments: SmallVec<[Shared<Attachment>; 2]>,
+    pub(super) mounts: Vec<Anchor<Mount>>,
+    pub(super) parents: Vec<Shared<Mount>>,
+}
+
+impl Exclusive for MountLock<'_> {}
 
 impl Namespace {
     /// A namespace of one mount, and its root.
-    pub(crate) fn new(backend: impl Backend, options: &MountOptions) -> (Namespace, Place) {
-        static NAMESPACES: AtomicU64 = AtomicU64::new(0);
-        let id = NAMESPACES.fetch_add(1, Relaxed);
+    pub(crate) fn new(backend: impl Backend, options: MountOptions) -> (Namespace, Place) {
+        let (namespace, (tree, root)) = (Namespace::empty(DEFAULT_LIMIT), TreeUse::new(backend));
+        let mount = namespace.lock().add(tree, root, options, MountOptions::new());
+        (namespace, Place::root_of(mount.held()))
+    }
+
+    /// Its first mount becomes its root.
+    pub(super) fn empty(limit: usize) -> Namespace {
+        let id = unique();
         let generation = Generation::new(id);
-        let mount = Mount::new(backend, options, id, Watch::new(&generation));
-        let root = Place::root_of(mount.held());
-        (Namespace { root: Mutex::new(mount), id, generation }, root)
+        let state = State { mounts: BTreeMap::new(), root: 1, last_id: 0, limit, has_locks: false };
+        let table = MountTable { id, watch: Watch::new(&generation), state: Mutex::new(state) };
+        Namespace { table: Arc::new(table), _generation: generation }
     }
 
-    fn lock(&self) -> NamespaceLock<'_> {
-        NamespaceLock { _guard: order::lock(Rank::Namespace, || self.root.lock()) }
+    pub(crate) fn lock(&self) -> MountLock<'_> {
+        MountLock::new(&self.table)
     }
 
-    /// Mounts `backend` on the directory `point`, or on whatever is already mounted there.
-    pub(crate) fn mount(
-        &self,
-        point: &Place,
-        backend: impl Backend,
-        options: &MountOptions,
-    ) -> Result<()> {
-        if point.mount.namespace != self.id {
-            return Err(Errno::EINVAL.into());
-        }
-        let mount = Mount::new(backend, options, self.id, Watch::new(&self.generation));
-        let lock = self.lock();
-        let guard = pin();
-        let top = std::iter::successors(Some(point.spot()), |spot| spot.covered_by(&guard)).last();
-        let point = top.and_then(|top| top.try_hold()).ok_or(Errno::ENOENT)?;
-        drop(guard);
-
-        // With the directory locked, it is either removed already or seen to be a mount point.
-        let _directory = point.node().lock();
-        if point.entry.is_detached() {
-            return Err(Errno::ENOENT.into());
-        }
-        let parent = &point.mount;
-        let _change = parent.watch.change();
-        mount.attachment.replace(Some(Shared::new(StoredPlace::new(point.clone()))));
-        point.entry.set_mounted_on(true);
-        let keys = &parent.tree.keys;
-        let rehash = |child: &Mount| {
-            child.attachment(&pin()).map_or(0, |at| keys.hash_address(at.entry.address()))
-        };
-        parent.children.edit(&lock, rehash).insert(
-            keys.hash_address(point.entry.peek().address()),
-            mount,
-            None,
-        );
-        Ok(())
+    /// Whether something is mounted on `entry` in this namespace, through any mount.
+    #[inline]
+    pub(crate) fn has_mount_on(&self, entry: &Shared<Entry>) -> bool {
+        entry.is_mounted_on() && points::is_covered_in(entry.peek(), self.table.id)
     }
 }
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        let mut pending = vec![Anchor::from(self.root.get_mut().clone())];
-        let lock = self.lock();
-        let mut detached = Vec::new();
-        while let Some(mount) = pending.pop() {
-            mount.watch.close();
-            mount.children.edit(&lock, |_| 0).drain_into(&mut pending);
-            let attachment = mount.attachment.replace(None);
-            attachment.iter().for_each(|point| point.spot().entry.set_mounted_on(false));
-            detached.push((attachment, mount));
+        let mut lock = self.lock();
+        lock.detach(lock.state.root, Keep::Locked);
+    }
+}
+
+impl<'a> MountLock<'a> {
+    pub(super) fn new(table: &'a Arc<MountTable>) -> MountLock<'a> {
+        let state = order::lock(Rank::Namespace, || table.state.lock());
+        MountLock { state, table, released: Released::default() }
+    }
+
+    pub(crate) fn contains(&self, mount: &Mount) -> bool {
+        Arc::ptr_eq(&mount.table, self.table) && !mount.has_left()
+    }
+
+    /// `None` unless `mount` is in the namespace.
+    pub(super) fn held(&self, mount: &Mount) -> Option<Held<'_, Mount>> {
+        Some(self.state.mounts.get(&mount.id).filter(|_| self.contains(mount))?.held())
+    }
+
+    /// Records that `new` has taken the place of `old` in the tree.
+    pub(crate) fn succeed(&mut self, old: &Mount, new: &Mount) {
+        if self.state.root == old.id {
+            self.state.root = new.id;
         }
-        drop(lock);
-        // Children first, as a filesystem may rest on the one that it is mounted in.
-        detached.into_iter().rev().for_each(drop);
+    }
+
+    /// Unlocks, and returns what has been taken out, for the caller to drop.
+    pub(crate) fn unlock(self) -> impl Sized + use<> {
+        self.released
+    }
+
+    pub(crate) fn set_limit(&mut self, limit: usize) {
+        self.state.limit = limit;
+    }
+
+    /// ENOSPC unless `more` mounts can be added.
+    pub(crate) fn check_room(&self, more: usize) -> Result<()> {
+        if self.state.mounts.len() + more > self.state.limit {
+            return Err(Errno::ENOSPC.into());
+        }
+        Ok(())
+    }
+
+    /// Makes a mount, which the caller has to attach before it unlocks.
+    pub(crate) fn add(
+        &mut self,
+        tree: TreeUse,
+        root: Shared<Entry>,
+        options: MountOptions,
+        fixed: MountOptions,
+    ) -> Shared<Mount> {
+        self.state.last_id += 1;
+        let mount = Anchor::new(Mount {
+            gate: Gate::new(),
+            keepers: Keepers::new(),
+            writers: Latch::new(options.is_read_only()),
+            _gap: [0; _],
+            table: Arc::clone(self.table),
+            id: self.state.last_id,
+            fixed,
+            is_locked: AtomicBool::new(false),
+            uses_tree: AtomicBool::new(true),
+            tree: Edge::new(tree.suspend()),
+            root: Edge::new(root),
+            attachment: Swap::new(None),
+            children: Table::new(),
+            watch: self.table.watch.sibling(),
+            options: AtomicU8::new(options.0),
+        });
+        let shared = mount.clone();
+        self.state.mounts.insert(mount.id, mount);
+        shared
     }
 }

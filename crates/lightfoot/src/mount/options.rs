@@ -1,20 +1,105 @@
 //! What a mount allows.
 
-/// The options of one mount.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MountOptions {
-    pub(super) read_only: bool,
-}
+use std::fmt;
+
+const READ_ONLY: u8 = 1;
+const NO_EXEC: u8 = 1 << 1;
+const NO_SYMFOLLOW: u8 = 1 << 2;
+
+/// The options of one mount. Other mounts of the same filesystem have their own.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct MountOptions(pub(super) u8);
 
 impl MountOptions {
-    /// A writable mount.
+    /// A writable mount with no restrictions.
     pub fn new() -> MountOptions {
         MountOptions::default()
     }
 
     /// Makes every change through this mount EROFS.
-    pub fn read_only(mut self, read_only: bool) -> MountOptions {
-        self.read_only = read_only;
-        self
+    pub fn read_only(self, read_only: bool) -> MountOptions {
+        self.with(READ_ONLY, read_only)
+    }
+
+    /// Has [`access`](crate::Task::access) refuse to execute its regular files.
+    pub fn no_exec(self, no_exec: bool) -> MountOptions {
+        self.with(NO_EXEC, no_exec)
+    }
+
+    /// Makes following its symlinks ELOOP. They can still be read.
+    pub fn no_symfollow(self, no_symfollow: bool) -> MountOptions {
+        self.with(NO_SYMFOLLOW, no_symfollow)
+    }
+
+    /// See [`MountOptions::read_only`].
+    pub fn is_read_only(self) -> bool {
+        self.0 & READ_ONLY != 0
+    }
+
+    /// See [`MountOptions::no_exec`].
+    pub fn is_no_exec(self) -> bool {
+        self.0 & NO_EXEC != 0
+    }
+
+    /// See [`MountOptions::no_symfollow`].
+    pub fn is_no_symfollow(self) -> bool {
+        self.0 & NO_SYMFOLLOW != 0
+    }
+
+    fn with(self, bit: u8, on: bool) -> MountOptions {
+        MountOptions(if on { self.0 | bit } else { self.0 & !bit })
+    }
+
+    /// Those of its restrictions that a guest cannot lift. Not following links protects only the
+    /// guest itself, so as on Linux that is left to it.
+    pub(super) fn fixable(self) -> MountOptions {
+        self.no_symfollow(false)
+    }
+
+    /// Whether it has all the restrictions of `other`.
+    pub(crate) fn keeps(self, other: MountOptions) -> bool {
+        other.0 & !self.0 == 0
+    }
+}
+
+/// As in `/proc/mounts`: `ro,noexec`.
+impl fmt::Display for MountOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_read_only() { "ro" } else { "rw" })?;
+        let words = [(NO_EXEC, ",noexec"), (NO_SYMFOLLOW, ",nosymfollow")];
+        words
+            .iter()
+            .filter(|(bit, _)| self.0 & bit != 0)
+            .try_for_each(|(_, word)| f.write_str(word))
+    }
+}
+
+impl fmt::Debug for MountOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MountOptions({self})")
+    }
+}
+
+/// How to [bind](crate::Task::bind_with). Each new mount otherwise has its original's options.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BindOptions {
+    pub(crate) recursive: bool,
+    pub(crate) read_only: bool,
+}
+
+impl BindOptions {
+    /// One mount, without those below it.
+    pub fn new() -> BindOptions {
+        BindOptions::default()
+    }
+
+    /// Brings along the mounts below the source.
+    pub fn recursive(self, recursive: bool) -> BindOptions {
+        BindOptions { recursive, ..self }
+    }
+
+    /// Makes every new mount read-only, from the moment that it shows.
+    pub fn read_only(self, read_only: bool) -> BindOptions {
+        BindOptions { read_only, ..self }
     }
 }

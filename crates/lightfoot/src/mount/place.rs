@@ -6,7 +6,7 @@ use super::Mount;
 use crate::backend::{Caller, JumpTarget};
 use crate::names::{Entry, Visit};
 use crate::node::{LinkRef, Node};
-use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, Swap};
+use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, Swap, pin};
 use crate::types::Result;
 
 /// A place, owned. The entry is dropped first, as the mount's end shuts the back end down.
@@ -47,6 +47,19 @@ impl Place {
         self.entry.node()
     }
 
+    /// The root of the topmost mount on this place, if there is one.
+    pub(crate) fn covering(&self) -> Option<Place> {
+        let (guard, mut top) = (pin(), None);
+        let mut spot = self.spot();
+        // One that cannot be held was unmounted just now, and nothing was on it.
+        while let Some(above) = spot.covered_by(&guard)
+            && let Some(place) = above.try_hold()
+        {
+            (spot, top) = (above, Some(place));
+        }
+        top
+    }
+
     #[inline(always)]
     pub(crate) fn visit<'a>(&'a self, caller: &'a Caller) -> Result<Visit<'a>> {
         Mount::visit(self.mount.held(), caller)
@@ -84,7 +97,21 @@ impl<'g> Spot<'g> {
     /// Where this place's mount is mounted, if anywhere.
     #[inline]
     pub(crate) fn mount_point(self, guard: &'g Guard) -> Option<Spot<'g>> {
-        self.mount.attachment(guard)
+        self.mount.point(guard)
+    }
+
+    /// Each place that this one is mounted under: itself, its mount's point, and so on up.
+    fn points(self, guard: &'g Guard) -> impl Iterator<Item = Spot<'g>> {
+        std::iter::successors(Some(self), |spot| spot.mount_point(guard))
+    }
+
+    pub(crate) fn is_in_or_under(self, mount: Ref<'_, Mount>, guard: &'g Guard) -> bool {
+        self.points(guard).any(|spot| spot.mount == mount)
+    }
+
+    /// Whether going up from here arrives at `top`, or it is `top`.
+    pub(crate) fn is_below(self, top: Spot<'_>, guard: &'g Guard) -> bool {
+        self.points(guard).any(|spot| spot.mount == top.mount && spot.entry.is_within(&top.entry))
     }
 }
 

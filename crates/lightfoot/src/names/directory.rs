@@ -33,19 +33,19 @@ pub(crate) struct Slot<'a> {
 
 impl<'a> DirLock<'a> {
     #[inline(always)]
-    pub(super) fn new(visit: &'a Visit<'a>, dir: &'a Shared<Entry>) -> DirLock<'a> {
+    pub(super) fn new(visit: &'a Visit<'a>, dir: &'a Shared<Entry>) -> Result<DirLock<'a>, Errno> {
         stall(Stall::BeforeLock);
-        DirLock { visit, dir, lock: dir.node().lock() }
+        Ok(DirLock { visit, dir, lock: visit.lock_node(dir.node())? })
     }
 
     /// Locks another directory while this one is locked.
-    pub(crate) fn then_lock(&self, other: &'a Shared<Entry>) -> DirLock<'a> {
+    pub(crate) fn then_lock(&self, other: &'a Shared<Entry>) -> Result<DirLock<'a>, Errno> {
         // Only so far up, or removing a deep tree would be quadratic in debug builds.
         debug_assert!(
             !self.dir.ancestors(&pin()).take(64).any(|above| std::ptr::eq(above, &**other)),
             "lock order: a directory after one below it"
         );
-        DirLock { visit: self.visit, dir: other, lock: other.node().lock() }
+        Ok(DirLock { visit: self.visit, dir: other, lock: self.visit.lock_node(other.node())? })
     }
 
     /// ENOENT if the directory was removed. With `fresh`, whatever is cached is disregarded.
@@ -115,10 +115,10 @@ impl<'a> Slot<'a> {
 
     /// Locks what the name leads to, before it loses that name.
     #[inline(always)]
-    pub(crate) fn lock_victim(&'a self, entry: &'a Shared<Entry>) -> Victim<'a> {
+    pub(crate) fn lock_victim(&'a self, entry: &'a Shared<Entry>) -> Result<Victim<'a>, Errno> {
         match entry.is_dir() {
-            true => Victim::Directory(self.lock.then_lock(entry)),
-            false => Victim::Other(entry.node().lock()),
+            true => self.lock.then_lock(entry).map(Victim::Directory),
+            false => self.lock.visit.lock_node(entry.node()).map(Victim::Other),
         }
     }
 

@@ -26,6 +26,8 @@ const REMOVED: u16 = 1 << 3;
 const MOUNTED: u16 = 1 << 4;
 /// Not looked at since eviction last came by.
 const IDLE: u16 = 1 << 5;
+/// A directory that was emptied because its filesystem is unmounted, so that a miss is no answer.
+const SHUT_DOWN: u16 = 1 << 6;
 
 /// It is kept to 64 bytes, so that an empty tmpfs file fits in 256.
 #[repr(C)]
@@ -173,6 +175,15 @@ impl Entry {
 
     pub(super) fn set_removed(&self) {
         self.set(REMOVED, true);
+    }
+
+    #[inline]
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.has(SHUT_DOWN)
+    }
+
+    pub(super) fn set_shut_down(&self) {
+        self.set(SHUT_DOWN, true);
     }
 
     #[inline]

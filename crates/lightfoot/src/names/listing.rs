@@ -60,7 +60,7 @@ impl Visit<'_> {
             if dir.seq.validate(ticket) {
                 return Ok(batch);
             }
-            let _lock = dir.node().lock();
+            let _lock = self.lock_node(dir.node())?;
             return Ok(list_resident(dir, cookie));
         };
         let mut batch = Batch::default();

@@ -11,6 +11,7 @@ mod name;
 mod path;
 mod target;
 mod tree;
+mod tree_use;
 mod visit;
 
 pub(crate) use directory::{DirLock, Slot};
@@ -18,4 +19,5 @@ pub(crate) use entry::Entry;
 pub(crate) use listing::{Batch, Listed};
 pub(crate) use name::{Keys, Name, NameBuffer, padded_words};
 pub(crate) use tree::Tree;
+pub(crate) use tree_use::TreeUse;
 pub(crate) use visit::{Child, Visit};

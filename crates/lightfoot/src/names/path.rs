@@ -45,6 +45,32 @@ impl Tree {
         drop(lock);
         Some((parent, name))
     }
+
+    /// The names from `top`, or else the root, down to `entry`, each after a slash. `None` if
+    /// `entry` is not below `top`. Each step is atomic, but not the whole.
+    pub(crate) fn path_between(
+        &self,
+        top: Option<&Shared<Entry>>,
+        entry: &Shared<Entry>,
+    ) -> Option<Vec<u8>> {
+        // Built back to front, and turned round at the end.
+        let (mut path, mut at) = (Vec::new(), entry.clone());
+        while top.is_none_or(|top| top.peek() != at.peek()) {
+            match top {
+                _ if !at.parent.is_empty() => {}
+                None => break,
+                Some(_) => return None,
+            }
+            let seen = at
+                .link(&pin())
+                .and_then(|(parent, name, _)| Some((parent.try_share()?, name.to_buffer())));
+            let (parent, name) = seen.or_else(|| self.link_locked(&at))?;
+            path.extend(name.iter().rev().chain(b"/"));
+            at = parent;
+        }
+        path.reverse();
+        Some(path)
+    }
 }
 
 /// The names from the root to `entry`, joined by `/`, or `None` if one of them is gone. The

@@ -1,7 +1,6 @@
 //! One mounted filesystem: its root, its back end, and what its entries share.
 
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -11,10 +10,22 @@ use super::{Entry, Keys};
 use crate::backend::Backend;
 use crate::node::Store;
 use crate::node::order::{self, Rank, Ranked};
-use crate::sync::{Anchor, Generation, Held, Last, Object, Private, Shared, Watch};
-use crate::types::Result;
+use crate::sync::{Anchor, Gate, Generation, Held, Last, Object, Private, Shared, Watch};
+use crate::types::{Result, Unmount, anonymous_device};
 
+/// What mounting writes comes first and what walks read last, so that no cache line has both.
+#[repr(C)]
 pub(crate) struct Tree {
+    pub(super) uses: AtomicUsize,
+    renames: Mutex<()>,
+    _generation: Generation,
+    /// `None` once the tree is shut down.
+    root: Mutex<Option<Anchor<Entry>>>,
+    pub(crate) kind: &'static str,
+    _gap: [u64; 3],
+    store: Private<Anchor<Store>>,
+    /// `None` if the back end is resident.
+    pub(super) cache: Option<Box<Cache>>,
     pub(crate) keys: Keys,
     pub(crate) dev: u64,
     /// Copies of the back end's traits, for the walk.
@@ -22,14 +33,6 @@ pub(crate) struct Tree {
     pub(crate) reaches_by_path: bool,
     pub(crate) read_only: bool,
     pub(crate) stateless_files: bool,
-    /// `None` if the back end is resident.
-    pub(super) cache: Option<Box<Cache>>,
-    store: Private<Anchor<Store>>,
-    /// `None` once the tree is shut down.
-    root: Mutex<Option<Anchor<Entry>>>,
-    renames: Mutex<()>,
-    mounts: AtomicUsize,
-    _generation: Generation,
 }
 
 impl Object for Tree {
@@ -44,10 +47,9 @@ pub(crate) struct RenameLock<'a> {
 }
 
 impl Tree {
-    /// A tree and its root, for its first mount, which ends with [`Tree::leave`].
-    pub(crate) fn new(backend: impl Backend) -> (Shared<Tree>, Shared<Entry>) {
-        static DEVICES: AtomicU64 = AtomicU64::new(1);
-        let dev = DEVICES.fetch_add(1, Relaxed);
+    /// A tree that has one use, and its root.
+    pub(super) fn new(backend: impl Backend) -> (Shared<Tree>, Shared<Entry>) {
+        let dev = anonymous_device();
         let generation = Generation::new(dev);
         let store = Store::new(backend, dev);
         let node = Store::driver(store.held()).root(store.held()).node;
@@ -55,6 +57,7 @@ impl Tree {
         let shared_root = root.clone();
         let traits = &store.traits;
         let tree = Tree {
+            kind: traits.kind,
             keys: Keys::random(),
             dev,
             checks_access: traits.checks_access && !traits.resident,
@@ -65,7 +68,9 @@ impl Tree {
             store: Private::new(store),
             root: Mutex::new(Some(root)),
             renames: Mutex::new(()),
-            mounts: AtomicUsize::new(1),
+            uses: AtomicUsize::new(1),
+
+            _gap: [0; _],
             _generation: generation,
         };
         (Shared::new(tree), shared_root)
@@ -89,26 +94,37 @@ impl Tree {
         self.root.lock().as_deref().cloned()
     }
 
-    pub(crate) fn lock_renames(&self) -> RenameLock<'_> {
+    /// Gives up once `gate` is closed.
+    pub(super) fn lock_renames_within(&self, gate: &Gate) -> Option<RenameLock<'_>> {
+        let wait = || gate.wait(|time| self.renames.try_lock_for(time));
+        let take = || self.renames.try_lock().or_else(wait);
+        Some(RenameLock { _guard: order::try_lock(Rank::Rename, take)? })
+    }
+
+    /// For a caller that has come through no mount.
+    pub(super) fn lock_renames(&self) -> RenameLock<'_> {
         RenameLock { _guard: order::lock(Rank::Rename, || self.renames.lock()) }
     }
 
-    /// Ends one mount's use of the tree. The last drops the entries, and shuts the back end down.
-    pub(crate) fn leave(this: Held<'_, Tree>) -> Result<()> {
-        if this.mounts.fetch_sub(1, AcqRel) > 1 {
-            return Ok(());
-        }
-        let mut pending: Vec<Anchor<Entry>> = this.root.lock().take().into_iter().collect();
+    /// Has the back end wake the calls that wait in it.
+    pub(crate) fn wake(this: Held<'_, Tree>) {
+        Store::driver(Tree::store(this)).wake();
+    }
+
+    /// Drops the entries, and shuts the back end down.
+    pub(super) fn shut_down(this: Held<'_, Tree>, how: Unmount) -> Result<()> {
+        let (mut next, mut pending) = (this.root.lock().take(), Vec::new());
         if let Some(cache) = &this.cache {
             pending.extend(cache.take_directories().map(Anchor::from));
         }
         // Parents and children hold each other, so each table is emptied by hand.
-        while let Some(entry) = pending.pop() {
+        while let Some(entry) = next.take().or_else(|| pending.pop()) {
             if entry.is_dir() {
+                entry.set_shut_down();
                 let lock = entry.node().lock();
                 Edit::of(&this, entry.peek(), &lock).drain(&entry, &mut pending);
             }
         }
-        Store::shut_down(Tree::store(this))
+        Store::shut_down(Tree::store(this), how)
     }
 }

@@ -1,9 +1,10 @@
 //! A stay inside a filesystem, during which its back end may be called and the caller may block.
 
 use super::target::Target;
+use super::tree::RenameLock;
 use super::{DirLock, Entry, Name, Tree};
 use crate::backend::{Call, Caller, Credentials};
-use crate::node::{Driver, Store};
+use crate::node::{Driver, Node, NodeLock, Store};
 use crate::sync::{Gate, Held, Pass, Shared, pin};
 use crate::types::{Access, Errno, NAME_MAX, Packed, Result, Timestamp};
 
@@ -30,7 +31,26 @@ impl<'a> Visit<'a> {
         gate: &'a Gate,
         caller: &'a Caller,
     ) -> Result<Visit<'a>> {
-        let pass = gate.enter().ok_or(Errno::EIO)?;
+        Visit::through(gate, tree, gate, caller)
+    }
+
+    /// A visit by a mount whose `gate` is closed. EIO if the back end is shut down.
+    pub(crate) fn aborted(
+        tree: Held<'a, Tree>,
+        gate: &'a Gate,
+        caller: &'a Caller,
+    ) -> Result<Visit<'a>> {
+        Visit::through(&Tree::store(tree).get().gate, tree, gate, caller)
+    }
+
+    #[inline(always)]
+    fn through(
+        entrance: &'a Gate,
+        tree: Held<'a, Tree>,
+        gate: &'a Gate,
+        caller: &'a Caller,
+    ) -> Result<Visit<'a>> {
+        let pass = entrance.enter().ok_or(Errno::EIO)?;
         let store = Tree::store(tree);
         let call = Call { caller, gate, fresh: false, by_name: false };
         Ok(Visit { tree: tree.get(), call, driver: Store::driver(store), store, _pass: pass })
@@ -59,8 +79,19 @@ impl<'a> Visit<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn lock<'l>(&'l self, dir: &'l Shared<Entry>) -> DirLock<'l> {
+    pub(crate) fn lock<'l>(&'l self, dir: &'l Shared<Entry>) -> Result<DirLock<'l>, Errno> {
         DirLock::new(self, dir)
+    }
+
+    /// EIO if the mount is unmounted by force while this waits.
+    #[inline(always)]
+    pub(crate) fn lock_node<'n>(&self, node: &'n Node) -> Result<NodeLock<'n>, Errno> {
+        node.lock_within(self.call.gate).ok_or(Errno::EIO)
+    }
+
+    /// EIO if the mount is unmounted by force while this waits.
+    pub(crate) fn lock_renames(&self) -> Result<RenameLock<'a>, Errno> {
+        self.tree.lock_renames_within(self.call.gate).ok_or(Errno::EIO)
     }
 
     /// What `name` leads to in `dir`. With `fresh`, whatever is cached is disregarded.
@@ -79,10 +110,13 @@ impl<'a> Visit<'a> {
         }
         let ticket = dir.seq.begin();
         let found = resident_child(dir, &name).filter(|_| dir.seq.validate(ticket));
-        let entry = found.unwrap_or_else(|| {
-            let _lock = dir.node().lock();
-            resident_child(dir, &name).flatten()
-        });
+        let entry = match found {
+            Some(entry) => entry,
+            None => {
+                let _lock = self.lock_node(dir.node())?;
+                resident_child(dir, &name).flatten()
+            }
+        };
         Ok(entry.map(|entry| Child { entry, is_current: true }))
     }
 

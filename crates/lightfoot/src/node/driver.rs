@@ -13,7 +13,7 @@ use crate::backend::{
 use crate::sync::Held;
 use crate::types::{
     Access, Allocate, Attributes, Errno, Error, Metadata, OpenFlags, PATH_MAX, RenameMode, Result,
-    Statistics, Whence, XattrMode,
+    Statistics, Unmount, Whence, XattrMode,
 };
 
 /// A back end's state for an open file.
@@ -219,7 +219,11 @@ driver! { backend;
         }
     }
 
-    fn shutdown() -> Result<()> {
-        backend.shutdown()
+    fn wake() -> () {
+        backend.wake();
+    }
+
+    fn shutdown(how: Unmount) -> Result<()> {
+        backend.shutdown(how)
     }
 }

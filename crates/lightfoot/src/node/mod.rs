@@ -15,7 +15,7 @@ pub(crate) use leased::{Leased, Refreshed};
 use order::{Rank, Ranked};
 pub(crate) use store::{Adopted, NodeUse, Store};
 
-use crate::sync::{Exclusive, Last, Object, SeqCell};
+use crate::sync::{Exclusive, Gate, Last, Object, SeqCell};
 use crate::types::{FileType, Packed};
 
 /// It is kept to 104 bytes before its body, so that an empty tmpfs file fits in 256.
@@ -92,25 +92,30 @@ impl Node {
     }
 
     #[inline]
+    fn rank(&self) -> Rank {
+        if self.file_type.is_dir() { Rank::Directory } else { Rank::File }
+    }
+
+    /// For a caller that has come through no mount.
     pub(crate) fn lock(&self) -> NodeLock<'_> {
-        let rank = if self.file_type.is_dir() { Rank::Directory } else { Rank::File };
-        NodeLock {
-            _guard: order::lock(rank, || {
-                self.lock.try_lock().unwrap_or_else(|| self.lock_contended())
-            }),
-        }
+        NodeLock { _guard: order::lock(self.rank(), || self.lock.lock()) }
+    }
+
+    /// Gives up once `gate` is closed: the holder may be stuck in the back end, by another mount.
+    #[inline(always)]
+    pub(crate) fn lock_within(&self, gate: &Gate) -> Option<NodeLock<'_>> {
+        let take = || self.lock.try_lock().or_else(|| self.lock_contended(gate));
+        Some(NodeLock { _guard: order::try_lock(self.rank(), take)? })
     }
 
     /// Handing a directory over moves a dozen cache lines, which takes longer than a change. So a
     /// waiter first keeps away for some microseconds, and the holder gets through a run of them.
     #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, ()> {
-        for spins in [256, 512, 512] {
+    fn lock_contended(&self, gate: &Gate) -> Option<MutexGuard<'_, ()>> {
+        let spun = [256, 512, 512].into_iter().find_map(|spins| {
             (0..spins).for_each(|_| std::hint::spin_loop());
-            if let Some(guard) = self.lock.try_lock() {
-                return guard;
-            }
-        }
-        self.lock.lock()
+            self.lock.try_lock()
+        });
+        spun.or_else(|| gate.wait(|time| self.lock.try_lock_for(time)))
     }
 }

@@ -9,8 +9,6 @@ use std::ops::{Deref, DerefMut};
 pub(crate) enum Rank {
     /// Not a lock: the start of a back end's method.
     Backend,
-    /// A namespace's mounts.
-    Namespace,
     /// A filesystem's renames between directories. It keeps each entry's ancestors as they are.
     Rename,
     /// Directories' nodes, ancestor first. Two that are unrelated need `Rename`.
@@ -19,9 +17,11 @@ pub(crate) enum Rank {
     File,
     /// The paths of a back end that reaches its nodes by path.
     Paths,
+    /// A namespace's mounts; then those of a new copy of it.
+    Namespace,
     /// Stripes of a name cache, by ascending index.
     Stripe,
-    /// A name cache's map of directories, or a shard of its map of nodes.
+    /// A name cache's map of directories, or a shard of the map of nodes or of mount points.
     Map,
 }
 
@@ -40,6 +40,16 @@ pub(crate) fn lock<G>(_rank: Rank, take: impl FnOnce() -> G) -> Ranked<G> {
         _record: record::Record::new(_rank),
         guard: take(),
     }
+}
+
+/// As [`lock`], for a `take` that may give up.
+#[inline(always)]
+pub(crate) fn try_lock<G>(_rank: Rank, take: impl FnOnce() -> Option<G>) -> Option<Ranked<G>> {
+    Some(Ranked {
+        #[cfg(debug_assertions)]
+        _record: record::Record::new(_rank),
+        guard: take()?,
+    })
 }
 
 /// Starts the order afresh for as long as the result lives.
@@ -76,10 +86,10 @@ mod record {
         pub(super) fn new(rank: Rank) -> Record {
             let _ = HELD.try_with(|held| {
                 let last = held.borrow().last().copied().unwrap_or(Rank::Backend);
-                let may_repeat = matches!(rank, Rank::Directory | Rank::Stripe);
+                let may_repeat = matches!(rank, Rank::Directory | Rank::Namespace | Rank::Stripe);
                 let in_order = match rank {
                     // A back end may block, so no short lock is held across it.
-                    Rank::Backend => last < Rank::Stripe,
+                    Rank::Backend => last < Rank::Namespace,
                     _ => last < rank || last == rank && may_repeat,
                 };
                 assert!(in_order, "lock order: {rank:?} after {last:?}");

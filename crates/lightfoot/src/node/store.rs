@@ -13,7 +13,7 @@ use super::order::{self, Rank, Ranked};
 use super::{Driver, Leased, Node, Refreshed, body};
 use crate::backend::{Backend, Found, Lease, NodeId, Traits};
 use crate::sync::{Anchor, Edge, Gate, Held, Last, Object, Padded, Private, Shared};
-use crate::types::{Clock, CoarseClock, Errno, Metadata, Packed, Result, Timestamp};
+use crate::types::{Clock, CoarseClock, Errno, Metadata, Packed, Result, Timestamp, Unmount};
 
 const SHARDS: usize = 16;
 
@@ -21,8 +21,8 @@ pub(crate) struct Store {
     pub(crate) traits: Traits,
     dev: u64,
     driver: Private<Box<dyn Driver>>,
-    /// Nodes are released through this gate, as no mount's stands behind them.
-    gate: Gate,
+    /// Around the calls that no mount's gate stands behind, such as releasing a node.
+    pub(crate) gate: Gate,
     known: Option<Box<Known>>,
 }
 
@@ -156,14 +156,14 @@ impl Store {
     }
 
     /// Shuts the back end down. Nodes that are still in use end without it.
-    pub(crate) fn shut_down(this: Held<'_, Store>) -> Result<()> {
+    pub(crate) fn shut_down(this: Held<'_, Store>, how: Unmount) -> Result<()> {
         for shard in this.known.iter().flat_map(|known| &known.shards) {
             let nodes = mem::take(&mut shard.lock().nodes);
             drop(nodes);
         }
         this.gate.close();
         this.gate.drain();
-        Store::driver(this).shutdown()
+        Store::driver(this).shutdown(how)
     }
 }
 

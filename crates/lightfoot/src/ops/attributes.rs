@@ -54,9 +54,9 @@ fn change(
 ) -> Result<()> {
     retrying(true, |attempt| {
         let arrival = resolve(task, query, attempt)?;
-        arrival.place.mount.want_write()?;
+        let _writing = arrival.place.mount.want_write()?;
         let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
-        let lock = entry.node().lock();
+        let lock = visit.lock_node(entry.node())?;
         let changes = decide(&visit, entry, &arrival.exact_attributes(&visit)?)?;
         apply(&visit, entry, changes, &lock)
     })
@@ -119,7 +119,7 @@ pub(crate) fn set_times(
 
 /// Sets the length of a regular file that the caller may write.
 pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64, is_open: bool) -> Result<()> {
-    let lock = entry.node().lock();
+    let lock = visit.lock_node(entry.node())?;
     let old = visit.exact_attributes(entry)?;
     let mode = set_id::after_write(&old, visit.credentials());
     // As on Linux's tmpfs, `truncate` by path leaves an empty file's times if it changes nothing.
@@ -146,7 +146,7 @@ pub(crate) fn truncate(task: &ContextCell, query: &Query, size: u64) -> Result<(
         }
         let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
         check_access(&visit, entry, &arrival.exact_attributes(&visit)?, Access::WRITE)?;
-        arrival.place.mount.want_write()?;
+        let _writing = arrival.place.mount.want_write()?;
         resize(&visit, entry, size, false)
     })
 }

@@ -52,7 +52,7 @@ fn with_new_name<T>(
     let parent = resolve(task, &query.for_parent(), attempt)?;
     let (LastName::Name(name), has_slash) = query.last() else { return Err(Errno::EEXIST.into()) };
     let visit = parent.visit()?;
-    let lock = visit.lock(&parent.place.entry);
+    let lock = visit.lock(&parent.place.entry)?;
     let slot = lock.slot(name, attempt.is_fresh)?;
     if slot.entry.is_some() {
         return Err(Errno::EEXIST.into());
@@ -60,7 +60,7 @@ fn with_new_name<T>(
     if has_slash && !is_dir {
         return Err(Errno::ENOENT.into());
     }
-    parent.place.mount.want_write()?;
+    let _writing = parent.place.mount.want_write()?;
     add(&parent, &visit, &slot)
 }
 
@@ -121,7 +121,7 @@ pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
             if entry.is_dir() {
                 return Err(Errno::EPERM.into());
             }
-            let lock = node.lock();
+            let lock = visit.lock_node(node)?;
             match node.attributes().nlink() {
                 0 if !node.is_linkable.load(Relaxed) => return Err(Errno::ENOENT.into()),
                 MAX_LINKS.. => return Err(Errno::EMLINK.into()),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::attributes::{apply, resize};
 use super::set_id;
 use crate::backend::{Caller, Changes};
-use crate::mount::Place;
+use crate::mount::{Mount, Place};
 use crate::names::{Batch, Visit};
 use crate::node::{FileState, NodeLock};
 use crate::types::{Allocate, Errno, MAX_FILE_SIZE, Metadata, OpenFlags, Result, Whence};
@@ -23,7 +23,12 @@ pub(crate) struct OpenFile {
     state: Option<FileState>,
     /// Locked across a read or write, so that those who share it never use one offset twice.
     offset: Mutex<u64>,
+    /// It keeps its mount from becoming read-only.
+    is_writer: bool,
 }
+
+/// The state of an open directory that was removed, and that its back end can no longer reach.
+struct Hollow;
 
 fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
     match offset.checked_add(len as u64) {
@@ -33,14 +38,26 @@ fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
 }
 
 impl OpenFile {
+    /// EROFS if it is to be written, and its mount is read-only.
     #[inline(always)]
     pub(super) fn new(
         place: Place,
         opener: &Caller,
         flags: OpenFlags,
         state: Option<FileState>,
-    ) -> Arc<OpenFile> {
-        Arc::new(OpenFile { place, opener: opener.clone(), flags, state, offset: Mutex::new(0) })
+    ) -> Result<Arc<OpenFile>, Errno> {
+        let is_writer = flags.writes();
+        if is_writer {
+            place.mount.want_write()?.extend();
+        }
+        Ok(Arc::new(OpenFile {
+            place,
+            opener: opener.clone(),
+            flags,
+            state,
+            offset: Mutex::new(0),
+            is_writer,
+        }))
     }
 
     /// Has the back end open it, if that is still to do.
@@ -48,7 +65,12 @@ impl OpenFile {
         if self.state.is_none() {
             let visit = self.place.visit(&self.opener)?.by_name(by_name);
             let node = visit.target(&self.place.entry);
-            self.state = Some(visit.driver.open(&visit.call, node.subject(), self.flags)?);
+            self.state = Some(match visit.driver.open(&visit.call, node.subject(), self.flags) {
+                Err(error) if error == Errno::ESTALE && self.place.entry.is_removed() => {
+                    Box::new(Hollow)
+                }
+                opened => opened?,
+            });
         }
         Ok(())
     }
@@ -123,7 +145,7 @@ impl OpenFile {
     /// Locks the file for a change of its contents, which costs it its set-id bits.
     #[inline]
     fn begin_change(&self, visit: &Visit) -> Result<NodeLock<'_>> {
-        let lock = self.place.node().lock();
+        let lock = visit.lock_node(self.place.node())?;
         if !visit.credentials().is_privileged()
             && let Some(mode) = set_id::after_write(
                 &visit.exact_attributes(&self.place.entry)?,
@@ -255,12 +277,18 @@ impl OpenFile {
 
     pub(crate) fn sync(&self, user: &Caller, data_only: bool) -> Result<()> {
         let (state, visit) = (self.state(true)?, self.place.visit(user)?);
+        if state.is::<Hollow>() {
+            return Ok(());
+        }
         visit.driver.sync(&visit.call, visit.target(&self.place.entry).subject(), state, data_only)
     }
 
     /// Drops one of the file's users, and if it is the last returns the error of closing it.
     #[inline]
     pub(crate) fn close_shared(self: Arc<OpenFile>) -> Result<()> {
+        if self.place.mount.is_killed() {
+            return Err(Errno::EIO.into());
+        }
         if self.place.mount.tree.stateless_files {
             return Ok(());
         }
@@ -270,14 +298,16 @@ impl OpenFile {
     #[inline]
     fn close(&mut self) -> Result<()> {
         match self.state.take() {
-            Some(state) if !self.place.mount.tree.stateless_files => self.close_in_back_end(state),
+            Some(state) if !self.place.mount.tree.stateless_files && !state.is::<Hollow>() => {
+                self.close_in_back_end(state)
+            }
             _ => Ok(()),
         }
     }
 
     #[inline(never)]
     fn close_in_back_end(&self, state: FileState) -> Result<()> {
-        let visit = self.place.visit(&self.opener)?;
+        let visit = Mount::visit_to_close(self.place.mount.held(), &self.opener)?;
         visit.driver.close(&visit.call, visit.target(&self.place.entry).subject(), state)
     }
 }
@@ -287,5 +317,8 @@ impl Drop for OpenFile {
     fn drop(&mut self) {
         // As with `std::fs::File`, whoever wants the error closes the file explicitly.
         let _ = self.close();
+        if self.is_writer {
+            self.place.mount.end_write();
+        }
     }
 }

@@ -42,19 +42,28 @@ pub(crate) fn access(task: &ContextCell, query: &Query, want: Access) -> Result<
             Ok(())
         }
     };
+    let check_mount = |spot: Spot| {
+        if want.contains(Access::EXECUTE)
+            && spot.node().file_type().is_file()
+            && spot.mount.walk_options().is_no_exec()
+        {
+            return Err(Errno::EACCES);
+        }
+        refuse_if(spot, spot.mount.tree.read_only)
+    };
     look(
         task,
         query,
         #[inline(always)]
         |pinned, spot| {
-            refuse_if(spot, spot.mount.tree.read_only)?;
+            check_mount(spot)?;
             let attributes = pinned.attributes_of(spot)?;
             pinned.check_access(spot, &attributes, want)?;
             Ok(refuse_if(spot, spot.mount.is_read_only())?)
         },
         |arrival| {
             let (visit, spot) = (arrival.visit()?, arrival.place.spot());
-            refuse_if(spot, spot.mount.tree.read_only)?;
+            check_mount(spot)?;
             check_access(&visit, &arrival.place.entry, &arrival.attributes(&visit)?, want)?;
             Ok(refuse_if(spot, spot.mount.is_read_only())?)
         },
@@ -133,6 +142,8 @@ pub(crate) fn real_path(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
             match print(pinned, spot)? {
                 // It has lost the name that it was found by, which something else may have now.
                 printed if printed.is_deleted && pinned.came_by_name => Err(Stop::Conflict),
+                // Likewise if it was unmounted on the way.
+                _ if spot.mount.has_left() => Err(Stop::Conflict),
                 printed => Ok(reachable(printed)?),
             }
         },
@@ -141,6 +152,17 @@ pub(crate) fn real_path(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
             printed => Ok(reachable(printed)?),
         },
     )
+}
+
+/// The text that a magic link to the place would have.
+pub(crate) fn describe(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
+    look(
+        task,
+        query,
+        |pinned, spot| print(pinned, spot),
+        |arrival| print_locked(&arrival.place, arrival.context.root()),
+    )
+    .map(as_link_text)
 }
 
 fn reachable(printed: Printed) -> Result<Vec<u8>, Errno> {

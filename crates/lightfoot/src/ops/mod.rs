@@ -6,6 +6,7 @@ pub(crate) mod attributes;
 pub(crate) mod create;
 pub(crate) mod file;
 pub(crate) mod inspect;
+pub(crate) mod mount;
 pub(crate) mod open;
 pub(crate) mod remove;
 pub(crate) mod rename;

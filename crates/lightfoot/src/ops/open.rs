@@ -76,14 +76,19 @@ enum Found {
 
 impl Found {
     #[inline(always)]
-    fn allowed(place: Place, caller: &Caller, flags: OpenFlags, by_name: bool) -> Found {
+    fn allowed(
+        place: Place,
+        caller: &Caller,
+        flags: OpenFlags,
+        by_name: bool,
+    ) -> Result<Found, Errno> {
         let is_stateless = place.mount.tree.stateless_files;
-        let file = OpenFile::new(place, caller, flags, is_stateless.then(|| Box::new(()) as _));
-        if is_stateless && !flags.contains(OpenFlags::TRUNC) {
+        let file = OpenFile::new(place, caller, flags, is_stateless.then(|| Box::new(()) as _))?;
+        Ok(if is_stateless && !flags.contains(OpenFlags::TRUNC) {
             Found::Open(file)
         } else {
             Found::Allowed(file, by_name)
-        }
+        })
     }
 }
 
@@ -97,7 +102,7 @@ fn allow_pinned<'g>(pinned: &mut Pinned<'g>, spot: Spot<'g>, flags: OpenFlags) -
     pinned.check_access(spot, &attributes, want)?;
     check_use(spot, &attributes, pinned.context.credentials(), flags)?;
     let place = spot.try_hold().ok_or(Stop::Conflict)?;
-    Ok(Found::allowed(place, &pinned.context.caller, flags, pinned.came_by_name))
+    Ok(Found::allowed(place, &pinned.context.caller, flags, pinned.came_by_name)?)
 }
 
 #[inline(never)]
@@ -110,7 +115,7 @@ fn allow(arrival: &Arrival, flags: OpenFlags) -> Result<Found> {
     let want = check_type(spot, flags)?;
     check_access(&visit, &arrival.place.entry, &attributes, want)?;
     check_use(spot, &attributes, arrival.credentials(), flags)?;
-    Ok(Found::allowed(arrival.place.clone(), &arrival.context.caller, flags, arrival.came_by_name))
+    Ok(Found::allowed(arrival.place.clone(), &arrival.context.caller, flags, arrival.came_by_name)?)
 }
 
 /// Whether `O_CREAT` has met one of the types that [`may_open_planted`] guards against.
@@ -162,7 +167,6 @@ fn check_use(
         return Err(Errno::EPERM);
     }
     match spot.node().file_type() {
-        FileType::File if flags.writes() && spot.mount.is_read_only() => Err(Errno::EROFS),
         FileType::File | FileType::Directory => Ok(()),
         _ => Err(Errno::ENXIO),
     }
@@ -177,6 +181,7 @@ fn open_allowed(mut file: Arc<OpenFile>, by_name: bool) -> Result<Arc<OpenFile>>
         permits(&file.metadata(opener)?.packed, &opener.credentials, wanted(file.flags))?;
     }
     if file.flags.contains(OpenFlags::TRUNC) {
+        let _writing = file.place.mount.want_write()?;
         resize(&file.place.visit(&file.opener)?, &file.place.entry, 0, true)?;
     }
     Ok(file)
@@ -192,7 +197,7 @@ fn create(
     mode: u32,
 ) -> Result<Option<Found>> {
     let (visit, mount) = (parent.visit()?, &parent.place.mount);
-    let lock = visit.lock(&parent.place.entry);
+    let lock = visit.lock(&parent.place.entry)?;
     let mut slot = lock.slot(name, attempt.is_fresh)?;
     if let Some(entry) = slot.entry.take() {
         drop(slot);
@@ -207,7 +212,7 @@ fn create(
         )
         .map(Some);
     }
-    mount.want_write()?;
+    let _writing = mount.want_write()?;
     let new = Wish::of(FileType::File, mode).granted(
         &visit,
         &may_add(&visit, lock.dir)?,
@@ -220,7 +225,7 @@ fn create(
     match made {
         Ok((entry, state)) => {
             let place = Place { entry, mount: mount.clone() };
-            Ok(Some(Found::Open(OpenFile::new(place, &parent.context.caller, flags, Some(state)))))
+            Ok(Some(Found::Open(OpenFile::new(place, &parent.context.caller, flags, Some(state))?)))
         }
         // Another process got there first, and its file is the one to open.
         Err(error) if error == Errno::EEXIST && !flags.contains(OpenFlags::EXCL) => {
@@ -236,7 +241,7 @@ fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<Arc<
     if flags.contains(OpenFlags::DIRECTORY) && !arrival.place.entry.is_dir() {
         return Err(Errno::ENOTDIR.into());
     }
-    Ok(OpenFile::new(arrival.place, &arrival.context.caller, OpenFlags::PATH, None))
+    Ok(OpenFile::new(arrival.place, &arrival.context.caller, OpenFlags::PATH, None)?)
 }
 
 /// `O_TMPFILE`.
@@ -255,7 +260,7 @@ fn open_unnamed(
         if !dir.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
-        mount.want_write()?;
+        let _writing = mount.want_write()?;
         let visit = parent.visit()?;
         let new = Wish::of(FileType::File, mode).granted(
             &visit,
@@ -267,6 +272,6 @@ fn open_unnamed(
         made.node.update(|attributes| attributes.set_nlink(0));
         made.node.is_linkable.store(!flags.contains(OpenFlags::EXCL), Relaxed);
         let place = Place { entry: visit.unnamed(dir, made.node), mount: mount.clone() };
-        Ok(OpenFile::new(place, &parent.context.caller, flags, Some(state)))
+        Ok(OpenFile::new(place, &parent.context.caller, flags, Some(state))?)
     })
 }

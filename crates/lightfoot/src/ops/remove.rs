@@ -1,8 +1,9 @@
 //! `unlink` and `rmdir`.
 
 use super::rights::may_remove;
+use crate::mount::detach_mounts_on;
 use crate::types::{Errno, Result};
-use crate::walk::{ContextCell, LastName, Query, resolve, retrying};
+use crate::walk::{Context, ContextCell, LastName, Query, resolve, retrying};
 
 /// `as_dir` makes it `rmdir`.
 #[inline(always)]
@@ -16,24 +17,32 @@ pub(crate) fn remove(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
             (LastName::Dot, _) => return Err(Errno::EINVAL.into()),
             (LastName::DotDot, _) => return Err(Errno::ENOTEMPTY.into()),
         };
-        parent.place.mount.want_write()?;
+        let _writing = parent.place.mount.want_write()?;
         let visit = parent.visit()?;
         // Declared before the lock, so that a large file's data is freed after it.
         let entry;
-        let lock = visit.lock(&parent.place.entry);
+        let lock = visit.lock(&parent.place.entry)?;
         let mut slot = lock.slot(name, attempt.is_fresh)?;
         entry = slot.entry.take().ok_or(Errno::ENOENT)?;
         if has_slash && !as_dir {
             return Err(if entry.is_dir() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
         }
         may_remove(&visit, lock.dir, &entry, as_dir)?;
-        let victim = slot.lock_victim(&entry);
-        if entry.is_mounted_on() {
+        let victim = slot.lock_victim(&entry)?;
+        if Context::namespace(parent.context.held()).has_mount_on(&entry) {
             return Err(Errno::EBUSY.into());
         }
         if victim.has_names() {
             return Err(Errno::ENOTEMPTY.into());
         }
-        slot.remove(&entry, &victim)
+        slot.remove(&entry, &victim)?;
+        drop(victim);
+        drop(slot);
+        drop(lock);
+        drop(visit);
+        if entry.is_mounted_on() {
+            detach_mounts_on(&entry);
+        }
+        Ok(())
     })
 }

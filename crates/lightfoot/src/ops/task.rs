@@ -1,9 +1,8 @@
-//! `chdir`, `chroot` and `mount`: the calls that change what a task sees.
+//! `chdir` and `chroot`.
 
-use crate::backend::Backend;
-use crate::mount::{MountOptions, Place};
+use crate::mount::Place;
 use crate::types::{Access, Errno, Result};
-use crate::walk::{Context, ContextCell, Query, check_access, resolve, retrying};
+use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
 
 /// A directory that the task may search.
 fn enterable(task: &ContextCell, query: &Query) -> Result<Place> {
@@ -32,20 +31,4 @@ pub(crate) fn chroot(task: &ContextCell, query: &Query) -> Result<()> {
     }
     task.update(|settings| settings.root = place);
     Ok(())
-}
-
-pub(crate) fn mount(
-    task: &ContextCell,
-    query: &Query,
-    backend: impl Backend,
-    options: &MountOptions,
-) -> Result<()> {
-    let point = retrying(false, |attempt| resolve(task, query, attempt))?;
-    if !point.credentials().is_privileged() {
-        return Err(Errno::EPERM.into());
-    }
-    if !point.place.entry.is_dir() {
-        return Err(Errno::ENOTDIR.into());
-    }
-    Context::namespace(point.context.held()).mount(&point.place, backend, options)
 }

@@ -81,9 +81,9 @@ fn change(
 ) -> Result<()> {
     retrying(true, |attempt| {
         let arrival = resolve(task, query, attempt)?;
-        arrival.place.mount.want_write()?;
+        let _writing = arrival.place.mount.want_write()?;
         let visit = arrival.visit()?;
-        let _lock = arrival.place.node().lock();
+        let _lock = visit.lock_node(arrival.place.node())?;
         check_rights(&arrival, &visit, name, Access::WRITE)?;
         let (target, now) = (visit.target(&arrival.place.entry), visit.now());
         call(&visit, target.subject())?;

@@ -124,6 +124,11 @@ impl Count {
         condemned
     }
 
+    #[inline]
+    pub(super) fn is_dead(&self) -> bool {
+        self.0.load(Acquire) & DEAD != 0
+    }
+
     /// Whether a folded count has one reference.
     pub(super) fn is_sole(&self) -> bool {
         is_sole(self.0.load(Acquire))

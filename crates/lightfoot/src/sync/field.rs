@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 
 use super::deferred::Deferred;
 use super::shared::{Counted, Held, Object, Ref, Shared};
+use super::table::Exclusive;
 
 /// A reference to another object, which readers can follow even after its owner's last user has
 /// gone: the target is retired no earlier than that, so it outlasts their read sections.
@@ -77,6 +78,9 @@ pub(crate) struct Last {
     count: usize,
     pub(super) next: Option<Deferred>,
 }
+
+/// Nobody else can change an object that has no user.
+impl Exclusive for Last {}
 
 impl Last {
     const MAX_FIELDS: usize = 6;

@@ -1,6 +1,7 @@
 //! A gate that counts those inside, so that it can be closed and waited on.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 
 use super::count::Count;
 use super::primitive::{AtomicBool, pause};
@@ -31,6 +32,13 @@ impl Gate {
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Acquire)
+    }
+
+    /// Repeats `wait`, which waits at most the time that it is given, until it succeeds or the gate
+    /// is closed.
+    pub(crate) fn wait<T>(&self, mut wait: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+        const POLL: Duration = Duration::from_millis(5);
+        std::iter::repeat(POLL).take_while(|_| !self.is_closed()).find_map(&mut wait)
     }
 
     /// Lets nobody else in.

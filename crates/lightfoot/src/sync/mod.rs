@@ -14,6 +14,7 @@ mod deferred;
 mod epoch;
 mod field;
 mod gate;
+mod latch;
 mod primitive;
 mod seq;
 mod shards;
@@ -21,16 +22,19 @@ mod shared;
 mod swap;
 mod table;
 mod watch;
+mod weak;
 
 pub(crate) use epoch::{Guard, pin, reclaim, thread_index};
 pub(crate) use field::{Edge, Last, Private};
 pub(crate) use gate::{Gate, Pass};
+pub(crate) use latch::{Latch, Stay};
 pub(crate) use primitive::Padded;
 pub(crate) use seq::{SeqCell, SeqCount, Ticket};
 pub(crate) use shared::{Anchor, Counted, Held, MAX_ALIGN, Object, Ref, Shared};
 pub(crate) use swap::Swap;
 pub(crate) use table::{Exclusive, Hint, Table};
 pub(crate) use watch::{Change, Generation, Remembered, Stamp, Watch};
+pub(crate) use weak::{Keepers, Weak};
 
 /// Makes each of loom's lazy statics, before a model starts its threads.
 #[cfg(loom)]

@@ -10,6 +10,7 @@ use super::deferred::{Deferred, Work};
 use super::epoch::{Guard, outside_read_section, retire};
 use super::field::Last;
 use super::watch::Watch;
+use super::weak::Keepers;
 
 /// What a [`Shared`] can point to. Its `Drop` runs late, on any thread, and only frees memory.
 pub(crate) trait Object: Send + Sync + 'static {
@@ -19,6 +20,11 @@ pub(crate) trait Object: Send + Sync + 'static {
 
     /// The object's own watch, if it can be [`Remembered`](super::Remembered).
     fn watch(&self) -> Option<&Watch> {
+        None
+    }
+
+    /// The object's own count of keepers, if it can have [`Weak`](super::Weak) references.
+    fn keepers(&self) -> Option<&Keepers> {
         None
     }
 }
@@ -49,18 +55,28 @@ impl<T: Object + ?Sized> Work<Counted<T>> for Finish {
     unsafe fn run(pointer: NonNull<Counted<T>>) -> Option<Deferred> {
         // SAFETY: it is not retired yet.
         let counted = unsafe { pointer.as_ref() };
-        let bytes = size_of_val(counted);
+
         if let Some(watch) = counted.value.watch() {
             watch.close();
         }
         // SAFETY: the count is dead, which happens once.
         let mut last = unsafe { Last::of(&counted.value) };
         counted.value.last_user_gone(&mut last);
-        // SAFETY: whatever a reader starts from holds a reference, or is a `Remembered` that
-        // closing the watch has voided. So only present read sections can reach the object.
-        retire(unsafe { Deferred::new::<Free, _>(pointer) }, bytes);
+        if counted.value.keepers().is_none_or(Keepers::leave) {
+            // SAFETY: it has just ended, and nothing keeps its memory.
+            unsafe { retire_object(pointer) };
+        }
         last.next
     }
+}
+
+/// # Safety
+/// The object has ended, and has no keeper left. This is called once for it.
+#[inline(always)]
+pub(super) unsafe fn retire_object<T: ?Sized>(pointer: NonNull<Counted<T>>) {
+    // SAFETY: whatever a reader starts from holds a reference, or is a `Remembered` that closing
+    // the watch has voided. So only present read sections can reach the object.
+    unsafe { retire(Deferred::new::<Free, _>(pointer), size_of_val(pointer.as_ref())) }
 }
 
 struct Free;
@@ -234,6 +250,13 @@ impl<'a, T: Object + ?Sized> Ref<'a, T> {
     #[inline]
     pub(crate) fn address(self) -> usize {
         self.0.addr().get()
+    }
+
+    /// One of `shards`, a power of two, picked by the address.
+    #[inline]
+    pub(crate) fn shard(self, shards: usize) -> usize {
+        ((self.address() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - shards.ilog2()))
+            as usize
     }
 
     /// Spreads the count as contention would, which a model cannot wait for.

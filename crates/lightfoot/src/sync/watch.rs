@@ -175,6 +175,11 @@ pub(crate) struct Remembered<A, B> {
 }
 
 impl<A: Object, B: Object> Remembered<A, B> {
+    /// Once false, it stays so.
+    pub(crate) fn holds(&self) -> bool {
+        self.stamp.holds()
+    }
+
     /// `None` if anything in the stamp has changed.
     #[inline(always)]
     pub(crate) fn recall<'g>(&self, _guard: &'g Guard) -> Option<(Ref<'g, A>, Ref<'g, B>)> {

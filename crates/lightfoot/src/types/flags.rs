@@ -208,3 +208,19 @@ pub enum Allocate {
     /// Free the space, so that the range reads as zeros. The size stays.
     PunchHole,
 }
+
+/// How to unmount.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unmount {
+    /// Only if the mount is not in use.
+    #[default]
+    Plain,
+    /// `MNT_DETACH`: the mount and those below it leave the namespace at once, and each lives on
+    /// for its users until the last has gone.
+    Lazy,
+    /// As on FreeBSD: calls that are blocked in the mount wake with EIO, and so do later calls on
+    /// its handles and files. Other mounts of the filesystem live on, and those below this one are
+    /// unmounted lazily.
+    Forced,
+}

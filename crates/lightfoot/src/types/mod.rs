@@ -1,4 +1,4 @@
-//! Plain values: errors, flags, times and attributes. Nothing here is shared between threads.
+//! Plain values: errors, flags, times and attributes.
 
 mod attributes;
 mod bytes;
@@ -6,6 +6,7 @@ mod errno;
 mod error;
 mod flags;
 mod metadata;
+mod serial;
 mod time;
 
 pub(crate) use attributes::Packed;
@@ -14,8 +15,9 @@ pub use bytes::AsBytes;
 pub(crate) use bytes::os_string;
 pub use errno::Errno;
 pub use error::{Error, Result};
-pub use flags::{Access, Allocate, OpenFlags, RenameMode, Resolve, Whence, XattrMode};
+pub use flags::{Access, Allocate, OpenFlags, RenameMode, Resolve, Unmount, Whence, XattrMode};
 pub use metadata::{Metadata, Permissions, Statistics};
+pub(crate) use serial::{anonymous_device, unique};
 pub use time::{Clock, SetTime, Timestamp};
 pub(crate) use time::{CoarseClock, Deadline};
 

@@ -2,14 +2,13 @@
 //! whole, so a walk sees one state, and a memo can be keyed by the context's id.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
 use crate::backend::{Caller, CallerText, Credentials, Groups};
 use crate::mount::{Namespace, Place, Spot, StoredPlace};
 use crate::sync::{Anchor, Guard, Held, Last, Object, Private, Ref, Shared, Swap, pin};
+use crate::types::unique;
 
 /// A context's parts, to be changed and made into a new one.
 #[derive(Clone)]
@@ -44,12 +43,11 @@ impl Object for Context {
 
 impl Context {
     fn new(settings: Settings) -> Anchor<Context> {
-        static CONTEXTS: AtomicU64 = AtomicU64::new(1);
         let Settings { caller, umask, root, cwd, namespace } = settings;
         // A copy of its own, as only one anchor can let a count spread.
         let credentials = caller.credentials.clone().with_groups(caller.credentials.groups());
         Anchor::new(Context {
-            id: CONTEXTS.fetch_add(1, Relaxed),
+            id: unique(),
             thread_text: format!("{0}/task/{0}", caller.task).into(),
             _groups: credentials.anchor(),
             caller: Caller { credentials, ..caller },
@@ -119,6 +117,20 @@ impl ContextCell {
     pub(crate) fn hold(&self) -> Shared<Context> {
         let present = self.peek(&pin()).try_share();
         present.unwrap_or_else(|| self.anchor.lock().clone())
+    }
+
+    /// Moves the root and the working directory to `new`, each if it is `old`.
+    pub(crate) fn move_places(&self, old: &Place, new: &Place) {
+        let is_affected = |context: &Context| [context.root(), context.cwd()].contains(&old.spot());
+        if is_affected(&self.hold()) {
+            self.update(|settings| {
+                for place in [&mut settings.root, &mut settings.cwd] {
+                    if place.spot() == old.spot() {
+                        *place = new.clone();
+                    }
+                }
+            });
+        }
     }
 
     /// Replaces the context with one that `change` has changed.

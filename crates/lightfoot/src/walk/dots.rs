@@ -50,5 +50,22 @@ pub(super) fn ascend<'g>(
     }
     let parent = Spot { entry: spot.entry.parent(guard).ok_or(Stop::Conflict)?, ..spot };
     notes.note_spot(parent);
-    Ok(parent)
+    check_connected(parent, guard, notes)
+}
+
+/// ENOENT for a directory that was moved out from under the root of a bind mount.
+pub(super) fn check_connected<'g>(
+    dir: Spot<'g>,
+    guard: &'g Guard,
+    notes: &mut Notes,
+) -> Step<Spot<'g>> {
+    let root = dir.mount.get().root.peek();
+    if root.parent(guard).is_some() {
+        let mut entry = dir.entry;
+        while entry != root {
+            entry = entry.parent(guard).ok_or(Errno::ENOENT)?;
+            notes.note_entry(entry);
+        }
+    }
+    Ok(dir)
 }

@@ -162,6 +162,9 @@ impl Holding<'_> {
     }
 
     fn hold(&self, spot: Spot<'_>) -> Step<Stand> {
+        if spot.mount.is_killed() {
+            return Err(Errno::EIO.into());
+        }
         let place = spot.try_hold().ok_or(Stop::Conflict)?;
         Ok(Stand { place, freshness: Freshness::of(false, self.attempt) })
     }
@@ -169,6 +172,9 @@ impl Holding<'_> {
 
 impl<'a> Walk<'a, Holding<'a>> {
     fn run_held(&mut self, from_start: bool) -> Step<End> {
+        if self.at.place.mount.is_killed() {
+            return Err(Errno::EIO.into());
+        }
         if self.query.path.is_none() {
             return Ok(End::Object);
         }

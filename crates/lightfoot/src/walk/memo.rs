@@ -231,7 +231,7 @@ impl Memo {
                 self.index[slot] = tag(hash) | self.records.len() as u32;
                 self.middles.extend_from_slice(key.middle);
                 if self.records.len() * 4 > self.index.len() {
-                    self.grow_index();
+                    self.rebuild();
                 }
             }
         }
@@ -250,12 +250,20 @@ impl Memo {
         true
     }
 
-    fn grow_index(&mut self) {
-        self.index = vec![0; self.index.len() * 2];
-        for (position, record) in self.records.iter().enumerate() {
+    /// Drops the records that are void, as those of a namespace that is gone are, and grows unless
+    /// that has freed half.
+    fn rebuild(&mut self) {
+        self.records.retain(|record| record.dir.holds());
+        let grows = self.records.len() * 8 > self.index.len();
+        self.index = vec![0; self.index.len() << usize::from(grows)];
+        let old_middles = std::mem::take(&mut self.middles);
+        for position in 0..self.records.len() {
+            let record = &mut self.records[position];
             let len = ((record.fixed.who >> 5) as usize % PATH_MAX).saturating_sub(32);
             let key =
-                Key { fixed: record.fixed, middle: &self.middles[record.middle as usize..][..len] };
+                Key { fixed: record.fixed, middle: &old_middles[record.middle as usize..][..len] };
+            record.middle = self.middles.len() as u32;
+            self.middles.extend_from_slice(key.middle);
             let hash = key.hash(&self.keys);
             if let Err(slot) = self.find(&key, hash) {
                 self.index[slot] = tag(hash) | (position as u32 + 1);

@@ -101,6 +101,7 @@ impl<'g> Pinned<'g> {
             self.notes.note_entry(child.entry);
         }
         let answer = match dir.mount.tree.is_resident() {
+            true if found.is_none() && table.is_shut_down() => Err(Stop::Conflict),
             true => Ok(found.map(|(child, _)| child)),
             false => self.vet(dir, found),
         };
@@ -150,6 +151,9 @@ impl<'g> Mode<'g> for Pinned<'g> {
 
     #[inline]
     fn adopt(&mut self, spot: Spot<'g>) -> Step<Spot<'g>> {
+        if spot.mount.is_killed() {
+            return Err(Errno::EIO.into());
+        }
         self.notes.note_spot(spot);
         Ok(spot)
     }
@@ -196,7 +200,12 @@ impl<'g> Mode<'g> for Pinned<'g> {
         from: &Spot<'g>,
         route: impl for<'r> FnOnce(Spot<'r>, &'r Guard, &mut Notes) -> Step<Spot<'r>>,
     ) -> Step<Spot<'g>> {
-        route(*from, self.guard, &mut self.notes)
+        let to = route(*from, self.guard, &mut self.notes);
+        // An unmount does not wait for this walk, and may have taken the way away under it.
+        if from.mount.has_left() || to.is_ok_and(|to| to.mount.is_killed()) {
+            return Err(Stop::Conflict);
+        }
+        to
     }
 }
 
@@ -210,6 +219,9 @@ impl<'g> Walk<'g, Pinned<'g>> {
     /// Walks as far as it can without blocking.
     #[inline]
     pub(super) fn run_pinned(&mut self, may_use_memo: bool) -> Step<End> {
+        if self.at.mount.is_killed() {
+            return Err(Errno::EIO.into());
+        }
         let Some(path) = self.query.path else { return Ok(End::Object) };
         let directories = self.progress.rest.directories(path);
         // NO_XDEV depends on more of the way than the memo keeps.

@@ -42,6 +42,7 @@ pub(super) fn glimpse<'g, 'p: 'g>(
         let is_refused = query.resolve.contains(Resolve::BENEATH)
             && (!directories.is_empty() || query.resolve.contains(Resolve::IN_ROOT));
         if is_refused
+            || start.mount.is_killed()
             || !start.entry.is_dir()
             || pinned.may_search(&start).is_err()
             || pinned.attempt().has_assumed.get()

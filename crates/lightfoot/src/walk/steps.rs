@@ -243,7 +243,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             })?
         } else {
             match self.trail.as_ref().ok_or(Stop::Conflict)?.last() {
-                Some(previous) => previous.clone(),
+                Some(previous) => self.mode.go(previous, dots::check_connected)?,
                 None if resolve.contains(Resolve::BENEATH) => return Err(Errno::EXDEV.into()),
                 None => self.at.clone(),
             }
@@ -255,7 +255,10 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
     #[inline(never)]
     fn follow(&mut self, link: &M::Place, len: usize, needs_dir: bool) -> Step<()> {
         let (context, resolve) = (self.mode.context(), self.query.resolve);
-        if self.progress.links == MAX_LINKS || resolve.contains(Resolve::NO_SYMLINKS) {
+        if self.progress.links == MAX_LINKS
+            || resolve.contains(Resolve::NO_SYMLINKS)
+            || M::spot(link).mount.walk_options().is_no_symfollow()
+        {
             return Err(Errno::ELOOP.into());
         }
         if self.query.is_scoped() && self.trail.is_none() {

@@ -10,7 +10,8 @@ use std::time::Duration;
 use lightfoot::backend::{Jump, Lease, Token, Traits};
 use lightfoot::testing::set_memo;
 use lightfoot::{
-    Access, Cache, Credentials, Errno, Handle, Host, Location, Permissions, Resolve, Task, Tmpfs,
+    Access, Cache, Credentials, Errno, Handle, Host, Location, MountOptions, Permissions, Resolve,
+    Task, Tmpfs,
 };
 
 use crate::memory::{in_arena, protected};
@@ -24,7 +25,7 @@ mod special;
 const LONG: &str = "/a/b/a name too long to be stored inline in its entry";
 
 /// Paths, and what `stat` says of each.
-const PATHS: [(&str, Result<(), Errno>); 21] = [
+const PATHS: [(&str, Result<(), Errno>); 23] = [
     ("/", Ok(())),
     ("/a/b/file", Ok(())),
     ("b/./../b//file", Ok(())),
@@ -38,6 +39,8 @@ const PATHS: [(&str, Result<(), Errno>); 21] = [
     ("/a/last", Ok(())),
     ("/loop", Err(Errno::ELOOP)),
     ("/mnt/inner/../inner/../../a/b/file", Ok(())),
+    ("/mnt/inner/bound/b/../b/file", Ok(())),
+    ("/mnt/inner/bound/last", Err(Errno::ELOOP)),
     ("/host/dir/file", Ok(())),
     ("/host/link", Ok(())),
     ("/host/dir/missing", Err(Errno::ENOENT)),
@@ -70,6 +73,10 @@ fn build(host: &Path) -> Scene {
     root.mount("/mnt", Tmpfs::new()).unwrap();
     root.create_dir("/mnt/inner").unwrap();
     root.mount("/mnt/inner", Tmpfs::new()).unwrap();
+    root.create_dir("/mnt/inner/bound").unwrap();
+    root.bind("/a", "/mnt/inner/bound").unwrap();
+    root.remount("/mnt/inner/bound", MountOptions::new().read_only(true).no_symfollow(true))
+        .unwrap();
 
     root.mount("/host", Host::open(host).unwrap().cache(Cache::For(Duration::from_secs(3600))))
         .unwrap();
@@ -84,10 +91,13 @@ fn build(host: &Path) -> Scene {
     root.mount("/remote", remote.with(|remote| remote.traits = Traits::cached().checks_access()))
         .unwrap();
     root.create_dir("/remote/dir").unwrap();
-    root.mount("/proc", special::Special(Jump::new(Some(&root.handle("/a/b").unwrap())))).unwrap();
+    let jump = Jump::new(None);
+    root.mount("/proc", special::Special(jump.clone())).unwrap();
 
     let credentials = Credentials::new(2000, 2000).with_groups(&[7]);
-    let task = root.spawn().credentials(credentials).current_dir("/a").start().unwrap();
+    let task =
+        root.spawn().own_namespace().credentials(credentials).current_dir("/a").start().unwrap();
+    jump.set(Some(&task.handle("/a/b").unwrap()));
     Scene { dir: task.handle("/a").unwrap(), task }
 }
 

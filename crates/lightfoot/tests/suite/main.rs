@@ -20,3 +20,5 @@ mod remote;
 mod scene;
 mod special;
 mod stress;
+mod unmount;
+mod unmount_races;

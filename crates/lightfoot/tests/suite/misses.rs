@@ -84,11 +84,13 @@ fn a_back_end_that_panics_strands_no_waiter() {
         let survive = move |task: &Task| catch_unwind(AssertUnwindSafe(|| call(task)));
         let (caught, first) = slow(&remote, &task, event, || panic!("a planted panic"), survive);
         let reader = start(&task, |task| task.exists("/file"));
-        let writer = start(&task, |task| task.create_dir("/file"));
         if is_left {
-            reader.assert_waiting()
-        } else {
-            writer.assert_waiting()
+            // Before the writer, whose own lookup would answer for it.
+            reader.assert_waiting();
+        }
+        let writer = start(&task, |task| task.create_dir("/file"));
+        if !is_left {
+            writer.assert_waiting();
         }
         drop(caught);
         assert!(first.finish().is_err());

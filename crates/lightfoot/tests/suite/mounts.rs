@@ -1,6 +1,6 @@
-//! Back ends attached at directories.
+//! Mounts and namespaces. Call scripts cover the rules that the kernel can be asked about.
 
-use lightfoot::{Access, Errno, MountOptions, Tmpfs};
+use lightfoot::{Access, BindOptions, Errno, MountOptions, Task, Tmpfs, Unmount};
 
 use crate::remote::Remote;
 use crate::scene::{errno, names, tree, user};
@@ -61,4 +61,140 @@ fn dropping_the_last_task_ends_every_back_end_once() {
     task.metadata(point + "/mnt").unwrap();
     drop(task);
     assert_eq!(remote.count("shutdown"), 100);
+}
+
+fn points(task: &Task) -> Vec<String> {
+    task.mounts().unwrap().iter().map(|mount| mount.mount_point().display().to_string()).collect()
+}
+
+#[test]
+fn the_table_lists_what_lies_below_the_root_oldest_first() {
+    let task = tree(&["/jail/b/", "/jail/a/", "/outside/dir/"]);
+    task.mount("/jail/b", Remote::new(tree(&[]))).unwrap();
+    task.bind_with("/outside/dir", "/jail/a", BindOptions::new().read_only(true)).unwrap();
+    task.mount("/outside", Tmpfs::new()).unwrap();
+    let [root, remote, bound, _] = &task.mounts().unwrap()[..] else { panic!("not four mounts") };
+    assert_eq!((root.kind(), remote.kind()), ("tmpfs", "custom"));
+    assert_eq!([root.parent_id(), bound.parent_id()], [root.id(); 2]);
+    assert_eq!((bound.dev(), bound.root().to_str()), (root.dev(), Some("/outside/dir")));
+    assert_eq!(remote.dev(), task.metadata("/jail/b").unwrap().dev());
+    assert_eq!(bound.options(), task.mount_options("/jail/a").unwrap());
+    assert!(bound.options().is_read_only());
+    assert_eq!(points(&task.spawn().root("/jail").start().unwrap()), ["/b", "/a"]);
+}
+
+#[test]
+fn a_read_only_bind_covers_the_mounts_below_too() {
+    let task = tree(&["/from/below/", "/to/"]);
+    task.mount("/from/below", Tmpfs::new()).unwrap();
+    task.bind_with("/from", "/to", BindOptions::new().recursive(true).read_only(true)).unwrap();
+    assert_eq!(errno(task.write("/to/below/file", "")), Errno::EROFS);
+    task.write("/from/below/file", "shared").unwrap();
+    assert_eq!(task.read("/to/below/file").unwrap(), b"shared");
+}
+
+#[test]
+fn copies_of_a_namespace_share_a_name_cache() {
+    let (task, remote) = (tree(&["/mnt/"]), Remote::new(tree(&["/file"])));
+    task.mount("/mnt", remote.clone()).unwrap();
+    for _ in 0..10 {
+        task.spawn().own_namespace().start().unwrap().metadata("/mnt/file").unwrap();
+    }
+    assert_eq!((remote.count("lookup"), remote.count("shutdown")), (1, 0));
+}
+
+#[test]
+fn a_privileged_guest_finds_no_way_round_what_it_was_given() {
+    let task = tree(&["/data/file", "/jail/data/", "/jail/inner/"]);
+    task.bind_with("/data", "/jail/data", BindOptions::new().read_only(true)).unwrap();
+    let guest = task.spawn().root("/jail").own_namespace().start().unwrap();
+    assert_eq!(errno(guest.remount("/data", MountOptions::new())), Errno::EPERM);
+    assert_eq!(errno(guest.unmount_with("/data", Unmount::Forced)), Errno::EINVAL);
+    // The classic way out of a chroot ends at the top of its own mounts.
+    guest.set_root("/inner").unwrap();
+    assert_eq!(names(&guest, "../../.."), ["data", "inner"]);
+    assert_eq!(errno(guest.write("../../data/file", "")), Errno::EROFS);
+    // The giver's own mount is not locked.
+    task.remount("/jail/data", MountOptions::new()).unwrap();
+    assert_eq!(errno(guest.write("data/file", "")), Errno::EROFS);
+}
+
+#[test]
+fn a_guest_keeps_its_working_directory_only_if_that_is_inside_its_root() {
+    let task = tree(&["/jail/home/", "/outside/"]);
+    let cwd_of_guest = || task.spawn().own_namespace().start().unwrap().describe(".").unwrap();
+    task.set_current_dir("/outside").unwrap();
+    task.set_root("/jail").unwrap();
+    assert_eq!(cwd_of_guest().to_str(), Some("/"));
+    task.set_current_dir("/home").unwrap();
+    assert_eq!(cwd_of_guest().to_str(), Some("/home"));
+}
+
+#[test]
+fn repeated_recursive_binds_are_refused_at_100000_mounts() {
+    let task = tree(&["/to/"]);
+    let double = || task.bind_with("/", "/to", BindOptions::new().recursive(true));
+    (0..16).for_each(|_| double().unwrap());
+    assert_eq!(errno(double()), Errno::ENOSPC);
+    assert_eq!(task.mounts().unwrap().len(), 1 << 16);
+    (1 << 16..100_000).for_each(|_| task.bind("/", format!("/{}", unused_dir(&task))).unwrap());
+    assert_eq!(errno(task.mount("/to", Tmpfs::new())), Errno::ENOSPC);
+}
+
+fn unused_dir(task: &Task) -> u64 {
+    let name = task.metadata("/").unwrap().len();
+    task.create_dir(format!("/{name}")).unwrap();
+    name
+}
+
+#[test]
+fn the_limit_goes_to_copies_and_a_refused_back_end_is_shut_down() {
+    let (task, remote) = (tree(&["/mnt/"]), Remote::new(tree(&[])));
+    task.set_mount_limit(2);
+    let guest = task.spawn().own_namespace().start().unwrap();
+    guest.mount("/mnt", Tmpfs::new()).unwrap();
+    assert_eq!(errno(guest.mount("/mnt", remote.clone())), Errno::ENOSPC);
+    assert_eq!(remote.count("shutdown"), 1);
+}
+
+#[test]
+fn mounts_nested_50000_deep_are_copied_and_dropped_without_recursion() {
+    let (task, remote) = (tree(&["/m/"]), Remote::new(tree(&[])));
+    let mut at = task.handle("/").unwrap();
+    for _ in 0..50_000 {
+        task.bind("/", at.at("m")).unwrap();
+        at = task.handle(at.at("m")).unwrap();
+    }
+    task.mount(at.at("m"), remote.clone()).unwrap();
+    assert_eq!(errno(task.mounts()), Errno::ENOMEM);
+    // Locked mounts stay joined when their namespace goes, and then end from the top down.
+    let top = task.spawn().own_namespace().start().unwrap().handle("/").unwrap();
+    drop((task, at));
+    assert_eq!(remote.count("shutdown"), 0);
+    drop(top);
+    assert_eq!(remote.count("shutdown"), 1);
+}
+
+#[test]
+fn changes_of_mounts_show_through_a_warm_memo() {
+    let task = tree(&["/a/b/file", "/c/", "/bound/in/deep/"]);
+    task.symlink("b", "/a/link").unwrap();
+    let twice = |path| [(); 2].map(|()| task.exists(path).map_err(|error| error.errno()))[1];
+    assert_eq!(twice("/a/b/file"), Ok(true));
+    task.bind("/a", "/c").unwrap();
+    task.mount("/a", Tmpfs::new()).unwrap();
+    assert_eq!((twice("/a/b/file"), twice("/c/link/file")), (Ok(false), Ok(true)));
+    task.remount("/c", MountOptions::new().no_symfollow(true)).unwrap();
+    assert_eq!((twice("/c/link/file"), twice("/c/b/file")), (Err(Errno::ELOOP), Ok(true)));
+    task.unmount("/a").unwrap();
+    assert_eq!(twice("/a/b/file"), Ok(true));
+    task.move_mount("/c", "/a/b").unwrap();
+    assert_eq!((twice("/c/b/file"), twice("/a/b/b/file")), (Ok(false), Ok(true)));
+
+    task.create_dir("/bound/in/deep/er").unwrap();
+    task.bind("/bound", "/c").unwrap();
+    task.set_current_dir("/c/in/deep/er").unwrap();
+    assert_eq!(twice("../er"), Ok(true));
+    task.rename("/bound/in", "/out").unwrap();
+    assert_eq!(twice("../er"), Ok(false));
 }

@@ -241,7 +241,7 @@ impl Backend for Remote {
         self.answered("release", b"", Ok(())).unwrap();
     }
 
-    fn shutdown(&self) -> Result<()> {
+    fn shutdown(&self, _: lightfoot::Unmount) -> Result<()> {
         self.answered("shutdown", b"", Ok(()))
     }
 }

@@ -73,7 +73,7 @@ impl Host {
             ));
         }
         let (cache, traits) =
-            (Cache::For(Duration::from_secs(1)), Traits::cached().reaches_by_path());
+            (Cache::For(Duration::from_secs(1)), Traits::cached().kind("host").reaches_by_path());
         let trusts_birth_times = sys(|| rustix::fs::fstatfs(&root))?.f_type != OVERLAYFS_MAGIC;
         Ok(Host { root, root_status, trusts_birth_times, cache, traits, recent: Recent::default() })
     }

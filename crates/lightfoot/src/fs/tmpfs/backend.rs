@@ -104,7 +104,10 @@ impl Backend for Tmpfs {
     type File = ();
 
     fn traits(&self) -> Traits {
-        self.clock.clone().into_iter().fold(Traits::resident().stateless_files(), Traits::clock)
+        self.clock
+            .clone()
+            .into_iter()
+            .fold(Traits::resident().kind("tmpfs").stateless_files(), Traits::clock)
     }
 
     fn root(&self) -> Found<Node> {

@@ -3,8 +3,6 @@
 //! A flight is the placeholder that later misses of its name wait on. It also learns whether its
 //! answer has been overtaken, so that nothing stale is cached.
 
-use std::time::Duration;
-
 use parking_lot::{Condvar, Mutex};
 
 use super::StripeGuard;
@@ -13,9 +11,6 @@ use crate::names::Entry;
 use crate::node::order::{self, Rank};
 use crate::sync::Ref;
 use crate::types::{Errno, Result};
-
-/// How often a waiter looks whether its mount is going away.
-const ABORT_POLL: Duration = Duration::from_millis(20);
 
 /// The lock on some directories' tables, and their flights.
 #[derive(Default)]
@@ -102,20 +97,18 @@ impl Stripe {
         Boarding { stripe: self, serial }
     }
 
-    /// Waits for a flight to end, however it does.
+    /// Waits for a flight that is under way to end, however it does.
     pub(super) fn wait(
         &self,
         mut flights: StripeGuard<'_>,
         serial: u64,
         call: &Call,
     ) -> Result<()> {
-        while flights.list.iter().any(|flight| flight.serial == serial) {
-            if call.is_aborted() {
-                return Err(Errno::EIO.into());
-            }
-            self.ended.wait_for(&mut flights, ABORT_POLL);
-        }
-        Ok(())
+        let ended = call.gate.wait(|time| {
+            self.ended.wait_for(&mut flights, time);
+            flights.list.iter().all(|flight| flight.serial != serial).then_some(())
+        });
+        Ok(ended.ok_or(Errno::EIO)?)
     }
 }
 

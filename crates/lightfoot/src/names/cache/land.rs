@@ -99,7 +99,7 @@ impl Landing<'_> {
     /// mounts in it, come along.
     fn move_here(&self, known: &Shared<Entry>, lease: Lease) -> Result<Outcome> {
         let (tree, dir) = (self.visit.tree, self.at.dir.peek());
-        let _renames = tree.lock_renames();
+        let _renames = self.visit.lock_renames()?;
         if dir.is_within(known) {
             return Err(Error::with_reason(Errno::ELOOP, "a directory contains itself"));
         }
@@ -110,7 +110,7 @@ impl Landing<'_> {
         self.cache.expire_below(tree, &self.visit.store, known);
 
         // With its parent locked, no change has the directory in hand.
-        let _lock = parent.node().lock();
+        let _lock = self.visit.lock_node(parent.node())?;
         let paths = self.cache.write_paths();
         let mut edit = Edit::cached(tree, self.cache, [dir, parent.peek()]);
         let flight = self.boarding.flight(edit.flights());

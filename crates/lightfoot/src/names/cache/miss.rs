@@ -59,7 +59,7 @@ impl Cache {
                 return Ok(child);
             }
         }
-        self.insist(&visit.lock(dir), visit, name, fresh)
+        self.insist(&visit.lock(dir)?, visit, name, fresh)
     }
 
     /// A lookup that no change can overtake, and that waits for nobody.

@@ -89,8 +89,7 @@ impl Cache {
     }
 
     fn stripe_index(dir: Ref<'_, Entry>) -> usize {
-        (dir.address() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) as usize
-            >> (usize::BITS - STRIPES.ilog2())
+        dir.shard(STRIPES)
     }
 
     fn stripe(&self, dir: Ref<'_, Entry>) -> &Stripe {

@@ -1,0 +1,131 @@
+//! Changing and listing a task's mounts.
+
+use std::sync::Arc;
+
+use super::{Task, ToLocation};
+use crate::backend::Backend;
+use crate::mount::{BindOptions, MountInfo, MountOptions};
+use crate::ops;
+use crate::types::{Result, Unmount};
+use crate::walk::Context;
+
+/// Each call that changes mounts is EPERM unless the task is privileged, and EINVAL for a place in
+/// another namespace. Every mount is private: nothing propagates to its copies.
+impl Task {
+    /// Mounts `backend` on a directory, on top of whatever is mounted there. If that fails, the
+    /// back end is shut down.
+    ///
+    /// # Errors
+    /// ENOSPC if the namespace is [full](Task::set_mount_limit).
+    pub fn mount(&self, dir: impl ToLocation, backend: impl Backend) -> Result<()> {
+        self.mount_with(dir, backend, MountOptions::new())
+    }
+
+    /// As [`Task::mount`], with options.
+    pub fn mount_with(
+        &self,
+        dir: impl ToLocation,
+        backend: impl Backend,
+        options: MountOptions,
+    ) -> Result<()> {
+        ops::mount::mount(self.context(), &dir.to_location().query(true), backend, options)
+    }
+
+    /// Shows the directory or file `from` at `to` as well, without the mounts below it.
+    ///
+    /// # Errors
+    /// ENOTDIR if only one of them is a directory. EINVAL if a locked mount would be left out.
+    pub fn bind(&self, from: impl ToLocation, to: impl ToLocation) -> Result<()> {
+        self.bind_with(from, to, BindOptions::new())
+    }
+
+    /// As [`Task::bind`], with options.
+    pub fn bind_with(
+        &self,
+        from: impl ToLocation,
+        to: impl ToLocation,
+        options: BindOptions,
+    ) -> Result<()> {
+        let (from, to) = (from.to_location().query(true), to.to_location().query(true));
+        ops::mount::bind(self.context(), &from, &to, options)
+    }
+
+    /// Moves the mount at `from`, with those below it, in one step.
+    ///
+    /// # Errors
+    /// EINVAL if `from` is no mount's root, or is locked. ELOOP if `to` lies in it.
+    pub fn move_mount(&self, from: impl ToLocation, to: impl ToLocation) -> Result<()> {
+        let (from, to) = (from.to_location().query(true), to.to_location().query(true));
+        ops::mount::move_mount(self.context(), &from, &to)
+    }
+
+    /// The options of the mount that holds the path.
+    pub fn mount_options(&self, path: impl ToLocation) -> Result<MountOptions> {
+        Ok(self.handle(path)?.0.mount.options())
+    }
+
+    /// Replaces the options of the one mount at `path`.
+    ///
+    /// # Errors
+    /// EBUSY if it is to be read-only and a file is open for writing. EPERM for lifting a
+    /// restriction that the task [was given](super::TaskBuilder::own_namespace).
+    pub fn remount(&self, path: impl ToLocation, options: MountOptions) -> Result<()> {
+        ops::mount::remount(self.context(), &path.to_location().query(true), options)
+    }
+
+    /// Unmounts the topmost mount at `path`. It waits for no reader. If that was its filesystem's
+    /// last mount, the back end has been shut down when this returns.
+    ///
+    /// # Errors
+    /// EBUSY if it has a mount, an open file, a handle, or a task's root or working directory in
+    /// it; a handle that is given as `path` counts. EINVAL if `path` is no mount's root, or is
+    /// locked. The back end's failure to flush is returned too, with the mount gone even so.
+    pub fn unmount(&self, path: impl ToLocation) -> Result<()> {
+        self.unmount_with(path, Unmount::Plain)
+    }
+
+    /// As [`Task::unmount`], or lazily, or by force.
+    pub fn unmount_with(&self, path: impl ToLocation, how: Unmount) -> Result<()> {
+        ops::mount::unmount(self.context(), &path.to_location().query(true), how)
+    }
+
+    /// Puts the mount at `new_root` in the place of the task's root, and that at `put_old`, which
+    /// is at or below `new_root`. Every root and working directory that was the old root moves.
+    ///
+    /// # Errors
+    /// EBUSY if either path is in the root's own mount. EINVAL if the root or `new_root` is no
+    /// mount's root, or `put_old` lies elsewhere.
+    pub fn pivot_root(&self, new_root: impl ToLocation, put_old: impl ToLocation) -> Result<()> {
+        let (new, old) = (new_root.to_location().query(true), put_old.to_location().query(true));
+        let [old, new] = ops::mount::pivot_root(self.context(), &new, &old)?;
+        self.0.family.tasks().iter().for_each(|task| task.context.move_places(&old, &new));
+        Ok(())
+    }
+
+    /// `unshare(CLONE_NEWNS)`: moves the task to a copy of its namespace. Its handles and open
+    /// files stay in the old one.
+    pub fn unshare_mounts(&self) -> Result<()> {
+        ops::mount::may_mount(&self.context().hold())?;
+        self.context().update(|settings| {
+            let copy = settings.namespace.copy([&mut settings.root, &mut settings.cwd]);
+            settings.namespace = Arc::new(copy);
+        });
+        Ok(())
+    }
+
+    /// The mounts at and below the task's root, oldest first.
+    ///
+    /// # Errors
+    /// ENOMEM if their paths would take over 64 MiB.
+    pub fn mounts(&self) -> Result<Vec<MountInfo>> {
+        let settings = Context::settings(self.context().hold().held());
+        drop(settings.cwd);
+        settings.namespace.list(&settings.root)
+    }
+
+    /// Sets how many mounts the task's namespace, and later copies of it, may hold. The default is
+    /// 100,000. This is the embedder's call, and needs no privilege.
+    pub fn set_mount_limit(&self, limit: usize) {
+        Context::namespace(self.context().hold().held()).lock().set_limit(limit);
+    }
+}

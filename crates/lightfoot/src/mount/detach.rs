@@ -1,0 +1,109 @@
+//! Taking mounts out of a namespace. Nothing here waits for a reader.
+
+use std::sync::Arc;
+
+use super::{Mount, MountLock, points};
+use crate::names::{Entry, TreeUse};
+use crate::sync::{Last, Shared, pin};
+use crate::types::{Errno, Result};
+
+/// Which of the mounts below a detached one go on covering their points, for those who are inside.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keep {
+    Locked,
+    All,
+}
+
+impl MountLock<'_> {
+    /// Takes out the mount with `id`, if nobody uses it, and returns its use of its filesystem.
+    pub(crate) fn unmount(&mut self, id: u64) -> Result<Option<TreeUse>> {
+        let guard = pin();
+        let mount = self.state.mounts.get(&id).ok_or(Errno::EINVAL)?;
+        if mount.has_children() {
+            return Err(Errno::EBUSY.into());
+        }
+        // Condemning it is the unmount, as far as readers can tell, so no memo may outlast that.
+        let _change = mount.peek_in(&guard).get().watch.change();
+        if !mount.peek().condemn() {
+            return Err(Errno::EBUSY.into());
+        }
+        let tree = Mount::take_tree(mount.held());
+        self.detach(id, Keep::Locked);
+        Ok(tree)
+    }
+
+    /// Takes out `mount` and all below it. Each ends with its last user.
+    pub(crate) fn unmount_lazily(&mut self, mount: &Mount) {
+        self.detach(mount.id, Keep::Locked);
+    }
+
+    pub(super) fn detach(&mut self, id: u64, keep: Keep) {
+        let guard = pin();
+        let mut leaving = Vec::from_iter(self.state.mounts.remove(&id));
+        let mut next = 0;
+        while let Some(mount) = leaving.get(next).map(|mount| mount.peek_in(&guard).get()) {
+            // First, so that a reader which then finds no way up knows why.
+            mount.watch.close();
+            let children =
+                mount.children.iter(&guard).filter_map(|(attachment, _)| attachment.mount(&guard));
+            leaving.extend(children.filter_map(|child| self.state.mounts.remove(&child.id)));
+            next += 1;
+        }
+        // Children end first, as a filesystem may rest on the one that it is mounted in.
+        leaving.reverse();
+        for mount in &leaving {
+            if mount.id == id || keep == Keep::Locked && !mount.is_locked() {
+                self.attach(mount, None);
+            }
+        }
+        for mount in leaving {
+            match mount.attachment.load(&guard) {
+                Some(attachment) => *attachment.kept.lock() = Some(mount),
+                None => self.released.mounts.push(mount),
+            }
+        }
+    }
+}
+
+/// Detaches whatever is mounted on `point`, which has lost its name, in every namespace. This
+/// ends, because nothing is mounted on such an entry anew and copies leave its mounts out.
+#[cold]
+pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
+    while let Some(attachment) = points::any(point.peek()) {
+        let table = attachment.child.peek(&pin()).map(|child| Arc::clone(&child.table));
+        if let Some(table) = table {
+            let mut lock = MountLock::new(&table);
+            // If the parent has ended, that end does this work.
+            if let Some(parent) = attachment.parent.upgrade() {
+                lock.released.parents.push(parent);
+                let guard = pin();
+                match attachment.mount(&guard) {
+                    Some(child) if child.has_left() => {
+                        lock.attach(&child, None);
+                        lock.released.mounts.extend(attachment.kept.lock().take());
+                    }
+                    Some(child) => lock.detach(child.id, Keep::All),
+                    None => {}
+                }
+            }
+        }
+        points::remove(&attachment);
+    }
+}
+
+/// Lets go of the mounts that were kept on `mount`, whose last user has gone.
+pub(super) fn drop_children(mount: &Mount, last: &Last) {
+    let (mut pending, mut ending) = (Vec::new(), Vec::new());
+    mount.take_children(last, &mut pending);
+    while let Some(attachment) = pending.pop() {
+        points::remove(&attachment);
+        let Some(child) = attachment.kept.lock().take() else { continue };
+        child.attachment.replace(None);
+        // Its own end would do this, but by recursion.
+        if child.peek().condemn() {
+            child.take_children(last, &mut pending);
+        }
+        ending.push(child);
+    }
+    ending.into_iter().rev().for_each(drop);
+}

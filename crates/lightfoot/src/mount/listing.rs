@@ -1,0 +1,154 @@
+//! The table of mounts, as a task sees it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::{Mount, MountOptions, Namespace, Place};
+use crate::names::{Entry, Tree};
+use crate::sync::{Held, Shared, pin};
+use crate::types::{Errno, Error, Result, os_string};
+
+/// The most that the paths in one listing may take. Nested mounts make them grow quadratically.
+const MAX_PATH_BYTES: usize = 64 << 20;
+
+/// One mount: a line of `/proc/self/mountinfo`.
+#[derive(Clone, Debug)]
+pub struct MountInfo {
+    id: u64,
+    parent_id: u64,
+    dev: u64,
+    kind: &'static str,
+    root: PathBuf,
+    mount_point: PathBuf,
+    options: MountOptions,
+    is_filesystem_read_only: bool,
+}
+
+impl MountInfo {
+    /// A number that no other mount of the namespace has had.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The id of the mount that it is mounted in; its own for the namespace's root.
+    pub fn parent_id(&self) -> u64 {
+        self.parent_id
+    }
+
+    /// The device number that its files have.
+    pub fn dev(&self) -> u64 {
+        self.dev
+    }
+
+    /// What its back end [calls itself](crate::backend::Traits::kind), such as `tmpfs`.
+    pub fn kind(&self) -> &str {
+        self.kind
+    }
+
+    /// What it shows of its filesystem: `/`, unless it is a bind. As on Linux, `//deleted` is added
+    /// if that has been removed.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where it is, from the task's root.
+    pub fn mount_point(&self) -> &Path {
+        &self.mount_point
+    }
+
+    /// Its own options.
+    pub fn options(&self) -> MountOptions {
+        self.options
+    }
+
+    /// Whether its back end refuses every change, whatever the options.
+    pub fn is_filesystem_read_only(&self) -> bool {
+        self.is_filesystem_read_only
+    }
+}
+
+/// A mount as it stood. It holds no mount, so that listing makes none busy.
+struct Seen {
+    id: u64,
+    options: MountOptions,
+    tree: Shared<Tree>,
+    root: Shared<Entry>,
+    point: Option<(u64, Shared<Entry>)>,
+}
+
+impl Seen {
+    fn of(mount: Held<'_, Mount>) -> Seen {
+        let guard = pin();
+        let point = mount.point(&guard);
+        Seen {
+            id: mount.id,
+            options: mount.options(),
+            tree: mount.tree.held(mount).share(),
+            root: mount.root.held(mount).share(),
+            point: point.and_then(|point| Some((point.mount.id, point.entry.try_share()?))),
+        }
+    }
+
+    fn describe(&self, mount_point: Vec<u8>) -> MountInfo {
+        let or_slash = |path: Vec<u8>| if path.is_empty() { b"/".to_vec() } else { path };
+        let mut root = or_slash(self.tree.path_between(None, &self.root).unwrap_or_default());
+        if self.root.is_detached() {
+            root.extend_from_slice(b"//deleted");
+        }
+        MountInfo {
+            id: self.id,
+            parent_id: self.point.as_ref().map_or(self.id, |point| point.0),
+            dev: self.tree.dev,
+            kind: self.tree.kind,
+            root: os_string(root).into(),
+            mount_point: os_string(or_slash(mount_point)).into(),
+            options: self.options,
+            is_filesystem_read_only: self.tree.read_only,
+        }
+    }
+}
+
+impl Namespace {
+    /// The mounts at and below `root`, oldest first.
+    pub(crate) fn list(&self, root: &Place) -> Result<Vec<MountInfo>> {
+        let lock = self.lock();
+        if !lock.contains(&root.mount) {
+            return Ok(Vec::new());
+        }
+        let all: Vec<_> = lock.state.mounts.values().map(|mount| Seen::of(mount.held())).collect();
+        drop(lock);
+
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for seen in &all {
+            if let Some((parent, point)) = seen.point.as_ref().filter(|at| !at.1.is_detached()) {
+                children.entry(*parent).or_default().push((seen, point));
+            }
+        }
+        // From the top down, so that a stack of mounts is not climbed once for each of them.
+        let first = all.iter().find(|seen| seen.id == root.mount.id);
+        let mut pending = Vec::from_iter(first.map(|seen| (seen, &root.entry, Vec::new())));
+        let (mut listed, mut bytes) = (Vec::new(), 0);
+        while let Some((seen, top, path)) = pending.pop() {
+            for (child, point) in children.remove(&seen.id).into_iter().flatten() {
+                if let Some(below) = seen.tree.path_between(Some(top), point) {
+                    bytes += path.len() + below.len();
+                    check_size(bytes)?;
+                    pending.push((child, &child.root, [&path[..], &below].concat()));
+                }
+            }
+            if top.peek() == seen.root.peek() {
+                bytes += listed.push_mut(seen.describe(path)).root.as_os_str().len();
+                check_size(bytes)?;
+            }
+        }
+        listed.sort_unstable_by_key(MountInfo::id);
+        Ok(listed)
+    }
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_PATH_BYTES {
+        return Err(Error::with_reason(Errno::ENOMEM, "the mounts' paths take over 64 MiB"));
+    }
+    Ok(())
+}

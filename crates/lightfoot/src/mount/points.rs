@@ -1,0 +1,60 @@
+//! What is mounted on each entry, in every namespace. Walks never look here: it is for removing a
+//! name, and it keeps the entry's flag true.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::Attachment;
+use crate::names::Entry;
+use crate::node::order::{self, Rank, Ranked};
+use crate::sync::{Padded, Ref, Shared};
+
+const SHARDS: usize = 256;
+
+/// An entry's address, a namespace's id and an attachment's address.
+type Key = (usize, u64, usize);
+type Shard = BTreeMap<Key, Shared<Attachment>>;
+
+static POINTS: [Padded<Mutex<Shard>>; SHARDS] =
+    [const { Padded(Mutex::new(BTreeMap::new())) }; SHARDS];
+
+fn shard(point: Ref<'_, Entry>) -> Ranked<MutexGuard<'static, Shard>> {
+    order::lock(Rank::Map, || POINTS[point.shard(SHARDS)].lock())
+}
+
+fn key(attachment: &Shared<Attachment>) -> Key {
+    (attachment.point.peek().address(), attachment.namespace, attachment.peek().address())
+}
+
+fn keys(point: Ref<'_, Entry>, namespaces: RangeInclusive<u64>) -> RangeInclusive<Key> {
+    (point.address(), *namespaces.start(), 0)..=(point.address(), *namespaces.end(), usize::MAX)
+}
+
+pub(super) fn add(attachment: &Shared<Attachment>) {
+    let mut shard = shard(attachment.point.peek());
+    shard.insert(key(attachment), attachment.clone());
+    attachment.point.set_mounted_on(true);
+}
+
+/// It may have been removed already.
+pub(super) fn remove(attachment: &Shared<Attachment>) {
+    let point = attachment.point.peek();
+    let mut shard = shard(point);
+    shard.remove(&key(attachment));
+    if shard.range(keys(point, 0..=u64::MAX)).next().is_none() {
+        point.set_mounted_on(false);
+    }
+}
+
+/// One of the attachments on `point`.
+pub(super) fn any(point: Ref<'_, Entry>) -> Option<Shared<Attachment>> {
+    shard(point).range(keys(point, 0..=u64::MAX)).next().map(|(_, attachment)| attachment.clone())
+}
+
+/// Whether a mount that is in the namespace is on `point`.
+pub(super) fn is_covered_in(point: Ref<'_, Entry>, namespace: u64) -> bool {
+    let shard = shard(point);
+    shard.range(keys(point, namespace..=namespace)).any(|(_, found)| found.kept.lock().is_none())
+}

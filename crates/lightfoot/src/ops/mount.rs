@@ -1,0 +1,182 @@
+//! `mount`, in its four forms, `umount` and `pivot_root`.
+
+use crate::backend::Backend;
+use crate::mount::{
+    BindOptions, Copying, Mount, MountLock, MountOptions, Place, Subtree, detach_mounts_on,
+};
+use crate::names::TreeUse;
+use crate::sync::pin;
+use crate::types::{Errno, Result, Unmount};
+use crate::walk::{Arrival, Context, ContextCell, Query, resolve, retrying};
+
+fn require(holds: bool, otherwise: Errno) -> Result<(), Errno> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+pub(crate) fn may_mount(context: &Context) -> Result<(), Errno> {
+    require(context.credentials().is_privileged(), Errno::EPERM)
+}
+
+fn find(task: &ContextCell, query: &Query) -> Result<Arrival> {
+    retrying(false, |attempt| resolve(task, query, attempt))
+}
+
+/// The place that a call is aimed at, which Linux looks up before it asks for privilege.
+fn find_target(task: &ContextCell, query: &Query) -> Result<Arrival> {
+    let target = find(task, query)?;
+    may_mount(&target.context)?;
+    Ok(target)
+}
+
+/// The source of a bind or a move.
+fn find_source(task: &ContextCell, query: &Query) -> Result<Place> {
+    require(query.path.is_none_or(|path| !path.is_empty()), Errno::EINVAL)?;
+    Ok(find(task, query)?.place)
+}
+
+/// Runs `change` on the top of what is mounted at `target`, with the namespace locked.
+fn on_top_of(
+    target: &Arrival,
+    change: impl FnOnce(&mut MountLock, &Place) -> Result<()>,
+) -> Result<()> {
+    let above = target.place.covering();
+    let first = above.as_ref().unwrap_or(&target.place);
+    // With its node locked, the point is either removed already or seen to be a mount point.
+    let visit = first.visit(&target.context.caller)?;
+    let node = visit.lock_node(first.node())?;
+    let higher;
+    let mut lock = Context::namespace(target.context.held()).lock();
+    higher = first.covering();
+    let point = higher.as_ref().unwrap_or(first);
+    require(!point.entry.is_detached() && !point.mount.has_left(), Errno::ENOENT)?;
+    let result = change(&mut lock, point);
+    drop((lock, node));
+    // A point that came on top only just now was not locked.
+    if higher.is_some() && point.entry.is_detached() {
+        detach_mounts_on(&point.entry);
+    }
+    result
+}
+
+pub(crate) fn mount(
+    task: &ContextCell,
+    query: &Query,
+    backend: impl Backend,
+    options: MountOptions,
+) -> Result<()> {
+    // First, so that the back end is shut down whatever fails, and with no lock held.
+    let mut new = Some(TreeUse::new(backend));
+    on_top_of(&find_target(task, query)?, |lock, point| {
+        require(lock.contains(&point.mount), Errno::EINVAL)?;
+        require(point.entry.is_dir(), Errno::ENOTDIR)?;
+        lock.check_room(1)?;
+        if let Some((tree, root)) = new.take() {
+            let mount = lock.add(tree, root, options, MountOptions::new());
+            lock.attach(&mount, Some(point));
+        }
+        Ok(())
+    })
+}
+
+pub(crate) fn bind(task: &ContextCell, from: &Query, to: &Query, how: BindOptions) -> Result<()> {
+    let (target, source) = (find_target(task, to)?, find_source(task, from)?);
+    on_top_of(&target, |lock, point| {
+        require(lock.contains(&point.mount) && lock.contains(&source.mount), Errno::EINVAL)?;
+        require(how.recursive || !lock.would_uncover(source.spot()), Errno::EINVAL)?;
+        require(source.entry.is_dir() == point.entry.is_dir(), Errno::ENOTDIR)?;
+        require(!source.entry.is_detached(), Errno::ENOENT)?;
+        let guard = pin();
+        let subtree = match how.recursive {
+            true => Subtree::below(source.spot(), &guard),
+            false => Subtree::alone(source.spot()),
+        };
+        lock.check_room(subtree.len())?;
+        let copies =
+            lock.add_copies(&subtree, Copying { makes_read_only: how.read_only, locks: false });
+        // It hides only what its maker could see before.
+        copies[0].set_locked(false, lock);
+        lock.attach(&copies[0], Some(point));
+        Ok(())
+    })
+}
+
+pub(crate) fn move_mount(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
+    let (target, source) = (find_target(task, to)?, find_source(task, from)?);
+    require(source.spot().is_mount_root(), Errno::EINVAL)?;
+    require(source.entry.is_dir() == target.place.entry.is_dir(), Errno::EINVAL)?;
+    on_top_of(&target, |lock, point| {
+        require(lock.contains(&point.mount) && lock.contains(&source.mount), Errno::EINVAL)?;
+        require(!source.mount.is_locked(), Errno::EINVAL)?;
+        require(!point.spot().is_in_or_under(source.mount.peek(), &pin()), Errno::ELOOP)?;
+        require(!source.entry.is_detached(), Errno::ENOENT)?;
+        lock.attach(&source.mount, Some(point));
+        Ok(())
+    })
+}
+
+pub(crate) fn remount(task: &ContextCell, query: &Query, options: MountOptions) -> Result<()> {
+    let Arrival { place, context, .. } = find_target(task, query)?;
+    let lock = Context::namespace(context.held()).lock();
+    require(lock.contains(&place.mount) && place.spot().is_mount_root(), Errno::EINVAL)?;
+    require(options.keeps(place.mount.fixed), Errno::EPERM)?;
+    place.mount.set_options(options, &lock)
+}
+
+pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result<()> {
+    let Arrival { place, context, .. } = find_target(task, query)?;
+    let place = place.covering().unwrap_or(place);
+    let mut lock = Context::namespace(context.held()).lock();
+    require(place.spot().is_mount_root() && lock.contains(&place.mount), Errno::EINVAL)?;
+    require(!place.mount.is_locked(), Errno::EINVAL)?;
+    if how == Unmount::Plain {
+        let id = place.mount.id;
+        // The namespace holds the mount, and the mount its root, so this ends neither.
+        drop(place);
+        let tree = lock.unmount(id)?;
+        drop(lock);
+        return tree.map_or(Ok(()), |tree| tree.end(how));
+    }
+    lock.unmount_lazily(&place.mount);
+    if how == Unmount::Lazy {
+        return Ok(());
+    }
+    // The mounts below may end only after this one's callers have been woken: they may rest on it.
+    let below = lock.unlock();
+    let result = Mount::kill(place.mount.held());
+    drop(below);
+    result
+}
+
+/// Returns the old root and the new one, to which the caller moves the tasks.
+pub(crate) fn pivot_root(task: &ContextCell, new: &Query, old: &Query) -> Result<[Place; 2]> {
+    may_mount(&task.hold())?;
+    let directory = |query| {
+        let found = find(task, query)?;
+        require(found.place.entry.is_dir(), Errno::ENOTDIR)?;
+        Result::<_>::Ok(found)
+    };
+    let (new, put_old) = (directory(new)?.place, directory(old)?);
+    let root = Context::settings(put_old.context.held()).root;
+    on_top_of(&put_old, |lock, put_old| {
+        require(lock.contains(&root.mount) && lock.contains(&new.mount), Errno::EINVAL)?;
+        require(!new.mount.is_locked(), Errno::EINVAL)?;
+        require(!new.entry.is_detached(), Errno::ENOENT)?;
+        require(
+            ![new.mount.peek(), put_old.mount.peek()].contains(&root.mount.peek()),
+            Errno::EBUSY,
+        )?;
+        require(root.spot().is_mount_root() && new.spot().is_mount_root(), Errno::EINVAL)?;
+        let guard = pin();
+        require(put_old.spot().is_below(new.spot(), &guard), Errno::EINVAL)?;
+        require(new.spot().is_below(root.spot(), &guard), Errno::EINVAL)?;
+
+        new.mount.set_locked(root.mount.is_locked(), lock);
+        root.mount.set_locked(false, lock);
+        let top = root.mount.point(&guard).and_then(|top| top.try_hold());
+        lock.attach(&new.mount, top.as_ref());
+        lock.attach(&root.mount, Some(put_old));
+        lock.succeed(&root.mount, &new.mount);
+        Ok(())
+    })?;
+    Ok([root, new])
+}

@@ -1,0 +1,82 @@
+//! A count of those inside, which can be shut only while there are none. Nobody waits.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use super::count::Count;
+use super::primitive::AtomicU16;
+use super::table::Exclusive;
+
+const OPEN: u16 = 0;
+/// Whoever enters now calls the shutting off.
+const SHUTTING: u16 = 1;
+const SHUT: u16 = 2;
+
+pub(crate) struct Latch {
+    /// One more than the number inside: the latch is its own count's anchor.
+    inside: Count,
+    state: AtomicU16,
+}
+
+/// A stay inside a [`Latch`].
+pub(crate) struct Stay<'a>(&'a Latch);
+
+impl Latch {
+    pub(crate) fn new(is_shut: bool) -> Latch {
+        let state = AtomicU16::new(if is_shut { SHUT } else { OPEN });
+        Latch { inside: Count::anchored(), state }
+    }
+
+    #[inline]
+    pub(crate) fn is_shut(&self) -> bool {
+        self.state.load(Acquire) == SHUT
+    }
+
+    /// `None` while the latch is shut.
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Option<Stay<'_>> {
+        // The fold in `shut` updates the same word or cell as this does, so either it counts this
+        // caller, or this caller sees that the latch is no longer open.
+        let stay = (!self.is_shut() && self.inside.try_acquire()).then(|| Stay(self))?;
+        let is_in = self.state.load(Acquire) == OPEN
+            || self.state.compare_exchange(SHUTTING, OPEN, AcqRel, Acquire) != Err(SHUT);
+        is_in.then_some(stay)
+    }
+
+    /// Ends a stay that was [extended](Stay::extend).
+    #[inline]
+    pub(crate) fn leave(&self) {
+        self.inside.release();
+    }
+
+    /// Returns false, and leaves the latch open, if somebody is inside.
+    pub(crate) fn shut(&self, _lock: &impl Exclusive) -> bool {
+        if self.is_shut() {
+            return true;
+        }
+        self.state.store(SHUTTING, Release);
+        self.inside.fold();
+        let verdict = if self.inside.is_sole() { SHUT } else { OPEN };
+        let stands = self.state.compare_exchange(SHUTTING, verdict, AcqRel, Acquire).is_ok();
+        self.inside.anchor();
+        stands && verdict == SHUT
+    }
+
+    pub(crate) fn open(&self, _lock: &impl Exclusive) {
+        self.state.store(OPEN, Release);
+    }
+}
+
+impl Stay<'_> {
+    /// Stays until [`Latch::leave`] is called.
+    #[inline]
+    pub(crate) fn extend(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Stay<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.leave();
+    }
+}

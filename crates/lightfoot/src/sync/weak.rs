@@ -1,0 +1,68 @@
+//! References that keep an object's memory, but are not among its users.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use super::epoch::{Guard, pin};
+use super::primitive::AtomicU64;
+use super::shared::{Counted, Held, Object, Ref, Shared, retire_object};
+
+/// How many keep an object's memory: each [`Weak`], and all of its users as one.
+pub(crate) struct Keepers(AtomicU64);
+
+impl Keepers {
+    pub(crate) fn new() -> Keepers {
+        Keepers(AtomicU64::new(1))
+    }
+
+    /// Returns whether that was the last.
+    pub(super) fn leave(&self) -> bool {
+        self.0.fetch_sub(1, AcqRel) == 1
+    }
+}
+
+pub(crate) struct Weak<T: Object>(NonNull<Counted<T>>);
+
+// SAFETY: an `Object` is `Send + Sync`, and both counts are atomic.
+unsafe impl<T: Object> Send for Weak<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Object> Sync for Weak<T> {}
+
+impl<T: Object> Held<'_, T> {
+    /// # Panics
+    /// If the object has no [`Object::keepers`].
+    pub(crate) fn downgrade(self) -> Weak<T> {
+        self.keepers().expect("the object counts its keepers").0.fetch_add(1, Relaxed);
+        Weak(self.0.0)
+    }
+}
+
+impl<T: Object> Weak<T> {
+    /// Not to be handed out: the targets of a dead object's edges may have been freed.
+    #[inline]
+    fn remains(&self) -> Ref<'_, T> {
+        // SAFETY: this is one of the memory's keepers.
+        unsafe { Ref::new(self.0) }
+    }
+
+    /// `None` once the object's last user is gone, or it is condemned.
+    #[inline]
+    pub(crate) fn peek<'g>(&self, _guard: &'g Guard) -> Option<Ref<'g, T>> {
+        // SAFETY: it had a user during this read section, so neither it nor what it leads to was
+        // retired before the section began.
+        (!self.remains().count().is_dead()).then(|| unsafe { Ref::new(self.0) })
+    }
+
+    pub(crate) fn upgrade(&self) -> Option<Shared<T>> {
+        self.peek(&pin())?.try_share()
+    }
+}
+
+impl<T: Object> Drop for Weak<T> {
+    fn drop(&mut self) {
+        if self.remains().keepers().is_some_and(Keepers::leave) {
+            // SAFETY: the object has ended, and this was its last keeper.
+            unsafe { retire_object(self.0) };
+        }
+    }
+}

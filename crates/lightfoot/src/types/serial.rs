@@ -1,0 +1,24 @@
+//! Numbers that are never given twice.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A thread takes this many at a time, so that threads do not contend for them.
+const BATCH: u64 = 256;
+
+/// A number above 0 that no other call in this process returns.
+pub(crate) fn unique() -> u64 {
+    static TAKEN: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static LAST: Cell<u64> = const { Cell::new(0) });
+    let last = LAST.get();
+    LAST.set(1 + if last.is_multiple_of(BATCH) { TAKEN.fetch_add(BATCH, Relaxed) } else { last });
+    LAST.get()
+}
+
+/// A device number of its own for a filesystem, with major number 0 for as long as minors last.
+pub(crate) fn anonymous_device() -> u64 {
+    let number = unique();
+    let (major, minor) = (number >> 32, number & 0xffff_ffff);
+    (major & !0xfff) << 32 | (minor & !0xff) << 12 | (major & 0xfff) << 8 | minor & 0xff
+}
