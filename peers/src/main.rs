@@ -101,6 +101,10 @@ fn build<'a, S: System + Default>(
     Synthetic::build(system, layout, workloads)
 }
 
+fn on_files() -> Vec<Workload> {
+    Workload::all().filter(|workload| workload.group() == Group::Files).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -115,8 +119,4 @@ mod tests {
             assert!(row.len() >= 2 && row[0].system == "lightfoot", "{workload}");
         }
     }
-}
-
-fn on_files() -> Vec<Workload> {
-    Workload::all().filter(|workload| workload.group() == Group::Files).collect()
 }

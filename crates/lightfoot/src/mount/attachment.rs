@@ -7,7 +7,10 @@ use parking_lot::Mutex;
 
 use super::{Mount, MountLock, Place, Spot, points};
 use crate::names::Entry;
-use crate::sync::{Anchor, Edge, Exclusive, Guard, Held, Last, Object, Ref, Shared, Weak, pin};
+use crate::node::NodeLock;
+use crate::sync::{
+    Anchor, Change, Edge, Exclusive, Guard, Last, Object, Ref, Shared, Watch, Weak, pin,
+};
 
 pub(super) struct Attachment {
     pub(super) point: Edge<Entry>,
@@ -68,36 +71,65 @@ impl Mount {
     }
 }
 
+impl Place {
+    /// While the result lives, no memo takes this place for uncovered. With its node locked, the
+    /// namespace's other memos are spared if none has come this way.
+    pub(crate) fn begin_covering(&self, lock: Option<&NodeLock>) -> [Option<Change<'_>>; 2] {
+        let (still, is_marked) = lock.and(self.entry.watch()).map(Watch::hold_still).unzip();
+        [still, (is_marked != Some(false)).then(|| self.mount.watch.change())]
+    }
+}
+
 impl MountLock<'_> {
-    /// Puts `child` on `point`, or on nothing, and takes it off where it was.
-    pub(crate) fn attach(&mut self, child: &Mount, point: Option<&Place>) {
-        let guard = pin();
-        let old_parent = child.point(&guard).map(|old| old.mount.get());
-        let new_parent = point.map(|point| &*point.mount);
-        let _changes = [old_parent, new_parent].map(|parent| Some(parent?.watch.change()));
-        let new = point.zip(self.held(child)).map(|(point, child)| self.enter(child, point));
-        if let Some(old) = child.attachment.replace(new) {
-            points::remove(&old);
-            if let Some(parent) = old_parent {
-                parent.children.edit(self, |other| other.hash).remove(old.hash, old.peek());
-            }
-            self.released.attachments.push(old);
-        }
+    /// Puts a new mount on `point`, which is [being covered](Place::begin_covering) or is new too.
+    pub(crate) fn attach(
+        &self,
+        child: &Shared<Mount>,
+        point: Shared<Entry>,
+        parent: &Shared<Mount>,
+    ) {
+        child.attachment.replace(Some(self.enter(child, point, parent)));
     }
 
-    fn enter(&self, child: Held<'_, Mount>, point: &Place) -> Shared<Attachment> {
-        let hash = point.mount.tree.keys.hash_address(point.entry.peek().address());
+    /// Moves a mount to `point`, or makes it the top.
+    pub(crate) fn reattach(&mut self, child: &Shared<Mount>, point: Option<&Place>) {
+        let _change = child.watch.change();
+        let new = point.map(|point| self.enter(child, point.entry.clone(), &point.mount));
+        self.retract(child.attachment.replace(new));
+    }
+
+    /// Takes a mount that has left the namespace off its point.
+    pub(super) fn disconnect(&mut self, child: &Mount) {
+        self.retract(child.attachment.replace(None));
+    }
+
+    fn enter(
+        &self,
+        child: &Shared<Mount>,
+        point: Shared<Entry>,
+        parent: &Shared<Mount>,
+    ) -> Shared<Attachment> {
+        let hash = parent.tree.keys.hash_address(point.peek().address());
         let attachment = Anchor::new(Attachment {
-            point: Edge::new(point.entry.clone()),
-            parent: point.mount.held().downgrade(),
-            child: child.downgrade(),
+            point: Edge::new(point),
+            parent: parent.held().downgrade(),
+            child: child.held().downgrade(),
             namespace: child.table.id,
             hash,
             kept: Mutex::new(None),
         });
         let shared = attachment.clone();
         points::add(&shared);
-        point.mount.children.edit(self, |other| other.hash).insert(hash, attachment, None);
+        parent.children.edit(self, |other| other.hash).insert(hash, attachment, None);
         shared
+    }
+
+    fn retract(&mut self, old: Option<Shared<Attachment>>) {
+        let Some(old) = old else { return };
+        points::remove(&old);
+        if let Some(parent) = old.parent.peek(&pin()) {
+            parent.children.edit(self, |other| other.hash).remove(old.hash, old.peek());
+        }
+        self.released.attachments.push(old);
     }
 }

@@ -1,5 +1,6 @@
 //! Copying mounts, for a bind or a new namespace. The copies share their filesystems' caches.
 
+use super::slots::USUAL_MOUNTS;
 use super::{Mount, MountLock, Namespace, Place, Spot};
 use crate::names::{Entry, TreeUse};
 use crate::sync::{Guard, Ref, Shared, pin};
@@ -48,7 +49,8 @@ impl<'g> Subtree<'g> {
     /// `wants` picks among the points in the first mount.
     fn gather(top: Spot<'g>, wants: impl Fn(&Entry) -> bool, guard: &'g Guard) -> Subtree<'g> {
         let mut pending = Subtree::alone(top).0;
-        let mut all = Vec::new();
+        let mut all = Vec::with_capacity(USUAL_MOUNTS);
+        pending.reserve(USUAL_MOUNTS);
         while let Some(original) = pending.pop() {
             let start = pending.len();
             for (mount, point) in children(original.mount, guard) {
@@ -96,8 +98,7 @@ impl MountLock<'_> {
                 self.state.has_locks = true;
             }
             if let Some((parent, point)) = *point {
-                let point = Place { entry: share(point), mount: copies[parent].clone() };
-                self.attach(&copy, Some(&point));
+                self.attach(&copy, share(point), &copies[parent]);
             }
             copies.push(copy);
         }
@@ -109,7 +110,7 @@ impl Namespace {
     /// A copy of the whole namespace, to which each of `places` that is in it moves.
     pub(crate) fn copy(&self, places: [&mut Place; 2]) -> Namespace {
         let (lock, guard) = (self.lock(), pin());
-        let Some(root) = lock.state.mounts.get(&lock.state.root) else {
+        let Some(root) = lock.state.root.and_then(|root| lock.state.mounts.get(root)) else {
             return Namespace::empty(lock.state.limit);
         };
         let top = Spot { entry: root.root.peek(), mount: root.peek() };

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
+use super::slots::USUAL_MOUNTS;
 use super::{Mount, MountLock, points};
 use crate::names::{Entry, TreeUse};
 use crate::sync::{Last, Shared, pin};
@@ -15,10 +18,10 @@ pub(super) enum Keep {
 }
 
 impl MountLock<'_> {
-    /// Takes out the mount with `id`, if nobody uses it, and returns its use of its filesystem.
-    pub(crate) fn unmount(&mut self, id: u64) -> Result<Option<TreeUse>> {
+    /// Takes out the mount in `slot`, if nobody uses it, and returns its use of its filesystem.
+    pub(crate) fn unmount(&mut self, slot: u32) -> Result<Option<TreeUse>> {
         let guard = pin();
-        let mount = self.state.mounts.get(&id).ok_or(Errno::EINVAL)?;
+        let mount = self.state.mounts.get(slot).ok_or(Errno::EINVAL)?;
         if mount.has_children() {
             return Err(Errno::EBUSY.into());
         }
@@ -28,32 +31,33 @@ impl MountLock<'_> {
             return Err(Errno::EBUSY.into());
         }
         let tree = Mount::take_tree(mount.held());
-        self.detach(id, Keep::Locked);
+        self.detach(slot, Keep::Locked);
         Ok(tree)
     }
 
     /// Takes out `mount` and all below it. Each ends with its last user.
     pub(crate) fn unmount_lazily(&mut self, mount: &Mount) {
-        self.detach(mount.id, Keep::Locked);
+        self.detach(mount.slot, Keep::Locked);
     }
 
-    pub(super) fn detach(&mut self, id: u64, keep: Keep) {
+    pub(super) fn detach(&mut self, slot: u32, keep: Keep) {
         let guard = pin();
-        let mut leaving = Vec::from_iter(self.state.mounts.remove(&id));
+        self.state.root.take_if(|root| *root == slot);
+        let mut leaving = SmallVec::<[_; USUAL_MOUNTS]>::from_iter(self.state.mounts.remove(slot));
         let mut next = 0;
         while let Some(mount) = leaving.get(next).map(|mount| mount.peek_in(&guard).get()) {
             // First, so that a reader which then finds no way up knows why.
             mount.watch.close();
             let children =
                 mount.children.iter(&guard).filter_map(|(attachment, _)| attachment.mount(&guard));
-            leaving.extend(children.filter_map(|child| self.state.mounts.remove(&child.id)));
+            leaving.extend(children.filter_map(|child| self.state.mounts.remove(child.slot)));
             next += 1;
         }
         // Children end first, as a filesystem may rest on the one that it is mounted in.
         leaving.reverse();
         for mount in &leaving {
-            if mount.id == id || keep == Keep::Locked && !mount.is_locked() {
-                self.attach(mount, None);
+            if mount.slot == slot || keep == Keep::Locked && !mount.is_locked() {
+                self.disconnect(mount);
             }
         }
         for mount in leaving {
@@ -79,10 +83,10 @@ pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
                 let guard = pin();
                 match attachment.mount(&guard) {
                     Some(child) if child.has_left() => {
-                        lock.attach(&child, None);
+                        lock.disconnect(&child);
                         lock.released.mounts.extend(attachment.kept.lock().take());
                     }
-                    Some(child) => lock.detach(child.id, Keep::All),
+                    Some(child) => lock.detach(child.slot, Keep::All),
                     None => {}
                 }
             }
@@ -93,7 +97,11 @@ pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
 
 /// Lets go of the mounts that were kept on `mount`, whose last user has gone.
 pub(super) fn drop_children(mount: &Mount, last: &Last) {
-    let (mut pending, mut ending) = (Vec::new(), Vec::new());
+    if !mount.has_children() {
+        return;
+    }
+    let (mut pending, mut ending) =
+        (Vec::with_capacity(USUAL_MOUNTS), Vec::with_capacity(USUAL_MOUNTS));
     mount.take_children(last, &mut pending);
     while let Some(attachment) = pending.pop() {
         points::remove(&attachment);

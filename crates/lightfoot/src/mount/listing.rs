@@ -115,7 +115,7 @@ impl Namespace {
         if !lock.contains(&root.mount) {
             return Ok(Vec::new());
         }
-        let all: Vec<_> = lock.state.mounts.values().map(|mount| Seen::of(mount.held())).collect();
+        let all: Vec<_> = lock.state.mounts.iter().map(|mount| Seen::of(mount.held())).collect();
         drop(lock);
 
         let mut children = HashMap::<_, Vec<_>>::new();

@@ -13,6 +13,7 @@ mod options;
 mod place;
 mod points;
 mod printed;
+mod slots;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -46,6 +47,8 @@ pub(crate) struct Mount {
     table: Arc<MountTable>,
     /// Rises within a namespace.
     pub(crate) id: u64,
+    /// Where its namespace keeps it, until it has left.
+    pub(crate) slot: u32,
     /// The restrictions that cannot be lifted.
     pub(crate) fixed: MountOptions,
     /// It may not be taken off its parent, as that would uncover what it hides.
@@ -57,7 +60,7 @@ pub(crate) struct Mount {
     /// Empty for a namespace's root, and once it is disconnected.
     attachment: Swap<Attachment>,
     children: Table<Attachment>,
-    /// Changes with its options and the mounts on it. Closed once it has left its namespace.
+    /// Changes with its options, its place and the mounts on it. Closed once it has left its namespace.
     watch: Watch,
     /// Whether it is read-only is for `writers` to say.
     options: AtomicU8,

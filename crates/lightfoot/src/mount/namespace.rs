@@ -3,7 +3,6 @@
 //! The lock is never held across a back end, nor while waiting for a lock that may be. So a
 //! filesystem that hangs cannot hold up its own unmount.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
@@ -11,12 +10,13 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::detach::Keep;
+use super::slots::{Slots, USUAL_MOUNTS};
 use super::{Attachment, Mount, MountOptions, Place, points};
 use crate::backend::Backend;
 use crate::names::{Entry, TreeUse};
 use crate::node::order::{self, Rank, Ranked};
 use crate::sync::{
-    Anchor, Edge, Exclusive, Gate, Generation, Held, Keepers, Latch, Shared, Swap, Table, Watch,
+    Anchor, Edge, Exclusive, Gate, Generation, Keepers, Latch, Shared, Swap, Table, Watch,
 };
 use crate::types::{Errno, Result, unique};
 
@@ -38,9 +38,9 @@ pub(super) struct MountTable {
 }
 
 pub(super) struct State {
-    pub(super) mounts: BTreeMap<u64, Anchor<Mount>>,
-    /// The id of the mount that has no parent, which may have been detached.
-    pub(super) root: u64,
+    pub(super) mounts: Slots,
+    /// The slot of the mount that has no parent. `None` once that is detached.
+    pub(super) root: Option<u32>,
     last_id: u64,
     pub(super) limit: usize,
     /// Whether any mount may be locked to its parent.
@@ -58,7 +58,7 @@ pub(crate) struct MountLock<'a> {
 pub(super) struct Released {
     /// Before the mounts, so that no mount point outlasts its back end.
     pub(super) attachments: SmallVec<[Shared<Attachment>; 2]>,
-    pub(super) mounts: Vec<Anchor<Mount>>,
+    pub(super) mounts: SmallVec<[Anchor<Mount>; USUAL_MOUNTS]>,
     pub(super) parents: Vec<Shared<Mount>>,
 }
 
@@ -76,7 +76,7 @@ impl Namespace {
     pub(super) fn empty(limit: usize) -> Namespace {
         let id = unique();
         let generation = Generation::new(id);
-        let state = State { mounts: BTreeMap::new(), root: 1, last_id: 0, limit, has_locks: false };
+        let state = State { mounts: Slots::new(), root: None, last_id: 0, limit, has_locks: false };
         let table = MountTable { id, watch: Watch::new(&generation), state: Mutex::new(state) };
         Namespace { table: Arc::new(table), _generation: generation }
     }
@@ -95,7 +95,9 @@ impl Namespace {
 impl Drop for Namespace {
     fn drop(&mut self) {
         let mut lock = self.lock();
-        lock.detach(lock.state.root, Keep::Locked);
+        if let Some(root) = lock.state.root {
+            lock.detach(root, Keep::Locked);
+        }
     }
 }
 
@@ -109,15 +111,10 @@ impl<'a> MountLock<'a> {
         Arc::ptr_eq(&mount.table, self.table) && !mount.has_left()
     }
 
-    /// `None` unless `mount` is in the namespace.
-    pub(super) fn held(&self, mount: &Mount) -> Option<Held<'_, Mount>> {
-        Some(self.state.mounts.get(&mount.id).filter(|_| self.contains(mount))?.held())
-    }
-
     /// Records that `new` has taken the place of `old` in the tree.
     pub(crate) fn succeed(&mut self, old: &Mount, new: &Mount) {
-        if self.state.root == old.id {
-            self.state.root = new.id;
+        if self.state.root == Some(old.slot) {
+            self.state.root = Some(new.slot);
         }
     }
 
@@ -147,25 +144,28 @@ impl<'a> MountLock<'a> {
         fixed: MountOptions,
     ) -> Shared<Mount> {
         self.state.last_id += 1;
-        let mount = Anchor::new(Mount {
-            gate: Gate::new(),
-            keepers: Keepers::new(),
-            writers: Latch::new(options.is_read_only()),
-            _gap: [0; _],
-            table: Arc::clone(self.table),
-            id: self.state.last_id,
-            fixed,
-            is_locked: AtomicBool::new(false),
-            uses_tree: AtomicBool::new(true),
-            tree: Edge::new(tree.suspend()),
-            root: Edge::new(root),
-            attachment: Swap::new(None),
-            children: Table::new(),
-            watch: self.table.watch.sibling(),
-            options: AtomicU8::new(options.0),
-        });
-        let shared = mount.clone();
-        self.state.mounts.insert(mount.id, mount);
-        shared
+        let id = self.state.last_id;
+        let mount = Shared::clone(self.state.mounts.insert(|slot| {
+            Anchor::new(Mount {
+                slot,
+                gate: Gate::new(),
+                keepers: Keepers::new(),
+                writers: Latch::new(options.is_read_only()),
+                _gap: [0; _],
+                table: Arc::clone(self.table),
+                id,
+                fixed,
+                is_locked: AtomicBool::new(false),
+                uses_tree: AtomicBool::new(true),
+                tree: Edge::new(tree.suspend()),
+                root: Edge::new(root),
+                attachment: Swap::new(None),
+                children: Table::new(),
+                watch: self.table.watch.sibling(),
+                options: AtomicU8::new(options.0),
+            })
+        }));
+        self.state.root.get_or_insert(mount.slot);
+        mount
     }
 }

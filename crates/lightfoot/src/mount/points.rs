@@ -35,7 +35,9 @@ fn keys(point: Ref<'_, Entry>, namespaces: RangeInclusive<u64>) -> RangeInclusiv
 pub(super) fn add(attachment: &Shared<Attachment>) {
     let mut shard = shard(attachment.point.peek());
     shard.insert(key(attachment), attachment.clone());
-    attachment.point.set_mounted_on(true);
+    if !attachment.point.is_mounted_on() {
+        attachment.point.set_mounted_on(true);
+    }
 }
 
 /// It may have been removed already.
@@ -43,7 +45,9 @@ pub(super) fn remove(attachment: &Shared<Attachment>) {
     let point = attachment.point.peek();
     let mut shard = shard(point);
     shard.remove(&key(attachment));
-    if shard.range(keys(point, 0..=u64::MAX)).next().is_none() {
+    // Most shards have one point at most, which needs no search.
+    let is_own = |found: Option<(&Key, _)>| found.is_some_and(|(key, _)| key.0 == point.address());
+    if !is_own(shard.first_key_value()) && !is_own(shard.range((point.address(), 0, 0)..).next()) {
         point.set_mounted_on(false);
     }
 }

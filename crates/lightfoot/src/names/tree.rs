@@ -18,7 +18,7 @@ use crate::types::{Result, Unmount, anonymous_device};
 pub(crate) struct Tree {
     pub(super) uses: AtomicUsize,
     renames: Mutex<()>,
-    _generation: Generation,
+    generation: Private<Generation>,
     /// `None` once the tree is shut down.
     root: Mutex<Option<Anchor<Entry>>>,
     pub(crate) kind: &'static str,
@@ -38,6 +38,7 @@ pub(crate) struct Tree {
 impl Object for Tree {
     fn last_user_gone(&self, last: &mut Last) {
         last.take(&self.store);
+        last.take(&self.generation);
     }
 }
 
@@ -71,7 +72,7 @@ impl Tree {
             uses: AtomicUsize::new(1),
 
             _gap: [0; _],
-            _generation: generation,
+            generation: Private::new(generation),
         };
         (Shared::new(tree), shared_root)
     }

@@ -49,8 +49,9 @@ fn on_top_of(
     higher = first.covering();
     let point = higher.as_ref().unwrap_or(first);
     require(!point.entry.is_detached() && !point.mount.has_left(), Errno::ENOENT)?;
+    let covering = point.begin_covering(higher.is_none().then_some(&node));
     let result = change(&mut lock, point);
-    drop((lock, node));
+    drop((covering, lock, node));
     // A point that came on top only just now was not locked.
     if higher.is_some() && point.entry.is_detached() {
         detach_mounts_on(&point.entry);
@@ -72,7 +73,7 @@ pub(crate) fn mount(
         lock.check_room(1)?;
         if let Some((tree, root)) = new.take() {
             let mount = lock.add(tree, root, options, MountOptions::new());
-            lock.attach(&mount, Some(point));
+            lock.attach(&mount, point.entry.clone(), &point.mount);
         }
         Ok(())
     })
@@ -95,7 +96,7 @@ pub(crate) fn bind(task: &ContextCell, from: &Query, to: &Query, how: BindOption
             lock.add_copies(&subtree, Copying { makes_read_only: how.read_only, locks: false });
         // It hides only what its maker could see before.
         copies[0].set_locked(false, lock);
-        lock.attach(&copies[0], Some(point));
+        lock.attach(&copies[0], point.entry.clone(), &point.mount);
         Ok(())
     })
 }
@@ -109,7 +110,7 @@ pub(crate) fn move_mount(task: &ContextCell, from: &Query, to: &Query) -> Result
         require(!source.mount.is_locked(), Errno::EINVAL)?;
         require(!point.spot().is_in_or_under(source.mount.peek(), &pin()), Errno::ELOOP)?;
         require(!source.entry.is_detached(), Errno::ENOENT)?;
-        lock.attach(&source.mount, Some(point));
+        lock.reattach(&source.mount, Some(point));
         Ok(())
     })
 }
@@ -129,10 +130,10 @@ pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result
     require(place.spot().is_mount_root() && lock.contains(&place.mount), Errno::EINVAL)?;
     require(!place.mount.is_locked(), Errno::EINVAL)?;
     if how == Unmount::Plain {
-        let id = place.mount.id;
+        let slot = place.mount.slot;
         // The namespace holds the mount, and the mount its root, so this ends neither.
         drop(place);
-        let tree = lock.unmount(id)?;
+        let tree = lock.unmount(slot)?;
         drop(lock);
         return tree.map_or(Ok(()), |tree| tree.end(how));
     }
@@ -173,8 +174,8 @@ pub(crate) fn pivot_root(task: &ContextCell, new: &Query, old: &Query) -> Result
         new.mount.set_locked(root.mount.is_locked(), lock);
         root.mount.set_locked(false, lock);
         let top = root.mount.point(&guard).and_then(|top| top.try_hold());
-        lock.attach(&new.mount, top.as_ref());
-        lock.attach(&root.mount, Some(put_old));
+        lock.reattach(&new.mount, top.as_ref());
+        lock.reattach(&root.mount, Some(put_old));
         lock.succeed(&root.mount, &new.mount);
         Ok(())
     })?;

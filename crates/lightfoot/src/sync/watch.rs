@@ -92,6 +92,11 @@ impl Watch {
         Change(self)
     }
 
+    /// Keeps the object out of new stamps, but voids none. Also returns whether any may include it.
+    pub(crate) fn hold_still(&self) -> (Change<'_>, bool) {
+        (Change(self), self.0.fetch_add(ONE_CHANGE, AcqRel) & MARKED != 0)
+    }
+
     /// Voids the stamps that include this watch, and refuses new ones for good.
     #[inline]
     pub(crate) fn close(&self) {

@@ -27,7 +27,7 @@ const UNLIMITED: u64 = u64::MAX / 2;
 /// ```
 pub struct Tmpfs {
     limit: Amount,
-    quota: Box<Quota>,
+    quota: Quota,
     clock: Option<Arc<dyn Clock>>,
 }
 
@@ -38,7 +38,7 @@ impl Tmpfs {
         static DEFAULT_BYTES: LazyLock<u64> =
             LazyLock::new(|| machine_memory().map_or(4 << 30, |all| all / 2));
         let limit = Amount { bytes: *DEFAULT_BYTES, inodes: UNLIMITED };
-        Tmpfs { limit, quota: Box::new(Quota::new(below_root(limit), ROOT_INO + 1)), clock: None }
+        Tmpfs { limit, quota: Quota::new(below_root(limit), ROOT_INO + 1), clock: None }
     }
 
     /// Limits its memory; beyond that, calls fail with ENOSPC. Data counts in pages of 4 KiB, and

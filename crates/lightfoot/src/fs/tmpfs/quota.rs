@@ -1,8 +1,13 @@
 //! A tmpfs's limits, and its inode numbers.
 //!
 //! Threads draw on reserves of their own, so that they do not contend. The limits are still exact:
-//! a request is refused only after every reserve has been called in.
+//! a request is refused only after every reserve has been called in. A tmpfs that is hardly used
+//! has no reserves, so that making and dropping one is cheap.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 
 use crate::sync::{Padded, thread_index};
@@ -11,6 +16,8 @@ use crate::types::Errno;
 const RESERVES: usize = 16;
 /// What a reserve takes beyond its need, if the pool is far from empty.
 const REFILL: Amount = Amount { bytes: 4 << 20, inodes: 1024 };
+/// Reserves are made after this many draws on the pool.
+const FEW_DRAWS: u32 = 64;
 const INO_BATCH: u64 = 1024;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -46,28 +53,29 @@ struct Account {
     inos: std::ops::Range<u64>,
 }
 
+type Reserves = [Padded<Mutex<Account>>; RESERVES];
+
 pub(super) struct Quota {
-    /// Locked before any reserve.
+    /// Locked before any reserve, and while they are made.
     pool: Mutex<Account>,
-    reserves: [Padded<Mutex<Account>>; RESERVES],
+    reserves: OnceBox<Reserves>,
+    draws: AtomicU32,
+}
+
+#[inline]
+fn own(reserves: &Reserves) -> &Mutex<Account> {
+    &reserves[thread_index() % RESERVES]
 }
 
 impl Quota {
     pub(super) fn new(free: Amount, first_ino: u64) -> Quota {
-        Quota {
-            pool: Mutex::new(Account { free, inos: first_ino..u64::MAX }),
-            reserves: Default::default(),
-        }
+        let pool = Mutex::new(Account { free, inos: first_ino..u64::MAX });
+        Quota { pool, reserves: OnceBox::new(), draws: AtomicU32::new(0) }
     }
 
     /// For a quota that has not been drawn on.
     pub(super) fn set_free(&mut self, free: Amount) {
         self.pool.get_mut().free = free;
-    }
-
-    #[inline]
-    fn reserve(&self) -> &Mutex<Account> {
-        &self.reserves[thread_index() % RESERVES]
     }
 
     #[inline]
@@ -83,13 +91,16 @@ impl Quota {
 
     #[inline]
     fn draw(&self, amount: Amount, wants_ino: bool) -> Result<u64, Errno> {
-        let drawn = self.reserve().lock().draw(amount, wants_ino);
+        let drawn = self.reserves.get().and_then(|all| own(all).lock().draw(amount, wants_ino));
         drawn.or_else(|| self.refill_and_draw(amount, wants_ino)).ok_or(Errno::ENOSPC)
     }
 
     #[cold]
     fn refill_and_draw(&self, amount: Amount, wants_ino: bool) -> Option<u64> {
         let mut pool = self.pool.lock();
+        if self.reserves.get().is_none() && self.draws.fetch_add(1, Relaxed) < FEW_DRAWS {
+            return pool.draw(amount, wants_ino);
+        }
         if pool.free.minus(amount).is_none() {
             self.call_in(&mut pool);
         }
@@ -99,7 +110,7 @@ impl Quota {
             inodes: REFILL.inodes.min(left.inodes / 64),
         };
         pool.free = left.minus(extra)?;
-        let mut reserve = self.reserve().lock();
+        let mut reserve = own(self.reserves.get_or_init(Box::default)).lock();
         reserve.free = reserve.free.plus(amount).plus(extra);
         if reserve.inos.is_empty() {
             reserve.inos = pool.inos.start..pool.inos.start + INO_BATCH;
@@ -109,8 +120,9 @@ impl Quota {
     }
 
     fn call_in(&self, pool: &mut Account) {
+        let Some(reserves) = self.reserves.get() else { return };
         // All at once, or what is free could move from a later reserve to an earlier one.
-        for mut reserve in self.reserves.each_ref().map(|reserve| reserve.lock()) {
+        for mut reserve in reserves.each_ref().map(|reserve| reserve.lock()) {
             pool.free = pool.free.plus(std::mem::take(&mut reserve.free));
         }
     }
@@ -118,8 +130,8 @@ impl Quota {
     #[inline]
     pub(super) fn refund(&self, amount: Amount) {
         if amount != Amount::default() {
-            let mut reserve = self.reserve().lock();
-            reserve.free = reserve.free.plus(amount);
+            let mut account = self.reserves.get().map_or(&self.pool, own).lock();
+            account.free = account.free.plus(amount);
         }
     }
 

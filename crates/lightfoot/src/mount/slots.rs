@@ -1,0 +1,45 @@
+//! The mounts that a namespace holds, each in a numbered slot.
+
+use super::Mount;
+use crate::sync::Anchor;
+
+/// What lists of mounts have room for at first.
+pub(super) const USUAL_MOUNTS: usize = 16;
+
+pub(super) struct Slots {
+    mounts: Vec<Option<Anchor<Mount>>>,
+    vacant: Vec<u32>,
+}
+
+impl Slots {
+    pub(super) fn new() -> Slots {
+        Slots { mounts: Vec::with_capacity(USUAL_MOUNTS), vacant: Vec::with_capacity(USUAL_MOUNTS) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.mounts.len() - self.vacant.len()
+    }
+
+    pub(super) fn get(&self, slot: u32) -> Option<&Anchor<Mount>> {
+        self.mounts.get(slot as usize)?.as_ref()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Anchor<Mount>> {
+        self.mounts.iter().flatten()
+    }
+
+    /// `make` is told the slot.
+    pub(super) fn insert(&mut self, make: impl FnOnce(u32) -> Anchor<Mount>) -> &Anchor<Mount> {
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.mounts.push(None);
+            self.mounts.len() as u32 - 1
+        });
+        self.mounts[slot as usize].insert(make(slot))
+    }
+
+    pub(super) fn remove(&mut self, slot: u32) -> Option<Anchor<Mount>> {
+        let mount = self.mounts.get_mut(slot as usize)?.take()?;
+        self.vacant.push(slot);
+        Some(mount)
+    }
+}
