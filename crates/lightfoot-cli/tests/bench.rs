@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 const WORKLOADS: &str = "lstat lstat-same enoent realpath creat-existing open-same create-unlink \
-    create-unlink-apart rename readdir pread append lstat-churn";
+    create-unlink-apart rename readdir pread append lstat-churn proc-stat proc-read ps";
 
 const ON_MOUNTS: &str = "mount-umount lstat-mounts lstat-many-mounts lstat-mounting sandbox";
 

@@ -24,22 +24,26 @@ mod walk;
 
 mod ops;
 
+mod process;
+
 mod api;
 
 mod fs;
 
 pub use api::{
-    DirEntry, File, Filesystem, Handle, Location, OpenOptions, ReadDir, Task, TaskBuilder,
-    ToLocation,
+    Descriptors, DirEntry, File, Filesystem, Handle, Location, OpenOptions, Program, ReadDir, Task,
+    TaskBuilder, ToLocation,
 };
-pub use backend::{Backend, Credentials};
+pub use backend::{Backend, Credentials, Device, Stream};
 #[cfg(target_os = "linux")]
 pub use fs::host::{Cache, Host};
+pub use fs::proc::{self, Proc};
 pub use fs::tmpfs::Tmpfs;
 pub use mount::{BindOptions, MountInfo, MountOptions};
 pub use types::{
     Access, Allocate, AsBytes, Clock, Errno, Error, FileType, Metadata, OpenFlags, Permissions,
     RenameMode, Resolve, Result, SetTime, Statistics, Timestamp, Unmount, Whence, XattrMode,
+    device_number, device_parts,
 };
 
 /// Frees the memory of everything that has been removed or dropped, but for what a call that is

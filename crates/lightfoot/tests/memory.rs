@@ -7,8 +7,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use lightfoot::testing::Stall;
-use lightfoot::{Errno, Result, Task, Tmpfs, Unmount, XattrMode};
+use lightfoot::testing::{Stall, set_memo};
+use lightfoot::{Errno, Proc, Program, Result, Task, Tmpfs, Unmount, XattrMode};
 
 #[path = "suite/scene.rs"]
 #[expect(dead_code, reason = "the suite uses the rest")]
@@ -165,6 +165,32 @@ fn an_unmounted_tree_is_freed_after_its_last_reader_and_not_before() {
     assert!((FILES * 150..FILES * 400).contains(&meter.read()), "{} bytes", meter.read());
     assert!(!reader.finish().unwrap());
     assert!(meter.read() < SLACK, "{} bytes", meter.read());
+}
+
+#[test]
+fn tasks_that_come_and_go_under_a_reader_leave_memory_flat() {
+    const BUDGET: usize = 1 << 20;
+    let (meter, task) = (Meter::start(), scene::tree(&["/proc/", "/file"]));
+    task.mount("/proc", Proc::new(&task).cache_budget(BUDGET)).unwrap();
+    // Its memo would otherwise be part of the measure.
+    set_memo(false);
+    for cycle in 0..30_000 {
+        // First with new ids, and then with a few over and over.
+        if cycle == 15_000 {
+            task.set_id_limit(5);
+        }
+        let child =
+            task.spawn().program(Program::new("child").env("LARGE", [b'x'; 4000])).start().unwrap();
+        child.descriptors().insert(child.open("/file").unwrap(), false).unwrap();
+        let thread = child.spawn_thread().unwrap();
+        for name in ["status", "environ", "fd/0", "cwd/file"] {
+            task.read(format!("/proc/{}/{name}", child.id())).unwrap();
+        }
+        thread.read("/proc/thread-self/stat").unwrap();
+        assert!(meter.with_garbage() < 3 * BUDGET, "{} bytes after {cycle}", meter.with_garbage());
+    }
+    drop(task);
+    assert!(meter.read() < SLACK, "{} bytes are left", meter.read());
 }
 
 #[cfg(target_os = "linux")]

@@ -1,7 +1,7 @@
 //! `lightfoot bench`: times lightfoot and the kernel at the same work on the same paths.
 //!
 //! The `peers` crate includes the harness by path, so its modules reach each other through `super`
-//! and know nothing of this file, `kernel`, `mounts`, `scratch` or `tree`.
+//! and know nothing of this file, `kernel`, `mounts`, `processes`, `scratch` or `tree`.
 
 mod crew;
 mod embedded;
@@ -11,6 +11,7 @@ mod lap;
 mod layout;
 mod mounts;
 mod options;
+mod processes;
 mod progress;
 mod report;
 mod schedule;
@@ -30,6 +31,7 @@ use embedded::Embedded;
 use kernel::Kernel;
 use mounts::{EmbeddedNamespace, KernelNamespace, Mounts};
 use options::Options;
+use processes::{Children, Processes, Tasks};
 use report::Report;
 use scratch::Scratch;
 use synthetic::Synthetic;
@@ -90,6 +92,11 @@ fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Rep
                  alone: {error}."
             )),
         }
+    }
+    let children = wants(Group::Proc).then(Children::start).transpose()?;
+    if let Some(children) = &children {
+        subjects.push(Box::new(Processes::new(Tasks::like(children)?, children)?));
+        subjects.push(Box::new(Processes::new(Kernel, children)?));
     }
     let subjects: Vec<_> = subjects.iter().map(|subject| &**subject).collect();
     report.measurements.extend(schedule::measure(&subjects, workloads, options)?);

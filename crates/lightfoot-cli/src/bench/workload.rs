@@ -1,4 +1,4 @@
-//! The workloads' names. What they do is in `synthetic`, `mounts` and `tree`.
+//! The workloads' names. What they do is in `synthetic`, `mounts`, `processes` and `tree`.
 
 use std::fmt;
 
@@ -42,6 +42,12 @@ pub enum Workload {
     LstatMounting,
     /// Copy a namespace of 10 mounts, add a tmpfs, write a file, and drop it all
     Sandbox,
+    /// stat of /proc/PID/status, a random one of 200 tasks
+    ProcStat,
+    /// Open, read and close /proc/PID/stat, a random one of them
+    ProcRead,
+    /// List /proc, and read stat, status and cmdline of each task; timed per task
+    Ps,
     /// The first lstat of each path of --tree, on a fresh mount
     TreeCold,
     /// lstat of the paths of --tree, warm and shuffled
@@ -53,6 +59,7 @@ pub enum Workload {
 pub enum Group {
     Files,
     Mounts,
+    Proc,
     Tree,
 }
 
@@ -68,6 +75,7 @@ impl Workload {
             | Self::LstatManyMounts
             | Self::LstatMounting
             | Self::Sandbox => Group::Mounts,
+            Self::ProcStat | Self::ProcRead | Self::Ps => Group::Proc,
             Self::Tree | Self::TreeCold => Group::Tree,
             _ => Group::Files,
         }

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use lightfoot::{Backend, Handle, Host, MountOptions, Task, Tmpfs};
+use lightfoot::{Backend, Handle, Host, MountOptions, Proc, Task, Tmpfs};
 
 use super::spec::{Filesystem, Spec};
 
@@ -65,6 +65,11 @@ impl Builder {
                     host = host.cache(cache);
                 }
                 self.attach(spec, host)?;
+            }
+            Filesystem::Proc { hide } => {
+                let task =
+                    self.task.as_ref().context("type=proc cannot be the root; use dst=/proc")?;
+                self.attach(spec, Proc::new(task).hide_pid(*hide))?;
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use lightfoot::Cache;
+use lightfoot::proc::HidePid;
 
 use super::fields::{Fields, Key};
 use super::value;
@@ -23,6 +24,7 @@ pub struct Spec {
 pub enum Filesystem {
     Tmpfs { max_bytes: Option<u64> },
     Host { source: PathBuf, cache: Option<Cache> },
+    Proc { hide: HidePid },
 }
 
 struct Type {
@@ -35,14 +37,17 @@ struct Type {
 const TYPES: &[Type] = &[
     Type { name: "tmpfs", keys: &[&SIZE], read: tmpfs },
     Type { name: "host", keys: &[&SOURCE, &CACHE], read: host },
+    Type { name: "proc", keys: &[&HIDE_PID], read: proc },
 ];
 
-const TYPE: Key = Key { names: &["type"], allowed: "tmpfs or host" };
+const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host or proc" };
 const TARGET: Key = Key { names: &["dst", "destination", "target"], allowed: "an absolute path" };
 const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 1 or 0" };
 const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
 const CACHE: Key =
     Key { names: &["cache"], allowed: "0, a number of seconds such as 1 or 0.5, or always" };
+const HIDE_PID: Key =
+    Key { names: &["hidepid"], allowed: "0, 1, 2, 4, off, noaccess, invisible or ptraceable" };
 const SIZE: Key = Key {
     names: &["size", "tmpfs-size"],
     allowed: "a number of bytes with an optional K, M, G, T or P, such as 64M or 1.5GiB",
@@ -87,4 +92,15 @@ fn host(fields: &Fields) -> Result<Filesystem> {
         source: fields.required(&SOURCE, value::host_path)?,
         cache: fields.optional(&CACHE, value::cache)?,
     })
+}
+
+fn proc(fields: &Fields) -> Result<Filesystem> {
+    let hide = fields.optional(&HIDE_PID, |text| match &*value::word(text)? {
+        "0" | "off" => Some(HidePid::Off),
+        "1" | "noaccess" => Some(HidePid::NoAccess),
+        // They differ only in a group that Linux can exempt.
+        "2" | "invisible" | "4" | "ptraceable" => Some(HidePid::Invisible),
+        _ => None,
+    })?;
+    Ok(Filesystem::Proc { hide: hide.unwrap_or_default() })
 }

@@ -211,3 +211,13 @@ fn a_source_must_be_a_directory() {
         assert!(message.contains("`src`") && message.contains(name), "{message}");
     }
 }
+
+#[test]
+fn proc_describes_the_namespace_s_own_tasks() {
+    let task = namespace::build(&[parse("type=proc,dst=/proc,hidepid=2")]).unwrap();
+    assert_eq!(task.read("/proc/self/comm").unwrap(), b"lightfoot\n");
+    assert!(!task.spawn().user(1000, 1000).start().unwrap().exists("/proc/1").unwrap());
+    assert!(refusal(&[parse("type=proc,dst=/")]).contains("cannot be the root"));
+    let mistake = Spec::parse("type=proc,dst=/proc,hidepid=3".as_ref()).unwrap_err().to_string();
+    assert!(mistake.contains("hidepid") && mistake.contains("noaccess"), "{mistake}");
+}

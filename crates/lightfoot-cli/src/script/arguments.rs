@@ -25,6 +25,7 @@ const RESOLVE_FLAGS: &[(&str, Resolve)] = &[
     ("IN_ROOT", Resolve::IN_ROOT),
     ("NO_SYMLINKS", Resolve::NO_SYMLINKS),
     ("NO_XDEV", Resolve::NO_XDEV),
+    ("NO_MAGICLINKS", Resolve::NO_MAGICLINKS),
 ];
 
 /// The words of a call that are still to be read.

@@ -56,7 +56,7 @@ impl fmt::Display for Value {
 fn describe_mount(mount: &MountInfo) -> String {
     let [point, root] =
         [mount.mount_point(), mount.root()].map(|path| quote_name(path.as_os_str().as_bytes()));
-    format!("{point}={root}:{}", mount.options())
+    format!("{point}={root}:{}", mount.options().devices(true))
 }
 
 fn describe(metadata: &Metadata, f: &mut fmt::Formatter) -> fmt::Result {

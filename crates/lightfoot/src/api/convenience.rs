@@ -3,7 +3,7 @@
 use super::{File, Handle, Location, Task, ToLocation};
 use crate::types::{Errno, Error, OpenFlags, Result, Whence};
 
-/// How much is read or copied at a time, at least.
+/// How much is copied at a time, and read at a time once a file is longer than it claimed.
 const CHUNK: usize = 64 << 10;
 
 impl Task {
@@ -18,7 +18,7 @@ impl Task {
             if filled == contents.len() {
                 contents.try_reserve(more).map_err(|_| Errno::ENOMEM)?;
                 contents.resize(filled + more, 0);
-                more = CHUNK;
+                more = contents.len().clamp(4096, CHUNK);
             }
             match file.read_next(&mut contents[filled..])? {
                 0 => break,
@@ -38,7 +38,7 @@ impl Task {
     /// Creates or empties a file, and writes `contents` to it.
     pub fn write(&self, path: impl ToLocation, contents: impl AsRef<[u8]>) -> Result<()> {
         let file = self.create(path)?;
-        write_all_at(&file, contents.as_ref(), 0)?;
+        write_all(&file, contents.as_ref())?;
         file.close()
     }
 
@@ -56,6 +56,10 @@ impl Task {
         let existing = copy.metadata()?;
         if (existing.dev(), existing.ino()) == (original.dev(), original.ino()) {
             return Err(Error::with_reason(Errno::EINVAL, "the source and the copy are one file"));
+        }
+        if !existing.is_file() {
+            // A device or a pipe has no holes, and keeps its own permissions.
+            return Ok(std::io::copy(&mut &source, &mut &copy)?);
         }
         copy.set_len(0)?;
         self.set_permissions(&copy, mode)?;
@@ -143,13 +147,13 @@ fn unless_gone(result: Result<()>) -> Result<()> {
     result.or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })
 }
 
-fn write_all_at(file: &File, mut data: &[u8], mut offset: u64) -> Result<()> {
+fn write_all(file: &File, mut data: &[u8]) -> Result<()> {
     while !data.is_empty() {
-        let count = file.write_at(data, offset)?;
+        let count = file.write_next(data)?;
         if count == 0 {
             return Err(Error::with_reason(Errno::EIO, "a write made no progress"));
         }
-        (data, offset) = (&data[count..], offset + count as u64);
+        data = &data[count..];
     }
     Ok(())
 }
@@ -172,7 +176,8 @@ fn copy_contents(source: &File, copy: &File, len: u64) -> Result<u64> {
         if count == 0 {
             return copy.set_len(offset).map(|()| offset);
         }
-        write_all_at(copy, &buffer[..count], offset)?;
+        copy.seek_to(offset as i64, Whence::Start)?;
+        write_all(copy, &buffer[..count])?;
         offset += count as u64;
     }
 }

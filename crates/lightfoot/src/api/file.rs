@@ -7,6 +7,7 @@ use super::{Handle, Location, OpenOptions, Task, ToLocation};
 use crate::backend::Caller;
 use crate::ops::file::OpenFile;
 use crate::ops::open::open;
+use crate::sync::pin;
 use crate::types::{Allocate, AsBytes, Errno, Metadata, OpenFlags, Result, Whence};
 
 /// An open file or directory. It is closed when it and its clones have been dropped.
@@ -45,11 +46,25 @@ impl Task {
         flags: OpenFlags,
         mode: u32,
     ) -> Result<File> {
-        Ok(File { open: open(self.context(), location.query(true), flags, mode)?, user: None })
+        Ok(File::from_open(open(self.context(), location.query(true), flags, mode)?))
     }
 }
 
 impl File {
+    #[inline]
+    pub(super) fn from_open(open: Arc<OpenFile>) -> File {
+        File { open, user: None }
+    }
+
+    /// As `task` uses it.
+    #[inline]
+    pub(super) fn for_task(open: Arc<OpenFile>, task: &Task) -> File {
+        let guard = pin();
+        let caller = &task.context().peek(&guard).get().caller;
+        let user = (*caller != open.opener).then(|| Box::new(caller.clone()));
+        File { open, user }
+    }
+
     #[inline]
     pub(super) fn user(&self) -> &Caller {
         self.user.as_deref().unwrap_or(&self.open.opener)
@@ -67,10 +82,7 @@ impl File {
     /// A clone that acts with the present credentials of `task`, as a descriptor does when it is
     /// passed to another process. They decide whether a write clears set-id bits.
     pub fn used_by(&self, task: &Task) -> File {
-        File {
-            open: Arc::clone(&self.open),
-            user: Some(Box::new(task.context().hold().caller.clone())),
-        }
+        File::for_task(Arc::clone(&self.open), task)
     }
 
     /// The flags that it was opened with.

@@ -46,7 +46,7 @@ impl Filesystem {
 
     /// The memory that cached names and attributes take, as counted against the cache's budget.
     pub fn cached_bytes(&self) -> usize {
-        self.0.cached_bytes()
+        self.0.cache_counts().map_or(0, |counts| counts.bytes)
     }
 
     fn invalidate_names(&self, path: &[u8], subtree: bool) -> Result<()> {

@@ -1,12 +1,11 @@
 //! A place in the tree, held.
 
-use std::any::Any;
 use std::fmt;
 
 use super::{Location, ToLocation};
-use crate::backend::{Jump, JumpTarget};
-use crate::mount::{JumpCell, Place, StoredPlace};
-use crate::sync::{Counted, Shared, Swap};
+use crate::backend::Jump;
+use crate::mount::Place;
+
 use crate::types::{AsBytes, FileType};
 
 /// A place in the tree, like an `O_PATH` descriptor. It follows its file through renames, and
@@ -47,16 +46,13 @@ impl fmt::Debug for Handle {
 impl Jump {
     /// A link to `target`, which it keeps in use. Following one that has none is ENOENT.
     pub fn new(target: Option<&Handle>) -> Jump {
-        let cell: Box<Counted<dyn JumpTarget>> = Counted::boxed(JumpCell(Swap::new(None)));
-        let jump = Jump(cell.into());
+        let jump = Jump::cleared(None);
         jump.set(target);
         jump
     }
 
     /// Moves or clears the link, at once for every walk.
     pub fn set(&self, target: Option<&Handle>) {
-        if let Some(cell) = (&*self.0 as &dyn Any).downcast_ref::<JumpCell>() {
-            cell.0.replace(target.map(|handle| Shared::new(StoredPlace::new(handle.0.clone()))));
-        }
+        self.set_place(target.map(|handle| &handle.0));
     }
 }

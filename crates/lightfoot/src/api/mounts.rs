@@ -98,15 +98,15 @@ impl Task {
     pub fn pivot_root(&self, new_root: impl ToLocation, put_old: impl ToLocation) -> Result<()> {
         let (new, old) = (new_root.to_location().query(true), put_old.to_location().query(true));
         let [old, new] = ops::mount::pivot_root(self.context(), &new, &old)?;
-        self.0.family.tasks().iter().for_each(|task| task.context.move_places(&old, &new));
+        self.0.process.table.move_places(&old, &new);
         Ok(())
     }
 
-    /// `unshare(CLONE_NEWNS)`: moves the task to a copy of its namespace. Its handles and open
+    /// `unshare(CLONE_NEWNS)`: moves the task's process to a copy of its namespace. Its handles and open
     /// files stay in the old one.
     pub fn unshare_mounts(&self) -> Result<()> {
         ops::mount::may_mount(&self.context().hold())?;
-        self.context().update(|settings| {
+        self.update(|settings| {
             let copy = settings.namespace.copy([&mut settings.root, &mut settings.cwd]);
             settings.namespace = Arc::new(copy);
         });
@@ -118,9 +118,7 @@ impl Task {
     /// # Errors
     /// ENOMEM if their paths would take over 64 MiB.
     pub fn mounts(&self) -> Result<Vec<MountInfo>> {
-        let settings = Context::settings(self.context().hold().held());
-        drop(settings.cwd);
-        settings.namespace.list(&settings.root)
+        Context::mounts(self.context().hold().held())
     }
 
     /// Sets how many mounts the task's namespace, and later copies of it, may hold. The default is

@@ -21,7 +21,7 @@ impl Task {
     }
 
     /// `mknod`: makes an empty file, a FIFO, a socket or, for a privileged task, the device
-    /// numbered `device`. All but files are only stored: opening one is ENXIO.
+    /// numbered `device`. Opening a FIFO or a socket is ENXIO; for devices see [`Task::add_device`].
     pub fn make_node(
         &self,
         path: impl ToLocation,

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Handle, Task, ToLocation};
+use super::{Handle, Program, Task, ToLocation};
 use crate::backend::Credentials;
+use crate::process::{Birth, DescriptorTable, Process};
+use crate::sync::Shared;
 use crate::types::{Errno, Result};
 use crate::walk::Context;
 
@@ -17,10 +19,13 @@ pub struct TaskBuilder<'a> {
     root: Option<Result<Handle>>,
     current_dir: Option<Vec<u8>>,
     has_own_namespace: bool,
+    inherits_descriptors: bool,
+    program: Option<Program>,
+    id: Option<u32>,
 }
 
 impl Task {
-    /// Begins a new task.
+    /// Begins a new task, which as after `fork` is a process of its own and a child of this one.
     pub fn spawn(&self) -> TaskBuilder<'_> {
         TaskBuilder {
             parent: self,
@@ -29,6 +34,9 @@ impl Task {
             root: None,
             current_dir: None,
             has_own_namespace: false,
+            inherits_descriptors: true,
+            program: None,
+            id: None,
         }
     }
 }
@@ -62,17 +70,34 @@ impl TaskBuilder<'_> {
 
     /// Gives the task a namespace of its own: a copy of the mounts from its root down, locked as
     /// they are. Even with privilege it cannot make a read-only one writable, lift `noexec`, or
-    /// uncover what one hides. It can add mounts, and remove those again.
+    /// uncover what one hides. It can add mounts, and remove those again. Nor can it make device
+    /// nodes, or use /proc to look into any process but its own and those that it spawns.
     ///
     /// For a copy that can be taken apart, have the task call [`Task::unshare_mounts`] instead.
     pub fn own_namespace(self) -> Self {
         TaskBuilder { has_own_namespace: true, ..self }
     }
 
+    /// Starts the task with no descriptors, and not with a copy of the spawning task's.
+    pub fn without_descriptors(self) -> Self {
+        TaskBuilder { inherits_descriptors: false, ..self }
+    }
+
+    /// Starts the task as if it had called [`Task::exec`].
+    pub fn program(self, program: Program) -> Self {
+        TaskBuilder { program: Some(program), ..self }
+    }
+
+    /// The task's id, in the place of the next free one.
+    pub fn id(self, id: u32) -> Self {
+        TaskBuilder { id: Some(id), ..self }
+    }
+
     /// Makes the task.
     ///
     /// # Errors
-    /// Those of looking up the root, and of changing to the working directory.
+    /// Those of looking up the root, and of changing to the working directory. EAGAIN if no id is
+    /// free, and EEXIST if the one asked for is not.
     pub fn start(self) -> Result<Task> {
         let mut settings = Context::settings(self.parent.context().hold().held());
         if let Some(Handle(root)) = self.root.transpose()? {
@@ -89,7 +114,24 @@ impl TaskBuilder<'_> {
             let copy = settings.namespace.copy_for_guest(&mut settings.root, &mut settings.cwd)?;
             settings.namespace = Arc::new(copy);
         }
-        let task = Task::start(&self.parent.0.family, settings);
+        let parent = &self.parent.0.process;
+        let descriptors = match self.inherits_descriptors {
+            true => parent.descriptors.fork(),
+            false => DescriptorTable::with_limit(parent.descriptors.limit()),
+        };
+        let (name, (image, executable)) = match self.program {
+            None => (self.parent.0.name(), parent.program()),
+            Some(Program { name, image, executable }) => {
+                descriptors.close_for_exec();
+                (name, (Some(Shared::new(image)), executable.map(|handle| handle.0)))
+            }
+        };
+        let confinement = match self.has_own_namespace {
+            true => parent.confinement.narrowed(),
+            false => parent.confinement.clone(),
+        };
+        let birth = Birth { settings, confinement, descriptors, name, image, executable };
+        let task = Task(Process::start(&parent.table, Some(parent), self.id, birth)?);
         if let Some(path) = self.current_dir {
             task.set_current_dir(path)?;
         }

@@ -4,29 +4,31 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::family::Family;
 use super::{Location, ToLocation};
-use crate::backend::{Backend, Caller, Credentials};
+use crate::backend::{Backend, Caller, Confinement, Credentials, Devices};
 use crate::mount::{MountOptions, Namespace};
 use crate::ops;
+use crate::process::{Birth, DescriptorTable, Process, ProcessTable, Thread, ThreadName};
 use crate::types::{Result, os_string};
 use crate::walk::{ContextCell, Settings};
 
 /// One user's view of a namespace: credentials, a umask, a root and a working directory.
 ///
 /// Methods follow [`std::fs`] in name and signature, and fail as Linux does. Any number of threads
-/// can share a task; a clone is the same task, and [`Task::spawn`] makes another.
-#[derive(Clone)]
-pub struct Task(pub(super) Arc<TaskState>);
+/// can share a task; a clone is the same task, and [`Task::spawn`] makes another. It exits when its
+/// last clone is dropped.
+pub struct Task(pub(super) Arc<Thread>);
 
-pub(super) struct TaskState {
-    pub(super) context: ContextCell,
-    pub(super) family: Arc<Family>,
+impl Clone for Task {
+    fn clone(&self) -> Task {
+        self.0.add_holder();
+        Task(Arc::clone(&self.0))
+    }
 }
 
-impl Drop for TaskState {
+impl Drop for Task {
     fn drop(&mut self) {
-        self.family.remove(self.context.hold().caller.task);
+        self.0.remove_holder();
     }
 }
 
@@ -39,21 +41,27 @@ impl Task {
     /// As [`Task::new`], with options for the root's mount.
     pub fn with_options(root: impl Backend, options: MountOptions) -> Task {
         let (namespace, root) = Namespace::new(root, options);
-        let settings = Settings {
-            caller: Caller { credentials: Credentials::new(0, 0), task: 0 },
-            umask: 0o022,
-            cwd: root.clone(),
-            root,
-            namespace: Arc::new(namespace),
+        let birth = Birth {
+            settings: Settings {
+                caller: Caller {
+                    credentials: Credentials::new(0, 0),
+                    task: 0,
+                    process: 0,
+                    confinement: 0,
+                },
+                umask: 0o022,
+                cwd: root.clone(),
+                root,
+                namespace: Arc::new(namespace),
+                devices: Devices::default(),
+            },
+            confinement: Confinement::default(),
+            descriptors: DescriptorTable::new(),
+            name: ThreadName::new(b"lightfoot"),
+            image: None,
+            executable: None,
         };
-        Task::start(&Arc::default(), settings)
-    }
-
-    pub(super) fn start(family: &Arc<Family>, mut settings: Settings) -> Task {
-        Task(family.add(|id| {
-            settings.caller.task = id;
-            TaskState { context: ContextCell::new(settings), family: Arc::clone(family) }
-        }))
+        Task(Process::start(&ProcessTable::new(), None, None, birth).expect("a new table has room"))
     }
 
     #[inline]
@@ -61,9 +69,13 @@ impl Task {
         &self.0.context
     }
 
-    /// 1 for a task from [`Task::new`], and counting up for those spawned from it.
-    pub fn id(&self) -> u32 {
-        self.context().hold().caller.task
+    pub(crate) fn thread(&self) -> &Thread {
+        &self.0
+    }
+
+    /// Changes the settings of every thread of the process.
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Settings) -> R) -> R {
+        self.0.process.update(change).expect("a process lives as long as its tasks")
     }
 
     /// Who the task is.
@@ -71,9 +83,9 @@ impl Task {
         self.context().hold().credentials().clone()
     }
 
-    /// Changes who the task is. This is the embedder's call, and always succeeds.
+    /// Changes who the task, and each other thread of its process, is. This is the embedder's call, and always succeeds.
     pub fn set_credentials(&self, credentials: Credentials) {
-        self.context().update(|settings| settings.caller.credentials = credentials);
+        self.update(|settings| settings.caller.credentials = credentials);
     }
 
     /// The permission bits that new files do not get.
@@ -83,7 +95,7 @@ impl Task {
 
     /// Sets the umask, and returns the old one.
     pub fn set_umask(&self, umask: u32) -> u32 {
-        self.context().update(|settings| std::mem::replace(&mut settings.umask, umask & 0o777))
+        self.update(|settings| std::mem::replace(&mut settings.umask, umask & 0o777))
     }
 
     /// The working directory's path. ENOENT if it was removed, or lies outside the root.
@@ -95,13 +107,17 @@ impl Task {
 
     /// Changes the working directory.
     pub fn set_current_dir(&self, dir: impl ToLocation) -> Result<()> {
-        ops::task::chdir(self.context(), &dir.to_location().query(true))
+        let place = ops::task::enterable(self.context(), &dir.to_location().query(true))?;
+        self.update(|settings| settings.cwd = place);
+        Ok(())
     }
 
     /// `chroot`: changes the root, and leaves the working directory where it is. EPERM unless the
     /// task is privileged. To confine a guest, use [`TaskBuilder::root`](super::TaskBuilder::root).
     pub fn set_root(&self, dir: impl ToLocation) -> Result<()> {
-        ops::task::chroot(self.context(), &dir.to_location().query(true))
+        let place = ops::task::new_root(self.context(), &dir.to_location().query(true))?;
+        self.update(|settings| settings.root = place);
+        Ok(())
     }
 }
 

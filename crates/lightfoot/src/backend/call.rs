@@ -4,15 +4,25 @@ use super::Credentials;
 use crate::sync::Gate;
 
 /// The task behind a call, as far as back ends and open files need to know it.
+#[derive(PartialEq)]
 pub(crate) struct Caller {
     pub(crate) credentials: Credentials,
     pub(crate) task: u32,
+    pub(crate) process: u32,
+    /// Its innermost [confinement](super::Confinement).
+    pub(crate) confinement: u64,
+}
+
+impl Caller {
+    pub(crate) fn is_confined(&self) -> bool {
+        self.confinement != 0
+    }
 }
 
 impl Clone for Caller {
     #[inline(always)]
     fn clone(&self) -> Caller {
-        Caller { credentials: self.credentials.clone(), task: self.task }
+        Caller { credentials: self.credentials.clone(), ..*self }
     }
 }
 
@@ -34,6 +44,11 @@ impl Call<'_> {
     /// The calling task's [id](crate::Task::id).
     pub fn task(&self) -> u32 {
         self.caller.task
+    }
+
+    /// The calling task's [process id](crate::Task::process_id).
+    pub fn process(&self) -> u32 {
+        self.caller.process
     }
 
     /// Whether the mount has been unmounted by force. A method that waits should ask whenever it is

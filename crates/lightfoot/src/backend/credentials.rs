@@ -72,6 +72,12 @@ impl Credentials {
         self.privileged || self.uid == uid
     }
 
+    /// Whether the caller may look into a process that has these ids, and perhaps privilege.
+    #[inline]
+    pub(crate) fn may_trace(&self, uid: u32, gid: u32, is_privileged: bool) -> bool {
+        self.privileged || (self.uid, self.gid, false) == (uid, gid, is_privileged)
+    }
+
     /// Whether the caller may keep a set-group-id bit for `gid`.
     pub(crate) fn acts_for_group(&self, gid: u32) -> bool {
         self.privileged || self.is_in_group(gid)

@@ -30,9 +30,23 @@ impl Lease {
 
     /// Also ends when `token` is revoked.
     pub fn until(self, token: &Token) -> Lease {
-        let earlier = self.tokens.iter().flat_map(|tokens| tokens.0.iter());
-        let tokens = Tokens(earlier.chain([token]).cloned().collect());
+        let tokens = Tokens(self.each_token().chain([token]).cloned().collect());
         Lease { deadline: self.deadline, tokens: Some(Shared::new(tokens)) }
+    }
+
+    /// Also ends when `other` does.
+    pub fn and(self, other: &Lease) -> Lease {
+        let tokens = match (&self.tokens, &other.tokens) {
+            (Some(_), Some(_)) => Some(Shared::new(Tokens(
+                self.each_token().chain(other.each_token()).cloned().collect(),
+            ))),
+            _ => self.tokens.or_else(|| other.tokens.clone()),
+        };
+        Lease { deadline: self.deadline.min(other.deadline), tokens }
+    }
+
+    fn each_token(&self) -> impl Iterator<Item = &Token> {
+        self.tokens.iter().flat_map(|tokens| tokens.0.iter())
     }
 
     /// Whether it still holds.

@@ -6,20 +6,25 @@
 
 mod answer;
 mod call;
+mod confinement;
 mod credentials;
+mod devices;
 mod inode;
 mod interface;
 mod lease;
 mod link;
 mod request;
+mod stream;
 mod traits;
 
 pub(crate) use answer::Sink;
 pub use answer::{Found, Listing, Lookup, NodeId};
 pub use call::Call;
 pub(crate) use call::Caller;
+pub(crate) use confinement::Confinement;
 pub use credentials::Credentials;
 pub(crate) use credentials::Groups;
+pub(crate) use devices::{Devices, STANDARD_DEVICES};
 pub use inode::Inode;
 pub(crate) use inode::View;
 pub use interface::Backend;
@@ -28,6 +33,7 @@ pub use lease::{Lease, Token};
 pub(crate) use link::JumpTarget;
 pub use link::{CallerText, Jump, Link};
 pub use request::{Changes, NewNode, Rename};
+pub use stream::{Device, Stream};
 pub use traits::Traits;
 
 pub use crate::types::{Attributes, Privacy};

@@ -12,6 +12,9 @@ pub struct Traits {
     pub(crate) cache_budget: usize,
     pub(crate) read_only: bool,
     pub(crate) stateless_files: bool,
+    pub(crate) silent_reads: bool,
+    /// Its entries print as their bare names.
+    pub(crate) is_anonymous: bool,
     pub(crate) checks_access: bool,
     pub(crate) reaches_by_path: bool,
     pub(crate) clock: Option<Arc<dyn Clock>>,
@@ -26,6 +29,8 @@ impl Traits {
             cache_budget: 128 << 20,
             read_only: false,
             stateless_files: false,
+            silent_reads: false,
+            is_anonymous: false,
             checks_access: false,
             reaches_by_path: false,
             clock: None,
@@ -58,6 +63,12 @@ impl Traits {
     /// neither [`open`](super::Backend::open) nor [`close`](super::Backend::close).
     pub fn stateless_files(self) -> Traits {
         Traits { stateless_files: true, ..self }
+    }
+
+    /// `open`, `read` and `close` never [report](super::Inode::report) attributes. The core then need
+    /// not put those calls in order, which spares threads a shared counter.
+    pub fn silent_reads(self) -> Traits {
+        Traits { silent_reads: true, ..self }
     }
 
     /// What the mode bits allow must also pass [`Backend::access`](super::Backend::access).

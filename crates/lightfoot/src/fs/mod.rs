@@ -2,4 +2,5 @@
 
 #[cfg(target_os = "linux")]
 pub(crate) mod host;
+pub mod proc;
 pub(crate) mod tmpfs;

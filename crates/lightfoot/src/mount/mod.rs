@@ -4,9 +4,11 @@
 //! either. So a mount's count is one more than its users, which is all that unmounting has to ask.
 //! Crossing a mount is a flag test and a lookup in the parent's own table, with no lock.
 
+mod anonymous;
 mod attachment;
 mod copy;
 mod detach;
+mod jump;
 mod listing;
 mod namespace;
 mod options;
@@ -21,16 +23,17 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 pub(crate) use copy::{Copying, Subtree};
 pub(crate) use detach::detach_mounts_on;
+pub(crate) use jump::JumpCell;
 pub use listing::MountInfo;
 pub(crate) use namespace::{MountLock, Namespace};
 pub use options::{BindOptions, MountOptions};
-pub(crate) use place::{JumpCell, Place, Spot, StoredPlace};
+pub(crate) use place::{Place, Spot, StoredPlace};
 pub(crate) use printed::{Printed, print_locked, print_pinned};
 
 use attachment::Attachment;
 use namespace::MountTable;
 
-use crate::backend::Caller;
+use crate::backend::{Call, Caller};
 use crate::names::{Entry, Tree, TreeUse, Visit};
 use crate::sync::{Edge, Gate, Held, Keepers, Last, Latch, Object, Stay, Swap, Table, Watch};
 use crate::types::{Errno, Result, Unmount};
@@ -100,6 +103,14 @@ impl Mount {
     ) -> Result<Visit<'a>> {
         Mount::visit(this, caller)
             .or_else(|_| Visit::aborted(this.get().tree.held(this), &this.get().gate, caller))
+    }
+
+    /// The context for a stream's method, which no unmount waits for.
+    pub(crate) fn call<'a>(&'a self, caller: &'a Caller) -> Result<Call<'a>, Errno> {
+        if self.is_killed() {
+            return Err(Errno::EIO);
+        }
+        Ok(Call { caller, gate: &self.gate, fresh: false, by_name: false })
     }
 
     /// Whether it was unmounted by force.

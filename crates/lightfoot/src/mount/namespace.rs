@@ -3,8 +3,8 @@
 //! The lock is never held across a back end, nor while waiting for a lock that may be. So a
 //! filesystem that hangs cannot hold up its own unmount.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -12,13 +12,13 @@ use smallvec::SmallVec;
 use super::detach::Keep;
 use super::slots::{Slots, USUAL_MOUNTS};
 use super::{Attachment, Mount, MountOptions, Place, points};
-use crate::backend::Backend;
+use crate::backend::{Attributes, Backend};
 use crate::names::{Entry, TreeUse};
 use crate::node::order::{self, Rank, Ranked};
 use crate::sync::{
     Anchor, Edge, Exclusive, Gate, Generation, Keepers, Latch, Shared, Swap, Table, Watch,
 };
-use crate::types::{Errno, Result, unique};
+use crate::types::{Errno, FileType, Result, unique};
 
 /// As Linux's `fs.mount-max`.
 const DEFAULT_LIMIT: usize = 100_000;
@@ -26,6 +26,7 @@ const DEFAULT_LIMIT: usize = 100_000;
 /// Held by tasks. With the last of them, every mount is detached.
 pub(crate) struct Namespace {
     table: Arc<MountTable>,
+    place: OnceLock<Place>,
     _generation: Generation,
 }
 
@@ -68,7 +69,7 @@ impl Namespace {
     /// A namespace of one mount, and its root.
     pub(crate) fn new(backend: impl Backend, options: MountOptions) -> (Namespace, Place) {
         let (namespace, (tree, root)) = (Namespace::empty(DEFAULT_LIMIT), TreeUse::new(backend));
-        let mount = namespace.lock().add(tree, root, options, MountOptions::new());
+        let mount = namespace.lock().add(tree, root, options, MountOptions::UNRESTRICTED);
         (namespace, Place::root_of(mount.held()))
     }
 
@@ -78,11 +79,23 @@ impl Namespace {
         let generation = Generation::new(id);
         let state = State { mounts: Slots::new(), root: None, last_id: 0, limit, has_locks: false };
         let table = MountTable { id, watch: Watch::new(&generation), state: Mutex::new(state) };
-        Namespace { table: Arc::new(table), _generation: generation }
+        Namespace { table: Arc::new(table), place: OnceLock::new(), _generation: generation }
     }
 
     pub(crate) fn lock(&self) -> MountLock<'_> {
         MountLock::new(&self.table)
+    }
+
+    /// What stands for the namespace at the end of a magic link.
+    pub(crate) fn place(&self) -> &Place {
+        self.place.get_or_init(|| {
+            let id = self.table.id;
+            Place::anonymous(
+                format!("mnt:[{id}]").as_bytes(),
+                Attributes::new(id, FileType::File, 0o444),
+                None,
+            )
+        })
     }
 
     /// Whether something is mounted on `entry` in this namespace, through any mount.
@@ -121,6 +134,14 @@ impl<'a> MountLock<'a> {
     /// Unlocks, and returns what has been taken out, for the caller to drop.
     pub(crate) fn unlock(self) -> impl Sized + use<> {
         self.released
+    }
+
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.state.mounts.iter().map(|mount| &***mount)
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.state.limit
     }
 
     pub(crate) fn set_limit(&mut self, limit: usize) {

@@ -5,13 +5,22 @@ use std::fmt;
 const READ_ONLY: u8 = 1;
 const NO_EXEC: u8 = 1 << 1;
 const NO_SYMFOLLOW: u8 = 1 << 2;
+const NO_DEVICES: u8 = 1 << 3;
 
 /// The options of one mount. Other mounts of the same filesystem have their own.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct MountOptions(pub(super) u8);
 
+impl Default for MountOptions {
+    fn default() -> MountOptions {
+        MountOptions(NO_DEVICES)
+    }
+}
+
 impl MountOptions {
-    /// A writable mount with no restrictions.
+    pub(crate) const UNRESTRICTED: MountOptions = MountOptions(0);
+
+    /// A writable mount that serves no devices.
     pub fn new() -> MountOptions {
         MountOptions::default()
     }
@@ -29,6 +38,17 @@ impl MountOptions {
     /// Makes following its symlinks ELOOP. They can still be read.
     pub fn no_symfollow(self, no_symfollow: bool) -> MountOptions {
         self.with(NO_SYMFOLLOW, no_symfollow)
+    }
+
+    /// Lets its device nodes open the [task's devices](crate::Task::add_device), never the host's.
+    /// Otherwise opening one is ENXIO.
+    pub fn devices(self, devices: bool) -> MountOptions {
+        self.with(NO_DEVICES, !devices)
+    }
+
+    /// See [`MountOptions::devices`].
+    pub fn allows_devices(self) -> bool {
+        self.0 & NO_DEVICES == 0
     }
 
     /// See [`MountOptions::read_only`].
@@ -62,11 +82,11 @@ impl MountOptions {
     }
 }
 
-/// As in `/proc/mounts`: `ro,noexec`.
+/// As in `/proc/mounts`: `ro,nodev,noexec`.
 impl fmt::Display for MountOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.is_read_only() { "ro" } else { "rw" })?;
-        let words = [(NO_EXEC, ",noexec"), (NO_SYMFOLLOW, ",nosymfollow")];
+        let words = [(NO_DEVICES, ",nodev"), (NO_EXEC, ",noexec"), (NO_SYMFOLLOW, ",nosymfollow")];
         words
             .iter()
             .filter(|(bit, _)| self.0 & bit != 0)

@@ -1,12 +1,10 @@
 //! A place in a namespace, an entry as seen through a mount, and the ways up and down from it.
 
-use std::any::Any;
-
 use super::Mount;
-use crate::backend::{Caller, JumpTarget};
+use crate::backend::Caller;
 use crate::names::{Entry, Visit};
-use crate::node::{LinkRef, Node};
-use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, Swap, pin};
+use crate::node::Node;
+use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, pin};
 use crate::types::Result;
 
 /// A place, owned. The entry is dropped first, as the mount's end shuts the back end down.
@@ -28,9 +26,6 @@ pub(crate) struct StoredPlace {
     entry: Edge<Entry>,
     mount: Edge<Mount>,
 }
-
-/// Where a magic link leads, if anywhere.
-pub(crate) struct JumpCell(pub(crate) Swap<StoredPlace>);
 
 impl Place {
     pub(super) fn root_of(mount: Held<'_, Mount>) -> Place {
@@ -139,20 +134,3 @@ impl Object for StoredPlace {
         self.release(last);
     }
 }
-
-impl JumpCell {
-    /// Where `node` leads, if it is a magic link that is not cleared.
-    pub(crate) fn target_of<'g>(node: &Node, guard: &'g Guard) -> Option<Spot<'g>> {
-        let LinkRef::Jump(target) = node.link()? else { return None };
-        let cell = (target as &dyn Any).downcast_ref::<JumpCell>()?;
-        Some(cell.0.load(guard)?.get().spot())
-    }
-}
-
-impl Object for JumpCell {
-    fn last_user_gone(&self, _: &mut Last) {
-        self.0.replace(None);
-    }
-}
-
-impl JumpTarget for JumpCell {}

@@ -71,6 +71,15 @@ fn climb<'g>(
     Some(climb)
 }
 
+#[cold]
+fn print_anonymous(spot: Spot<'_>, guard: &Guard) -> Printed {
+    Printed {
+        path: spot.entry.name(guard).to_buffer().to_vec(),
+        is_deleted: false,
+        is_unreachable: true,
+    }
+}
+
 /// A path that `spot` had at one moment, with no lock. `None` if a writer interfered.
 #[inline]
 pub(crate) fn print_pinned<'g>(
@@ -78,6 +87,9 @@ pub(crate) fn print_pinned<'g>(
     root: Spot<'_>,
     guard: &'g Guard,
 ) -> Option<Result<Printed, Errno>> {
+    if spot.mount.tree.is_anonymous {
+        return Some(Ok(print_anonymous(spot, guard)));
+    }
     let first = climb(spot, root, &mut [], guard)?;
     if first.len >= PATH_MAX {
         return Some(Err(Errno::ENAMETOOLONG));
@@ -90,6 +102,9 @@ pub(crate) fn print_pinned<'g>(
 
 /// The path of `place`, waiting for writers. Each step is atomic, but not the whole.
 pub(crate) fn print_locked(place: &Place, root: Spot<'_>) -> Result<Printed> {
+    if place.mount.tree.is_anonymous {
+        return Ok(print_anonymous(place.spot(), &pin()));
+    }
     let mut at = place.clone();
     // Built back to front, and turned round at the end.
     let mut path = Vec::new();

@@ -24,7 +24,7 @@ pub(crate) struct Batch {
     is_malformed: bool,
 }
 
-pub(super) fn is_valid_name(name: &[u8]) -> bool {
+pub(crate) fn is_valid_name(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..")
         && name.len() <= NAME_MAX
         && !name.iter().any(|byte| matches!(byte, b'/' | 0))

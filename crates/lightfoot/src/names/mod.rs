@@ -14,9 +14,10 @@ mod tree;
 mod tree_use;
 mod visit;
 
+pub(crate) use cache::CacheCounts;
 pub(crate) use directory::{DirLock, Slot};
 pub(crate) use entry::Entry;
-pub(crate) use listing::{Batch, Listed};
+pub(crate) use listing::{Batch, Listed, is_valid_name};
 pub(crate) use name::{Keys, Name, NameBuffer, padded_words};
 pub(crate) use tree::Tree;
 pub(crate) use tree_use::TreeUse;

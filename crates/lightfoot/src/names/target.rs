@@ -24,6 +24,14 @@ impl<'a> Target<'a> {
         Target { visit, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
     }
 
+    /// For `open`, `read` or `close`.
+    #[inline(always)]
+    pub(super) fn for_reading(visit: &'a Visit<'a>, entry: Held<'a, Entry>) -> Target<'a> {
+        // With the oldest of tickets, a report that came even so would be thrown away.
+        let ticket = if visit.store.traits.silent_reads { 0 } else { visit.store.ticket() };
+        Target { visit, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
+    }
+
     #[inline(always)]
     pub(crate) fn subject(&self) -> Subject<'_> {
         let node = Entry::held_node(self.entry);

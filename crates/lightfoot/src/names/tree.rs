@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicUsize;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::cache::Cache;
+use super::cache::{Cache, CacheCounts};
 use super::edit::Edit;
-use super::{Entry, Keys};
-use crate::backend::Backend;
+use super::{Entry, Keys, Name};
+use crate::backend::{Backend, Found};
 use crate::node::Store;
 use crate::node::order::{self, Rank, Ranked};
 use crate::sync::{Anchor, Gate, Generation, Held, Last, Object, Private, Shared, Watch};
@@ -33,6 +33,7 @@ pub(crate) struct Tree {
     pub(crate) reaches_by_path: bool,
     pub(crate) read_only: bool,
     pub(crate) stateless_files: bool,
+    pub(crate) is_anonymous: bool,
 }
 
 impl Object for Tree {
@@ -65,6 +66,7 @@ impl Tree {
             reaches_by_path: traits.reaches_by_path && !traits.resident,
             read_only: traits.read_only,
             stateless_files: traits.stateless_files,
+            is_anonymous: traits.is_anonymous,
             cache: (!traits.resident).then(|| Cache::new(traits.cache_budget, &root)),
             store: Private::new(store),
             root: Mutex::new(Some(root)),
@@ -87,8 +89,20 @@ impl Tree {
         this.get().store.get(this).held()
     }
 
-    pub(crate) fn cached_bytes(&self) -> usize {
-        self.cache.as_ref().map_or(0, |cache| cache.bytes())
+    /// `None` if the back end is resident.
+    pub(crate) fn cache_counts(&self) -> Option<CacheCounts> {
+        Some(self.cache.as_ref()?.counts())
+    }
+
+    /// An entry for a node that the core has made itself. `dir` does not list it.
+    pub(crate) fn unlisted<N: Send + Sync + 'static>(
+        this: Held<'_, Tree>,
+        dir: &Shared<Entry>,
+        name: &[u8],
+        found: Found<N>,
+    ) -> Shared<Entry> {
+        let node = Store::adopt(Tree::store(this), found, 0, true).node;
+        Entry::new(dir.held(), &Name::new(name, &this.keys), Some(node), None).clone()
     }
 
     pub(super) fn root(&self) -> Option<Shared<Entry>> {

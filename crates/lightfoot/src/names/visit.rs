@@ -78,6 +78,12 @@ impl<'a> Visit<'a> {
         Target::new(self, entry.held())
     }
 
+    /// The target of `open`, `read` or `close`.
+    #[inline(always)]
+    pub(crate) fn read_target<'t>(&'t self, entry: &'t Shared<Entry>) -> Target<'t> {
+        Target::for_reading(self, entry.held())
+    }
+
     #[inline(always)]
     pub(crate) fn lock<'l>(&'l self, dir: &'l Shared<Entry>) -> Result<DirLock<'l>, Errno> {
         DirLock::new(self, dir)

@@ -15,7 +15,7 @@ pub(crate) use leased::{Leased, Refreshed};
 use order::{Rank, Ranked};
 pub(crate) use store::{Adopted, NodeUse, Store};
 
-use crate::sync::{Exclusive, Gate, Last, Object, SeqCell};
+use crate::sync::{Exclusive, Gate, Held, Last, Object, SeqCell};
 use crate::types::{FileType, Packed};
 
 /// It is kept to 104 bytes before its body, so that an empty tmpfs file fits in 256.
@@ -85,6 +85,11 @@ impl Node {
     #[inline]
     pub(crate) fn leased(&self) -> Option<&Leased> {
         if self.is_leased { self.body.leased() } else { None }
+    }
+
+    /// The back end's state, if it is an `N`.
+    pub(crate) fn state<N: 'static>(this: Held<'_, Node>) -> Option<&N> {
+        this.get().body.state(this).downcast_ref()
     }
 
     pub(crate) fn link(&self) -> Option<LinkRef<'_>> {

@@ -81,7 +81,7 @@ impl Store {
     /// Takes in a node that was asked for with `ticket`. One that `is_new` was made just now, so any
     /// known node with its id is a dead one whose number it was given.
     #[inline(always)]
-    pub(super) fn adopt<N: Send + Sync + 'static>(
+    pub(crate) fn adopt<N: Send + Sync + 'static>(
         this: Held<'_, Store>,
         found: Found<N>,
         ticket: u64,

@@ -70,7 +70,10 @@ pub(crate) fn make(task: &ContextCell, query: &Query, wish: Wish) -> Result<()> 
             let new = wish.granted(visit, &may_add(visit, slot.dir())?, parent.context.umask);
             // Anybody may make the whiteout, character device 0:0.
             let is_whiteout = new.file_type == FileType::CharDevice && new.rdev == 0;
-            if new.file_type.is_device() && !is_whiteout && !visit.credentials().is_privileged() {
+            // As in a user namespace, a guest reaches only the devices that it was given nodes for.
+            let may_make_devices =
+                visit.credentials().is_privileged() && !visit.call.caller.is_confined();
+            if new.file_type.is_device() && !is_whiteout && !may_make_devices {
                 return Err(Errno::EPERM.into());
             }
             let (driver, call, name) = (visit.driver, &visit.call, slot.name());

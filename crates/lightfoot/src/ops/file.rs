@@ -1,16 +1,18 @@
 //! An open file description, and the calls on it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
 use super::attributes::{apply, resize};
 use super::set_id;
-use crate::backend::{Caller, Changes};
+use crate::backend::{Caller, Changes, Stream};
 use crate::mount::{Mount, Place};
 use crate::names::{Batch, Visit};
 use crate::node::{FileState, NodeLock};
-use crate::types::{Allocate, Errno, MAX_FILE_SIZE, Metadata, OpenFlags, Result, Whence};
+use crate::types::{Allocate, Errno, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Result, Whence};
 
 /// The access time is brought up to date at least this often.
 const DAY_SECONDS: i64 = 24 * 60 * 60;
@@ -21,8 +23,11 @@ pub(crate) struct OpenFile {
     pub(crate) flags: OpenFlags,
     /// `None` for `O_PATH`, and once closed.
     state: Option<FileState>,
+    offset: AtomicU64,
     /// Locked across a read or write, so that those who share it never use one offset twice.
-    offset: Mutex<u64>,
+    turn: Mutex<()>,
+    /// Its state is a stream, and no back end's.
+    is_stream: bool,
     /// It keeps its mount from becoming read-only.
     is_writer: bool,
 }
@@ -30,7 +35,7 @@ pub(crate) struct OpenFile {
 /// The state of an open directory that was removed, and that its back end can no longer reach.
 struct Hollow;
 
-fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
+pub(super) fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
     match offset.checked_add(len as u64) {
         Some(..=MAX_FILE_SIZE) => Ok(()),
         _ => Err(Errno::EINVAL),
@@ -50,21 +55,48 @@ impl OpenFile {
         if is_writer {
             place.mount.want_write()?.extend();
         }
-        Ok(Arc::new(OpenFile {
-            place,
-            opener: opener.clone(),
-            flags,
-            state,
-            offset: Mutex::new(0),
-            is_writer,
-        }))
+        Ok(OpenFile::build(place, opener, flags, state, [is_writer, false]))
+    }
+
+    pub(super) fn of_stream(
+        place: Place,
+        opener: &Caller,
+        flags: OpenFlags,
+        stream: Arc<dyn Stream>,
+    ) -> Arc<OpenFile> {
+        OpenFile::build(place, opener, flags, Some(Box::new(stream)), [false, true])
+    }
+
+    #[inline(always)]
+    fn build(
+        place: Place,
+        opener: &Caller,
+        flags: OpenFlags,
+        state: Option<FileState>,
+        [is_writer, is_stream]: [bool; 2],
+    ) -> Arc<OpenFile> {
+        let (opener, offset, turn) = (opener.clone(), AtomicU64::new(0), Mutex::new(()));
+        Arc::new(OpenFile { place, opener, flags, state, offset, turn, is_stream, is_writer })
+    }
+
+    #[inline]
+    pub(crate) fn stream(&self) -> Option<&dyn Stream> {
+        Some(&**self.state.as_ref().filter(|_| self.is_stream)?.downcast_ref::<Arc<dyn Stream>>()?)
+    }
+
+    /// The offset, without waiting for a read or write.
+    pub(crate) fn position(&self) -> u64 {
+        match self.stream() {
+            Some(stream) => stream.seek(0, Whence::Current).unwrap_or(0),
+            None => self.offset.load(Relaxed),
+        }
     }
 
     /// Has the back end open it, if that is still to do.
     pub(super) fn open_in_back_end(&mut self, by_name: bool) -> Result<()> {
         if self.state.is_none() {
             let visit = self.place.visit(&self.opener)?.by_name(by_name);
-            let node = visit.target(&self.place.entry);
+            let node = visit.read_target(&self.place.entry);
             self.state = Some(match visit.driver.open(&visit.call, node.subject(), self.flags) {
                 Err(error) if error == Errno::ESTALE && self.place.entry.is_removed() => {
                     Box::new(Hollow)
@@ -77,7 +109,7 @@ impl OpenFile {
 
     /// EBADF unless the file is really open, and `is_allowed`.
     #[inline]
-    fn state(&self, is_allowed: bool) -> Result<&FileState, Errno> {
+    pub(super) fn state(&self, is_allowed: bool) -> Result<&FileState, Errno> {
         self.state.as_ref().filter(|_| is_allowed).ok_or(Errno::EBADF)
     }
 
@@ -88,6 +120,9 @@ impl OpenFile {
 
     #[inline]
     pub(crate) fn read_at(&self, user: &Caller, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        if let Some(stream) = self.stream() {
+            return self.read_stream(stream, user, buffer, Some(offset));
+        }
         check_range(offset, 0)?;
         let state = self.state(self.flags.reads())?;
         check_range(offset, buffer.len())?;
@@ -97,7 +132,7 @@ impl OpenFile {
         let visit = self.place.visit(user)?;
         let count = visit.driver.read(
             &visit.call,
-            visit.target(&self.place.entry).subject(),
+            visit.read_target(&self.place.entry).subject(),
             state,
             buffer,
             offset,
@@ -107,9 +142,12 @@ impl OpenFile {
     }
 
     pub(crate) fn read(&self, user: &Caller, buffer: &mut [u8]) -> Result<usize> {
-        let mut offset = self.offset.lock();
-        let count = self.read_at(user, buffer, *offset)?;
-        *offset += count as u64;
+        if let Some(stream) = self.stream() {
+            return self.read_stream(stream, user, buffer, None);
+        }
+        let (_turn, offset) = (self.turn.lock(), self.offset.load(Relaxed));
+        let count = self.read_at(user, buffer, offset)?;
+        self.offset.store(offset + count as u64, Relaxed);
         Ok(count)
     }
 
@@ -198,26 +236,36 @@ impl OpenFile {
     }
 
     pub(crate) fn write_at(&self, user: &Caller, data: &[u8], offset: u64) -> Result<usize> {
+        if let Some(stream) = self.stream() {
+            return self.write_stream(stream, user, data, Some(offset));
+        }
         Ok(self.write_anywhere(user, data, offset)?.1)
     }
 
     pub(crate) fn write(&self, user: &Caller, data: &[u8]) -> Result<usize> {
-        let mut offset = self.offset.lock();
-        let (start, count) = self.write_anywhere(user, data, *offset)?;
-        *offset = start.saturating_add(count as u64);
+        if let Some(stream) = self.stream() {
+            return self.write_stream(stream, user, data, None);
+        }
+        let _turn = self.turn.lock();
+        let (start, count) = self.write_anywhere(user, data, self.offset.load(Relaxed))?;
+        self.offset.store(start.saturating_add(count as u64), Relaxed);
         Ok(count)
     }
 
     pub(crate) fn seek(&self, user: &Caller, distance: i64, whence: Whence) -> Result<u64> {
+        if let Some(stream) = self.stream() {
+            self.place.mount.call(user)?;
+            return stream.seek(distance, whence);
+        }
         let (state, entry) = (self.state(true)?, &self.place.entry);
         let visit = self.place.visit(user)?;
-        let mut offset = self.offset.lock();
+        let _turn = self.turn.lock();
         let from = |base: u64| {
             base.checked_add_signed(distance).filter(|&to| to <= MAX_FILE_SIZE).ok_or(Errno::EINVAL)
         };
-        *offset = match whence {
+        let offset = match whence {
             Whence::Start => from(0)?,
-            Whence::Current => from(*offset)?,
+            Whence::Current => from(self.offset.load(Relaxed))?,
             _ if entry.is_dir() => return Err(Errno::EINVAL.into()),
             Whence::End => from(visit.fetch_attributes(entry)?.size())?,
             Whence::Data | Whence::Hole => {
@@ -231,13 +279,14 @@ impl OpenFile {
                 )?
             }
         };
-        Ok(*offset)
+        self.offset.store(offset, Relaxed);
+        Ok(offset)
     }
 
     pub(crate) fn set_len(&self, user: &Caller, size: u64) -> Result<()> {
         check_range(size, 0)?;
         self.state(true)?;
-        if !self.flags.writes() {
+        if !self.flags.writes() || self.is_stream {
             return Err(Errno::EINVAL.into());
         }
         resize(&self.place.visit(user)?, &self.place.entry, size, true)
@@ -255,6 +304,10 @@ impl OpenFile {
             return Err(Errno::EINVAL.into());
         }
         let state = self.state(self.flags.writes())?;
+        if self.is_stream {
+            let is_fifo = self.place.node().file_type() == FileType::Fifo;
+            return Err(if is_fifo { Errno::ESPIPE } else { Errno::ENODEV }.into());
+        }
         let end = Some(offset + len).filter(|&end| end <= MAX_FILE_SIZE).ok_or(Errno::EFBIG)?;
         let visit = self.place.visit(user)?;
         let _lock = self.begin_change(&visit)?;
@@ -277,6 +330,9 @@ impl OpenFile {
 
     pub(crate) fn sync(&self, user: &Caller, data_only: bool) -> Result<()> {
         let (state, visit) = (self.state(true)?, self.place.visit(user)?);
+        if self.is_stream {
+            return Err(Errno::EINVAL.into());
+        }
         if state.is::<Hollow>() {
             return Ok(());
         }
@@ -298,9 +354,8 @@ impl OpenFile {
     #[inline]
     fn close(&mut self) -> Result<()> {
         match self.state.take() {
-            Some(state) if !self.place.mount.tree.stateless_files && !state.is::<Hollow>() => {
-                self.close_in_back_end(state)
-            }
+            Some(_) if self.place.mount.tree.stateless_files || self.is_stream => Ok(()),
+            Some(state) if !state.is::<Hollow>() => self.close_in_back_end(state),
             _ => Ok(()),
         }
     }
@@ -308,7 +363,7 @@ impl OpenFile {
     #[inline(never)]
     fn close_in_back_end(&self, state: FileState) -> Result<()> {
         let visit = Mount::visit_to_close(self.place.mount.held(), &self.opener)?;
-        visit.driver.close(&visit.call, visit.target(&self.place.entry).subject(), state)
+        visit.driver.close(&visit.call, visit.read_target(&self.place.entry).subject(), state)
     }
 }
 

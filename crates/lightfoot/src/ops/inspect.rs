@@ -111,7 +111,7 @@ pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
             if let Some(text) = link_text(link, pinned.context, query)? {
                 return Ok(text);
             }
-            let target = JumpCell::target_of(link.node(), pinned.guard).ok_or(Errno::ENOENT)?;
+            let target = JumpCell::target_of(link.node(), &pinned.context.caller, pinned.guard)?;
             print(pinned, target).map(as_link_text)
         },
         |arrival| {
@@ -122,8 +122,9 @@ pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
             if let Some(text) = link_text(link, &arrival.context, query)? {
                 return Ok(text);
             }
-            let target = JumpCell::target_of(link.node(), &pin()).map(Spot::try_hold);
-            let target = target.ok_or(Errno::ENOENT)?.ok_or(Errno::ESTALE)?;
+            let target = JumpCell::target_of(link.node(), &arrival.context.caller, &pin())
+                .map(Spot::try_hold);
+            let target = target?.ok_or(Errno::ESTALE)?;
             print_locked(&target, arrival.context.root()).map(as_link_text)
         },
     )

@@ -12,5 +12,6 @@ pub(crate) mod remove;
 pub(crate) mod rename;
 mod rights;
 mod set_id;
+pub(crate) mod stream;
 pub(crate) mod task;
 pub(crate) mod xattr;

@@ -72,7 +72,7 @@ pub(crate) fn mount(
         require(point.entry.is_dir(), Errno::ENOTDIR)?;
         lock.check_room(1)?;
         if let Some((tree, root)) = new.take() {
-            let mount = lock.add(tree, root, options, MountOptions::new());
+            let mount = lock.add(tree, root, options, MountOptions::UNRESTRICTED);
             lock.attach(&mount, point.entry.clone(), &point.mount);
         }
         Ok(())

@@ -8,6 +8,7 @@ use super::attributes::resize;
 use super::create::Wish;
 use super::file::OpenFile;
 use super::rights::{may_add, may_open_planted};
+use super::stream;
 use crate::backend::{Caller, Credentials};
 use crate::mount::{Place, Spot};
 use crate::types::{Access, Errno, FileType, OpenFlags, Packed, Result};
@@ -94,13 +95,13 @@ impl Found {
 
 #[inline(always)]
 fn allow_pinned<'g>(pinned: &mut Pinned<'g>, spot: Spot<'g>, flags: OpenFlags) -> Step<Found> {
-    if may_be_planted(spot, flags) {
+    if is_stream(spot) {
         return Err(Stop::Blocked);
     }
     let want = check_type(spot, flags)?;
     let attributes = pinned.attributes_of(spot)?;
     pinned.check_access(spot, &attributes, want)?;
-    check_use(spot, &attributes, pinned.context.credentials(), flags)?;
+    check_use(&attributes, pinned.context.credentials(), flags)?;
     let place = spot.try_hold().ok_or(Stop::Conflict)?;
     Ok(Found::allowed(place, &pinned.context.caller, flags, pinned.came_by_name)?)
 }
@@ -114,8 +115,19 @@ fn allow(arrival: &Arrival, flags: OpenFlags) -> Result<Found> {
     }
     let want = check_type(spot, flags)?;
     check_access(&visit, &arrival.place.entry, &attributes, want)?;
-    check_use(spot, &attributes, arrival.credentials(), flags)?;
+    check_use(&attributes, arrival.credentials(), flags)?;
+    if is_stream(spot) {
+        drop(visit);
+        return stream::open(arrival, &attributes, flags).map(Found::Open);
+    }
     Ok(Found::allowed(arrival.place.clone(), &arrival.context.caller, flags, arrival.came_by_name)?)
+}
+
+/// Whether it is not for a back end to open.
+#[inline]
+fn is_stream(spot: Spot) -> bool {
+    !matches!(spot.node().file_type(), FileType::File | FileType::Directory)
+        || spot.mount.tree.is_anonymous
 }
 
 /// Whether `O_CREAT` has met one of the types that [`may_open_planted`] guards against.
@@ -124,6 +136,7 @@ fn may_be_planted(spot: Spot, flags: OpenFlags) -> bool {
     !matches!(spot.node().file_type(), FileType::File | FileType::Directory | FileType::Fifo)
         && flags.contains(OpenFlags::CREAT)
         && !flags.contains(OpenFlags::EXCL)
+        && !spot.mount.tree.is_anonymous
 }
 
 #[inline]
@@ -157,19 +170,11 @@ fn check_type(spot: Spot, flags: OpenFlags) -> Result<Access, Errno> {
 
 /// The checks that come after permission.
 #[inline]
-fn check_use(
-    spot: Spot,
-    attributes: &Packed,
-    who: &Credentials,
-    flags: OpenFlags,
-) -> Result<(), Errno> {
+fn check_use(attributes: &Packed, who: &Credentials, flags: OpenFlags) -> Result<(), Errno> {
     if flags.contains(OpenFlags::NOATIME) && !who.acts_as_owner(attributes.uid()) {
         return Err(Errno::EPERM);
     }
-    match spot.node().file_type() {
-        FileType::File | FileType::Directory => Ok(()),
-        _ => Err(Errno::ENXIO),
-    }
+    Ok(())
 }
 
 #[inline(never)]
@@ -241,7 +246,9 @@ fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<Arc<
     if flags.contains(OpenFlags::DIRECTORY) && !arrival.place.entry.is_dir() {
         return Err(Errno::ENOTDIR.into());
     }
-    Ok(OpenFile::new(arrival.place, &arrival.context.caller, OpenFlags::PATH, None)?)
+    let kept = OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::NOFOLLOW;
+    let kept = OpenFlags::from_bits_truncate(flags.bits() & kept.bits());
+    Ok(OpenFile::new(arrival.place, &arrival.context.caller, kept, None)?)
 }
 
 /// `O_TMPFILE`.

@@ -1,11 +1,11 @@
-//! `chdir` and `chroot`.
+//! Where `chdir` and `chroot` may go.
 
 use crate::mount::Place;
 use crate::types::{Access, Errno, Result};
 use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
 
 /// A directory that the task may search.
-fn enterable(task: &ContextCell, query: &Query) -> Result<Place> {
+pub(crate) fn enterable(task: &ContextCell, query: &Query) -> Result<Place> {
     retrying(false, |attempt| {
         let arrival = resolve(task, query, attempt)?;
         if !arrival.place.entry.is_dir() {
@@ -18,17 +18,10 @@ fn enterable(task: &ContextCell, query: &Query) -> Result<Place> {
     })
 }
 
-pub(crate) fn chdir(task: &ContextCell, query: &Query) -> Result<()> {
-    let place = enterable(task, query)?;
-    task.update(|settings| settings.cwd = place);
-    Ok(())
-}
-
-pub(crate) fn chroot(task: &ContextCell, query: &Query) -> Result<()> {
+pub(crate) fn new_root(task: &ContextCell, query: &Query) -> Result<Place> {
     let place = enterable(task, query)?;
     if !task.hold().credentials().is_privileged() {
         return Err(Errno::EPERM.into());
     }
-    task.update(|settings| settings.root = place);
-    Ok(())
+    Ok(place)
 }

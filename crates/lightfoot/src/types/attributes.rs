@@ -68,7 +68,9 @@ impl FileType {
     }
 }
 
-/// A check on top of the mode bits, for callers who neither own the node nor are privileged.
+/// A check on top of the mode bits, as Linux makes on a process's files in /proc. It passes callers
+/// who are privileged, or have the node's user and group and the owner is not privileged. For the
+/// others it does what the variant says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Privacy {
@@ -77,6 +79,8 @@ pub enum Privacy {
     Public,
     /// They see its attributes, but opening, searching, reading or following it is EACCES.
     OwnerOnly,
+    /// The same, with EPERM.
+    Forbidden,
     /// Looking it up is ENOENT.
     Hidden,
 }
@@ -113,6 +117,8 @@ pub struct Attributes {
     pub created: Option<Timestamp>,
     /// Who else may see and use it.
     pub privacy: Privacy,
+    /// Whether its privacy guards something that is privileged, and so keeps out even its owner's ids.
+    pub has_privileged_owner: bool,
 }
 
 impl Attributes {
@@ -134,6 +140,7 @@ impl Attributes {
             changed: Timestamp::default(),
             created: None,
             privacy: Privacy::Public,
+            has_privileged_owner: false,
         }
     }
 }
@@ -180,7 +187,9 @@ impl Packed {
     pub(crate) fn new(from: &Attributes) -> Packed {
         let mut words = [0; Packed::WORDS];
         let mode = from.file_type.to_mode() | from.mode & 0o7777;
-        words[SUMMARY] = pair(mode | (from.privacy as u32) << 16, from.nlink);
+        let is_guarded = from.has_privileged_owner && from.privacy != Privacy::Public;
+        words[SUMMARY] =
+            pair(mode | (from.privacy as u32) << 16 | u32::from(is_guarded) << 24, from.nlink);
         words[OWNER] = pair(from.uid, from.gid);
         words[SIZE] = from.size;
         words[BLOCKS_OR_RDEV] = if from.file_type.is_device() { from.rdev } else { from.blocks };
@@ -209,6 +218,7 @@ impl Packed {
             changed: self.changed(),
             created: self.created(),
             privacy: self.privacy(),
+            has_privileged_owner: self.has_privileged_owner(),
         }
     }
 
@@ -235,11 +245,17 @@ impl Packed {
 
     #[inline]
     pub(crate) fn privacy(&self) -> Privacy {
-        match (self.0[SUMMARY] >> 16) as u16 {
+        match (self.0[SUMMARY] >> 16) as u8 {
             0 => Privacy::Public,
             1 => Privacy::OwnerOnly,
+            2 => Privacy::Forbidden,
             _ => Privacy::Hidden,
         }
+    }
+
+    #[inline]
+    pub(crate) fn has_privileged_owner(&self) -> bool {
+        self.0[SUMMARY] & 1 << 24 != 0
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod bytes;
+mod device;
 mod errno;
 mod error;
 mod flags;
@@ -13,6 +14,7 @@ pub(crate) use attributes::Packed;
 pub use attributes::{Attributes, FileType, Privacy};
 pub use bytes::AsBytes;
 pub(crate) use bytes::os_string;
+pub use device::{device_number, device_parts};
 pub use errno::Errno;
 pub use error::{Error, Result};
 pub use flags::{Access, Allocate, OpenFlags, RenameMode, Resolve, Unmount, Whence, XattrMode};

@@ -19,6 +19,5 @@ pub(crate) fn unique() -> u64 {
 /// A device number of its own for a filesystem, with major number 0 for as long as minors last.
 pub(crate) fn anonymous_device() -> u64 {
     let number = unique();
-    let (major, minor) = (number >> 32, number & 0xffff_ffff);
-    (major & !0xfff) << 32 | (minor & !0xff) << 12 | (major & 0xfff) << 8 | minor & 0xff
+    super::device_number((number >> 32) as u32, number as u32)
 }

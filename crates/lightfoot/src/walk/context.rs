@@ -3,12 +3,11 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::backend::{Caller, CallerText, Credentials, Groups};
-use crate::mount::{Namespace, Place, Spot, StoredPlace};
-use crate::sync::{Anchor, Guard, Held, Last, Object, Private, Ref, Shared, Swap, pin};
-use crate::types::unique;
+use crate::backend::{Caller, CallerText, Credentials, Devices, Groups};
+use crate::mount::{MountInfo, Namespace, Place, Spot, StoredPlace};
+use crate::names::NameBuffer;
+use crate::sync::{Anchor, Held, Last, Object, Private};
+use crate::types::{Result, unique};
 
 /// A context's parts, to be changed and made into a new one.
 #[derive(Clone)]
@@ -18,6 +17,7 @@ pub(crate) struct Settings {
     pub(crate) root: Place,
     pub(crate) cwd: Place,
     pub(crate) namespace: Arc<Namespace>,
+    pub(crate) devices: Devices,
 }
 
 pub(crate) struct Context {
@@ -28,8 +28,9 @@ pub(crate) struct Context {
     root: StoredPlace,
     cwd: StoredPlace,
     namespace: Private<Arc<Namespace>>,
+    devices: Private<Devices>,
     /// `PID/task/TID`, ready for a link that depends on the caller.
-    thread_text: Box<str>,
+    thread_text: NameBuffer,
     _groups: Option<Anchor<Groups>>,
 }
 
@@ -38,23 +39,29 @@ impl Object for Context {
         self.cwd.release(last);
         self.root.release(last);
         last.take(&self.namespace);
+        last.take(&self.devices);
     }
 }
 
 impl Context {
-    fn new(settings: Settings) -> Anchor<Context> {
-        let Settings { caller, umask, root, cwd, namespace } = settings;
+    pub(super) fn new(settings: Settings) -> Anchor<Context> {
+        let Settings { caller, umask, root, cwd, namespace, devices } = settings;
         // A copy of its own, as only one anchor can let a count spread.
         let credentials = caller.credentials.clone().with_groups(caller.credentials.groups());
+        let digits = &mut itoa::Buffer::new();
+        let mut thread_text = NameBuffer::from_slice(digits.format(caller.process).as_bytes());
+        thread_text.extend_from_slice(b"/task/");
+        thread_text.extend_from_slice(digits.format(caller.task).as_bytes());
         Anchor::new(Context {
             id: unique(),
-            thread_text: format!("{0}/task/{0}", caller.task).into(),
+            thread_text,
             _groups: credentials.anchor(),
             caller: Caller { credentials, ..caller },
             umask,
             root: StoredPlace::new(root),
             cwd: StoredPlace::new(cwd),
             namespace: Private::new(namespace),
+            devices: Private::new(devices),
         })
     }
 
@@ -65,7 +72,17 @@ impl Context {
             root: this.root.share(this),
             cwd: this.cwd.share(this),
             namespace: Arc::clone(this.namespace.get(this)),
+            devices: this.devices.get(this).clone(),
         }
+    }
+
+    pub(crate) fn devices(this: Held<'_, Context>) -> &Devices {
+        this.get().devices.get(this)
+    }
+
+    /// The mounts at and below the root.
+    pub(crate) fn mounts(this: Held<'_, Context>) -> Result<Vec<MountInfo>> {
+        Context::namespace(this).list(&this.root.share(this))
     }
 
     pub(crate) fn namespace(this: Held<'_, Context>) -> &Namespace {
@@ -90,60 +107,8 @@ impl Context {
     pub(crate) fn text(&self, which: CallerText) -> &[u8] {
         let thread = &*self.thread_text;
         match which {
-            CallerText::Process => thread.split('/').next().unwrap_or(thread).as_bytes(),
-            CallerText::Thread => thread.as_bytes(),
+            CallerText::Process => thread.split(|&byte| byte == b'/').next().unwrap_or(thread),
+            CallerText::Thread => thread,
         }
-    }
-}
-
-/// A task's present context.
-pub(crate) struct ContextCell {
-    present: Swap<Context>,
-    /// The same context. Its lock makes replacements take turns.
-    anchor: Mutex<Anchor<Context>>,
-}
-
-impl ContextCell {
-    pub(crate) fn new(settings: Settings) -> ContextCell {
-        let anchor = Context::new(settings);
-        ContextCell { present: Swap::new(Some(anchor.clone())), anchor: Mutex::new(anchor) }
-    }
-
-    #[inline]
-    pub(crate) fn peek<'g>(&self, guard: &'g Guard) -> Ref<'g, Context> {
-        self.present.load(guard).expect("a task always has a context")
-    }
-
-    pub(crate) fn hold(&self) -> Shared<Context> {
-        let present = self.peek(&pin()).try_share();
-        present.unwrap_or_else(|| self.anchor.lock().clone())
-    }
-
-    /// Moves the root and the working directory to `new`, each if it is `old`.
-    pub(crate) fn move_places(&self, old: &Place, new: &Place) {
-        let is_affected = |context: &Context| [context.root(), context.cwd()].contains(&old.spot());
-        if is_affected(&self.hold()) {
-            self.update(|settings| {
-                for place in [&mut settings.root, &mut settings.cwd] {
-                    if place.spot() == old.spot() {
-                        *place = new.clone();
-                    }
-                }
-            });
-        }
-    }
-
-    /// Replaces the context with one that `change` has changed.
-    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Settings) -> R) -> R {
-        let mut anchor = self.anchor.lock();
-        let mut settings = Context::settings(anchor.held());
-        let result = change(&mut settings);
-        let new = Context::new(settings);
-        self.present.replace(Some(new.clone()));
-        let old = std::mem::replace(&mut *anchor, new);
-        // It may be the last user of a filesystem, whose end can take long.
-        drop(anchor);
-        drop(old);
-        result
     }
 }

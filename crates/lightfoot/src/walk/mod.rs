@@ -7,6 +7,7 @@
 
 mod attempt;
 mod context;
+mod context_cell;
 mod dots;
 mod held;
 mod memo;
@@ -20,7 +21,8 @@ mod shortcut;
 mod steps;
 
 pub(crate) use attempt::{Attempt, retrying};
-pub(crate) use context::{Context, ContextCell, Settings};
+pub(crate) use context::{Context, Settings};
+pub(crate) use context_cell::ContextCell;
 pub(crate) use held::{Arrival, Freshness};
 pub(crate) use mode::{Step, Stop};
 pub(crate) use permission::{check_access, check_privacy, permits};

@@ -5,12 +5,21 @@ use crate::names::{Entry, Visit};
 use crate::sync::Shared;
 use crate::types::{Access, Errno, Packed, Privacy, Result};
 
-/// EACCES if the node is private to somebody else.
+/// Refuses a node that is private to somebody else.
 #[inline]
 pub(crate) fn check_privacy(attributes: &Packed, credentials: &Credentials) -> Result<(), Errno> {
-    let is_open =
-        attributes.privacy() == Privacy::Public || credentials.acts_as_owner(attributes.uid());
-    if is_open { Ok(()) } else { Err(Errno::EACCES) }
+    let refusal = match attributes.privacy() {
+        Privacy::Public => return Ok(()),
+        Privacy::OwnerOnly => Errno::EACCES,
+        Privacy::Forbidden => Errno::EPERM,
+        Privacy::Hidden => Errno::ENOENT,
+    };
+    let is_open = credentials.may_trace(
+        attributes.uid(),
+        attributes.gid(),
+        attributes.has_privileged_owner(),
+    );
+    if is_open { Ok(()) } else { Err(refusal) }
 }
 
 /// EACCES unless the attributes allow all of `want`.
@@ -20,14 +29,13 @@ pub(crate) fn permits(
     credentials: &Credentials,
     want: Access,
 ) -> Result<(), Errno> {
+    check_privacy(attributes, credentials)?;
     let mode = attributes.mode();
     let allowed = if credentials.is_privileged() {
         // Privilege does not make a program of a file that nobody may execute.
         if mode & 0o111 != 0 || attributes.file_type().is_dir() { 0o7 } else { 0o6 }
     } else if attributes.uid() == credentials.uid() {
         mode >> 6
-    } else if attributes.privacy() != Privacy::Public {
-        0
     } else if credentials.is_in_group(attributes.gid()) {
         mode >> 3
     } else {

@@ -9,7 +9,7 @@ use super::{check_privacy, dots};
 use crate::mount::{JumpCell, Spot};
 use crate::node::LinkRef;
 use crate::testing::{Stall, stall};
-use crate::types::{Errno, NAME_MAX, Packed, Privacy, Resolve};
+use crate::types::{Errno, NAME_MAX, Packed, Resolve};
 
 const MAX_LINKS: u8 = 40;
 
@@ -198,8 +198,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
     #[cold]
     fn is_hidden(&mut self, place: &M::Place) -> Step<bool> {
         let attributes = self.mode.attributes(place)?;
-        let is_owner = self.mode.context().credentials().acts_as_owner(attributes.uid());
-        Ok(attributes.privacy() == Privacy::Hidden && !is_owner)
+        Ok(check_privacy(&attributes, self.mode.context().credentials()) == Err(Errno::ENOENT))
     }
 
     #[inline]
@@ -296,10 +295,11 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
     /// Where a magic link leads.
     fn jump(&mut self, link: &M::Place, needs_dir: bool) -> Step<M::Place> {
         let (resolve, is_scoped) = (self.query.resolve, self.query.is_scoped());
+        let caller = &self.mode.context().caller;
         self.mode.go(link, |link, guard, notes| {
             // Its back end moves it with no word to the memo.
             notes.abandon();
-            let target = JumpCell::target_of(link.node(), guard).ok_or(Errno::ENOENT)?;
+            let target = JumpCell::target_of(link.node(), caller, guard)?;
             if resolve.contains(Resolve::NO_MAGICLINKS) {
                 Err(Errno::ELOOP.into())
             } else if is_scoped || resolve.contains(Resolve::NO_XDEV) && target.mount != link.mount

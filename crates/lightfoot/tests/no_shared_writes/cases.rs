@@ -7,11 +7,12 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use lightfoot::backend::{Jump, Lease, Token, Traits};
+use lightfoot::backend::{Lease, Token, Traits};
+use lightfoot::proc::{Area, Entry, HidePid};
 use lightfoot::testing::set_memo;
 use lightfoot::{
-    Access, Cache, Credentials, Errno, Handle, Host, Location, MountOptions, Permissions, Resolve,
-    Task, Tmpfs,
+    Access, Cache, Credentials, Errno, Handle, Host, Location, MountOptions, Permissions, Proc,
+    Resolve, Task, Tmpfs,
 };
 
 use crate::memory::{in_arena, protected};
@@ -19,13 +20,11 @@ use crate::memory::{in_arena, protected};
 #[path = "../suite/remote.rs"]
 #[expect(dead_code, reason = "the suite uses the rest")]
 mod remote;
-#[path = "../suite/special.rs"]
-mod special;
 
 const LONG: &str = "/a/b/a name too long to be stored inline in its entry";
 
 /// Paths, and what `stat` says of each.
-const PATHS: [(&str, Result<(), Errno>); 23] = [
+const PATHS: &[(&str, Result<(), Errno>)] = &[
     ("/", Ok(())),
     ("/a/b/file", Ok(())),
     ("b/./../b//file", Ok(())),
@@ -45,20 +44,38 @@ const PATHS: [(&str, Result<(), Errno>); 23] = [
     ("/host/link", Ok(())),
     ("/host/dir/missing", Err(Errno::ENOENT)),
     ("/remote/dir/.", Ok(())),
-    ("/proc/self/x", Ok(())),
-    ("/proc/jump", Ok(())),
-    ("/proc/jump/file", Ok(())),
-    ("/proc/hidden", Err(Errno::ENOENT)),
+    ("/proc/1/status", Ok(())),
+    ("/proc/1/task/1/stat", Ok(())),
+    ("/proc/1/fd/0", Err(Errno::EACCES)),
+    ("/proc/1/cwd", Err(Errno::EACCES)),
+    ("/proc/999/status", Err(Errno::ENOENT)),
+    ("/proc/self/status", Ok(())),
+    ("/proc/thread-self/comm", Ok(())),
+    ("/proc/self/cwd/b/file", Ok(())),
+    ("/proc/self/root/link/..", Ok(())),
+    ("/proc/self/fd/0", Ok(())),
+    ("/proc/self/fd/0/file", Ok(())),
+    ("/proc/self/fd/7", Err(Errno::ENOENT)),
+    ("/proc/self/fdinfo/0", Ok(())),
+    ("/proc/self/ns/mnt", Ok(())),
+    ("/proc/self/map_files/1000-2000", Ok(())),
+    ("/proc/net/dev", Ok(())),
+    ("/proc/mounts", Ok(())),
+    ("/proc/sys/fs/dentry-state", Ok(())),
+    ("/proc/sys/missing", Err(Errno::ENOENT)),
+    ("/hidden/1/stat", Err(Errno::ENOENT)),
+    ("/hidden/self/stat", Ok(())),
 ];
 
 struct Scene {
     task: Task,
     dir: Handle,
+    _first: Task,
 }
 
 fn build(host: &Path) -> Scene {
     let root = Task::new(Tmpfs::new());
-    for dir in ["/a/b", "/closed", "/group", "/mnt", "/host", "/remote", "/proc"] {
+    for dir in ["/a/b", "/closed", "/group", "/mnt", "/host", "/remote", "/proc", "/hidden"] {
         root.create_dir_all(dir).unwrap();
     }
     for file in ["/a/b/file", LONG, "/group/file"] {
@@ -91,29 +108,35 @@ fn build(host: &Path) -> Scene {
     root.mount("/remote", remote.with(|remote| remote.traits = Traits::cached().checks_access()))
         .unwrap();
     root.create_dir("/remote/dir").unwrap();
-    let jump = Jump::new(None);
-    root.mount("/proc", special::Special(jump.clone())).unwrap();
+    let proc = Proc::new(&root);
+    root.mount("/proc", proc.clone()).unwrap();
+    root.mount("/hidden", Proc::new(&root).hide_pid(HidePid::Invisible)).unwrap();
 
     let credentials = Credentials::new(2000, 2000).with_groups(&[7]);
     let task =
         root.spawn().own_namespace().credentials(credentials).current_dir("/a").start().unwrap();
-    jump.set(Some(&task.handle("/a/b").unwrap()));
-    Scene { dir: task.handle("/a").unwrap(), task }
+    task.descriptors().insert(task.open("b").unwrap(), false).unwrap();
+    proc.add(Area::Net, "dev", Entry::text("")).unwrap();
+    proc.add(Area::MapFiles(&task), "1000-2000", Entry::jump(task.handle("b/file").unwrap()))
+        .unwrap();
+    Scene { dir: task.handle("/a").unwrap(), task, _first: root }
 }
 
 /// Returns how many results were allocated, or `None` if an answer was wrong. It cannot panic,
 /// which would write to static data.
 fn calls(task: &Task, at: Location, expected: Result<(), Errno>) -> Option<usize> {
     let errno = |error: lightfoot::Error| error.errno();
-    let real = task.canonicalize(at).map(drop).map_err(errno);
-    let seen = [
-        task.metadata(at).map(drop).map_err(errno),
-        task.access(at, Access::READ).map_err(errno),
-        real,
-    ];
+    let seen =
+        [task.metadata(at).map(drop), task.access(at, Access::READ), task.describe(at).map(drop)];
     black_box(task.symlink_metadata(at).is_ok());
-    let results = usize::from(real.is_ok()) + usize::from(task.read_link(at).is_ok());
-    (seen == [expected; 3]).then_some(results)
+    // A namespace has no real path. Its name is printed on the way to that answer.
+    let real = task.canonicalize(at).map(drop).map_err(errno);
+    let text = task.read_link(at);
+    let is_namespace =
+        text.as_ref().is_ok_and(|text| text.as_os_str().as_encoded_bytes().starts_with(b"mnt:"));
+    let results = 2 * usize::from(expected.is_ok()) + usize::from(text.is_ok());
+    let is_real = real == if is_namespace { Err(Errno::ENOENT) } else { expected };
+    (seen.map(|result| result.map_err(errno)) == [expected; 3] && is_real).then_some(results)
 }
 
 fn cases(scene: &Scene) -> Vec<(Location<'_>, Result<(), Errno>)> {

@@ -2,6 +2,8 @@
 //! kernel by the scripts of `lightfoot-cli`.
 
 mod conveniences;
+mod descriptors;
+mod devices;
 mod files;
 #[cfg(target_os = "linux")]
 mod host;
@@ -14,6 +16,12 @@ mod listing;
 mod memo;
 mod misses;
 mod mounts;
+mod proc;
+mod proc_formats;
+#[cfg(target_os = "linux")]
+mod proc_kernel;
+mod proc_races;
+mod processes;
 mod quota;
 mod races;
 mod remote;

@@ -1,13 +1,15 @@
 //! Setting up trees, and holding threads at chosen points.
 
 use std::fmt::Debug;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use lightfoot::testing::{Stall, on_stall};
-use lightfoot::{Errno, Permissions, Result, Task, Tmpfs, ToLocation};
+use lightfoot::{Errno, Permissions, Proc, Result, Task, Tmpfs, ToLocation};
 
 /// Long enough that only a real hang runs into it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -134,4 +136,40 @@ impl<T> Running<T> {
 /// A multiplier for the length of stress runs: `LIGHTFOOT_STRESS`, or 1.
 pub fn rounds(usual: usize) -> usize {
     usual * std::env::var("LIGHTFOOT_STRESS").map_or(1, |factor| factor.parse().unwrap())
+}
+
+/// Runs `others` over and over, a thread each, until `main` has returned.
+pub fn beside(others: &[&(dyn Fn(&mut fastrand::Rng) + Sync)], main: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let is_over = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _stop = Stop(is_over);
+        for (seed, other) in others.iter().enumerate() {
+            scope.spawn(move || {
+                let mut random = fastrand::Rng::with_seed(seed as u64);
+                while !is_over.load(SeqCst) {
+                    other(&mut random);
+                }
+            });
+        }
+        main();
+    });
+}
+
+/// A tmpfs with these paths, and /proc.
+pub fn with_proc(paths: &[&str]) -> Task {
+    let task = tree(paths);
+    task.create_dir("/proc").unwrap();
+    task.mount("/proc", Proc::new(&task)).unwrap();
+    task
+}
+
+#[track_caller]
+pub fn link(task: &Task, path: impl ToLocation) -> String {
+    task.read_link(path).unwrap().into_os_string().into_string().unwrap()
 }

@@ -39,7 +39,7 @@ impl Backend for Special {
             .fold(dir.metadata().ino(), |ino, &byte| ino.wrapping_mul(257) ^ u64::from(byte));
         let file_type = if link.is_some() { FileType::Symlink } else { FileType::Directory };
         let mut attributes = Attributes::new(ino, file_type, 0o777);
-        (attributes.uid, attributes.privacy) = (OWNER, privacy);
+        (attributes.uid, attributes.gid, attributes.privacy) = (OWNER, OWNER, privacy);
         Ok(Lookup::Found(
             link.into_iter().fold(Found::new(Aligned(7), attributes, Lease::FOREVER), Found::link),
         ))

@@ -9,7 +9,7 @@ use lightfoot::testing::{Stall, set_memo};
 use lightfoot::{Errno, MountOptions, Result, Task, Tmpfs, Unmount};
 
 use crate::remote::Remote;
-use crate::scene::{errno, rounds, stall_at, start, tree};
+use crate::scene::{beside, errno, rounds, stall_at, start, tree};
 
 /// `/mnt/dir/file` and `/beside` exist with the mount and without.
 fn covered() -> Task {
@@ -43,29 +43,6 @@ fn a_change_in_progress_keeps_its_mount_writable() {
     assert_eq!(errno(task.remount("/mnt", read_only)), Errno::EBUSY);
     change.finish().unwrap();
     task.remount("/mnt", read_only).unwrap();
-}
-
-/// Runs `others` over and over, a thread each, until `main` has returned.
-fn beside(others: &[&(dyn Fn(&mut fastrand::Rng) + Sync)], main: impl FnOnce()) {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, SeqCst);
-        }
-    }
-    let is_over = &AtomicBool::new(false);
-    thread::scope(|scope| {
-        let _stop = Stop(is_over);
-        for (seed, other) in others.iter().enumerate() {
-            scope.spawn(move || {
-                let mut random = fastrand::Rng::with_seed(seed as u64);
-                while !is_over.load(SeqCst) {
-                    other(&mut random);
-                }
-            });
-        }
-        main();
-    });
 }
 
 #[test]

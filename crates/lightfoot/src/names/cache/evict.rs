@@ -99,6 +99,7 @@ impl Sweep<'_> {
         }
         // Nothing that changes the name from now on will find this entry to void its memos.
         entry.watch().inspect(|watch| watch.close());
+        self.cache.evictions.fetch_add(1, Relaxed);
         edit.take(&dir, entry.hash(&self.tree.keys), entry)
     }
 

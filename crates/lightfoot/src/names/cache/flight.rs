@@ -23,6 +23,8 @@ pub(super) struct Stripe {
 pub(in crate::names) struct Flights {
     list: Vec<Flight>,
     last_serial: u64,
+    /// How many lookups have boarded.
+    pub(super) lookups: usize,
 }
 
 /// Names are told apart by their keyed hashes.
@@ -91,6 +93,7 @@ impl Stripe {
         purpose: Purpose,
     ) -> Boarding<'_> {
         flights.last_serial += 1;
+        flights.lookups += usize::from(matches!(purpose, Purpose::Lookup(_)));
         let serial = flights.last_serial;
         let (is_void, is_superseded) = (false, false);
         flights.list.push(Flight { dir: dir.address(), purpose, serial, is_void, is_superseded });

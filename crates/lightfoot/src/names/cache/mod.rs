@@ -44,10 +44,25 @@ pub(super) struct Cache {
     all: Usage,
     absent: Usage,
     sweeps: Mutex<usize>,
+    evictions: AtomicUsize,
 }
 
+/// A cache's figures at about one moment. Hits are not counted, as they write nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct CacheCounts {
+    pub(crate) names: usize,
+    pub(crate) absent_names: usize,
+    pub(crate) bytes: usize,
+    pub(crate) budget: usize,
+    /// The lookups that went to the back end.
+    pub(crate) misses: usize,
+    pub(crate) evictions: usize,
+}
+
+#[repr(align(128))]
 struct Usage {
-    bytes: Padded<AtomicUsize>,
+    bytes: AtomicUsize,
+    names: AtomicUsize,
     budget: usize,
     /// Where the next sweep starts: above the budget if too much is in use to get below it.
     limit: AtomicUsize,
@@ -55,7 +70,12 @@ struct Usage {
 
 impl Usage {
     fn new(budget: usize) -> Usage {
-        Usage { bytes: Padded::default(), budget, limit: AtomicUsize::new(budget) }
+        Usage {
+            bytes: AtomicUsize::new(0),
+            names: AtomicUsize::new(0),
+            budget,
+            limit: AtomicUsize::new(budget),
+        }
     }
 }
 
@@ -83,6 +103,7 @@ impl Cache {
             all: Usage::new(budget),
             absent: Usage::new(budget / 5),
             sweeps: Mutex::new(0),
+            evictions: AtomicUsize::new(0),
         });
         cache.register_directory(root);
         cache
@@ -123,6 +144,7 @@ impl Cache {
         let cost = cost(entry);
         for usage in self.usages(entry) {
             usage.bytes.fetch_add(cost, Relaxed);
+            usage.names.fetch_add(1, Relaxed);
         }
     }
 
@@ -130,11 +152,19 @@ impl Cache {
         let cost = cost(entry);
         for usage in self.usages(entry) {
             usage.bytes.fetch_sub(cost, Relaxed);
+            usage.names.fetch_sub(1, Relaxed);
         }
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.all.bytes.load(Relaxed)
+    pub(super) fn counts(&self) -> CacheCounts {
+        CacheCounts {
+            names: self.all.names.load(Relaxed),
+            absent_names: self.absent.names.load(Relaxed),
+            bytes: self.all.bytes.load(Relaxed),
+            budget: self.all.budget,
+            misses: self.stripes.iter().map(|stripe| stripe.lock().lookups).sum(),
+            evictions: self.evictions.load(Relaxed),
+        }
     }
 
     fn directories(&self) -> Ranked<MutexGuard<'_, HashMap<usize, Shared<Entry>>>> {

@@ -1,0 +1,171 @@
+//! /proc's side of each call.
+
+use parking_lot::Mutex;
+
+use super::Proc;
+use super::node::{Kind, Node};
+use super::supplied::Content;
+use super::task::{Part, Subject};
+use super::text::Text;
+use crate::backend::{
+    Attributes, Backend, Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename,
+    Traits,
+};
+use crate::process::ThreadName;
+use crate::types::{Errno, OpenFlags, Result};
+
+/// An open file's contents, made at its first read and again at each read from its start.
+#[derive(Default)]
+pub struct Contents(Mutex<Option<Text>>);
+
+impl Backend for Proc {
+    type Node = Node;
+    type File = Contents;
+
+    fn traits(&self) -> Traits {
+        Traits::cached().kind("proc").cache_budget(self.cache_budget).silent_reads()
+    }
+
+    fn root(&self) -> Found<Node> {
+        self.found(Kind::Root, Lease::FOREVER)
+    }
+
+    fn lookup(&self, _: &Call, dir: Inode<Node>, name: &[u8]) -> Result<Lookup<Node>> {
+        self.look_up(&dir.0, name)
+    }
+
+    fn attributes(&self, _: &Call, node: Inode<Node>) -> Result<(Attributes, Lease)> {
+        let life = node.0.subject().map_or(Lease::FOREVER, |subject| subject.life.clone());
+        if let Kind::Task(subject, Part::Descriptor(number, _)) = &node.0 {
+            // The number may have been given to a file that was opened otherwise.
+            let process = &subject.thread.process;
+            let (open, lease) = process.descriptors.watch(*number, &process.confinement);
+            let part = Part::descriptor(*number, open.map_or(OpenFlags::PATH, |open| open.1));
+            return Ok(self.describe(&Kind::Task(subject.clone(), part), lease.and(&life)));
+        }
+        Ok(self.describe(&node.0, life))
+    }
+
+    fn read_dir(
+        &self,
+        call: &Call,
+        dir: Inode<Node>,
+        _: &Contents,
+        cookie: u64,
+        listing: &mut Listing<Node>,
+    ) -> Result<()> {
+        self.list(call, &dir.0, cookie, listing);
+        Ok(())
+    }
+
+    fn open(&self, call: &Call, node: Inode<Node>, flags: OpenFlags) -> Result<Contents> {
+        let is_refused = match &node.0 {
+            Kind::Top(item) => flags.writes() && !matches!(item.content, Content::File(_, Some(_))),
+            Kind::Task(subject, _) | Kind::Within(subject, ..) => {
+                call.caller.is_confined()
+                    && (node.0.is_secret() || matches!(node.0, Kind::Task(_, Part::Descriptors)))
+                    && !subject.thread.process.confinement.is_open_to(call.caller)
+            }
+            Kind::Root => false,
+        };
+        if is_refused { Err(Errno::EACCES.into()) } else { Ok(Contents::default()) }
+    }
+
+    fn read(
+        &self,
+        call: &Call,
+        node: Inode<Node>,
+        contents: &Contents,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
+        let mut contents = contents.0.lock();
+        let text = match contents.take() {
+            Some(text) if offset > 0 => text,
+            _ => self.contents_of(call, &node.0)?,
+        };
+        let all = &contents.insert(text).0;
+        let rest = &all[offset.min(all.len() as u64) as usize..];
+        let count = rest.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&rest[..count]);
+        Ok(count)
+    }
+
+    fn write(
+        &self,
+        call: &Call,
+        node: Inode<Node>,
+        _: &Contents,
+        data: &[u8],
+        _: u64,
+    ) -> Result<usize> {
+        match &node.0 {
+            Kind::Task(subject, Part::Comm)
+                if subject.check_alive()?.process.id == call.process() =>
+            {
+                subject.thread.set_name(ThreadName::new(data));
+            }
+            Kind::Top(item) | Kind::Within(.., item) => match &item.content {
+                Content::File(_, Some(write)) => write(call, data)?,
+                _ => return Err(Errno::EIO.into()),
+            },
+            _ => return Err(Errno::EINVAL.into()),
+        }
+        Ok(data.len())
+    }
+
+    fn sync(&self, _: &Call, _: Inode<Node>, _: &Contents, _: bool) -> Result<()> {
+        Err(Errno::EINVAL.into())
+    }
+
+    /// Truncating is allowed and does nothing, so that a shell can write with `>`.
+    fn set_attributes(&self, _: &Call, _: Inode<Node>, changes: &Changes) -> Result<()> {
+        if changes.mode.is_some() { Err(Errno::EPERM.into()) } else { Ok(()) }
+    }
+
+    fn create(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        name: Option<&[u8]>,
+        _: &NewNode,
+        _: OpenFlags,
+    ) -> Result<(Found<Node>, Contents)> {
+        Err(if name.is_some() { Errno::ENOENT } else { Errno::EOPNOTSUPP }.into())
+    }
+
+    fn make(&self, _: &Call, _: Inode<Node>, _: &[u8], _: &NewNode) -> Result<Found<Node>> {
+        Err(Errno::ENOENT.into())
+    }
+
+    fn link(&self, _: &Call, _: Inode<Node>, _: &[u8], _: Inode<Node>) -> Result<()> {
+        Err(Errno::ENOENT.into())
+    }
+
+    fn remove(&self, _: &Call, _: Inode<Node>, _: &[u8], _: Inode<Node>) -> Result<()> {
+        Err(Errno::EPERM.into())
+    }
+
+    fn rename(&self, _: &Call, rename: &Rename<Node>) -> Result<()> {
+        Err(if rename.replaced.is_some() { Errno::EPERM } else { Errno::ENOENT }.into())
+    }
+}
+
+impl Proc {
+    fn contents_of(&self, call: &Call, node: &Kind) -> Result<Text> {
+        let mut text = Text::default();
+        match node {
+            Kind::Task(subject, part) => part.write(self, subject, &mut text)?,
+            Kind::Top(item) | Kind::Within(.., item) => match &item.content {
+                Content::Standard(write) => write(self, call, &mut text),
+                Content::File(read, _) => {
+                    let thread = node.subject().map(Subject::check_alive).transpose()?;
+                    text.0 = read(call, thread.map(|thread| thread.process.id))?;
+                }
+                Content::Directory | Content::Link(_) => return Err(Errno::EISDIR.into()),
+            },
+            Kind::Root => return Err(Errno::EISDIR.into()),
+        }
+        Ok(text)
+    }
+}

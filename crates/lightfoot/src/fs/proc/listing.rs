@@ -1,0 +1,100 @@
+//! Listing the directories of /proc.
+
+use std::sync::Arc;
+
+use super::lookup::below;
+use super::node::{Kind, Node, inode_number};
+use super::task::{Part, Subject};
+use super::{HidePid, Proc};
+use crate::backend::{Call, Listing};
+use crate::process::Thread;
+use crate::sync::pin;
+
+/// The most names that one call lists.
+const BATCH: usize = 256;
+/// At the top, processes are listed after the entries, with their ids added to this.
+const FIRST_PROCESS_COOKIE: u64 = 1 << 48;
+
+impl Proc {
+    pub(super) fn list(&self, call: &Call, dir: &Kind, cookie: u64, listing: &mut Listing<Node>) {
+        if dir.subject().is_some_and(|subject| subject.check_alive().is_err()) {
+            return;
+        }
+        if let Some((tree, index)) = self.supplied(dir) {
+            for item in tree.list(index, cookie, BATCH) {
+                let (ino, _) = below(dir, Arc::clone(&item)).id();
+                if !listing.add(&item.name, ino, item.file_type(), item.index) {
+                    return;
+                }
+            }
+        }
+        match dir {
+            Kind::Root => self.list_processes(call, cookie, listing),
+            Kind::Task(subject, part) => list_parts(subject, *part, cookie, listing),
+            _ => {}
+        }
+    }
+
+    fn is_listed_for(&self, call: &Call, first: &Thread) -> bool {
+        let guard = pin();
+        let may_trace = || {
+            let owner = first.context.try_peek(&guard).map(|context| context.get().credentials());
+            owner.is_some_and(|owner| {
+                call.credentials().may_trace(owner.uid(), owner.gid(), owner.is_privileged())
+            })
+        };
+        !first.process.alive.is_revoked() && (self.hide != HidePid::Invisible || may_trace())
+    }
+
+    fn list_processes(&self, call: &Call, cookie: u64, listing: &mut Listing<Node>) {
+        let mut from = cookie.saturating_sub(FIRST_PROCESS_COOKIE).min(u32::MAX.into()) as u32;
+        loop {
+            let batch = self.table.processes(from.saturating_add(1), BATCH);
+            let Some(last) = batch.last() else { return };
+            from = last.id;
+            for first in batch.iter().filter(|first| self.is_listed_for(call, first)) {
+                let (id, name) = (u64::from(first.id), &mut itoa::Buffer::new());
+                let (file_type, _) = Part::Whole.type_and_mode();
+                if !listing.add(
+                    name.format(id).as_bytes(),
+                    id << 32,
+                    file_type,
+                    FIRST_PROCESS_COOKIE + id,
+                ) {
+                    return;
+                }
+            }
+        }
+    }
+}
+
+fn list_parts(subject: &Subject, dir: Part, cookie: u64, listing: &mut Listing<Node>) {
+    let (process, from) = (&subject.thread.process, cookie.min(u32::MAX.into()) as u32);
+    let mut add = |name: &str, part: Part, (id, is_under_task), position: u32| {
+        let ino = inode_number(id, is_under_task, part.code());
+        listing.add(name.as_bytes(), ino, part.type_and_mode().0, u64::from(position) + 1)
+    };
+    let (own, digits) = ((subject.thread.id, subject.is_under_task), &mut itoa::Buffer::new());
+    match dir {
+        Part::Threads => {
+            let ids = process.thread_ids().into_iter().filter(|&id| id >= from);
+            ids.take(BATCH).for_each(|id| _ = add(digits.format(id), Part::Whole, (id, true), id));
+        }
+        Part::Descriptors | Part::DescriptorInfos => {
+            for number in process.descriptors.numbers(from, BATCH) {
+                let is_link = dir == Part::Descriptors;
+                let part = if is_link {
+                    Part::Descriptor(number, 0)
+                } else {
+                    Part::DescriptorInfo(number)
+                };
+                add(digits.format(number), part, own, number);
+            }
+        }
+        _ => {
+            for ((name, part), position) in dir.children(subject).zip(0..).skip(from as usize) {
+                add(name, part, own, position);
+            }
+        }
+    }
+}

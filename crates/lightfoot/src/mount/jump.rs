@@ -1,0 +1,62 @@
+//! Where a magic link leads.
+
+use std::any::Any;
+
+use super::{Place, Spot, StoredPlace};
+use crate::backend::{Caller, Confinement, Jump, JumpTarget};
+use crate::node::{LinkRef, Node};
+use crate::sync::{Counted, Guard, Last, Object, Shared, Swap};
+use crate::types::Errno;
+
+pub(crate) struct JumpCell {
+    target: Swap<StoredPlace>,
+    /// Of the process that it belongs to, if any.
+    owner: Option<Confinement>,
+}
+
+fn cell(target: &dyn JumpTarget) -> Option<&JumpCell> {
+    (target as &dyn Any).downcast_ref()
+}
+
+impl JumpCell {
+    /// Where the magic link `node` takes `caller`. ENOENT if it is cleared.
+    pub(crate) fn target_of<'g>(
+        node: &Node,
+        caller: &Caller,
+        guard: &'g Guard,
+    ) -> Result<Spot<'g>, Errno> {
+        let Some(LinkRef::Jump(target)) = node.link() else { return Err(Errno::ENOENT) };
+        let cell = cell(target).ok_or(Errno::ENOENT)?;
+        if cell.owner.as_ref().is_some_and(|owner| !owner.is_open_to(caller)) {
+            return Err(Errno::EACCES);
+        }
+        Ok(cell.target.load(guard).ok_or(Errno::ENOENT)?.get().spot())
+    }
+}
+
+impl Object for JumpCell {
+    fn last_user_gone(&self, _: &mut Last) {
+        self.target.replace(None);
+    }
+}
+
+impl JumpTarget for JumpCell {}
+
+impl Jump {
+    pub(crate) fn cleared(owner: Option<Confinement>) -> Jump {
+        let cell: Box<Counted<dyn JumpTarget>> =
+            Counted::boxed(JumpCell { target: Swap::new(None), owner });
+        Jump(cell.into())
+    }
+
+    /// A cleared link of a process that is confined so.
+    pub(crate) fn owned_by(owner: &Confinement) -> Jump {
+        Jump::cleared(Some(owner.clone()))
+    }
+
+    pub(crate) fn set_place(&self, target: Option<&Place>) {
+        if let Some(cell) = cell(&*self.0) {
+            cell.target.replace(target.map(|place| Shared::new(StoredPlace::new(place.clone()))));
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! A process's descriptors. Looking one up takes no lock; changes take turns.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::Lapse;
+use super::numbers::Numbers;
+use crate::backend::{Confinement, Jump, Lease};
+use crate::names::Keys;
+use crate::ops::file::OpenFile;
+use crate::sync::{Anchor, Exclusive, Guard, Last, Object, Private, Ref, Shared, Table, pin};
+use crate::types::{Errno, OpenFlags, Result};
+
+/// The highest limit, as Linux's `fs.nr_open`.
+pub(crate) const MAX_DESCRIPTORS: u32 = 1 << 20;
+const DEFAULT_LIMIT: u32 = 1024;
+
+pub(crate) struct DescriptorTable {
+    open: Table<Descriptor>,
+    capacity: AtomicU32,
+    state: Mutex<State>,
+}
+
+struct Descriptor {
+    number: u32,
+    closes_on_exec: AtomicBool,
+    file: Private<Arc<OpenFile>>,
+}
+
+struct State {
+    numbers: Numbers,
+    limit: u32,
+    /// Those that /proc has looked at, with their magic links.
+    watched: BTreeMap<u32, (Lapse, Jump)>,
+    /// Ends when a number is taken.
+    vacancies: Lapse,
+}
+
+impl Exclusive for MutexGuard<'_, State> {}
+
+impl Object for Descriptor {
+    fn last_user_gone(&self, last: &mut Last) {
+        last.take(&self.file);
+    }
+}
+
+/// Keyed, as `dup2` lets a guest choose the numbers.
+#[inline]
+fn hash(number: u32) -> u64 {
+    static KEYS: LazyLock<Keys> = LazyLock::new(Keys::random);
+    KEYS.hash_address(number as usize)
+}
+
+fn rehash(descriptor: &Descriptor) -> u64 {
+    hash(descriptor.number)
+}
+
+fn file_of(descriptor: &Shared<Descriptor>) -> &Arc<OpenFile> {
+    descriptor.file.get(descriptor.held())
+}
+
+impl DescriptorTable {
+    pub(crate) fn new() -> DescriptorTable {
+        DescriptorTable::with_limit(DEFAULT_LIMIT)
+    }
+
+    pub(crate) fn with_limit(limit: u32) -> DescriptorTable {
+        let (watched, vacancies) = (BTreeMap::new(), Lapse::default());
+        let state = State { numbers: Numbers::default(), limit, watched, vacancies };
+        DescriptorTable {
+            open: Table::new(),
+            capacity: AtomicU32::new(64),
+            state: Mutex::new(state),
+        }
+    }
+
+    /// The same open files under the same numbers.
+    pub(crate) fn fork(&self) -> DescriptorTable {
+        let (own, guard) = (self.state.lock(), pin());
+        let copy = DescriptorTable::with_limit(own.limit);
+        let mut state = copy.state.lock();
+        for descriptor in self.open.iter(&guard).filter_map(|(found, _)| found.try_share()) {
+            let (file, closes) = (file_of(&descriptor), descriptor.closes_on_exec.load(Relaxed));
+            copy.put(&mut state, descriptor.number, Arc::clone(file), closes);
+        }
+        drop(state);
+        copy
+    }
+
+    #[inline]
+    fn find<'g>(&'g self, number: u32, guard: &'g Guard) -> Result<Ref<'g, Descriptor>, Errno> {
+        let found = self.open.find(hash(number), guard, |descriptor| descriptor.number == number);
+        Ok(found.ok_or(Errno::EBADF)?.0)
+    }
+
+    #[inline]
+    fn hold(&self, number: u32) -> Result<Shared<Descriptor>, Errno> {
+        // A try fails only if the descriptor is closed or replaced within it.
+        for _ in 0..4 {
+            if let Some(descriptor) = self.find(number, &pin())?.try_share() {
+                return Ok(descriptor);
+            }
+        }
+        let _state = self.state.lock();
+        self.find(number, &pin())?.try_share().ok_or(Errno::EBADF)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, number: u32) -> Result<Arc<OpenFile>, Errno> {
+        Ok(Arc::clone(file_of(&self.hold(number)?)))
+    }
+
+    pub(crate) fn closes_on_exec(&self, number: u32) -> Result<bool, Errno> {
+        Ok(self.find(number, &pin())?.closes_on_exec.load(Relaxed))
+    }
+
+    pub(crate) fn set_closes_on_exec(&self, number: u32, closes: bool) -> Result<(), Errno> {
+        self.find(number, &pin())?.closes_on_exec.store(closes, Relaxed);
+        Ok(())
+    }
+
+    /// Returns what had the number, to be dropped after the lock.
+    fn put(
+        &self,
+        state: &mut MutexGuard<State>,
+        number: u32,
+        file: Arc<OpenFile>,
+        closes_on_exec: bool,
+    ) -> Option<Anchor<Descriptor>> {
+        if let Some((lapse, jump)) = state.watched.get_mut(&number) {
+            // The link stays, so that a descriptor which is being replaced is never absent.
+            lapse.end();
+            jump.set_place(Some(&file.place));
+        }
+        state.vacancies.end();
+        state.numbers.take(number);
+        if number >= self.capacity() {
+            self.capacity.store((number + 1).next_power_of_two(), Relaxed);
+        }
+        let (closes_on_exec, file) = (AtomicBool::new(closes_on_exec), Private::new(file));
+        let new = Anchor::new(Descriptor { number, closes_on_exec, file });
+        let (guard, mut table) = (pin(), self.open.edit(state, rehash));
+        if let Ok(old) = self.find(number, &guard) {
+            return Some(table.replace(hash(number), old, new));
+        }
+        table.insert(hash(number), new, Some(0));
+        None
+    }
+
+    /// Gives `file` the lowest free number that is at least `lowest`.
+    pub(crate) fn add(&self, file: Arc<OpenFile>, lowest: u32, closes: bool) -> Result<u32, Errno> {
+        let mut state = self.state.lock();
+        if lowest > 0 && lowest >= state.limit {
+            return Err(Errno::EINVAL);
+        }
+        let number = state.numbers.first_free(lowest);
+        if number >= state.limit {
+            return Err(Errno::EMFILE);
+        }
+        self.put(&mut state, number, file, closes);
+        Ok(number)
+    }
+
+    /// Gives `number` to the file that `source` finds with the table locked. As with `dup2`, an
+    /// error in closing what had it is lost.
+    pub(crate) fn replace(
+        &self,
+        number: u32,
+        closes: bool,
+        source: impl FnOnce() -> Result<Arc<OpenFile>, Errno>,
+    ) -> Result<(), Errno> {
+        let mut state = self.state.lock();
+        if number >= state.limit {
+            return Err(Errno::EBADF);
+        }
+        let old = self.put(&mut state, number, source()?, closes);
+        drop(state);
+        drop(old);
+        Ok(())
+    }
+
+    fn take(&self, state: &mut MutexGuard<State>, number: u32) -> Option<Anchor<Descriptor>> {
+        if let Some((mut lapse, jump)) = state.watched.remove(&number) {
+            lapse.end();
+            jump.set_place(None);
+        }
+        let guard = pin();
+        let found = self.find(number, &guard).ok()?;
+        state.numbers.free(number);
+        self.open.edit(state, rehash).remove(hash(number), found)
+    }
+
+    /// Frees the number, and returns its file.
+    pub(crate) fn remove(&self, number: u32) -> Result<Arc<OpenFile>, Errno> {
+        let taken = self.take(&mut self.state.lock(), number).ok_or(Errno::EBADF)?;
+        Ok(Arc::clone(file_of(&taken)))
+    }
+
+    fn close_where(&self, is_due: impl Fn(u32) -> bool) {
+        let mut state = self.state.lock();
+        let due: Vec<_> = state.numbers.taken_from(0).filter(|&number| is_due(number)).collect();
+        let closed: Vec<_> = due.into_iter().map(|number| self.take(&mut state, number)).collect();
+        drop(state);
+        drop(closed);
+    }
+
+    pub(crate) fn close_for_exec(&self) {
+        self.close_where(|number| self.closes_on_exec(number) == Ok(true));
+    }
+
+    pub(crate) fn close_all(&self) {
+        self.close_where(|_| true);
+    }
+
+    /// At most `count` of the open numbers, from `from` up.
+    pub(crate) fn numbers(&self, from: u32, count: usize) -> Vec<u32> {
+        self.state.lock().numbers.taken_from(from).take(count).collect()
+    }
+
+    /// How many numbers it has room for, as Linux would.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.capacity.load(Relaxed)
+    }
+
+    pub(crate) fn limit(&self) -> u32 {
+        self.state.lock().limit
+    }
+
+    pub(crate) fn set_limit(&self, limit: u32) {
+        self.state.lock().limit = limit;
+    }
+
+    /// A descriptor's magic link and its file's flags, or its absence; and how long that holds.
+    pub(crate) fn watch(
+        &self,
+        number: u32,
+        owner: &Confinement,
+    ) -> (Option<(Jump, OpenFlags)>, Lease) {
+        let mut state = self.state.lock();
+        let Some(descriptor) = self.find(number, &pin()).ok().and_then(Ref::try_share) else {
+            return (None, state.vacancies.cover(Lease::FOREVER));
+        };
+        let (lapse, jump) = state.watched.entry(number).or_insert_with(|| {
+            let jump = Jump::owned_by(owner);
+            jump.set_place(Some(&file_of(&descriptor).place));
+            (Lapse::default(), jump)
+        });
+        (Some((jump.clone(), file_of(&descriptor).flags)), lapse.cover(Lease::FOREVER))
+    }
+}

@@ -1,0 +1,264 @@
+//! Processes and their threads: ids, programs, descriptors, and the leases that /proc needs on them.
+//!
+//! Threads share everything but their id and name. Each has a context of its own, and a change
+//! replaces them all at once. Records outlive their tasks, emptied, because /proc's nodes hold them;
+//! so a node can never come to describe a later task with the same id.
+//!
+//! A process's lock comes before the table's, its descriptors' and a namespace's. What is taken out
+//! under it is dropped after it, as that may end a filesystem.
+
+mod descriptors;
+mod lapse;
+mod links;
+mod numbers;
+mod program;
+mod table;
+mod thread;
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+pub(crate) use descriptors::{DescriptorTable, MAX_DESCRIPTORS};
+pub(crate) use lapse::Lapse;
+pub(crate) use links::Linked;
+pub(crate) use program::{Image, ThreadName};
+pub(crate) use table::ProcessTable;
+pub(crate) use thread::Thread;
+
+use links::Links;
+
+use crate::backend::{Confinement, Lease, Token};
+use crate::mount::Place;
+use crate::sync::{Guard, Shared, Swap, pin};
+use crate::types::{Result, Timestamp};
+use crate::walk::{Context, ContextCell, Settings};
+
+pub(crate) struct Process {
+    pub(crate) id: u32,
+    pub(crate) table: Arc<ProcessTable>,
+    pub(crate) confinement: Confinement,
+    pub(crate) descriptors: DescriptorTable,
+    pub(crate) started: (Instant, Timestamp),
+    /// Revoked when the last thread exits.
+    pub(crate) alive: Token,
+    parent: Option<(u32, Token)>,
+    image: Swap<Image>,
+    thread_count: AtomicU32,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The first stays until the process ends, even if it has exited: it stands for the process.
+    members: SmallVec<[Member; 1]>,
+    executable: Option<Place>,
+    /// Made when /proc first asks for one.
+    links: Option<Box<Links>>,
+    /// Ends when the credentials change.
+    ownership: Lapse,
+    /// Ends when a thread comes or goes.
+    membership: Lapse,
+    annex: Option<Arc<dyn Annex>>,
+}
+
+struct Member {
+    thread: Arc<Thread>,
+    alive: Lapse,
+}
+
+/// What a layer above keeps for a process, and lets go of when that ends.
+pub(crate) trait Annex: Any + Send + Sync {
+    fn clear(&self);
+}
+
+/// All that a new process starts with.
+pub(crate) struct Birth {
+    pub(crate) settings: Settings,
+    pub(crate) confinement: Confinement,
+    pub(crate) descriptors: DescriptorTable,
+    pub(crate) name: ThreadName,
+    pub(crate) image: Option<Shared<Image>>,
+    pub(crate) executable: Option<Place>,
+}
+
+impl Process {
+    /// Starts a process, with `id` if one is given, and returns its first thread.
+    pub(crate) fn start(
+        table: &Arc<ProcessTable>,
+        parent: Option<&Process>,
+        id: Option<u32>,
+        birth: Birth,
+    ) -> Result<Arc<Thread>> {
+        table.add(id, |id| {
+            let Birth { mut settings, confinement, descriptors, name, image, executable } = birth;
+            (settings.caller.process, settings.caller.confinement) = (id, confinement.innermost());
+            let process = Arc::new(Process {
+                id,
+                table: Arc::clone(table),
+                confinement,
+                descriptors,
+                started: table::now(),
+                alive: Token::new(),
+                parent: parent.map(|parent| (parent.id, parent.alive.clone())),
+                image: Swap::new(image),
+                thread_count: AtomicU32::new(0),
+                state: Mutex::new(State { executable, ..State::default() }),
+            });
+            process.admit(&mut process.state.lock(), id, name, settings)
+        })
+    }
+
+    fn admit(
+        self: &Arc<Self>,
+        state: &mut State,
+        id: u32,
+        name: ThreadName,
+        settings: Settings,
+    ) -> Arc<Thread> {
+        let thread = Arc::new(Thread::new(Arc::clone(self), id, name, settings));
+        state.members.push(Member { thread: Arc::clone(&thread), alive: Lapse::default() });
+        state.membership.end();
+        self.thread_count.fetch_add(1, Relaxed);
+        thread
+    }
+
+    /// Starts another thread like `sibling`.
+    pub(crate) fn start_thread(sibling: &Thread) -> Result<Arc<Thread>> {
+        let process = &sibling.process;
+        let mut state = process.state.lock();
+        let settings = Context::settings(sibling.context.hold().held());
+        process.table.add(None, |id| process.admit(&mut state, id, sibling.name(), settings))
+    }
+
+    /// Ends a thread, and with the last of them the process.
+    fn exit(&self, thread: &Thread) {
+        let mut state = self.state.lock();
+        let is_last = self.thread_count.fetch_sub(1, Relaxed) == 1;
+        if is_last {
+            self.alive.revoke();
+        }
+        state.membership.end();
+        let Some(at) = state.members.iter().rposition(|member| member.thread.id == thread.id)
+        else {
+            return;
+        };
+        state.members[at].alive.end();
+        let mut gone =
+            SmallVec::<[Member; 2]>::from_iter((at > 0).then(|| state.members.remove(at)));
+        let rest = is_last.then(|| std::mem::take(&mut *state));
+        drop(state);
+
+        if let Some(State { members, links, annex, mut ownership, .. }) = rest {
+            ownership.end();
+            gone.extend(members);
+            self.descriptors.close_all();
+            links.inspect(|links| links.clear());
+            annex.inspect(|annex| annex.clear());
+            self.image.replace(None);
+        }
+        for Member { thread, .. } in gone {
+            self.table.remove(thread.id);
+            thread.context.clear();
+        }
+    }
+
+    /// Replaces every thread's context with one that `change` has changed. `None` after the end.
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Settings) -> R) -> Option<R> {
+        let mut state = self.state.lock();
+        let present = state.members.first()?.thread.context.hold();
+        let mut settings = Context::settings(present.held());
+        let result = change(&mut settings);
+        if settings.caller.credentials != present.caller.credentials {
+            // First: whoever then asks again waits for the lock, and gets the new owner.
+            state.ownership.end();
+        }
+        if let Some(links) = &state.links {
+            links.follow(&settings);
+        }
+        let threads = state.members.iter().map(|member| (&member.thread.context, member.thread.id));
+        let old = ContextCell::replace_all(threads, &settings);
+        drop(state);
+        drop(old);
+        Some(result)
+    }
+
+    /// As `execve` does, all but the threads' names.
+    pub(crate) fn exec(&self, image: Image, executable: Option<Place>) {
+        self.descriptors.close_for_exec();
+        let mut state = self.state.lock();
+        self.image.replace(Some(Shared::new(image)));
+        let old = std::mem::replace(&mut state.executable, executable);
+        if let Some(links) = &state.links {
+            links.set_executable(state.executable.as_ref());
+        }
+        drop(state);
+        drop(old);
+    }
+
+    /// The program, for a child to inherit.
+    pub(crate) fn program(&self) -> (Option<Shared<Image>>, Option<Place>) {
+        let state = self.state.lock();
+        (self.image.load(&pin()).and_then(|image| image.try_share()), state.executable.clone())
+    }
+
+    pub(crate) fn image<'g>(&self, guard: &'g Guard) -> Option<&'g Image> {
+        Some(self.image.load(guard)?.get())
+    }
+
+    /// As on Linux, process 1 adopts orphans, and itself has the parent 0.
+    pub(crate) fn parent_id(&self) -> u32 {
+        match &self.parent {
+            Some((id, alive)) if !alive.is_revoked() => *id,
+            _ => (self.id != 1).into(),
+        }
+    }
+
+    pub(crate) fn thread_count(&self) -> u32 {
+        self.thread_count.load(Relaxed)
+    }
+
+    /// The ids of the threads that have not exited, in ascending order.
+    pub(crate) fn thread_ids(&self) -> Vec<u32> {
+        let state = self.state.lock();
+        let running = state.members.iter().filter(|member| !member.thread.has_exited());
+        let mut ids: Vec<_> = running.map(|member| member.thread.id).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    /// The thread with `id` and a lease on its life, or else a lease on its absence.
+    pub(crate) fn find_thread(&self, id: u32) -> (Option<Arc<Thread>>, Lease) {
+        let mut state = self.state.lock();
+        let is_wanted =
+            |member: &&mut Member| member.thread.id == id && !member.thread.has_exited();
+        match state.members.iter_mut().find(is_wanted) {
+            Some(member) => (Some(Arc::clone(&member.thread)), member.alive.cover(Lease::FOREVER)),
+            None => (None, state.membership.cover(Lease::FOREVER)),
+        }
+    }
+
+    /// Makes `lease` end when the credentials next change. Read them afterwards.
+    pub(crate) fn while_owned(&self, lease: Lease) -> Lease {
+        self.state.lock().ownership.cover(lease)
+    }
+
+    /// Makes `lease` end when a thread next comes or goes. Count them afterwards.
+    pub(crate) fn while_unchanged(&self, lease: Lease) -> Lease {
+        self.state.lock().membership.cover(lease)
+    }
+
+    /// `None` once the process has ended.
+    pub(crate) fn annex<T: Annex + Default>(&self) -> Option<Arc<T>> {
+        let mut state = self.state.lock();
+        state.members.first()?;
+        let annex: Arc<dyn Any + Send + Sync> =
+            state.annex.get_or_insert_with(|| Arc::new(T::default())).clone();
+        annex.downcast().ok()
+    }
+}
