@@ -12,6 +12,7 @@ use crate::backend::{Caller, Changes, Stream};
 use crate::mount::{Mount, Place};
 use crate::names::{Batch, Visit};
 use crate::node::{FileState, NodeLock};
+use crate::sync::Stay;
 use crate::types::{Allocate, Errno, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Result, Whence};
 
 /// The access time is brought up to date at least this often.
@@ -56,6 +57,22 @@ impl OpenFile {
             place.mount.want_write()?.extend();
         }
         Ok(OpenFile::build(place, opener, flags, state, [is_writer, false]))
+    }
+
+    /// For a file that was made just now, with the mount's leave to write.
+    #[inline(always)]
+    pub(super) fn created(
+        place: Place,
+        opener: &Caller,
+        flags: OpenFlags,
+        state: FileState,
+        writing: Stay,
+    ) -> Arc<OpenFile> {
+        let is_writer = flags.writes();
+        if is_writer {
+            writing.extend();
+        }
+        OpenFile::build(place, opener, flags, Some(state), [is_writer, false])
     }
 
     pub(super) fn of_stream(

@@ -217,7 +217,7 @@ fn create(
         )
         .map(Some);
     }
-    let _writing = mount.want_write()?;
+    let writing = mount.want_write()?;
     let new = Wish::of(FileType::File, mode).granted(
         &visit,
         &may_add(&visit, lock.dir)?,
@@ -230,7 +230,13 @@ fn create(
     match made {
         Ok((entry, state)) => {
             let place = Place { entry, mount: mount.clone() };
-            Ok(Some(Found::Open(OpenFile::new(place, &parent.context.caller, flags, Some(state))?)))
+            Ok(Some(Found::Open(OpenFile::created(
+                place,
+                &parent.context.caller,
+                flags,
+                state,
+                writing,
+            ))))
         }
         // Another process got there first, and its file is the one to open.
         Err(error) if error == Errno::EEXIST && !flags.contains(OpenFlags::EXCL) => {
@@ -267,7 +273,7 @@ fn open_unnamed(
         if !dir.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
-        let _writing = mount.want_write()?;
+        let writing = mount.want_write()?;
         let visit = parent.visit()?;
         let new = Wish::of(FileType::File, mode).granted(
             &visit,
@@ -279,6 +285,6 @@ fn open_unnamed(
         made.node.update(|attributes| attributes.set_nlink(0));
         made.node.is_linkable.store(!flags.contains(OpenFlags::EXCL), Relaxed);
         let place = Place { entry: visit.unnamed(dir, made.node), mount: mount.clone() };
-        Ok(OpenFile::new(place, &parent.context.caller, flags, Some(state))?)
+        Ok(OpenFile::created(place, &parent.context.caller, flags, state, writing))
     })
 }
