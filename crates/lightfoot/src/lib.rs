@@ -54,3 +54,9 @@ pub use types::{
 pub fn reclaim() {
     sync::reclaim();
 }
+
+/// The manual's examples are tests too.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/mounts.md")]
+#[doc = include_str!("../../../docs/processes.md")]
+struct Manual;

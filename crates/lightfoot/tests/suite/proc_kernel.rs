@@ -265,6 +265,10 @@ fn other_users_are_kept_out_as_by_the_kernel() {
                 differences.extend((is_listed != listed).then(|| format!("{reader:?}: listed")));
                 for (path, kernel) in paths.iter().zip(kernel) {
                     let mut own = probe_own(&task, path);
+                    if *path == id.to_string() && own.lstat == Err(2) {
+                        // By this one call Linux gives a hidden process away.
+                        own.readlink = kernel.readlink;
+                    }
                     if path.ends_with("map_files") && reader.0 == uid && own.opens[0] == Err(13) {
                         // Linux refuses only the listing and the lookups that follow.
                         own.opens = kernel.opens;
