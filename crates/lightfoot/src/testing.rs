@@ -22,6 +22,8 @@ pub enum Stall {
     BeforeSearch,
     /// A walk has found a name, and has not yet marked it for the memo.
     BeforeMark,
+    /// A walk has found a mount, and has not yet marked it for the memo.
+    BeforeCrossing,
     /// A change has walked to its directory, and has not yet locked it.
     BeforeLock,
     /// A rename has taken the old name away, and has not yet entered the new one.

@@ -84,8 +84,8 @@ fn a_cache_lasts_never_some_seconds_or_always() {
 #[test]
 fn a_mistake_names_the_field_and_what_is_allowed() {
     for (text, field, allowed) in [
-        ("", "`type` is missing", "tmpfs or host"),
-        ("type=ext4,dst=/a", "`type` cannot be `ext4`", "tmpfs or host"),
+        ("", "`type` is missing", "tmpfs, host"),
+        ("type=ext4,dst=/a", "`type` cannot be `ext4`", "tmpfs, host"),
         ("type=tmpfs", "`dst` is missing", "an absolute path"),
         ("type=tmpfs,target=a", "`target` cannot be `a`", "an absolute path"),
         ("type=tmpfs,dst", "`dst` has no value", "an absolute path"),

@@ -95,7 +95,7 @@ impl Task {
     /// The filesystem's part in `execve`: closes the descriptors that are marked for it, and shows
     /// `program` from now on. Other threads are the embedder's to end.
     pub fn exec(&self, program: Program) {
-        self.0.process.exec(program.image, program.executable.map(|handle| handle.0));
+        self.0.process.exec(program.name, program.image, program.executable.map(|handle| handle.0));
         self.0.set_name(program.name);
     }
 }

@@ -9,7 +9,9 @@ use crate::sync::Shared;
 use crate::types::{Errno, Result};
 use crate::walk::Context;
 
-/// Sets up a new task. What is not set is as in the task that spawns it.
+/// Sets up a new task. What is not set is as in the task that spawns it. But one that is
+/// confined, by [`root`](Self::root) or [`own_namespace`](Self::own_namespace), inherits no
+/// descriptors, executable, command line or environment.
 #[derive(Debug)]
 #[must_use = "the task is made by `start`"]
 pub struct TaskBuilder<'a> {
@@ -19,7 +21,7 @@ pub struct TaskBuilder<'a> {
     root: Option<Result<Handle>>,
     current_dir: Option<Vec<u8>>,
     has_own_namespace: bool,
-    inherits_descriptors: bool,
+    inherits_descriptors: Option<bool>,
     program: Option<Program>,
     id: Option<u32>,
 }
@@ -34,7 +36,7 @@ impl Task {
             root: None,
             current_dir: None,
             has_own_namespace: false,
-            inherits_descriptors: true,
+            inherits_descriptors: None,
             program: None,
             id: None,
         }
@@ -71,16 +73,17 @@ impl TaskBuilder<'_> {
     /// Gives the task a namespace of its own: a copy of the mounts from its root down, locked as
     /// they are. Even with privilege it cannot make a read-only one writable, lift `noexec`, or
     /// uncover what one hides. It can add mounts, and remove those again. Nor can it make device
-    /// nodes, or use /proc to look into any process but its own and those that it spawns.
+    /// nodes, or through /proc reach the files or environment of a process that it has not spawned.
     ///
     /// For a copy that can be taken apart, have the task call [`Task::unshare_mounts`] instead.
     pub fn own_namespace(self) -> Self {
         TaskBuilder { has_own_namespace: true, ..self }
     }
 
-    /// Starts the task with no descriptors, and not with a copy of the spawning task's.
-    pub fn without_descriptors(self) -> Self {
-        TaskBuilder { inherits_descriptors: false, ..self }
+    /// Whether the task gets a copy of the descriptors. By default it does, unless it is confined:
+    /// each is a way out.
+    pub fn inherit_descriptors(self, inherit: bool) -> Self {
+        TaskBuilder { inherits_descriptors: Some(inherit), ..self }
     }
 
     /// Starts the task as if it had called [`Task::exec`].
@@ -100,6 +103,7 @@ impl TaskBuilder<'_> {
     /// free, and EEXIST if the one asked for is not.
     pub fn start(self) -> Result<Task> {
         let mut settings = Context::settings(self.parent.context().hold().held());
+        let is_confined = self.root.is_some() || self.has_own_namespace;
         if let Some(Handle(root)) = self.root.transpose()? {
             if !root.entry.is_dir() {
                 return Err(Errno::ENOTDIR.into());
@@ -110,16 +114,23 @@ impl TaskBuilder<'_> {
             settings.caller.credentials = credentials;
         }
         settings.umask = self.umask.unwrap_or(settings.umask);
+        let mut inherited_dir = None;
         if self.has_own_namespace {
-            let copy = settings.namespace.copy_for_guest(&mut settings.root, &mut settings.cwd)?;
-            settings.namespace = Arc::new(copy);
+            // By its path, as the directory itself may lie under one of the mounts.
+            inherited_dir = (settings.cwd.spot() != settings.root.spot())
+                .then(|| self.parent.current_dir().ok())
+                .flatten();
+            let (namespace, root) = settings.namespace.copy_for_guest(&settings.root)?;
+            (settings.cwd, settings.root, settings.namespace) =
+                (root.clone(), root, Arc::new(namespace));
         }
         let parent = &self.parent.0.process;
-        let descriptors = match self.inherits_descriptors {
+        let descriptors = match self.inherits_descriptors.unwrap_or(!is_confined) {
             true => parent.descriptors.fork(),
             false => DescriptorTable::with_limit(parent.descriptors.limit()),
         };
         let (name, (image, executable)) = match self.program {
+            None if is_confined => (self.parent.0.name(), (None, None)),
             None => (self.parent.0.name(), parent.program()),
             Some(Program { name, image, executable }) => {
                 descriptors.close_for_exec();
@@ -132,6 +143,8 @@ impl TaskBuilder<'_> {
         };
         let birth = Birth { settings, confinement, descriptors, name, image, executable };
         let task = Task(Process::start(&parent.table, Some(parent), self.id, birth)?);
+        // If it cannot go there, it stays at its root.
+        inherited_dir.inspect(|path| drop(task.set_current_dir(path)));
         if let Some(path) = self.current_dir {
             task.set_current_dir(path)?;
         }

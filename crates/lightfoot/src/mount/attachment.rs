@@ -3,6 +3,8 @@
 //! It stands in the parent's table, and counts only while the child points back at it. So one store
 //! attaches, moves or detaches a mount for every reader.
 
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
 use parking_lot::Mutex;
 
 use super::{Mount, MountLock, Place, Spot, points};
@@ -46,12 +48,19 @@ impl Mount {
         point: Ref<'_, Entry>,
         guard: &'g Guard,
     ) -> Option<Ref<'g, Mount>> {
-        let mut child = None;
-        self.children.find(self.tree.keys.hash_address(point.address()), guard, |attachment| {
-            child = (attachment.point.peek() == point).then(|| attachment.mount(guard)).flatten();
-            child.is_some()
-        });
-        child
+        let hash = self.tree.keys.hash_address(point.address());
+        loop {
+            let (pivots, mut child) = (self.pivots.load(Acquire), None);
+            self.children.find(hash, guard, |attachment| {
+                child =
+                    (attachment.point.peek() == point).then(|| attachment.mount(guard)).flatten();
+                child.is_some()
+            });
+            // A search that a pivot overtakes may pass both mounts. Only a further one repeats it.
+            if child.is_some() || self.pivots.load(Acquire) == pivots {
+                return child;
+            }
+        }
     }
 
     /// Where it is mounted, if anywhere.
@@ -96,6 +105,17 @@ impl MountLock<'_> {
         let _change = child.watch.change();
         let new = point.map(|point| self.enter(child, point.entry.clone(), &point.mount));
         self.retract(child.attachment.replace(new));
+    }
+
+    /// Puts `new` in the place of `old`, which is never seen uncovered, and moves `old` to `point`.
+    pub(crate) fn pivot(&mut self, old: &Shared<Mount>, new: &Shared<Mount>, point: &Place) {
+        let top = old.point(&pin()).and_then(Spot::try_hold);
+        self.reattach(new, top.as_ref());
+        top.inspect(|top| _ = top.mount.pivots.fetch_add(1, AcqRel));
+        self.reattach(old, Some(point));
+        if self.state.root == Some(old.slot) {
+            self.state.root = Some(new.slot);
+        }
     }
 
     /// Takes a mount that has left the namespace off its point.

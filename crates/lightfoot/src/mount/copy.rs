@@ -54,7 +54,7 @@ impl<'g> Subtree<'g> {
         while let Some(original) = pending.pop() {
             let start = pending.len();
             for (mount, point) in children(original.mount, guard) {
-                if !point.is_detached() && (original.point.is_some() || wants(&point)) {
+                if !point.is_removed() && (original.point.is_some() || wants(&point)) {
                     let point = Some((all.len(), point));
                     pending.push(Original { mount, root: mount.get().root.peek(), point });
                 }
@@ -110,36 +110,33 @@ impl Namespace {
     /// A copy of the whole namespace, to which each of `places` that is in it moves.
     pub(crate) fn copy(&self, places: [&mut Place; 2]) -> Namespace {
         let (lock, guard) = (self.lock(), pin());
-        let Some(root) = lock.state.root.and_then(|root| lock.state.mounts.get(root)) else {
-            return Namespace::empty(lock.state.limit);
-        };
-        let top = Spot { entry: root.root.peek(), mount: root.peek() };
-        let subtree = Subtree::gather(top, |_| true, &guard);
-        let (namespace, copies) = lock.copy_to_new(&subtree, Copying::default());
+        let root = lock.state.root.and_then(|root| lock.state.mounts.get(root));
+        let top = root.map(|root| Spot { entry: root.root.peek(), mount: root.peek() });
+        let subtree = top.map_or(Subtree(Vec::new()), |top| Subtree::gather(top, |_| true, &guard));
+        let (mut namespace, copies) = lock.copy_to_new(&subtree, Copying::default());
         places.into_iter().for_each(|place| subtree.carry(place, &copies));
+        namespace.guarded.clone_from(&self.guarded);
         namespace
     }
 
-    /// A namespace of what shows from `root` down, locked as it is, to which `root` and `cwd` move.
-    pub(crate) fn copy_for_guest(&self, root: &mut Place, cwd: &mut Place) -> Result<Namespace> {
-        let top = root.clone();
+    /// A namespace of what shows at `top` and below, locked as it is, and its root.
+    pub(crate) fn copy_for_guest(&self, top: &Place) -> Result<(Namespace, Place)> {
+        let above;
         let (lock, guard) = (self.lock(), pin());
+        above = top.covering();
+        let top = above.as_ref().unwrap_or(top);
         if !lock.contains(&top.mount) {
             return Err(Errno::EINVAL.into());
         }
         let subtree = Subtree::below(top.spot(), &guard);
-        let (namespace, copies) =
+        let (mut namespace, copies) =
             lock.copy_to_new(&subtree, Copying { locks: true, ..Copying::default() });
-        subtree.carry(root, &copies);
-        if lock.contains(&cwd.mount) && cwd.spot().is_below(top.spot(), &guard) {
-            subtree.carry(cwd, &copies);
-        }
-        let is_carried = copies.iter().any(|copy| copy.peek() == cwd.mount.peek());
-        drop((guard, lock));
-        if !is_carried {
-            *cwd = root.clone();
-        }
-        Ok(namespace)
+        let points = subtree.0.iter().filter_map(|original| Some(share(original.point?.1)));
+        let mut guarded: Vec<_> = points.chain(self.guarded().iter().cloned()).collect();
+        guarded.sort_unstable_by_key(|point| point.peek().address());
+        guarded.dedup_by_key(|point| point.peek().address());
+        namespace.guarded = Some(guarded.into());
+        Ok((namespace, Place::root_of(copies[0].held())))
     }
 }
 

@@ -73,6 +73,7 @@ impl MountLock<'_> {
 /// ends, because nothing is mounted on such an entry anew and copies leave its mounts out.
 #[cold]
 pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
+    point.set_removed();
     while let Some(attachment) = points::any(point.peek()) {
         let table = attachment.child.peek(&pin()).map(|child| Arc::clone(&child.table));
         if let Some(table) = table {

@@ -19,7 +19,7 @@ mod slots;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 pub(crate) use copy::{Copying, Subtree};
 pub(crate) use detach::detach_mounts_on;
@@ -63,6 +63,8 @@ pub(crate) struct Mount {
     /// Empty for a namespace's root, and once it is disconnected.
     attachment: Swap<Attachment>,
     children: Table<Attachment>,
+    /// Advances while two of them are on one point.
+    pivots: AtomicU32,
     /// Changes with its options, its place and the mounts on it. Closed once it has left its namespace.
     watch: Watch,
     /// Whether it is read-only is for `writers` to say.

@@ -3,7 +3,7 @@
 //! The lock is never held across a back end, nor while waiting for a lock that may be. So a
 //! filesystem that hangs cannot hold up its own unmount.
 
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -26,6 +26,9 @@ const DEFAULT_LIMIT: usize = 100_000;
 /// Held by tasks. With the last of them, every mount is detached.
 pub(crate) struct Namespace {
     table: Arc<MountTable>,
+    /// The points of the mounts that a guest was given, by address. They stay guarded in each copy,
+    /// whatever becomes of the mounts there.
+    pub(super) guarded: Option<Arc<[Shared<Entry>]>>,
     place: OnceLock<Place>,
     _generation: Generation,
 }
@@ -79,7 +82,12 @@ impl Namespace {
         let generation = Generation::new(id);
         let state = State { mounts: Slots::new(), root: None, last_id: 0, limit, has_locks: false };
         let table = MountTable { id, watch: Watch::new(&generation), state: Mutex::new(state) };
-        Namespace { table: Arc::new(table), place: OnceLock::new(), _generation: generation }
+        Namespace {
+            table: Arc::new(table),
+            guarded: None,
+            place: OnceLock::new(),
+            _generation: generation,
+        }
     }
 
     pub(crate) fn lock(&self) -> MountLock<'_> {
@@ -98,10 +106,21 @@ impl Namespace {
         })
     }
 
-    /// Whether something is mounted on `entry` in this namespace, through any mount.
+    pub(super) fn guarded(&self) -> &[Shared<Entry>] {
+        self.guarded.as_deref().unwrap_or_default()
+    }
+
+    /// Whether `entry` is a mount point in this namespace, through any mount, or is guarded.
     #[inline]
     pub(crate) fn has_mount_on(&self, entry: &Shared<Entry>) -> bool {
+        let address = |entry: &Shared<Entry>| entry.peek().address();
         entry.is_mounted_on() && points::is_covered_in(entry.peek(), self.table.id)
+            || self.guarded().binary_search_by_key(&address(entry), address).is_ok()
+    }
+
+    /// Whether moving `dir` could carry a guarded point into a bind that does not cover it.
+    pub(crate) fn guards_below(&self, dir: &Entry) -> bool {
+        self.guarded().iter().any(|point| !point.is_removed() && point.is_within(dir))
     }
 }
 
@@ -122,13 +141,6 @@ impl<'a> MountLock<'a> {
 
     pub(crate) fn contains(&self, mount: &Mount) -> bool {
         Arc::ptr_eq(&mount.table, self.table) && !mount.has_left()
-    }
-
-    /// Records that `new` has taken the place of `old` in the tree.
-    pub(crate) fn succeed(&mut self, old: &Mount, new: &Mount) {
-        if self.state.root == Some(old.slot) {
-            self.state.root = Some(new.slot);
-        }
     }
 
     /// Unlocks, and returns what has been taken out, for the caller to drop.
@@ -182,6 +194,7 @@ impl<'a> MountLock<'a> {
                 root: Edge::new(root),
                 attachment: Swap::new(None),
                 children: Table::new(),
+                pivots: AtomicU32::new(0),
                 watch: self.table.watch.sibling(),
                 options: AtomicU8::new(options.0),
             })

@@ -20,7 +20,7 @@ const DIRECTORY: u16 = 1;
 const SYMLINK: u16 = 1 << 1;
 /// Not in its parent's table.
 const DETACHED: u16 = 1 << 2;
-/// A directory that was removed through lightfoot, and takes no new names.
+/// A directory or a mount point that was removed through lightfoot, and so is gone for good.
 const REMOVED: u16 = 1 << 3;
 /// Something is mounted here, in some namespace.
 const MOUNTED: u16 = 1 << 4;
@@ -173,7 +173,7 @@ impl Entry {
         self.has(REMOVED)
     }
 
-    pub(super) fn set_removed(&self) {
+    pub(crate) fn set_removed(&self) {
         self.set(REMOVED, true);
     }
 

@@ -173,10 +173,7 @@ pub(crate) fn pivot_root(task: &ContextCell, new: &Query, old: &Query) -> Result
 
         new.mount.set_locked(root.mount.is_locked(), lock);
         root.mount.set_locked(false, lock);
-        let top = root.mount.point(&guard).and_then(|top| top.try_hold());
-        lock.reattach(&new.mount, top.as_ref());
-        lock.reattach(&root.mount, Some(put_old));
-        lock.succeed(&root.mount, &new.mount);
+        lock.pivot(&root.mount, &new.mount, put_old);
         Ok(())
     })?;
     Ok([root, new])

@@ -61,6 +61,10 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
         {
             return Err(Errno::EBUSY.into());
         }
+        let moved = [Some(source).filter(|source| crosses && source.is_dir()), swapped];
+        if moved.into_iter().flatten().any(|dir| namespace.guards_below(dir)) {
+            return Err(Errno::EBUSY.into());
+        }
         if victim.as_ref().is_some_and(|victim| victim.has_names()) {
             return Err(Errno::ENOTEMPTY.into());
         }

@@ -40,7 +40,7 @@ impl Process {
     /// `None` once the process has ended.
     pub(crate) fn link(&self, which: Linked) -> Option<Jump> {
         let state = &mut *self.state.lock();
-        let first = &state.members.first()?.thread;
+        let first = &state.first.as_ref()?.thread;
         let links = state.links.get_or_insert_with(|| {
             let links = Links(std::array::from_fn(|_| Jump::owned_by(&self.confinement)));
             links.follow(&Context::settings(first.context.hold().held()));

@@ -16,13 +16,13 @@ mod table;
 mod thread;
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 pub(crate) use descriptors::{DescriptorTable, MAX_DESCRIPTORS};
 pub(crate) use lapse::Lapse;
@@ -55,8 +55,9 @@ pub(crate) struct Process {
 
 #[derive(Default)]
 struct State {
-    /// The first stays until the process ends, even if it has exited: it stands for the process.
-    members: SmallVec<[Member; 1]>,
+    /// It stays until the process ends, even if it has exited: it stands for the process.
+    first: Option<Member>,
+    others: BTreeMap<u32, Member>,
     executable: Option<Place>,
     /// Made when /proc first asks for one.
     links: Option<Box<Links>>,
@@ -65,6 +66,15 @@ struct State {
     /// Ends when a thread comes or goes.
     membership: Lapse,
     annex: Option<Arc<dyn Annex>>,
+}
+
+impl State {
+    fn member(&mut self, id: u32) -> Option<&mut Member> {
+        self.first
+            .as_mut()
+            .filter(|first| first.thread.id == id)
+            .or_else(|| self.others.get_mut(&id))
+    }
 }
 
 struct Member {
@@ -122,7 +132,12 @@ impl Process {
         settings: Settings,
     ) -> Arc<Thread> {
         let thread = Arc::new(Thread::new(Arc::clone(self), id, name, settings));
-        state.members.push(Member { thread: Arc::clone(&thread), alive: Lapse::default() });
+        let member = Member { thread: Arc::clone(&thread), alive: Lapse::default() };
+        if id == self.id {
+            state.first = Some(member);
+        } else {
+            state.others.insert(id, member);
+        }
         state.membership.end();
         self.thread_count.fetch_add(1, Relaxed);
         thread
@@ -144,25 +159,20 @@ impl Process {
             self.alive.revoke();
         }
         state.membership.end();
-        let Some(at) = state.members.iter().rposition(|member| member.thread.id == thread.id)
-        else {
-            return;
-        };
-        state.members[at].alive.end();
-        let mut gone =
-            SmallVec::<[Member; 2]>::from_iter((at > 0).then(|| state.members.remove(at)));
+        state.member(thread.id).into_iter().for_each(|member| member.alive.end());
+        let mut gone = [state.others.remove(&thread.id), None];
         let rest = is_last.then(|| std::mem::take(&mut *state));
         drop(state);
 
-        if let Some(State { members, links, annex, mut ownership, .. }) = rest {
+        if let Some(State { first, links, annex, mut ownership, .. }) = rest {
             ownership.end();
-            gone.extend(members);
+            gone[1] = first;
             self.descriptors.close_all();
             links.inspect(|links| links.clear());
             annex.inspect(|annex| annex.clear());
             self.image.replace(None);
         }
-        for Member { thread, .. } in gone {
+        for Member { thread, .. } in gone.into_iter().flatten() {
             self.table.remove(thread.id);
             thread.context.clear();
         }
@@ -171,7 +181,7 @@ impl Process {
     /// Replaces every thread's context with one that `change` has changed. `None` after the end.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Settings) -> R) -> Option<R> {
         let mut state = self.state.lock();
-        let present = state.members.first()?.thread.context.hold();
+        let present = state.first.as_ref()?.thread.context.hold();
         let mut settings = Context::settings(present.held());
         let result = change(&mut settings);
         if settings.caller.credentials != present.caller.credentials {
@@ -181,17 +191,22 @@ impl Process {
         if let Some(links) = &state.links {
             links.follow(&settings);
         }
-        let threads = state.members.iter().map(|member| (&member.thread.context, member.thread.id));
+        let threads = state
+            .first
+            .iter()
+            .chain(state.others.values())
+            .map(|member| (&member.thread.context, member.thread.id));
         let old = ContextCell::replace_all(threads, &settings);
         drop(state);
         drop(old);
         Some(result)
     }
 
-    /// As `execve` does, all but the threads' names.
-    pub(crate) fn exec(&self, image: Image, executable: Option<Place>) {
+    /// As `execve` does. The process's name is its first thread's.
+    pub(crate) fn exec(&self, name: ThreadName, image: Image, executable: Option<Place>) {
         self.descriptors.close_for_exec();
         let mut state = self.state.lock();
+        state.first.iter().for_each(|first| first.thread.set_name(name));
         self.image.replace(Some(Shared::new(image)));
         let old = std::mem::replace(&mut state.executable, executable);
         if let Some(links) = &state.links {
@@ -223,21 +238,22 @@ impl Process {
         self.thread_count.load(Relaxed)
     }
 
-    /// The ids of the threads that have not exited, in ascending order.
-    pub(crate) fn thread_ids(&self) -> Vec<u32> {
+    /// At most `count` ids of threads that have not exited, from `from` up.
+    pub(crate) fn thread_ids(&self, from: u32, count: usize) -> Vec<u32> {
         let state = self.state.lock();
-        let running = state.members.iter().filter(|member| !member.thread.has_exited());
-        let mut ids: Vec<_> = running.map(|member| member.thread.id).collect();
+        let first =
+            state.first.iter().filter(|first| self.id >= from && !first.thread.has_exited());
+        let others = state.others.range(from..).take(count).map(|(&id, _)| id);
+        let mut ids: Vec<_> = first.map(|_| self.id).chain(others).collect();
         ids.sort_unstable();
+        ids.truncate(count);
         ids
     }
 
     /// The thread with `id` and a lease on its life, or else a lease on its absence.
     pub(crate) fn find_thread(&self, id: u32) -> (Option<Arc<Thread>>, Lease) {
         let mut state = self.state.lock();
-        let is_wanted =
-            |member: &&mut Member| member.thread.id == id && !member.thread.has_exited();
-        match state.members.iter_mut().find(is_wanted) {
+        match state.member(id).filter(|member| !member.thread.has_exited()) {
             Some(member) => (Some(Arc::clone(&member.thread)), member.alive.cover(Lease::FOREVER)),
             None => (None, state.membership.cover(Lease::FOREVER)),
         }
@@ -256,7 +272,7 @@ impl Process {
     /// `None` once the process has ended.
     pub(crate) fn annex<T: Annex + Default>(&self) -> Option<Arc<T>> {
         let mut state = self.state.lock();
-        state.members.first()?;
+        state.first.as_ref()?;
         let annex: Arc<dyn Any + Send + Sync> =
             state.annex.get_or_insert_with(|| Arc::new(T::default())).clone();
         annex.downcast().ok()

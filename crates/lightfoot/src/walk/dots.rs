@@ -4,6 +4,7 @@ use super::mode::{Step, Stop};
 use super::notes::Notes;
 use crate::mount::Spot;
 use crate::sync::Guard;
+use crate::testing::{Stall, stall};
 use crate::types::{Errno, Resolve};
 
 /// The root of the topmost mount on `spot`, or `spot` itself.
@@ -18,8 +19,12 @@ pub(super) fn descend<'g>(
         if resolve.contains(Resolve::NO_XDEV) {
             return Err(Errno::EXDEV.into());
         }
-        // The mount below is noted already, and an unmount changes that one.
+        stall(Stall::BeforeCrossing);
         notes.note_spot(above);
+        // A move that came before the mark has voided nothing.
+        if notes.0.is_some() && spot.covered_by(guard) != Some(above) {
+            notes.abandon();
+        }
         spot = above;
     }
     Ok(spot)

@@ -59,7 +59,10 @@ fn a_child_gets_a_copy_a_thread_the_table_itself_and_exec_closes_what_is_marked(
     task.descriptors().set_close_on_exec(marked, true).unwrap();
     let (child, thread) = (task.spawn().start().unwrap(), task.spawn_thread().unwrap());
     let program = task.spawn().program(Program::new("true")).start().unwrap();
-    assert_eq!(task.spawn().without_descriptors().start().unwrap().descriptors().numbers(), []);
+    assert_eq!(
+        task.spawn().inherit_descriptors(false).start().unwrap().descriptors().numbers(),
+        []
+    );
     assert_eq!([&child, &task].map(|task| rest(task, kept)), ["/file", ""]);
 
     thread.descriptors().close(kept).unwrap();

@@ -198,3 +198,42 @@ fn changes_of_mounts_show_through_a_warm_memo() {
     task.rename("/bound/in", "/out").unwrap();
     assert_eq!(twice("../er"), Ok(false));
 }
+
+#[test]
+fn a_guest_cannot_carry_a_locked_point_into_a_bind_or_remove_it_from_elsewhere() {
+    let task = tree(&["/p/a/git/", "/p/sub/", "/p/free/", "/p/file", "/x/"]);
+    for point in ["/p/a/git", "/p/file"] {
+        task.bind_with(point, point, BindOptions::new().read_only(true)).unwrap();
+    }
+    let guest = task.spawn().own_namespace().start().unwrap();
+    guest.bind("/p/sub", "/x").unwrap();
+    assert_eq!(errno(guest.rename("/p/a", "/p/sub/a")), Errno::EBUSY);
+    guest.rename("/p/a", "/p/b").and_then(|()| guest.rename("/p/free", "/p/sub/free")).unwrap();
+
+    let (dir, child) = (guest.handle("/p").unwrap(), guest.spawn().start().unwrap());
+    child.unshare_mounts().and_then(|()| child.mount("/x", Tmpfs::new())).unwrap();
+    child.create_dir("/x/old").and_then(|()| child.pivot_root("/x", "/x/old")).unwrap();
+    child.unmount_with("/old", Unmount::Lazy).unwrap();
+    assert_eq!(errno(child.remove_file(dir.at("file"))), Errno::EBUSY);
+}
+
+#[test]
+fn a_guest_starts_on_top_of_the_mounts_that_cover_its_giver() {
+    let (task, read_only) = (tree(&["/p/"]), BindOptions::new().read_only(true));
+    let write = || errno(task.spawn().own_namespace().start().unwrap().write("file", ""));
+    task.set_current_dir("/p").and_then(|()| task.bind_with("/p", "/p", read_only)).unwrap();
+    assert_eq!(write(), Errno::EROFS);
+    task.set_current_dir("/").and_then(|()| task.bind_with("/", "/", read_only)).unwrap();
+    assert_eq!(write(), Errno::EROFS);
+}
+
+#[test]
+fn a_copy_keeps_a_mount_whose_point_has_moved_behind_lightfoot_s_back() {
+    let remote = Remote::new(tree(&["/old/"])).leased(|| lightfoot::backend::Lease::NEVER);
+    let task = remote.mounted();
+    task.mount_with("/old", Tmpfs::new(), MountOptions::new().read_only(true)).unwrap();
+    remote.source.rename("/old", "/new").unwrap();
+    assert!(!task.exists("/old").unwrap());
+    let guest = task.spawn().own_namespace().start().unwrap();
+    assert_eq!(errno(guest.write("/new/file", "")), Errno::EROFS);
+}

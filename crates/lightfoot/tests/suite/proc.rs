@@ -147,8 +147,7 @@ fn a_privileged_guest_looks_only_into_itself_and_what_it_spawns() {
     task.descriptors().insert(task.open("/data/file").unwrap(), false).unwrap();
     task.bind("/data", "/data").unwrap();
     task.remount("/data", MountOptions::new().read_only(true)).unwrap();
-    let [guest, sibling] =
-        [(); 2].map(|()| task.spawn().own_namespace().without_descriptors().start().unwrap());
+    let [guest, sibling] = [(); 2].map(|()| task.spawn().own_namespace().start().unwrap());
     let inner = guest.spawn().own_namespace().start().unwrap();
     task.remount("/data", MountOptions::new()).unwrap();
 
@@ -260,7 +259,7 @@ fn long_listings_have_each_name_once_with_the_inode_that_stat_gives() {
         .for_each(|_| _ = task.descriptors().insert(task.open("/file").unwrap(), false).unwrap());
     let mut inodes = std::collections::HashSet::new();
     let counts = [
-        ("", 610),
+        ("", 611),
         ("1", 17),
         ("1/task", 601),
         ("1/task/1", 15),
@@ -277,4 +276,66 @@ fn long_listings_have_each_name_once_with_the_inode_that_stat_gives() {
         }
         assert_eq!(inodes.len() - before, count, "{dir}");
     }
+}
+
+#[test]
+fn each_thread_s_directory_has_a_task_of_its_own() {
+    let task = with_proc(&[]);
+    let thread = task.spawn_thread().unwrap();
+    task.read("/proc/2/task/1/comm").unwrap();
+    task.set_current_dir("/proc/1/task/1").unwrap();
+    task.metadata("/proc/2/task/1").unwrap();
+    drop(thread);
+    assert_eq!(task.current_dir().unwrap().to_str(), Some("/proc/1/task/1"));
+    task.read("/proc/thread-self/stat").unwrap();
+}
+
+#[test]
+fn a_confined_task_inherits_nothing_that_leads_outside() {
+    let task = with_proc(&["/runner"]);
+    task.exec(Program::new("runner").env("TOKEN", "x").executable(task.handle("/runner").unwrap()));
+    task.descriptors().insert(task.open("/").unwrap(), false).unwrap();
+    for builder in [task.spawn().own_namespace(), task.spawn().root("/")] {
+        let guest = builder.start().unwrap();
+        assert_eq!(
+            ["exe", "fd/0"].map(|name| errno(guest.open(format!("/proc/self/{name}")))),
+            [Errno::ENOENT; 2]
+        );
+        assert_eq!(guest.read("/proc/self/environ").unwrap(), b"");
+    }
+    assert_eq!(
+        task.spawn().root("/").inherit_descriptors(true).start().unwrap().descriptors().numbers(),
+        [0]
+    );
+}
+
+#[test]
+fn an_exec_by_any_thread_renames_the_process_and_keeps_its_environment_from_earlier_readers() {
+    let task = with_proc(&[]);
+    task.exec(Program::new("old").env("KEY", "old"));
+    let earlier = task.open("/proc/1/environ").unwrap();
+    task.spawn_thread().unwrap().exec(Program::new("new").env("KEY", "secret"));
+    assert_eq!(std::io::read_to_string(earlier).unwrap(), "KEY=old\0");
+    assert_eq!(task.read("/proc/1/comm").unwrap(), b"new\n");
+}
+
+#[test]
+fn the_embedder_s_settings_are_for_unconfined_root_alone_to_write() {
+    let task = tree(&["/proc/"]);
+    let proc = Proc::new(&task).hide_pid(lightfoot::proc::HidePid::Invisible);
+    task.mount("/proc", proc.clone()).unwrap();
+    let guest = task.spawn().own_namespace().start().unwrap();
+    for (area, path) in [(Area::Top, "/proc/setting"), (Area::Net, "/proc/net/setting")] {
+        proc.add(area, "setting", Entry::writable_file(|_, _| Ok(Vec::new()), |_, _| Ok(())))
+            .unwrap();
+        task.write(path, "1").unwrap();
+        assert_eq!(
+            [&guest, &user(&task, 1000)].map(|other| errno(other.write(path, "1"))),
+            [Errno::EACCES; 2]
+        );
+    }
+    assert_eq!(
+        (processes(&guest), errno(guest.read("/proc/1/cmdline"))),
+        (vec!["2".into()], Errno::EACCES)
+    );
 }

@@ -174,3 +174,26 @@ fn no_unmount_lets_a_back_end_be_called_after_its_one_shutdown() {
     });
     assert_eq!((record.shutdowns.load(SeqCst), record.late_calls.load(SeqCst)), (mounted, 0));
 }
+
+#[test]
+fn a_mount_that_moves_while_it_is_being_crossed_is_not_remembered_where_it_was() {
+    let task = covered();
+    task.create_dir("/mnt/only").and_then(|()| task.create_dir("/to")).unwrap();
+    // That leaves it unmarked.
+    task.move_mount("/mnt", "/mnt/../to").and_then(|()| task.move_mount("/to", "/mnt")).unwrap();
+    let reader = stall_at(&task, Stall::BeforeCrossing, 0, |task| {
+        [(); 2].map(|()| task.exists("/mnt/only").unwrap())
+    });
+    task.move_mount("/mnt", "/to").unwrap();
+    assert!(!reader.finish()[1]);
+}
+
+#[test]
+fn a_pivot_never_uncovers_the_old_root_s_point() {
+    let task = tree(&["/jail/under"]);
+    task.mount("/jail", Tmpfs::new()).and_then(|()| task.create_dir("/jail/m")).unwrap();
+    task.mount("/jail/m", Tmpfs::new()).and_then(|()| task.create_dir("/jail/m/m")).unwrap();
+    let inside = task.spawn().root("/jail").start().unwrap();
+    let look = |_: &mut fastrand::Rng| assert!(!task.exists("/jail/under").unwrap());
+    beside(&[&look], || (0..rounds(30_000)).for_each(|_| inside.pivot_root("/m", "/m/m").unwrap()));
+}

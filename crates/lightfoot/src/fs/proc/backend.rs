@@ -2,11 +2,11 @@
 
 use parking_lot::Mutex;
 
-use super::Proc;
 use super::node::{Kind, Node};
 use super::supplied::Content;
 use super::task::{Part, Subject};
 use super::text::Text;
+use super::{HidePid, Proc};
 use crate::backend::{
     Attributes, Backend, Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename,
     Traits,
@@ -17,6 +17,10 @@ use crate::types::{Errno, OpenFlags, Result};
 /// An open file's contents, made at its first read and again at each read from its start.
 #[derive(Default)]
 pub struct Contents(Mutex<Option<Text>>);
+
+fn is_fixed_at_open(node: &Kind) -> bool {
+    matches!(node, Kind::Task(_, Part::Environ))
+}
 
 impl Backend for Proc {
     type Node = Node;
@@ -59,16 +63,28 @@ impl Backend for Proc {
     }
 
     fn open(&self, call: &Call, node: Inode<Node>, flags: OpenFlags) -> Result<Contents> {
+        let is_confined = call.caller.is_confined();
         let is_refused = match &node.0 {
-            Kind::Top(item) => flags.writes() && !matches!(item.content, Content::File(_, Some(_))),
-            Kind::Task(subject, _) | Kind::Within(subject, ..) => {
-                call.caller.is_confined()
-                    && (node.0.is_secret() || matches!(node.0, Kind::Task(_, Part::Descriptors)))
-                    && !subject.thread.process.confinement.is_open_to(call.caller)
+            Kind::Top(item) => {
+                flags.writes()
+                    && (is_confined || !matches!(item.content, Content::File(_, Some(_))))
             }
-            Kind::Root => false,
+            Kind::Task(subject, _) | Kind::Within(subject, ..) if is_confined => {
+                let is_closed = self.hide != HidePid::Off
+                    || node.0.is_secret()
+                    || matches!(node.0, Kind::Task(_, Part::Descriptors));
+                is_closed && !subject.thread.process.confinement.is_open_to(call.caller)
+                    || flags.writes() && matches!(node.0, Kind::Within(_, Part::Net, _))
+            }
+            _ => false,
         };
-        if is_refused { Err(Errno::EACCES.into()) } else { Ok(Contents::default()) }
+        if is_refused {
+            return Err(Errno::EACCES.into());
+        }
+        // The caller has a right to this program's, and may have none to the next one's.
+        let fixed =
+            is_fixed_at_open(&node.0).then(|| self.contents_of(call, &node.0)).transpose()?;
+        Ok(Contents(Mutex::new(fixed)))
     }
 
     fn read(
@@ -81,7 +97,7 @@ impl Backend for Proc {
     ) -> Result<usize> {
         let mut contents = contents.0.lock();
         let text = match contents.take() {
-            Some(text) if offset > 0 => text,
+            Some(text) if offset > 0 || is_fixed_at_open(&node.0) => text,
             _ => self.contents_of(call, &node.0)?,
         };
         let all = &contents.insert(text).0;

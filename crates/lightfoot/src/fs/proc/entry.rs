@@ -23,7 +23,7 @@ pub enum Area<'a> {
 pub(super) type Reader = Arc<dyn Fn(&Call, Option<u32>) -> Result<Vec<u8>> + Send + Sync>;
 pub(super) type Writer = Arc<dyn Fn(&Call, &[u8]) -> Result<()> + Send + Sync>;
 
-/// A file or link of the embedder's. It belongs to root, or under `PID` to that process's user.
+/// A file or link of the embedder's. It belongs to root, or in `map_files` to that process's user.
 pub struct Entry {
     kind: Kind,
     mode: u32,
@@ -63,7 +63,8 @@ impl Entry {
         Entry { kind: Kind::Symlink(target.as_path_bytes().to_vec()), mode: 0o777 }
     }
 
-    /// A magic link to an object, which it keeps in use until the entry goes.
+    /// A magic link to an object, which it keeps in use until the entry goes. If that is in a
+    /// namespace which has this /proc, remove the entry in the end, or each may keep the other.
     pub fn jump(target: Handle) -> Entry {
         Entry { kind: Kind::Jump(target), mode: 0o777 }
     }

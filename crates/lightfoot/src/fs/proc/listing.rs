@@ -43,7 +43,9 @@ impl Proc {
                 call.credentials().may_trace(owner.uid(), owner.gid(), owner.is_privileged())
             })
         };
-        !first.process.alive.is_revoked() && (self.hide != HidePid::Invisible || may_trace())
+        !first.process.alive.is_revoked()
+            && (self.hide != HidePid::Invisible
+                || may_trace() && first.process.confinement.is_open_to(call.caller))
     }
 
     fn list_processes(&self, call: &Call, cookie: u64, listing: &mut Listing<Node>) {
@@ -77,8 +79,8 @@ fn list_parts(subject: &Subject, dir: Part, cookie: u64, listing: &mut Listing<N
     let (own, digits) = ((subject.thread.id, subject.is_under_task), &mut itoa::Buffer::new());
     match dir {
         Part::Threads => {
-            let ids = process.thread_ids().into_iter().filter(|&id| id >= from);
-            ids.take(BATCH).for_each(|id| _ = add(digits.format(id), Part::Whole, (id, true), id));
+            let ids = process.thread_ids(from, BATCH).into_iter();
+            ids.for_each(|id| _ = add(digits.format(id), Part::Whole, (id, true), id));
         }
         Part::Descriptors | Part::DescriptorInfos => {
             for number in process.descriptors.numbers(from, BATCH) {

@@ -66,7 +66,9 @@ impl Proc {
                 .map(|found| found.1),
         });
         match thread.zip(life.filter(Lease::is_valid)) {
-            Some((thread, life)) => self.whole(Subject { thread, is_under_task: false, life }),
+            Some((thread, life)) => {
+                self.whole(Subject { top: thread.serial, thread, is_under_task: false, life })
+            }
             None => Lookup::Absent(absence),
         }
     }
@@ -81,9 +83,12 @@ impl Proc {
         let found = |part, lease| self.found(Kind::Task(subject.clone(), part), lease);
         match (dir, parse_number(name)) {
             (Part::Threads, Some(id)) => match process.find_thread(id) {
-                (Some(thread), own) => {
-                    self.whole(Subject { thread, is_under_task: true, life: own.and(&life) })
-                }
+                (Some(thread), own) => self.whole(Subject {
+                    thread,
+                    is_under_task: true,
+                    top: subject.top,
+                    life: own.and(&life),
+                }),
                 (None, absence) => Lookup::Absent(absence.and(&life)),
             },
             (Part::Descriptors | Part::DescriptorInfos, Some(number)) => {

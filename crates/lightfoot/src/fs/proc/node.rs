@@ -34,8 +34,12 @@ impl Kind {
             Kind::Task(subject, part) => (subject, part.code()),
             Kind::Within(subject, part, item) => (subject, (part.code().0 + 64, item.index)),
         };
-        let Subject { thread, is_under_task, .. } = subject;
-        (inode_number(thread.id, *is_under_task, code), thread.serial ^ code.1 >> 24 << 48)
+        let Subject { thread, is_under_task, top, .. } = subject;
+        (
+            inode_number(thread.id, *is_under_task, code),
+            thread.serial.wrapping_add(top.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+                ^ code.1 >> 24 << 48,
+        )
     }
 
     pub(super) fn subject(&self) -> Option<&Subject> {
@@ -70,7 +74,10 @@ impl Proc {
         let mut attributes = Attributes::new(node.id().0, file_type, mode);
         // Programs take a count of 1 to mean that subdirectories are not counted.
         attributes.nlink = 1;
-        let Some(subject) = node.subject() else {
+        // What is in `net` is the same for all, so it is no user's own.
+        let Some(subject) =
+            node.subject().filter(|_| !matches!(node, Kind::Within(_, Part::Net, _)))
+        else {
             stamp(&mut attributes, self.table.started.1);
             return (attributes, Lease::FOREVER);
         };

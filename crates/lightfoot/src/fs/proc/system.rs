@@ -14,6 +14,7 @@ use crate::walk::Context;
 type Write = fn(&Proc, &Call, &mut Text);
 
 const FILES: &[(&str, Write)] = &[
+    ("cpuinfo", processors),
     ("loadavg", load_average),
     ("meminfo", memory),
     ("stat", statistics),
@@ -57,6 +58,13 @@ fn times(proc: &Proc, uptime: Duration) -> (u64, [u64; 3]) {
     let cpus = u64::from(figures.cpus.clamp(1, 8192));
     let [user, system] = [figures.user_time, figures.system_time].map(ticks);
     (cpus, [user, system, (ticks(uptime) * cpus).saturating_sub(user).saturating_sub(system)])
+}
+
+/// The C library counts processors by it, and `ps` fails without.
+fn processors(proc: &Proc, _: &Call, text: &mut Text) {
+    for cpu in 0..times(proc, Duration::ZERO).0 {
+        text.put("processor\t:").field(cpu).put("\nmodel name\t: lightfoot\n\n");
+    }
 }
 
 fn uptime(proc: &Proc, _: &Call, text: &mut Text) {

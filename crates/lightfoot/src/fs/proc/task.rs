@@ -17,6 +17,8 @@ pub(super) struct Subject {
     pub(super) thread: Arc<Thread>,
     /// It is `PID/task/TID`, and not `PID`.
     pub(super) is_under_task: bool,
+    /// The serial of the thread whose `PID` it is in: each thread's has its own `task`.
+    pub(super) top: u64,
     /// On the directory's existence.
     pub(super) life: Lease,
 }
@@ -187,7 +189,11 @@ fn descriptor_info(thread: &Thread, number: u32, text: &mut Text) -> Result<(), 
     }
     text.put("pos:\t").number(file.position());
     text.put(format!("\nflags:\t0{:o}", if closes { flags | CLOEXEC } else { flags }));
-    text.put("\nmnt_id:\t").number(file.place.mount.id);
+    text.put("\nmnt_id:\t").number(if file.place.mount.tree.is_anonymous {
+        0
+    } else {
+        file.place.mount.id
+    });
     text.put("\nino:\t").number(file.place.node().attributes().ino()).put("\n");
     Ok(())
 }
