@@ -3,7 +3,8 @@
 //! It stands in the parent's table, and counts only while the child points back at it. So one store
 //! attaches, moves or detaches a mount for every reader.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use parking_lot::Mutex;
 
@@ -22,6 +23,9 @@ pub(super) struct Attachment {
     hash: u64,
     /// A child that has left its namespace along with its parent, and still covers its point.
     pub(super) kept: Mutex<Option<Anchor<Mount>>>,
+    /// The child has been taken off a parent that left with it. As on Linux, what it hid stays
+    /// closed to the unprivileged.
+    pub(super) is_husk: AtomicBool,
 }
 
 impl Object for Attachment {
@@ -61,6 +65,15 @@ impl Mount {
                 return child;
             }
         }
+    }
+
+    #[cold]
+    pub(super) fn has_husk_on(&self, point: Ref<'_, Entry>, guard: &Guard) -> bool {
+        let hash = self.tree.keys.hash_address(point.address());
+        let found = self.children.find(hash, guard, |attachment| {
+            attachment.point.peek() == point && attachment.is_husk.load(Acquire)
+        });
+        found.is_some()
     }
 
     /// Where it is mounted, if anywhere.
@@ -123,6 +136,12 @@ impl MountLock<'_> {
         self.retract(child.attachment.replace(None));
     }
 
+    /// As [`MountLock::disconnect`], from a parent that has left too and keeps the attachment.
+    pub(super) fn leave_husk(&mut self, child: &Mount) {
+        child.attachment.load(&pin()).inspect(|own| own.is_husk.store(true, Release));
+        self.released.attachments.extend(child.attachment.replace(None));
+    }
+
     fn enter(
         &self,
         child: &Shared<Mount>,
@@ -137,6 +156,7 @@ impl MountLock<'_> {
             namespace: child.table.id,
             hash,
             kept: Mutex::new(None),
+            is_husk: AtomicBool::new(false),
         });
         let shared = attachment.clone();
         points::add(&shared);

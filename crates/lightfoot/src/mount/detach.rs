@@ -56,8 +56,10 @@ impl MountLock<'_> {
         // Children end first, as a filesystem may rest on the one that it is mounted in.
         leaving.reverse();
         for mount in &leaving {
-            if mount.slot == slot || keep == Keep::Locked && !mount.is_locked() {
+            if mount.slot == slot {
                 self.disconnect(mount);
+            } else if keep == Keep::Locked && !mount.is_locked() {
+                self.leave_husk(mount);
             }
         }
         for mount in leaving {

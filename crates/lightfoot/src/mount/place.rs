@@ -89,6 +89,12 @@ impl<'g> Spot<'g> {
         Some(Spot { entry: mount.get().root.peek(), mount })
     }
 
+    /// Whether a mount was on this place until its own mount was unmounted lazily.
+    #[inline]
+    pub(crate) fn was_covered(self, guard: &Guard) -> bool {
+        self.entry.is_mounted_on() && self.mount.has_husk_on(self.entry, guard)
+    }
+
     /// Where this place's mount is mounted, if anywhere.
     #[inline]
     pub(crate) fn mount_point(self, guard: &'g Guard) -> Option<Spot<'g>> {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Acquire;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -60,5 +61,6 @@ pub(super) fn any(point: Ref<'_, Entry>) -> Option<Shared<Attachment>> {
 /// Whether a mount that is in the namespace is on `point`.
 pub(super) fn is_covered_in(point: Ref<'_, Entry>, namespace: u64) -> bool {
     let shard = shard(point);
-    shard.range(keys(point, namespace..=namespace)).any(|(_, found)| found.kept.lock().is_none())
+    let mut all = shard.range(keys(point, namespace..=namespace));
+    all.any(|(_, found)| found.kept.lock().is_none() && !found.is_husk.load(Acquire))
 }

@@ -2,6 +2,7 @@
 
 use super::mode::{Step, Stop};
 use super::notes::Notes;
+use crate::backend::Credentials;
 use crate::mount::Spot;
 use crate::sync::Guard;
 use crate::testing::{Stall, stall};
@@ -12,6 +13,7 @@ use crate::types::{Errno, Resolve};
 pub(super) fn descend<'g>(
     mut spot: Spot<'g>,
     resolve: Resolve,
+    who: &Credentials,
     guard: &'g Guard,
     notes: &mut Notes,
 ) -> Step<Spot<'g>> {
@@ -26,6 +28,9 @@ pub(super) fn descend<'g>(
             notes.abandon();
         }
         spot = above;
+    }
+    if spot.was_covered(guard) && !who.is_privileged() {
+        return Err(Errno::EACCES.into());
     }
     Ok(spot)
 }

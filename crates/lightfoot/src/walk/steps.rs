@@ -225,7 +225,8 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             return Ok(place);
         }
         let resolve = self.query.resolve;
-        self.mode.go(&place, |spot, guard, notes| dots::descend(spot, resolve, guard, notes))
+        let who = self.mode.context().credentials();
+        self.mode.go(&place, |spot, guard, notes| dots::descend(spot, resolve, who, guard, notes))
     }
 
     /// Where `..` leads.
