@@ -10,7 +10,7 @@ mod virtual_fs_mem;
 mod crew;
 #[path = "../../crates/lightfoot-cli/src/bench/embedded.rs"]
 mod embedded;
-#[path = "../../crates/lightfoot-cli/src/bench/interrupt.rs"]
+#[path = "../../crates/lightfoot-cli/src/interrupt.rs"]
 mod interrupt;
 #[path = "../../crates/lightfoot-cli/src/bench/lap.rs"]
 mod lap;
@@ -18,7 +18,8 @@ mod lap;
 mod layout;
 #[path = "../../crates/lightfoot-cli/src/bench/options.rs"]
 mod options;
-#[path = "../../crates/lightfoot-cli/src/bench/progress.rs"]
+#[path = "../../crates/lightfoot-cli/src/progress.rs"]
+#[expect(dead_code, reason = "the command uses the rest")]
 mod progress;
 #[path = "../../crates/lightfoot-cli/src/bench/report.rs"]
 mod report;

@@ -1,4 +1,4 @@
-//! Holds back Ctrl-C and SIGTERM until the run has removed its files.
+//! Holds back Ctrl-C and SIGTERM until the work has cleaned up after itself.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};

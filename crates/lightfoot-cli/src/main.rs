@@ -1,8 +1,13 @@
 //! The `lightfoot` command: parses the command line and hands it to a subcommand.
 
 mod bench;
+mod files;
+mod interrupt;
 mod mount;
+mod progress;
+mod quote;
 mod script;
+mod ufs;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -11,6 +16,8 @@ use clap::{Parser, Subcommand};
 
 /// The status for a command that could not do its job. Clap uses it for usage errors too.
 const TROUBLE: u8 = 2;
+/// What a shell reports for a command that `SIGPIPE` ended.
+const BROKEN_PIPE: u8 = 141;
 
 /// A virtual filesystem with Linux's behaviour and lock-free path lookup.
 #[derive(Parser)]
@@ -26,14 +33,36 @@ enum Command {
     Bench(bench::Args),
     /// Run call scripts and compare their results with the recorded ones
     Script(script::Args),
+    /// List a directory in the mounts
+    Ls(files::list::Args),
+    /// Print files in the mounts
+    Cat(files::CatArgs),
+    /// Copy a file or tree from the mounts to the host
+    Get(files::copy::GetArgs),
+    /// Copy a file or tree from the host to the mounts
+    Put(files::copy::PutArgs),
+    /// Make and check FreeBSD disk images
+    #[command(subcommand)]
+    Ufs(ufs::Command),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Bench(args) => bench::run(args),
         Command::Script(args) => script::run(args),
+        Command::Ls(args) => files::list::run(args),
+        Command::Cat(args) => files::cat(args),
+        Command::Get(args) => files::copy::get(args),
+        Command::Put(args) => files::copy::put(args),
+        Command::Ufs(command) => ufs::run(command),
     };
     outcome.unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return BROKEN_PIPE.into();
+        }
         // With standard error closed there is nowhere left to complain.
         let _ = writeln!(io::stderr(), "lightfoot: {error:#}");
         ExitCode::from(TROUBLE)

@@ -1,6 +1,6 @@
 //! Progress on standard error, drawn only when that is a terminal.
 //!
-//! A bar is drawn by the thread that advances it, between rounds, so it never disturbs one.
+//! A bar is drawn by the thread that advances it, so it never disturbs a benchmark's round.
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -10,4 +10,9 @@ pub fn bar(activity: &'static str, total: u64) -> ProgressBar {
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(total).with_style(style).with_message(activity);
     bar.with_finish(ProgressFinish::AndClear)
+}
+
+/// For work of unknown size, which sets the message. It clears itself when dropped.
+pub fn spinner() -> ProgressBar {
+    ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear)
 }

@@ -21,6 +21,8 @@ const WORKLOADS: &str = "lstat lstat-same enoent realpath creat-existing open-sa
 
 const ON_MOUNTS: &str = "mount-umount lstat-mounts lstat-many-mounts lstat-mounting sandbox";
 
+const WITHOUT_THE_KERNEL: &str = "ufs-lstat ufs-realpath ufs-lookup ufs-scan";
+
 type Case = (String, String, u64);
 
 fn bench(arguments: &str) -> Command {
@@ -106,7 +108,9 @@ fn with_no_workload_named_all_run_on_both_sides_and_leave_nothing_behind() {
         assert!(std::env::var_os("LIGHTFOOT_PRIVILEGED").is_none(), "{}", text(&output.stderr));
         on_mounts.retain(|(_, system, _)| system == "lightfoot");
     }
-    assert_eq!(measured(&output), &on_both_sides(WORKLOADS, &[1, 2]) | &on_mounts);
+    let mut alone = on_both_sides(WITHOUT_THE_KERNEL, &[1, 2]);
+    alone.retain(|(_, system, _)| system == "lightfoot");
+    assert_eq!(measured(&output), &(&on_both_sides(WORKLOADS, &[1, 2]) | &on_mounts) | &alone);
     assert!(!output.stderr.contains(&0x1b), "progress was drawn on a pipe");
     assert!(is_empty(&scratch));
 }

@@ -31,8 +31,8 @@ mod api;
 mod fs;
 
 pub use api::{
-    Descriptors, DirEntry, File, Filesystem, Handle, Location, OpenOptions, Program, ReadDir, Task,
-    TaskBuilder, ToLocation,
+    Copied, CopyOptions, Descriptors, DirEntry, File, Filesystem, Handle, Location, OpenOptions,
+    Program, ReadDir, Task, TaskBuilder, ToLocation,
 };
 pub use backend::{Backend, Credentials, Device, Stream};
 #[cfg(target_os = "linux")]

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use anyhow::Result;
-use lightfoot::{Errno, File, OpenFlags, OpenOptions, Task, Tmpfs};
+use lightfoot::{Backend, Errno, File, OpenFlags, OpenOptions, Task, Tmpfs};
 
 use super::layout::Layout;
 use super::system::System;
@@ -21,14 +21,21 @@ impl Embedded {
         Self { task, create: OpenOptions::from_flags(OpenFlags::WRONLY | OpenFlags::CREAT) }
     }
 
-    /// A tmpfs that holds the layout's top directories. It is mounted at the base, so that each path
-    /// crosses a mount as it does in the kernel.
     pub fn in_memory(layout: &Layout) -> Result<Self> {
-        let root = Task::new(Tmpfs::new());
-        root.create_dir_all(&layout.base)?;
-        if layout.base != "/" {
-            root.mount(&layout.base, Tmpfs::new())?;
-        }
+        Self::on(Tmpfs::new(), layout)
+    }
+
+    /// Makes the layout's top directories in `backend`. It is mounted at the base, so that each path
+    /// crosses a mount as it does in the kernel.
+    pub fn on(backend: impl Backend, layout: &Layout) -> Result<Self> {
+        let root = if layout.base == "/" {
+            Task::new(backend)
+        } else {
+            let root = Task::new(Tmpfs::new());
+            root.create_dir_all(&layout.base)?;
+            root.mount(&layout.base, backend)?;
+            root
+        };
         root.chown(&layout.base, Some(OWNER), Some(OWNER))?;
         let embedded = Self::new(root.spawn().user(OWNER, OWNER).start()?);
         layout.make_tops(&embedded)?;

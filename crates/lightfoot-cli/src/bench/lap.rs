@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::interrupt;
+use crate::interrupt;
 
 /// Refills the processor's caches and lightfoot's per-thread memo after other cases have run.
 const WARM_UP: Duration = Duration::from_millis(3);

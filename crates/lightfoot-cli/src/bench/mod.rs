@@ -1,24 +1,25 @@
 //! `lightfoot bench`: times lightfoot and the kernel at the same work on the same paths.
 //!
 //! The `peers` crate includes the harness by path, so its modules reach each other through `super`
-//! and know nothing of this file, `kernel`, `mounts`, `processes`, `scratch` or `tree`.
+//! and know nothing of this file, or of the workloads that are not on the synthetic tree.
 
 mod crew;
 mod embedded;
-mod interrupt;
+mod image;
 mod kernel;
 mod lap;
 mod layout;
 mod mounts;
 mod options;
 mod processes;
-mod progress;
+
 mod report;
 mod schedule;
 mod scratch;
 mod synthetic;
 mod system;
 mod tree;
+mod variant;
 mod workload;
 
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+use crate::interrupt;
 use crew::Subject;
 use embedded::Embedded;
 use kernel::Kernel;
@@ -35,6 +37,7 @@ use processes::{Children, Processes, Tasks};
 use report::Report;
 use scratch::Scratch;
 use synthetic::Synthetic;
+use variant::Variant;
 use workload::{Group, Workload};
 
 #[derive(clap::Args, Debug)]
@@ -92,6 +95,15 @@ fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Rep
                  alone: {error}."
             )),
         }
+    }
+    if wants(Group::Image) {
+        let subject = Synthetic::build(Embedded::on(image::empty()?, layout)?, layout, &[])?;
+        let repeats =
+            &[(Workload::UfsLstat, Workload::Lstat), (Workload::UfsRealpath, Workload::Realpath)];
+        subjects.push(Box::new(Variant { subject, repeats }));
+    }
+    if wants(Group::LargeDirectory) {
+        subjects.push(Box::new(image::LargeDirectory::build()?));
     }
     let children = wants(Group::Proc).then(Children::start).transpose()?;
     if let Some(children) = &children {

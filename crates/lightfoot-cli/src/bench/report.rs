@@ -12,7 +12,9 @@ const BAR_WIDTH: usize = 20;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
 /// Workloads that are another one under harder conditions.
-const DISTURBED: [(Workload, Workload, &str); 3] = [
+const DISTURBED: [(Workload, Workload, &str); 5] = [
+    (Workload::UfsLstat, Workload::Lstat, "On a UFS image"),
+    (Workload::UfsRealpath, Workload::Realpath, "On a UFS image"),
     (Workload::LstatChurn, Workload::Lstat, "Under churn"),
     (Workload::LstatManyMounts, Workload::LstatMounts, "Among 10,000 mounts"),
     (Workload::LstatMounting, Workload::LstatMounts, "While another namespace mounts"),
@@ -129,6 +131,12 @@ impl Report {
                 let kept = 100.0 * disturbed.ops_per_sec / base.ops_per_sec;
                 lines.push(format!("{when} {} keeps {kept:.0}% of its {quiet} rate.", base.system));
             }
+        }
+        if let Some((hashed, scanned)) =
+            first_of(Workload::UfsLookup).zip(first_of(Workload::UfsScan))
+        {
+            let times = hashed.ops_per_sec / scanned.ops_per_sec;
+            lines.push(format!("Dirhash finds a name {times:.0} times faster than a scan."));
         }
         lines
     }

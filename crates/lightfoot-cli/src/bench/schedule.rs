@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 
 use super::crew::{Crew, Subject};
 use super::options::Options;
-use super::progress;
 use super::report::Measurement;
 use super::workload::Workload;
+use crate::progress;
 
 const ROUND: Duration = Duration::from_millis(15);
 /// About one turn on a core. A round is long enough for every thread to get one.

@@ -1,4 +1,4 @@
-//! The workloads' names. What they do is in `synthetic`, `mounts`, `processes` and `tree`.
+//! The workloads' names. What they do is in `synthetic`, `mounts`, `processes`, `image` and `tree`.
 
 use std::fmt;
 
@@ -48,6 +48,14 @@ pub enum Workload {
     ProcRead,
     /// List /proc, and read stat, status and cmdline of each task; timed per task
     Ps,
+    /// lstat of a random leaf, on a UFS image
+    UfsLstat,
+    /// realpath of a random leaf, on a UFS image
+    UfsRealpath,
+    /// lstat of a random name among 100,000 in a UFS directory, with no name cache
+    UfsLookup,
+    /// The same, with no dirhash either
+    UfsScan,
     /// The first lstat of each path of --tree, on a fresh mount
     TreeCold,
     /// lstat of the paths of --tree, warm and shuffled
@@ -60,6 +68,8 @@ pub enum Group {
     Files,
     Mounts,
     Proc,
+    Image,
+    LargeDirectory,
     Tree,
 }
 
@@ -76,6 +86,8 @@ impl Workload {
             | Self::LstatMounting
             | Self::Sandbox => Group::Mounts,
             Self::ProcStat | Self::ProcRead | Self::Ps => Group::Proc,
+            Self::UfsLstat | Self::UfsRealpath => Group::Image,
+            Self::UfsLookup | Self::UfsScan => Group::LargeDirectory,
             Self::Tree | Self::TreeCold => Group::Tree,
             _ => Group::Files,
         }

@@ -11,6 +11,7 @@ mod value;
 #[cfg(test)]
 mod tests;
 
+use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use lightfoot::Task;
 
@@ -19,23 +20,43 @@ use spec::Spec;
 /// The filesystems that the command line asks for.
 #[derive(clap::Args)]
 pub struct Mounts {
-    /// Mount a filesystem: type=tmpfs|host,src=DIR,dst=PATH[,ro][,size=64M][,cache=SECONDS]
+    /// Mount a filesystem: type=TYPE[,src=SOURCE],dst=PATH[,ro]...
     ///
     /// The syntax is that of Docker's --mount, and the option can be repeated:
     ///
     ///   type=tmpfs,dst=PATH[,ro][,size=64M]
     ///   type=host,src=DIR,dst=PATH[,ro][,cache=0|SECONDS|always]
+    ///   type=proc,dst=PATH[,hidepid=N]
+    ///   type=ufs,src=IMAGE,dst=PATH[,ro][,partition=N]
     ///
     /// The root is an empty tmpfs unless a mount has dst=/. Missing mount points are made in a
-    /// tmpfs, never in a host directory. Quote a whole field that holds a comma: "src=/a,b".
+    /// tmpfs, and nowhere else. Quote a whole field that holds a comma: "src=/a,b".
     #[arg(long = "mount", value_name = "SPEC", verbatim_doc_comment)]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Spec::parse(&text)))]
     specs: Vec<Spec>,
 }
 
+/// What a command does to the mounts. An image is opened for writing only if it may be written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Read,
+    Write,
+}
+
 impl Mounts {
-    /// A privileged task at the root of a new namespace that holds these mounts.
-    pub fn start(&self) -> anyhow::Result<Task> {
-        namespace::build(&self.specs)
+    /// Gives `work` a privileged task at the root of a new namespace that holds these mounts. Once
+    /// it has dropped that, a failure to write anything back is an error too.
+    pub fn run<T>(&self, intent: Intent, work: impl FnOnce(Task) -> Result<T>) -> Result<T> {
+        let (task, images) = namespace::build(&self.specs, intent)?;
+        let result = work(task);
+        for image in images {
+            image.outcome().transpose().context("cannot write the image")?;
+        }
+        result
     }
+}
+
+/// For an option that is a size, spelt as in a mount.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    value::size(text.as_bytes()).ok_or_else(|| format!("expected {}", spec::SIZE.allowed))
 }

@@ -7,7 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use lightfoot::{Backend, Handle, Host, MountOptions, Proc, Task, Tmpfs};
+use lightfoot_ufs::{Monitor, Options};
 
+use super::Intent;
 use super::spec::{Filesystem, Spec};
 
 #[derive(Default)]
@@ -18,9 +20,10 @@ struct Builder {
     scratch_devices: Vec<u64>,
     /// The mounts to be made read-only, once the mount points in them are made.
     read_only: Vec<Handle>,
+    images: Vec<Monitor>,
 }
 
-pub fn build(specs: &[Spec]) -> Result<Task> {
+pub fn build(specs: &[Spec], intent: Intent) -> Result<(Task, Vec<Monitor>)> {
     let default_root = Spec {
         filesystem: Filesystem::Tmpfs { max_bytes: None },
         target: "/".into(),
@@ -38,17 +41,17 @@ pub fn build(specs: &[Spec]) -> Result<Task> {
 
     let mut builder = Builder::default();
     for spec in specs {
-        builder.mount(spec).with_context(|| format!("--mount dst={:?}", spec.target))?;
+        builder.mount(spec, intent).with_context(|| format!("--mount dst={:?}", spec.target))?;
     }
     let task = builder.task.context("no mount has dst=/")?;
     for mount in builder.read_only {
         task.remount(mount, MountOptions::new().read_only(true))?;
     }
-    Ok(task)
+    Ok((task, builder.images))
 }
 
 impl Builder {
-    fn mount(&mut self, spec: &Spec) -> Result<()> {
+    fn mount(&mut self, spec: &Spec, intent: Intent) -> Result<()> {
         match &spec.filesystem {
             Filesystem::Tmpfs { max_bytes } => {
                 let mut tmpfs = Tmpfs::new();
@@ -65,6 +68,13 @@ impl Builder {
                     host = host.cache(cache);
                 }
                 self.attach(spec, host)?;
+            }
+            Filesystem::Ufs { source, partition } => {
+                let options = Options::new().write(intent == Intent::Write && !spec.read_only);
+                let ufs =
+                    partition.iter().copied().fold(options, Options::partition).open(source)?;
+                self.images.push(ufs.monitor());
+                self.attach(spec, ufs)?;
             }
             Filesystem::Proc { hide } => {
                 let task =

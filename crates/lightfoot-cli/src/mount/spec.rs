@@ -25,6 +25,7 @@ pub enum Filesystem {
     Tmpfs { max_bytes: Option<u64> },
     Host { source: PathBuf, cache: Option<Cache> },
     Proc { hide: HidePid },
+    Ufs { source: PathBuf, partition: Option<u32> },
 }
 
 struct Type {
@@ -38,17 +39,20 @@ const TYPES: &[Type] = &[
     Type { name: "tmpfs", keys: &[&SIZE], read: tmpfs },
     Type { name: "host", keys: &[&SOURCE, &CACHE], read: host },
     Type { name: "proc", keys: &[&HIDE_PID], read: proc },
+    Type { name: "ufs", keys: &[&IMAGE, &PARTITION], read: ufs },
 ];
 
-const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host or proc" };
+const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host, proc or ufs" };
 const TARGET: Key = Key { names: &["dst", "destination", "target"], allowed: "an absolute path" };
 const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 1 or 0" };
 const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
+const IMAGE: Key = Key { names: &["src", "source"], allowed: "a file or device of the host" };
+const PARTITION: Key = Key { names: &["partition"], allowed: "a number from 1" };
 const CACHE: Key =
     Key { names: &["cache"], allowed: "0, a number of seconds such as 1 or 0.5, or always" };
 const HIDE_PID: Key =
     Key { names: &["hidepid"], allowed: "0, 1, 2, 4, off, noaccess, invisible or ptraceable" };
-const SIZE: Key = Key {
+pub const SIZE: Key = Key {
     names: &["size", "tmpfs-size"],
     allowed: "a number of bytes with an optional K, M, G, T or P, such as 64M or 1.5GiB",
 };
@@ -103,4 +107,11 @@ fn proc(fields: &Fields) -> Result<Filesystem> {
         _ => None,
     })?;
     Ok(Filesystem::Proc { hide: hide.unwrap_or_default() })
+}
+
+fn ufs(fields: &Fields) -> Result<Filesystem> {
+    Ok(Filesystem::Ufs {
+        source: fields.required(&IMAGE, value::host_path)?,
+        partition: fields.optional(&PARTITION, |text| value::word(text)?.parse().ok())?,
+    })
 }

@@ -20,8 +20,12 @@ fn host(source: impl Into<PathBuf>, target: &str, read_only: bool) -> Spec {
     Spec { filesystem, target: target.into(), read_only }
 }
 
+fn build(specs: &[Spec]) -> anyhow::Result<Task> {
+    Ok(namespace::build(specs, super::Intent::Write)?.0)
+}
+
 fn refusal(specs: &[Spec]) -> String {
-    format!("{:#}", namespace::build(specs).unwrap_err())
+    format!("{:#}", build(specs).unwrap_err())
 }
 
 fn write_error(task: &Task, path: &str, data: &[u8]) -> Errno {
@@ -145,7 +149,7 @@ fn any_source_survives_quoting() {
 #[test]
 fn parents_are_mounted_first_and_mount_points_are_made() {
     let specs = [parse("type=tmpfs,dst=/a/b/c,ro"), parse("type=tmpfs,dst=/a,size=64k")];
-    let task = namespace::build(&specs).unwrap();
+    let task = build(&specs).unwrap();
     assert_eq!(write_error(&task, "/a/b/c/file", b""), Errno::EROFS);
     assert_eq!(write_error(&task, "/a/b/file", &[1; 128 << 10]), Errno::ENOSPC);
     task.write("/file", [1; 128 << 10]).unwrap();
@@ -157,7 +161,7 @@ fn a_mount_at_the_root_replaces_the_default() {
     fs::write(directory.path().join("note"), "hello").unwrap();
     fs::create_dir(directory.path().join("tmp")).unwrap();
     let specs = [parse("type=tmpfs,dst=/tmp"), host(directory.path(), "/", true)];
-    let task = namespace::build(&specs).unwrap();
+    let task = build(&specs).unwrap();
     assert_eq!(task.read("/note").unwrap(), b"hello");
     assert_eq!(write_error(&task, "/note", b""), Errno::EROFS);
     task.write("/tmp/scratch", "only in memory").unwrap();
@@ -189,8 +193,7 @@ fn no_mount_point_is_made_in_a_host_directory() {
 
 #[test]
 fn mount_points_are_made_in_a_tmpfs_before_it_becomes_read_only() {
-    let task =
-        namespace::build(&[parse("type=tmpfs,dst=/,ro"), parse("type=tmpfs,dst=/a")]).unwrap();
+    let task = build(&[parse("type=tmpfs,dst=/,ro"), parse("type=tmpfs,dst=/a")]).unwrap();
     task.write("/a/file", "").unwrap();
     assert_eq!(write_error(&task, "/file", b""), Errno::EROFS);
 }
@@ -214,7 +217,7 @@ fn a_source_must_be_a_directory() {
 
 #[test]
 fn proc_describes_the_namespace_s_own_tasks() {
-    let task = namespace::build(&[parse("type=proc,dst=/proc,hidepid=2")]).unwrap();
+    let task = build(&[parse("type=proc,dst=/proc,hidepid=2")]).unwrap();
     assert_eq!(task.read("/proc/self/comm").unwrap(), b"lightfoot\n");
     assert!(!task.spawn().user(1000, 1000).start().unwrap().exists("/proc/1").unwrap());
     assert!(refusal(&[parse("type=proc,dst=/")]).contains("cannot be the root"));

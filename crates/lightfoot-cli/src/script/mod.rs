@@ -24,11 +24,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use crate::mount::Mounts;
+use crate::mount::{Intent, Mounts};
 use replay::{Verdict, replay};
-
-/// What a shell reports for a command that `SIGPIPE` ended.
-const BROKEN_PIPE: u8 = 141;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if every recorded result agrees, 1 if one differs, \
@@ -46,19 +43,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut output, mut errors) = (io::stdout().lock(), io::stderr().lock());
     let mut worst = Verdict::Agrees;
     for path in &args.files {
-        let task = args.mounts.start()?;
         let name = words::printable(&path.to_string_lossy());
-        let outcome = match open(path) {
-            Ok(input) => replay(task, &name, input, &mut output, &mut errors),
-            Err(error) => writeln!(errors, "{name}: {error}").map(|()| Verdict::Stopped),
-        };
-        match outcome {
-            Ok(verdict) => worst = worst.max(verdict),
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return Ok(BROKEN_PIPE.into());
+        worst = worst.max(args.mounts.run(Intent::Write, |task| {
+            match open(path) {
+                Ok(input) => replay(task, &name, input, &mut output, &mut errors),
+                Err(error) => writeln!(errors, "{name}: {error}").map(|()| Verdict::Stopped),
             }
-            Err(error) => return Err(error).context("cannot write the results"),
-        }
+            .context("cannot write the results")
+        })?);
     }
     Ok(match worst {
         Verdict::Agrees => ExitCode::SUCCESS,

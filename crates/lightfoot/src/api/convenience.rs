@@ -63,7 +63,7 @@ impl Task {
         }
         copy.set_len(0)?;
         self.set_permissions(&copy, mode)?;
-        let len = copy_contents(&source, &copy, original.len())?;
+        let len = copy_contents(&source, &copy, original.len(), |_| Ok(()))?;
         copy.close().map(|()| len)
     }
 
@@ -159,7 +159,13 @@ fn write_all(file: &File, mut data: &[u8]) -> Result<()> {
 }
 
 /// Copies up to the end of `source`, which need not be at the `len` that it claims.
-fn copy_contents(source: &File, copy: &File, len: u64) -> Result<u64> {
+/// `announce` hears of each part before it is written.
+pub(super) fn copy_contents(
+    source: &File,
+    copy: &File,
+    len: u64,
+    mut announce: impl FnMut(u64) -> Result<()>,
+) -> Result<u64> {
     let mut buffer = vec![0; len.clamp(4096, CHUNK as u64) as usize];
     let (mut offset, mut data_end) = (0, 0);
     loop {
@@ -176,6 +182,7 @@ fn copy_contents(source: &File, copy: &File, len: u64) -> Result<u64> {
         if count == 0 {
             return copy.set_len(offset).map(|()| offset);
         }
+        announce(count as u64)?;
         copy.seek_to(offset as i64, Whence::Start)?;
         write_all(copy, &buffer[..count])?;
         offset += count as u64;

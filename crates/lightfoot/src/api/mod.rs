@@ -1,6 +1,7 @@
 //! The public types. Each method turns its arguments into a query and calls `ops`.
 
 mod convenience;
+mod copy_tree;
 mod descriptors;
 mod devices;
 mod file;
@@ -16,6 +17,7 @@ mod read_dir;
 mod spawn;
 mod task;
 
+pub use copy_tree::{Copied, CopyOptions};
 pub use descriptors::Descriptors;
 pub use file::File;
 pub use filesystem::Filesystem;

@@ -44,6 +44,9 @@ const PATHS: &[(&str, Result<(), Errno>)] = &[
     ("/host/link", Ok(())),
     ("/host/dir/missing", Err(Errno::ENOENT)),
     ("/remote/dir/.", Ok(())),
+    ("/image/dir/file", Ok(())),
+    ("/image/link", Ok(())),
+    ("/image/dir/missing", Err(Errno::ENOENT)),
     ("/proc/1/status", Ok(())),
     ("/proc/1/task/1/stat", Ok(())),
     ("/proc/1/fd/0", Err(Errno::EACCES)),
@@ -101,6 +104,15 @@ fn build(host: &Path) -> Scene {
     root.create_dir("/host/dir").unwrap();
     root.write("/host/dir/file", "").unwrap();
     root.symlink("dir/file", "/host/link").unwrap();
+
+    let image = lightfoot_ufs::Memory::new(1 << 20);
+    lightfoot_ufs::Layout::new().format(image.clone()).unwrap();
+    root.create_dir("/image").unwrap();
+    root.mount("/image", lightfoot_ufs::Options::new().write(true).open_storage(image).unwrap())
+        .unwrap();
+    root.create_dir("/image/dir").unwrap();
+    root.write("/image/dir/file", "").unwrap();
+    root.symlink("dir/file", "/image/link").unwrap();
 
     let token = Token::new();
     let remote =

@@ -2,6 +2,7 @@
 //! kernel by the scripts of `lightfoot-cli`.
 
 mod conveniences;
+mod copy_tree;
 mod descriptors;
 mod devices;
 mod files;

@@ -12,7 +12,7 @@ use lightfoot::Task;
 use super::answer::{Answer, Sighting};
 use super::listing::{Entry, Listing};
 use super::mount;
-use crate::bench::progress;
+use crate::progress;
 
 const RECHECKS: usize = 3;
 /// The coarsest step of the kernel's clock for file times.

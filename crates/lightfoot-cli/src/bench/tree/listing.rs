@@ -10,7 +10,7 @@ use std::{fs, iter};
 use anyhow::{Context, Result, ensure};
 
 use super::answer::Sighting;
-use crate::bench::progress;
+use crate::progress;
 
 /// Keeps a run on a huge tree within a minute.
 const MAX_PATHS: usize = 250_000;

@@ -11,10 +11,10 @@ use crate::bench::crew::{Seat, Subject};
 use crate::bench::embedded::Embedded;
 use crate::bench::kernel::Kernel;
 use crate::bench::lap::Lap;
-use crate::bench::progress;
 use crate::bench::report::Measurement;
 use crate::bench::system::System;
 use crate::bench::workload::Workload;
+use crate::progress;
 
 const COLD_PASSES: u32 = 3;
 

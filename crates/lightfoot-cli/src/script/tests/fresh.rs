@@ -10,7 +10,7 @@ use lightfoot::{Cache, Host, Task};
 
 use super::{Mode, assert_all_agree, assert_all_agree_on_tmpfs, scripts_under};
 
-fn scripts() -> Vec<PathBuf> {
+pub fn scripts() -> Vec<PathBuf> {
     let directory = env::var_os("LIGHTFOOT_SCRIPTS")
         .expect("LIGHTFOOT_SCRIPTS must name a directory of scripts; oracle/check makes one");
     scripts_under(Path::new(&directory))

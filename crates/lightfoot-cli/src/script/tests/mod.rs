@@ -2,6 +2,7 @@
 
 mod fresh;
 mod fuzz;
+mod image;
 mod recorded;
 
 use std::fs;
@@ -68,4 +69,10 @@ fn assert_all_agree_on_tmpfs(scripts: &[PathBuf]) {
         let fresh_task = || Task::new(lightfoot::Tmpfs::new());
         Mode::all().into_iter().find_map(|mode| mode.first_difference(fresh_task(), script))
     });
+}
+
+/// Whether a script has none of the calls that need a mount table of the kernel's shape.
+fn has_no_mounts(script: &Path) -> bool {
+    let name = script.file_name().unwrap().to_string_lossy();
+    !["mounts", "all", "namespaces", "locked"].iter().any(|profile| name.starts_with(profile))
 }

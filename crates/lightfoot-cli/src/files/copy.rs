@@ -1,0 +1,125 @@
+//! `lightfoot get` and `put`: copies between the mounts and the host, named as `cp -a` names them.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, HumanCount};
+use lightfoot::{CopyOptions, Errno, Host, Location, Task};
+
+use crate::mount::{Intent, Mounts};
+use crate::{interrupt, progress};
+
+#[derive(clap::Args)]
+pub struct Choices {
+    /// Keep the owners of new files
+    #[arg(long)]
+    pub owners: bool,
+
+    /// Copy device nodes too
+    #[arg(long)]
+    pub devices: bool,
+}
+
+#[derive(clap::Args)]
+pub struct GetArgs {
+    #[command(flatten)]
+    mounts: Mounts,
+    #[command(flatten)]
+    choices: Choices,
+    /// A file or tree in the mounts
+    path: PathBuf,
+    /// Its copy, or a directory to put that in
+    host_path: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct PutArgs {
+    #[command(flatten)]
+    mounts: Mounts,
+    #[command(flatten)]
+    choices: Choices,
+    /// A file or tree of the host; DIR/. stands for what is in DIR
+    host_path: PathBuf,
+    /// Its copy in the mounts, or a directory to put that in
+    path: PathBuf,
+}
+
+pub fn get(args: GetArgs) -> Result<ExitCode> {
+    let (host, to) = on_host(&args.host_path)?;
+    interrupt::after_cleanup(|| {
+        args.mounts.run(Intent::Read, |task| {
+            copy(&task, &args.path, &host, &destination(&host, &to, &args.path), &args.choices)
+        })
+    })
+}
+
+pub fn put(args: PutArgs) -> Result<ExitCode> {
+    let (host, from) = on_host(&args.host_path)?;
+    interrupt::after_cleanup(|| {
+        args.mounts.run(Intent::Write, |task| {
+            let to = destination(&task, &args.path, &args.host_path);
+            copy(&host, &from, &task, &to, &args.choices)
+        })
+    })
+}
+
+/// A task that sees as little of the host as has `path`, and the path for it. It is privileged, so
+/// that the host alone decides what this process may do.
+pub fn on_host(path: &Path) -> Result<(Task, PathBuf)> {
+    let real = path.canonicalize().unwrap_or(path.to_owned());
+    let (dir, name) = match real.file_name().filter(|_| !real.is_dir()) {
+        Some(name) => (real.with_file_name("."), name.into()),
+        None => (real, ".".into()),
+    };
+    Ok((Task::new(Host::open(dir).with_context(|| format!("cannot reach {path:?}"))?), name))
+}
+
+/// Where the copy of `from` goes: into `to` if that is a directory, unless `from` ends in `.`.
+fn destination(target: &Task, to: &Path, from: &Path) -> PathBuf {
+    let to = target.canonicalize(to).unwrap_or(to.to_owned());
+    let is_contents = from.as_os_str().as_bytes().ends_with(b"/.");
+    match from.file_name() {
+        Some(name) if !is_contents && target.metadata(&to).is_ok_and(|found| found.is_dir()) => {
+            to.join(name)
+        }
+        _ => to,
+    }
+}
+
+/// The user's own paths have been followed; no symlink at or below `to` is.
+pub fn copy(
+    source: &Task,
+    from: &Path,
+    target: &Task,
+    to: &Path,
+    choices: &Choices,
+) -> Result<ExitCode> {
+    let spinner = progress::spinner();
+    let options =
+        CopyOptions::new().owners(choices.owners).devices(choices.devices).progress(|copied| {
+            spinner.set_message(format!(
+                "{} names, {}",
+                HumanCount(copied.names),
+                HumanBytes(copied.bytes)
+            ));
+            interrupt::check().map_err(|_| Errno::EINTR.into())
+        });
+    let copied = source.copy_tree(
+        Location::new(from).follow(true),
+        target,
+        Location::new(to).follow(false),
+        options,
+    )?;
+    drop(spinner);
+    if copied.skipped > 0 {
+        writeln!(
+            io::stderr(),
+            "lightfoot: left out {} device nodes; --devices copies them",
+            copied.skipped
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,33 @@
+//! Printing a name, which may hold any bytes.
+
+use std::fmt::Write;
+
+/// The name itself if it is plain text, and otherwise in quotes with C's escapes, as git has it.
+pub fn quoted(name: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in name.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\\' => text.extend(['\\', character]),
+                '\n' => text.push_str("\\n"),
+                '\t' => text.push_str("\\t"),
+                // Those that reorder or break a line could make one name look like another.
+                '\u{200e}'
+                | '\u{200f}'
+                | '\u{2028}'..='\u{202e}'
+                | '\u{2066}'..='\u{2069}'
+                | '\0'..' '
+                | '\u{7f}'..'\u{a0}' => {
+                    octal(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes())
+                }
+                _ => text.push(character),
+            }
+        }
+        octal(&mut text, chunk.invalid());
+    }
+    if text.len() == name.len() { text } else { format!("\"{text}\"") }
+}
+
+fn octal(text: &mut String, bytes: &[u8]) {
+    bytes.iter().for_each(|byte| _ = write!(text, "\\{byte:03o}"));
+}

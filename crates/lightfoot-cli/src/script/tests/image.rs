@@ -1,0 +1,47 @@
+//! Scripts on a UFS image, which must then be consistent.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lightfoot::Task;
+use lightfoot_ufs::{Layout, Memory, Options};
+use test_support::{Snapshot, sleuthkit};
+
+use super::{Mode, assert_all_agree, fresh, has_no_mounts, recorded};
+
+fn difference(script: &Path, turn: usize, asks_sleuthkit: bool) -> Option<String> {
+    let (image, modes) = (Memory::new(8 << 20), Mode::all());
+    let block = 4096 << (turn % 5);
+    Layout::new().sizes(block, block / 8).big_endian(turn % 2 == 1).format(image.clone()).unwrap();
+    let options = [Options::new(), Options::new().name_cache(0), Options::new().block_cache(0)];
+    let open = |write| {
+        options[turn % 3].clone().write(write).open_storage(image.clone()).map(Task::new).unwrap()
+    };
+    let mode = modes[if turn % 7 < 3 { 0 } else { turn / 7 % modes.len() }];
+    mode.first_difference(open(true), script).or_else(|| {
+        let report = Options::new().check(image.clone()).unwrap();
+        let problem = report.problems().first().map(ToString::to_string).or_else(|| {
+            let file = asks_sleuthkit.then(|| tempfile::NamedTempFile::new().unwrap())?;
+            fs::write(&file, image.to_vec()).unwrap();
+            sleuthkit::difference(file.path(), &Snapshot::of(&open(false), "/"))
+        });
+        Some(format!("{script:?}: {}", problem?))
+    })
+}
+
+fn assert_all_agree_on_images(mut scripts: Vec<PathBuf>, asks_sleuthkit: bool) {
+    scripts.retain(|script| has_no_mounts(script));
+    let mut turns = 0..;
+    assert_all_agree(&scripts, |script| difference(script, turns.next().unwrap(), asks_sleuthkit));
+}
+
+#[test]
+fn the_recorded_scripts_agree_with_linux() {
+    assert_all_agree_on_images(["cases", "seeds"].map(recorded::scripts).concat(), false);
+}
+
+#[test]
+#[ignore = "needs sleuthkit, and scripts from oracle/check"]
+fn fresh_scripts_agree_with_linux_and_sleuthkit_finds_the_same_tree() {
+    assert_all_agree_on_images(fresh::scripts(), true);
+}

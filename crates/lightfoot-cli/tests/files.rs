@@ -1,0 +1,157 @@
+//! `lightfoot ls`, `cat`, `get`, `put` and `ufs`, as a user runs them.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use lightfoot::{Host, Task};
+use tempfile::TempDir;
+use test_support::{Snapshot, random_tree};
+
+const IMAGE: &str = "--mount type=ufs,src=disk.img,dst=/";
+
+struct Shell(TempDir);
+
+impl Shell {
+    /// With an empty `disk.img`, and an empty directory `tree`.
+    fn new() -> Shell {
+        let shell = Shell(tempfile::tempdir().unwrap());
+        shell.succeed("ufs new disk.img --size 4M");
+        shell.host().create_dir("tree").unwrap();
+        shell
+    }
+
+    fn host(&self) -> Task {
+        Task::new(Host::open(&self.0).unwrap())
+    }
+
+    /// The status, and what was printed on both outputs.
+    fn run(&self, line: &str) -> (i32, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_lightfoot"));
+        let done = command.current_dir(&self.0).args(line.split(' ')).output().unwrap();
+        (
+            done.status.code().unwrap(),
+            String::from_utf8([done.stdout, done.stderr].concat()).unwrap(),
+        )
+    }
+
+    #[track_caller]
+    fn succeed(&self, line: &str) -> String {
+        let (status, text) = self.run(line);
+        assert_eq!(status, 0, "{line}: {text}");
+        text
+    }
+
+    #[track_caller]
+    fn fail(&self, line: &str, status: i32, message: &str) {
+        let got = self.run(line);
+        assert!(got.0 == status && got.1.contains(message), "{line}: {got:?}");
+    }
+}
+
+#[test]
+fn a_tree_goes_into_an_image_and_comes_out_the_same() {
+    let shell = Shell::new();
+    random_tree(&shell.host().spawn().root("/tree").start().unwrap(), 5);
+    shell.succeed("ufs new full.img --size 16M --from tree");
+    shell.succeed("get --mount type=ufs,src=full.img,dst=/ / one");
+    shell.succeed(&format!("put {IMAGE} tree /"));
+    shell.succeed(&format!("put {IMAGE} tree/. /tree"));
+    shell.succeed(&format!("get {IMAGE} /tree two"));
+    shell.succeed(&format!("get {IMAGE} /tree two"));
+    let host = shell.host();
+    Snapshot::of(&host, "two/tree").assert_equals(&Snapshot::of(&host, "tree"), "into a directory");
+    host.remove_dir_all("two/tree").unwrap();
+    for copy in ["one", "two"] {
+        Snapshot::of(&host, copy).assert_equals(&Snapshot::of(&host, "tree"), copy);
+    }
+    for image in ["disk.img", "full.img"] {
+        assert_eq!(shell.succeed(&format!("ufs check {image}")), "The filesystem is consistent.\n");
+    }
+}
+
+#[test]
+fn ls_shows_modes_and_links_and_keeps_names_from_the_terminal() {
+    let shell = Shell::new();
+    let script = "mkdir /d 1777\nopen f /d/x WRONLY|CREAT 4654\nwrite f hello\nutimes /d/x 86460\nsymlink d /l";
+    shell.host().write("calls", script).unwrap();
+    shell.succeed(&format!("script {IMAGE} calls"));
+    assert_eq!(shell.succeed(&format!("ls {IMAGE} -R /")), "/:\nd\nl\n\n/d:\nx\n");
+    assert_eq!(shell.succeed(&format!("ls {IMAGE} /l")), "x\n");
+    assert_eq!(
+        shell.succeed(&format!("ls {IMAGE} -l /d")),
+        "-rwSr-xr--   1     0     0          5 1970-01-02 00:01 x\n"
+    );
+    let long = shell.succeed(&format!("ls {IMAGE} -lR"));
+    assert!(long.contains("drwxr-xr-t") && long.contains(" l -> d\n"), "{long}");
+    assert_eq!(shell.succeed(&format!("cat {IMAGE} /l/x d/x")), "hellohello");
+    shell.fail(&format!("cat {IMAGE} /d"), 2, "EISDIR");
+    shell.fail(&format!("ls {IMAGE} /missing"), 2, "/missing: No such file");
+
+    fs::write(shell.0.path().join("tree").join(OsStr::from_bytes(b"\x1b[2J\n\xff\xc3\xa9")), "")
+        .unwrap();
+    assert_eq!(shell.succeed("ls --mount type=host,src=tree,dst=/ /"), "\"\\033[2J\\n\\377é\"\n");
+}
+
+#[test]
+fn a_put_that_does_not_fit_leaves_the_old_file_and_a_consistent_image() {
+    let shell = Shell::new();
+    shell.host().write("small", "old").unwrap();
+    shell.host().write("large", vec![1; 5 << 20]).unwrap();
+    shell.succeed(&format!("put {IMAGE} small /file"));
+    shell.fail(&format!("put {IMAGE} large /file"), 2, "No space left");
+    shell.fail(&format!("put {IMAGE},ro small /file"), 2, "Read-only");
+    shell.fail(&format!("put {IMAGE} small /missing/"), 2, "No such file");
+    assert_eq!(
+        shell.succeed(&format!("ls {IMAGE}")) + &shell.succeed(&format!("cat {IMAGE} /file")),
+        "file\nold"
+    );
+    shell.succeed("ufs check disk.img");
+}
+
+#[test]
+fn get_follows_no_symlink_that_an_earlier_get_left() {
+    let shell = Shell::new();
+    shell.host().write("precious", "mine").unwrap();
+    shell.host().write("theirs", "theirs").unwrap();
+    symlink(shell.0.path().join("precious"), shell.0.path().join("tree/file")).unwrap();
+    shell.succeed(&format!("put {IMAGE} theirs /file"));
+    shell.succeed(&format!("get {IMAGE} /file tree"));
+    assert_eq!(
+        ["precious", "tree/file"].map(|path| shell.host().read_to_string(path).unwrap()),
+        ["mine", "theirs"]
+    );
+}
+
+#[test]
+fn an_unclean_image_is_read_but_written_only_after_a_repair() {
+    let shell = Shell::new();
+    let ufs = lightfoot_ufs::Options::new().write(true).open(shell.0.path().join("disk.img"));
+    let task = Task::new(ufs.unwrap());
+    task.create("synced").unwrap().sync_all().unwrap();
+    shell.fail(&format!("put {IMAGE} tree /"), 2, "in use by another program");
+    let crashed = shell.host().read("disk.img").unwrap();
+    drop(task);
+    shell.host().write("disk.img", &crashed).unwrap();
+
+    assert_eq!(shell.succeed(&format!("ls {IMAGE}")), "synced\n");
+    shell.fail(&format!("put {IMAGE} tree /"), 2, "ufs check --repair");
+    shell.fail("ufs check disk.img", 1, "not unmounted cleanly");
+    assert!(shell.host().read("disk.img").unwrap() == crashed);
+    shell.fail("ufs check disk.img --repair", 0, "is repaired");
+    shell.succeed(&format!("put {IMAGE} tree /"));
+}
+
+#[test]
+fn ufs_new_overwrites_nothing_and_leaves_nothing_when_it_fails() {
+    let shell = Shell::new();
+    shell.host().write("tree/large", vec![1; 2 << 20]).unwrap();
+    shell.fail("ufs new disk.img --size 1M", 2, "exists");
+    shell.fail("ufs new new.img --size 10K", 2, "too small");
+    shell.fail("ufs new new.img --size 1M --from tree", 2, "No space left");
+    shell.fail("ufs new new.img --size 9M --from .", 2, "into itself");
+    shell.fail("ufs check tree/large", 2, "not a UFS image");
+    assert_eq!(shell.succeed("ls --mount type=host,src=.,dst=/"), "disk.img\ntree\n");
+}

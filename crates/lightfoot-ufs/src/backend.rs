@@ -1,0 +1,397 @@
+//! The filesystem's side of each of lightfoot's calls.
+
+use std::fmt;
+use std::ops::{ControlFlow, Range};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use lightfoot::backend::{
+    Attributes, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode, Rename, Traits,
+};
+use lightfoot::{
+    Allocate, Backend, Errno, Error, OpenFlags, RenameMode, Result, SetTime, Statistics, Unmount,
+    Whence, XattrMode,
+};
+
+use crate::directory::Directory;
+use crate::file::Editor;
+use crate::format::xattr::{USER, Xattr};
+use crate::format::{ROOT, Time, now};
+use crate::names::{Name, Namer};
+use crate::nodes::Node;
+use crate::volume::Volume;
+
+/// The most that is written between two chances to commit.
+const MAX_WRITE: usize = 4 << 20;
+const LISTED_AT_ONCE: usize = 256;
+const USER_PREFIX: &[u8] = b"user.";
+
+/// A UFS filesystem, to be mounted. [`Options`](crate::Options) opens one.
+pub struct Ufs {
+    volume: Volume,
+    root: Arc<Node>,
+    name_cache: usize,
+    monitor: Monitor,
+}
+
+/// A view of a [`Ufs`] that lasts after it is mounted, and after it has ended.
+#[derive(Clone, Debug)]
+pub struct Monitor {
+    outcome: Arc<OnceLock<Result<()>>>,
+    dirhash_bytes: Arc<AtomicUsize>,
+}
+
+impl Monitor {
+    /// Whether everything reached the storage at the end; `None` before that. This is how to learn
+    /// of a failure if the filesystem ends by a drop, and not by an unmount.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        self.outcome.get().cloned()
+    }
+
+    /// The memory that directories' hash tables take.
+    pub fn dirhash_bytes(&self) -> usize {
+        self.dirhash_bytes.load(Relaxed)
+    }
+}
+
+type Ref<'a> = Inode<'a, Arc<Node>>;
+
+fn at<'a>(dir: Ref<'a>, name: &'a [u8]) -> Name<'a> {
+    Name { dir: dir.get(), name }
+}
+
+fn is_named(xattr: &Xattr, name: &[u8]) -> bool {
+    xattr.namespace == USER && xattr.name == name
+}
+
+impl Ufs {
+    pub(crate) fn new(volume: Volume, name_cache: usize) -> Result<Ufs> {
+        let root = volume.node(ROOT)?;
+        if !root.inode.read().file_type().is_dir() {
+            return Err(root.inode.read().damaged("it is the root, but no directory"));
+        }
+        let monitor = Monitor { outcome: Arc::default(), dirhash_bytes: volume.dirhash.used() };
+        Ok(Ufs { volume, root, name_cache, monitor })
+    }
+
+    /// A view of it for later.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Nothing changes the image but through lightfoot.
+    fn name_lease(&self) -> Lease {
+        if self.name_cache == 0 { Lease::NEVER } else { Lease::FOREVER }
+    }
+
+    fn describe(&self, node: Arc<Node>) -> Found<Arc<Node>> {
+        let inode = node.inode.read();
+        let (attributes, generation) =
+            (inode.attributes(&self.volume.geometry), inode.generation());
+        drop(inode);
+        Found::new(node, attributes, self.name_lease())
+            .attribute_lease(Lease::FOREVER)
+            .generation(generation.into())
+    }
+
+    fn change_names<'a, T>(
+        &'a self,
+        call: &Call,
+        change: impl Fn(&Namer<'a>) -> Result<T>,
+    ) -> Result<T> {
+        let namer =
+            Namer { volume: &self.volume, is_privileged: call.credentials().is_privileged() };
+        self.volume.change(|| change(&namer))
+    }
+
+    fn edit<T>(
+        &self,
+        call: &Call,
+        node: Ref,
+        change: impl Fn(&mut Editor) -> Result<T>,
+    ) -> Result<T> {
+        self.volume.change(|| {
+            let mut editor = self.volume.edit(&node, call.credentials().is_privileged());
+            // Even a refusal may have moved a block.
+            let result = change(&mut editor);
+            editor.store().and(result)
+        })
+    }
+
+    fn change_xattrs(
+        &self,
+        call: &Call,
+        node: Ref,
+        name: &[u8],
+        value: Option<&[u8]>,
+        mode: XattrMode,
+    ) -> Result<()> {
+        let name = name.strip_prefix(USER_PREFIX).ok_or(Errno::EOPNOTSUPP)?;
+        self.edit(call, node, |editor| {
+            let mut all = self.volume.read_xattrs(&editor.inode)?;
+            match (mode, all.iter().any(|xattr| is_named(xattr, name))) {
+                (XattrMode::Create, true) => return Err(Errno::EEXIST.into()),
+                (XattrMode::Replace, false) => return Err(Errno::ENODATA.into()),
+                _ => all.retain(|xattr| !is_named(xattr, name)),
+            }
+            all.extend(value.map(|value| Xattr {
+                namespace: USER,
+                name: name.to_vec(),
+                value: value.to_vec(),
+            }));
+            editor.write_xattrs(&all)?;
+            editor.inode.set_time(Time::CHANGED, now());
+            Ok(())
+        })
+    }
+}
+
+impl Backend for Ufs {
+    type Node = Arc<Node>;
+    type File = ();
+
+    fn traits(&self) -> Traits {
+        let mut traits = Traits::cached().kind("ufs").stateless_files().silent_reads();
+        if self.name_cache > 0 {
+            traits = traits.cache_budget(self.name_cache);
+        }
+        if self.volume.is_writable { traits } else { traits.read_only() }
+    }
+
+    fn root(&self) -> Found<Arc<Node>> {
+        self.describe(Arc::clone(&self.root))
+    }
+
+    fn lookup(&self, _: &Call, dir: Ref, name: &[u8]) -> Result<Lookup<Arc<Node>>> {
+        let inode = dir.inode.read();
+        let Some(named) = Directory { volume: &self.volume, inode: &inode }.find(&dir, name)?
+        else {
+            return Ok(Lookup::Absent(self.name_lease()));
+        };
+        let node = self.volume.node(named.ino)?;
+        drop(inode);
+        let inode = node.inode.read();
+        let target =
+            inode.file_type().is_symlink().then(|| self.volume.read_link(&inode)).transpose()?;
+        drop(inode);
+        Ok(Lookup::Found(target.map(Link::Text).into_iter().fold(self.describe(node), Found::link)))
+    }
+
+    fn attributes(&self, _: &Call, node: Ref) -> Result<(Attributes, Lease)> {
+        Ok((node.inode.read().attributes(&self.volume.geometry), Lease::FOREVER))
+    }
+
+    fn read_dir(
+        &self,
+        _: &Call,
+        dir: Ref,
+        _: &(),
+        cookie: u64,
+        listing: &mut Listing<Arc<Node>>,
+    ) -> Result<()> {
+        let (inode, mut count) = (dir.inode.read(), 0);
+        let flaw =
+            Directory { volume: &self.volume, inode: &inode }.scan(cookie, |chunk, entry| {
+                let offset = chunk + entry.offset as u64;
+                if offset < cookie || !entry.is_name() || entry.is_dots() {
+                    return ControlFlow::Continue(());
+                }
+                let file_type = entry
+                    .file_type()
+                    .filter(|_| !entry.name.iter().any(|byte| matches!(byte, b'/' | 0)));
+                let Some(file_type) = file_type else { return ControlFlow::Break(Some(offset)) };
+                count += 1;
+                match listing.add(entry.name, entry.ino.into(), file_type, offset + 1)
+                    && count < LISTED_AT_ONCE
+                {
+                    true => ControlFlow::Continue(()),
+                    false => ControlFlow::Break(None),
+                }
+            })?;
+        flaw.flatten().map_or(Ok(()), |offset| {
+            Err(inode.damaged(format!("its entry at byte {offset} has an invalid name or type")))
+        })
+    }
+
+    fn open(&self, _: &Call, _: Ref, _: OpenFlags) -> Result<()> {
+        Ok(())
+    }
+
+    fn read(&self, _: &Call, node: Ref, _: &(), buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.volume.read_data(&node.inode.read(), buffer, offset)
+    }
+
+    fn seek(&self, _: &Call, node: Ref, _: &(), offset: u64, whence: Whence) -> Result<u64> {
+        self.volume.seek(&node.inode.read(), offset, whence == Whence::Hole)
+    }
+
+    fn write(&self, call: &Call, node: Ref, _: &(), data: &[u8], offset: u64) -> Result<usize> {
+        let mut done = 0;
+        while done < data.len() {
+            let part = &data[done..data.len().min(done + MAX_WRITE)];
+            let written = self.edit(call, node, |editor| {
+                editor.write(part, offset + done as u64).inspect(|_| editor.inode.touch(now()))
+            });
+            done += match written {
+                Err(error)
+                    if done > 0 && [Errno::ENOSPC, Errno::EFBIG].contains(&error.errno()) =>
+                {
+                    break;
+                }
+                written => written?,
+            };
+        }
+        Ok(done)
+    }
+
+    fn allocate(
+        &self,
+        call: &Call,
+        node: Ref,
+        _: &(),
+        mode: Allocate,
+        range: Range<u64>,
+    ) -> Result<()> {
+        if mode != Allocate::PunchHole
+            && mode != Allocate::Extend
+            && range.end > node.inode.read().size()
+        {
+            return Err(Error::with_reason(
+                Errno::EOPNOTSUPP,
+                "UFS has no blocks past a file's end",
+            ));
+        }
+        self.edit(call, node, |editor| {
+            if mode == Allocate::PunchHole {
+                editor.punch(range.clone())
+            } else {
+                editor.fill(range.clone())
+            }?;
+            editor.inode.touch(now());
+            Ok(())
+        })
+    }
+
+    fn sync(&self, _: &Call, _: Ref, _: &(), _: bool) -> Result<()> {
+        self.volume.commit()
+    }
+
+    fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
+        self.edit(call, node, |editor| {
+            changes.size.map(|size| editor.resize(size)).transpose()?;
+            let inode = &mut *editor.inode;
+            inode.set_uid(changes.uid.unwrap_or(inode.uid()));
+            inode.set_gid(changes.gid.unwrap_or(inode.gid()));
+            inode.set_mode(
+                changes.mode.map_or(inode.mode(), |mode| inode.mode() & !0o7777 | mode as u16),
+            );
+            for (which, time) in [
+                (Time::ACCESSED, changes.accessed),
+                (Time::MODIFIED, changes.modified),
+                (Time::CHANGED, SetTime::Now),
+            ] {
+                match time {
+                    SetTime::Now => inode.set_time(which, changes.now),
+                    SetTime::To(time) => inode.set_time(which, time),
+                    _ => {}
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn create(
+        &self,
+        call: &Call,
+        dir: Ref,
+        name: Option<&[u8]>,
+        new: &NewNode,
+        _: OpenFlags,
+    ) -> Result<(Found<Arc<Node>>, ())> {
+        Ok((self.describe(self.change_names(call, |namer| namer.make(dir.get(), name, new))?), ()))
+    }
+
+    fn make(&self, call: &Call, dir: Ref, name: &[u8], new: &NewNode) -> Result<Found<Arc<Node>>> {
+        Ok(self.create(call, dir, Some(name), new, OpenFlags::empty())?.0)
+    }
+
+    fn link(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+        self.change_names(call, |namer| namer.link(at(dir, name), node.get()))
+    }
+
+    fn remove(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+        self.change_names(call, |namer| namer.remove(at(dir, name), node.get()))
+    }
+
+    fn rename(&self, call: &Call, rename: &Rename<Arc<Node>>) -> Result<()> {
+        let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
+        match (rename.node.get(), rename.replaced.map(Inode::get)) {
+            (node, Some(other)) if rename.mode == RenameMode::Exchange => {
+                // A new inode counts no name on the disk, so repair would free it if it lost one.
+                if [node, other].iter().any(|node| node.is_newborn.load(Relaxed)) {
+                    self.volume.commit()?;
+                }
+                self.change_names(call, |namer| namer.exchange([(from, node), (to, other)]))
+            }
+            (node, replaced) => {
+                self.change_names(call, |namer| namer.rename(from, node, to, replaced))
+            }
+        }
+    }
+
+    fn get_xattr(&self, _: &Call, node: Ref, name: &[u8]) -> Result<Vec<u8>> {
+        let name = name.strip_prefix(USER_PREFIX).ok_or(Errno::ENODATA)?;
+        let mut all = self.volume.read_xattrs(&node.inode.read())?.into_iter();
+        Ok(all.find(|xattr| is_named(xattr, name)).ok_or(Errno::ENODATA)?.value)
+    }
+
+    fn list_xattrs(&self, _: &Call, node: Ref) -> Result<Vec<Vec<u8>>> {
+        let all = self.volume.read_xattrs(&node.inode.read())?.into_iter();
+        Ok(all
+            .filter(|xattr| xattr.namespace == USER)
+            .map(|xattr| [USER_PREFIX, &xattr.name].concat())
+            .collect())
+    }
+
+    fn set_xattr(
+        &self,
+        call: &Call,
+        node: Ref,
+        name: &[u8],
+        value: &[u8],
+        mode: XattrMode,
+    ) -> Result<()> {
+        self.change_xattrs(call, node, name, Some(value), mode)
+    }
+
+    fn remove_xattr(&self, call: &Call, node: Ref, name: &[u8]) -> Result<()> {
+        self.change_xattrs(call, node, name, None, XattrMode::Replace)
+    }
+
+    fn statistics(&self, _: &Call, _: Ref) -> Result<Statistics> {
+        if self.volume.has_space_to_free() {
+            self.volume.commit()?;
+        }
+        let (geometry, totals) = (&self.volume.geometry, self.volume.space.totals());
+        let mut statistics = Statistics::default();
+        (statistics.block_size, statistics.blocks) = (geometry.fragment, geometry.data_size);
+        statistics.free_blocks = totals.free_space(geometry);
+        statistics.available_blocks = statistics.free_blocks.saturating_sub(self.volume.reserve());
+        (statistics.inodes, statistics.free_inodes) =
+            (geometry.inodes() - u64::from(ROOT), totals.free_inodes);
+        Ok(statistics)
+    }
+
+    fn shutdown(&self, _: Unmount) -> Result<()> {
+        let outcome = self.volume.close();
+        self.volume.disk.close();
+        self.monitor.outcome.get_or_init(|| outcome).clone()
+    }
+}
+
+impl fmt::Debug for Ufs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ufs").field("is_writable", &self.volume.is_writable).finish_non_exhaustive()
+    }
+}

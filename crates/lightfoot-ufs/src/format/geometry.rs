@@ -1,0 +1,113 @@
+//! Where things are in a filesystem. These figures never change, and have been checked for sense.
+
+use std::ops::Range;
+
+use super::{DIRECT, Order};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub(crate) order: Order,
+    pub(crate) is_ufs1: bool,
+    /// In bytes.
+    pub(crate) block: u64,
+    pub(crate) fragment: u64,
+    pub(crate) group_bytes: usize,
+    pub(crate) summary_bytes: usize,
+    /// In fragments: the whole filesystem, what of it is for data, and a cylinder group.
+    pub(crate) size: u64,
+    pub(crate) data_size: u64,
+    pub(crate) group_size: u64,
+    /// In fragments from a group's start: its superblock's copy, its maps, its inodes, its data.
+    pub(crate) backup_at: u64,
+    pub(crate) maps_at: u64,
+    pub(crate) inodes_at: u64,
+    pub(crate) data_at: u64,
+    /// UFS1 shifts those from group to group, by this step and under this mask.
+    pub(crate) stagger: (u64, u32),
+    pub(crate) summary_at: u64,
+    pub(crate) groups: u32,
+    pub(crate) group_inodes: u32,
+    /// The longest run of free blocks that groups count; 0 for none.
+    pub(crate) cluster_sums: usize,
+    /// A symlink that is shorter lives in its inode.
+    pub(crate) inline_link: u64,
+    /// The share of the data, in percent, that only the privileged may use.
+    pub(crate) reserve: u64,
+    pub(crate) hashes_groups: bool,
+    pub(crate) hashes_inodes: bool,
+}
+
+impl Geometry {
+    /// Fragments in a block.
+    pub(crate) fn frags(&self) -> u64 {
+        self.block / self.fragment
+    }
+
+    pub(crate) fn inode_bytes(&self) -> u64 {
+        if self.is_ufs1 { 128 } else { 256 }
+    }
+
+    pub(crate) fn pointer_bytes(&self) -> u64 {
+        if self.is_ufs1 { 4 } else { 8 }
+    }
+
+    /// Pointers in an indirect block.
+    pub(crate) fn fan_out(&self) -> u64 {
+        self.block / self.pointer_bytes()
+    }
+
+    pub(crate) fn max_file_size(&self) -> u64 {
+        let blocks = DIRECT + (1..=3).map(|height| self.fan_out().pow(height)).sum::<u64>();
+        blocks * self.block - 1
+    }
+
+    pub(crate) fn inodes(&self) -> u64 {
+        u64::from(self.groups) * u64::from(self.group_inodes)
+    }
+
+    /// The fragments of a group; the last may be short.
+    pub(crate) fn span(&self, group: u32) -> Range<u64> {
+        let start = u64::from(group) * self.group_size;
+        start..self.size.min(start + self.group_size)
+    }
+
+    /// The byte offset of what is `at` fragments into a group's own structures.
+    pub(crate) fn in_group(&self, group: u32, at: u64) -> u64 {
+        (self.span(group).start + self.stagger.0 * u64::from(group & !self.stagger.1) + at)
+            * self.fragment
+    }
+
+    /// The fragments of a group that hold no data: in the first, the boot area too.
+    pub(crate) fn metadata(&self, group: u32) -> Range<u64> {
+        let start = if group == 0 { 0 } else { self.in_group(group, self.backup_at) };
+        start / self.fragment..self.in_group(group, self.data_at) / self.fragment
+    }
+
+    pub(crate) fn summary(&self) -> Range<u64> {
+        self.summary_at..self.summary_at + (self.summary_bytes as u64).div_ceil(self.fragment)
+    }
+
+    pub(crate) fn inode_offset(&self, ino: u32) -> u64 {
+        self.in_group(ino / self.group_inodes, self.inodes_at)
+            + u64::from(ino % self.group_inodes) * self.inode_bytes()
+    }
+
+    /// Whether `count` fragments at `address` lie in one block of the data area.
+    pub(crate) fn is_data(&self, address: u64, count: u64) -> bool {
+        let overlaps = |other: Range<u64>| address < other.end && other.start < address + count;
+        address < self.size
+            && address + count <= self.size
+            && address % self.frags() + count <= self.frags()
+            && !overlaps(self.metadata((address / self.group_size) as u32))
+            && !overlaps(self.summary())
+    }
+
+    /// How many fragments block `index` of a file of `size` bytes takes, unless it is a hole. Only
+    /// the last block can be short, and only if it is a direct one.
+    pub(crate) fn extent(&self, size: u64, index: u64) -> u64 {
+        match index < DIRECT {
+            true => size.saturating_sub(index * self.block).min(self.block).div_ceil(self.fragment),
+            false => self.frags(),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Copying a tree from one task's namespace to another's.
+//!
+//! Below the top, both sides are reached one name at a time from a handle, with no symlink followed.
+
+mod object;
+mod options;
+
+use std::collections::HashMap;
+
+pub use options::{Copied, CopyOptions};
+
+use super::{Handle, Location, Task, ToLocation};
+use crate::types::{Errno, Error, Metadata, Result};
+
+struct Copier<'a, 'b> {
+    source: &'a Task,
+    target: &'a Task,
+    options: CopyOptions<'b>,
+    copied: Copied,
+    /// The copy of each file with several names, by the original's device and inode numbers.
+    linked: HashMap<(u64, u64), Handle>,
+}
+
+/// A directory that is being copied.
+struct Level {
+    from: Handle,
+    to: Handle,
+    /// The original's attributes, to be given to a copy that is new once it is filled.
+    original: Option<Metadata>,
+    /// The names to come, in reverse, and the one in hand.
+    rest: Vec<Vec<u8>>,
+    name: Vec<u8>,
+}
+
+fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+impl Task {
+    /// Copies the file or tree `from` so that `target` has it at `to`. It keeps symlinks, hard
+    /// links, modes, times, holes, and `user.` attributes where the target has them. A symlink at
+    /// the end of `from` is copied, unless the location says to follow it.
+    ///
+    /// Nothing outside `to` is written. A directory that exists is added to, and keeps its owner
+    /// and mode. Any other name that exists is replaced in one step, or on failure left as it was;
+    /// a regular file passes its owner and mode on to its replacement.
+    ///
+    /// # Errors
+    /// The first that happens, with its path in the reason. What was copied before it stays.
+    /// EINVAL if `to` lies in `from`.
+    pub fn copy_tree(
+        &self,
+        from: impl ToLocation,
+        target: &Task,
+        to: impl ToLocation,
+        options: CopyOptions,
+    ) -> Result<Copied> {
+        let (copied, linked, mut levels) = (Copied::default(), HashMap::new(), Vec::new());
+        let mut copier = Copier { source: self, target, options, copied, linked };
+        let from = from.to_location();
+        copier.run(from, to.to_location(), &mut levels).map(|()| copier.copied).map_err(|error| {
+            let mut path = from.path().to_vec();
+            for level in &levels {
+                path.extend(path.last().is_some_and(|&last| last != b'/').then_some(b'/'));
+                path.extend(&level.name);
+            }
+            let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
+            Error::with_reason(
+                error.errno(),
+                format!("cannot copy \"{}\"{cause}", path.escape_ascii()),
+            )
+        })
+    }
+}
+
+impl Copier<'_, '_> {
+    fn run(&mut self, from: Location, to: Location, levels: &mut Vec<Level>) -> Result<()> {
+        let top = self.source.handle(from.follow(from.query(false).follow))?;
+        if !top.file_type().is_dir() {
+            let path = to.path();
+            let (dir, name) =
+                path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1));
+            if matches!(name, b"" | b"." | b"..") {
+                return Err(self.target.metadata(to).err().unwrap_or(Errno::EISDIR.into()));
+            }
+            let dir = self.target.handle(to.with_path(&[dir, b"."].concat()).follow(true))?;
+            return self.copy_object(&top, &dir, name);
+        }
+        let copy = identity(&self.target.metadata(&levels.push_mut(self.enter(top, to)?).to)?);
+        while let Some(level) = levels.last_mut() {
+            let Some(name) = level.rest.pop() else {
+                let Level { from, to, original, .. } = levels.pop().expect("there is a last");
+                original.map(|original| self.finish(&from, &original, &to, None)).transpose()?;
+                continue;
+            };
+            level.name = name;
+            let from = self.source.handle(level.from.at(&level.name).follow(false))?;
+            if !from.file_type().is_dir() {
+                self.copy_object(&from, &level.to, &level.name)?;
+            } else if identity(&self.source.metadata(&from)?) == copy {
+                return Err(Error::with_reason(Errno::EINVAL, "it is the copy itself"));
+            } else {
+                let below = self.enter(from, level.to.at(&level.name).follow(false))?;
+                levels.push(below);
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, from: Handle, to: Location) -> Result<Level> {
+        let original = self.source.metadata(&from)?;
+        self.count_name()?;
+        let names = self.source.read_dir(&from)?.map(|entry| Ok(entry?.name().to_vec()));
+        let mut rest = names.collect::<Result<Vec<_>>>()?;
+        rest.sort_unstable_by(|one, other| other.cmp(one));
+        let original = match self.target.handle(to) {
+            Err(error) if error == Errno::ENOENT => {
+                self.target.create_dir_with_mode(to, 0o700).map(|()| Some(original))?
+            }
+            found => found.map(|_| None)?,
+        };
+        let to = self.target.handle(to)?;
+        if !to.file_type().is_dir() {
+            return Err(Error::with_reason(Errno::ENOTDIR, "something else has its name"));
+        }
+        Ok(Level { from, to, original, rest, name: Vec::new() })
+    }
+
+    fn charge(&mut self, bytes: u64) -> Result<()> {
+        if self.options.max_bytes != u64::MAX {
+            let too_large = || Error::with_reason(Errno::EFBIG, "the copy would pass its limit");
+            self.options.max_bytes =
+                self.options.max_bytes.checked_sub(bytes).ok_or_else(too_large)?;
+        }
+        Ok(())
+    }
+
+    fn count_name(&mut self) -> Result<()> {
+        self.charge(512)?;
+        self.copied.names += 1;
+        (self.options.progress)(&self.copied)
+    }
+}

@@ -1,0 +1,121 @@
+//! Copying one thing that is no directory, and the attributes of anything.
+
+use super::{Copier, identity};
+use crate::api::convenience::copy_contents;
+use crate::api::{Handle, Location};
+use crate::types::{Errno, FileType, Metadata, OpenFlags, Permissions, Result, SetTime, XattrMode};
+
+/// How many names for a temporary file are tried, should earlier copies have left some.
+const TEMPORARY_NAMES: u32 = 1000;
+
+impl Copier<'_, '_> {
+    pub(super) fn copy_object(&mut self, from: &Handle, dir: &Handle, name: &[u8]) -> Result<()> {
+        let original = self.source.symlink_metadata(from)?;
+        if original.file_type().is_device() && !self.options.devices {
+            self.copied.skipped += 1;
+            return Ok(());
+        }
+        self.count_name()?;
+        let old = match self.target.symlink_metadata(dir.at(name)) {
+            Err(error) if error == Errno::ENOENT => {
+                return self.make(from, &original, dir.at(name), None);
+            }
+            Ok(old) if old.is_dir() => return Err(Errno::EISDIR.into()),
+            old => old?,
+        };
+        for number in 0..TEMPORARY_NAMES {
+            let temporary = format!(".lightfoot-copy-{number}");
+            match self.make(from, &original, dir.at(&temporary), Some(&old)) {
+                Err(error) if error == Errno::EEXIST => continue,
+                made => made?,
+            }
+            let renamed = self.target.rename(dir.at(&temporary), dir.at(name));
+            // It is left by a failure, and by a rename between two names of one file.
+            let _ = self.target.remove_file(dir.at(&temporary));
+            return renamed;
+        }
+        Err(Errno::EEXIST.into())
+    }
+
+    /// Makes the copy at a name that is absent, and that on failure is absent again.
+    fn make(
+        &mut self,
+        from: &Handle,
+        original: &Metadata,
+        at: Location,
+        old: Option<&Metadata>,
+    ) -> Result<()> {
+        let (target, at) = (self.target, at.follow(false));
+        if let Some(first) = self.linked.get(&identity(original)) {
+            return target.hard_link(first, at);
+        }
+        let mut file = None;
+        match original.file_type() {
+            FileType::File => {
+                self.charge(original.len())?;
+                let flags = OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::EXCL;
+                file = Some(target.open_flags(at, flags, 0o600)?);
+            }
+            FileType::Symlink => target.symlink(self.source.read_link(from)?, at)?,
+            other => target.make_node(at, other, 0o600, original.rdev())?,
+        }
+        let fill = || {
+            let copy = file.as_ref().map_or_else(|| target.handle(at), |file| Ok(file.handle()))?;
+            if let Some(file) = file {
+                let mut unpaid = 0;
+                copy_contents(&self.source.open(from)?, &file, original.len(), |count| {
+                    // A file may be longer than it claims.
+                    unpaid += count;
+                    self.charge(unpaid.saturating_sub(original.len()))?;
+                    unpaid = unpaid.min(original.len());
+                    self.copied.bytes += count;
+                    (self.options.progress)(&self.copied)
+                })?;
+                old.map(|_| file.sync_data()).transpose()?;
+                file.close()?;
+            }
+            self.finish(
+                from,
+                original,
+                &copy,
+                old.filter(|old| old.is_file() && original.is_file()),
+            )?;
+            self.linked.extend((original.nlink() > 1).then(|| (identity(original), copy)));
+            Ok(())
+        };
+        fill().inspect_err(|_| drop(target.remove_file(at)))
+    }
+
+    /// Gives a copy its attributes. The owner and mode are those of `replaced`, if there is one.
+    pub(super) fn finish(
+        &mut self,
+        from: &Handle,
+        original: &Metadata,
+        copy: &Handle,
+        replaced: Option<&Metadata>,
+    ) -> Result<()> {
+        let (target, model) = (self.target, replaced.unwrap_or(original));
+        for name in self.source.list_xattrs(from)?.iter().filter(|name| name.starts_with(b"user."))
+        {
+            let value = self.source.get_xattr(from, name)?;
+            self.charge((name.len() + value.len()) as u64)?;
+            match target.set_xattr(copy, name, value, XattrMode::Set) {
+                Err(error) if error == Errno::EOPNOTSUPP => break,
+                result => result?,
+            }
+        }
+        let (mut owner, wanted) =
+            (target.metadata(copy).map(|new| (new.uid(), new.gid()))?, (model.uid(), model.gid()));
+        if owner != wanted && (self.options.owners || replaced.is_some()) {
+            target.chown(copy, Some(wanted.0), Some(wanted.1))?;
+            owner = wanted;
+        }
+        if !original.is_symlink() {
+            let unless = |is_same: bool, bit| if is_same && self.options.set_id { 0 } else { bit };
+            let dropped = unless(owner.0 == wanted.0, 0o4000) | unless(owner.1 == wanted.1, 0o2000);
+            target.set_permissions(copy, Permissions::from_mode(model.mode() & !dropped))?;
+        }
+        let times = original.attributes();
+        target.set_times(copy, SetTime::To(times.accessed), SetTime::To(times.modified))
+    }
+}
