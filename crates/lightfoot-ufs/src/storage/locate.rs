@@ -31,6 +31,11 @@ pub(crate) struct Disk {
     pub(crate) size: u64,
 }
 
+/// Always EIO: the storage's own ENOSPC would pass for a refusal, which leaves nothing half done.
+fn failed(error: std::io::Error) -> Error {
+    Error::with_reason(Errno::EIO, format!("the image's storage failed: {error}"))
+}
+
 impl Disk {
     pub(crate) fn whole(storage: Box<dyn Storage>) -> Disk {
         Disk { start: 0, size: storage.size(), storage }
@@ -44,7 +49,7 @@ impl Disk {
     }
 
     pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        Ok(self.storage.read(self.place(offset, buffer.len())?, buffer)?)
+        self.storage.read(self.place(offset, buffer.len())?, buffer).map_err(failed)
     }
 
     pub(crate) fn read_vec(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
@@ -59,7 +64,7 @@ impl Disk {
     }
 
     pub(crate) fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        Ok(self.storage.write(self.place(offset, data.len())?, data)?)
+        self.storage.write(self.place(offset, data.len())?, data).map_err(failed)
     }
 
     pub(crate) fn close(&self) {
@@ -67,7 +72,7 @@ impl Disk {
     }
 
     pub(crate) fn flush(&self) -> Result<()> {
-        Ok(self.storage.flush()?)
+        self.storage.flush().map_err(failed)
     }
 }
 

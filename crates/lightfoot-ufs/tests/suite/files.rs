@@ -189,3 +189,23 @@ fn a_failed_write_reaches_fsync_and_unmount_and_the_image_stays_unclean() {
     assert!(!Options::new().repair(image.clone()).unwrap().is_consistent());
     assert_consistent(&image);
 }
+
+#[test]
+fn a_host_that_is_out_of_space_is_not_taken_for_a_full_image() {
+    static FAILS: AtomicBool = AtomicBool::new(false);
+    let image = formatted(small_blocks(), 4 * MIB);
+    let storage = Observed::new(&image, |request| match request {
+        Request::Write(..) if FAILS.load(Relaxed) => {
+            Err(lightfoot::Error::from(Errno::ENOSPC).into())
+        }
+        _ => Ok(()),
+    });
+    let task = mount(storage, &writable());
+    task.create("file").unwrap().sync_all().unwrap();
+    FAILS.store(true, Relaxed);
+    let error = task.write("file", "data").unwrap_err();
+    assert!(error == Errno::EIO && error.to_string().contains("No space left"), "{error}");
+    FAILS.store(false, Relaxed);
+    assert_eq!(unmount(task).unwrap_err(), Errno::EIO);
+    assert!(problems(&image).concat().contains("not unmounted cleanly"));
+}
