@@ -3,7 +3,7 @@
 //! What is freed stays taken until the commit after which nothing on the disk leads to it. So no
 //! block or inode ever has two owners there, and a crash only leaks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -26,6 +26,8 @@ pub(crate) struct Batch {
     /// Addresses and numbers of fragments.
     pub(crate) freed: Vec<(u64, u64)>,
     pub(crate) newborn: Vec<Arc<Node>>,
+    /// Files that were cut within a block. The rest of it is data until the disk has their length.
+    pub(crate) shortened: BTreeSet<u32>,
     /// The level by which every name that was added is on the disk.
     pub(crate) added: Level,
     /// The same as of the last link or rename. No name is removed before it, or a file could lose
@@ -69,7 +71,7 @@ impl Volume {
     }
 
     fn write_batch(&self) -> Result<()> {
-        let Batch { mut freed, newborn, .. } = std::mem::take(&mut *self.batch.lock());
+        let Batch { mut freed, newborn, shortened, .. } = std::mem::take(&mut *self.batch.lock());
         let last = self.cache.top() + 1;
         for node in newborn {
             node.is_newborn.store(false, Relaxed);
@@ -95,6 +97,7 @@ impl Volume {
         self.space.write_groups(&self.disk)?;
         self.cache.write_out(&self.disk)?;
 
+        shortened.into_iter().try_for_each(|ino| self.clear_tail(ino))?;
         freed.into_iter().try_for_each(|(address, count)| self.give_back(address, count))?;
         buried.into_iter().try_for_each(|(ino, was_dir)| self.give_back_inode(ino, was_dir))
     }

@@ -8,6 +8,18 @@ use lightfoot::{Errno, Result};
 
 use super::Editor;
 use super::map::{Holder, Mapped};
+use crate::volume::Volume;
+
+impl Volume {
+    /// Clears what a file's last block has past its end. No change is running.
+    pub(crate) fn clear_tail(&self, ino: u32) -> Result<()> {
+        let (geometry, inode) = (&self.geometry, self.read_inode(ino)?);
+        let (index, valid) = (inode.size() / geometry.block, inode.size() % geometry.block);
+        let Mapped::At(start) = self.map(&inode, index)? else { return Ok(()) };
+        let len = geometry.extent(inode.size(), index) * geometry.fragment - valid;
+        if len == 0 { Ok(()) } else { self.disk.write(start + valid, &vec![0; len as usize]) }
+    }
+}
 
 impl Editor<'_> {
     pub(crate) fn resize(&mut self, size: u64) -> Result<()> {
@@ -32,6 +44,9 @@ impl Editor<'_> {
             if kept < had {
                 self.release([(self.inode.pointer(last) + kept, had - kept)]);
             }
+        }
+        if !size.is_multiple_of(geometry.block) {
+            self.volume.batch.lock().shortened.insert(self.inode.ino);
         }
         self.inode.set_size(size);
         self.clear(cut)

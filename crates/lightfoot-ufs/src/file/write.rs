@@ -1,7 +1,7 @@
 //! Writing data, a block at a time.
 //!
-//! Data goes to the disk before anything that leads to it. Bytes past a file's end may hold
-//! anything, so they are cleared when the file grows over them.
+//! Data goes to the disk before anything that leads to it. Bytes past a file's end are kept zero,
+//! as FreeBSD counts on that. A crash can leave anything there, so growth clears them too.
 
 use lightfoot::{Errno, Result};
 
@@ -69,6 +69,7 @@ impl Editor<'_> {
         let place = if needed > had { self.widen(index, old, had, needed)? } else { old };
         // A directory's own chunks are written through the cache.
         if !self.inode.file_type().is_dir() {
+            let end = if needed > had { (needed * geometry.fragment) as usize } else { end };
             self.write_padded(place, valid.min(within)..end, within, data)?;
         }
         self.inode.set_size(new_size);

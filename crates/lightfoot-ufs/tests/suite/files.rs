@@ -209,3 +209,27 @@ fn a_host_that_is_out_of_space_is_not_taken_for_a_full_image() {
     assert_eq!(unmount(task).unwrap_err(), Errno::EIO);
     assert!(problems(&image).concat().contains("not unmounted cleanly"));
 }
+
+/// FreeBSD grows a file over these bytes without clearing them.
+#[test]
+fn the_last_fragment_is_zeros_past_a_file_s_end() {
+    let image = formatted(small_blocks(), MIB);
+    let count = |byte| image.to_vec().chunks(4).filter(|word| **word == [byte; 4]).count() * 4;
+    for (len, kept) in [(3000, 2600), (4096, 3600), (53_248, 49_200)] {
+        edit(&image, |task| task.write("cut", vec![0xaa; len]).unwrap());
+        let before = count(0xaa);
+        edit(&image, |task| task.truncate("cut", kept as u64).unwrap());
+        assert_eq!(before - count(0xaa), len - kept, "{len}");
+    }
+
+    let image = formatted(Layout::new(), MIB);
+    edit(&image, |task| task.write("grown", [0xbb; 8192]).unwrap());
+    edit(&image, |task| task.truncate("grown", 4096).unwrap());
+    let ino = edit(&image, |task| {
+        task.truncate("grown", 4100).unwrap();
+        task.metadata("grown").unwrap().ino()
+    });
+    let raw = Raw(image.to_vec());
+    let start = raw.fragment(raw.get(raw.inode(ino) + 112));
+    assert!(raw.0[start + 4096..start + 8192] == [0; 4096]);
+}
