@@ -33,6 +33,9 @@ pub(crate) struct Batch {
     /// The same as of the last link or rename. No name is removed before it, or a file could lose
     /// its old name before it has its new one.
     pub(crate) moved: Level,
+    /// The level by which no inode counts a name that was removed. No directory goes before it, or
+    /// it would take with it a name that is still counted.
+    pub(crate) uncounted: Level,
     /// Each name that was removed from a directory, with its chunk and level. It does not come
     /// back in another chunk before that, or it could be there twice.
     pub(crate) removed: HashMap<(u32, Vec<u8>), (u64, Level)>,

@@ -175,7 +175,9 @@ impl<'a> Namer<'a> {
             return Err(Errno::ENOTEMPTY.into());
         }
         let level = self.count(node, if is_dir { i16::MIN } else { -1 })?;
-        Ok(level.max(self.volume.batch.lock().moved) + 1)
+        let mut batch = self.volume.batch.lock();
+        batch.uncounted = batch.uncounted.max(level);
+        Ok(batch.moved.max(if is_dir { batch.uncounted } else { level }) + 1)
     }
 
     pub(crate) fn remove(&self, at: Name<'a>, node: &'a Arc<Node>) -> Result<()> {

@@ -86,11 +86,13 @@ fn every_crash_repairs_and_keeps_what_was_synced() {
         edit(&image, |task| (0..60).for_each(|_| drop(calls.make(task))));
         let (before, task) = (image.to_vec(), mount(journal.observe(&image), &writable()));
         // For each fsync, the tree after each call until the next.
-        let mut periods = Vec::new();
-        for _ in 0..4 {
+        let (mut periods, mut exchanges) = (Vec::new(), BTreeSet::new());
+        for period in 0..4 {
             let states = periods.push_mut(vec![Snapshot::of(&task, ".")]);
             for _ in 0..25 {
-                drop(calls.make(&task));
+                let (call, result) = calls.make(&task);
+                exchanges
+                    .extend((result.is_ok() && call.starts_with("call 19 ")).then_some(period));
                 states.push(Snapshot::of(&task, "."));
             }
             journal.sync(&task);
@@ -101,6 +103,8 @@ fn every_crash_repairs_and_keeps_what_was_synced() {
         journal.crashes(&before, |image, syncs, when| {
             let context = format!("seed {seed}, {when}");
             let (found, states) = (repaired(&image, &context), &periods[syncs]);
+            let has_lost = found.0.contains_key(&b"/lost+found"[..]);
+            assert!(exchanges.contains(&syncs) || !has_lost, "{context}");
             if when.ends_with("choice 3") {
                 found.assert_equals(&states[0], &context);
             }
@@ -187,4 +191,23 @@ fn a_file_that_is_replaced_by_rename_is_whole_after_any_crash() {
         seen.insert(data[0]);
     });
     assert!(seen.contains(&1) && seen.contains(&4));
+}
+
+#[test]
+fn no_crash_while_a_tree_is_removed_brings_its_files_to_lost_and_found() {
+    let (image, journal) = (formatted(small_blocks(), MIB), Journal::default());
+    edit(&image, |task| {
+        task.create_dir("dir").unwrap();
+        // It keeps the next inode out of the directory's sector.
+        task.write("dir/spacer", "").unwrap();
+        task.write("dir/log", [1; 70_000]).unwrap();
+    });
+    let (before, task) = (image.to_vec(), mount(journal.observe(&image), &writable()));
+    // This makes the file's inode late, as it waits for its indirect block.
+    task.truncate("dir/log", 60_000).unwrap();
+    task.remove_dir_all("dir").unwrap();
+    unmount(task).unwrap();
+    journal.crashes(&before, |image, _, when| {
+        assert!(!repaired(&image, &when).0.contains_key(&b"/lost+found"[..]), "{when}");
+    });
 }
