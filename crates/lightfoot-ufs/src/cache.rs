@@ -213,6 +213,15 @@ impl Cache {
         }
     }
 
+    /// Forgets all that has no unwritten change.
+    pub(crate) fn discard_all(&self) {
+        for shard in &self.shards {
+            let mut pages = shard.0.write();
+            pages.epoch += 1;
+            pages.clean.clear();
+        }
+    }
+
     pub(crate) fn top(&self) -> Level {
         self.top.load(Relaxed)
     }

@@ -200,6 +200,8 @@ pub(crate) fn repair(volume: &Volume) -> Result<Report> {
         let lost = survey(volume, true)?.lost;
         volume.commit()?;
         if !lost.is_empty() {
+            // The survey has read some of the blocks that it freed.
+            volume.cache.discard_all();
             lost::give_names(volume, &lost)?;
             volume.commit()?;
             // Now for their `..` and counts.

@@ -1,7 +1,7 @@
 //! Damaged images: each kind that is planted is named, and random damage does no harm.
 
 use lightfoot::{Errno, Task};
-use lightfoot_ufs::Options;
+use lightfoot_ufs::{Layout, Options};
 use test_support::{Snapshot, rounds};
 
 use crate::exercise::{Sample, exercise};
@@ -157,4 +157,26 @@ fn random_damage_causes_no_panic_or_hang() {
         }
         assert!(std::panic::catch_unwind(|| exercise(&raw.0)).is_ok(), "seed {seed}");
     }
+}
+
+#[test]
+fn lost_and_found_can_take_a_block_that_the_same_repair_freed() {
+    let image = formatted(Layout::new().sizes(4096, 4096), MIB);
+    let ino = edit(&image, |task| {
+        let file = task.create("cut").unwrap();
+        [11, 12].iter().for_each(|block| drop(file.write_at(&[1; 4096], block * 4096)));
+        task.write("stray", "").unwrap();
+        file.metadata().unwrap().ino()
+    });
+    let raw = Raw(image.to_vec());
+    let mut raw = planted(&raw, raw.entry("stray"), 0);
+    // The file now ends before its indirect block, which is the first that repair frees.
+    let (inode, indirect) = (raw.inode(ino), raw.fragment(raw.get(raw.inode(ino) + 208)));
+    raw.put(inode + 112, raw.get(indirect));
+    raw.put(indirect, 0);
+    raw.put(inode + 16, 12 * 4096);
+    let image = raw.image();
+    Options::new().repair(image.clone()).unwrap();
+    assert_consistent(&image);
+    assert_eq!(edit(&image, |task| task.read_dir("lost+found").unwrap().count()), 1);
 }
