@@ -155,3 +155,15 @@ fn ufs_new_overwrites_nothing_and_leaves_nothing_when_it_fails() {
     shell.fail("ufs check tree/large", 2, "not a UFS image");
     assert_eq!(shell.succeed("ls --mount type=host,src=.,dst=/"), "disk.img\ntree\n");
 }
+
+#[test]
+fn get_replaces_no_fifo_and_makes_no_file_where_a_directory_was_asked_for() {
+    let shell = Shell::new();
+    shell.host().write("file", "data").unwrap();
+    shell.succeed(&format!("put {IMAGE} file /"));
+    assert!(Command::new("mkfifo").arg(shell.0.path().join("pipe")).status().unwrap().success());
+    shell.fail(&format!("get {IMAGE} /file pipe"), 2, "device or FIFO");
+    shell.fail(&format!("get {IMAGE} /file missing/"), 2, "no directory");
+    assert!(!shell.0.path().join("pipe").is_file() && !shell.0.path().join("missing").exists());
+    shell.succeed(&format!("get {IMAGE} / missing/"));
+}

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, HumanCount};
-use lightfoot::{CopyOptions, Errno, Host, Location, Task};
+use lightfoot::{CopyOptions, Errno, FileType, Host, Location, Task};
 
 use crate::mount::{Intent, Mounts};
 use crate::{interrupt, progress};
@@ -49,8 +49,13 @@ pub struct PutArgs {
 
 pub fn get(args: GetArgs) -> Result<ExitCode> {
     let (host, to) = on_host(&args.host_path)?;
+    // `on_host` drops the slash.
+    let wants_dir =
+        args.host_path.as_os_str().as_bytes().ends_with(b"/") && !args.host_path.is_dir();
     interrupt::after_cleanup(|| {
         args.mounts.run(Intent::Read, |task| {
+            let is_file = task.metadata(&args.path).is_ok_and(|found| !found.is_dir());
+            ensure!(!(wants_dir && is_file), "{:?} is no directory", args.host_path);
             copy(&task, &args.path, &host, &destination(&host, &to, &args.path), &args.choices)
         })
     })
@@ -97,6 +102,15 @@ pub fn copy(
     to: &Path,
     choices: &Choices,
 ) -> Result<ExitCode> {
+    // `cp` would write into one, such as /dev/null. A copy would take its place.
+    let is_stream = |task: &Task, path| {
+        let file_type = task.metadata(path).map(|found| found.file_type());
+        matches!(file_type, Ok(FileType::CharDevice | FileType::BlockDevice | FileType::Fifo))
+    };
+    ensure!(
+        !is_stream(target, to) || is_stream(source, from),
+        "{to:?} is a device or FIFO, which the copy would replace"
+    );
     let spinner = progress::spinner();
     let options =
         CopyOptions::new().owners(choices.owners).devices(choices.devices).progress(|copied| {
