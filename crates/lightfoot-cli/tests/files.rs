@@ -167,3 +167,16 @@ fn get_replaces_no_fifo_and_makes_no_file_where_a_directory_was_asked_for() {
     assert!(!shell.0.path().join("pipe").is_file() && !shell.0.path().join("missing").exists());
     shell.succeed(&format!("get {IMAGE} / missing/"));
 }
+
+#[test]
+fn a_tree_is_not_copied_into_itself_through_a_host_mount() {
+    let (shell, mount) = (Shell::new(), "--mount type=host,src=tree,dst=/host");
+    shell.host().create_dir_all("tree/one/below").unwrap();
+    shell.fail(&format!("get {mount} /host/one tree/one/below/copy"), 2, "into itself");
+    shell.fail(&format!("get {mount} / tree/one"), 2, "into itself");
+    shell.fail(&format!("put {mount} tree/one /host/one/below"), 2, "into itself");
+    shell.succeed(&format!("get {mount} /host/one tree/two"));
+    shell.succeed(&format!("put {mount} tree/one /host/three"));
+    shell.succeed(&format!("put {mount} --mount type=tmpfs,dst=/host/two tree /host/two"));
+    assert_eq!(shell.host().read_dir("tree/one/below").unwrap().count(), 0);
+}

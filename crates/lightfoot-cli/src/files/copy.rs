@@ -49,6 +49,7 @@ pub struct PutArgs {
 
 pub fn get(args: GetArgs) -> Result<ExitCode> {
     let (host, to) = on_host(&args.host_path)?;
+    let real_to = nearest(&args.host_path, |path| path.canonicalize().ok());
     // `on_host` drops the slash.
     let wants_dir =
         args.host_path.as_os_str().as_bytes().ends_with(b"/") && !args.host_path.is_dir();
@@ -56,6 +57,8 @@ pub fn get(args: GetArgs) -> Result<ExitCode> {
         args.mounts.run(Intent::Read, |task| {
             let is_file = task.metadata(&args.path).is_ok_and(|found| !found.is_dir());
             ensure!(!(wants_dir && is_file), "{:?} is no directory", args.host_path);
+            let copies = args.mounts.showing(&real_to);
+            check_apart(task.canonicalize(&args.path).ok(), copies)?;
             copy(&task, &args.path, &host, &destination(&host, &to, &args.path), &args.choices)
         })
     })
@@ -65,10 +68,25 @@ pub fn put(args: PutArgs) -> Result<ExitCode> {
     let (host, from) = on_host(&args.host_path)?;
     interrupt::after_cleanup(|| {
         args.mounts.run(Intent::Write, |task| {
+            let real_to = nearest(&args.path, |path| task.canonicalize(path).ok());
+            check_apart(args.host_path.canonicalize().ok(), args.mounts.behind(&real_to))?;
             let to = destination(&task, &args.path, &args.host_path);
             copy(&host, &from, &task, &to, &args.choices)
         })
     })
+}
+
+/// The canonical form of as much of `path` as exists.
+fn nearest(path: &Path, canonical: impl Fn(&Path) -> Option<PathBuf>) -> PathBuf {
+    Path::new(".").join(path).ancestors().find_map(canonical).unwrap_or_default()
+}
+
+/// A host mount shows the host's directories under other identities, so the library cannot tell
+/// that it is copying its own copy, and would go on until the disk was full.
+fn check_apart(from: Option<PathBuf>, to: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+    let is_inside = from.is_some_and(|from| to.into_iter().any(|to| to.starts_with(&from)));
+    ensure!(!is_inside, "the destination lies in the source, which would be copied into itself");
+    Ok(())
 }
 
 /// A task that sees as little of the host as has `path`, and the path for it. It is privileged, so

@@ -11,6 +11,8 @@ mod value;
 #[cfg(test)]
 mod tests;
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use lightfoot::Task;
@@ -53,6 +55,26 @@ impl Mounts {
             image.outcome().transpose().context("cannot write the image")?;
         }
         result
+    }
+
+    /// The paths in the mounts that may show `host_path`. Both sides are canonical.
+    pub fn showing(&self, host_path: &Path) -> impl Iterator<Item = PathBuf> {
+        let shown = move |spec: &Spec| {
+            let path = spec.target.join(host_path.strip_prefix(spec.host_directory()?).ok()?);
+            (self.holding(&path)? == spec).then_some(path)
+        };
+        self.specs.iter().filter_map(shown)
+    }
+
+    /// Where `path` is on the host, if it lies in a host mount. Both are canonical.
+    pub fn behind(&self, path: &Path) -> Option<PathBuf> {
+        let spec = self.holding(path)?;
+        Some(spec.host_directory()?.join(path.strip_prefix(&spec.target).ok()?))
+    }
+
+    fn holding(&self, path: &Path) -> Option<&Spec> {
+        let above = self.specs.iter().filter(|spec| path.starts_with(&spec.target));
+        above.max_by_key(|spec| &spec.target)
     }
 }
 

@@ -58,6 +58,12 @@ pub const SIZE: Key = Key {
 };
 
 impl Spec {
+    /// The canonical `src` of a host mount.
+    pub fn host_directory(&self) -> Option<PathBuf> {
+        let Filesystem::Host { source, .. } = &self.filesystem else { return None };
+        source.canonicalize().ok()
+    }
+
     pub fn parse(text: &OsStr) -> Result<Self> {
         let fields = Fields::parse(text.as_bytes())?;
         let kind = fields.required(&TYPE, |name| {
