@@ -193,21 +193,78 @@ fn a_file_that_is_replaced_by_rename_is_whole_after_any_crash() {
     assert!(seen.contains(&1) && seen.contains(&4));
 }
 
-#[test]
-fn no_crash_while_a_tree_is_removed_brings_its_files_to_lost_and_found() {
-    let (image, journal) = (formatted(small_blocks(), MIB), Journal::default());
+/// Shows `examine` each repaired tree that a crash during `change` can leave.
+fn each_crash(image: &Memory, change: impl FnOnce(&Task), examine: impl Fn(Snapshot, &str)) {
+    let journal = Journal::default();
+    let (before, task) = (image.to_vec(), mount(journal.observe(image), &writable()));
+    change(&task);
+    unmount(task).unwrap();
+    journal.crashes(&before, |image, _, when| examine(repaired(&image, &when), &when));
+}
+
+fn has_nothing_lost(tree: Snapshot, when: &str) {
+    assert!(!tree.0.contains_key(&b"/lost+found"[..]), "{when}");
+}
+
+/// With `dir/log`, which has an indirect block. Only `dir/spacer` shares its inode's sector.
+fn with_a_log() -> Memory {
+    let image = formatted(small_blocks(), MIB);
     edit(&image, |task| {
         task.create_dir("dir").unwrap();
-        // It keeps the next inode out of the directory's sector.
-        task.write("dir/spacer", "").unwrap();
-        task.write("dir/log", [1; 70_000]).unwrap();
+        for (path, len) in [("dir/log", 70_000), ("dir/spacer", 1), ("dir/other", 1)] {
+            task.write(path, vec![1; len]).unwrap();
+        }
     });
-    let (before, task) = (image.to_vec(), mount(journal.observe(&image), &writable()));
-    // This makes the file's inode late, as it waits for its indirect block.
-    task.truncate("dir/log", 60_000).unwrap();
-    task.remove_dir_all("dir").unwrap();
-    unmount(task).unwrap();
-    journal.crashes(&before, |image, _, when| {
-        assert!(!repaired(&image, &when).0.contains_key(&b"/lost+found"[..]), "{when}");
-    });
+    image
+}
+
+/// Makes the log's inode late, as each cut waits for the indirect block.
+fn delay_log(task: &Task) {
+    [65_000, 60_000, 55_000].iter().for_each(|&len| task.truncate("dir/log", len).unwrap());
+}
+
+fn long_name(letter: &str) -> String {
+    format!("dir/{}", letter.repeat(250))
+}
+
+#[test]
+fn no_crash_while_a_tree_is_removed_brings_its_files_to_lost_and_found() {
+    let change = |task: &Task| {
+        delay_log(task);
+        task.remove_dir_all("dir").unwrap();
+    };
+    each_crash(&with_a_log(), change, has_nothing_lost);
+}
+
+#[test]
+fn a_directory_that_moves_as_it_grows_takes_no_change_to_the_disk_early() {
+    let change = |task: &Task| {
+        task.write(long_name("a"), "").unwrap();
+        delay_log(task);
+        task.rename("dir/log", "log").unwrap();
+        task.hard_link("dir/other", long_name("b")).unwrap();
+    };
+    each_crash(&with_a_log(), change, has_nothing_lost);
+}
+
+#[test]
+fn a_name_that_comes_back_in_another_chunk_is_never_there_twice() {
+    let image = with_a_log();
+    edit(&image, |task| task.hard_link("dir/log", long_name("a")).unwrap());
+    edit(&image, |task| task.write(long_name("b"), "").unwrap());
+    edit(&image, |task| task.remove_file(long_name("b")).unwrap());
+    let change = |task: &Task| {
+        delay_log(task);
+        task.remove_file(long_name("a")).unwrap();
+        ["c", "a"].iter().for_each(|letter| task.write(long_name(letter), "").unwrap());
+    };
+    each_crash(&image, change, has_nothing_lost);
+}
+
+#[test]
+fn what_a_disk_held_before_is_never_taken_for_inodes() {
+    let image = Memory::from(&vec![0xff; MIB as usize][..]);
+    small_blocks().format(image.clone()).unwrap();
+    let change = |task: &Task| (0..40).for_each(|name| task.write(name.to_string(), "").unwrap());
+    each_crash(&image, change, has_nothing_lost);
 }

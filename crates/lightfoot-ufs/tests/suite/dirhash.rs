@@ -146,9 +146,12 @@ fn a_table_is_not_recycled_while_it_is_built_or_searched_but_is_afterwards() {
             assert!(lookup.join().unwrap().unwrap());
             scanning
         });
-        find_all(&task, "b");
-        assert!(last_of_b() * 2 < scanning);
-        find_all(&task, "a");
+        // Twice, as a table that was built anew has to be recycled again.
+        for _ in 0..2 {
+            find_all(&task, "b");
+            assert!(last_of_b() * 2 < scanning);
+            find_all(&task, "a");
+        }
         assert!(monitor.dirhash_bytes() <= TINY_CAP);
     }
 }
