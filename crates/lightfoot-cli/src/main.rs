@@ -6,6 +6,7 @@ mod interrupt;
 mod mount;
 mod progress;
 mod quote;
+mod review;
 mod script;
 mod ufs;
 
@@ -41,6 +42,12 @@ enum Command {
     Get(files::copy::GetArgs),
     /// Copy a file or tree from the host to the mounts
     Put(files::copy::PutArgs),
+    /// List what has been changed in an overlay
+    Diff(review::DiffArgs),
+    /// Write an overlay's changes to the real tree
+    Apply(review::ApplyArgs),
+    /// Throw an overlay's changes away
+    Discard(review::Upper),
     /// Make and check FreeBSD disk images
     #[command(subcommand)]
     Ufs(ufs::Command),
@@ -54,6 +61,9 @@ fn main() -> ExitCode {
         Command::Cat(args) => files::cat(args),
         Command::Get(args) => files::copy::get(args),
         Command::Put(args) => files::copy::put(args),
+        Command::Diff(args) => review::diff(args),
+        Command::Apply(args) => review::apply(args),
+        Command::Discard(upper) => review::discard(upper),
         Command::Ufs(command) => ufs::run(command),
     };
     outcome.unwrap_or_else(|error| {

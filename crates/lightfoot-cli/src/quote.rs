@@ -28,6 +28,12 @@ pub fn quoted(name: &[u8]) -> String {
     if text.len() == name.len() { text } else { format!("\"{text}\"") }
 }
 
+/// In quotes if it has a space too, for a line that has several names.
+pub fn quoted_word(name: &[u8]) -> String {
+    let text = quoted(name);
+    if text.contains(' ') && !text.starts_with('"') { format!("\"{text}\"") } else { text }
+}
+
 fn octal(text: &mut String, bytes: &[u8]) {
     bytes.iter().for_each(|byte| _ = write!(text, "\\{byte:03o}"));
 }

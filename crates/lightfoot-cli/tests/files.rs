@@ -1,59 +1,30 @@
 //! `lightfoot ls`, `cat`, `get`, `put` and `ufs`, as a user runs them.
 
+mod shell;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use lightfoot::{Host, Task};
-use tempfile::TempDir;
+use lightfoot::Task;
+use shell::Shell;
 use test_support::{Snapshot, random_tree};
 
 const IMAGE: &str = "--mount type=ufs,src=disk.img,dst=/";
 
-struct Shell(TempDir);
-
-impl Shell {
-    /// With an empty `disk.img`, and an empty directory `tree`.
-    fn new() -> Shell {
-        let shell = Shell(tempfile::tempdir().unwrap());
-        shell.succeed("ufs new disk.img --size 4M");
-        shell.host().create_dir("tree").unwrap();
-        shell
-    }
-
-    fn host(&self) -> Task {
-        Task::new(Host::open(&self.0).unwrap())
-    }
-
-    /// The status, and what was printed on both outputs.
-    fn run(&self, line: &str) -> (i32, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_lightfoot"));
-        let done = command.current_dir(&self.0).args(line.split(' ')).output().unwrap();
-        (
-            done.status.code().unwrap(),
-            String::from_utf8([done.stdout, done.stderr].concat()).unwrap(),
-        )
-    }
-
-    #[track_caller]
-    fn succeed(&self, line: &str) -> String {
-        let (status, text) = self.run(line);
-        assert_eq!(status, 0, "{line}: {text}");
-        text
-    }
-
-    #[track_caller]
-    fn fail(&self, line: &str, status: i32, message: &str) {
-        let got = self.run(line);
-        assert!(got.0 == status && got.1.contains(message), "{line}: {got:?}");
-    }
+/// With an empty `disk.img`, and an empty directory `tree`.
+fn with_image() -> Shell {
+    let shell = Shell::new();
+    shell.succeed("ufs new disk.img --size 4M");
+    shell.host().create_dir("tree").unwrap();
+    shell
 }
 
 #[test]
 fn a_tree_goes_into_an_image_and_comes_out_the_same() {
-    let shell = Shell::new();
+    let shell = with_image();
     random_tree(&shell.host().spawn().root("/tree").start().unwrap(), 5);
     shell.succeed("ufs new full.img --size 16M --from tree");
     shell.succeed("get --mount type=ufs,src=full.img,dst=/ / one");
@@ -74,7 +45,7 @@ fn a_tree_goes_into_an_image_and_comes_out_the_same() {
 
 #[test]
 fn ls_shows_modes_and_links_and_keeps_names_from_the_terminal() {
-    let shell = Shell::new();
+    let shell = with_image();
     let script = "mkdir /d 1777\nopen f /d/x WRONLY|CREAT 4654\nwrite f hello\nutimes /d/x 86460\nsymlink d /l";
     shell.host().write("calls", script).unwrap();
     shell.succeed(&format!("script {IMAGE} calls"));
@@ -90,14 +61,13 @@ fn ls_shows_modes_and_links_and_keeps_names_from_the_terminal() {
     shell.fail(&format!("cat {IMAGE} /d"), 2, "EISDIR");
     shell.fail(&format!("ls {IMAGE} /missing"), 2, "/missing: No such file");
 
-    fs::write(shell.0.path().join("tree").join(OsStr::from_bytes(b"\x1b[2J\n\xff\xc3\xa9")), "")
-        .unwrap();
+    fs::write(shell.path("tree").join(OsStr::from_bytes(b"\x1b[2J\n\xff\xc3\xa9")), "").unwrap();
     assert_eq!(shell.succeed("ls --mount type=host,src=tree,dst=/ /"), "\"\\033[2J\\n\\377é\"\n");
 }
 
 #[test]
 fn a_put_that_does_not_fit_leaves_the_old_file_and_a_consistent_image() {
-    let shell = Shell::new();
+    let shell = with_image();
     shell.host().write("small", "old").unwrap();
     shell.host().write("large", vec![1; 5 << 20]).unwrap();
     shell.succeed(&format!("put {IMAGE} small /file"));
@@ -113,10 +83,10 @@ fn a_put_that_does_not_fit_leaves_the_old_file_and_a_consistent_image() {
 
 #[test]
 fn get_follows_no_symlink_that_an_earlier_get_left() {
-    let shell = Shell::new();
+    let shell = with_image();
     shell.host().write("precious", "mine").unwrap();
     shell.host().write("theirs", "theirs").unwrap();
-    symlink(shell.0.path().join("precious"), shell.0.path().join("tree/file")).unwrap();
+    symlink(shell.path("precious"), shell.path("tree/file")).unwrap();
     shell.succeed(&format!("put {IMAGE} theirs /file"));
     shell.succeed(&format!("get {IMAGE} /file tree"));
     assert_eq!(
@@ -127,8 +97,8 @@ fn get_follows_no_symlink_that_an_earlier_get_left() {
 
 #[test]
 fn an_unclean_image_is_read_but_written_only_after_a_repair() {
-    let shell = Shell::new();
-    let ufs = lightfoot_ufs::Options::new().write(true).open(shell.0.path().join("disk.img"));
+    let shell = with_image();
+    let ufs = lightfoot_ufs::Options::new().write(true).open(shell.path("disk.img"));
     let task = Task::new(ufs.unwrap());
     task.create("synced").unwrap().sync_all().unwrap();
     shell.fail(&format!("put {IMAGE} tree /"), 2, "in use by another program");
@@ -146,7 +116,7 @@ fn an_unclean_image_is_read_but_written_only_after_a_repair() {
 
 #[test]
 fn ufs_new_overwrites_nothing_and_leaves_nothing_when_it_fails() {
-    let shell = Shell::new();
+    let shell = with_image();
     shell.host().write("tree/large", vec![1; 2 << 20]).unwrap();
     shell.fail("ufs new disk.img --size 1M", 2, "exists");
     shell.fail("ufs new new.img --size 10K", 2, "too small");
@@ -158,19 +128,19 @@ fn ufs_new_overwrites_nothing_and_leaves_nothing_when_it_fails() {
 
 #[test]
 fn get_replaces_no_fifo_and_makes_no_file_where_a_directory_was_asked_for() {
-    let shell = Shell::new();
+    let shell = with_image();
     shell.host().write("file", "data").unwrap();
     shell.succeed(&format!("put {IMAGE} file /"));
-    assert!(Command::new("mkfifo").arg(shell.0.path().join("pipe")).status().unwrap().success());
+    assert!(Command::new("mkfifo").arg(shell.path("pipe")).status().unwrap().success());
     shell.fail(&format!("get {IMAGE} /file pipe"), 2, "device or FIFO");
     shell.fail(&format!("get {IMAGE} /file missing/"), 2, "no directory");
-    assert!(!shell.0.path().join("pipe").is_file() && !shell.0.path().join("missing").exists());
+    assert!(!shell.path("pipe").is_file() && !shell.path("missing").exists());
     shell.succeed(&format!("get {IMAGE} / missing/"));
 }
 
 #[test]
 fn a_tree_is_not_copied_into_itself_through_a_host_mount() {
-    let (shell, mount) = (Shell::new(), "--mount type=host,src=tree,dst=/host");
+    let (shell, mount) = (with_image(), "--mount type=host,src=tree,dst=/host");
     shell.host().create_dir_all("tree/one/below").unwrap();
     shell.fail(&format!("get {mount} /host/one tree/one/below/copy"), 2, "into itself");
     shell.fail(&format!("get {mount} / tree/one"), 2, "into itself");

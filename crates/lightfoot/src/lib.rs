@@ -37,6 +37,7 @@ pub use api::{
 pub use backend::{Backend, Credentials, Device, Stream};
 #[cfg(target_os = "linux")]
 pub use fs::host::{Cache, Host};
+pub use fs::overlay::{self, Overlay};
 pub use fs::proc::{self, Proc};
 pub use fs::tmpfs::Tmpfs;
 pub use mount::{BindOptions, MountInfo, MountOptions};
@@ -59,4 +60,6 @@ pub fn reclaim() {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/mounts.md")]
 #[doc = include_str!("../../../docs/processes.md")]
+#[doc = include_str!("../../../docs/overlay.md")]
+#[doc = include_str!("../../../docs/fixtures.md")]
 struct Manual;

@@ -30,6 +30,8 @@ pub enum Stall {
     MidRename,
     /// A back end has answered a lookup, and the answer is not yet in the cache.
     BeforeLanding,
+    /// An overlay is about to take a step in storing or applying a change.
+    OverlayStep,
 }
 
 #[cfg(feature = "testing")]

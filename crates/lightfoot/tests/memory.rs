@@ -229,3 +229,21 @@ fn a_large_host_tree_is_served_within_the_budget_and_256_descriptors() {
     drop((task, handles));
     assert!(meter.read() < SLACK);
 }
+
+#[test]
+fn a_fork_takes_under_10_kib_whatever_its_fixture_holds() {
+    let meter = Meter::start();
+    let fixture = Task::new(Tmpfs::new());
+    (0..100_000).for_each(|number| fixture.write(number.to_string(), "").unwrap());
+    fixture.write("data", vec![1; 1 << 20]).unwrap();
+    let frozen = lightfoot::overlay::Frozen::new(&fixture, "/").unwrap();
+    let before = meter.read();
+    let forks: Vec<_> = (0..1000).map(|_| Task::new(frozen.fork())).collect();
+    let each = (meter.read() - before) / forks.len();
+    println!("{each} bytes a fork, mounted");
+    assert!(each < 10 << 10, "{each}");
+    forks.iter().for_each(|fork| assert_eq!(fork.read("data").unwrap().len(), 1 << 20));
+    assert!(meter.read() - before < 1000 * (12 << 10));
+    drop(forks);
+    assert!(meter.read() < before + SLACK);
+}

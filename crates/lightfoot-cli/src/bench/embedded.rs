@@ -28,6 +28,13 @@ impl Embedded {
     /// Makes the layout's top directories in `backend`. It is mounted at the base, so that each path
     /// crosses a mount as it does in the kernel.
     pub fn on(backend: impl Backend, layout: &Layout) -> Result<Self> {
+        let embedded = Self::new(Self::owner_of(backend, layout)?);
+        layout.make_tops(&embedded)?;
+        Ok(embedded)
+    }
+
+    /// The task of a user who owns `backend`, which is mounted at the base.
+    pub fn owner_of(backend: impl Backend, layout: &Layout) -> Result<Task> {
         let root = if layout.base == "/" {
             Task::new(backend)
         } else {
@@ -37,9 +44,7 @@ impl Embedded {
             root
         };
         root.chown(&layout.base, Some(OWNER), Some(OWNER))?;
-        let embedded = Self::new(root.spawn().user(OWNER, OWNER).start()?);
-        layout.make_tops(&embedded)?;
-        Ok(embedded)
+        Ok(root.spawn().user(OWNER, OWNER).start()?)
     }
 }
 

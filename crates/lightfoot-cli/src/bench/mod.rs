@@ -11,6 +11,7 @@ mod lap;
 mod layout;
 mod mounts;
 mod options;
+mod overlay;
 mod processes;
 
 mod report;
@@ -104,6 +105,12 @@ fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Rep
     }
     if wants(Group::LargeDirectory) {
         subjects.push(Box::new(image::LargeDirectory::build()?));
+    }
+    if wants(Group::Overlay) {
+        subjects.extend(overlay::over_the_tree(layout)?);
+    }
+    if wants(Group::Forks) {
+        subjects.push(Box::new(overlay::Fixtures::build()?));
     }
     let children = wants(Group::Proc).then(Children::start).transpose()?;
     if let Some(children) = &children {

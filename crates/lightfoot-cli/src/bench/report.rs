@@ -12,7 +12,10 @@ const BAR_WIDTH: usize = 20;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
 /// Workloads that are another one under harder conditions.
-const DISTURBED: [(Workload, Workload, &str); 5] = [
+const DISTURBED: [(Workload, Workload, &str); 8] = [
+    (Workload::OverlayLstat, Workload::Lstat, "Through an overlay"),
+    (Workload::ForkLstat, Workload::Lstat, "In a fork"),
+    (Workload::Fork, Workload::ForkEmpty, "With 100,000 files"),
     (Workload::UfsLstat, Workload::Lstat, "On a UFS image"),
     (Workload::UfsRealpath, Workload::Realpath, "On a UFS image"),
     (Workload::LstatChurn, Workload::Lstat, "Under churn"),

@@ -39,6 +39,11 @@ impl<'a, S: System> Synthetic<'a, S> {
             let made = system.mkdir(&S::path(directory.as_bytes())?);
             made.with_context(|| format!("{}: cannot make {directory:?}", S::NAME))?;
         }
+        Self::existing(system, layout)
+    }
+
+    /// For a system that has the tree already.
+    pub fn existing(system: S, layout: &'a Layout) -> Result<Self> {
         let paths = |level, suffix| -> Result<Vec<_>> {
             layout.level(level).iter().map(|directory| join::<S>(directory, suffix)).collect()
         };

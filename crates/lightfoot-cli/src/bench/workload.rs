@@ -1,4 +1,4 @@
-//! The workloads' names. What they do is in `synthetic`, `mounts`, `processes`, `image` and `tree`.
+//! The workloads' names. What they do is in `synthetic`, `mounts`, `processes`, `image`, `overlay` and `tree`.
 
 use std::fmt;
 
@@ -56,6 +56,14 @@ pub enum Workload {
     UfsLookup,
     /// The same, with no dirhash either
     UfsScan,
+    /// lstat of a random leaf, through an overlay of a tmpfs that others may change
+    OverlayLstat,
+    /// lstat of a random leaf, in a fork of a frozen tree
+    ForkLstat,
+    /// Fork a frozen tree of 100,000 files, mount it as a new task's root, and drop it
+    Fork,
+    /// The same, of an empty tree
+    ForkEmpty,
     /// The first lstat of each path of --tree, on a fresh mount
     TreeCold,
     /// lstat of the paths of --tree, warm and shuffled
@@ -70,6 +78,8 @@ pub enum Group {
     Proc,
     Image,
     LargeDirectory,
+    Overlay,
+    Forks,
     Tree,
 }
 
@@ -88,6 +98,8 @@ impl Workload {
             Self::ProcStat | Self::ProcRead | Self::Ps => Group::Proc,
             Self::UfsLstat | Self::UfsRealpath => Group::Image,
             Self::UfsLookup | Self::UfsScan => Group::LargeDirectory,
+            Self::OverlayLstat | Self::ForkLstat => Group::Overlay,
+            Self::Fork | Self::ForkEmpty => Group::Forks,
             Self::Tree | Self::TreeCold => Group::Tree,
             _ => Group::Files,
         }

@@ -52,6 +52,11 @@ impl Fields {
         self.find(key)?.map(|field| field.read(key, read)).transpose()
     }
 
+    /// The values of a field that may be given any number of times.
+    pub fn repeated<T>(&self, key: &Key, read: fn(&[u8]) -> Option<T>) -> Result<Vec<T>> {
+        self.all(key).map(|field| field.read(key, read)).collect()
+    }
+
     /// A switch, which is off when left out and on when given without a value.
     pub fn switch(&self, key: &Key, read: fn(&[u8]) -> Option<bool>) -> Result<bool> {
         match self.find(key)? {
@@ -61,8 +66,13 @@ impl Fields {
         }
     }
 
+    fn all(&self, key: &Key) -> impl Iterator<Item = &Field> + use<'_> {
+        let names = key.names;
+        self.0.iter().filter(move |field| names.contains(&field.name.as_str()))
+    }
+
     fn find(&self, key: &Key) -> Result<Option<&Field>> {
-        let mut found = self.0.iter().filter(|field| key.names.contains(&field.name.as_str()));
+        let mut found = self.all(key);
         let first = found.next();
         if found.next().is_some() {
             bail!("`{}` is given twice; give it once", key.names[0]);

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use lightfoot::{Backend, Handle, Host, MountOptions, Proc, Task, Tmpfs};
+use lightfoot::{Backend, Handle, Host, MountOptions, Proc, Task, Tmpfs, overlay};
 use lightfoot_ufs::{Monitor, Options};
 
 use super::Intent;
@@ -75,6 +75,14 @@ impl Builder {
                     partition.iter().copied().fold(options, Options::partition).open(source)?;
                 self.images.push(ufs.monitor());
                 self.attach(spec, ufs)?;
+            }
+            Filesystem::Overlay { source, upper, hidden, max_bytes } => {
+                let options = hidden.iter().fold(overlay::Options::new(), overlay::Options::hide);
+                let options = max_bytes.iter().copied().fold(options, overlay::Options::max_bytes);
+                self.attach(
+                    spec,
+                    upper.iter().fold(options, overlay::Options::upper).over_host(source)?,
+                )?;
             }
             Filesystem::Proc { hide } => {
                 let task =

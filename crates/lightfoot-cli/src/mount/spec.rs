@@ -22,10 +22,26 @@ pub struct Spec {
 /// A filesystem and its own settings. `None` leaves the library's default.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Filesystem {
-    Tmpfs { max_bytes: Option<u64> },
-    Host { source: PathBuf, cache: Option<Cache> },
-    Proc { hide: HidePid },
-    Ufs { source: PathBuf, partition: Option<u32> },
+    Tmpfs {
+        max_bytes: Option<u64>,
+    },
+    Host {
+        source: PathBuf,
+        cache: Option<Cache>,
+    },
+    Overlay {
+        source: PathBuf,
+        upper: Option<PathBuf>,
+        hidden: Vec<Vec<u8>>,
+        max_bytes: Option<u64>,
+    },
+    Proc {
+        hide: HidePid,
+    },
+    Ufs {
+        source: PathBuf,
+        partition: Option<u32>,
+    },
 }
 
 struct Type {
@@ -38,16 +54,19 @@ struct Type {
 const TYPES: &[Type] = &[
     Type { name: "tmpfs", keys: &[&SIZE], read: tmpfs },
     Type { name: "host", keys: &[&SOURCE, &CACHE], read: host },
+    Type { name: "overlay", keys: &[&SOURCE, &UPPER, &HIDE, &SIZE], read: overlay },
     Type { name: "proc", keys: &[&HIDE_PID], read: proc },
     Type { name: "ufs", keys: &[&IMAGE, &PARTITION], read: ufs },
 ];
 
-const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host, proc or ufs" };
+const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host, overlay, proc or ufs" };
 const TARGET: Key = Key { names: &["dst", "destination", "target"], allowed: "an absolute path" };
 const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 1 or 0" };
 const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
 const IMAGE: Key = Key { names: &["src", "source"], allowed: "a file or device of the host" };
 const PARTITION: Key = Key { names: &["partition"], allowed: "a number from 1" };
+const UPPER: Key = Key { names: &["upper"], allowed: "a directory of the host, for the changes" };
+const HIDE: Key = Key { names: &["hide"], allowed: "a pattern, as in .gitignore" };
 const CACHE: Key =
     Key { names: &["cache"], allowed: "0, a number of seconds such as 1 or 0.5, or always" };
 const HIDE_PID: Key =
@@ -90,11 +109,22 @@ impl Spec {
     }
 }
 
+/// To Linux and to Docker, a size of zero is no limit.
+fn max_bytes(fields: &Fields) -> Result<Option<u64>> {
+    Ok(fields.optional(&SIZE, value::size)?.map(|bytes| if bytes == 0 { u64::MAX } else { bytes }))
+}
+
 fn tmpfs(fields: &Fields) -> Result<Filesystem> {
-    // To Linux and to Docker, a size of zero is no limit.
-    let max_bytes =
-        fields.optional(&SIZE, value::size)?.map(|bytes| if bytes == 0 { u64::MAX } else { bytes });
-    Ok(Filesystem::Tmpfs { max_bytes })
+    Ok(Filesystem::Tmpfs { max_bytes: max_bytes(fields)? })
+}
+
+fn overlay(fields: &Fields) -> Result<Filesystem> {
+    Ok(Filesystem::Overlay {
+        source: fields.required(&SOURCE, value::host_path)?,
+        upper: fields.optional(&UPPER, value::host_path)?,
+        hidden: fields.repeated(&HIDE, |pattern| Some(pattern.to_vec()))?,
+        max_bytes: max_bytes(fields)?,
+    })
 }
 
 fn host(fields: &Fields) -> Result<Filesystem> {

@@ -7,6 +7,7 @@ mod devices;
 mod file;
 mod filesystem;
 mod handle;
+mod leases;
 mod location;
 mod mounts;
 mod names;
@@ -17,6 +18,7 @@ mod read_dir;
 mod spawn;
 mod task;
 
+pub(crate) use convenience::copy_contents;
 pub use copy_tree::{Copied, CopyOptions};
 pub use descriptors::Descriptors;
 pub use file::File;

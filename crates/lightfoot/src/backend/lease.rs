@@ -36,13 +36,20 @@ impl Lease {
 
     /// Also ends when `other` does.
     pub fn and(self, other: &Lease) -> Lease {
-        let tokens = match (&self.tokens, &other.tokens) {
-            (Some(_), Some(_)) => Some(Shared::new(Tokens(
-                self.each_token().chain(other.each_token()).cloned().collect(),
+        let is_new = |token: &&Token| !self.each_token().any(|own| Arc::ptr_eq(&own.0, &token.0));
+        let tokens = match self.tokens.is_some() && other.each_token().any(|token| is_new(&token)) {
+            true => Some(Shared::new(Tokens(
+                self.each_token().chain(other.each_token().filter(is_new)).cloned().collect(),
             ))),
-            _ => self.tokens.or_else(|| other.tokens.clone()),
+            false => self.tokens.or_else(|| other.tokens.clone()),
         };
         Lease { deadline: self.deadline.min(other.deadline), tokens }
+    }
+
+    /// A copy of the terms that the core has stored, or [`Lease::NEVER`] if they have ended.
+    pub(crate) fn stored(deadline: Deadline, tokens: Option<&Tokens>) -> Lease {
+        let tokens = tokens.map(|tokens| Shared::new(Tokens(tokens.0.clone())));
+        Some(Lease { deadline, tokens }).filter(Lease::is_valid).unwrap_or(Lease::NEVER)
     }
 
     fn each_token(&self) -> impl Iterator<Item = &Token> {

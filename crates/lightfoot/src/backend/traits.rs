@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Recall;
 use crate::types::Clock;
 
 /// How the core is to treat a back end.
@@ -18,6 +19,7 @@ pub struct Traits {
     pub(crate) checks_access: bool,
     pub(crate) reaches_by_path: bool,
     pub(crate) clock: Option<Arc<dyn Clock>>,
+    pub(crate) recall: Option<Recall>,
 }
 
 impl Traits {
@@ -34,6 +36,7 @@ impl Traits {
             checks_access: false,
             reaches_by_path: false,
             clock: None,
+            recall: None,
         }
     }
 

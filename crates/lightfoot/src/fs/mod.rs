@@ -2,5 +2,6 @@
 
 #[cfg(target_os = "linux")]
 pub(crate) mod host;
+pub mod overlay;
 pub mod proc;
 pub(crate) mod tmpfs;

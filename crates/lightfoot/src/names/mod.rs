@@ -8,6 +8,7 @@ mod edit;
 mod entry;
 mod listing;
 mod name;
+mod observers;
 mod path;
 mod target;
 mod tree;

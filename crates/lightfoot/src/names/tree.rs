@@ -1,11 +1,13 @@
 //! One mounted filesystem: its root, its back end, and what its entries share.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::cache::{Cache, CacheCounts};
 use super::edit::Edit;
+use super::observers::Observers;
 use super::{Entry, Keys, Name};
 use crate::backend::{Backend, Found};
 use crate::node::Store;
@@ -34,6 +36,7 @@ pub(crate) struct Tree {
     pub(crate) read_only: bool,
     pub(crate) stateless_files: bool,
     pub(crate) is_anonymous: bool,
+    pub(crate) observers: Observers,
 }
 
 impl Object for Tree {
@@ -58,7 +61,9 @@ impl Tree {
         let root = Entry::root(node, Watch::new(&generation));
         let shared_root = root.clone();
         let traits = &store.traits;
+        let recall = traits.recall.clone();
         let tree = Tree {
+            observers: Observers::default(),
             kind: traits.kind,
             keys: Keys::random(),
             dev,
@@ -76,7 +81,14 @@ impl Tree {
             _gap: [0; _],
             generation: Private::new(generation),
         };
-        (Shared::new(tree), shared_root)
+        let tree = Shared::new(tree);
+        if let Some(recall) = recall {
+            let tree = tree.clone();
+            recall.bind(Some(Arc::new(move || {
+                Tree::invalidate(tree.held(), std::iter::empty(), true)
+            })));
+        }
+        (tree, shared_root)
     }
 
     #[inline]
@@ -128,6 +140,7 @@ impl Tree {
 
     /// Drops the entries, and shuts the back end down.
     pub(super) fn shut_down(this: Held<'_, Tree>, how: Unmount) -> Result<()> {
+        Tree::store(this).traits.recall.as_ref().inspect(|recall| recall.bind(None));
         let (mut next, mut pending) = (this.root.lock().take(), Vec::new());
         if let Some(cache) = &this.cache {
             pending.extend(cache.take_directories().map(Anchor::from));

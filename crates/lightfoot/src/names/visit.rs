@@ -1,5 +1,6 @@
 //! A stay inside a filesystem, during which its back end may be called and the caller may block.
 
+use super::observers::Notice;
 use super::target::Target;
 use super::tree::RenameLock;
 use super::{DirLock, Entry, Name, Tree};
@@ -14,6 +15,7 @@ pub(crate) struct Visit<'a> {
     pub(crate) driver: &'a dyn Driver,
     pub(super) store: Held<'a, Store>,
     _pass: Pass<'a>,
+    notice: Notice<'a>,
 }
 
 /// What a name was found to lead to.
@@ -53,7 +55,14 @@ impl<'a> Visit<'a> {
         let pass = entrance.enter().ok_or(Errno::EIO)?;
         let store = Tree::store(tree);
         let call = Call { caller, gate, fresh: false, by_name: false };
-        Ok(Visit { tree: tree.get(), call, driver: Store::driver(store), store, _pass: pass })
+        let driver = Store::driver(store);
+        let notice = Notice { observers: &tree.get().observers, is_due: false.into() };
+        Ok(Visit { tree: tree.get(), call, driver, store, _pass: pass, notice })
+    }
+
+    #[inline(always)]
+    pub(super) fn note_change(&self) {
+        self.notice.is_due.set(true);
     }
 
     /// Tells the back end whether a name led to the node.

@@ -46,6 +46,10 @@ const PATHS: &[(&str, Result<(), Errno>)] = &[
     ("/remote/dir/.", Ok(())),
     ("/image/dir/file", Ok(())),
     ("/image/link", Ok(())),
+    ("/overlay/a/b/file", Ok(())),
+    ("/overlay/a/new", Ok(())),
+    ("/overlay/a/missing", Err(Errno::ENOENT)),
+    ("/over-host/link", Ok(())),
     ("/image/dir/missing", Err(Errno::ENOENT)),
     ("/proc/1/status", Ok(())),
     ("/proc/1/task/1/stat", Ok(())),
@@ -113,6 +117,18 @@ fn build(host: &Path) -> Scene {
     root.create_dir("/image/dir").unwrap();
     root.write("/image/dir/file", "").unwrap();
     root.symlink("dir/file", "/image/link").unwrap();
+
+    let lower = Task::new(Tmpfs::new());
+    lower.create_dir_all("/a/b").and_then(|()| lower.write("/a/b/file", "")).unwrap();
+    for (point, task, dir) in [("/overlay", &lower, "/"), ("/over-host", &root, "/host")] {
+        root.create_dir(point).unwrap();
+        root.mount(
+            point,
+            lightfoot::overlay::Options::new().hide("*.key").over_dir(task, dir).unwrap(),
+        )
+        .unwrap();
+    }
+    root.write("/overlay/a/new", "").unwrap();
 
     let token = Token::new();
     let remote =

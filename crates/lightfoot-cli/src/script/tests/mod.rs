@@ -3,6 +3,7 @@
 mod fresh;
 mod fuzz;
 mod image;
+mod overlay;
 mod recorded;
 
 use std::fs;

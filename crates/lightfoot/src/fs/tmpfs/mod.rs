@@ -35,9 +35,7 @@ impl Tmpfs {
     /// An empty filesystem. As on Linux it may take half of the machine's memory; 4 GiB where
     /// that is not known.
     pub fn new() -> Tmpfs {
-        static DEFAULT_BYTES: LazyLock<u64> =
-            LazyLock::new(|| machine_memory().map_or(4 << 30, |all| all / 2));
-        let limit = Amount { bytes: *DEFAULT_BYTES, inodes: UNLIMITED };
+        let limit = Amount { bytes: default_bytes(), inodes: UNLIMITED };
         Tmpfs { limit, quota: Quota::new(below_root(limit), ROOT_INO + 1), clock: None }
     }
 
@@ -68,6 +66,11 @@ impl Tmpfs {
 
 fn below_root(limit: Amount) -> Amount {
     Amount { inodes: limit.inodes.saturating_sub(1), ..limit }
+}
+
+pub(super) fn default_bytes() -> u64 {
+    static BYTES: LazyLock<u64> = LazyLock::new(|| machine_memory().map_or(4 << 30, |all| all / 2));
+    *BYTES
 }
 
 fn machine_memory() -> Option<u64> {

@@ -4,6 +4,7 @@
 use super::Cache;
 use crate::backend::Lease;
 use crate::names::edit::{Edit, End};
+use crate::names::observers::Notice;
 use crate::names::{Entry, Name, Tree};
 use crate::node::Store;
 use crate::sync::{Held, Ref, Shared, pin};
@@ -17,6 +18,7 @@ impl Tree {
         names: impl Iterator<Item = &'n [u8]>,
         subtree: bool,
     ) {
+        let _notice = Notice { observers: &this.observers, is_due: true.into() };
         let (Some(cache), Some(mut at)) = (&this.cache, this.root()) else { return };
         let store = Tree::store(this);
         // Or a rename could carry a part of the tree past the sweep.

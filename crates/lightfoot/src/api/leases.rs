@@ -1,0 +1,60 @@
+//! For a back end that caches on top of another filesystem: how long its answers hold.
+//!
+//! Each lease is that of what is cached now, so it covers whatever is asked after taking it.
+
+use super::{Handle, Task};
+use crate::backend::Lease;
+use crate::names::Name;
+use crate::sync::pin;
+use crate::types::{Attributes, Deadline, Result};
+
+impl Handle {
+    pub(crate) fn attribute_lease(&self) -> Lease {
+        self.0.node().leased().map_or(Lease::FOREVER, |leased| {
+            let guard = pin();
+            let (deadline, tokens) = leased.terms(&guard);
+            Lease::stored(deadline, tokens)
+        })
+    }
+
+    /// Of what `name` leads to in this directory, or of its absence.
+    pub(crate) fn name_lease(&self, name: &[u8]) -> Lease {
+        let (dir, tree, guard) = (&self.0.entry, &self.0.mount.tree, pin());
+        if tree.is_resident() {
+            return Lease::FOREVER;
+        }
+        let ticket = dir.seq.begin();
+        let found = dir.child(&Name::new(name, &tree.keys), &guard);
+        let lease = found.map(|(entry, word)| Lease::stored(Deadline(word), entry.tokens(&guard)));
+        lease.filter(|_| dir.seq.validate(ticket)).unwrap_or(Lease::NEVER)
+    }
+
+    /// Holds until anything in its filesystem is changed through lightfoot, or invalidated. The
+    /// other leases do not end then.
+    pub(crate) fn until_changed(&self) -> Lease {
+        self.0.mount.tree.observers.lease()
+    }
+
+    /// Whatever their lease.
+    pub(crate) fn last_attributes(&self) -> Attributes {
+        self.0.node().attributes().unpack()
+    }
+
+    /// Whether it is known to have lost the name that it was found by.
+    pub(crate) fn has_lost_its_name(&self) -> bool {
+        self.0.entry.is_detached()
+    }
+
+    /// Whether its mount has others on it.
+    pub(crate) fn has_submounts(&self) -> bool {
+        self.0.mount.has_children()
+    }
+}
+
+impl Task {
+    /// Asks the back end about a name, whatever its lease.
+    pub(crate) fn refresh(&self, dir: &Handle, name: &[u8]) -> Result<()> {
+        let context = self.context().hold();
+        dir.0.visit(&context.caller)?.lookup(&dir.0.entry, name, true).map(drop)
+    }
+}

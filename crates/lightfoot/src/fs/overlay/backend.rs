@@ -1,0 +1,293 @@
+//! The overlay's side of each call.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::RwLockReadGuard;
+
+use super::data::Open;
+use super::faults::Operation;
+use super::listing::Listed;
+use super::names::At;
+use super::node::{Home, Node};
+use super::view::{Object, View};
+use super::{Layers, Overlay};
+use crate::backend::{
+    Attributes, Backend, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode,
+    Rename, Traits,
+};
+use crate::types::{
+    Allocate, Errno, Metadata, OpenFlags, RenameMode, Result, Statistics, Unmount, Whence,
+    XattrMode,
+};
+
+type Ref<'a> = Inode<'a, Arc<Node>>;
+
+fn at<'a>(dir: Ref<'a>, name: &'a [u8]) -> At<'a> {
+    At { dir: dir.get(), name }
+}
+
+fn describe(
+    view: View,
+    node: Arc<Node>,
+    object: &Object,
+    lease: Lease,
+) -> Result<Found<Arc<Node>>> {
+    let found = Found::new(node, object.attributes, lease).generation(object.generation);
+    let target =
+        object.attributes.file_type.is_symlink().then(|| view.link_target(object)).transpose()?;
+    Ok(target.map(Link::Text).into_iter().fold(found, Found::link))
+}
+
+impl Layers {
+    /// Leave to change the file, or the name in it.
+    fn begin(
+        &self,
+        operation: Operation,
+        node: &Node,
+        name: Option<&[u8]>,
+    ) -> Result<RwLockReadGuard<'_, ()>> {
+        self.inject(operation, node, name)?;
+        self.leave_to_change()
+    }
+
+    /// ESTALE if the name that led to `node` has been given away below since, as by an apply.
+    fn check_named(&self, call: &Call, node: &Node) -> Result<()> {
+        let is_stale = call.is_by_name()
+            && node.home().is_ok_and(|home| home.handle.has_lost_its_name())
+            && self.state.read().record_of(node).is_none();
+        if is_stale { Err(Errno::ESTALE.into()) } else { Ok(()) }
+    }
+
+    fn leave_to_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        let leave = self.changing.read();
+        self.state.read().check_settled().map(|()| leave)
+    }
+}
+
+impl Backend for Overlay {
+    type Node = Arc<Node>;
+    type File = Open;
+
+    fn traits(&self) -> Traits {
+        let (recall, clock) = (Some(self.0.recall.clone()), self.0.clock.clone());
+        Traits { recall, clock, ..Traits::cached().kind("overlay").silent_reads() }
+    }
+
+    fn root(&self) -> Found<Arc<Node>> {
+        let state = self.0.state.read();
+        let root = Node::new(state.settings.root, 0);
+        let attributes = state.records[&root.ino].attributes;
+        Found::new(Arc::new(root), attributes, Lease::NEVER)
+    }
+
+    fn lookup(&self, call: &Call, dir: Ref, name: &[u8]) -> Result<Lookup<Arc<Node>>> {
+        let uncached = self.0.inject_lookup(&dir, name)?;
+        self.0.view(|view| {
+            let (sight, lease) = view.find(&view.dir(&dir)?, name, call.wants_fresh())?;
+            let lease = if uncached { Lease::NEVER } else { lease };
+            let Some(object) = sight.found() else { return Ok(Lookup::Absent(lease)) };
+            let home = object.original.as_ref().filter(|_| object.is_home).map(|original| Home {
+                handle: original.handle.clone(),
+                parent: Arc::clone(&dir),
+                name: name.to_vec(),
+                path_hash: object.path_hash,
+            });
+            let node = self.0.nodes.get(object.ino(), object.generation, home);
+            describe(view, node, &object, lease).map(Lookup::Found)
+        })
+    }
+
+    fn attributes(&self, _: &Call, node: Ref) -> Result<(Attributes, Lease)> {
+        self.0.view(|view| view.object(&node)).map(|(object, lease)| (object.attributes, lease))
+    }
+
+    fn read_dir(
+        &self,
+        _: &Call,
+        dir: Ref,
+        open: &Open,
+        cookie: u64,
+        listing: &mut Listing<Arc<Node>>,
+    ) -> Result<()> {
+        let known = open.names.lock().clone().filter(|_| cookie != 0);
+        let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
+            self.0.inject(Operation::List, &dir, None)?;
+            let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
+            names.sort_by_cached_key(Listed::cookie);
+            Ok(Arc::clone(open.names.lock().insert(names.into())))
+        })?;
+        let mut rest = names[names.partition_point(|listed| listed.cookie() <= cookie)..].iter();
+        rest.all(|listed| listing.add(&listed.name, listed.ino, listed.file_type, listed.cookie()));
+        Ok(())
+    }
+
+    fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<Open> {
+        self.0.inject(Operation::Open, &node, None)?;
+        let _leave = flags.writes().then(|| self.0.leave_to_change()).transpose()?;
+        self.0.check_named(call, &node)?;
+        self.0.open(&node, flags)
+    }
+
+    fn read(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &Open,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
+        let len = buffer.len().min(self.0.inject(Operation::Read, &node, None)?);
+        self.0.to_read(&node, open)?.read_at(&mut buffer[..len], offset)
+    }
+
+    fn seek(&self, _: &Call, node: Ref, open: &Open, offset: u64, whence: Whence) -> Result<u64> {
+        self.0.to_read(&node, open)?.seek_to(offset as i64, whence)
+    }
+
+    fn close(&self, _: &Call, node: Ref, open: Open) -> Result<()> {
+        self.0.close(&node, open)?;
+        self.0.inject(Operation::Close, &node, None).map(drop)
+    }
+
+    fn write(&self, _: &Call, node: Ref, open: &Open, data: &[u8], offset: u64) -> Result<usize> {
+        let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
+        let _leave = self.0.leave_to_change()?;
+        self.0.store.write(self.0.to_write(&node, open, u64::MAX)?, &data[..len], offset)
+    }
+
+    fn append(&self, _: &Call, node: Ref, open: &Open, data: &[u8]) -> Result<(u64, usize)> {
+        let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
+        let _leave = self.0.leave_to_change()?;
+        let file = self.0.to_write(&node, open, u64::MAX)?;
+        let end = file.metadata()?.len();
+        let room = (crate::types::MAX_FILE_SIZE - end).min(len as u64) as usize;
+        if room == 0 && len > 0 {
+            return Err(Errno::EFBIG.into());
+        }
+        Ok((end, self.0.store.write(file, &data[..room], end)?))
+    }
+
+    fn allocate(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &Open,
+        mode: Allocate,
+        range: Range<u64>,
+    ) -> Result<()> {
+        let _leave = self.0.begin(Operation::Resize, &node, None)?;
+        self.0.store.allocate(self.0.to_write(&node, open, u64::MAX)?, mode, range)
+    }
+
+    fn sync(&self, _: &Call, node: Ref, open: &Open, _: bool) -> Result<()> {
+        self.0.inject(Operation::Sync, &node, None)?;
+        self.0.store.sync(self.0.own_data(&node, open)?)
+    }
+
+    fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
+        let operation =
+            if changes.size.is_some() { Operation::Resize } else { Operation::SetAttributes };
+        let _leave = self.0.begin(operation, &node, None)?;
+        self.0.check_named(call, &node)?;
+        if let Some(size) = changes.size {
+            self.0.store.resize(self.0.to_write(&node, &Open::default(), size)?, size)?;
+        }
+        self.0.edit().set_attributes(&node, changes)
+    }
+
+    fn create(
+        &self,
+        _: &Call,
+        dir: Ref,
+        name: Option<&[u8]>,
+        new: &NewNode,
+        flags: OpenFlags,
+    ) -> Result<(Found<Arc<Node>>, Open)> {
+        self.0.inject(Operation::Open, &dir, name)?;
+        let _leave = self.0.begin(Operation::Create, &dir, name)?;
+        let node = self.0.edit().make(&dir, name, new)?;
+        let open = self.0.open(&node, flags)?;
+        Ok((self.made(node)?, open))
+    }
+
+    fn make(&self, _: &Call, dir: Ref, name: &[u8], new: &NewNode) -> Result<Found<Arc<Node>>> {
+        let _leave = self.0.begin(Operation::Create, &dir, Some(name))?;
+        let node = self.0.edit().make(&dir, Some(name), new)?;
+        self.made(node)
+    }
+
+    fn link(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+        let _leave = self.0.begin(Operation::Create, &dir, Some(name))?;
+        self.0.check_named(call, &node)?;
+        self.0.edit().link(at(dir, name), &node)
+    }
+
+    fn remove(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+        let _leave = self.0.begin(Operation::Remove, &dir, Some(name))?;
+        self.0.edit().remove(at(dir, name), &node)
+    }
+
+    fn rename(&self, _: &Call, rename: &Rename<Arc<Node>>) -> Result<()> {
+        let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
+        self.0.inject_rename([from, to])?;
+        let (_leave, other) =
+            (self.0.leave_to_change()?, rename.replaced.map(|other| &**other.get()));
+        self.0.edit().rename(from, &rename.node, to, other, rename.mode == RenameMode::Exchange)
+    }
+
+    fn get_xattr(&self, _: &Call, node: Ref, name: &[u8]) -> Result<Vec<u8>> {
+        self.0.view(|view| view.xattr(&view.object(&node)?.0, name))
+    }
+
+    fn list_xattrs(&self, _: &Call, node: Ref) -> Result<Vec<Vec<u8>>> {
+        self.0.view(|view| view.xattr_names(&view.object(&node)?.0))
+    }
+
+    fn set_xattr(
+        &self,
+        call: &Call,
+        node: Ref,
+        name: &[u8],
+        value: &[u8],
+        mode: XattrMode,
+    ) -> Result<()> {
+        let _leave = self.0.begin(Operation::SetAttributes, &node, None)?;
+        self.0.check_named(call, &node)?;
+        self.0.edit().set_xattr(&node, name, Some(value), mode)
+    }
+
+    fn remove_xattr(&self, call: &Call, node: Ref, name: &[u8]) -> Result<()> {
+        let _leave = self.0.begin(Operation::SetAttributes, &node, None)?;
+        self.0.check_named(call, &node)?;
+        self.0.edit().set_xattr(&node, name, None, XattrMode::Replace)
+    }
+
+    fn statistics(&self, _: &Call, _: Ref) -> Result<Statistics> {
+        self.0.store.statistics(self.0.state.read().made)
+    }
+
+    fn release(&self, node: Arc<Node>, last: &Metadata) {
+        if last.nlink() == 0 {
+            let _leave = self.0.changing.read();
+            // If this fails, the space is freed when the changes are next opened.
+            let _ = self.0.edit().bury(&node);
+        }
+    }
+
+    fn shutdown(&self, _: Unmount) -> Result<()> {
+        // After a forced unmount, files that are still open can no longer write.
+        self.0.writers.lock().clear();
+        self.0.store.sync_all()
+    }
+}
+
+impl Overlay {
+    fn made(&self, node: Arc<Node>) -> Result<Found<Arc<Node>>> {
+        let lease = if self.0.faults.concern_lookups() { Lease::NEVER } else { Lease::FOREVER };
+        self.0.view(|view| {
+            let (object, _) = view.object(&node)?;
+            describe(view, node, &object, lease)
+        })
+    }
+}

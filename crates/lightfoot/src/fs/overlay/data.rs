@@ -1,0 +1,119 @@
+//! Open files, and copying a file's data up before its first change.
+//!
+//! The core lets one change at a time at a node, so two copies of one file never race.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::Layers;
+use super::listing::Listed;
+use super::lower::Sharing;
+use super::node::Node;
+use super::state::{Op, Record};
+use crate::api::File;
+use crate::types::{Attributes, Errno, OpenFlags, Result};
+
+#[derive(Default)]
+pub struct Open {
+    /// The original, unless the file had its own data when it was opened.
+    original: Option<File>,
+    own: OnceLock<File>,
+    pub(super) is_writer: bool,
+    /// A directory's names as of the start of its listing, in the order of their cookies.
+    pub(super) names: Mutex<Option<Arc<[Listed]>>>,
+}
+
+impl Layers {
+    pub(super) fn open(&self, node: &Node, flags: OpenFlags) -> Result<Open> {
+        let (object, _) = self.view(|view| view.object(node))?;
+        let mut open = Open { is_writer: flags.writes(), ..Open::default() };
+        // Emptying a file is already the change, and reads nothing.
+        let reads_original =
+            object.attributes.file_type.is_file() && !flags.contains(OpenFlags::TRUNC);
+        if let Some(original) = object.original.filter(|_| reads_original) {
+            let file = open.original.insert(self.lower.task.open(&original.handle)?);
+            if self.lower.sharing != Sharing::Frozen {
+                let stamp = self.lower.stamp(&self.lower.examine(&file.handle())?.0);
+                self.seen.lock().insert(object.path_hash, stamp);
+            }
+        } else if self.has_data(node) {
+            open.own = self.store.open(node.ino)?.into();
+        }
+        if open.is_writer {
+            *self.writers.lock().entry(node.ino).or_default() += 1;
+        }
+        Ok(open)
+    }
+
+    pub(super) fn close(&self, node: &Node, open: Open) -> Result<()> {
+        if open.is_writer {
+            let mut writers = self.writers.lock();
+            let left = writers.remove(&node.ino).unwrap_or(1) - 1;
+            writers.extend((left > 0).then_some((node.ino, left)));
+        }
+        open.own.into_inner().map_or(Ok(()), File::close)
+    }
+
+    fn has_data(&self, node: &Node) -> bool {
+        self.state.read().record_of(node).is_some_and(|record| record.has_data)
+    }
+
+    /// The file's own data, if it has any by now.
+    pub(super) fn own_data<'a>(&self, node: &Node, open: &'a Open) -> Result<Option<&'a File>> {
+        if open.own.get().is_none() && self.has_data(node) {
+            let _ = open.own.set(self.store.open(node.ino)?);
+        }
+        Ok(open.own.get())
+    }
+
+    pub(super) fn to_read<'a>(&self, node: &Node, open: &'a Open) -> Result<&'a File> {
+        Ok(self.own_data(node, open)?.or(open.original.as_ref()).ok_or(Errno::ESTALE)?)
+    }
+
+    /// Of the original, no more than `kept` bytes are copied. The caller holds `changing`.
+    pub(super) fn to_write<'a>(&self, node: &Node, open: &'a Open, kept: u64) -> Result<&'a File> {
+        if open.own.get().is_none() && !self.has_data(node) {
+            self.copy_up(node, open, kept)?;
+        }
+        self.to_read(node, open)
+    }
+
+    fn copy_up(&self, node: &Node, open: &Open, kept: u64) -> Result<()> {
+        let (object, xattrs) = self.view(|view| {
+            let (object, _) = view.object(node)?;
+            view.xattrs(&object).map(|xattrs| (object, xattrs))
+        })?;
+        // Before the copy, so that a change during it is a conflict.
+        let mut edit = self.edit();
+        edit.ensure_record(node)?;
+        edit.restamp(&object);
+        edit.commit()?;
+        drop(edit);
+
+        let reopened = match (&open.original, &object.original) {
+            (None, Some(original)) if kept > 0 => Some(self.lower.task.open(&original.handle)?),
+            _ => None,
+        };
+        let copy = self.store.create(node.ino)?;
+        let copy_and_record = || {
+            let source = open.original.as_ref().or(reopened.as_ref()).filter(|_| kept > 0);
+            self.store.fill(&copy, source, kept, &object.attributes)?;
+            let mut edit = self.edit();
+            let record = edit.record(node.ino);
+            // Names may have come or gone meanwhile.
+            let nlink = if record.own & Record::LINKS == 0 {
+                object.attributes.nlink.max(1)
+            } else {
+                record.attributes.nlink
+            };
+            (record.attributes, record.has_data) =
+                (Attributes { nlink, ..object.attributes }, true);
+            edit.ops.extend(
+                xattrs.into_iter().map(|(name, value)| Op::Xattr(node.ino, name, Some(value))),
+            );
+            edit.commit()
+        };
+        copy_and_record().inspect_err(|_| drop(self.store.remove(node.ino)))
+    }
+}

@@ -1,0 +1,155 @@
+//! Changing the state: steps are gathered, and then charged, stored and shown all at once.
+
+use std::sync::Arc;
+
+use parking_lot::RwLockUpgradableReadGuard;
+
+use super::Layers;
+use super::lower::Original;
+use super::node::Node;
+use super::stamp::Stamp;
+use super::state::{Ino, Op, Record, Slot, State};
+use super::view::{Object, View};
+use crate::types::{Attributes, Errno, Result};
+
+pub(super) struct Edit<'a> {
+    pub(super) layers: &'a Layers,
+    pub(super) state: RwLockUpgradableReadGuard<'a, State>,
+    /// At most one for each thing.
+    pub(super) ops: Vec<Op>,
+    /// It removes, or tidies up, which has to work with no space left.
+    pub(super) may_overdraw: bool,
+}
+
+impl Layers {
+    /// The caller holds `changing`.
+    pub(super) fn edit(&self) -> Edit<'_> {
+        Edit {
+            layers: self,
+            state: self.state.upgradable_read(),
+            ops: Vec::new(),
+            may_overdraw: false,
+        }
+    }
+
+    pub(super) fn view<T>(&self, look: impl FnOnce(View) -> T) -> T {
+        look(View { layers: self, state: &self.state.read() })
+    }
+
+    /// How a lower file was when the program last opened it; or if it never has, how it is.
+    pub(super) fn stamp(&self, file: &Original, path_hash: u64) -> Stamp {
+        let seen = self
+            .seen
+            .lock()
+            .get(&path_hash)
+            .copied()
+            .filter(|_| !file.attributes.file_type.is_dir());
+        seen.unwrap_or_else(|| self.lower.stamp(file))
+    }
+}
+
+impl Edit<'_> {
+    /// Without the steps that are not yet committed.
+    pub(super) fn view(&self) -> View<'_> {
+        View { layers: self.layers, state: &self.state }
+    }
+
+    pub(super) fn record(&mut self, ino: Ino) -> &mut Record {
+        let at = self.ops.iter().position(|op| matches!(op, Op::Record(other, _) if *other == ino));
+        let op = match at {
+            Some(at) => &mut self.ops[at],
+            None => self.ops.push_mut(Op::Record(ino, self.state.records.get(&ino).cloned())),
+        };
+        let Op::Record(_, Some(record)) = op else { unreachable!("it was recorded first") };
+        record
+    }
+
+    pub(super) fn change_slot(&mut self, dir: Ino, name: &[u8], change: impl FnOnce(&mut Slot)) {
+        let at = self
+            .ops
+            .iter()
+            .position(|op| matches!(op, Op::Slot(ino, other, _) if *ino == dir && other == name));
+        let mut slot = match at.map(|at| self.ops.remove(at)) {
+            Some(Op::Slot(_, _, slot)) => slot,
+            _ => self.state.slot(dir, name).cloned(),
+        };
+        change(slot.get_or_insert_default());
+        self.ops.push(Op::Slot(dir, name.to_vec(), slot.filter(|slot| *slot != Slot::default())));
+    }
+
+    pub(super) fn commit(&mut self) -> Result<()> {
+        let ops = std::mem::take(&mut self.ops);
+        if !ops.is_empty() {
+            self.layers.store.record(&self.state, &ops, self.may_overdraw)?;
+            self.state.with_upgraded(|state| ops.into_iter().for_each(|op| state.apply(op)));
+        }
+        Ok(())
+    }
+
+    /// Gives a record to `node` and the directories above it, which shows nowhere. It commits.
+    pub(super) fn ensure_record(&mut self, node: &Node) -> Result<()> {
+        let mut above = None;
+        while let at = above.as_deref().unwrap_or(node)
+            && self.state.record_of(at).is_none()
+        {
+            let (home, is_number_taken) = (at.home()?, self.state.records.contains_key(&at.ino));
+            let parent = &*home.parent;
+            let (original, _) = self.layers.lower.examine(&home.handle)?;
+            let slot =
+                self.state.record_of(parent).and_then(|_| self.state.slot(parent.ino, &home.name));
+            // A slot is in the way unless its record has gone along with its original.
+            let is_taken = slot.is_some() && {
+                let view = self.view();
+                !view
+                    .find(&view.dir(parent)?, &home.name, false)?
+                    .0
+                    .found()
+                    .is_some_and(|found| found.is(at))
+            };
+            let file_type = original.attributes.file_type;
+            if is_taken || is_number_taken || file_type.is_dir() && original.attributes.nlink == 0 {
+                return Err(Errno::ESTALE.into());
+            }
+            let record = Record {
+                generation: at.generation,
+                attributes: Attributes {
+                    ino: at.ino,
+                    nlink: original.attributes.nlink.max(1),
+                    ..original.attributes
+                },
+                own: 0,
+                origin: Some((parent.ino, home.name.clone())),
+                path_hash: home.path_hash,
+                has_data: false,
+                target: Vec::new(),
+            };
+            let was = Some(self.layers.stamp(&original, home.path_hash));
+            let slot = Slot { node: Some((at.ino, file_type)), was, origin: Some(at.ino) };
+            self.ops.extend([
+                Op::Record(at.ino, Some(record)),
+                Op::Slot(parent.ino, home.name.clone(), Some(slot)),
+            ]);
+            above = Some(Arc::clone(&home.parent));
+        }
+        self.commit()
+    }
+
+    /// For a recorded file that is about to change. While its original still shows through, what
+    /// the program has seen of that is what counts.
+    pub(super) fn restamp(&mut self, object: &Object) {
+        let Some(original) = &object.original else { return };
+        let Some(Record { origin: Some((dir, name)), path_hash, .. }) =
+            self.state.records.get(&object.ino()).cloned()
+        else {
+            return;
+        };
+        let was = Some(self.layers.stamp(original, path_hash));
+        if self
+            .state
+            .slot(dir, &name)
+            .is_some_and(|slot| slot.origin == Some(object.ino()) && slot.was != was)
+        {
+            self.change_slot(dir, &name, |slot| slot.was = was);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A private, writable view of a tree that is itself left alone.
+//!
+//! [`Overlay`] is the back end. Its [`ChangeSet`] lists and applies what was changed, its
+//! [`Faults`] make calls fail on request, and a [`Frozen`] tree has any number of them.
+
+// `state` is what has changed, and `store` keeps that and the data. `view` lays it over `lower`.
+// `edit`, `names` and `data` change it, and `review` compares it with the lower tree.
+mod backend;
+mod data;
+mod edit;
+mod faults;
+mod frozen;
+mod listing;
+mod lower;
+mod names;
+mod node;
+mod options;
+mod patterns;
+mod review;
+mod stamp;
+mod state;
+mod store;
+mod view;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+pub use faults::{Fault, Faults, Operation};
+pub use frozen::Frozen;
+pub use options::Options;
+pub use review::{Applied, Apply, Change, ChangeKind, ChangeSet, Conflict, ConflictKind, Version};
+
+use crate::api::Handle;
+use crate::backend::{Backend, Lease, Recall};
+use crate::types::{Clock, CoarseClock, Timestamp};
+
+/// A filesystem that behaves as a private copy of a lower tree would.
+///
+/// Where it has not written, changes to the lower tree show through, within that tree's leases.
+pub struct Overlay(Arc<Layers>);
+
+struct Layers {
+    lower: lower::Lower,
+    hidden: patterns::Patterns,
+    /// An edit holds it upgradable, so edits take turns and lookups wait only for their last step.
+    state: RwLock<state::State>,
+    store: store::Store,
+    nodes: node::Nodes,
+    /// Shared by all changes, and an apply's alone. Taken before `state`.
+    changing: RwLock<()>,
+    /// The lower directories that recorded ones stand for.
+    origins: Mutex<HashMap<u64, (Handle, Lease)>>,
+    /// How each lower file was when it was last opened, by the hash of its path.
+    seen: Mutex<HashMap<u64, stamp::Stamp>>,
+    /// How often each inode is open for writing.
+    writers: Mutex<HashMap<u64, usize>>,
+    faults: faults::Rules,
+    recall: Recall,
+    clock: Option<Arc<dyn Clock>>,
+}
+
+impl Layers {
+    fn now(&self) -> Timestamp {
+        self.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now())
+    }
+}
+
+impl Overlay {
+    /// An overlay of all of `lower`, with its changes in memory. [`Options`] has the other ways.
+    pub fn over(lower: impl Backend) -> Overlay {
+        Options::new().over(lower).expect("only a directory of changes can fail to open")
+    }
+
+    /// Its changes, now and later. They outlive its mount.
+    pub fn changes(&self) -> ChangeSet {
+        ChangeSet(Arc::clone(&self.0))
+    }
+
+    /// Its rules for failing calls.
+    pub fn faults(&self) -> Faults {
+        Faults(Arc::clone(&self.0))
+    }
+}
+
+impl fmt::Debug for Overlay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Overlay").finish_non_exhaustive()
+    }
+}

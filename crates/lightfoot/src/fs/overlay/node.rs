@@ -1,0 +1,116 @@
+//! What the core holds for each of the overlay's files.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::state::{Ino, Name, Record, State};
+use crate::api::Handle;
+use crate::types::{Errno, PATH_MAX, Result};
+
+/// Whether it has a record by now is looked up on each call.
+pub struct Node {
+    pub(super) ino: Ino,
+    pub(super) generation: u64,
+    home: Mutex<Option<Arc<Home>>>,
+}
+
+/// Where a node was last found in its place in the lower tree.
+pub(super) struct Home {
+    pub(super) handle: Handle,
+    pub(super) parent: Arc<Node>,
+    pub(super) name: Name,
+    pub(super) path_hash: u64,
+}
+
+impl Node {
+    pub(super) fn new(ino: Ino, generation: u64) -> Node {
+        Node { ino, generation, home: Mutex::new(None) }
+    }
+
+    pub(super) fn home(&self) -> Result<Arc<Home>, Errno> {
+        self.home.lock().clone().ok_or(Errno::ESTALE)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut next = self.home.get_mut().take();
+        while let Some(home) = next.and_then(Arc::into_inner) {
+            next = Arc::into_inner(home.parent).and_then(|mut node| node.home.get_mut().take());
+        }
+    }
+}
+
+/// The core keeps the first node that it is given for a file, so a later lookup has to reach that
+/// one to give it a new home.
+#[derive(Default)]
+pub(super) struct Nodes(Mutex<HashMap<(Ino, u64), Weak<Node>>>);
+
+impl Nodes {
+    pub(super) fn get(&self, ino: Ino, generation: u64, home: Option<Home>) -> Arc<Node> {
+        let mut all = self.0.lock();
+        if all.len() == all.capacity() {
+            all.retain(|_, node| node.strong_count() > 0);
+            let len = all.len();
+            all.reserve(len);
+        }
+        let known = all.entry((ino, generation)).or_default();
+        let node = known.upgrade().unwrap_or_else(|| Arc::new(Node::new(ino, generation)));
+        *known = Arc::downgrade(&node);
+        drop(all);
+        let former = home.map(|home| node.home.lock().replace(Arc::new(home)));
+        drop(former);
+        node
+    }
+}
+
+impl State {
+    pub(super) fn record_of(&self, node: &Node) -> Option<&Record> {
+        self.records.get(&node.ino).filter(|record| record.generation == node.generation)
+    }
+
+    /// Where `node` is, or was, in the lower tree.
+    pub(super) fn lower_path(&self, node: &Node) -> Result<Vec<u8>> {
+        self.path(node, |ino| self.records.get(&ino)?.origin.as_ref())
+    }
+
+    /// The last name that `node` was given in the overlay.
+    pub(super) fn view_path(&self, node: &Node) -> Result<Vec<u8>> {
+        self.path(node, |ino| self.locations.get(&ino))
+    }
+
+    pub(super) fn origin_path(&self, ino: Ino) -> Result<Vec<u8>> {
+        self.lower_path(&Node::new(ino, self.records[&ino].generation))
+    }
+
+    /// ENAMETOOLONG if it is longer than a path can be.
+    fn path<'a>(
+        &'a self,
+        node: &Node,
+        up: impl Fn(Ino) -> Option<&'a (Ino, Name)>,
+    ) -> Result<Vec<u8>> {
+        // Backwards, as it is found from its end.
+        let (mut path, mut above) = (Vec::new(), None);
+        let mut add = |name: &[u8]| {
+            path.extend(name.iter().rev().chain(b"/"));
+            if path.len() > PATH_MAX { Err(Errno::ENAMETOOLONG) } else { Ok(()) }
+        };
+        while let at = above.as_deref().unwrap_or(node)
+            && self.record_of(at).is_none()
+        {
+            let home = at.home()?;
+            add(&home.name)?;
+            above = Some(Arc::clone(&home.parent));
+        }
+        let mut at = above.as_deref().unwrap_or(node).ino;
+        while let Some((parent, name)) = up(at).filter(|_| at != self.settings.root) {
+            add(name)?;
+            at = *parent;
+        }
+        path.pop();
+        path.reverse();
+        Ok(path)
+    }
+}

@@ -1,0 +1,153 @@
+//! Starting an overlay.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+#[cfg(target_os = "linux")]
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::lower::Lower;
+use super::patterns::Patterns;
+use super::state::{Settings, State};
+#[cfg(target_os = "linux")]
+use super::store::Directory;
+use super::store::{Limits, Store};
+use super::{Layers, Overlay};
+use crate::api::{Task, ToLocation};
+use crate::backend::Backend;
+use crate::types::{AsBytes, Clock, Errno, Result};
+
+/// How to start an [`Overlay`]. Starting one reads nothing of the lower tree.
+#[derive(Clone, Default)]
+pub struct Options {
+    patterns: Vec<Vec<u8>>,
+    limits: Limits,
+    clock: Option<Arc<dyn Clock>>,
+    #[cfg(target_os = "linux")]
+    upper: Option<PathBuf>,
+}
+
+impl Options {
+    /// With nothing hidden, and changes in memory, of which they may take half as a tmpfs may.
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// Hides what `patterns` match: one or more lines of a `.gitignore` file at the lower tree's
+    /// root. Hidden paths are absent, creating one is EACCES, and applying never touches one.
+    pub fn hide(mut self, patterns: impl AsBytes) -> Options {
+        self.patterns.push(patterns.as_path_bytes().to_vec());
+        self
+    }
+
+    /// Limits the space that changes take; beyond that, calls fail with ENOSPC. Data counts in
+    /// pages of 4 KiB, and each changed file and name as some hundred bytes. Removing always works.
+    pub fn max_bytes(self, bytes: u64) -> Options {
+        Options { limits: Limits { bytes: Some(bytes), ..self.limits }, ..self }
+    }
+
+    /// Limits the number of files and directories that are made.
+    pub fn max_inodes(self, inodes: u64) -> Options {
+        Options { limits: Limits { inodes: Some(inodes), ..self.limits }, ..self }
+    }
+
+    /// Takes the times of changes from `clock`. With [`Options::upper`], writes get the host's.
+    pub fn clock(self, clock: impl Clock) -> Options {
+        Options { clock: Some(Arc::new(clock)), ..self }
+    }
+
+    /// Over all of a filesystem that nothing else has mounted.
+    ///
+    /// # Errors
+    /// Only those of [`Options::upper`].
+    pub fn over(self, lower: impl Backend) -> Result<Overlay> {
+        self.start(Lower::private(lower), None)
+    }
+
+    /// Over a directory that others may change, reached with the rights of `task`. It is one
+    /// filesystem: what is mounted below it is hidden.
+    pub fn over_dir(self, task: &Task, dir: impl ToLocation) -> Result<Overlay> {
+        let root = Some(task.handle(dir)?).filter(|root| root.file_type().is_dir());
+        self.start(Lower::shared(task, root.ok_or(Errno::ENOTDIR)?), None)
+    }
+
+    fn start(self, lower: Lower, host_path: Option<Vec<u8>>) -> Result<Overlay> {
+        let settings = Settings {
+            lower: host_path.unwrap_or_default(),
+            patterns: self.patterns.clone(),
+            root: lower.root.last_attributes().ino,
+            tag: RandomState::new().hash_one(0),
+        };
+        let fresh = State::new(settings, lower.root.last_attributes());
+        #[cfg(target_os = "linux")]
+        if let Some(upper) = &self.upper {
+            let (directory, state) = Directory::resume(upper, fresh)?;
+            return self.in_directory(lower, directory, state);
+        }
+        let (store, hidden) =
+            (Store::in_memory(self.limits, self.clock.clone()), Patterns::new(&self.patterns));
+        Ok(self.assemble(lower, hidden, fresh, store))
+    }
+
+    fn assemble(self, lower: Lower, hidden: Patterns, state: State, store: Store) -> Overlay {
+        Overlay(Arc::new(Layers {
+            lower,
+            hidden,
+            state: RwLock::new(state),
+            store,
+            changing: RwLock::default(),
+            nodes: Default::default(),
+            origins: Default::default(),
+            seen: Default::default(),
+            writers: Default::default(),
+            faults: Default::default(),
+            recall: Default::default(),
+            clock: self.clock,
+        }))
+    }
+
+    pub(super) fn over_frozen(self, lower: &Lower) -> Result<Overlay> {
+        self.start(lower.clone(), None)
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Options {
+    /// Keeps the changes in a directory of the host, with no limit unless one is set. It is made if
+    /// need be; if it has changes, they and its hidden paths are resumed. If it lies in the lower
+    /// tree of [`Options::over_host`], it is hidden.
+    ///
+    /// Starting then fails with EBUSY if the directory is in use, or an apply was interrupted; with
+    /// EINVAL if it holds something else, or belongs to another lower tree; and with EUCLEAN if it
+    /// is damaged.
+    pub fn upper(self, dir: impl AsRef<Path>) -> Options {
+        Options { upper: Some(dir.as_ref().to_owned()), ..self }
+    }
+
+    /// Over a directory of the host. Unlike [`Options::over`] with a [`Host`](crate::Host), this
+    /// lets [`ChangeSet::open`](super::ChangeSet::open) find that tree again.
+    pub fn over_host(self, dir: impl AsRef<Path>) -> Result<Overlay> {
+        let lower = Lower::private(crate::Host::open(&dir)?);
+        self.start(lower, Some(dir.as_ref().canonicalize()?.into_os_string().into_encoded_bytes()))
+    }
+
+    pub(super) fn in_directory(
+        self,
+        lower: Lower,
+        directory: Directory,
+        state: State,
+    ) -> Result<Overlay> {
+        let mut hidden = Patterns::new(&state.settings.patterns);
+        hidden.add_path(directory.path_within(&state.settings.lower));
+        let store = Store::in_directory(directory, self.limits, &state)?;
+        Ok(self.assemble(lower, hidden, state, store))
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}

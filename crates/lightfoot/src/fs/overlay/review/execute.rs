@@ -1,0 +1,349 @@
+//! Carrying out a plan, so that it can be stopped at any point and taken up again.
+//!
+//! The plan is recorded before anything is made, and again once every temporary file is on storage.
+//! Stopped before the second record, it is undone. Stopped after, all its steps are taken again.
+
+use std::collections::BTreeSet;
+
+use super::compare::{Purpose, compare};
+use super::diff::to_path;
+use super::plan::{self, ConflictKind, Plan, Recipe, Step, located};
+use super::select::select;
+use super::{Applied, Apply, Properties};
+use crate::api::{CopyOptions, OpenOptions, copy_contents};
+use crate::fs::overlay::Layers;
+use crate::fs::overlay::patterns::ancestors;
+use crate::fs::overlay::stamp::{Stamp, digest};
+use crate::fs::overlay::state::{Ino, Op, State};
+use crate::fs::overlay::view::{Object, View};
+use crate::testing::{Stall, stall};
+use crate::types::{Attributes, Errno, Error, FileType, Permissions, Result};
+
+fn parent(path: &[u8]) -> &[u8] {
+    ancestors(path).next().unwrap_or_default()
+}
+
+fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
+impl Layers {
+    /// The caller has `changing` to itself.
+    pub(super) fn apply(&self, options: &Apply) -> Result<Applied> {
+        self.forget_lower()?;
+        let (mut names, mut saved, begun) = (0, Vec::new(), self.state.read().plan.clone());
+        match begun {
+            Some((plan, false)) => self.undo(&plan)?,
+            Some((plan, true)) => {
+                names = plan.steps.iter().map(Step::path).collect::<BTreeSet<_>>().len();
+                saved.extend(self.complete(&plan)?);
+            }
+            None => {}
+        }
+
+        let state = self.state.read().clone();
+        let view = View { layers: self, state: &state };
+        let comparison = compare(view, Purpose::Apply)?;
+        let draft = plan::draft(view, &comparison, select(&comparison, &options.paths)?)?;
+        if draft
+            .conflicts
+            .iter()
+            .any(|conflict| !options.force || conflict.kind() == ConflictKind::Hidden)
+        {
+            return Ok(Applied::Conflicts(draft.conflicts));
+        }
+        let writers = self.writers.lock().clone();
+        let inos = |item: &super::compare::Item| {
+            [item.new.as_ref().map(Object::ino), item.old.as_ref().map(|old| old.attributes.ino)]
+        };
+        if let Some(item) = draft
+            .items
+            .iter()
+            .find(|item| inos(item).iter().flatten().any(|ino| writers.contains_key(ino)))
+        {
+            return Err(located(
+                "cannot apply",
+                &item.path,
+                Error::with_reason(Errno::EBUSY, "it is open for writing"),
+            ));
+        }
+
+        self.record_plan(Some((draft.plan.clone(), false)))?;
+        if let Err(error) = self.prepare(view, &draft.plan, &draft.recipes) {
+            // If this fails too, the next apply does it.
+            let _ = self.undo(&draft.plan);
+            return Err(error);
+        }
+        self.record_plan(Some((draft.plan.clone(), true)))?;
+        saved.extend(self.complete(&draft.plan)?);
+        Ok(Applied::Done { names: names + draft.items.len(), saved })
+    }
+
+    fn record_plan(&self, plan: Option<(Plan, bool)>) -> Result<()> {
+        let mut edit = self.edit();
+        edit.ops.push(Op::Plan(plan));
+        edit.commit().and_then(|()| self.store.sync(None))
+    }
+
+    /// `None` also if something on the way is no directory, or is one no longer.
+    fn examine(&self, path: &[u8]) -> Result<Option<Attributes>> {
+        match self.lower.task.metadata(self.lower.at(path)) {
+            Err(error)
+                if [Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP].contains(&error.errno()) =>
+            {
+                Ok(None)
+            }
+            found => Ok(Some(found?.attributes())),
+        }
+    }
+
+    fn is_dir(&self, path: &[u8]) -> Result<bool> {
+        Ok(self.examine(path)?.is_some_and(|found| found.file_type.is_dir()))
+    }
+
+    /// Gives the plan's closed directories their modes, with `more`.
+    fn set_locks(&self, plan: &Plan, more: u32) -> Result<()> {
+        for (dir, mode) in &plan.unlocked {
+            stall(Stall::OverlayStep);
+            let chmod = || {
+                self.lower
+                    .task
+                    .set_permissions(self.lower.at(dir), Permissions::from_mode(mode | more))
+            };
+            match self.is_dir(dir)?.then(chmod) {
+                // It is somebody else's, and what we may do in it will show.
+                Some(Err(error)) if error != Errno::EPERM => {
+                    return Err(located("cannot apply", dir, error));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn sync(&self, path: &[u8]) -> Result<()> {
+        if self
+            .examine(path)?
+            .is_some_and(|found| matches!(found.file_type, FileType::File | FileType::Directory))
+        {
+            match self.lower.task.open(self.lower.at(path)) {
+                Err(error) if error == Errno::EACCES => {}
+                file => file?.sync_all()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, view: View, plan: &Plan, recipes: &[Recipe]) -> Result<()> {
+        let (lower, task) = (&self.lower, &self.lower.task);
+        self.set_locks(plan, 0o700)?;
+        let targets =
+            plan.steps.iter().filter(|step| matches!(step, Step::Put(..))).map(Step::path);
+        for ((path, recipe), target) in plan.temporaries.iter().zip(recipes).zip(targets) {
+            stall(Stall::OverlayStep);
+            let made = match recipe {
+                Recipe::Copy(object) => self.copy(view, object, path),
+                Recipe::LinkEarlier(first) => {
+                    task.hard_link(lower.at(&plan.temporaries[*first]), lower.at(path))
+                }
+                Recipe::LinkOriginal(object) => {
+                    let original = object.original.as_ref().ok_or(Errno::ESTALE)?;
+                    let cannot_link =
+                        [Errno::EPERM, Errno::EXDEV, Errno::EMLINK, Errno::EOPNOTSUPP];
+                    match task.hard_link(&original.handle, lower.at(path)) {
+                        Err(error) if cannot_link.contains(&error.errno()) => {
+                            self.copy(view, object, path)
+                        }
+                        linked => linked,
+                    }
+                }
+            };
+            made.map_err(|error| located("cannot apply", target, error))?;
+        }
+        // Only now, so that the storage can write them together.
+        let copies =
+            plan.temporaries.iter().zip(recipes).filter(|made| matches!(made.1, Recipe::Copy(_)));
+        let dirs: BTreeSet<_> = plan.temporaries.iter().map(|path| parent(path)).collect();
+        copies.map(|made| &made.0[..]).chain(dirs).try_for_each(|path| self.sync(path))
+    }
+
+    fn copy(&self, view: View, object: &Object, path: &[u8]) -> Result<()> {
+        let (task, at) = (&self.lower.task, self.lower.at(path));
+        match object.attributes.file_type {
+            FileType::File => {
+                let source = match &object.original {
+                    Some(original) => task.open(&original.handle)?,
+                    None => self.store.open(object.ino())?,
+                };
+                let copy = task
+                    .open_with(at, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
+                copy_contents(&source, &copy, object.attributes.size, |_| {
+                    stall(Stall::OverlayStep);
+                    Ok(())
+                })?;
+                copy.close()?;
+            }
+            FileType::Symlink => task.symlink(view.link_target(object)?, at)?,
+            other => task.make_node(at, other, 0o600, object.attributes.rdev)?,
+        }
+        Properties::all(view, object)?.give(task, at)
+    }
+
+    fn undo(&self, plan: &Plan) -> Result<()> {
+        for path in &plan.temporaries {
+            stall(Stall::OverlayStep);
+            self.examine(path)?
+                .map(|_| self.lower.task.remove_file(self.lower.at(path)))
+                .transpose()?;
+        }
+        self.set_locks(plan, 0)?;
+        self.record_plan(None)
+    }
+
+    /// Returns where files were saved, if any were.
+    fn complete(&self, plan: &Plan) -> Result<Option<std::path::PathBuf>> {
+        let take = |steps: &[Step]| {
+            steps.iter().try_for_each(|step| {
+                stall(Stall::OverlayStep);
+                self.take(plan, step).map_err(|error| located("cannot apply", step.path(), error))
+            })
+        };
+        // Time has passed since the plan's checks, and each step makes its own.
+        self.forget_lower()?;
+        let (on_names, settings) =
+            plan.steps.split_at(plan.steps.partition_point(|step| !matches!(step, Step::Set(..))));
+        self.set_locks(plan, 0o700)?;
+        take(on_names)?;
+        self.set_locks(plan, 0)?;
+        take(settings)?;
+        let changed =
+            on_names.iter().map(|step| parent(step.path())).chain(settings.iter().map(Step::path));
+        changed.collect::<BTreeSet<_>>().into_iter().try_for_each(|path| self.sync(path))?;
+        let saved = self.is_dir(&plan.saved)?.then(|| to_path(&plan.saved));
+        self.forget_applied(plan).map(|()| saved)
+    }
+
+    fn take(&self, plan: &Plan, step: &Step) -> Result<()> {
+        let (task, path) = (&self.lower.task, step.path());
+        let (at, found) = (self.lower.at(path), self.examine(path)?);
+        let (file, is_dir) = (
+            found.filter(|found| !found.file_type.is_dir()),
+            found.is_some_and(|found| found.file_type.is_dir()),
+        );
+        let make_way = |expected: Option<Stamp>| match file {
+            Some(file) if Some(Stamp::bare(&file)) != expected => self.save(plan, path),
+            _ => Ok(()),
+        };
+        match step {
+            Step::RemoveFile(_, expected) if file.is_some() => {
+                make_way(*expected).and_then(|()| task.remove_file(at))
+            }
+            Step::RemoveDir(_) if is_dir => match task.remove_dir(at) {
+                // What has appeared in it just now is not ours to remove.
+                Err(error) if error == Errno::ENOTEMPTY => Ok(()),
+                removed => removed,
+            },
+            Step::MakeDir(_) if !is_dir => task.create_dir_with_mode(at, 0o700),
+            Step::Put(_, temporary, expected) if self.examine(temporary)?.is_some() => {
+                make_way(*expected)?;
+                task.rename(self.lower.at(temporary), at)?;
+                // A rename between two names of one file leaves both.
+                self.examine(temporary)?
+                    .map_or(Ok(()), |_| task.remove_file(self.lower.at(temporary)))
+            }
+            Step::Set(_, properties) if found.is_some() => properties.give(task, at),
+            _ => Ok(()),
+        }
+    }
+
+    fn save(&self, plan: &Plan, path: &[u8]) -> Result<()> {
+        let (lower, copy) = (&self.lower, [&plan.saved[..], b"/", path].concat());
+        // It may come from a directory that others cannot read.
+        if !self.is_dir(&plan.saved)? {
+            lower.task.create_dir_with_mode(lower.at(&plan.saved), 0o700)?;
+        }
+        lower.task.create_dir_all(lower.at(parent(&copy)))?;
+        lower.task.copy_tree(
+            lower.at(path),
+            &lower.task,
+            lower.at(&copy),
+            CopyOptions::new().devices(true),
+        )?;
+        [&copy[..]].into_iter().chain(ancestors(&copy)).try_for_each(|path| self.sync(path))
+    }
+
+    /// Takes out of the state what is now the lower tree's.
+    fn forget_applied(&self, plan: &Plan) -> Result<()> {
+        let mut edit = self.edit();
+        let (mut after, root) = (State::clone(&edit.state), edit.state.settings.root);
+        let mut ops = Vec::new();
+        // A directory that was removed is still found as its slot's origin.
+        let dir_at = |path: &[u8]| {
+            names(path).try_fold(root, |dir, name| {
+                let slot = edit.state.slot(dir, name)?;
+                slot.node.filter(|node| node.1.is_dir()).map(|node| node.0).or(slot.origin)
+            })
+        };
+        for path in &plan.directories {
+            let (Some(dir), Some(ino), Some(name)) =
+                (dir_at(parent(path)), dir_at(path), names(path).last())
+            else {
+                continue;
+            };
+            let (mut record, mut slot) = (
+                edit.state.records[&ino].clone(),
+                edit.state.slot(dir, name).cloned().unwrap_or_default(),
+            );
+            (record.origin, record.own, record.path_hash) =
+                (Some((dir, name.to_vec())), 0, names(path).fold(0, digest));
+            (slot.origin, slot.was) = (Some(ino), Some(Stamp::bare(&record.attributes)));
+            ops.extend([Op::Record(ino, Some(record)), Op::Slot(dir, name.to_vec(), Some(slot))]);
+        }
+        for path in &plan.selected {
+            if let Some(name) = names(path).last() {
+                ops.extend(dir_at(parent(path)).map(|dir| Op::Slot(dir, name.to_vec(), None)));
+            } else {
+                let mut record = edit.state.records[&root].clone();
+                record.own = 0;
+                ops.extend(
+                    edit.state
+                        .removal(root)
+                        .filter(|op| !matches!(op, Op::Record(..)))
+                        .chain([Op::Record(root, Some(record))]),
+                );
+            }
+        }
+        ops.iter().for_each(|op| after.apply(op.clone()));
+        // A new file that has no name is somebody's open one.
+        let is_open =
+            |ino: &Ino| after.records[ino].origin.is_none() && after.records[ino].is_removed();
+        let gone: Vec<_> = after.unreachable().into_iter().filter(|ino| !is_open(ino)).collect();
+        edit.ops = ops
+            .into_iter()
+            .chain(gone.iter().flat_map(|&ino| after.removal(ino)))
+            .chain([Op::Plan(None)])
+            .collect();
+        edit.may_overdraw = true;
+        edit.commit()?;
+        drop(edit);
+        self.store.sync(None)?;
+
+        let mut seen = self.seen.lock();
+        plan.steps.iter().for_each(|step| _ = seen.remove(&names(step.path()).fold(0, digest)));
+        drop(seen);
+        gone.into_iter()
+            .filter(|ino| after.records[ino].has_data)
+            .try_for_each(|ino| self.store.remove(ino))
+    }
+}
+
+impl Step {
+    fn path(&self) -> &[u8] {
+        let (Step::RemoveFile(path, _)
+        | Step::RemoveDir(path)
+        | Step::MakeDir(path)
+        | Step::Put(path, ..)
+        | Step::Set(path, _)) = self;
+        path
+    }
+}

@@ -1,0 +1,116 @@
+//! Keeping data within the limits. A change is charged the most that it could take, and then
+//! what it took.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Store;
+use crate::api::File;
+use crate::types::{Allocate, Errno, Result, Statistics, Whence};
+
+const PAGE: u64 = 4096;
+
+fn pages_in(range: &Range<u64>) -> u64 {
+    range.end.div_ceil(PAGE) - range.start / PAGE
+}
+
+impl Store {
+    pub(super) fn charge(&self, bytes: u64) -> Result<(), Errno> {
+        let Some(limit) = self.limits.bytes else { return Ok(()) };
+        let more = |used: u64| used.checked_add(bytes).filter(|&used| used <= limit || bytes == 0);
+        self.used.fetch_update(Relaxed, Relaxed, more).map(drop).map_err(|_| Errno::ENOSPC)
+    }
+
+    pub(super) fn settle(&self, bytes: i64) {
+        // A host may come to count a file's blocks otherwise, so refunds can exceed charges.
+        let _ = self
+            .used
+            .fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_add_signed(bytes)));
+    }
+
+    pub(in crate::fs::overlay) fn check_inodes(&self, made: u64) -> Result<(), Errno> {
+        if self.limits.inodes.is_some_and(|limit| made >= limit) {
+            Err(Errno::ENOSPC)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Runs a change for which `paid` bytes have been charged.
+    fn metered<T>(&self, file: &File, paid: u64, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.limits.bytes.is_none() {
+            return change();
+        }
+        let taken = || file.metadata().map_or(0, |metadata| metadata.blocks() as i64 * 512);
+        let (before, result) = (taken(), change());
+        self.settle(taken() - before - paid as i64);
+        result
+    }
+
+    pub(in crate::fs::overlay) fn write(
+        &self,
+        file: &File,
+        data: &[u8],
+        offset: u64,
+    ) -> Result<usize> {
+        let most = pages_in(&(offset..offset + data.len() as u64)) * PAGE;
+        if self.charge(most).is_ok() {
+            return self.metered(file, most, || file.write_at(data, offset));
+        }
+        // Near the limit, it goes on for as long as each page is there already or fits.
+        let mut done = 0;
+        while done < data.len() {
+            let at = offset + done as u64;
+            let (start, part) =
+                (at - at % PAGE, &data[done..data.len().min(done + (PAGE - at % PAGE) as usize)]);
+            let cost = if file.seek_to(start as i64, Whence::Data).is_ok_and(|data| data == start) {
+                0
+            } else {
+                PAGE
+            };
+            let written = self
+                .charge(cost)
+                .map_err(Into::into)
+                .and_then(|()| self.metered(file, cost, || file.write_at(part, at)));
+            done += match written {
+                Err(_) if done > 0 => break,
+                written => written?,
+            };
+        }
+        Ok(done)
+    }
+
+    pub(in crate::fs::overlay) fn allocate(
+        &self,
+        file: &File,
+        mode: Allocate,
+        range: Range<u64>,
+    ) -> Result<()> {
+        let most = if mode == Allocate::PunchHole { 0 } else { pages_in(&range) * PAGE };
+        self.charge(most)?;
+        self.metered(file, most, || file.allocate(mode, range.start, range.end - range.start))
+    }
+
+    pub(in crate::fs::overlay) fn resize(&self, file: &File, size: u64) -> Result<()> {
+        self.metered(file, 0, || file.set_len(size))
+    }
+
+    pub(in crate::fs::overlay) fn statistics(&self, made: u64) -> Result<Statistics> {
+        let mut statistics = match self.limits.bytes {
+            None => self.files().statfs("/")?,
+            Some(limit) => {
+                let free_blocks = limit.saturating_sub(self.used.load(Relaxed)) / PAGE;
+                Statistics {
+                    blocks: limit / PAGE,
+                    free_blocks,
+                    available_blocks: free_blocks,
+                    ..Statistics::default()
+                }
+            }
+        };
+        if let Some(limit) = self.limits.inodes {
+            (statistics.inodes, statistics.free_inodes) = (limit, limit.saturating_sub(made));
+        }
+        Ok(statistics)
+    }
+}

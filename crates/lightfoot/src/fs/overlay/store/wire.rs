@@ -1,0 +1,169 @@
+//! The state as bytes. `docs/overlay.md` describes the format, which later releases must still read.
+
+use crate::fs::overlay::review::{Plan, Properties, Step};
+use crate::fs::overlay::stamp::Stamp;
+use crate::fs::overlay::state::{Op, Record, Settings, Slot};
+use crate::types::{Attributes, FileType, Timestamp};
+
+pub(super) trait Wire: Sized {
+    fn put(&self, out: &mut Vec<u8>);
+    /// `None` if the input is malformed.
+    fn take(input: &mut &[u8]) -> Option<Self>;
+}
+
+impl Wire for u8 {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(*self);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<u8> {
+        input.split_off_first().copied()
+    }
+}
+
+/// Seven bits to a byte, lowest first.
+impl Wire for u64 {
+    fn put(&self, out: &mut Vec<u8>) {
+        let mut rest = *self;
+        while rest >= 0x80 {
+            out.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<u64> {
+        let bytes = input.split_off(..=input.iter().take(10).position(|&byte| byte < 0x80)?)?;
+        Some(bytes.iter().rfold(0, |sum, byte| sum << 7 | u64::from(byte & 0x7f)))
+    }
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Vec<T>> {
+        // Each item takes a byte at least, so a false length allocates nothing.
+        (0..u64::take(input)?).map(|_| T::take(input)).collect()
+    }
+}
+
+impl<T: Wire> Wire for Option<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.is_some().put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Option<T>> {
+        if bool::take(input)? { T::take(input).map(Some) } else { Some(None) }
+    }
+}
+
+impl<A: Wire, B: Wire> Wire for (A, B) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        self.1.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<(A, B)> {
+        Some((A::take(input)?, B::take(input)?))
+    }
+}
+
+/// Types that are stored as another.
+macro_rules! converted {
+    ($($type:ty as $stored:ty: $to:expr, $from:expr;)*) => {$(
+        impl Wire for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                let to: fn($type) -> $stored = $to;
+                to(*self).put(out);
+            }
+
+            fn take(input: &mut &[u8]) -> Option<$type> {
+                <$stored>::take(input).and_then($from)
+            }
+        }
+    )*};
+}
+
+converted! {
+    bool as u8: u8::from, |byte| (byte < 2).then_some(byte == 1);
+    u32 as u64: u64::from, |number| number.try_into().ok();
+    FileType as u8: |kind| kind as u8, |byte| FileType::from_mode(u32::from(byte) << 12);
+    Timestamp as (u64, u32):
+        |time| (time.seconds().cast_unsigned(), time.nanoseconds()),
+        |(seconds, nanoseconds)| Some(Timestamp::new(seconds.cast_signed(), nanoseconds));
+}
+
+/// Each field in turn.
+macro_rules! structs {
+    ($($type:ident { $($field:ident),* $(; $rest:expr)? })*) => {$(
+        impl Wire for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                $(self.$field.put(out);)*
+            }
+
+            fn take(input: &mut &[u8]) -> Option<$type> {
+                Some($type { $($field: Wire::take(input)?,)* $(..$rest)? })
+            }
+        }
+    )*};
+}
+
+structs! {
+    Attributes {
+        ino, file_type, mode, uid, gid, nlink, size, blocks, rdev, accessed, modified, changed, created;
+        Attributes::new(0, FileType::File, 0)
+    }
+    Settings { lower, patterns, root, tag }
+    Record { generation, attributes, own, origin, path_hash, has_data, target }
+    Stamp { is_dir, fields, changed, contents }
+    Slot { node, was, origin }
+    Properties { mode, uid, gid, accessed, modified, xattrs }
+    Plan { selected, directories, unlocked, temporaries, steps, saved }
+}
+
+/// A byte for the variant, and then its fields.
+macro_rules! enums {
+    ($($type:ident { $($tag:literal $variant:ident($($field:ident),*),)* })*) => {$(
+        impl Wire for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                match self {
+                    $($type::$variant($($field),*) => {
+                        out.push($tag);
+                        $($field.put(out);)*
+                    })*
+                }
+            }
+
+            fn take(input: &mut &[u8]) -> Option<$type> {
+                match u8::take(input)? {
+                    $($tag => {
+                        $(let $field = Wire::take(input)?;)*
+                        Some($type::$variant($($field),*))
+                    })*
+                    _ => None,
+                }
+            }
+        }
+    )*};
+}
+
+enums! {
+    Op {
+        1 Settings(settings),
+        2 Record(ino, record),
+        3 Slot(dir, name, slot),
+        4 Xattr(ino, name, value),
+        5 Plan(plan),
+    }
+    Step {
+        1 RemoveFile(path, expected),
+        2 RemoveDir(path),
+        3 MakeDir(path),
+        4 Put(path, temporary, expected),
+        5 Set(path, properties),
+    }
+}

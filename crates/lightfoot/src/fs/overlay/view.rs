@@ -1,0 +1,354 @@
+//! What the overlay shows: its state laid over the lower tree.
+
+use std::collections::BTreeMap;
+
+use super::Layers;
+use super::lower::{Original, Sight};
+use super::node::Node;
+use super::patterns::join;
+use super::stamp::{self, digest, mix};
+use super::state::{Ino, Name, Record, State};
+use crate::api::Handle;
+use crate::backend::Lease;
+use crate::types::{Attributes, Errno, Result};
+
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub(super) layers: &'a Layers,
+    pub(super) state: &'a State,
+}
+
+/// A file as the overlay shows it.
+#[derive(Clone)]
+pub(super) struct Object {
+    pub(super) generation: u64,
+    pub(super) attributes: Attributes,
+    pub(super) is_recorded: bool,
+    /// What shows through, unless it is whole.
+    pub(super) original: Option<Original>,
+    /// Its place in the lower tree is the name by which it was found.
+    pub(super) is_home: bool,
+    pub(super) path_hash: u64,
+}
+
+/// A directory, ready to be searched.
+#[derive(Clone)]
+pub(super) struct Dir {
+    pub(super) record: Option<Ino>,
+    pub(super) lower: Option<Handle>,
+    /// Of `lower` being the one that is meant.
+    pub(super) lease: Lease,
+    pub(super) path_hash: u64,
+    /// In the lower tree. It is worked out only where it is needed.
+    pub(super) path: Option<Vec<u8>>,
+}
+
+impl Object {
+    /// Something in the lower tree, as it is there.
+    pub(super) fn of(original: &Original) -> Object {
+        unchanged(original.clone(), original.attributes.ino, 0, 0)
+    }
+
+    pub(super) fn ino(&self) -> Ino {
+        self.attributes.ino
+    }
+
+    pub(super) fn is(&self, node: &Node) -> bool {
+        (self.ino(), self.generation) == (node.ino, node.generation)
+    }
+}
+
+impl<'a> View<'a> {
+    pub(super) fn record(self, object: &Object) -> Option<&'a Record> {
+        self.state.records.get(&object.ino()).filter(|_| object.is_recorded)
+    }
+
+    /// What the lower tree now has at a record's origin, if that is of its type.
+    pub(super) fn original(self, ino: Ino, fresh: bool) -> Result<(Option<Original>, Lease)> {
+        match self.original_from_known(ino, fresh) {
+            // A directory on the way has been replaced within its lease.
+            Err(error) if error == Errno::ESTALE => {
+                self.layers.origins.lock().clear();
+                self.original_from_known(ino, true)
+            }
+            result => result,
+        }
+    }
+
+    fn original_from_known(self, ino: Ino, fresh: bool) -> Result<(Option<Original>, Lease)> {
+        let (Layers { lower, origins, .. }, root) = (self.layers, self.state.settings.root);
+        if ino == root {
+            return lower.examine(&lower.root).map(|(root, lease)| (Some(root), lease));
+        }
+        let (mut way, mut at) = (Vec::new(), ino);
+        let (mut dir, mut lease) = loop {
+            let record = &self.state.records[&at];
+            let Some((parent, name)) = &record.origin else { return Ok((None, Lease::FOREVER)) };
+            way.push((at, name, record.attributes.file_type));
+            at = *parent;
+            if at == root {
+                break (lower.root.clone(), Lease::FOREVER);
+            } else if let Some(known) = origins.lock().get(&at).filter(|known| known.1.is_valid()) {
+                break known.clone();
+            }
+        };
+        let mut last = None;
+        for (ino, name, file_type) in way.into_iter().rev() {
+            let (sight, own_lease) = lower.look(&dir, name, fresh)?;
+            lease = lease.and(&own_lease);
+            last = sight.found().filter(|found| found.attributes.file_type == file_type);
+            let Some(found) = &last else { break };
+            dir = found.handle.clone();
+            if file_type.is_dir() {
+                let former = origins.lock().insert(ino, (dir.clone(), lease.clone()));
+                drop(former);
+            }
+        }
+        Ok((last, lease))
+    }
+
+    fn merge(self, record: &Record, original: Option<Original>) -> Result<Object> {
+        let (own, ino) = (&record.attributes, record.attributes.ino);
+        let mut shown = original.as_ref().map_or(*own, |original| original.attributes);
+        let has = |field| record.own & field != 0;
+        let pick = |field, own, shown| if has(field) { own } else { shown };
+        (shown.ino, shown.changed) = (ino, shown.changed.max(own.changed));
+        shown.mode = pick(Record::MODE, own.mode, shown.mode);
+        (shown.uid, shown.gid) =
+            (pick(Record::UID, own.uid, shown.uid), pick(Record::GID, own.gid, shown.gid));
+        shown.nlink = pick(Record::LINKS, own.nlink, shown.nlink);
+        if has(Record::ACCESSED) {
+            shown.accessed = own.accessed;
+        }
+        if has(Record::MODIFIED) || has(Record::TOUCHED) && own.modified > shown.modified {
+            shown.modified = own.modified;
+        }
+        // Some filesystems count no subdirectories, and say 1.
+        if shown.file_type.is_dir() && shown.nlink >= 2 {
+            let count = i64::from(shown.nlink) + self.state.extra_subdirs(ino);
+            shown.nlink = count.clamp(2, u32::MAX.into()) as u32;
+        }
+        if record.has_data {
+            let data = self.layers.store.examine(ino)?;
+            (shown.size, shown.blocks, shown.changed) =
+                (data.size, data.blocks, shown.changed.max(data.changed));
+            (shown.accessed, shown.modified) = (data.accessed, data.modified);
+        }
+        let Record { generation, path_hash, .. } = *record;
+        Ok(Object {
+            generation,
+            attributes: shown,
+            is_recorded: true,
+            original,
+            is_home: false,
+            path_hash,
+        })
+    }
+
+    /// Whether anything in a directory has not gone along with its original.
+    fn has_own_contents(self, dir: Ino) -> bool {
+        let mut pending = vec![dir];
+        while let Some(dir) = pending.pop() {
+            for (_, slot) in self.state.slots(dir) {
+                match slot.node {
+                    Some((ino, _))
+                        if slot.origin != Some(ino) || self.state.records[&ino].has_data =>
+                    {
+                        return true;
+                    }
+                    node => pending.extend(node.map(|node| node.0)),
+                }
+            }
+        }
+        false
+    }
+
+    /// `None` if it has gone along with its original.
+    pub(super) fn recorded(self, ino: Ino, fresh: bool) -> Result<(Option<Object>, Lease)> {
+        let record = &self.state.records[&ino];
+        let (original, lease) =
+            if record.is_whole() { (None, Lease::FOREVER) } else { self.original(ino, fresh)? };
+        let exists = record.is_whole() || original.is_some() || self.has_own_contents(ino);
+        Ok((exists.then(|| self.merge(record, original)).transpose()?, lease))
+    }
+
+    /// The number for a lower file: its own, unless a record of another file has taken that.
+    fn number(self, mut ino: Ino, generation: u64) -> Ino {
+        while self.state.records.get(&ino).is_some_and(|record| record.generation != generation) {
+            ino = mix(ino, generation) >> 2 | 1 << 61;
+        }
+        ino
+    }
+
+    /// ESTALE if it is gone.
+    pub(super) fn object(self, node: &Node) -> Result<(Object, Lease)> {
+        let record = self.state.record_of(node);
+        if record.is_some()
+            && let (Some(object), lease) = self.recorded(node.ino, false)?
+        {
+            return Ok((object, lease));
+        }
+        let home = node.home()?;
+        let (original, lease) = self.layers.lower.examine(&home.handle)?;
+        let object = match record {
+            Some(record) => self.merge(record, Some(original))?,
+            None => unchanged(original, node.ino, node.generation, home.path_hash),
+        };
+        Ok((object, lease))
+    }
+
+    pub(super) fn dir(self, node: &Node) -> Result<Dir> {
+        let mut dir = match self.state.record_of(node) {
+            Some(record) => {
+                let (lower, lease) = match node.ino == self.state.settings.root {
+                    true => (Some(self.layers.lower.root.clone()), Lease::FOREVER),
+                    false => self
+                        .original(node.ino, false)
+                        .map(|(found, lease)| (found.map(|found| found.handle), lease))?,
+                };
+                Dir {
+                    record: Some(node.ino),
+                    lower,
+                    lease,
+                    path_hash: record.path_hash,
+                    path: None,
+                }
+            }
+            None => {
+                let home = node.home()?;
+                let lower = Some(home.handle.clone());
+                Dir {
+                    record: None,
+                    lower,
+                    lease: Lease::FOREVER,
+                    path_hash: home.path_hash,
+                    path: None,
+                }
+            }
+        };
+        if dir.lower.is_some() && !self.layers.hidden.is_empty() {
+            dir.path = Some(self.state.lower_path(node)?);
+        }
+        Ok(dir)
+    }
+
+    /// Paths are hidden by where they are in the lower tree, so no rename uncovers one.
+    pub(super) fn hides(self, dir: &Dir, name: &[u8], is_dir: bool) -> bool {
+        let hidden = &self.layers.hidden;
+        !hidden.is_empty()
+            && dir.path.as_ref().is_some_and(|path| hidden.matches(&join(path, name), is_dir))
+    }
+
+    /// What the lower tree has at a name.
+    pub(super) fn below(
+        self,
+        dir: &Dir,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(Sight<Original>, Lease)> {
+        let Some(lower) = &dir.lower else { return Ok((Sight::Absent, dir.lease.clone())) };
+        let (sight, lease) = self.layers.lower.look(lower, name, fresh)?;
+        let is_hidden = matches!(&sight, Sight::Found(found) if self.hides(dir, name, found.attributes.file_type.is_dir()));
+        Ok((if is_hidden { Sight::Hidden } else { sight }, lease.and(&dir.lease)))
+    }
+
+    pub(super) fn find(
+        self,
+        dir: &Dir,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(Sight<Object>, Lease)> {
+        let (mut vanished, mut only) = (Lease::FOREVER, None);
+        if let Some(slot) = dir.record.and_then(|dir| self.state.slot(dir, name)) {
+            let Some((ino, file_type)) = slot.node else {
+                return Ok((Sight::Absent, Lease::FOREVER));
+            };
+            if self.hides(dir, name, file_type.is_dir()) {
+                return Ok((Sight::Hidden, Lease::FOREVER));
+            }
+            let is_home = slot.origin == Some(ino);
+            match self.recorded(ino, fresh)? {
+                (Some(object), lease) => {
+                    return Ok((Sight::Found(Object { is_home, ..object }), lease));
+                }
+                // Away from its origin, only another name of the same file can stand in for it.
+                (None, lease) => (vanished, only) = (lease, (!is_home).then_some(ino)),
+            }
+        }
+        let (sight, lease) = self.below(dir, name, fresh)?;
+        let sight = match sight {
+            Sight::Found(original) if only.is_some_and(|ino| ino != original.attributes.ino) => {
+                Sight::Absent
+            }
+            Sight::Found(original) => {
+                let path_hash = digest(dir.path_hash, name);
+                let generation = stamp::generation(&original.attributes, path_hash);
+                let ino = self.number(original.attributes.ino, generation);
+                Sight::Found(match self.state.records.get(&ino) {
+                    // It was recorded by another of its names.
+                    Some(record) => Object {
+                        is_home: true,
+                        ..self.merge(record, (!record.has_data).then_some(original))?
+                    },
+                    None => unchanged(original, ino, generation, path_hash),
+                })
+            }
+            Sight::Absent => Sight::Absent,
+            Sight::Hidden => Sight::Hidden,
+        };
+        Ok((sight, lease.and(&vanished)))
+    }
+
+    pub(super) fn link_target(self, link: &Object) -> Result<Vec<u8>> {
+        match &link.original {
+            Some(original) => self.layers.lower.link_target(&original.handle),
+            None => Ok(self.record(link).ok_or(Errno::ESTALE)?.target.clone()),
+        }
+    }
+
+    pub(super) fn xattr(self, object: &Object, name: &[u8]) -> Result<Vec<u8>> {
+        let own = self.state.xattr(object.ino(), name).filter(|_| object.is_recorded);
+        match own.cloned().or_else(|| object.original.is_none().then_some(None)) {
+            Some(value) => Ok(value.ok_or(Errno::ENODATA)?),
+            None => {
+                let original = object.original.as_ref().ok_or(Errno::ENODATA)?;
+                let value = self.layers.lower.task.get_xattr(&original.handle, name);
+                value.map_err(|error| {
+                    if error == Errno::EOPNOTSUPP { Errno::ENODATA.into() } else { error }
+                })
+            }
+        }
+    }
+
+    pub(super) fn xattr_names(self, object: &Object) -> Result<Vec<Name>> {
+        let below = object
+            .original
+            .as_ref()
+            .map(|original| self.layers.lower.task.list_xattrs(&original.handle));
+        let below =
+            below.filter(|names| !names.as_ref().is_err_and(|error| *error == Errno::EOPNOTSUPP));
+        let mut all: BTreeMap<_, _> =
+            below.transpose()?.into_iter().flatten().map(|name| (name, true)).collect();
+        let own = self.state.xattrs(object.ino()).filter(|_| object.is_recorded);
+        all.extend(own.map(|(name, value)| (name.clone(), value.is_some())));
+        Ok(all.into_iter().filter(|xattr| xattr.1).map(|xattr| xattr.0).collect())
+    }
+
+    /// With their values, for a copy.
+    pub(super) fn xattrs(self, object: &Object) -> Result<Vec<(Name, Option<Vec<u8>>)>> {
+        let names = self.xattr_names(object)?.into_iter();
+        names.map(|name| self.xattr(object, &name).map(|value| (name, Some(value)))).collect()
+    }
+}
+
+fn unchanged(original: Original, ino: Ino, generation: u64, path_hash: u64) -> Object {
+    let attributes = Attributes { ino, ..original.attributes };
+    Object {
+        generation,
+        attributes,
+        is_recorded: false,
+        original: Some(original),
+        is_home: true,
+        path_hash,
+    }
+}

@@ -1,0 +1,194 @@
+//! Writing changes to the lower tree, and conflicts.
+
+use lightfoot::overlay::ConflictKind::{Appeared, Changed};
+use lightfoot::overlay::{Applied, Apply, Options};
+use lightfoot::{Errno, OpenOptions, Permissions, SetTime, Task, Timestamp};
+
+use crate::scene::*;
+
+fn save(task: &Task, path: &str, contents: &str) {
+    task.write("saving", contents).and_then(|()| task.rename("saving", path)).unwrap();
+}
+
+#[test]
+fn conflicts_are_listed_and_force_saves_what_it_overwrites() {
+    let scene = Scene::new("edited removed vanished both-gone dir/old untouched chmod");
+    let Scene { lower, over, .. } = &scene;
+    add(over, "edited vanished added clean");
+    ["removed", "both-gone"].iter().for_each(|path| over.remove_file(path).unwrap());
+    over.remove_dir_all("dir")
+        .and_then(|()| over.set_permissions("chmod", Permissions::from_mode(0o700)))
+        .unwrap();
+    let mine = ["added", "dir/new", "edited", "removed"];
+    mine.iter().chain(&["untouched", "chmod"]).for_each(|path| save(lower, path, "the user's"));
+    ["vanished", "both-gone"].iter().for_each(|path| lower.remove_file(path).unwrap());
+
+    let expected = [
+        ("added", Appeared),
+        ("dir/new", Appeared),
+        ("edited", Changed),
+        ("removed", Changed),
+        ("vanished", Changed),
+    ];
+    assert_eq!(scene.conflicts(Apply::new()), expected.map(|(path, kind)| (path.to_owned(), kind)));
+    let shown = snapshot(over);
+    let Applied::Done { saved, .. } = scene.changes.apply(&Apply::new().force(true)).unwrap()
+    else {
+        panic!()
+    };
+    assert_eq!(saved, [std::path::Path::new("lightfoot-saved-1")]);
+    assert_eq!(
+        mine.map(|path| text(lower, &format!("lightfoot-saved-1/{path}"))),
+        ["the user's"; 4]
+    );
+    lower.remove_dir_all(&saved[0]).unwrap();
+    snapshot(lower).assert_equals(&shown, "after force");
+}
+
+#[test]
+fn a_renamed_file_whose_original_has_gone_is_a_conflict_and_its_other_names_stay() {
+    let scene = Scene::new("first replaced");
+    scene.lower.hard_link("first", "second").unwrap();
+    scene.over.rename("first", "replaced").unwrap();
+    scene.over.rename("second", "away").and_then(|()| scene.over.rename("away", "second")).unwrap();
+    scene.lower.remove_file("first").unwrap();
+    assert_eq!(paths(&scene.over), "second");
+    assert_eq!(scene.conflicts(Apply::new()), [("replaced".into(), Changed)]);
+}
+
+#[test]
+fn what_counts_is_the_last_open_before_the_change() {
+    let changes: [fn(&Task); 3] = [
+        |over| over.write("file", "mine").unwrap(),
+        |over| save(over, "file", "mine"),
+        |over| over.remove_file("file").unwrap(),
+    ];
+    // In place, at once and with the same length, so that only the contents tell; and as editors do.
+    let edits: [fn(&Task); 2] =
+        [|lower| lower.write("file", "FILE").unwrap(), |lower| save(lower, "file", "other")];
+    for (change, edit) in changes.into_iter().flat_map(|change| edits.map(|edit| (change, edit))) {
+        for (reads_before, reads_after) in [(true, false), (true, true), (false, false)] {
+            let scene = Scene::new("file");
+            reads_before.then(|| text(&scene.over, "file"));
+            edit(&scene.lower);
+            reads_after.then(|| text(&scene.over, "file"));
+            change(&scene.over);
+            if reads_before && !reads_after {
+                assert_eq!(scene.conflicts(Apply::new()), [("file".into(), Changed)]);
+            } else {
+                scene.apply();
+                scene.over.write("file", "again").unwrap();
+                scene.apply();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_file_is_replaced_with_all_its_names_inside_the_tree_and_none_outside() {
+    let store = tree("written chmod moved tree/sub/");
+    for name in ["written", "chmod", "moved"] {
+        ["tree", "tree/sub"]
+            .iter()
+            .for_each(|dir| store.hard_link(name, format!("{dir}/{name}")).unwrap());
+    }
+    let scene = Scene::with(store.spawn().root("tree").start().unwrap(), Options::new());
+    scene
+        .over
+        .write("written", "new")
+        .and_then(|()| scene.over.rename("moved", "elsewhere"))
+        .unwrap();
+    scene.over.set_permissions("sub/chmod", Permissions::from_mode(0o700)).unwrap();
+    scene.apply();
+    assert_eq!(
+        (&*text(&store, "written"), store.metadata("chmod").unwrap().mode()),
+        ("written", 0o100644)
+    );
+    assert_eq!(
+        ["written", "tree/written", "moved"].map(|path| store.metadata(path).unwrap().nlink()),
+        [1, 2, 3]
+    );
+}
+
+#[test]
+fn a_symlink_that_has_taken_a_directory_s_place_is_never_followed() {
+    let outer = tree("outside/file tree/dir/file");
+    let overlay = Options::new().over_dir(&outer, "tree").unwrap();
+    let scene =
+        Scene { changes: overlay.changes(), over: Task::new(overlay), lower: outer.clone() };
+    add(&scene.over, "dir/file dir/new");
+    outer
+        .remove_dir_all("tree/dir")
+        .and_then(|()| outer.symlink("../outside", "tree/dir"))
+        .unwrap();
+    assert_eq!(
+        scene.conflicts(Apply::new()),
+        [("dir".into(), Changed), ("dir/file".into(), Changed)]
+    );
+    assert!(matches!(scene.changes.apply(&Apply::new().force(true)), Ok(Applied::Done { .. })));
+    assert_eq!(
+        [text(&outer, "outside/file"), text(&outer, "tree/dir/new")],
+        ["outside/file", "dir/new"]
+    );
+    assert!(!outer.exists("outside/new").unwrap());
+}
+
+#[test]
+fn some_paths_are_applied_with_what_they_need_and_the_rest_stay() {
+    let scene = Scene::new("a old dir/in gone/x gone/y");
+    let over = &scene.over;
+    add(over, "a new/sub/one new/two");
+    over.rename("old", "new/sub/renamed").and_then(|()| over.rename("dir", "moved")).unwrap();
+    over.remove_dir_all("gone").unwrap();
+    let shown = snapshot(over);
+
+    let error = scene.changes.apply(&Apply::new().path("moved/in")).unwrap_err();
+    assert!(error == Errno::EINVAL && error.to_string().contains("applied whole"), "{error}");
+    assert_done(scene.changes.apply(&Apply::new().path("./old/").path("gone/x").path("nothing")));
+    assert_eq!(paths(&scene.lower), "a dir dir/in gone gone/y new new/sub new/sub/renamed");
+    assert_eq!(scene.diff(), "M a, D gone, D gone/y, R dir>moved, A new/sub/one, A new/two");
+    snapshot(over).assert_equals(&shown, "after a part");
+    scene.apply();
+}
+
+#[test]
+fn times_that_were_set_are_kept_and_a_file_that_is_being_written_is_busy() {
+    let (scene, time) = (Scene::new("old"), SetTime::To(Timestamp::new(1000, 1)));
+    add(&scene.over, "dir/new");
+    ["old", "dir", "dir/new"]
+        .iter()
+        .for_each(|path| scene.over.set_times(path, time, time).unwrap());
+    let writer = scene.over.open_with("dir/new", OpenOptions::new().append(true)).unwrap();
+    assert_eq!(scene.changes.apply(&Apply::new()).unwrap_err(), Errno::EBUSY);
+    let reader = scene.over.open("dir/new").unwrap();
+    drop(writer);
+    scene.apply();
+    assert_eq!(
+        ["old", "dir", "dir/new"].map(|path| scene.lower.metadata(path).unwrap().mtime()),
+        [1000; 3]
+    );
+    assert_eq!(reader.read_at(&mut [0; 99], 0).unwrap(), 7);
+}
+
+#[test]
+fn a_user_without_privilege_applies_changes_in_directories_that_are_read_only() {
+    let root = tree("");
+    root.chown("/", Some(1000), Some(1000)).unwrap();
+    let (user, chmod) =
+        (root.spawn().user(1000, 1000).start().unwrap(), Permissions::from_mode(0o555));
+    add(&user, "closed/file gone/file");
+    ["closed", "gone"].iter().for_each(|dir| user.set_permissions(dir, chmod).unwrap());
+    let scene = Scene::with(user, Options::new());
+    add(&scene.over, "closed/file made/file");
+    scene
+        .over
+        .remove_dir_all("gone")
+        .and_then(|()| scene.over.set_permissions("made", chmod))
+        .unwrap();
+    scene.over.set_permissions("made/file", Permissions::from_mode(0o4444)).unwrap();
+    assert_done(scene.changes.apply(&Apply::new()));
+    assert_eq!(paths(&root), "closed closed/file made made/file");
+    let modes = ["closed", "made", "made/file"]
+        .map(|path| root.metadata(path).unwrap().permissions().mode());
+    assert_eq!(modes, [0o555, 0o555, 0o444]);
+}

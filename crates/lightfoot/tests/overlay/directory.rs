@@ -1,0 +1,303 @@
+//! Changes in a directory of the host.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use lightfoot::overlay::{Apply, ChangeSet, ConflictKind, Options};
+use lightfoot::testing::{Stall, on_stall};
+use lightfoot::{CopyOptions, Errno, Host, OpenOptions, Task};
+use tempfile::TempDir;
+use test_support::{RandomCalls, Snapshot, rounds};
+
+use crate::random::{assert_each_file_is_whole, change_both, random};
+use crate::scene::*;
+
+fn scratch() -> TempDir {
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
+}
+
+fn host(dir: impl AsRef<Path>) -> Task {
+    Task::new(Host::open(dir).unwrap())
+}
+
+/// A tmpfs below, and changes in `upper`.
+fn open(lower: &Task, upper: impl AsRef<Path>) -> Scene {
+    Scene::with(lower.clone(), Options::new().upper(upper))
+}
+
+/// What `work` would leave of `upper` if it were killed before each step.
+fn kills(upper: &Path, work: impl FnOnce()) -> Vec<Task> {
+    let (all, upper) = (Rc::new(RefCell::new(Vec::new())), upper.to_owned());
+    let noted = Rc::clone(&all);
+    on_stall(move |point| {
+        noted.borrow_mut().extend((point == Stall::OverlayStep).then(|| copy_of(&host(&upper))))
+    });
+    work();
+    on_stall(|_| ());
+    all.take()
+}
+
+fn restored(upper: &Task) -> TempDir {
+    let dir = scratch();
+    upper.copy_tree("/", &host(&dir), "/", CopyOptions::new()).unwrap();
+    dir
+}
+
+#[test]
+fn changes_are_the_same_after_any_number_of_reopenings() {
+    for seed in 0..rounds(20) {
+        let (lower, model, upper) = (random(seed), random(seed), scratch());
+        for round in 0..4 {
+            change_both(&open(&lower, &upper).over, &model, seed * 4 + round, 50);
+        }
+        open(&lower, &upper).apply();
+        assert_eq!(fs::read_dir(upper.path().join("data")).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn killed_at_any_step_of_a_change_it_reopens_as_it_was_before_that_change() {
+    let (lower, upper) = (tree("dir/sub/moved removed"), scratch());
+    lower.write("dir/large", vec![1; 400_000]).unwrap();
+    let scene = open(&lower, &upper);
+    let changes: [fn(&Task); 4] = [
+        |over| {
+            _ = over
+                .open_with("dir/large", OpenOptions::new().append(true))
+                .unwrap()
+                .write_next(b"x")
+                .unwrap()
+        },
+        |over| over.rename("dir/sub/moved", "removed").unwrap(),
+        |over| drop(over.create("new").unwrap()),
+        |over| over.create_dir("made").unwrap(),
+    ];
+    for change in changes {
+        let before = snapshot(&scene.over);
+        let all = kills(upper.path(), || change(&scene.over));
+        assert!(!all.is_empty());
+        for upper in all {
+            snapshot(&open(&lower, restored(&upper).path()).over).assert_equals(&before, "killed");
+        }
+        let killed_after = restored(&host(&upper));
+        snapshot(&open(&lower, &killed_after).over).assert_equals(&snapshot(&scene.over), "after");
+    }
+}
+
+#[test]
+fn killed_at_any_step_of_an_apply_each_file_is_whole_and_the_next_one_finishes() {
+    for seed in 0..rounds(2) {
+        let count = |stop: usize| {
+            let (dir, mut calls) = (scratch(), RandomCalls::new(!seed, 30_000));
+            let (tree, upper) = (dir.path().join("tree"), dir.path().join("upper"));
+            random(seed).copy_tree("/", &host(&dir), "tree", CopyOptions::new()).unwrap();
+            let over = Task::new(Options::new().upper(&upper).over_host(&tree).unwrap());
+            (0..60).for_each(|_| drop(calls.make(&over)));
+            // Not every host has extended attributes, or lets us give owners.
+            let plain = |tree: Snapshot| {
+                tree.masked(|object| (object.xattrs, object.owner) = Default::default())
+            };
+            let (before, shown, mut steps) = (snapshot(&host(&tree)), plain(snapshot(&over)), 0);
+            drop(over);
+
+            // Nothing in an apply cleans up while it unwinds.
+            on_stall(move |point| {
+                steps += usize::from(point == Stall::OverlayStep);
+                if steps == stop + 1 && point == Stall::OverlayStep {
+                    std::panic::resume_unwind(Box::new(()));
+                }
+            });
+            let apply = || assert_done(ChangeSet::open(&upper).unwrap().apply(&Apply::new()));
+            let was_killed = std::panic::catch_unwind(apply).is_err();
+            on_stall(|_| ());
+            assert_each_file_is_whole(
+                &snapshot(&host(&tree)),
+                [&before, &shown],
+                &stop.to_string(),
+            );
+            if ChangeSet::open_read_only(&upper).unwrap().diff().is_err() {
+                assert_eq!(ChangeSet::discard(&upper).unwrap_err(), Errno::EBUSY);
+                assert_eq!(
+                    Options::new().upper(&upper).over_host(&tree).unwrap_err(),
+                    Errno::EBUSY
+                );
+            }
+            apply();
+            plain(snapshot(&host(&tree)))
+                .assert_equals(&shown, format!("seed {seed}, step {stop}"));
+            was_killed
+        };
+        assert!((0..).take_while(|&stop| count(stop)).count() > 20);
+    }
+}
+
+struct Checkout {
+    _dir: TempDir,
+    tree: PathBuf,
+    upper: PathBuf,
+}
+
+impl Checkout {
+    fn new() -> Checkout {
+        let dir = scratch();
+        add(&host(&dir), "tree/file tree/secret other/");
+        Checkout {
+            tree: dir.path().join("tree"),
+            upper: dir.path().join("tree/[changes]"),
+            _dir: dir,
+        }
+    }
+
+    fn start(&self, options: Options) -> lightfoot::Result<Task> {
+        options.upper(&self.upper).over_host(&self.tree).map(Task::new)
+    }
+}
+
+#[test]
+fn it_remembers_its_tree_its_hidden_paths_and_what_the_program_saw_and_hides_itself() {
+    let checkout = Checkout::new();
+    let over = checkout.start(Options::new().hide("secret")).unwrap();
+    text(&over, "file");
+    fs::write(checkout.tree.join("file"), "the user's").unwrap();
+    over.write("file", "mine").unwrap();
+    drop(over);
+
+    assert_eq!(paths(&checkout.start(Options::new()).unwrap()), "file");
+    let elsewhere = Options::new().upper(&checkout.upper).over_host(checkout.tree.join("../other"));
+    assert!(elsewhere.unwrap_err().to_string().contains("another tree"));
+    let changes = ChangeSet::open(&checkout.upper).unwrap();
+    let scene = Scene { lower: host(&checkout.tree), over: tree(""), changes };
+    assert_eq!(scene.conflicts(Apply::new()), [("file".into(), ConflictKind::Changed)]);
+}
+
+#[test]
+fn while_it_is_in_use_it_can_only_be_diffed() {
+    let checkout = Checkout::new();
+    let over = checkout.start(Options::new()).unwrap();
+    over.write("new", "").unwrap();
+    let reader = ChangeSet::open_read_only(&checkout.upper).unwrap();
+    assert_eq!(diff(&reader), "A new");
+    assert_eq!(reader.apply(&Apply::new()).unwrap_err(), Errno::EROFS);
+    assert_eq!(ChangeSet::open(&checkout.upper).unwrap_err(), Errno::EBUSY);
+    assert_eq!(ChangeSet::discard(&checkout.upper).unwrap_err(), Errno::EBUSY);
+    assert_eq!(checkout.start(Options::new()).unwrap_err(), Errno::EBUSY);
+    drop(over);
+    ChangeSet::discard(&checkout.upper).unwrap();
+    assert_eq!(paths(&host(&checkout.tree)), "file secret");
+}
+
+#[test]
+fn a_directory_that_is_not_ours_is_left_alone() {
+    let checkout = Checkout::new();
+    for (name, contents, complaint) in [
+        ("notes", "", "not a directory of lightfoot's"),
+        ("format", "A4", "not a directory of lightfoot's"),
+        ("format", "lightfoot overlay 2\n", "later lightfoot"),
+    ] {
+        fs::create_dir_all(&checkout.upper)
+            .and_then(|()| fs::write(checkout.upper.join(name), contents))
+            .unwrap();
+        let before = snapshot(&host(&checkout.tree));
+        for error in [
+            checkout.start(Options::new()).unwrap_err(),
+            ChangeSet::discard(&checkout.upper).unwrap_err(),
+        ] {
+            assert!(error.to_string().contains(complaint), "{error}");
+        }
+        snapshot(&host(&checkout.tree)).assert_equals(&before, name);
+    }
+}
+
+#[test]
+fn limits_count_earlier_changes_and_the_journal_does_not_grow_for_ever() {
+    let checkout = Checkout::new();
+    checkout.start(Options::new()).unwrap().write("earlier", vec![1; 80_000]).unwrap();
+    let over = checkout.start(Options::new().max_bytes(100_000)).unwrap();
+    assert_eq!(over.write("later", vec![1; 40_000]).unwrap_err(), Errno::ENOSPC);
+    over.remove_file("later").unwrap();
+    let name = "x".repeat(250);
+    (0..6000).for_each(|_| over.create_dir(&name).and_then(|()| over.remove_dir(&name)).unwrap());
+    assert!(fs::metadata(checkout.upper.join("journal")).unwrap().len() < 1_100_000);
+    assert_eq!(diff(&ChangeSet::open_read_only(&checkout.upper).unwrap()), "A earlier");
+}
+
+#[test]
+fn a_journal_that_is_cut_short_opens_and_one_that_is_damaged_within_says_so() {
+    let (lower, upper) = (tree(""), scratch());
+    let (journal, over) = (upper.path().join("journal"), open(&lower, &upper).over);
+    let start = fs::read(&journal).unwrap().len();
+    ["a", "b", "c"].iter().for_each(|name| over.create_dir(name).unwrap());
+    drop(over);
+    let mut whole = fs::read(&journal).unwrap();
+    let mut seen: Vec<_> = (start..=whole.len())
+        .map(|len| {
+            fs::write(&journal, &whole[..len]).map(|()| paths(&open(&lower, &upper).over)).unwrap()
+        })
+        .collect();
+    seen.dedup();
+    assert_eq!(seen, ["", "a", "a b", "a b c"]);
+    whole[start + 20] ^= 1;
+    fs::write(&journal, whole).unwrap();
+    assert_eq!(Options::new().upper(&upper).over_dir(&lower, "/").unwrap_err(), Errno::EUCLEAN);
+    ChangeSet::discard(&upper).unwrap();
+}
+
+/// As `docs/overlay.md` defines it.
+fn frame(steps: &[u8]) -> Vec<u8> {
+    let mix = |sum: u64, word: u64| {
+        let product = u128::from(sum ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+        (product >> 64) as u64 ^ product as u64
+    };
+    let words =
+        steps.chunks(8).map(|part| part.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)));
+    let len = steps.len() as u64;
+    [&len.to_le_bytes(), &words.fold(mix(0, len), mix).to_le_bytes(), steps].concat()
+}
+
+#[test]
+fn a_journal_with_any_contents_causes_no_panic_or_hang() {
+    let (lower, upper) = (random(1), scratch());
+    change_both(&open(&lower, &upper).over, &random(1), 1, 40);
+    drop(open(&lower, &upper));
+    let (whole, saved) = (fs::read(upper.path().join("journal")).unwrap(), copy_of(&host(&upper)));
+    let mut opened = 0;
+    for seed in 0..rounds(400) {
+        let (mut steps, mut random, upper) =
+            (whole[16..].to_vec(), fastrand::Rng::with_seed(seed), restored(&saved));
+        for _ in 0..random.u8(1..3) {
+            let [at, other] = [(); 2].map(|()| random.usize(..steps.len()));
+            steps[at] = [steps[other], steps[at] ^ 1, 0][random.usize(..3)];
+        }
+        fs::write(upper.path().join("journal"), frame(&steps)).unwrap();
+        let Ok(overlay) = Options::new().upper(&upper).over_dir(&copy_of(&lower), "/") else {
+            continue;
+        };
+        let (changes, over) = (overlay.changes(), Task::new(overlay));
+        let _ = (
+            Snapshot::try_of(&over, "/"),
+            changes.diff(),
+            changes.apply(&Apply::new().force(true)),
+        );
+        opened += 1;
+    }
+    assert!(opened > 40, "{opened}");
+}
+
+/// `sample-1` was written by format 1, and must open in every later release.
+#[test]
+fn the_sample_of_format_1_opens() {
+    let lower = tree("edited removed dir/kept chmod secret");
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/overlay/sample-1");
+    let upper = restored(&host(sample));
+    let scene = open(&lower, &upper);
+    assert_eq!(scene.diff(), "M chmod, M edited, A link, R dir>moved, A moved/new, D removed");
+    assert_eq!(paths(&scene.over), "chmod edited link moved moved/kept moved/new");
+    assert_eq!(
+        ["edited", "link", "moved/new"].map(|path| text(&scene.over, path)),
+        ["new text", "dir/kept", "added"]
+    );
+    assert_eq!(scene.over.get_xattr("chmod", "user.note").unwrap(), b"kept");
+    assert_eq!(scene.over.metadata("chmod").unwrap().mode(), 0o100755);
+}

@@ -1,0 +1,11 @@
+//! Overlays, through the public API. `lightfoot-cli` holds them to the kernel with call scripts.
+
+mod apply;
+mod diff;
+#[cfg(target_os = "linux")]
+mod directory;
+mod faults;
+mod hidden;
+mod random;
+mod scene;
+mod view;

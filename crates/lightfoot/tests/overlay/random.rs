@@ -1,0 +1,139 @@
+//! Random changes, compared with the same changes to a copy.
+
+use std::thread;
+
+use lightfoot::overlay::{Apply, Fault, Frozen, Operation, Options};
+use lightfoot::{Errno, Task};
+use test_support::{RandomCalls, Snapshot, random_tree, rounds};
+
+use crate::scene::*;
+
+pub fn random(seed: u64) -> Task {
+    let task = tree("");
+    random_tree(&task, seed);
+    task
+}
+
+/// Makes the same calls on both, which must give the same results and trees.
+pub fn change_both(over: &Task, model: &Task, seed: u64, count: usize) {
+    let [mut calls, mut same] = [seed; 2].map(|seed| RandomCalls::new(!seed, 30_000));
+    for _ in 0..count {
+        let ((call, got), (_, expected)) = (calls.make(over), same.make(model));
+        assert_eq!(
+            got.map_err(|error| error.errno()),
+            expected.map_err(|error| error.errno()),
+            "seed {seed}: {call}"
+        );
+    }
+    snapshot(over).assert_equals(&snapshot(model), format!("seed {seed}"));
+}
+
+#[test]
+fn an_overlay_does_what_a_copy_does_and_applying_makes_the_lower_tree_that_copy() {
+    for seed in 0..rounds(150) {
+        // Every other time, the lower tree is an overlay itself.
+        let lower = if seed % 2 == 0 {
+            random(seed)
+        } else {
+            Scene::with(random(seed), Options::new()).over
+        };
+        let (model, scene) = (copy_of(&lower), Scene::with(lower, Options::new()));
+        for round in 0..2 {
+            let before = snapshot(&scene.lower);
+            change_both(&scene.over, &model, seed * 2 + round, 20 + seed as usize % 7 * 30);
+            snapshot(&scene.lower).assert_equals(&before, format!("seed {seed}, below"));
+            assert!(before == snapshot(&model) || !scene.diff().is_empty(), "seed {seed}");
+            scene.apply();
+        }
+    }
+}
+
+#[test]
+fn applying_a_path_at_a_time_never_changes_what_the_overlay_shows() {
+    for seed in 0..rounds(150) {
+        let (model, scene) = (random(seed), Scene::with(random(seed), Options::new()));
+        let mut random = fastrand::Rng::with_seed(seed);
+        for round in 0..6 {
+            change_both(&scene.over, &model, seed * 6 + round, 25);
+            let Some(change) = random.choice(scene.changes.diff().unwrap()) else { continue };
+            match scene.changes.apply(&Apply::new().path(change.path())) {
+                Err(error) if error == Errno::EINVAL => continue,
+                applied => assert_done(applied),
+            }
+            let left = scene.changes.diff().unwrap();
+            assert!(left.iter().all(|left| !left.path().starts_with(change.path())), "seed {seed}");
+            snapshot(&scene.over)
+                .assert_equals(&snapshot(&model), format!("seed {seed}, {change:?}"));
+        }
+        scene.apply();
+    }
+}
+
+/// Fails unless each file is as it was, or as it is to be.
+pub fn assert_each_file_is_whole(now: &Snapshot, versions: [&Snapshot; 2], context: &str) {
+    for (path, object) in
+        now.0.iter().filter(|(path, _)| !path.escape_ascii().to_string().contains(".lightfoot-"))
+    {
+        let is_it = |tree: &&Snapshot| {
+            tree.0.get(path).is_some_and(|one| (one.len, &one.pages) == (object.len, &object.pages))
+        };
+        assert!(versions.iter().any(is_it), "{context}: {}", path.escape_ascii());
+    }
+}
+
+#[test]
+fn an_apply_that_fails_at_any_step_loses_nothing_and_the_next_one_finishes() {
+    use Operation::*;
+
+    for seed in 0..rounds(2) {
+        let frozen = Frozen::new(&random(seed), "/").unwrap();
+        for operation in
+            [Open, Read, Write, Resize, Sync, Close, List, Create, Remove, Rename, SetAttributes]
+        {
+            for spared in 0.. {
+                let (inner, context) =
+                    (frozen.fork(), format!("seed {seed}, {operation:?} {spared}"));
+                let (faults, scene) =
+                    (inner.faults(), Scene::with(Task::new(inner), Options::new()));
+                let mut calls = RandomCalls::new(!seed, 30_000);
+                (0..60).for_each(|_| drop(calls.make(&scene.over)));
+                let (before, shown) = (snapshot(&scene.lower), snapshot(&scene.over));
+                faults.add(
+                    Fault::error(operation, Errno::ENOSPC).after(spared).times(1 + spared % 2 * 99),
+                );
+                let first = scene.changes.apply(&Apply::new());
+                if faults.clear() == 0 {
+                    break;
+                }
+                assert_each_file_is_whole(&snapshot(&scene.lower), [&before, &shown], &context);
+                assert_done(scene.changes.apply(&Apply::new()));
+                snapshot(&scene.lower).assert_equals(&shown, format!("{context}, after {first:?}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn threads_change_one_overlay_while_it_is_diffed_and_applied() {
+    for seed in 0..rounds(6) {
+        let scene = Scene::with(random(seed), Options::new());
+        thread::scope(|scope| {
+            for thread in 0..3 {
+                let (over, mut calls) = (&scene.over, RandomCalls::new(seed * 3 + thread, 30_000));
+                scope.spawn(move || {
+                    for (call, result) in (0..1000).map(|_| calls.make(over)) {
+                        assert!(!result.is_err_and(|error| error == Errno::EIO), "{call}");
+                    }
+                });
+            }
+            for _ in 0..20 {
+                scene.diff();
+                match scene.changes.apply(&Apply::new()) {
+                    Err(error) if error == Errno::EBUSY => {}
+                    applied => assert_done(applied),
+                }
+            }
+        });
+        scene.apply();
+    }
+}
