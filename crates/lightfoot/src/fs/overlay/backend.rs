@@ -52,8 +52,8 @@ impl Layers {
     }
 
     /// ESTALE if the name that led to `node` has been given away below since, as by an apply.
-    fn check_named(&self, call: &Call, node: &Node) -> Result<()> {
-        let is_stale = call.is_by_name()
+    fn check_named(&self, is_by_name: bool, node: &Node) -> Result<()> {
+        let is_stale = is_by_name
             && node.home().is_ok_and(|home| home.handle.has_lost_its_name())
             && self.state.read().record_of(node).is_none();
         if is_stale { Err(Errno::ESTALE.into()) } else { Ok(()) }
@@ -125,7 +125,7 @@ impl Backend for Overlay {
     fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<Open> {
         self.0.inject(Operation::Open, &node, None)?;
         let _leave = flags.writes().then(|| self.0.leave_to_change()).transpose()?;
-        self.0.check_named(call, &node)?;
+        self.0.check_named(call.is_by_name(), &node)?;
         self.0.open(&node, flags)
     }
 
@@ -189,7 +189,7 @@ impl Backend for Overlay {
         let operation =
             if changes.size.is_some() { Operation::Resize } else { Operation::SetAttributes };
         let _leave = self.0.begin(operation, &node, None)?;
-        self.0.check_named(call, &node)?;
+        self.0.check_named(call.is_by_name(), &node)?;
         if let Some(size) = changes.size {
             self.0.store.resize(self.0.to_write(&node, &Open::default(), size)?, size)?;
         }
@@ -217,9 +217,9 @@ impl Backend for Overlay {
         self.made(node)
     }
 
-    fn link(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+    fn link(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
         let _leave = self.0.begin(Operation::Create, &dir, Some(name))?;
-        self.0.check_named(call, &node)?;
+        self.0.check_named(true, &node)?;
         self.0.edit().link(at(dir, name), &node)
     }
 
@@ -253,13 +253,13 @@ impl Backend for Overlay {
         mode: XattrMode,
     ) -> Result<()> {
         let _leave = self.0.begin(Operation::SetAttributes, &node, None)?;
-        self.0.check_named(call, &node)?;
+        self.0.check_named(call.is_by_name(), &node)?;
         self.0.edit().set_xattr(&node, name, Some(value), mode)
     }
 
     fn remove_xattr(&self, call: &Call, node: Ref, name: &[u8]) -> Result<()> {
         let _leave = self.0.begin(Operation::SetAttributes, &node, None)?;
-        self.0.check_named(call, &node)?;
+        self.0.check_named(call.is_by_name(), &node)?;
         self.0.edit().set_xattr(&node, name, None, XattrMode::Replace)
     }
 

@@ -27,6 +27,10 @@ fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
 }
 
+fn path_hash(path: &[u8]) -> u64 {
+    names(path).fold(0, digest)
+}
+
 impl Layers {
     /// The caller has `changing` to itself.
     pub(super) fn apply(&self, options: &Apply) -> Result<Applied> {
@@ -68,6 +72,10 @@ impl Layers {
             ));
         }
 
+        // Linking to an original changes its change time, which is then no sign of anybody else.
+        for source in draft.items.iter().filter_map(|item| item.source.as_ref()) {
+            self.seen.lock().remove(&path_hash(source));
+        }
         self.record_plan(Some((draft.plan.clone(), false)))?;
         if let Err(error) = self.prepare(view, &draft.plan, &draft.recipes) {
             // If this fails too, the next apply does it.
@@ -295,7 +303,7 @@ impl Layers {
                 edit.state.slot(dir, name).cloned().unwrap_or_default(),
             );
             (record.origin, record.own, record.path_hash) =
-                (Some((dir, name.to_vec())), 0, names(path).fold(0, digest));
+                (Some((dir, name.to_vec())), 0, path_hash(path));
             (slot.origin, slot.was) = (Some(ino), Some(Stamp::bare(&record.attributes)));
             ops.extend([Op::Record(ino, Some(record)), Op::Slot(dir, name.to_vec(), Some(slot))]);
         }
@@ -329,7 +337,7 @@ impl Layers {
         self.store.sync(None)?;
 
         let mut seen = self.seen.lock();
-        plan.steps.iter().for_each(|step| _ = seen.remove(&names(step.path()).fold(0, digest)));
+        plan.steps.iter().for_each(|step| _ = seen.remove(&path_hash(step.path())));
         drop(seen);
         gone.into_iter()
             .filter(|ino| after.records[ino].has_data)
