@@ -41,6 +41,7 @@ pub use fs::overlay::{self, Overlay};
 pub use fs::proc::{self, Proc};
 pub use fs::tmpfs::Tmpfs;
 pub use mount::{BindOptions, MountInfo, MountOptions};
+pub use names::{Event, Subscription};
 pub use types::{
     Access, Allocate, AsBytes, Clock, Errno, Error, FileType, Metadata, OpenFlags, Permissions,
     RenameMode, Resolve, Result, SetTime, Statistics, Timestamp, Unmount, Whence, XattrMode,

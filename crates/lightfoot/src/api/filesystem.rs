@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Task, ToLocation};
-use crate::names::Tree;
+use crate::names::{Subscription, Tree};
 use crate::sync::Shared;
 use crate::types::{AsBytes, Errno, Error, Result};
 
@@ -42,6 +42,12 @@ impl Filesystem {
     /// Forgets everything.
     pub fn invalidate_all(&self) {
         Tree::invalidate(self.0.held(), std::iter::empty(), true);
+    }
+
+    /// Has `subscription` hear of each change to this filesystem that is made through lightfoot, by
+    /// any mount, and of each invalidation.
+    pub fn subscribe(&self, subscription: &Subscription) {
+        self.0.observers.subscribe(subscription);
     }
 
     /// The memory that cached names and attributes take, as counted against the cache's budget.

@@ -23,6 +23,17 @@ impl Handle {
         Location::from_parts(Some(&self.0), Some(path.as_path_bytes()))
     }
 
+    /// The [id](crate::MountInfo::id) of the mount that it was reached by.
+    pub fn mount_id(&self) -> u64 {
+        self.0.mount.id
+    }
+
+    /// Whether both are of one file, by whichever names and mounts. Unlike inode numbers, this is
+    /// never true of a file and its successor.
+    pub fn is_same_file(&self, other: &Handle) -> bool {
+        std::ptr::eq(self.0.node(), other.0.node())
+    }
+
     /// The kind of object, which never changes.
     pub fn file_type(&self) -> FileType {
         self.0.node().file_type()

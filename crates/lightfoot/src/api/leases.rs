@@ -1,15 +1,16 @@
-//! For a back end that caches on top of another filesystem: how long its answers hold.
-//!
-//! Each lease is that of what is cached now, so it covers whatever is asked after taking it.
+//! For those who cache on top of a filesystem: how long its answers hold.
 
 use super::{Handle, Task};
 use crate::backend::Lease;
 use crate::names::Name;
 use crate::sync::pin;
-use crate::types::{Attributes, Deadline, Result};
+use crate::types::{AsBytes, Attributes, Deadline, Result};
 
 impl Handle {
-    pub(crate) fn attribute_lease(&self) -> Lease {
+    /// The lease of the attributes that are cached now, which covers those that are asked for after
+    /// taking it. A change through lightfoot does not end it: for those, see
+    /// [`Filesystem::subscribe`](super::Filesystem::subscribe).
+    pub fn attribute_lease(&self) -> Lease {
         self.0.node().leased().map_or(Lease::FOREVER, |leased| {
             let guard = pin();
             let (deadline, tokens) = leased.terms(&guard);
@@ -17,8 +18,9 @@ impl Handle {
         })
     }
 
-    /// Of what `name` leads to in this directory, or of its absence.
-    pub(crate) fn name_lease(&self, name: &[u8]) -> Lease {
+    /// As [`Handle::attribute_lease`], of what `name` leads to in this directory, or of its absence.
+    pub fn name_lease(&self, name: impl AsBytes) -> Lease {
+        let name = name.as_path_bytes();
         let (dir, tree, guard) = (&self.0.entry, &self.0.mount.tree, pin());
         if tree.is_resident() {
             return Lease::FOREVER;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Task, ToLocation};
 use crate::backend::Backend;
 use crate::mount::{BindOptions, MountInfo, MountOptions};
+use crate::names::{Event, Subscription};
 use crate::ops;
 use crate::types::{Result, Unmount};
 use crate::walk::Context;
@@ -28,7 +29,12 @@ impl Task {
         backend: impl Backend,
         options: MountOptions,
     ) -> Result<()> {
-        ops::mount::mount(self.context(), &dir.to_location().query(true), backend, options)
+        self.announce(ops::mount::mount(
+            self.context(),
+            &dir.to_location().query(true),
+            backend,
+            options,
+        ))
     }
 
     /// Shows the directory or file `from` at `to` as well, without the mounts below it.
@@ -47,7 +53,7 @@ impl Task {
         options: BindOptions,
     ) -> Result<()> {
         let (from, to) = (from.to_location().query(true), to.to_location().query(true));
-        ops::mount::bind(self.context(), &from, &to, options)
+        self.announce(ops::mount::bind(self.context(), &from, &to, options))
     }
 
     /// Moves the mount at `from`, with those below it, in one step.
@@ -56,7 +62,7 @@ impl Task {
     /// EINVAL if `from` is no mount's root, or is locked. ELOOP if `to` lies in it.
     pub fn move_mount(&self, from: impl ToLocation, to: impl ToLocation) -> Result<()> {
         let (from, to) = (from.to_location().query(true), to.to_location().query(true));
-        ops::mount::move_mount(self.context(), &from, &to)
+        self.announce(ops::mount::move_mount(self.context(), &from, &to))
     }
 
     /// The options of the mount that holds the path.
@@ -70,7 +76,7 @@ impl Task {
     /// EBUSY if it is to be read-only and a file is open for writing. EPERM for lifting a
     /// restriction that the task [was given](super::TaskBuilder::own_namespace).
     pub fn remount(&self, path: impl ToLocation, options: MountOptions) -> Result<()> {
-        ops::mount::remount(self.context(), &path.to_location().query(true), options)
+        self.announce(ops::mount::remount(self.context(), &path.to_location().query(true), options))
     }
 
     /// Unmounts the topmost mount at `path`. It waits for no reader. If that was its filesystem's
@@ -86,7 +92,7 @@ impl Task {
 
     /// As [`Task::unmount`], or lazily, or by force.
     pub fn unmount_with(&self, path: impl ToLocation, how: Unmount) -> Result<()> {
-        ops::mount::unmount(self.context(), &path.to_location().query(true), how)
+        self.announce(ops::mount::unmount(self.context(), &path.to_location().query(true), how))
     }
 
     /// Puts the mount at `new_root` in the place of the task's root, and that at `put_old`, which
@@ -99,7 +105,7 @@ impl Task {
         let (new, old) = (new_root.to_location().query(true), put_old.to_location().query(true));
         let [old, new] = ops::mount::pivot_root(self.context(), &new, &old)?;
         self.0.process.table.move_places(&old, &new);
-        Ok(())
+        self.announce(Ok(()))
     }
 
     /// `unshare(CLONE_NEWNS)`: moves the task's process to a copy of its namespace. Its handles and open
@@ -111,6 +117,21 @@ impl Task {
             settings.namespace = Arc::new(copy);
         });
         Ok(())
+    }
+
+    /// Has `subscription` hear [`Event::Everything`] after each call that may have changed the mounts
+    /// of the task's present namespace.
+    pub fn subscribe_to_mounts(&self, subscription: &Subscription) {
+        Context::namespace(self.context().hold().held()).observers.subscribe(subscription);
+    }
+
+    /// Even an unmount that fails may have been made.
+    fn announce(&self, result: Result<()>) -> Result<()> {
+        Context::namespace(self.context().hold().held())
+            .observers
+            .notice()
+            .add(|| Event::Everything);
+        result
     }
 
     /// The mounts at and below the task's root, oldest first.

@@ -56,6 +56,12 @@ impl Lease {
         self.tokens.iter().flat_map(|tokens| tokens.0.iter())
     }
 
+    /// For how long it is sure to hold: [`Duration::MAX`] for ever, and not at all if a token could
+    /// end it.
+    pub fn remaining(&self) -> Duration {
+        if self.tokens.is_some() { Duration::ZERO } else { self.deadline.remaining() }
+    }
+
     /// Whether it still holds.
     pub fn is_valid(&self) -> bool {
         !self.deadline.has_passed() && self.tokens.as_ref().is_none_or(|tokens| tokens.hold())

@@ -13,7 +13,7 @@ use super::detach::Keep;
 use super::slots::{Slots, USUAL_MOUNTS};
 use super::{Attachment, Mount, MountOptions, Place, points};
 use crate::backend::{Attributes, Backend};
-use crate::names::{Entry, TreeUse};
+use crate::names::{Entry, Observers, TreeUse};
 use crate::node::order::{self, Rank, Ranked};
 use crate::sync::{
     Anchor, Edge, Exclusive, Gate, Generation, Keepers, Latch, Shared, Swap, Table, Watch,
@@ -30,6 +30,7 @@ pub(crate) struct Namespace {
     /// whatever becomes of the mounts there.
     pub(super) guarded: Option<Arc<[Shared<Entry>]>>,
     place: OnceLock<Place>,
+    pub(crate) observers: Observers,
     _generation: Generation,
 }
 
@@ -86,6 +87,7 @@ impl Namespace {
             table: Arc::new(table),
             guarded: None,
             place: OnceLock::new(),
+            observers: Observers::default(),
             _generation: generation,
         }
     }

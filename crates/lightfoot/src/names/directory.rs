@@ -125,6 +125,7 @@ impl<'a> Slot<'a> {
     /// Runs the back end's part of a change. If it fails, what is cached was probably wrong.
     #[inline(always)]
     fn call<T>(&self, dir: &Target, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.lock.visit.note_name(self.dir(), self.name());
         let doubt = self.claim.as_ref().map(Claim::doubt);
         let result = dir.attempt(call())?;
         doubt.into_iter().for_each(Doubt::dispel);

@@ -20,6 +20,8 @@ pub(crate) use directory::{DirLock, Slot};
 pub(crate) use entry::Entry;
 pub(crate) use listing::{Batch, Listed, is_valid_name};
 pub(crate) use name::{Keys, Name, NameBuffer, padded_words};
+pub(crate) use observers::Observers;
+pub use observers::{Event, Subscription};
 pub(crate) use tree::Tree;
 pub(crate) use tree_use::TreeUse;
 pub(crate) use visit::{Child, Visit};

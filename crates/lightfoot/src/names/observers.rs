@@ -1,50 +1,146 @@
 //! Telling those who cache on top of a filesystem that it has changed.
 
 use std::cell::Cell;
+use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use crate::backend::{Lease, Token};
 
+/// What a change through lightfoot, or an invalidation, has made untrue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// What a name leads to.
+    #[non_exhaustive]
+    Name {
+        /// The filesystem's [number](crate::Metadata::dev).
+        dev: u64,
+        /// The directory's inode number.
+        dir: u64,
+        /// The name in it.
+        name: Vec<u8>,
+    },
+    /// A file's attributes or data, or a directory's attributes or listing.
+    #[non_exhaustive]
+    File {
+        /// The filesystem's [number](crate::Metadata::dev).
+        dev: u64,
+        /// The inode number.
+        ino: u64,
+    },
+    /// Anything may be.
+    Everything,
+}
+
+type Listener = dyn Fn(&Event) + Send + Sync;
+
+/// A listener for [`Event`]s, which hears them until it is dropped.
+///
+/// It is called on the thread that made the change, before that call returns, and with none of that
+/// filesystem's locks held.
+pub struct Subscription(Arc<Listener>);
+
+impl Subscription {
+    /// It hears nothing until it is given to a [filesystem](crate::Filesystem::subscribe) or a
+    /// [task](crate::Task::subscribe_to_mounts).
+    pub fn new(listener: impl Fn(&Event) + Send + Sync + 'static) -> Subscription {
+        Subscription(Arc::new(listener))
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").finish_non_exhaustive()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Observers {
     /// Never cleared. A change to a filesystem that nobody observes only reads it.
     are_any: AtomicBool,
-    current: Mutex<Option<(Token, Lease)>>,
+    all: Mutex<Option<Box<All>>>,
+}
+
+#[derive(Default)]
+struct All {
+    current: Option<(Token, Lease)>,
+    listeners: Vec<Weak<Listener>>,
 }
 
 impl Observers {
-    /// Holds until the filesystem is next changed through lightfoot, or invalidated.
-    pub(crate) fn lease(&self) -> Lease {
-        let mut current = self.current.lock();
-        let fresh = || {
+    fn join<T>(&self, join: impl FnOnce(&mut All) -> T) -> T {
+        let mut all = self.all.lock();
+        if all.is_none() {
             self.are_any.store(true, SeqCst);
+        }
+        join(all.get_or_insert_default())
+    }
+
+    /// Holds until the next event.
+    pub(crate) fn lease(&self) -> Lease {
+        let fresh = || {
             let token = Token::new();
             (token.clone(), Lease::FOREVER.until(&token))
         };
-        current.get_or_insert_with(fresh).1.clone()
+        self.join(|all| all.current.get_or_insert_with(fresh).1.clone())
+    }
+
+    pub(crate) fn subscribe(&self, subscription: &Subscription) {
+        let new = Arc::downgrade(&subscription.0);
+        self.join(|all| {
+            all.listeners.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&new));
+            all.listeners.push(new);
+        });
+    }
+
+    #[inline]
+    pub(crate) fn notice(&self) -> Notice<'_> {
+        Notice { observers: self, events: Cell::new(None) }
     }
 
     #[cold]
-    fn revoke(&self) {
-        // Under the lock, so that a change which finds no token returns after it was revoked.
-        self.current.lock().take().inspect(|(token, _)| token.revoke());
+    fn announce(&self, events: &[Event]) {
+        let listeners: Vec<_> = self.join(|all| {
+            // Under the lock, so that a change which finds no token returns after it was revoked.
+            all.current.take().inspect(|(token, _)| token.revoke());
+            all.listeners.iter().filter_map(Weak::upgrade).collect()
+        });
+        listeners.iter().for_each(|listener| events.iter().for_each(&**listener));
     }
 }
 
-/// Notifies at the end of a call that has changed something, when all of that can be seen.
-pub(super) struct Notice<'a> {
-    pub(super) observers: &'a Observers,
-    pub(super) is_due: Cell<bool>,
+/// Gathers a call's events, and announces them at its end, when all that it did can be seen.
+pub(crate) struct Notice<'a> {
+    observers: &'a Observers,
+    #[expect(clippy::box_collection, reason = "every call has one, and few have events")]
+    events: Cell<Option<Box<Vec<Event>>>>,
+}
+
+impl Notice<'_> {
+    #[inline(always)]
+    pub(crate) fn add(&self, event: impl FnOnce() -> Event) {
+        if self.observers.are_any.load(SeqCst) {
+            self.push(event());
+        }
+    }
+
+    #[cold]
+    fn push(&self, event: Event) {
+        let mut events = self.events.take().unwrap_or_default();
+        events.push(event);
+        self.events.set(Some(events));
+    }
 }
 
 impl Drop for Notice<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.is_due.get() && self.observers.are_any.load(SeqCst) {
-            self.observers.revoke();
+        if let Some(events) = self.events.get_mut() {
+            self.observers.announce(events);
         }
     }
 }

@@ -58,7 +58,7 @@ impl<'a> Target<'a> {
     #[inline(always)]
     pub(crate) fn changed(&self, apply: impl FnOnce(&mut Packed)) {
         let node = self.node();
-        self.visit.note_change();
+        self.visit.note_change(self.node());
         match node.leased() {
             None => node.update(apply),
             Some(leased) => {
@@ -72,7 +72,7 @@ impl<'a> Target<'a> {
     #[inline(always)]
     pub(crate) fn attempt<T>(&self, result: Result<T>) -> Result<T> {
         if result.is_err() {
-            self.visit.note_change();
+            self.visit.note_change(self.node());
             self.visit.store.expire(self.node());
         }
         result

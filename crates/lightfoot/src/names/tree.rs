@@ -7,13 +7,13 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::cache::{Cache, CacheCounts};
 use super::edit::Edit;
-use super::observers::Observers;
+use super::observers::{Event, Observers};
 use super::{Entry, Keys, Name};
 use crate::backend::{Backend, Found};
-use crate::node::Store;
 use crate::node::order::{self, Rank, Ranked};
+use crate::node::{Node, Store};
 use crate::sync::{Anchor, Gate, Generation, Held, Last, Object, Private, Shared, Watch};
-use crate::types::{Result, Unmount, anonymous_device};
+use crate::types::{Packed, Result, Unmount, anonymous_device};
 
 /// What mounting writes comes first and what walks read last, so that no cache line has both.
 #[repr(C)]
@@ -84,8 +84,9 @@ impl Tree {
         let tree = Shared::new(tree);
         if let Some(recall) = recall {
             let tree = tree.clone();
-            recall.bind(Some(Arc::new(move || {
-                Tree::invalidate(tree.held(), std::iter::empty(), true)
+            recall.bind(Some(Arc::new(move |path, subtree| {
+                let names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+                Tree::invalidate(tree.held(), names, subtree)
             })));
         }
         (tree, shared_root)
@@ -99,6 +100,14 @@ impl Tree {
     #[inline]
     pub(crate) fn store(this: Held<'_, Tree>) -> Held<'_, Store> {
         this.get().store.get(this).held()
+    }
+
+    pub(super) fn file_event(&self, node: &Node) -> Event {
+        Event::File { dev: self.dev, ino: node.word(Packed::INO) }
+    }
+
+    pub(super) fn name_event(&self, dir: &Entry, name: &[u8]) -> Event {
+        Event::Name { dev: self.dev, dir: dir.node().word(Packed::INO), name: name.to_vec() }
     }
 
     /// `None` if the back end is resident.

@@ -56,13 +56,18 @@ impl<'a> Visit<'a> {
         let store = Tree::store(tree);
         let call = Call { caller, gate, fresh: false, by_name: false };
         let driver = Store::driver(store);
-        let notice = Notice { observers: &tree.get().observers, is_due: false.into() };
+        let notice = tree.get().observers.notice();
         Ok(Visit { tree: tree.get(), call, driver, store, _pass: pass, notice })
     }
 
     #[inline(always)]
-    pub(super) fn note_change(&self) {
-        self.notice.is_due.set(true);
+    pub(super) fn note_change(&self, node: &Node) {
+        self.notice.add(|| self.tree.file_event(node));
+    }
+
+    #[inline(always)]
+    pub(super) fn note_name(&self, dir: &Entry, name: &[u8]) {
+        self.notice.add(|| self.tree.name_event(dir, name));
     }
 
     /// Tells the back end whether a name led to the node.

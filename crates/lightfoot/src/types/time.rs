@@ -127,6 +127,13 @@ impl Deadline {
         }
     }
 
+    pub(crate) fn remaining(self) -> Duration {
+        match self {
+            Deadline::NONE => Duration::MAX,
+            Deadline(end) => Duration::from_nanos(end.saturating_sub(system::monotonic_nanos())),
+        }
+    }
+
     #[inline]
     pub(crate) fn has_passed(self) -> bool {
         self != Deadline::NONE && system::monotonic_nanos() >= self.0

@@ -4,8 +4,8 @@
 use super::Cache;
 use crate::backend::Lease;
 use crate::names::edit::{Edit, End};
-use crate::names::observers::Notice;
-use crate::names::{Entry, Name, Tree};
+
+use crate::names::{Entry, Event, Name, Tree};
 use crate::node::Store;
 use crate::sync::{Held, Ref, Shared, pin};
 use crate::types::Deadline;
@@ -18,13 +18,14 @@ impl Tree {
         names: impl Iterator<Item = &'n [u8]>,
         subtree: bool,
     ) {
-        let _notice = Notice { observers: &this.observers, is_due: true.into() };
+        let notice = this.observers.notice();
         let (Some(cache), Some(mut at)) = (&this.cache, this.root()) else { return };
         let store = Tree::store(this);
         // Or a rename could carry a part of the tree past the sweep.
         let _renames = this.lock_renames();
         let mut names = names.peekable();
         if names.peek().is_none() && subtree {
+            notice.add(|| Event::Everything);
             store.expire_all();
             let all: Vec<_> = cache.directories().values().cloned().collect();
             for dir in &all {
@@ -42,6 +43,8 @@ impl Tree {
             }
             // The last name, or one that the cache wrongly takes for no directory.
             store.expire(at.node());
+            notice.add(|| this.file_event(at.node()));
+            notice.add(|| this.name_event(&at, name.bytes));
             match cache.expire_name(&this, &at, &name) {
                 Some(entry) => at = entry,
                 None => return,
@@ -50,7 +53,9 @@ impl Tree {
         }
         store.expire(at.node());
         at.change();
-        if subtree {
+        notice.add(|| this.file_event(at.node()));
+        if subtree && at.is_dir() {
+            notice.add(|| Event::Everything);
             cache.expire_below(&this, &store, &at);
         }
     }
