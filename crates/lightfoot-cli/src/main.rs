@@ -7,7 +7,9 @@ mod mount;
 mod progress;
 mod quote;
 mod review;
+mod run;
 mod script;
+mod serve;
 mod ufs;
 
 use std::io::{self, Write};
@@ -42,10 +44,16 @@ enum Command {
     Get(files::copy::GetArgs),
     /// Copy a file or tree from the host to the mounts
     Put(files::copy::PutArgs),
+    /// Serve the mounts to other programs, through FUSE
+    Mount(serve::Args),
+    /// Run a command with an overlay on the current directory
+    Run(run::Args),
+    #[command(name = run::inside::NAME, hide = true)]
+    RunInside(run::inside::Args),
     /// List what has been changed in an overlay
     Diff(review::DiffArgs),
     /// Write an overlay's changes to the real tree
-    Apply(review::ApplyArgs),
+    Apply(review::apply::Args),
     /// Throw an overlay's changes away
     Discard(review::Upper),
     /// Make and check FreeBSD disk images
@@ -61,8 +69,11 @@ fn main() -> ExitCode {
         Command::Cat(args) => files::cat(args),
         Command::Get(args) => files::copy::get(args),
         Command::Put(args) => files::copy::put(args),
+        Command::Mount(args) => serve::run(args),
+        Command::Run(args) => Ok(run::run(args)),
+        Command::RunInside(args) => Ok(run::inside::run(args)),
         Command::Diff(args) => review::diff(args),
-        Command::Apply(args) => review::apply(args),
+        Command::Apply(args) => review::apply::run(args),
         Command::Discard(upper) => review::discard(upper),
         Command::Ufs(command) => ufs::run(command),
     };

@@ -34,6 +34,18 @@ pub fn quoted_word(name: &[u8]) -> String {
     if text.contains(' ') && !text.starts_with('"') { format!("\"{text}\"") } else { text }
 }
 
+/// A word for a command that the user may paste into a shell.
+pub fn shell_word(word: &[u8]) -> String {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:@_".contains(byte);
+    if word.iter().all(is_plain) {
+        return String::from_utf8_lossy(word).into();
+    }
+    match str::from_utf8(word) {
+        Ok(text) if quoted(word) == text => format!("'{}'", text.replace('\'', r"'\''")),
+        _ => format!("$'{}'", word.escape_ascii()),
+    }
+}
+
 fn octal(text: &mut String, bytes: &[u8]) {
     bytes.iter().for_each(|byte| _ = write!(text, "\\{byte:03o}"));
 }

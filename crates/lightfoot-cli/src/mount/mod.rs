@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use lightfoot::Task;
 
-use spec::Spec;
+use spec::{Filesystem, Spec};
 
 /// The filesystems that the command line asks for.
 #[derive(clap::Args)]
@@ -71,6 +71,18 @@ impl Mounts {
     pub fn behind(&self, path: &Path) -> Option<PathBuf> {
         let spec = self.holding(path)?;
         Some(spec.host_directory()?.join(path.strip_prefix(&spec.target).ok()?))
+    }
+
+    /// Whether a lookup in the mounts could come to `host_dir`, which is canonical.
+    pub fn reach_into(&self, host_dir: &Path) -> bool {
+        let sources = self.specs.iter().filter_map(|spec| match &spec.filesystem {
+            Filesystem::Host { source, .. } | Filesystem::Overlay { source, .. } => {
+                source.canonicalize().ok()
+            }
+            _ => None,
+        });
+        // A source itself is opened before it is covered.
+        sources.into_iter().any(|source| host_dir.starts_with(&source) && host_dir != source)
     }
 
     fn holding(&self, path: &Path) -> Option<&Spec> {

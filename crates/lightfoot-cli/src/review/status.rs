@@ -8,14 +8,16 @@ use std::path::Path;
 use lightfoot::FileType;
 use lightfoot::overlay::{Change, ChangeKind};
 
+use super::git::Folded;
 use crate::quote::quoted_word;
 
-fn file_type(change: &Change) -> FileType {
+pub fn file_type(change: &Change) -> FileType {
     change.after().or(change.before()).map_or(FileType::File, |version| version.file_type())
 }
 
 /// As `git status --short` has it. A directory is added or removed by implication, unless it is empty.
-pub fn write(changes: &[Change], output: &mut impl Write) -> io::Result<()> {
+pub fn write(folded: &Folded, output: &mut impl Write) -> io::Result<()> {
+    let changes = &folded.plain;
     let parents = changes
         .iter()
         .filter_map(|change| Some((change.path().parent()?, change.after().is_some())));
@@ -39,11 +41,15 @@ pub fn write(changes: &[Change], output: &mut impl Write) -> io::Result<()> {
         let from = change.renamed_from().map(|from| name(from) + " -> ").unwrap_or_default();
         writeln!(output, "{letters} {from}{}", name(change.path()))?;
     }
-    Ok(())
+    folded.write(output)
 }
 
-pub fn write_json(changes: &[Change], output: &mut impl Write) -> io::Result<()> {
-    for change in changes {
+pub fn write_json(folded: &Folded, output: &mut impl Write) -> io::Result<()> {
+    let groups =
+        [(&folded.plain, None), (&folded.ignored, Some("ignored")), (&folded.git, Some("git"))];
+    let changes =
+        groups.into_iter().flat_map(|(all, group)| all.iter().map(move |change| (change, group)));
+    for (change, group) in changes {
         let kind = match change.kind() {
             ChangeKind::Added => "added",
             ChangeKind::Removed => "removed",
@@ -57,6 +63,9 @@ pub fn write_json(changes: &[Change], output: &mut impl Write) -> io::Result<()>
             _ => "other",
         };
         let mut line = serde_json::json!({ "change": kind, "type": file_type, "modified": change.is_modified() });
+        if let Some(group) = group {
+            line["group"] = group.into();
+        }
         for (key, path) in [("path", Some(change.path())), ("from", change.renamed_from())] {
             let Some(path) = path else { continue };
             line[key] = path.to_string_lossy().into();

@@ -6,6 +6,9 @@ mod diff;
 mod directory;
 mod faults;
 mod hidden;
+mod partial;
 mod random;
 mod scene;
 mod view;
+#[cfg(target_os = "linux")]
+mod watch;

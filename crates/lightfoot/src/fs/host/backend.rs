@@ -19,25 +19,50 @@ use crate::backend::{
     Traits,
 };
 use crate::types::{
-    Allocate, Errno, OpenFlags, RenameMode, Result, SetTime, Statistics, Whence, XattrMode,
+    Allocate, Errno, FileType, OpenFlags, RenameMode, Result, SetTime, Statistics, Whence,
+    XattrMode,
 };
 
 /// Linux's limit on an extended attribute's value, and on the list of their names.
 const XATTR_BUFFER: usize = 65536;
 
 impl Host {
-    fn look_in(&self, dir: impl AsFd, name: &[u8], lease: Lease) -> Result<Lookup<Node>> {
-        let found = Status::at(&dir, name).and_then(|status| {
-            match status.attributes.file_type.is_symlink() {
+    fn look_in(
+        &self,
+        dir: &Node,
+        fd: impl AsFd,
+        name: &[u8],
+        lease: Lease,
+    ) -> Result<Lookup<Node>> {
+        let watcher = self.watcher.as_ref().filter(|watcher| watcher.covers(dir.identity));
+        let found =
+            Status::at(&fd, name).and_then(|status| match (status.attributes.file_type, watcher) {
                 // Its text and its attributes have to be of one and the same link.
-                true => self.examine(&open_inert(&dir, name)?, lease.clone()),
-                false => Ok(self.found(&status, lease.clone())),
-            }
-        });
+                (FileType::Symlink, _) => {
+                    self.examine(&open_inert(&fd, name)?, watcher.is_some(), lease.clone())
+                }
+                // Only what is seen after the watch has begun will be called off.
+                (FileType::Directory, Some(watcher)) => {
+                    let found = open_inert(&fd, name)?;
+                    let status = Status::of(&found)?;
+                    if status.attributes.file_type.is_dir() {
+                        watcher.add(&found, status.identity, Some((dir.identity, name)));
+                    }
+                    self.examine(&found, true, lease.clone())
+                }
+                _ => Ok(self.found_in(watcher.is_some(), &status, lease.clone())),
+            });
         match found {
-            Err(error) if error == Errno::ENOENT => Ok(Lookup::Absent(lease)),
+            Err(error) if error == Errno::ENOENT => {
+                Ok(Lookup::Absent(watcher.map_or(lease, |_| Lease::FOREVER)))
+            }
             found => found.map(Lookup::Found),
         }
+    }
+
+    /// What `status` says of `node`, and for how long.
+    fn told(&self, node: &Node, status: &Status, short: Lease) -> (Attributes, Lease) {
+        (self.shown(status), self.lease_of(status, node.is_watched, short))
     }
 
     /// Runs `act` on a path that leads to `node` itself.
@@ -78,15 +103,16 @@ impl Backend for Host {
         let (lease, now) = (self.lease(), Instant::now());
         let may_reuse = !call.wants_fresh() && self.cache != Cache::Never;
         if !call.wants_fresh() && dir.identity == self.root_status.identity {
-            return self.look_in(&self.root, name, lease);
+            return self.look_in(&dir, &self.root, name, lease);
         }
         if let Some(fd) = may_reuse.then(|| self.recent.get(dir.identity, now)).flatten() {
-            return self.look_in(&*fd, name, lease);
+            return self.look_in(&dir, &*fd, name, lease);
         }
         let (reached, status) = self.reach_by_path(dir)?;
         // A change is about to be judged by these.
-        dir.report(&self.shown(&status), lease.clone());
-        let answer = self.look_in(&reached, name, lease);
+        let (attributes, own_lease) = self.told(&dir, &status, lease.clone());
+        dir.report(&attributes, own_lease);
+        let answer = self.look_in(&dir, &reached, name, lease);
         if let (Reached::Inert(fd), true) = (reached, may_reuse) {
             self.recent.keep(dir.identity, fd, now);
         }
@@ -95,7 +121,7 @@ impl Backend for Host {
 
     fn attributes(&self, call: &Call, node: Inode<Node>) -> Result<(Attributes, Lease)> {
         let lease = self.lease();
-        Ok((self.shown(&self.reach(call, node)?.1), lease))
+        Ok(self.told(&node, &self.reach(call, node)?.1, lease))
     }
 
     fn read_dir(
@@ -112,7 +138,8 @@ impl Backend for Host {
     fn open(&self, call: &Call, node: Inode<Node>, flags: OpenFlags) -> Result<Arc<Open>> {
         let lease = self.lease();
         let (reached, status) = self.reach(call, node)?;
-        node.report(&self.shown(&status), lease);
+        let (attributes, lease) = self.told(&node, &status, lease);
+        node.report(&attributes, lease);
         Ok(node.add_open(reopen(reached, host_flags(flags))?, flags.writes()))
     }
 

@@ -9,6 +9,7 @@ mod listing;
 mod reach;
 mod recent;
 mod status;
+mod watch;
 
 use std::fmt;
 use std::os::fd::OwnedFd;
@@ -18,9 +19,10 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 
 use recent::Recent;
-use status::Status;
+use status::{Identity, Status};
+use watch::Watcher;
 
-use crate::backend::{Lease, Traits};
+use crate::backend::{Lease, Recall, Traits};
 use crate::types::{Errno, Error, Result};
 
 const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
@@ -51,6 +53,7 @@ pub struct Host {
     cache: Cache,
     traits: Traits,
     recent: Recent,
+    watcher: Option<Watcher>,
 }
 
 impl Host {
@@ -75,7 +78,8 @@ impl Host {
         let (cache, traits) =
             (Cache::For(Duration::from_secs(1)), Traits::cached().kind("host").reaches_by_path());
         let trusts_birth_times = sys(|| rustix::fs::fstatfs(&root))?.f_type != OVERLAYFS_MAGIC;
-        Ok(Host { root, root_status, trusts_birth_times, cache, traits, recent: Recent::default() })
+        let (recent, watcher) = Default::default();
+        Ok(Host { root, root_status, trusts_birth_times, cache, traits, recent, watcher })
     }
 
     /// Sets how long answers are trusted.
@@ -86,6 +90,25 @@ impl Host {
     /// Sets the most memory that cached answers may take; see [`Traits::cache_budget`].
     pub fn cache_budget(self, bytes: usize) -> Host {
         Host { traits: self.traits.cache_budget(bytes), ..self }
+    }
+
+    /// Trusts answers until they change, wherever it can hear of that, and then tells `also`.
+    pub(crate) fn watch(mut self, also: Recall) -> Host {
+        let own = self.traits.recall.insert(Recall::default()).clone();
+        let tell =
+            move |path: &[u8], subtree| [&own, &also].iter().for_each(|to| to.path(path, subtree));
+        let watcher = Watcher::start(tell).ok();
+        self.watcher =
+            watcher.filter(|watcher| watcher.add(&self.root, self.root_status.identity, None));
+        self
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        self.watcher.is_some()
+    }
+
+    fn watches(&self, dir: Identity) -> bool {
+        self.watcher.as_ref().is_some_and(|watcher| watcher.covers(dir))
     }
 
     /// To be taken before the host is asked.

@@ -21,6 +21,8 @@ pub struct Node {
     pub(super) identity: Identity,
     /// The host gives a removed file's inode number to the next, which was born later.
     birth: u64,
+    /// It was first found in a watched directory.
+    pub(super) is_watched: bool,
     /// Its open files, through which it can be reached when it has lost its name.
     open: OnceBox<Mutex<Vec<Weak<Open>>>>,
 }
@@ -162,9 +164,23 @@ impl Host {
         }
     }
 
+    /// `short`, unless a change to the file will be heard of. One by another name would not be.
+    pub(super) fn lease_of(&self, status: &Status, is_watched: bool, short: Lease) -> Lease {
+        let is_heard = match status.attributes.file_type.is_dir() {
+            true => self.watches(status.identity),
+            false => is_watched && status.attributes.nlink == 1,
+        };
+        if is_heard { Lease::FOREVER } else { short }
+    }
+
     pub(super) fn found(&self, status: &Status, lease: Lease) -> Found<Node> {
-        let node =
-            Node { identity: status.identity, birth: self.birth(status), open: OnceBox::new() };
+        self.found_in(false, status, lease)
+    }
+
+    pub(super) fn found_in(&self, is_watched: bool, status: &Status, lease: Lease) -> Found<Node> {
+        let (birth, open) = (self.birth(status), OnceBox::new());
+        let node = Node { identity: status.identity, birth, is_watched, open };
+        let lease = if is_watched { self.lease_of(status, true, lease) } else { lease };
         // A directory that the host shows at two mount points is two directories here, as each
         // directory has one entry.
         let mount = if status.attributes.file_type.is_dir() { status.mount } else { 0 };
@@ -173,9 +189,14 @@ impl Host {
     }
 
     /// What `fd`, from [`open_inert`], leads to.
-    pub(super) fn examine(&self, fd: &OwnedFd, lease: Lease) -> Result<Found<Node>> {
+    pub(super) fn examine(
+        &self,
+        fd: &OwnedFd,
+        is_watched: bool,
+        lease: Lease,
+    ) -> Result<Found<Node>> {
         let status = Status::of(fd)?;
-        let found = self.found(&status, lease);
+        let found = self.found_in(is_watched, &status, lease);
         if !status.attributes.file_type.is_symlink() {
             return Ok(found);
         }

@@ -8,7 +8,7 @@ use super::sys;
 use crate::types::{Attributes, Errno, FileType, Result, Timestamp};
 
 /// What tells one of the host's files from another.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Identity {
     pub(super) dev: u64,
     pub(super) ino: u64,

@@ -15,6 +15,8 @@ pub(super) struct Lower {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sharing {
     Private,
+    /// As `Private`, and other processes' changes are reported.
+    Watched,
     Shared,
     /// Nobody can, an apply included.
     Frozen,

@@ -9,6 +9,8 @@ mod backend;
 mod data;
 mod edit;
 mod faults;
+#[cfg(target_os = "linux")]
+mod follow;
 mod frozen;
 mod listing;
 mod lower;
@@ -31,7 +33,9 @@ use parking_lot::{Mutex, RwLock};
 pub use faults::{Fault, Faults, Operation};
 pub use frozen::Frozen;
 pub use options::Options;
-pub use review::{Applied, Apply, Change, ChangeKind, ChangeSet, Conflict, ConflictKind, Version};
+pub use review::{
+    Applied, Apply, Change, ChangeKind, ChangeSet, Conflict, ConflictKind, OnConflict, Version,
+};
 
 use crate::api::Handle;
 use crate::backend::{Backend, Lease, Recall};
@@ -77,6 +81,11 @@ impl Overlay {
     /// Its changes, now and later. They outlive its mount.
     pub fn changes(&self) -> ChangeSet {
         ChangeSet(Arc::clone(&self.0))
+    }
+
+    /// Whether it [watches](Options::watch) its lower tree.
+    pub fn is_watching(&self) -> bool {
+        self.0.lower.sharing == lower::Sharing::Watched
     }
 
     /// Its rules for failing calls.

@@ -81,6 +81,11 @@ impl State {
         self.path(node, |ino| self.locations.get(&ino))
     }
 
+    #[cfg(target_os = "linux")]
+    pub(super) fn location(&self, ino: Ino) -> Result<Vec<u8>> {
+        self.view_path(&Node::new(ino, self.records[&ino].generation))
+    }
+
     pub(super) fn origin_path(&self, ino: Ino) -> Result<Vec<u8>> {
         self.lower_path(&Node::new(ino, self.records[&ino].generation))
     }

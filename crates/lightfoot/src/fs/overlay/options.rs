@@ -9,6 +9,8 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::lower::Lower;
+#[cfg(target_os = "linux")]
+use super::lower::Sharing;
 use super::patterns::Patterns;
 use super::state::{Settings, State};
 #[cfg(target_os = "linux")]
@@ -25,6 +27,8 @@ pub struct Options {
     patterns: Vec<Vec<u8>>,
     limits: Limits,
     clock: Option<Arc<dyn Clock>>,
+    #[cfg(target_os = "linux")]
+    watch: bool,
     #[cfg(target_os = "linux")]
     upper: Option<PathBuf>,
 }
@@ -129,8 +133,27 @@ impl Options {
     /// Over a directory of the host. Unlike [`Options::over`] with a [`Host`](crate::Host), this
     /// lets [`ChangeSet::open`](super::ChangeSet::open) find that tree again.
     pub fn over_host(self, dir: impl AsRef<Path>) -> Result<Overlay> {
-        let lower = Lower::private(crate::Host::open(&dir)?);
-        self.start(lower, Some(dir.as_ref().canonicalize()?.into_os_string().into_encoded_bytes()))
+        let (mut host, changed) = (crate::Host::open(&dir)?, crate::backend::Recall::default());
+        if self.watch {
+            host = host.watch(changed.clone());
+        }
+        let sharing = if host.is_watched() { Sharing::Watched } else { Sharing::Private };
+        let path = dir.as_ref().canonicalize()?.into_os_string().into_encoded_bytes();
+        let overlay = self.start(Lower { sharing, ..Lower::private(host) }, Some(path))?;
+        let layers = Arc::downgrade(&overlay.0);
+        changed.bind(Some(Arc::new(move |path, subtree| {
+            layers.upgrade().inspect(|layers| layers.follow(path, subtree));
+        })));
+        Ok(overlay)
+    }
+
+    /// Has [`Options::over_host`] trust what it has seen until inotify reports a change, rather than
+    /// for a second. That takes a thread, and a watch for each directory that is looked at.
+    ///
+    /// It keeps to a second on a network or FUSE filesystem, for a file with several names, and once
+    /// it has half of the watches that the user may have.
+    pub fn watch(self, watch: bool) -> Options {
+        Options { watch, ..self }
     }
 
     pub(super) fn in_directory(

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use super::compare::{Purpose, compare};
+use super::compare::{Item, Purpose, compare};
 use super::diff::to_path;
-use super::plan::{self, ConflictKind, Plan, Recipe, Step, located};
+use super::plan::{self, Plan, Recipe, Step, located};
 use super::select::select;
 use super::{Applied, Apply, Properties};
 use crate::api::{CopyOptions, OpenOptions, copy_contents};
@@ -48,29 +48,11 @@ impl Layers {
         let state = self.state.read().clone();
         let view = View { layers: self, state: &state };
         let comparison = compare(view, Purpose::Apply)?;
-        let draft = plan::draft(view, &comparison, select(&comparison, &options.paths)?)?;
-        if draft
-            .conflicts
-            .iter()
-            .any(|conflict| !options.force || conflict.kind() == ConflictKind::Hidden)
-        {
+        let draft = plan::draft(view, &comparison, select(&comparison, options)?, options)?;
+        if draft.is_stopped {
             return Ok(Applied::Conflicts(draft.conflicts));
         }
-        let writers = self.writers.lock().clone();
-        let inos = |item: &super::compare::Item| {
-            [item.new.as_ref().map(Object::ino), item.old.as_ref().map(|old| old.attributes.ino)]
-        };
-        if let Some(item) = draft
-            .items
-            .iter()
-            .find(|item| inos(item).iter().flatten().any(|ino| writers.contains_key(ino)))
-        {
-            return Err(located(
-                "cannot apply",
-                &item.path,
-                Error::with_reason(Errno::EBUSY, "it is open for writing"),
-            ));
-        }
+        self.check_not_written(draft.items.iter().copied())?;
 
         // Linking to an original changes its change time, which is then no sign of anybody else.
         for source in draft.items.iter().filter_map(|item| item.source.as_ref()) {
@@ -85,6 +67,39 @@ impl Layers {
         self.record_plan(Some((draft.plan.clone(), true)))?;
         saved.extend(self.complete(&draft.plan)?);
         Ok(Applied::Done { names: names + draft.items.len(), saved })
+    }
+
+    /// The caller has `changing` to itself.
+    pub(super) fn revert(&self, path: &[u8]) -> Result<()> {
+        let state = self.state.read().clone();
+        state.check_settled()?;
+        let comparison = compare(View { layers: self, state: &state }, Purpose::Apply)?;
+        let (selection, items) =
+            (select(&comparison, &Apply::new().path(path))?, &comparison.items);
+        let above: BTreeSet<_> = selection.0.iter().flat_map(|path| ancestors(path)).collect();
+        if let Some(dir) =
+            items.iter().find(|item| above.contains(&item.path[..]) && !item.is_dir())
+        {
+            let reason = Error::with_reason(Errno::EINVAL, "it was removed");
+            return Err(located("cannot revert only a part of", &dir.path, reason));
+        }
+        self.check_not_written(items.iter().filter(|item| selection.has(&item.path)))?;
+        self.forget_applied(&Plan {
+            selected: selection.0.into_iter().collect(),
+            ..Plan::default()
+        })
+    }
+
+    fn check_not_written<'a>(&self, mut items: impl Iterator<Item = &'a Item>) -> Result<()> {
+        let writers = self.writers.lock().clone();
+        let is_written = |item: &&Item| {
+            let old = item.old.as_ref().map(|old| old.attributes.ino);
+            item.new.iter().map(Object::ino).chain(old).any(|ino| writers.contains_key(&ino))
+        };
+        let reason = || Error::with_reason(Errno::EBUSY, "it is open for writing");
+        items
+            .find(is_written)
+            .map_or(Ok(()), |item| Err(located("cannot apply", &item.path, reason())))
     }
 
     fn record_plan(&self, plan: Option<(Plan, bool)>) -> Result<()> {

@@ -10,6 +10,7 @@ mod plan;
 mod properties;
 mod select;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub(super) use properties::Properties;
 
 use super::Layers;
 use super::lower::Sharing;
+use super::patterns::ancestors;
 use super::state::State;
 use super::view::View;
 use crate::types::{AsBytes, Errno, Error, Result};
@@ -38,6 +40,21 @@ pub struct ChangeSet(pub(super) Arc<Layers>);
 pub struct Apply {
     force: bool,
     paths: Vec<Vec<u8>>,
+    excepted: Vec<Vec<u8>>,
+    resolutions: BTreeMap<Vec<u8>, OnConflict>,
+}
+
+/// What becomes of a conflict, with force or without. A [hidden](ConflictKind::Hidden) one always stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnConflict {
+    /// Nothing is applied.
+    Stop,
+    /// The lower tree stays as it is there, and the overlay's change is dropped. It stays a conflict
+    /// at the new name of a rename, and between a file and a directory.
+    KeepLower,
+    /// The change is applied, and what it overwrites is not saved.
+    Overwrite,
 }
 
 impl Apply {
@@ -57,6 +74,24 @@ impl Apply {
     pub fn path(mut self, path: impl AsBytes) -> Apply {
         self.paths.push(path.as_path_bytes().to_vec());
         self
+    }
+
+    /// Leaves the changes at and below this path in the overlay. It is EINVAL if one of them would
+    /// have to come along with another.
+    pub fn except(mut self, path: impl AsBytes) -> Apply {
+        self.excepted.push(path.as_path_bytes().to_vec());
+        self
+    }
+
+    /// Settles the conflicts at and below this path, but where a longer one says otherwise.
+    pub fn on_conflict(mut self, path: impl AsBytes, resolution: OnConflict) -> Apply {
+        self.resolutions.insert(select::tidied(path.as_path_bytes()), resolution);
+        self
+    }
+
+    fn resolution(&self, path: &[u8]) -> Option<OnConflict> {
+        let mut upwards = [path].into_iter().chain(ancestors(path)).chain([&b""[..]]);
+        upwards.find_map(|path| self.resolutions.get(path).copied())
     }
 }
 
@@ -125,16 +160,29 @@ impl ChangeSet {
     /// After an error of the lower tree's, each file is whole and nothing is lost. If a name had
     /// already been changed, the overlay is EBUSY until applying again has finished the work.
     pub fn apply(&self, options: &Apply) -> Result<Applied> {
-        let layers = &*self.0;
-        if layers.lower.sharing == Sharing::Frozen {
+        if self.0.lower.sharing == Sharing::Frozen {
             return Err(Error::with_reason(Errno::EROFS, "a fork's lower tree is frozen"));
         }
-        let alone = layers.changing.write();
-        let applied = layers.apply(options);
-        layers.origins.lock().clear();
+        self.alone(|layers| layers.apply(options))
+    }
+
+    /// Drops the changes at and below a path, so that the lower tree shows there again. Others go with
+    /// them as for [`Apply::path`].
+    ///
+    /// # Errors
+    /// EBUSY if such a file is open for writing. EINVAL for a path inside a directory that was removed,
+    /// renamed or replaced.
+    pub fn revert(&self, path: impl AsBytes) -> Result<()> {
+        self.alone(|layers| layers.revert(path.as_path_bytes()))
+    }
+
+    fn alone<T>(&self, work: impl FnOnce(&Layers) -> T) -> T {
+        let alone = self.0.changing.write();
+        let outcome = work(&self.0);
+        self.0.origins.lock().clear();
         drop(alone);
-        layers.recall.everything();
-        applied
+        self.0.recall.everything();
+        outcome
     }
 }
 

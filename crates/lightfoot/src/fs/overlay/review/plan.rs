@@ -7,10 +7,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::Properties;
 use super::compare::{Comparison, Item};
 use super::diff::to_path;
 use super::select::Selection;
+use super::{Apply, OnConflict, Properties};
 use crate::fs::overlay::patterns::{ancestors, join};
 use crate::fs::overlay::stamp::Stamp;
 use crate::fs::overlay::view::{Object, View};
@@ -87,6 +87,7 @@ pub(super) struct Draft<'a> {
     pub(super) plan: Plan,
     pub(super) recipes: Vec<Recipe<'a>>,
     pub(super) conflicts: Vec<Conflict>,
+    pub(super) is_stopped: bool,
     pub(super) items: Vec<&'a Item>,
 }
 
@@ -100,6 +101,12 @@ fn needs_copy(item: &Item, new: &Object) -> bool {
     new.original
         .as_ref()
         .is_none_or(|original| original.attributes.nlink > 1 && !item.differences.is_empty())
+}
+
+/// Not if other changes depend on it: those in a directory, or the removal of a file's old name.
+fn can_be_dropped(item: &Item) -> bool {
+    let changes_type = item.old.is_some() && item.new.is_some() && item.is_dir() != item.was_dir();
+    !changes_type && item.source.as_ref().is_none_or(|source| *source == item.path)
 }
 
 fn judge(view: View, item: &Item, is_hiding: bool, moved: &HashSet<u64>) -> Option<ConflictKind> {
@@ -124,6 +131,7 @@ pub(super) fn draft<'a>(
     view: View,
     comparison: &'a Comparison,
     selection: Selection,
+    options: &Apply,
 ) -> Result<Draft<'a>> {
     let (lower, all, mut draft) = (&view.layers.lower, &comparison.items, Draft::default());
     let chosen = all.iter().filter(|item| selection.has(&item.path));
@@ -148,7 +156,22 @@ pub(super) fn draft<'a>(
     let (mut firsts, mut entered) = (HashMap::new(), BTreeSet::new());
     for &item in &draft.items {
         let (path, is_hiding) = (item.path.clone(), comparison.hiding.contains(&item.path));
-        let conflict = judge(view, item, is_hiding, &moved);
+        let mut conflict = judge(view, item, is_hiding, &moved);
+        match conflict.map(|kind| (kind, options.resolution(&path))) {
+            None => {}
+            Some((ConflictKind::Hidden, _) | (_, Some(OnConflict::Stop))) => {
+                draft.is_stopped = true
+            }
+            Some((_, Some(OnConflict::KeepLower))) if !can_be_dropped(item) => {
+                draft.is_stopped |= !options.force
+            }
+            Some((_, Some(OnConflict::KeepLower))) if item.is_dir() && item.old.is_none() => {
+                conflict = None
+            }
+            Some((_, Some(OnConflict::KeepLower))) => continue,
+            Some((_, Some(OnConflict::Overwrite))) => conflict = None,
+            Some((_, None)) => draft.is_stopped |= !options.force,
+        }
         draft.conflicts.extend(conflict.map(|kind| Conflict { path: to_path(&path), kind }));
         let expected = item
             .old

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::Apply;
 use super::compare::Comparison;
 use super::plan::located;
 use crate::fs::overlay::patterns::ancestors;
@@ -16,22 +17,51 @@ impl Selection {
     }
 }
 
-fn cleaned(path: &[u8]) -> Result<Vec<u8>> {
-    let names: Vec<_> =
-        path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b".")).collect();
-    if names.contains(&&b".."[..]) {
-        return Err(located(
-            "cannot apply",
-            path,
-            Error::with_reason(Errno::EINVAL, "it has a `..`"),
-        ));
-    }
-    Ok(names.join(&b'/'))
+pub(super) fn tidied(path: &[u8]) -> Vec<u8> {
+    let names = path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+    names.collect::<Vec<_>>().join(&b'/')
 }
 
-pub(super) fn select(comparison: &Comparison, paths: &[Vec<u8>]) -> Result<Selection> {
-    let mut pending = paths.iter().map(|path| cleaned(path)).collect::<Result<Vec<_>>>()?;
-    if paths.is_empty() || pending.contains(&Vec::new()) {
+fn refusal(path: &[u8], reason: String) -> Error {
+    located("cannot apply", path, Error::with_reason(Errno::EINVAL, reason))
+}
+
+fn cleaned(paths: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+    match paths.iter().find(|path| path.split(|&byte| byte == b'/').any(|name| name == b"..")) {
+        Some(path) => Err(refusal(path, "it has a `..`".into())),
+        None => Ok(paths.iter().map(|path| tidied(path)).collect()),
+    }
+}
+
+fn is_within(path: &[u8], dir: &[u8]) -> bool {
+    dir.is_empty() || matches!(path.strip_prefix(dir), Some([] | [b'/', ..]))
+}
+
+pub(super) fn select(comparison: &Comparison, options: &Apply) -> Result<Selection> {
+    let (mut asked, excepted) = (cleaned(&options.paths)?, cleaned(&options.excepted)?);
+    asked.extend(asked.is_empty().then(Vec::new));
+    let touched = |path: &[u8]| {
+        excepted.iter().find(|other| is_within(path, other) || is_within(other, path))
+    };
+    // A path with an exception in it stands for the other changes there.
+    let (wide, mut paths): (Vec<_>, _) =
+        asked.into_iter().partition(|path| touched(path).is_some());
+    let wide = Selection(wide.into_iter().collect());
+    let changed = comparison.items.iter().map(|item| &item.path);
+    paths.extend(changed.filter(|path| wide.has(path) && touched(path).is_none()).cloned());
+
+    let selection = with_partners(comparison, paths)?;
+    match selection.0.iter().find_map(|path| touched(path)) {
+        Some(path) => {
+            let reason = "a rename or a link ties it to the other changes";
+            Err(located("cannot leave out", path, Error::with_reason(Errno::EINVAL, reason)))
+        }
+        None => Ok(selection),
+    }
+}
+
+fn with_partners(comparison: &Comparison, mut pending: Vec<Vec<u8>>) -> Result<Selection> {
+    if pending.contains(&Vec::new()) {
         return Ok(Selection([Vec::new()].into()));
     }
     // The two ends of a move go together, as do the names of one file.
@@ -69,7 +99,7 @@ pub(super) fn select(comparison: &Comparison, paths: &[Vec<u8>]) -> Result<Selec
                 "\"{}\" was renamed or replaced, so it has to be applied whole",
                 above.escape_ascii()
             );
-            return Err(located("cannot apply", path, Error::with_reason(Errno::EINVAL, reason)));
+            return Err(refusal(path, reason));
         }
     }
     Ok(tops)

@@ -1,0 +1,255 @@
+//! Open files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use fuser::{FopenFlags, Owner};
+use lightfoot::{Errno, File, OpenFlags, OpenOptions, Result, Task};
+use parking_lot::{Mutex, RwLock};
+
+use crate::nodes::version;
+use crate::server::{Entry, Server};
+
+const SHARDS: usize = 16;
+/// The number of a file or directory that the kernel has opened without asking.
+pub(crate) const UNOPENED: u64 = 0;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    Change,
+}
+
+/// Things that the kernel knows by a number.
+pub(crate) struct Numbered<T> {
+    last: AtomicU64,
+    shards: [Mutex<HashMap<u64, Arc<T>>>; SHARDS],
+}
+
+impl<T> Default for Numbered<T> {
+    fn default() -> Self {
+        Numbered { last: AtomicU64::new(0), shards: Default::default() }
+    }
+}
+
+impl<T> Numbered<T> {
+    pub(crate) fn add(&self, thing: T) -> u64 {
+        let number = self.last.fetch_add(1, Relaxed) + 1;
+        self.shards[number as usize % SHARDS].lock().insert(number, Arc::new(thing));
+        number
+    }
+
+    pub(crate) fn get(&self, number: u64) -> Result<Arc<T>> {
+        Ok(self.shards[number as usize % SHARDS]
+            .lock()
+            .get(&number)
+            .cloned()
+            .ok_or(Errno::EBADF)?)
+    }
+
+    pub(crate) fn take(&self, number: u64) -> Option<Arc<T>> {
+        self.shards[number as usize % SHARDS].lock().remove(&number)
+    }
+
+    pub(crate) fn into_all(self) -> impl Iterator<Item = Arc<T>> {
+        self.shards.into_iter().flat_map(|shard| shard.into_inner().into_values())
+    }
+}
+
+pub(crate) type Files = Numbered<Open>;
+
+pub(crate) struct Open {
+    pub(crate) file: RwLock<File>,
+    /// Since it was last flushed.
+    is_changed: AtomicBool,
+}
+
+impl Open {
+    fn new(file: File) -> Open {
+        Open { file: RwLock::new(file), is_changed: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        self.is_changed.store(true, Relaxed);
+        change(&self.file.read())
+    }
+
+    pub(crate) fn close(self: Arc<Open>) -> Result<()> {
+        Arc::into_inner(self).map_or(Ok(()), |open| open.file.into_inner().close())
+    }
+}
+
+/// The kernel places appends, syncs and follows links itself. It writes mapped pages back through any
+/// writer, so none may append.
+fn options(flags: i32, more: OpenFlags, mode: u32) -> OpenOptions {
+    let kept = flags & (libc::O_ACCMODE | libc::O_TRUNC | libc::O_EXCL);
+    OpenOptions::from_flags(OpenFlags::from_bits_truncate(kept as u32) | more).mode(mode).clone()
+}
+
+impl Server {
+    fn adopt(&self, id: u64, file: File) -> Result<(u64, FopenFlags)> {
+        let (now, mut flags) = (file.metadata()?, FopenFlags::empty());
+        let is_same =
+            self.nodes.with(id, |node| node.cached.replace(version(&now)) == Some(version(&now)));
+        flags.set(FopenFlags::FOPEN_KEEP_CACHE, is_same == Some(true));
+        flags.set(FopenFlags::FOPEN_NOFLUSH, !file.flags().writes());
+        let is_unsized =
+            now.len() == 0 && !file.flags().writes() && self.mount(&file.handle())?.is_virtual;
+        flags.set(FopenFlags::FOPEN_DIRECT_IO, is_unsized);
+        if self.skips_opens {
+            self.kept_files.keep(id, Arc::new(Open::new(file)));
+            return Ok((UNOPENED, FopenFlags::FOPEN_KEEP_CACHE));
+        }
+        Ok((self.files.add(Open::new(file)), flags))
+    }
+
+    pub(crate) fn file(&self, id: u64, number: u64, access: Access) -> Result<Arc<Open>> {
+        if number != UNOPENED {
+            return self.files.get(number);
+        }
+        let node = self.nodes.with(id, |node| (node.handle.clone(), node.cached.is_some()));
+        let (handle, is_unchanged) = node.ok_or(Errno::ESTALE)?;
+        let kept = self.kept_files.get(id).filter(|kept| {
+            let file = kept.file.read();
+            file.handle().is_same_file(&handle) && (access == Access::Read || file.flags().writes())
+        });
+        // An overlay takes an open for the program's having seen the file as it is now. So one is for
+        // reading what has changed, and serves for the writes that follow.
+        if let Some(kept) = kept.clone().filter(|_| is_unchanged || access == Access::Change) {
+            return Ok(kept);
+        }
+        let open = |flags| self.task.open_with(&handle, &options(flags, OpenFlags::empty(), 0));
+        let file = match open(libc::O_RDWR) {
+            Err(_) if access == Access::Read => open(libc::O_RDONLY),
+            file => file,
+        };
+        match file {
+            Ok(file) => {
+                let now = version(&file.metadata()?);
+                self.nodes.with(id, |node| node.cached = Some(now));
+                Ok(self.kept_files.keep(id, Arc::new(Open::new(file))))
+            }
+            Err(error) => kept.ok_or(error),
+        }
+    }
+
+    pub(crate) fn open(
+        &self,
+        id: u64,
+        flags: i32,
+        drops_set_id: bool,
+    ) -> Result<(u64, FopenFlags)> {
+        let handle = self.nodes.handle(id)?;
+        drops_set_id.then(|| self.drop_set_id(&handle)).transpose()?;
+        self.adopt(
+            id,
+            self.task.open_with(&handle, &options(flags & !libc::O_EXCL, OpenFlags::empty(), 0))?,
+        )
+    }
+
+    /// With no name it is an `O_TMPFILE`.
+    pub(crate) fn create(
+        &self,
+        parent: u64,
+        name: Option<&[u8]>,
+        flags: i32,
+        mode: u32,
+        owner: Owner,
+    ) -> Result<(Entry, (u64, FopenFlags))> {
+        let (dir, creator): (_, Task) = (self.nodes.handle(parent)?, self.creator(owner)?);
+        let flags = if self.skips_opens { flags & !libc::O_ACCMODE | libc::O_RDWR } else { flags };
+        let (file, entry) = match name {
+            // If it has appeared meanwhile, the kernel has not checked the caller's right to it.
+            Some(name) => match creator
+                .open_with(dir.at(name), &options(flags, OpenFlags::CREAT | OpenFlags::EXCL, mode))
+            {
+                Err(error) if error == Errno::EEXIST && flags & libc::O_EXCL == 0 => {
+                    return Err(Errno::ESTALE.into());
+                }
+                file => {
+                    let file = file?;
+                    self.nodes.with(parent, |dir| dir.absent.remove(name));
+                    let name_life = crate::attributes::time_to_live(&dir.name_lease(name));
+                    let entry =
+                        Entry { name_life, ..self.enter(file.handle(), Some((parent, name)))? };
+                    (file, entry)
+                }
+            },
+            None => {
+                let file = creator.open_with(&dir, &options(flags, OpenFlags::TMPFILE, mode))?;
+                let mut entry = self.enter(file.handle(), None)?;
+                // The kernel counts the name that it is about to take away.
+                entry.attributes.nlink = 1;
+                (file, entry)
+            }
+        };
+        let id = entry.attributes.ino.0;
+        self.adopt(id, file).map(|opened| (entry, opened)).inspect_err(|_| self.forget(id, 1))
+    }
+
+    /// For each `close`, which is the last chance to hear of a failed write. The file may be in use
+    /// still, so another takes its place.
+    pub(crate) fn flush(&self, id: u64, number: u64) -> Result<()> {
+        let open = self.files.get(number)?;
+        if !open.is_changed.swap(false, Relaxed) {
+            return Ok(());
+        }
+        let mut file = open.file.write();
+        let again = self.task.open_with(
+            &*file,
+            &options(file.flags().bits() as i32 & libc::O_ACCMODE, OpenFlags::empty(), 0),
+        );
+        again.map_or(Ok(()), |again| std::mem::replace(&mut *file, again).close())?;
+        // What the kernel has cached is what it wrote.
+        let now = file.metadata()?;
+        self.nodes.with(id, |node| node.cached = node.cached.map(|_| version(&now)));
+        Ok(())
+    }
+
+    pub(crate) fn release(&self, number: u64) -> Result<()> {
+        self.files.take(number).map_or(Ok(()), Open::close)
+    }
+
+    /// The kernel takes a short read for the end of the file.
+    pub(crate) fn read(
+        &self,
+        id: u64,
+        number: u64,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Result<usize> {
+        let (open, mut done) = (self.file(id, number, Access::Read)?, 0);
+        let file = open.file.read();
+        while done < buffer.len()
+            && let count @ 1.. = file.read_at(&mut buffer[done..], offset + done as u64)?
+        {
+            done += count;
+        }
+        Ok(done)
+    }
+
+    pub(crate) fn write(
+        &self,
+        id: u64,
+        number: u64,
+        offset: u64,
+        data: &[u8],
+        drops_set_id: bool,
+    ) -> Result<usize> {
+        self.file(id, number, Access::Change)?.change(|file| {
+            drops_set_id.then(|| self.drop_set_id(&file.handle())).transpose()?;
+            let mut done = 0;
+            // A page that is written back cannot be written in part.
+            while done < data.len() {
+                match file.write_at(&data[done..], offset + done as u64) {
+                    Ok(count @ 1..) => done += count,
+                    Err(error) if done == 0 => return Err(error),
+                    _ => break,
+                }
+            }
+            Ok(done)
+        })
+    }
+}

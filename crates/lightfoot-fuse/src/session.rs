@@ -1,0 +1,180 @@
+//! Starting and ending a connection with the kernel.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::num::NonZero;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
+use lightfoot::Task;
+
+use crate::protocol::{Protocol, Shared};
+use crate::server::Server;
+
+/// How a task's view is served.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    threads: Option<NonZero<usize>>,
+    allow_other: bool,
+    kept_files: Option<usize>,
+}
+
+/// A view that is being served. Dropping it is [`Mounted::unmount`].
+pub struct Mounted {
+    shared: Arc<Shared>,
+    unmounter: SessionUnmounter,
+    session: Option<JoinHandle<io::Result<()>>>,
+}
+
+fn with_remedy(error: io::Error, remedy: &str) -> io::Error {
+    io::Error::new(error.kind(), format!("{remedy} ({error})"))
+}
+
+/// Opens `/dev/fuse`, to be mounted and then given to [`Options::serve`].
+///
+/// # Errors
+/// The message says what to do.
+pub fn open_device() -> io::Result<OwnedFd> {
+    let device = std::fs::File::options().read(true).write(true).open("/dev/fuse");
+    device.map(OwnedFd::from).map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::NotFound => {
+                "/dev/fuse is missing; run `modprobe fuse`, or give the container `--device /dev/fuse`"
+            }
+            ErrorKind::PermissionDenied => {
+                "/dev/fuse may not be opened; run as root, or have root `chmod 666 /dev/fuse`"
+            }
+            _ => "/dev/fuse does not work; run `modprobe fuse`",
+        };
+        with_remedy(error, remedy)
+    })
+}
+
+fn explained(error: io::Error) -> io::Error {
+    let remedy = "mounting needs root, or fusermount3 from the package fuse3";
+    open_device().err().unwrap_or_else(|| with_remedy(error, remedy))
+}
+
+impl Options {
+    /// For the mounting user alone, on a thread for each core, but 4 at least and 16 at most.
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// How many requests are served at once.
+    pub fn threads(self, threads: NonZero<usize>) -> Options {
+        Options { threads: Some(threads), ..self }
+    }
+
+    /// Lets other users in too. Without root, that needs `user_allow_other` in `/etc/fuse.conf`.
+    pub fn allow_other(self, allow_other: bool) -> Options {
+        Options { allow_other, ..self }
+    }
+
+    /// Lets the kernel open and close files without asking, so that reading a cached one takes no
+    /// request at all. The server opens a file when it is first read or written, and keeps up to
+    /// `kept_files` open.
+    ///
+    /// It is for a privileged task on an overlay that [watches](lightfoot::overlay::Options::watch) its
+    /// lower tree, where an open has nothing to refuse or refresh and a close nothing to report. A lower
+    /// file that another process replaces is ESTALE to a program that has it open, unless it is kept.
+    pub fn skip_opens(self, kept_files: usize) -> Options {
+        Options { kept_files: Some(kept_files), ..self }
+    }
+
+    /// Mounts the task's view on a directory of the host, with `nodev` and `nosuid`.
+    ///
+    /// # Errors
+    /// If FUSE cannot be used, the message says why and what to do.
+    pub fn mount(&self, task: &Task, dir: impl AsRef<Path>) -> io::Result<Mounted> {
+        if !std::fs::metadata(&dir)?.is_dir() {
+            return Err(ErrorKind::NotADirectory.into());
+        }
+        self.start(task, |protocol, config| Session::new(protocol, dir, &config).map_err(explained))
+    }
+
+    /// Serves a descriptor of `/dev/fuse` that has been mounted already, perhaps in another
+    /// namespace. It must have been given `default_permissions`, or every user has the task's rights.
+    pub fn serve(&self, task: &Task, device: OwnedFd) -> io::Result<Mounted> {
+        self.start(task, |protocol, mut config| {
+            // The mount's own options decide who comes in. A clone would be of this namespace.
+            config.clone_fd = false;
+            Session::from_fd(protocol, device, SessionACL::All, config)
+        })
+    }
+
+    fn start(
+        &self,
+        task: &Task,
+        connect: impl FnOnce(Protocol, Config) -> io::Result<Session<Protocol>>,
+    ) -> io::Result<Mounted> {
+        let (mut config, cores) =
+            (Config::default(), thread::available_parallelism().map_or(1, NonZero::get));
+        config.mount_options = vec![
+            MountOption::FSName("lightfoot".into()),
+            MountOption::Subtype("lightfoot".into()),
+            MountOption::DefaultPermissions,
+            MountOption::NoDev,
+            MountOption::NoSuid,
+        ];
+        config.acl = if self.allow_other { SessionACL::All } else { SessionACL::Owner };
+        (config.n_threads, config.clone_fd) =
+            (Some(self.threads.map_or(cores.clamp(4, 16), NonZero::get)), true);
+
+        let server = Server::new(task, self.kept_files.unwrap_or(0))?;
+        let (invalidator, shared) =
+            (Arc::clone(&server.invalidator), Arc::new(Shared::new(Some(server))));
+        let mut session =
+            connect(Protocol::new(Arc::clone(&shared), self.kept_files.is_some()), config)?;
+        invalidator.connect(session.notifier())?;
+        let unmounter = session.unmount_callable();
+        let session =
+            Some(thread::Builder::new().name("lightfoot-fuse".into()).spawn(|| session.run())?);
+        Ok(Mounted { shared, unmounter, session })
+    }
+}
+
+impl Mounted {
+    /// Whether the kernel has ended the connection, as it does when somebody else unmounts.
+    pub fn has_ended(&self) -> bool {
+        self.session.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// How many files and directories the kernel remembers. Each takes memory, and keeps its mount busy.
+    pub fn remembered(&self) -> usize {
+        self.shared.read().as_ref().map_or(0, |server| server.nodes.len())
+    }
+
+    /// Unmounts, and lets go of the task and of all files. Programs that still use the mount get
+    /// ENOTCONN from then on. What [`Options::serve`] was given is not unmounted.
+    ///
+    /// # Errors
+    /// That of unmounting, or of closing a file that was still open.
+    pub fn unmount(mut self) -> io::Result<()> {
+        self.end()
+    }
+
+    fn end(&mut self) -> io::Result<()> {
+        if self.session.take().is_none() {
+            return Ok(());
+        }
+        let unmounted = self.unmounter.unmount();
+        let server = self.shared.write().take();
+        unmounted.and(server.map_or(Ok(()), |server| Ok(server.stop()?)))
+    }
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+impl fmt::Debug for Mounted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mounted").field("has_ended", &self.has_ended()).finish_non_exhaustive()
+    }
+}
