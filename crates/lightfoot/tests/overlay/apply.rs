@@ -192,3 +192,30 @@ fn a_user_without_privilege_applies_changes_in_directories_that_are_read_only() 
         .map(|path| root.metadata(path).unwrap().permissions().mode());
     assert_eq!(modes, [0o555, 0o555, 0o444]);
 }
+
+#[test]
+fn force_merges_a_directory_with_one_that_has_appeared_under_its_name() {
+    for first in [Apply::new(), Apply::new().path("new/sub/mine")] {
+        let scene = Scene::new("old/kept old/dropped");
+        let Scene { lower, over, changes } = &scene;
+        add(over, "new/both new/sub/mine");
+        over.remove_file("old/dropped").and_then(|()| over.rename("old", "moved")).unwrap();
+        add(lower, "new/theirs new/sub/theirs new/deep/theirs moved/dropped");
+        lower.write("new/both", "the user's").unwrap();
+        lower.set_xattr("new", "user.theirs", "", lightfoot::XattrMode::Set).unwrap();
+        assert_eq!(scene.diff(), "R old>moved, D moved/dropped, M new, M new/both, A new/sub/mine");
+        let appeared = ["moved", "new", "new/both", "new/sub"];
+        assert_eq!(scene.conflicts(Apply::new()), appeared.map(|path| (path.into(), Appeared)));
+
+        for options in [first, Apply::new()] {
+            assert!(matches!(changes.apply(&options.force(true)), Ok(Applied::Done { .. })));
+        }
+        assert_eq!(
+            paths(lower),
+            "lightfoot-saved-1 lightfoot-saved-1/new lightfoot-saved-1/new/both moved moved/dropped \
+             moved/kept new new/both new/deep new/deep/theirs new/sub new/sub/mine new/sub/theirs \
+             new/theirs"
+        );
+        assert!(lower.get_xattr("new", "user.theirs").is_ok());
+    }
+}

@@ -48,6 +48,11 @@ impl Item {
             && self.new.as_ref().is_some_and(|new| new.original.is_some())
     }
 
+    /// Whether `old` is a directory that has appeared where `new`, a directory too, was put.
+    pub(super) fn is_merged(&self) -> bool {
+        self.is_dir() && self.was_dir() && !self.is_in_place() && expects_no_dir(self.expected)
+    }
+
     pub(super) fn was_dir(&self) -> bool {
         self.old.as_ref().is_some_and(|old| old.attributes.file_type.is_dir())
     }
@@ -55,6 +60,10 @@ impl Item {
     pub(super) fn is_dir(&self) -> bool {
         self.new.as_ref().is_some_and(|new| new.attributes.file_type.is_dir())
     }
+}
+
+fn expects_no_dir(expected: Option<Option<Stamp>>) -> bool {
+    expected.is_some_and(|was| was.is_none_or(|was| !was.is_dir))
 }
 
 #[derive(Default)]
@@ -74,6 +83,8 @@ struct Pair {
     old: Option<Dir>,
     /// The overlay still shows `old`, here or elsewhere.
     old_lives: bool,
+    /// `old` has appeared since, so the names that only it has are none of the overlay's business.
+    is_merged: bool,
     is_hidden: bool,
 }
 
@@ -106,6 +117,7 @@ pub(super) fn compare(view: View, purpose: Purpose) -> Result<Comparison> {
         new: Some(dir.clone()),
         old: Some(dir),
         old_lives: true,
+        is_merged: false,
         is_hidden: false,
     });
     walker.add(Item {
@@ -144,7 +156,7 @@ impl Walker<'_> {
         self.found.items.extend((!is_same).then_some(item));
     }
 
-    fn names(&self, Pair { new, old, .. }: &Pair) -> Result<BTreeSet<Name>> {
+    fn names(&self, Pair { new, old, is_merged, .. }: &Pair) -> Result<BTreeSet<Name>> {
         let slots =
             new.iter().filter_map(|dir| dir.record).flat_map(|dir| self.view.state.slots(dir));
         let mut names: BTreeSet<_> = slots.map(|slot| slot.0.clone()).collect();
@@ -161,7 +173,7 @@ impl Walker<'_> {
                 names.extend(wanted.map(|listed| listed.name));
             }
             _ => {
-                for dir in new.iter().chain(old) {
+                for dir in new.iter().chain(old.iter().filter(|_| !is_merged)) {
                     names.extend(self.view.lower_names(dir)?.into_iter().map(|listed| listed.name));
                 }
             }
@@ -182,6 +194,9 @@ impl Walker<'_> {
             new_slot.and_then(|slot| slot.node.filter(|node| slot.origin != Some(node.0)));
         let has_vanished = moved_here.is_some() && matches!(sight, Some(Sight::Absent));
         let new = sight.and_then(Sight::found);
+        if pair.is_merged && new.is_none() && !has_vanished {
+            return Ok(());
+        }
         let below = pair.old.as_ref().map(|dir| view.below(dir, name, false)).transpose()?;
         let (old_path, is_below_hidden) =
             (within(&pair.old).unwrap_or(path.clone()), matches!(below, Some((Sight::Hidden, _))));
@@ -243,19 +258,21 @@ impl Walker<'_> {
                 path_hash: digest(pair.old.as_ref().map_or(0, |dir| dir.path_hash), name),
                 path: Some(old_path.clone()),
             });
-        let mut pair_up = |new: Option<Dir>, old: Option<Dir>, old_lives| {
+        let origin = new_dir.as_ref().and_then(|dir| dir.path.as_ref());
+        let is_merged = is_dir && origin != Some(&old_path) && expects_no_dir(expected);
+        let mut pair_up = |new: Option<Dir>, old: Option<Dir>, old_lives: bool| {
             let is_any = new.is_some() || old.is_some();
             self.pending.extend(is_any.then(|| Pair {
                 path: path.clone(),
                 new,
                 old,
                 old_lives,
+                is_merged: is_merged && !old_lives,
                 is_hidden,
             }));
         };
-        let origin = new_dir.as_ref().and_then(|dir| dir.path.as_ref());
         let is_summed_up = self.purpose == Purpose::Summary && origin != Some(&old_path);
-        if is_summed_up && old_lives && old_dir.is_some() {
+        if is_summed_up && (old_lives || is_merged && origin.is_some()) && old_dir.is_some() {
             (old, old_dir) = (None, None);
         }
         if is_summed_up && origin.is_some() {

@@ -195,7 +195,8 @@ pub(super) fn draft<'a>(
                 additions.push(Step::MakeDir(path.clone()));
                 let mut properties = Properties::all(view, new)?;
                 // A directory that is there already stays, and takes the new one's attributes.
-                if let Some(old) = item.old.as_ref().filter(|_| item.was_dir()) {
+                if let Some(old) = item.old.as_ref().filter(|_| item.was_dir() && !item.is_merged())
+                {
                     let names = view.xattr_names(&Object::of(old))?.into_iter();
                     let own = |name: &Vec<u8>| {
                         name.starts_with(b"user.") || name.starts_with(b"trusted.")

@@ -73,7 +73,7 @@ fn with_partners(comparison: &Comparison, mut pending: Vec<Vec<u8>>) -> Result<S
     comparison.ties.iter().for_each(|(path, origin)| tie(path, origin));
     for (item, new) in comparison.items.iter().filter_map(|item| Some((item, item.new.as_ref()?))) {
         let first = *first_names.entry(new.ino()).or_insert(&item.path);
-        let is_remade = item.is_dir() && item.was_dir() && !item.is_in_place();
+        let is_remade = item.is_dir() && item.was_dir() && !item.is_in_place() && !item.is_merged();
         for other in
             item.source.iter().chain([first]).filter(|&other| *other != item.path || is_remade)
         {
