@@ -219,3 +219,36 @@ fn force_merges_a_directory_with_one_that_has_appeared_under_its_name() {
         assert!(lower.get_xattr("new", "user.theirs").is_ok());
     }
 }
+
+#[test]
+fn an_edit_that_the_program_has_not_built_on_is_a_conflict_whatever_else_it_did() {
+    let cases: [fn(&Task, &Task); 4] = [
+        |lower, over| {
+            over.rename("file", "file~").and_then(|()| over.write("file", "mine")).unwrap();
+            save(lower, "file", "the user's");
+            over.remove_file("file~").unwrap();
+        },
+        |lower, over| {
+            over.rename("file", "away").unwrap();
+            save(lower, "file", "the user's");
+            over.write("away", "mine").unwrap();
+        },
+        |lower, over| {
+            let early = over.open_with("file", OpenOptions::new().append(true)).unwrap();
+            save(lower, "file", "the user's");
+            text(over, "file");
+            early.write_next(b"mine").unwrap();
+        },
+        |lower, over| {
+            lower.hard_link("file", "other").unwrap();
+            text(over, "other");
+            lower.write("file", "the user's").unwrap();
+            over.write("file", "mine").unwrap();
+        },
+    ];
+    for case in cases {
+        let scene = Scene::new("file");
+        case(&scene.lower, &scene.over);
+        assert_eq!(scene.conflicts(Apply::new())[0], ("file".into(), Changed));
+    }
+}

@@ -10,6 +10,7 @@ use super::Layers;
 use super::listing::Listed;
 use super::lower::Sharing;
 use super::node::Node;
+use super::stamp::Stamp;
 use super::state::{Op, Record};
 use crate::api::File;
 use crate::types::{Attributes, Errno, OpenFlags, Result};
@@ -18,6 +19,8 @@ use crate::types::{Attributes, Errno, OpenFlags, Result};
 pub struct Open {
     /// The original, unless the file had its own data when it was opened.
     original: Option<File>,
+    /// Of `original`, as it was opened.
+    stamp: Option<Stamp>,
     own: OnceLock<File>,
     pub(super) is_writer: bool,
     /// A directory's names as of the start of its listing, in the order of their cookies.
@@ -34,8 +37,8 @@ impl Layers {
         if let Some(original) = object.original.filter(|_| reads_original) {
             let file = open.original.insert(self.lower.task.open(&original.handle)?);
             if self.lower.sharing != Sharing::Frozen {
-                let stamp = self.lower.stamp(&self.lower.examine(&file.handle())?.0);
-                self.seen.lock().insert(object.path_hash, stamp);
+                let (file, _) = self.lower.examine(&file.handle())?;
+                open.stamp = Some(self.note_opened(&file, object.path_hash));
             }
         } else if self.has_data(node) {
             open.own = self.store.open(node.ino)?.into();
@@ -89,6 +92,17 @@ impl Layers {
         edit.ensure_record(node)?;
         edit.restamp(&object);
         edit.commit()?;
+        // The path may lead to another file by now, and having seen that one vouches for nothing.
+        if let Some(file) = open.original.as_ref().filter(|_| open.stamp.is_some())
+            && let Some((dir, name)) = edit.state.records[&node.ino].origin.clone()
+            && let Some(slot) = edit.state.slot(dir, &name)
+            && slot.origin == Some(node.ino)
+            && slot.was.map(|was| was.fields)
+                != Some(Stamp::bare(&file.metadata()?.attributes()).fields)
+        {
+            edit.change_slot(dir, &name, |slot| slot.was = open.stamp);
+            edit.commit()?;
+        }
         drop(edit);
 
         let reopened = match (&open.original, &object.original) {

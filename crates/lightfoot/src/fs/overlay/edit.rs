@@ -5,9 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLockUpgradableReadGuard;
 
 use super::Layers;
-use super::lower::Original;
 use super::node::Node;
-use super::stamp::Stamp;
 use super::state::{Ino, Op, Record, Slot, State};
 use super::view::{Object, View};
 use crate::types::{Attributes, Errno, Result};
@@ -34,17 +32,6 @@ impl Layers {
 
     pub(super) fn view<T>(&self, look: impl FnOnce(View) -> T) -> T {
         look(View { layers: self, state: &self.state.read() })
-    }
-
-    /// How a lower file was when the program last opened it; or if it never has, how it is.
-    pub(super) fn stamp(&self, file: &Original, path_hash: u64) -> Stamp {
-        let seen = self
-            .seen
-            .lock()
-            .get(&path_hash)
-            .copied()
-            .filter(|_| !file.attributes.file_type.is_dir());
-        seen.unwrap_or_else(|| self.lower.stamp(file))
     }
 }
 
@@ -143,12 +130,17 @@ impl Edit<'_> {
         else {
             return;
         };
-        let was = Some(self.layers.stamp(original, path_hash));
-        if self
-            .state
-            .slot(dir, &name)
-            .is_some_and(|slot| slot.origin == Some(object.ino()) && slot.was != was)
-        {
+        let ino = object.ino();
+        let Some(slot) = self.state.slot(dir, &name).filter(|slot| slot.origin == Some(ino)) else {
+            return;
+        };
+        let was = match slot.node {
+            Some((there, _)) if there == ino => Some(self.layers.stamp(original, path_hash)),
+            // The path has been changed already, and only a look at the file can vouch for more.
+            None => self.layers.last_opened(original, path_hash).or(slot.was),
+            Some(_) => return,
+        };
+        if slot.was != was {
             self.change_slot(dir, &name, |slot| slot.was = was);
         }
     }

@@ -16,6 +16,7 @@ mod listing;
 mod lower;
 mod names;
 mod node;
+mod opened;
 mod options;
 mod patterns;
 mod review;
@@ -57,8 +58,8 @@ struct Layers {
     changing: RwLock<()>,
     /// The lower directories that recorded ones stand for.
     origins: Mutex<HashMap<u64, (Handle, Lease)>>,
-    /// How each lower file was when it was last opened, by the hash of its path.
-    seen: Mutex<HashMap<u64, stamp::Stamp>>,
+    /// How each lower file was when it was last opened.
+    opened: Mutex<HashMap<u64, stamp::Stamp>>,
     /// How often each inode is open for writing.
     writers: Mutex<HashMap<u64, usize>>,
     faults: faults::Rules,

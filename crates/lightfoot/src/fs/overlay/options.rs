@@ -104,7 +104,7 @@ impl Options {
             changing: RwLock::default(),
             nodes: Default::default(),
             origins: Default::default(),
-            seen: Default::default(),
+            opened: Default::default(),
             writers: Default::default(),
             faults: Default::default(),
             recall: Default::default(),

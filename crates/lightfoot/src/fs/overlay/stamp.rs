@@ -35,6 +35,11 @@ pub(super) fn generation(file: &Attributes, path_hash: u64) -> u64 {
     }
 }
 
+/// The same for as long as the file exists, whatever is done to it.
+pub(super) fn identity(file: &Attributes) -> u64 {
+    mix_time(mix(0, file.ino), file.created.unwrap_or_default())
+}
+
 /// How a lower file was. Of a directory it says only that it is one.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Stamp {

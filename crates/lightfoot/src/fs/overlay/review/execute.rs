@@ -55,9 +55,8 @@ impl Layers {
         self.check_not_written(draft.items.iter().copied())?;
 
         // Linking to an original changes its change time, which is then no sign of anybody else.
-        for source in draft.items.iter().filter_map(|item| item.source.as_ref()) {
-            self.seen.lock().remove(&path_hash(source));
-        }
+        let sources = draft.items.iter().filter_map(|item| item.source.as_deref());
+        self.set_opened(sources.map(path_hash), None);
         self.record_plan(Some((draft.plan.clone(), false)))?;
         if let Err(error) = self.prepare(view, &draft.plan, &draft.recipes) {
             // If this fails too, the next apply does it.
@@ -297,6 +296,7 @@ impl Layers {
 
     /// Takes out of the state what is now the lower tree's.
     fn forget_applied(&self, plan: &Plan) -> Result<()> {
+        self.set_opened(plan.steps.iter().map(Step::path).map(path_hash), None);
         let mut edit = self.edit();
         let (mut after, root) = (State::clone(&edit.state), edit.state.settings.root);
         let mut ops = Vec::new();
@@ -351,9 +351,6 @@ impl Layers {
         drop(edit);
         self.store.sync(None)?;
 
-        let mut seen = self.seen.lock();
-        plan.steps.iter().for_each(|step| _ = seen.remove(&path_hash(step.path())));
-        drop(seen);
         gone.into_iter()
             .filter(|ino| after.records[ino].has_data)
             .try_for_each(|ino| self.store.remove(ino))
