@@ -173,6 +173,25 @@ fn it_remembers_its_tree_its_hidden_paths_and_what_the_program_saw_and_hides_its
 }
 
 #[test]
+fn what_one_run_has_read_counts_for_the_next_one_s_change() {
+    let (lower, upper) = (tree("file"), scratch());
+    for round in ["first", "second"] {
+        text(&open(&lower, &upper).over, "file");
+        lower.write("file", round).unwrap();
+        // Half a frame, as a kill may leave.
+        let log = upper.path().join("opened");
+        fs::write(&log, [fs::read(&log).unwrap_or_default(), vec![9; 20]].concat()).unwrap();
+    }
+    open(&lower, &upper).over.write("file", "mine").unwrap();
+    let conflicts = open(&lower, &upper).conflicts(Apply::new());
+    assert_eq!(conflicts, [("file".into(), ConflictKind::Changed)]);
+
+    assert!(open(&lower, &upper).changes.apply(&Apply::new().force(true)).is_ok());
+    open(&lower, &upper).over.write("file", "again").unwrap();
+    open(&lower, &upper).apply();
+}
+
+#[test]
 fn while_it_is_in_use_it_can_only_be_diffed() {
     let checkout = Checkout::new();
     let over = checkout.start(Options::new()).unwrap();

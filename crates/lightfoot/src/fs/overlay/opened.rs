@@ -18,12 +18,16 @@ impl Layers {
     }
 
     pub(super) fn set_opened(&self, keys: impl Iterator<Item = u64>, stamp: Option<Stamp>) {
-        let mut opened = self.opened.lock();
+        let (mut opened, mut news) = (self.opened.lock(), Vec::new());
         for key in keys {
-            match stamp {
+            let former = match stamp {
                 Some(stamp) => opened.insert(key, stamp),
                 None => opened.remove(&key),
             };
+            news.extend((former != stamp).then_some((key, stamp)));
+        }
+        if !news.is_empty() {
+            self.store.record_opened(&news);
         }
     }
 

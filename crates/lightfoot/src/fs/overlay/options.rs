@@ -159,13 +159,16 @@ impl Options {
     pub(super) fn in_directory(
         self,
         lower: Lower,
-        directory: Directory,
+        mut directory: Directory,
         state: State,
     ) -> Result<Overlay> {
         let mut hidden = Patterns::new(&state.settings.patterns);
         hidden.add_path(directory.path_within(&state.settings.lower));
+        let opened = directory.load_opened()?;
         let store = Store::in_directory(directory, self.limits, &state)?;
-        Ok(self.assemble(lower, hidden, state, store))
+        let overlay = self.assemble(lower, hidden, state, store);
+        *overlay.0.opened.lock() = opened;
+        Ok(overlay)
     }
 }
 

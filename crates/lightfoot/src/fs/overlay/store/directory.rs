@@ -1,6 +1,6 @@
 //! A directory of changes on the host: its lock, its format, and the files in it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::journal;
+use super::opens::Opens;
 use crate::api::Task;
 use crate::fs::host::{Cache, Host};
+use crate::fs::overlay::stamp::Stamp;
 use crate::fs::overlay::state::{Op, State};
 use crate::types::{Errno, Error, Result};
 
@@ -33,6 +35,7 @@ pub(in crate::fs::overlay) struct Directory {
     format: File,
     usage: Use,
     journal: Mutex<Option<Journal>>,
+    pub(super) opens: Option<Opens>,
 }
 
 struct Journal {
@@ -93,7 +96,13 @@ impl Directory {
                 foreign()
             });
         }
-        Ok(Directory { path: path.canonicalize()?, format, usage, journal: Mutex::new(None) })
+        Ok(Directory {
+            path: path.canonicalize()?,
+            format,
+            usage,
+            journal: Mutex::new(None),
+            opens: None,
+        })
     }
 
     fn read(&self) -> Result<Option<State>> {
@@ -167,8 +176,16 @@ impl Directory {
         Ok(strays.into_iter().try_for_each(|name| fs::remove_file(data.join(name)))?)
     }
 
+    /// How files were when earlier users opened them.
+    pub(in crate::fs::overlay) fn load_opened(&mut self) -> Result<HashMap<u64, Stamp>> {
+        let (opens, opened) =
+            self.is_locked().then(|| Opens::load(&self.path)).transpose()?.unzip();
+        self.opens = opens;
+        Ok(opened.unwrap_or_default())
+    }
+
     fn rewrite(&self, state: &State) -> Result<Journal> {
-        let (bytes, new) = (journal::frame(state.to_ops()), self.path.join("journal.new"));
+        let (bytes, new) = (journal::frame::<Op>(state.to_ops()), self.path.join("journal.new"));
         let mut file = File::create(&new)?;
         file.write_all(&bytes).and_then(|()| file.sync_all())?;
         fs::rename(new, self.path.join("journal"))?;
@@ -179,7 +196,7 @@ impl Directory {
 
     /// Writes steps that are about to be made to `state`.
     pub(super) fn append(&self, state: &State, ops: &[Op]) -> Result<()> {
-        let (mut journal, frame) = (self.journal.lock(), journal::frame(ops));
+        let (mut journal, frame) = (self.journal.lock(), journal::frame::<Op>(ops));
         let journal = journal.as_mut().ok_or(Errno::EROFS)?;
         if journal.len > 2 * journal.fresh_len + SLACK {
             match self.rewrite(state) {
@@ -231,7 +248,7 @@ impl Directory {
         let own = |name| directory.path.join(name);
         unless_absent(fs::remove_file(own("journal")))?;
         unless_absent(fs::remove_dir_all(own("data")))?;
-        ["journal.new", ".gitignore", "format"]
+        ["journal.new", "opened", "opened.new", ".gitignore", "format"]
             .into_iter()
             .try_for_each(|name| unless_absent(fs::remove_file(own(name))))?;
         let _ = fs::remove_dir(&directory.path);

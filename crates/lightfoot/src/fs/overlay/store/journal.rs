@@ -1,5 +1,6 @@
 //! The state as a run of frames, each one change: its length, its digest and its steps.
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 
 use super::wire::Wire;
@@ -9,11 +10,9 @@ use crate::names::is_valid_name;
 
 const HEADER: usize = 16;
 
-pub(super) fn frame<'a>(
-    ops: impl IntoIterator<Item = impl std::borrow::Borrow<Op> + 'a>,
-) -> Vec<u8> {
+pub(super) fn frame<T: Wire>(steps: impl IntoIterator<Item = impl Borrow<T>>) -> Vec<u8> {
     let mut bytes = vec![0; HEADER];
-    ops.into_iter().for_each(|op| op.borrow().put(&mut bytes));
+    steps.into_iter().for_each(|step| step.borrow().put(&mut bytes));
     let (header, steps) = bytes.split_at_mut(HEADER);
     header.copy_from_slice(
         [steps.len() as u64, digest(0, steps)].map(u64::to_le_bytes).as_flattened(),
@@ -22,7 +21,7 @@ pub(super) fn frame<'a>(
 }
 
 /// The steps of the next frame; `Err` if it is all there but does not match its digest.
-fn next<'a>(input: &mut &'a [u8]) -> Option<Result<&'a [u8], ()>> {
+pub(super) fn next<'a>(input: &mut &'a [u8]) -> Option<Result<&'a [u8], ()>> {
     let [len, sum] = [input.split_off(..8)?, input.split_off(..8)?]
         .map(|bytes| bytes.try_into().map(u64::from_le_bytes));
     let steps = input.split_off(..usize::try_from(len.ok()?).ok()?)?;

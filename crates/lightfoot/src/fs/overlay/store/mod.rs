@@ -7,6 +7,8 @@
 mod directory;
 #[cfg(target_os = "linux")]
 mod journal;
+#[cfg(target_os = "linux")]
+mod opens;
 mod space;
 #[cfg(target_os = "linux")]
 mod wire;
@@ -17,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 #[cfg(target_os = "linux")]
 pub(super) use directory::{Directory, Use};
 
+use super::stamp::Stamp;
 use super::state::{Ino, Op, State};
 use crate::api::{File, OpenOptions, Task};
 use crate::fs::tmpfs::{self, Tmpfs};
@@ -99,6 +102,16 @@ impl Store {
             directory.append(state, ops).inspect_err(|_| self.settle(-growth))?;
         }
         Ok(())
+    }
+
+    /// Keeps how files were when they were opened, beyond this process.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub(super) fn record_opened(&self, entries: &[(u64, Option<Stamp>)]) {
+        #[cfg(target_os = "linux")]
+        if let Some(opens) = self.directory.as_ref().and_then(|directory| directory.opens.as_ref())
+        {
+            opens.append(entries);
+        }
     }
 
     pub(super) fn create(&self, ino: Ino) -> Result<File> {
