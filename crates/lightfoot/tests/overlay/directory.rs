@@ -117,7 +117,11 @@ fn killed_at_any_step_of_an_apply_each_file_is_whole_and_the_next_one_finishes()
                 [&before, &shown],
                 &stop.to_string(),
             );
-            if ChangeSet::open_read_only(&upper).unwrap().diff().is_err() {
+            let (reader, left) =
+                (ChangeSet::open_read_only(&upper).unwrap(), snapshot(&host(&tree)));
+            assert_eq!(reader.apply(&Apply::new()).unwrap_err(), Errno::EROFS);
+            snapshot(&host(&tree)).assert_equals(&left, "without the lock");
+            if reader.diff().is_err() {
                 assert_eq!(ChangeSet::discard(&upper).unwrap_err(), Errno::EBUSY);
                 assert_eq!(
                     Options::new().upper(&upper).over_host(&tree).unwrap_err(),

@@ -176,7 +176,11 @@ impl ChangeSet {
         self.alone(|layers| layers.revert(path.as_path_bytes()))
     }
 
-    fn alone<T>(&self, work: impl FnOnce(&Layers) -> T) -> T {
+    fn alone<T>(&self, work: impl FnOnce(&Layers) -> Result<T>) -> Result<T> {
+        #[cfg(target_os = "linux")]
+        if self.0.store.directory.as_ref().is_some_and(|directory| !directory.is_locked()) {
+            return Err(Error::with_reason(Errno::EROFS, "they were opened only to be listed"));
+        }
         let alone = self.0.changing.write();
         let outcome = work(&self.0);
         self.0.origins.lock().clear();
