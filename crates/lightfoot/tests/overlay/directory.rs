@@ -196,6 +196,20 @@ fn what_one_run_has_read_counts_for_the_next_one_s_change() {
 }
 
 #[test]
+fn a_later_pattern_is_refused_if_a_move_would_defeat_it_or_be_cut_in_two() {
+    let (lower, upper) = (tree("keys/id file"), scratch());
+    let over = open(&lower, &upper).over;
+    add(&over, "new/ built/object");
+    over.rename("keys", "public").and_then(|()| over.rename("file", "new/file")).unwrap();
+    drop(over);
+    let start = |pattern| Options::new().upper(&upper).hide(pattern).over_dir(&lower, "/");
+    for pattern in ["keys/", "public", "new/"] {
+        assert_eq!(start(pattern).unwrap_err(), Errno::EINVAL, "{pattern}");
+    }
+    assert_eq!(paths(&Task::new(start("built\nid").unwrap())), "new new/file public");
+}
+
+#[test]
 fn while_it_is_in_use_it_can_only_be_diffed() {
     let checkout = Checkout::new();
     let over = checkout.start(Options::new()).unwrap();

@@ -124,8 +124,8 @@ impl Options {
     /// tree of [`Options::over_host`], it is hidden.
     ///
     /// Starting then fails with EBUSY if the directory is in use, or an apply was interrupted; with
-    /// EINVAL if it holds something else, or belongs to another lower tree; and with EUCLEAN if it
-    /// is damaged.
+    /// EINVAL if it holds something else, belongs to another lower tree, or has moved something to
+    /// or from a path that is only now to be hidden; and with EUCLEAN if it is damaged.
     pub fn upper(self, dir: impl AsRef<Path>) -> Options {
         Options { upper: Some(dir.as_ref().to_owned()), ..self }
     }

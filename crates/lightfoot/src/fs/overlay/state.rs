@@ -232,6 +232,34 @@ impl State {
             .chain(records)
     }
 
+    /// The origin of something that was moved from or to a path that `hidden` picks. It would stay
+    /// in sight, or be removed from one place and not put in the other.
+    #[cfg(target_os = "linux")]
+    pub(super) fn moved_across(
+        &self,
+        hidden: &super::patterns::Patterns,
+    ) -> crate::types::Result<Option<Vec<u8>>> {
+        let mut pending = vec![(self.settings.root, false)];
+        while let Some((dir, is_dir_hidden)) = pending.pop() {
+            let below =
+                self.records[&dir].origin.as_ref().map(|_| self.origin_path(dir)).transpose()?;
+            for (name, slot) in self.slots(dir) {
+                let Some((ino, file_type)) = slot.node else { continue };
+                let place = below.as_ref().map(|dir| super::patterns::join(dir, name));
+                let is_hidden = is_dir_hidden
+                    || place.is_some_and(|path| hidden.matches(&path, file_type.is_dir()));
+                if slot.origin != Some(ino) && self.records[&ino].origin.is_some() {
+                    let origin = self.origin_path(ino)?;
+                    if is_hidden || hidden.covers(&origin, file_type.is_dir()) {
+                        return Ok(Some(origin));
+                    }
+                }
+                pending.extend(file_type.is_dir().then_some((ino, is_hidden)));
+            }
+        }
+        Ok(None)
+    }
+
     /// What takes a record out, with all that hangs on it.
     pub(super) fn removal(&self, ino: Ino) -> impl Iterator<Item = Op> {
         let slots = self.slots(ino).map(move |(name, _)| Op::Slot(ino, name.clone(), None));

@@ -14,6 +14,7 @@ use super::journal;
 use super::opens::Opens;
 use crate::api::Task;
 use crate::fs::host::{Cache, Host};
+use crate::fs::overlay::patterns::Patterns;
 use crate::fs::overlay::stamp::Stamp;
 use crate::fs::overlay::state::{Op, State};
 use crate::types::{Errno, Error, Result};
@@ -139,9 +140,17 @@ impl Directory {
             ));
         }
         state.check_settled()?;
-        let patterns = &mut state.settings.patterns;
+        let mut patterns = state.settings.patterns.clone();
         patterns.retain(|known| !fresh.settings.patterns.contains(known));
         patterns.extend(fresh.settings.patterns);
+        if patterns != state.settings.patterns
+            && let Some(moved) = state.moved_across(&Patterns::new(&patterns))?
+        {
+            let moved = OsStr::from_bytes(&moved);
+            let what = format_args!("has moved or linked {moved:?} to or from a path to be hidden");
+            return Err(refusal(Errno::EINVAL, path, what));
+        }
+        state.settings.patterns = patterns;
         directory.recover(&mut state).map(|()| (directory, state))
     }
 
