@@ -267,7 +267,7 @@ fn a_journal_that_is_cut_short_opens_and_one_that_is_damaged_within_says_so() {
     let start = fs::read(&journal).unwrap().len();
     ["a", "b", "c"].iter().for_each(|name| over.create_dir(name).unwrap());
     drop(over);
-    let mut whole = fs::read(&journal).unwrap();
+    let whole = fs::read(&journal).unwrap();
     let mut seen: Vec<_> = (start..=whole.len())
         .map(|len| {
             fs::write(&journal, &whole[..len]).map(|()| paths(&open(&lower, &upper).over)).unwrap()
@@ -275,9 +275,13 @@ fn a_journal_that_is_cut_short_opens_and_one_that_is_damaged_within_says_so() {
         .collect();
     seen.dedup();
     assert_eq!(seen, ["", "a", "a b", "a b c"]);
-    whole[start + 20] ^= 1;
-    fs::write(&journal, whole).unwrap();
-    assert_eq!(Options::new().upper(&upper).over_dir(&lower, "/").unwrap_err(), Errno::EUCLEAN);
+    for at in 0..whole.len() - frame(&[]).len() {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 1;
+        fs::write(&journal, damaged).unwrap();
+        let error = Options::new().upper(&upper).over_dir(&lower, "/").unwrap_err();
+        assert_eq!(error, Errno::EUCLEAN, "{at}");
+    }
     ChangeSet::discard(&upper).unwrap();
 }
 

@@ -43,6 +43,20 @@ struct Journal {
     file: File,
     len: u64,
     fresh_len: u64,
+    /// Its length after its last seal, or when it was fresh.
+    sealed_len: u64,
+    /// Its name is on storage.
+    is_named: bool,
+}
+
+impl Journal {
+    fn write(&mut self, frame: &[u8]) -> io::Result<()> {
+        self.file
+            .write_all_at(frame, self.len)
+            .inspect_err(|_| drop(self.file.set_len(self.len)))?;
+        self.len += frame.len() as u64;
+        Ok(())
+    }
 }
 
 fn refusal(errno: Errno, path: &Path, what: impl std::fmt::Display) -> Error {
@@ -198,9 +212,13 @@ impl Directory {
         let mut file = File::create(&new)?;
         file.write_all(&bytes).and_then(|()| file.sync_all())?;
         fs::rename(new, self.path.join("journal"))?;
-        // The new file is the journal now, whatever becomes of this. A later sync reports a failure.
-        let _ = File::open(&self.path).and_then(|dir| dir.sync_all());
-        Ok(Journal { file, len: bytes.len() as u64, fresh_len: bytes.len() as u64 })
+        // The new file is the journal now, whatever becomes of this. A later sync tries again.
+        let (len, is_named) = (bytes.len() as u64, self.sync_names().is_ok());
+        Ok(Journal { file, len, fresh_len: len, sealed_len: len, is_named })
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        File::open(&self.path)?.sync_all()
     }
 
     /// Writes steps that are about to be made to `state`.
@@ -213,24 +231,30 @@ impl Directory {
                 Err(_) => journal.fresh_len = journal.len,
             }
         }
-        journal
-            .file
-            .write_all_at(&frame, journal.len)
-            .inspect_err(|_| drop(journal.file.set_len(journal.len)))?;
-        journal.len += frame.len() as u64;
-        Ok(())
+        Ok(journal.write(&frame)?)
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        let file = self.journal.lock().as_ref().map(|journal| journal.file.try_clone());
-        Ok(file.map_or(Ok(()), |file| file?.sync_data())?)
+        let mut journal = self.journal.lock();
+        let Some(journal) = journal.as_mut() else { return Ok(()) };
+        if !journal.is_named {
+            self.sync_names()?;
+            journal.is_named = true;
+        }
+        if journal.len > journal.sealed_len {
+            journal.file.sync_data()?;
+            // The steps are safe without it.
+            let _ = journal.write(&journal::seal());
+            journal.sealed_len = journal.len;
+        }
+        Ok(())
     }
 
     pub(super) fn sync_all(&self) -> Result<()> {
         if self.journal.lock().as_ref().is_some_and(|journal| journal.len > journal.fresh_len) {
             rustix::fs::syncfs(&self.format).map_err(io::Error::from)?;
         }
-        Ok(())
+        self.sync()
     }
 
     pub(in crate::fs::overlay) fn is_locked(&self) -> bool {

@@ -20,6 +20,12 @@ pub(super) fn frame<T: Wire>(steps: impl IntoIterator<Item = impl Borrow<T>>) ->
     bytes
 }
 
+/// A frame with no steps. It says that all before it had reached storage, so that a bad frame there
+/// is damage, and not what a crash has left.
+pub(super) fn seal() -> Vec<u8> {
+    frame::<Op>([] as [Op; 0])
+}
+
 /// The steps of the next frame; `Err` if it is all there but does not match its digest.
 pub(super) fn next<'a>(input: &mut &'a [u8]) -> Option<Result<&'a [u8], ()>> {
     let [len, sum] = [input.split_off(..8)?, input.split_off(..8)?]
@@ -34,13 +40,16 @@ pub(super) fn replay(mut input: &[u8]) -> Option<State> {
     let mut first = next(&mut input)?.ok()?;
     let Op::Settings(settings) = Op::take(&mut first)? else { return None };
     let (mut state, mut steps) = (State::empty(settings), first);
+    let seal = seal();
     loop {
         while !steps.is_empty() {
             state.apply(Op::take(&mut steps)?);
         }
+        let rest = input;
         steps = match next(&mut input) {
             Some(Ok(steps)) => steps,
             Some(Err(())) if next(&mut input).is_some_and(|after| after.is_ok()) => return None,
+            _ if rest.windows(HEADER).any(|bytes| bytes == seal) => return None,
             _ => break,
         };
     }
