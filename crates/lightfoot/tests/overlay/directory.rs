@@ -137,6 +137,26 @@ fn killed_at_any_step_of_an_apply_each_file_is_whole_and_the_next_one_finishes()
     }
 }
 
+#[test]
+fn a_power_cut_that_takes_back_a_replacement_leaves_the_file_that_was_synced() {
+    let (lower, upper) = (tree("edited"), scratch());
+    let (over, journal) = (open(&lower, &upper).over, upper.path().join("journal"));
+    for name in ["edited", "new"] {
+        over.write(name, "synced").and_then(|()| over.open(name)?.sync_all()).unwrap();
+        let synced = fs::read(&journal).unwrap();
+        over.write("next", "").and_then(|()| over.rename("next", name)).unwrap();
+        let cut = restored(&host(&upper));
+        fs::write(cut.path().join("journal"), synced).unwrap();
+        assert_eq!(text(&open(&lower, &cut).over, name), "synced");
+    }
+    let kept = || fs::read_dir(upper.path().join("data")).unwrap().count();
+    (0..1100)
+        .for_each(|_| over.write("brief", "").and_then(|()| over.remove_file("brief")).unwrap());
+    assert!(kept() < 1000);
+    drop(over);
+    assert_eq!(kept(), 2);
+}
+
 struct Checkout {
     _dir: TempDir,
     tree: PathBuf,

@@ -224,6 +224,6 @@ impl Edit<'_> {
             self.record(node.ino).has_data = false;
         }
         self.commit()?;
-        if has_data { self.layers.store.remove(node.ino) } else { Ok(()) }
+        if has_data { self.layers.store.retire(node.ino) } else { Ok(()) }
     }
 }

@@ -254,7 +254,7 @@ impl Directory {
         if self.journal.lock().as_ref().is_some_and(|journal| journal.len > journal.fresh_len) {
             rustix::fs::syncfs(&self.format).map_err(io::Error::from)?;
         }
-        self.sync()
+        Ok(())
     }
 
     pub(in crate::fs::overlay) fn is_locked(&self) -> bool {

@@ -16,6 +16,8 @@ mod wire;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 #[cfg(target_os = "linux")]
 pub(super) use directory::{Directory, Use};
 
@@ -27,6 +29,9 @@ use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Clock, Errno, Result, SetTime, Whence};
 
 const COPIED_AT_ONCE: u64 = 128 << 10;
+/// So many files or bytes of retired data are worth a sync of the journal.
+#[cfg(target_os = "linux")]
+const MAX_RETIRED: (usize, u64) = (1024, 16 << 20);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Limits {
@@ -43,6 +48,14 @@ pub(super) struct Store {
     limits: Limits,
     /// In bytes, if they are limited.
     used: AtomicU64,
+    /// Data that is no longer wanted, but that the journal on storage may still point to.
+    retired: Mutex<Retired>,
+}
+
+#[derive(Default)]
+struct Retired {
+    files: Vec<Ino>,
+    bytes: u64,
 }
 
 fn name(ino: Ino) -> String {
@@ -58,6 +71,7 @@ impl Store {
             directory: None,
             limits: Limits { bytes: limits.bytes.or(Some(tmpfs::default_bytes())), ..limits },
             used: AtomicU64::new(0),
+            retired: Mutex::default(),
         }
     }
 
@@ -68,7 +82,14 @@ impl Store {
         state: &State,
     ) -> Result<Store> {
         let (files, directory) = (directory.data()?.into(), Some(Box::new(directory)));
-        let store = Store { files, clock: None, directory, limits, used: AtomicU64::new(0) };
+        let store = Store {
+            files,
+            clock: None,
+            directory,
+            limits,
+            used: AtomicU64::new(0),
+            retired: Mutex::default(),
+        };
         if limits.bytes.is_some() {
             let empty = State::empty(state.settings.clone());
             store.settle(state.to_ops().map(|op| empty.growth(&op)).sum());
@@ -116,6 +137,7 @@ impl Store {
 
     pub(super) fn create(&self, ino: Ino) -> Result<File> {
         stall(Stall::OverlayStep);
+        self.retired.lock().files.retain(|&retired| retired != ino);
         let mut options = OpenOptions::new();
         self.files().open_with(
             name(ino),
@@ -147,6 +169,21 @@ impl Store {
         stall(Stall::OverlayStep);
         let blocks = self.examine(ino)?.blocks;
         self.files().remove_file(name(ino)).map(|()| self.settle(blocks as i64 * -512))
+    }
+
+    /// As `remove`, after a change that a power cut could still take back.
+    pub(super) fn retire(&self, ino: Ino) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.directory.is_some() {
+            let (bytes, mut retired) = (self.examine(ino)?.blocks * 512, self.retired.lock());
+            self.settle(-(bytes as i64));
+            retired.files.push(ino);
+            retired.bytes += bytes;
+            let is_full = retired.files.len() >= MAX_RETIRED.0 || retired.bytes >= MAX_RETIRED.1;
+            drop(retired);
+            return if is_full { self.sync(None) } else { Ok(()) };
+        }
+        self.remove(ino)
     }
 
     /// Makes a new file the first `kept` bytes of `source`, holes and times included.
@@ -188,7 +225,12 @@ impl Store {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
             data.map(|_| self.files().open("/")?.sync_all()).transpose()?;
+            let mut retired = self.retired.lock();
             directory.sync()?;
+            // What is left goes when the changes are next opened.
+            for ino in std::mem::take(&mut *retired).files {
+                let _ = self.files().remove_file(name(ino));
+            }
         }
         Ok(())
     }
@@ -198,6 +240,6 @@ impl Store {
         if let Some(directory) = &self.directory {
             directory.sync_all()?;
         }
-        Ok(())
+        self.sync(None)
     }
 }
