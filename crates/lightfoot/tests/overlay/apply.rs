@@ -1,7 +1,10 @@
 //! Writing changes to the lower tree, and conflicts.
 
+use std::panic::AssertUnwindSafe;
+
 use lightfoot::overlay::ConflictKind::{Appeared, Changed};
-use lightfoot::overlay::{Applied, Apply, Options};
+use lightfoot::overlay::{Applied, Apply, ChangeSet, Options};
+use lightfoot::testing::{Stall, on_stall};
 use lightfoot::{Errno, OpenOptions, Permissions, SetTime, Task, Timestamp};
 
 use crate::scene::*;
@@ -250,5 +253,44 @@ fn an_edit_that_the_program_has_not_built_on_is_a_conflict_whatever_else_it_did(
         let scene = Scene::new("file");
         case(&scene.lower, &scene.over);
         assert_eq!(scene.conflicts(Apply::new())[0], ("file".into(), Changed));
+    }
+}
+
+/// Is killed before the step with this number. Returns whether there was such a step.
+fn apply_until(changes: &ChangeSet, options: &Apply, stop: usize) -> bool {
+    let mut steps = 0;
+    on_stall(move |point| {
+        steps += usize::from(point == Stall::OverlayStep);
+        if steps > stop {
+            // Nothing in an apply cleans up while it unwinds.
+            std::panic::resume_unwind(Box::new(()));
+        }
+    });
+    let apply = AssertUnwindSafe(|| changes.apply(options).unwrap());
+    let applied = std::panic::catch_unwind(apply);
+    on_stall(|_| ());
+    assert!(!matches!(applied, Ok(Applied::Conflicts(_))), "{applied:?}");
+    applied.is_err()
+}
+
+#[test]
+fn temporary_files_that_are_cleaned_away_after_a_kill_are_made_again() {
+    for (stop, second_stop) in (0..).flat_map(|stop| [1, 3, 99].map(|second| (stop, second))) {
+        let scene = Scene::new("edited linked shared dir/");
+        let Scene { lower, over, changes } = &scene;
+        lower.hard_link("shared", "shared-too").unwrap();
+        add(over, "edited new/file dir/added");
+        over.hard_link("edited", "twin").and_then(|()| over.hard_link("linked", "more")).unwrap();
+        over.set_permissions("shared", Permissions::from_mode(0o700)).unwrap();
+        let shown = snapshot(over);
+        if !apply_until(changes, &Apply::new(), stop) {
+            return assert!(stop > 15);
+        }
+        for path in paths(lower).split(' ').filter(|path| path.contains(".lightfoot-")) {
+            lower.remove_file(path).unwrap();
+        }
+        apply_until(changes, &Apply::new(), second_stop);
+        assert_done(changes.apply(&Apply::new()));
+        snapshot(lower).assert_equals(&shown, format!("{stop}, {second_stop}"));
     }
 }

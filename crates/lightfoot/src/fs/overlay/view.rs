@@ -107,7 +107,7 @@ impl<'a> View<'a> {
         Ok((last, lease))
     }
 
-    fn merge(self, record: &Record, original: Option<Original>) -> Result<Object> {
+    pub(super) fn merge(self, record: &Record, original: Option<Original>) -> Result<Object> {
         let (own, ino) = (&record.attributes, record.attributes.ino);
         let mut shown = original.as_ref().map_or(*own, |original| original.attributes);
         let has = |field| record.own & field != 0;

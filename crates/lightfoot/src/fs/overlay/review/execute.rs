@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use super::compare::{Item, Purpose, compare};
 use super::diff::to_path;
-use super::plan::{self, Plan, Recipe, Step, located};
+use super::plan::{self, Plan, Step, located};
 use super::select::select;
-use super::{Applied, Apply, Properties};
-use crate::api::{CopyOptions, OpenOptions, copy_contents};
+use super::{Applied, Apply};
+use crate::api::CopyOptions;
 use crate::fs::overlay::Layers;
 use crate::fs::overlay::patterns::ancestors;
 use crate::fs::overlay::stamp::{Stamp, digest};
@@ -19,7 +19,7 @@ use crate::fs::overlay::view::{Object, View};
 use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Errno, Error, FileType, Permissions, Result};
 
-fn parent(path: &[u8]) -> &[u8] {
+pub(super) fn parent(path: &[u8]) -> &[u8] {
     ancestors(path).next().unwrap_or_default()
 }
 
@@ -38,9 +38,12 @@ impl Layers {
         let (mut names, mut saved, begun) = (0, Vec::new(), self.state.read().plan.clone());
         match begun {
             Some((plan, false)) => self.undo(&plan)?,
-            Some((plan, true)) => {
+            Some((mut plan, true)) => {
+                self.set_locks(&plan, 0o700)?;
+                self.stage_again(&mut plan)?;
+                self.record_plan(Some((plan.clone(), true)))?;
                 names = plan.steps.iter().map(Step::path).collect::<BTreeSet<_>>().len();
-                saved.extend(self.complete(&plan)?);
+                saved.extend(self.complete(&plan, true)?);
             }
             None => {}
         }
@@ -48,7 +51,7 @@ impl Layers {
         let state = self.state.read().clone();
         let view = View { layers: self, state: &state };
         let comparison = compare(view, Purpose::Apply)?;
-        let draft = plan::draft(view, &comparison, select(&comparison, options)?, options)?;
+        let mut draft = plan::draft(view, &comparison, select(&comparison, options)?, options)?;
         if draft.is_stopped {
             return Ok(Applied::Conflicts(draft.conflicts));
         }
@@ -58,13 +61,16 @@ impl Layers {
         let sources = draft.items.iter().filter_map(|item| item.source.as_deref());
         self.set_opened(sources.map(path_hash), None);
         self.record_plan(Some((draft.plan.clone(), false)))?;
-        if let Err(error) = self.prepare(view, &draft.plan, &draft.recipes) {
+        let unlocked = self.set_locks(&draft.plan, 0o700);
+        if let Err(error) =
+            unlocked.and_then(|()| self.stage(view, &mut draft.plan, &draft.recipes))
+        {
             // If this fails too, the next apply does it.
             let _ = self.undo(&draft.plan);
             return Err(error);
         }
         self.record_plan(Some((draft.plan.clone(), true)))?;
-        saved.extend(self.complete(&draft.plan)?);
+        saved.extend(self.complete(&draft.plan, false)?);
         Ok(Applied::Done { names: names + draft.items.len(), saved })
     }
 
@@ -108,7 +114,7 @@ impl Layers {
     }
 
     /// `None` also if something on the way is no directory, or is one no longer.
-    fn examine(&self, path: &[u8]) -> Result<Option<Attributes>> {
+    pub(super) fn examine(&self, path: &[u8]) -> Result<Option<Attributes>> {
         match self.lower.task.metadata(self.lower.at(path)) {
             Err(error)
                 if [Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP].contains(&error.errno()) =>
@@ -143,7 +149,7 @@ impl Layers {
         Ok(())
     }
 
-    fn sync(&self, path: &[u8]) -> Result<()> {
+    pub(super) fn sync(&self, path: &[u8]) -> Result<()> {
         if self
             .examine(path)?
             .is_some_and(|found| matches!(found.file_type, FileType::File | FileType::Directory))
@@ -156,85 +162,32 @@ impl Layers {
         Ok(())
     }
 
-    fn prepare(&self, view: View, plan: &Plan, recipes: &[Recipe]) -> Result<()> {
-        let (lower, task) = (&self.lower, &self.lower.task);
-        self.set_locks(plan, 0o700)?;
-        let targets =
-            plan.steps.iter().filter(|step| matches!(step, Step::Put(..))).map(Step::path);
-        for ((path, recipe), target) in plan.temporaries.iter().zip(recipes).zip(targets) {
-            stall(Stall::OverlayStep);
-            let made = match recipe {
-                Recipe::Copy(object) => self.copy(view, object, path),
-                Recipe::LinkEarlier(first) => {
-                    task.hard_link(lower.at(&plan.temporaries[*first]), lower.at(path))
-                }
-                Recipe::LinkOriginal(object) => {
-                    let original = object.original.as_ref().ok_or(Errno::ESTALE)?;
-                    let cannot_link =
-                        [Errno::EPERM, Errno::EXDEV, Errno::EMLINK, Errno::EOPNOTSUPP];
-                    match task.hard_link(&original.handle, lower.at(path)) {
-                        Err(error) if cannot_link.contains(&error.errno()) => {
-                            self.copy(view, object, path)
-                        }
-                        linked => linked,
-                    }
-                }
-            };
-            made.map_err(|error| located("cannot apply", target, error))?;
-        }
-        // Only now, so that the storage can write them together.
-        let copies =
-            plan.temporaries.iter().zip(recipes).filter(|made| matches!(made.1, Recipe::Copy(_)));
-        let dirs: BTreeSet<_> = plan.temporaries.iter().map(|path| parent(path)).collect();
-        copies.map(|made| &made.0[..]).chain(dirs).try_for_each(|path| self.sync(path))
-    }
-
-    fn copy(&self, view: View, object: &Object, path: &[u8]) -> Result<()> {
-        let (task, at) = (&self.lower.task, self.lower.at(path));
-        match object.attributes.file_type {
-            FileType::File => {
-                let source = match &object.original {
-                    Some(original) => task.open(&original.handle)?,
-                    None => self.store.open(object.ino())?,
-                };
-                let copy = task
-                    .open_with(at, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
-                copy_contents(&source, &copy, object.attributes.size, |_| {
-                    stall(Stall::OverlayStep);
-                    Ok(())
-                })?;
-                copy.close()?;
-            }
-            FileType::Symlink => task.symlink(view.link_target(object)?, at)?,
-            other => task.make_node(at, other, 0o600, object.attributes.rdev)?,
-        }
-        Properties::all(view, object)?.give(task, at)
+    pub(super) fn remove_if_there(&self, path: &[u8]) -> Result<()> {
+        self.examine(path)?.map_or(Ok(()), |_| self.lower.task.remove_file(self.lower.at(path)))
     }
 
     fn undo(&self, plan: &Plan) -> Result<()> {
-        for path in &plan.temporaries {
+        for temporary in &plan.temporaries {
             stall(Stall::OverlayStep);
-            self.examine(path)?
-                .map(|_| self.lower.task.remove_file(self.lower.at(path)))
-                .transpose()?;
+            self.remove_if_there(&temporary.path)?;
         }
         self.set_locks(plan, 0)?;
         self.record_plan(None)
     }
 
     /// Returns where files were saved, if any were.
-    fn complete(&self, plan: &Plan) -> Result<Option<std::path::PathBuf>> {
+    fn complete(&self, plan: &Plan, is_resumed: bool) -> Result<Option<std::path::PathBuf>> {
         let take = |steps: &[Step]| {
             steps.iter().try_for_each(|step| {
                 stall(Stall::OverlayStep);
-                self.take(plan, step).map_err(|error| located("cannot apply", step.path(), error))
+                self.take(plan, step, is_resumed)
+                    .map_err(|error| located("cannot apply", step.path(), error))
             })
         };
         // Time has passed since the plan's checks, and each step makes its own.
         self.forget_lower()?;
         let (on_names, settings) =
             plan.steps.split_at(plan.steps.partition_point(|step| !matches!(step, Step::Set(..))));
-        self.set_locks(plan, 0o700)?;
         take(on_names)?;
         self.set_locks(plan, 0)?;
         take(settings)?;
@@ -245,7 +198,7 @@ impl Layers {
         self.forget_applied(plan).map(|()| saved)
     }
 
-    fn take(&self, plan: &Plan, step: &Step) -> Result<()> {
+    fn take(&self, plan: &Plan, step: &Step, is_resumed: bool) -> Result<()> {
         let (task, path) = (&self.lower.task, step.path());
         let (at, found) = (self.lower.at(path), self.examine(path)?);
         let (file, is_dir) = (
@@ -270,8 +223,10 @@ impl Layers {
                 make_way(*expected)?;
                 task.rename(self.lower.at(temporary), at)?;
                 // A rename between two names of one file leaves both.
-                self.examine(temporary)?
-                    .map_or(Ok(()), |_| task.remove_file(self.lower.at(temporary)))
+                self.remove_if_there(temporary)
+            }
+            Step::Put(..) if !is_resumed => {
+                Err(Error::with_reason(Errno::ENOENT, "its temporary file has been removed"))
             }
             Step::Set(_, properties) if found.is_some() => properties.give(task, at),
             _ => Ok(()),
@@ -358,7 +313,7 @@ impl Layers {
 }
 
 impl Step {
-    fn path(&self) -> &[u8] {
+    pub(super) fn path(&self) -> &[u8] {
         let (Step::RemoveFile(path, _)
         | Step::RemoveDir(path)
         | Step::MakeDir(path)

@@ -1,7 +1,8 @@
 //! Seeing what an overlay has changed, and writing that to its lower tree.
 //!
 //! `compare` finds the paths at which the two differ, and `diff` words them. To apply, `select` picks
-//! some, `plan` judges them and makes steps of them, and `execute` takes the steps.
+//! some, `plan` judges them and makes steps of them, `stage` makes the new files, and
+//! `execute` takes the steps.
 
 mod compare;
 mod diff;
@@ -9,6 +10,7 @@ mod execute;
 mod plan;
 mod properties;
 mod select;
+mod stage;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,7 +20,7 @@ use std::sync::Arc;
 use compare::Purpose;
 pub use diff::{Change, ChangeKind, Version};
 pub use plan::{Conflict, ConflictKind};
-pub(super) use plan::{Plan, Step};
+pub(super) use plan::{Plan, Step, Temporary};
 pub(super) use properties::Properties;
 
 use super::Layers;

@@ -12,7 +12,8 @@ use super::diff::to_path;
 use super::select::Selection;
 use super::{Apply, OnConflict, Properties};
 use crate::fs::overlay::patterns::{ancestors, join};
-use crate::fs::overlay::stamp::Stamp;
+use crate::fs::overlay::stamp::{Stamp, identity};
+use crate::fs::overlay::state::Ino;
 use crate::fs::overlay::view::{Object, View};
 use crate::types::{Error, Result};
 
@@ -60,6 +61,17 @@ pub(in crate::fs::overlay) enum Step {
     Set(TreePath, Properties),
 }
 
+/// A new file before it is put in its place, with what it takes to make it again.
+#[derive(Clone)]
+pub(in crate::fs::overlay) struct Temporary {
+    pub(in crate::fs::overlay) path: TreePath,
+    pub(in crate::fs::overlay) record: Option<Ino>,
+    /// The path and identity of the original that shows through it.
+    pub(in crate::fs::overlay) source: Option<(TreePath, u64)>,
+    /// Its identity, once it is made.
+    pub(in crate::fs::overlay) made: u64,
+}
+
 #[derive(Clone, Default)]
 pub(in crate::fs::overlay) struct Plan {
     /// What leaves the overlay at the end.
@@ -68,7 +80,8 @@ pub(in crate::fs::overlay) struct Plan {
     pub(in crate::fs::overlay) directories: Vec<TreePath>,
     /// The directories that their owner has to be let into meanwhile, with their modes.
     pub(in crate::fs::overlay) unlocked: Vec<(TreePath, u32)>,
-    pub(in crate::fs::overlay) temporaries: Vec<TreePath>,
+    /// One for each `Put`, in order.
+    pub(in crate::fs::overlay) temporaries: Vec<Temporary>,
     pub(in crate::fs::overlay) steps: Vec<Step>,
     /// Where files are saved. It is made only if one is.
     pub(in crate::fs::overlay) saved: TreePath,
@@ -216,7 +229,13 @@ pub(super) fn draft<'a>(
                     _ if needs_copy(item, new) => Recipe::Copy(new),
                     _ => Recipe::LinkOriginal(new),
                 });
-                draft.plan.temporaries.push(temporary.clone());
+                let original = new.original.as_ref().map(|original| identity(&original.attributes));
+                draft.plan.temporaries.push(Temporary {
+                    path: temporary.clone(),
+                    record: new.is_recorded.then(|| new.ino()),
+                    source: item.source.clone().zip(original),
+                    made: 0,
+                });
                 additions.push(Step::Put(path.clone(), temporary, expected));
                 if !needs_copy(item, new) && !item.differences.is_empty() {
                     settings.push(Step::Set(path, item.differences.clone()));

@@ -1,6 +1,6 @@
 //! The state as bytes. `docs/overlay.md` describes the format, which later releases must still read.
 
-use crate::fs::overlay::review::{Plan, Properties, Step};
+use crate::fs::overlay::review::{Plan, Properties, Step, Temporary};
 use crate::fs::overlay::stamp::Stamp;
 use crate::fs::overlay::state::{Op, Record, Settings, Slot};
 use crate::types::{Attributes, FileType, Timestamp};
@@ -122,6 +122,7 @@ structs! {
     Stamp { is_dir, fields, changed, contents }
     Slot { node, was, origin }
     Properties { mode, uid, gid, accessed, modified, xattrs }
+    Temporary { path, record, source, made }
     Plan { selected, directories, unlocked, temporaries, steps, saved }
 }
 
