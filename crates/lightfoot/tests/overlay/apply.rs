@@ -294,3 +294,33 @@ fn temporary_files_that_are_cleaned_away_after_a_kill_are_made_again() {
         snapshot(lower).assert_equals(&shown, format!("{stop}, {second_stop}"));
     }
 }
+
+#[test]
+fn nothing_that_is_written_below_between_a_kill_and_the_next_apply_is_lost() {
+    let force = Apply::new().force(true);
+    for stop in 0.. {
+        let scene = Scene::new("removed edited");
+        let Scene { lower, over, changes } = &scene;
+        over.remove_file("removed").unwrap();
+        add(over, "edited dir/new");
+        ["removed", "edited"].iter().for_each(|path| save(lower, path, &format!("first {path}")));
+        if !apply_until(changes, &force, stop) {
+            return assert!(stop > 8);
+        }
+        // What is still there would be overwritten by the user, and not by the apply.
+        let is_free = |path: &&str| {
+            lower.read(path).map_or_else(|error| error == Errno::ENOENT, |old| old == b"edited")
+        };
+        let later: Vec<_> = ["removed", "edited", "dir"].into_iter().filter(is_free).collect();
+        later.iter().for_each(|path| save(lower, path, &format!("second {path}")));
+        assert!(matches!(changes.apply(&force), Ok(Applied::Done { .. })), "{stop}");
+
+        let all = paths(lower);
+        let all: Vec<_> =
+            all.split(' ').filter_map(|path| lower.read_to_string(path).ok()).collect();
+        let second = later.iter().map(|path| format!("second {path}"));
+        for wanted in second.chain(["first removed", "first edited", "dir/new"].map(String::from)) {
+            assert!(all.contains(&wanted), "{stop}: {wanted}");
+        }
+    }
+}

@@ -12,7 +12,7 @@ use super::select::select;
 use super::{Applied, Apply};
 use crate::api::CopyOptions;
 use crate::fs::overlay::Layers;
-use crate::fs::overlay::patterns::ancestors;
+use crate::fs::overlay::patterns::{ancestors, join};
 use crate::fs::overlay::stamp::{Stamp, digest};
 use crate::fs::overlay::state::{Ino, Op, State};
 use crate::fs::overlay::view::{Object, View};
@@ -218,7 +218,10 @@ impl Layers {
                 Err(error) if error == Errno::ENOTEMPTY => Ok(()),
                 removed => removed,
             },
-            Step::MakeDir(_) if !is_dir => task.create_dir_with_mode(at, 0o700),
+            Step::MakeDir(_) if !is_dir => {
+                make_way(None).and_then(|()| self.remove_if_there(path))?;
+                task.create_dir_with_mode(at, 0o700)
+            }
             Step::Put(_, temporary, expected) if self.examine(temporary)?.is_some() => {
                 make_way(*expected)?;
                 task.rename(self.lower.at(temporary), at)?;
@@ -234,19 +237,37 @@ impl Layers {
     }
 
     fn save(&self, plan: &Plan, path: &[u8]) -> Result<()> {
-        let (lower, copy) = (&self.lower, [&plan.saved[..], b"/", path].concat());
+        let (lower, mut copy) = (&self.lower, join(&plan.saved, path));
+        // An apply that was interrupted may have saved another file from there.
+        for number in 2.. {
+            let is_blocked = |dir| {
+                self.examine(dir)
+                    .is_ok_and(|found| found.is_some_and(|found| !found.file_type.is_dir()))
+            };
+            if self.examine(&copy)?.is_none()
+                && !ancestors(&copy).filter(|dir| dir.len() > plan.saved.len()).any(is_blocked)
+            {
+                break;
+            }
+            copy = join(&join(&plan.saved, format!("lightfoot-saved-{number}").as_bytes()), path);
+        }
         // It may come from a directory that others cannot read.
         if !self.is_dir(&plan.saved)? {
             lower.task.create_dir_with_mode(lower.at(&plan.saved), 0o700)?;
         }
         lower.task.create_dir_all(lower.at(parent(&copy)))?;
+        let part = format!("/.lightfoot-{:016x}", self.state.read().settings.tag);
+        let part = [&plan.saved[..], part.as_bytes()].concat();
+        self.remove_if_there(&part)?;
         lower.task.copy_tree(
             lower.at(path),
             &lower.task,
-            lower.at(&copy),
+            lower.at(&part),
             CopyOptions::new().devices(true),
         )?;
-        [&copy[..]].into_iter().chain(ancestors(&copy)).try_for_each(|path| self.sync(path))
+        self.sync(&part)?;
+        lower.task.rename(lower.at(&part), lower.at(&copy))?;
+        ancestors(&copy).chain([&b""[..]]).try_for_each(|path| self.sync(path))
     }
 
     /// Takes out of the state what is now the lower tree's.

@@ -74,6 +74,7 @@ impl Properties {
     pub(super) fn give(&self, task: &Task, at: Location) -> Result<()> {
         let (file, mut mode) = (task.handle(at)?, self.mode);
         let now = task.metadata(&file)?;
+        mode = mode.filter(|_| !now.is_symlink());
         let (uid, gid) =
             (self.uid.filter(|&uid| uid != now.uid()), self.gid.filter(|&gid| gid != now.gid()));
         if (uid, gid) != (None, None) {
