@@ -175,11 +175,8 @@ fn times_that_were_set_are_kept_and_a_file_that_is_being_written_is_busy() {
 
 #[test]
 fn a_user_without_privilege_applies_changes_in_directories_that_are_read_only() {
-    let root = tree("");
-    root.chown("/", Some(1000), Some(1000)).unwrap();
-    let (user, chmod) =
-        (root.spawn().user(1000, 1000).start().unwrap(), Permissions::from_mode(0o555));
-    add(&user, "closed/file gone/file");
+    let ((root, user), chmod) =
+        (user_s_tree("closed/file gone/file"), Permissions::from_mode(0o555));
     ["closed", "gone"].iter().for_each(|dir| user.set_permissions(dir, chmod).unwrap());
     let scene = Scene::with(user, Options::new());
     add(&scene.over, "closed/file made/file");
@@ -323,4 +320,47 @@ fn nothing_that_is_written_below_between_a_kill_and_the_next_apply_is_lost() {
             assert!(all.contains(&wanted), "{stop}: {wanted}");
         }
     }
+}
+
+fn user_s_tree(paths: &str) -> (Task, Task) {
+    let root = tree("");
+    root.chown("/", Some(1000), Some(1000)).unwrap();
+    let user = root.spawn().user(1000, 1000).start().unwrap();
+    add(&user, paths);
+    (root, user)
+}
+
+#[test]
+fn a_user_s_apply_finishes_in_directories_that_it_has_itself_closed() {
+    for stop in 0.. {
+        let (root, user) = user_s_tree("old/sub/file");
+        let Scene { over, changes, .. } = Scene::with(user, Options::new());
+        add(&over, "old/sub/file new/sub/file");
+        for dir in ["old", "new", "new/sub"] {
+            over.set_permissions(dir, Permissions::from_mode(0o400)).unwrap();
+        }
+        let shown = snapshot(&over).masked(|object| object.owner = (1000, 1000));
+        let was_killed = apply_until(&changes, &Apply::new(), stop);
+        was_killed.then(|| assert_done(changes.apply(&Apply::new())));
+        snapshot(&root).assert_equals(&shown, stop);
+        if !was_killed {
+            break;
+        }
+    }
+}
+
+#[test]
+fn an_apply_that_could_never_finish_does_not_begin() {
+    let (root, user) = user_s_tree("mine");
+    add(&root, "another/file");
+    let scene = Scene::with(user, Options::new());
+    ["mine", "another/file"].iter().for_each(|path| scene.over.remove_file(path).unwrap());
+    assert_eq!(scene.changes.apply(&Apply::new()).unwrap_err(), Errno::EACCES);
+    assert_eq!(scene.diff(), "D another/file, D mine");
+
+    let deep = format!("{}/", "d".repeat(254)).repeat(16);
+    let scene = Scene::new(&deep);
+    add(&scene.over, &format!("{deep}file"));
+    assert_eq!(scene.changes.apply(&Apply::new()).unwrap_err(), Errno::ENAMETOOLONG);
+    assert_eq!(scene.changes.diff().unwrap().len(), 1);
 }

@@ -9,7 +9,7 @@ use super::compare::{Item, Purpose, compare};
 use super::diff::to_path;
 use super::plan::{self, Plan, Step, located};
 use super::select::select;
-use super::{Applied, Apply};
+use super::{Applied, Apply, Properties};
 use crate::api::CopyOptions;
 use crate::fs::overlay::Layers;
 use crate::fs::overlay::patterns::{ancestors, join};
@@ -17,7 +17,7 @@ use crate::fs::overlay::stamp::{Stamp, digest};
 use crate::fs::overlay::state::{Ino, Op, State};
 use crate::fs::overlay::view::{Object, View};
 use crate::testing::{Stall, stall};
-use crate::types::{Attributes, Errno, Error, FileType, Permissions, Result};
+use crate::types::{Access, Attributes, Errno, Error, FileType, Permissions, Result};
 
 pub(super) fn parent(path: &[u8]) -> &[u8] {
     ancestors(path).next().unwrap_or_default()
@@ -39,7 +39,7 @@ impl Layers {
         match begun {
             Some((plan, false)) => self.undo(&plan)?,
             Some((mut plan, true)) => {
-                self.set_locks(&plan, 0o700)?;
+                self.reopen(&plan)?;
                 self.stage_again(&mut plan)?;
                 self.record_plan(Some((plan.clone(), true)))?;
                 names = plan.steps.iter().map(Step::path).collect::<BTreeSet<_>>().len();
@@ -61,7 +61,8 @@ impl Layers {
         let sources = draft.items.iter().filter_map(|item| item.source.as_deref());
         self.set_opened(sources.map(path_hash), None);
         self.record_plan(Some((draft.plan.clone(), false)))?;
-        let unlocked = self.set_locks(&draft.plan, 0o700);
+        let unlocked =
+            self.set_locks(&draft.plan, 0o700).and_then(|()| self.check_allowed(&draft.plan));
         if let Err(error) =
             unlocked.and_then(|()| self.stage(view, &mut draft.plan, &draft.recipes))
         {
@@ -129,37 +130,56 @@ impl Layers {
         Ok(self.examine(path)?.is_some_and(|found| found.file_type.is_dir()))
     }
 
+    fn set_mode(&self, dir: &[u8], mode: u32) -> Result<()> {
+        stall(Stall::OverlayStep);
+        let chmod =
+            || self.lower.task.set_permissions(self.lower.at(dir), Permissions::from_mode(mode));
+        match self.is_dir(dir)?.then(chmod) {
+            // It is somebody else's, and what we may do in it will show.
+            Some(Err(error)) if error != Errno::EPERM => Err(located("cannot apply", dir, error)),
+            _ => Ok(()),
+        }
+    }
+
     /// Gives the plan's closed directories their modes, with `more`.
     fn set_locks(&self, plan: &Plan, more: u32) -> Result<()> {
-        for (dir, mode) in &plan.unlocked {
-            stall(Stall::OverlayStep);
-            let chmod = || {
-                self.lower
-                    .task
-                    .set_permissions(self.lower.at(dir), Permissions::from_mode(mode | more))
-            };
-            match self.is_dir(dir)?.then(chmod) {
-                // It is somebody else's, and what we may do in it will show.
-                Some(Err(error)) if error != Errno::EPERM => {
-                    return Err(located("cannot apply", dir, error));
-                }
-                _ => {}
+        plan.unlocked.iter().try_for_each(|(dir, mode)| self.set_mode(dir, mode | more))
+    }
+
+    /// Lets us into the directories that an interrupted plan may have closed already, parents first.
+    fn reopen(&self, plan: &Plan) -> Result<()> {
+        for step in plan.steps.iter().rev() {
+            if let Step::Set(path, Properties { mode: Some(mode), .. }) = step
+                && mode & 0o700 != 0o700
+            {
+                self.set_mode(path, mode | 0o700)?;
+            }
+        }
+        self.set_locks(plan, 0o700)
+    }
+
+    /// Finds out what would stop the plan half-way, while it can still be undone.
+    fn check_allowed(&self, plan: &Plan) -> Result<()> {
+        let on_names = plan.steps.iter().filter(|step| !matches!(step, Step::Set(..)));
+        for dir in on_names.map(|step| parent(step.path())).collect::<BTreeSet<_>>() {
+            if self.is_dir(dir)? {
+                let access = self.lower.task.access(self.lower.at(dir), Access::WRITE);
+                access.map_err(|error| located("cannot apply in", dir, error))?;
             }
         }
         Ok(())
     }
 
+    /// It passes over what we are shut out of.
     pub(super) fn sync(&self, path: &[u8]) -> Result<()> {
-        if self
-            .examine(path)?
-            .is_some_and(|found| matches!(found.file_type, FileType::File | FileType::Directory))
+        let has_contents =
+            |found: &Attributes| matches!(found.file_type, FileType::File | FileType::Directory);
+        let open = |_| self.lower.task.open(self.lower.at(path));
+        match self.examine(path).and_then(|found| found.filter(has_contents).map(open).transpose())
         {
-            match self.lower.task.open(self.lower.at(path)) {
-                Err(error) if error == Errno::EACCES => {}
-                file => file?.sync_all()?,
-            }
+            Err(error) if error == Errno::EACCES => Ok(()),
+            file => file?.map_or(Ok(()), |file| file.sync_all()),
         }
-        Ok(())
     }
 
     pub(super) fn remove_if_there(&self, path: &[u8]) -> Result<()> {
@@ -189,12 +209,14 @@ impl Layers {
         let (on_names, settings) =
             plan.steps.split_at(plan.steps.partition_point(|step| !matches!(step, Step::Set(..))));
         take(on_names)?;
+        // Before their modes can shut us out.
+        let dirs: BTreeSet<_> = on_names.iter().map(|step| parent(step.path())).collect();
+        dirs.into_iter().try_for_each(|dir| self.sync(dir))?;
+        let saved = self.is_dir(&plan.saved)?.then(|| to_path(&plan.saved));
         self.set_locks(plan, 0)?;
         take(settings)?;
-        let changed =
-            on_names.iter().map(|step| parent(step.path())).chain(settings.iter().map(Step::path));
-        changed.collect::<BTreeSet<_>>().into_iter().try_for_each(|path| self.sync(path))?;
-        let saved = self.is_dir(&plan.saved)?.then(|| to_path(&plan.saved));
+        let unlocked = plan.unlocked.iter().map(|dir| &dir.0[..]);
+        settings.iter().map(Step::path).chain(unlocked).try_for_each(|path| self.sync(path))?;
         self.forget_applied(plan).map(|()| saved)
     }
 

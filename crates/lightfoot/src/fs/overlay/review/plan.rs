@@ -15,7 +15,7 @@ use crate::fs::overlay::patterns::{ancestors, join};
 use crate::fs::overlay::stamp::{Stamp, identity};
 use crate::fs::overlay::state::Ino;
 use crate::fs::overlay::view::{Object, View};
-use crate::types::{Error, Result};
+use crate::types::{Errno, Error, PATH_MAX, Result};
 
 /// Why a change cannot simply be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,9 @@ impl Conflict {
         self.kind
     }
 }
+
+/// For the directories that are put before a saved file's path.
+const ROOM_TO_SAVE: usize = 64;
 
 type TreePath = Vec<u8>;
 
@@ -122,6 +125,12 @@ fn can_be_dropped(item: &Item) -> bool {
     !changes_type && item.source.as_ref().is_none_or(|source| *source == item.path)
 }
 
+/// A path that turned out too long later would leave an apply that can be neither finished nor undone.
+fn check_room(path: &[u8], more: usize) -> Result<()> {
+    let is_short = path.len() + more < PATH_MAX;
+    if is_short { Ok(()) } else { Err(located("cannot apply", path, Errno::ENAMETOOLONG.into())) }
+}
+
 fn judge(view: View, item: &Item, is_hiding: bool, moved: &HashSet<u64>) -> Option<ConflictKind> {
     if item.is_hidden || is_hiding && item.new.is_some() && !item.is_dir() {
         return Some(ConflictKind::Hidden);
@@ -186,6 +195,7 @@ pub(super) fn draft<'a>(
             Some((_, None)) => draft.is_stopped |= !options.force,
         }
         draft.conflicts.extend(conflict.map(|kind| Conflict { path: to_path(&path), kind }));
+        conflict.map(|_| check_room(&path, ROOM_TO_SAVE)).transpose()?;
         let expected = item
             .old
             .as_ref()
@@ -224,6 +234,7 @@ pub(super) fn draft<'a>(
                     home,
                     format!(".lightfoot-{:016x}-{index}", view.state.settings.tag).as_bytes(),
                 );
+                check_room(&temporary, "~".len())?;
                 draft.recipes.push(match *firsts.entry(new.ino()).or_insert(index) {
                     first if first != index => Recipe::LinkEarlier(first),
                     _ if needs_copy(item, new) => Recipe::Copy(new),
