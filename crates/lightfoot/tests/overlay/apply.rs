@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use lightfoot::overlay::ConflictKind::{Appeared, Changed};
-use lightfoot::overlay::{Applied, Apply, ChangeSet, Options};
+use lightfoot::overlay::{Applied, Apply, ChangeSet, Fault, Frozen, Operation, Options};
 use lightfoot::testing::{Stall, on_stall};
 use lightfoot::{Errno, OpenOptions, Permissions, SetTime, Task, Timestamp};
 
@@ -363,4 +363,24 @@ fn an_apply_that_could_never_finish_does_not_begin() {
     add(&scene.over, &format!("{deep}file"));
     assert_eq!(scene.changes.apply(&Apply::new()).unwrap_err(), Errno::ENAMETOOLONG);
     assert_eq!(scene.changes.diff().unwrap().len(), 1);
+}
+
+#[test]
+fn what_is_not_yet_on_storage_replaces_nothing_and_does_not_leave_the_overlay() {
+    let attempt = |fault: Fault| {
+        let inner = Frozen::new(&tree("dir/edited other/removed"), "/").unwrap().fork();
+        let (faults, scene) = (inner.faults(), Scene::with(Task::new(inner), Options::new()));
+        scene.over.write("dir/edited", "mine").unwrap();
+        scene.over.remove_file("other/removed").unwrap();
+        faults.add(fault);
+        assert_eq!(scene.changes.apply(&Apply::new()).unwrap_err(), Errno::EIO);
+        faults.clear();
+        (text(&scene.lower, "dir/edited"), scene.changes.diff().is_ok())
+    };
+    let sync = |path| Fault::error(Operation::Sync, Errno::EIO).path(path);
+    // The new file, and then its temporary name.
+    assert_eq!(attempt(sync(".lightfoot-*")), ("dir/edited".into(), true));
+    assert_eq!(attempt(sync("dir").after(1)), ("dir/edited".into(), true));
+    assert_eq!(attempt(sync("dir").after(2)), ("mine".into(), false));
+    assert_eq!(attempt(sync("other")), ("mine".into(), false));
 }

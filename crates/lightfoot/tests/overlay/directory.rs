@@ -112,6 +112,9 @@ fn killed_at_any_step_of_an_apply_each_file_is_whole_and_the_next_one_finishes()
             let apply = || assert_done(ChangeSet::open(&upper).unwrap().apply(&Apply::new()));
             let was_killed = std::panic::catch_unwind(apply).is_err();
             on_stall(|_| ());
+            // Or a power cut could take back a plan whose steps have been taken.
+            let journal = fs::read(upper.join("journal")).unwrap();
+            assert!(journal == frame(&journal[16..]) || journal.ends_with(&frame(&[])), "{stop}");
             assert_each_file_is_whole(
                 &snapshot(&host(&tree)),
                 [&before, &shown],
