@@ -1,8 +1,9 @@
 //! Random changes, compared with the same changes to a copy.
 
+use std::collections::BTreeMap;
 use std::thread;
 
-use lightfoot::overlay::{Apply, Fault, Frozen, Operation, Options};
+use lightfoot::overlay::{Applied, Apply, Fault, Frozen, Operation, Options};
 use lightfoot::{Errno, Task};
 use test_support::{RandomCalls, Snapshot, random_tree, rounds};
 
@@ -136,4 +137,52 @@ fn threads_change_one_overlay_while_it_is_diffed_and_applied() {
         });
         scene.apply();
     }
+}
+
+#[test]
+fn a_forced_apply_loses_neither_side_s_work_and_touches_nothing_hidden() {
+    let is_hidden = |path: &[u8]| {
+        path.starts_with(b"/a/b/")
+            || path.windows(3).any(|part| part == b"/d/")
+            || path.ends_with(b"/d")
+    };
+    let files = |task: &Task| {
+        let files = snapshot(task).0.into_iter().filter(|file| file.1.mode >> 12 == 0o10);
+        files.map(|(path, file)| (path, (file.len, file.pages))).collect::<BTreeMap<_, _>>()
+    };
+    let mut applied = 0;
+    for seed in 0..rounds(300) {
+        let hides = seed % 3 == 0;
+        let options = Options::new().hide(if hides { "d\n/a/b/" } else { "" });
+        let Scene { lower, over, changes } = Scene::with(random(seed), options);
+        let (mut calls, mut before) = (RandomCalls::new(!seed, 3000), BTreeMap::new());
+        for _ in 0..=seed % 4 {
+            (0..40).for_each(|_| drop(calls.make(&over)));
+            before = files(&lower);
+            (0..20).for_each(|_| drop(calls.make(&lower)));
+        }
+        let (theirs, shown) = (files(&lower), files(&over));
+        changes.diff().unwrap();
+        match changes.apply(&Apply::new().force(true)) {
+            Ok(Applied::Conflicts(_)) if hides => continue,
+            done => assert!(matches!(done, Ok(Applied::Done { .. })), "seed {seed}: {done:?}"),
+        }
+        let after = files(&lower);
+        let context = |path: &[u8]| format!("seed {seed}: {}", path.escape_ascii());
+        for (path, data) in &shown {
+            assert!(after.get(path) == Some(data), "{}", context(path));
+        }
+        for (path, data) in &theirs {
+            let is_new = before.values().all(|old| old != data);
+            assert!(!is_new || after.values().any(|kept| kept == data), "{}", context(path));
+            assert!(
+                !hides || !is_hidden(path) || after.get(path) == Some(data),
+                "{}",
+                context(path)
+            );
+        }
+        assert_eq!(diff(&changes), "", "seed {seed}");
+        applied += 1;
+    }
+    assert!(applied > 200);
 }
