@@ -384,3 +384,14 @@ fn what_is_not_yet_on_storage_replaces_nothing_and_does_not_leave_the_overlay() 
     assert_eq!(attempt(sync("dir").after(2)), ("mine".into(), false));
     assert_eq!(attempt(sync("other")), ("mine".into(), false));
 }
+
+#[test]
+fn the_last_name_of_a_file_whose_move_has_come_to_nothing_is_not_just_removed() {
+    let scene = Scene::new("first");
+    scene.lower.hard_link("first", "second").unwrap();
+    scene.over.remove_file("first").and_then(|()| scene.over.rename("second", "moved")).unwrap();
+    scene.lower.remove_file("first").unwrap();
+    assert_eq!(scene.conflicts(Apply::new().path("second")), [("second".into(), Changed)]);
+    assert!(scene.changes.apply(&Apply::new().force(true)).is_ok());
+    assert_eq!(text(&scene.lower, "lightfoot-saved-1/second"), "first");
+}

@@ -118,6 +118,17 @@ fn changes_to_a_lower_tmpfs_show_at_once_where_the_overlay_has_not_written() {
 }
 
 #[test]
+fn replacing_one_name_below_leaves_a_file_s_other_names_as_they_were() {
+    let scene = Scene::new("first");
+    let Scene { lower, over, .. } = &scene;
+    lower.hard_link("first", "second").and_then(|()| lower.hard_link("first", "third")).unwrap();
+    over.set_permissions("first", Permissions::from_mode(0o600)).unwrap();
+    lower.write("next", "newer").and_then(|()| lower.rename("next", "first")).unwrap();
+    assert_eq!([text(over, "first"), text(over, "second")], ["newer", "first"]);
+    scene.apply();
+}
+
+#[test]
 fn a_lower_file_that_takes_a_changed_one_s_number_is_another_file() {
     let Scene { lower, over, .. } = Scene::new("a");
     over.write("a", "mine").unwrap();

@@ -58,12 +58,31 @@ impl Object {
     }
 }
 
+fn renumbered(ino: Ino, generation: u64) -> Ino {
+    mix(ino, generation) >> 2 | 1 << 61
+}
+
+impl Record {
+    /// It follows whatever of its type takes its original's name, unless it was recorded as a file
+    /// with several: the others still lead to it, and must not show another file.
+    fn may_show(&self, found: &Attributes) -> bool {
+        let own = self.attributes;
+        let has_one_name = || {
+            stamp::generation(&Attributes { nlink: 1, ..own }, self.path_hash) == self.generation
+        };
+        found.file_type == own.file_type
+            && (own.file_type.is_dir()
+                || [found.ino, renumbered(found.ino, self.generation)].contains(&own.ino)
+                || has_one_name())
+    }
+}
+
 impl<'a> View<'a> {
     pub(super) fn record(self, object: &Object) -> Option<&'a Record> {
         self.state.records.get(&object.ino()).filter(|_| object.is_recorded)
     }
 
-    /// What the lower tree now has at a record's origin, if that is of its type.
+    /// What the lower tree now has at a record's origin, if that may show through it.
     pub(super) fn original(self, ino: Ino, fresh: bool) -> Result<(Option<Original>, Lease)> {
         match self.original_from_known(ino, fresh) {
             // A directory on the way has been replaced within its lease.
@@ -84,7 +103,7 @@ impl<'a> View<'a> {
         let (mut dir, mut lease) = loop {
             let record = &self.state.records[&at];
             let Some((parent, name)) = &record.origin else { return Ok((None, Lease::FOREVER)) };
-            way.push((at, name, record.attributes.file_type));
+            way.push((at, name, record));
             at = *parent;
             if at == root {
                 break (lower.root.clone(), Lease::FOREVER);
@@ -93,13 +112,13 @@ impl<'a> View<'a> {
             }
         };
         let mut last = None;
-        for (ino, name, file_type) in way.into_iter().rev() {
+        for (ino, name, record) in way.into_iter().rev() {
             let (sight, own_lease) = lower.look(&dir, name, fresh)?;
             lease = lease.and(&own_lease);
-            last = sight.found().filter(|found| found.attributes.file_type == file_type);
+            last = sight.found().filter(|found| record.may_show(&found.attributes));
             let Some(found) = &last else { break };
             dir = found.handle.clone();
-            if file_type.is_dir() {
+            if record.attributes.file_type.is_dir() {
                 let former = origins.lock().insert(ino, (dir.clone(), lease.clone()));
                 drop(former);
             }
@@ -175,7 +194,7 @@ impl<'a> View<'a> {
     /// The number for a lower file: its own, unless a record of another file has taken that.
     fn number(self, mut ino: Ino, generation: u64) -> Ino {
         while self.state.records.get(&ino).is_some_and(|record| record.generation != generation) {
-            ino = mix(ino, generation) >> 2 | 1 << 61;
+            ino = renumbered(ino, generation);
         }
         ino
     }

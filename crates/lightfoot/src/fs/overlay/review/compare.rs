@@ -36,8 +36,8 @@ pub(super) struct Item {
     pub(super) expected: Option<Option<Stamp>>,
     /// `new` would be written to a hidden path.
     pub(super) is_hidden: bool,
-    /// Something was moved here, and has since gone along with its original.
-    pub(super) has_vanished: bool,
+    /// What was moved here, and has since gone along with its original.
+    pub(super) vanished: Option<Ino>,
 }
 
 impl Item {
@@ -129,7 +129,7 @@ pub(super) fn compare(view: View, purpose: Purpose) -> Result<Comparison> {
         new: Some(root),
         expected: None,
         is_hidden: false,
-        has_vanished: false,
+        vanished: None,
     });
     while let Some(pair) = walker.pending.pop() {
         let located = |error: Error| super::plan::located("cannot compare", &pair.path, error);
@@ -152,7 +152,7 @@ impl Walker<'_> {
 
     fn add(&mut self, item: Item) {
         let is_same = item.is_in_place() && item.differences.is_empty()
-            || item.old.is_none() && item.new.is_none() && !item.has_vanished;
+            || item.old.is_none() && item.new.is_none() && item.vanished.is_none();
         self.found.items.extend((!is_same).then_some(item));
     }
 
@@ -192,9 +192,10 @@ impl Walker<'_> {
         let new_slot = pair.new.as_ref().and_then(|dir| view.state.slot(dir.record?, name));
         let moved_here =
             new_slot.and_then(|slot| slot.node.filter(|node| slot.origin != Some(node.0)));
-        let has_vanished = moved_here.is_some() && matches!(sight, Some(Sight::Absent));
+        let vanished =
+            moved_here.map(|node| node.0).filter(|_| matches!(sight, Some(Sight::Absent)));
         let new = sight.and_then(Sight::found);
-        if pair.is_merged && new.is_none() && !has_vanished {
+        if pair.is_merged && new.is_none() && vanished.is_none() {
             return Ok(());
         }
         let below = pair.old.as_ref().map(|dir| view.below(dir, name, false)).transpose()?;
@@ -292,7 +293,7 @@ impl Walker<'_> {
             differences,
             expected,
             is_hidden,
-            has_vanished,
+            vanished,
         });
         Ok(())
     }

@@ -131,11 +131,19 @@ fn check_room(path: &[u8], more: usize) -> Result<()> {
     if is_short { Ok(()) } else { Err(located("cannot apply", path, Errno::ENAMETOOLONG.into())) }
 }
 
-fn judge(view: View, item: &Item, is_hiding: bool, moved: &HashSet<u64>) -> Option<ConflictKind> {
+fn judge(
+    view: View,
+    item: &Item,
+    is_hiding: bool,
+    moved: &HashSet<Ino>,
+    vanished: &HashSet<Ino>,
+) -> Option<ConflictKind> {
     if item.is_hidden || is_hiding && item.new.is_some() && !item.is_dir() {
         return Some(ConflictKind::Hidden);
     }
-    if item.has_vanished {
+    // Another name of a file that has vanished from where it was moved to may be its last.
+    let is_stranded = item.old.as_ref().is_some_and(|old| vanished.contains(&old.attributes.ino));
+    if item.vanished.is_some() || is_stranded && !item.is_in_place() && !item.was_dir() {
         return Some(ConflictKind::Changed);
     }
     match (item.expected.filter(|_| !item.is_in_place())?, &item.old) {
@@ -172,13 +180,14 @@ pub(super) fn draft<'a>(
 
     let originals = all.iter().filter_map(|item| item.new.as_ref()?.original.as_ref());
     let moved: HashSet<_> = originals.map(|original| original.attributes.ino).collect();
+    let vanished: HashSet<_> = all.iter().filter_map(|item| item.vanished).collect();
     let not_yet: HashSet<_> =
         all.iter().filter(|item| !item.was_dir()).map(|item| &item.path[..]).collect();
     let (mut removals, mut additions, mut settings) = (Vec::new(), Vec::new(), Vec::new());
     let (mut firsts, mut entered) = (HashMap::new(), BTreeSet::new());
     for &item in &draft.items {
         let (path, is_hiding) = (item.path.clone(), comparison.hiding.contains(&item.path));
-        let mut conflict = judge(view, item, is_hiding, &moved);
+        let mut conflict = judge(view, item, is_hiding, &moved, &vanished);
         match conflict.map(|kind| (kind, options.resolution(&path))) {
             None => {}
             Some((ConflictKind::Hidden, _) | (_, Some(OnConflict::Stop))) => {
