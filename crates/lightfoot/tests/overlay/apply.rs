@@ -395,3 +395,13 @@ fn the_last_name_of_a_file_whose_move_has_come_to_nothing_is_not_just_removed() 
     assert!(scene.changes.apply(&Apply::new().force(true)).is_ok());
     assert_eq!(text(&scene.lower, "lightfoot-saved-1/second"), "first");
 }
+
+#[test]
+fn a_directory_that_comes_back_below_is_not_taken_for_one_that_was_moved() {
+    let scene = Scene::new("dir/old");
+    scene.over.rename("dir", "moved").unwrap();
+    scene.lower.remove_dir_all("dir").unwrap();
+    add(&scene.over, "moved/mine");
+    add(&scene.lower, "dir/theirs");
+    assert_eq!(scene.conflicts(Apply::new()), [("dir/theirs".into(), Appeared)]);
+}

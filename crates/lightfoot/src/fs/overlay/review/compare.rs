@@ -93,6 +93,9 @@ struct Walker<'a> {
     purpose: Purpose,
     /// The changed files that may have names which no slot knows of.
     linked: HashSet<Ino>,
+    /// The recorded directories that have a name. One can lose it without being removed, if its
+    /// original is away meanwhile.
+    placed: HashSet<Ino>,
     pending: Vec<Pair>,
     found: Comparison,
 }
@@ -108,8 +111,14 @@ pub(super) fn compare(view: View, purpose: Purpose) -> Result<Comparison> {
             slot.and_then(|slot| slot.was).is_some_and(|was| !was.is_dir && was.changed.is_none());
         linked.extend((is_changed && had_several && !record.is_removed()).then_some(ino));
     }
+    let (mut placed, mut dirs) = (HashSet::new(), vec![state.settings.root]);
+    while let Some(dir) = dirs.pop() {
+        let subdirs =
+            state.slots(dir).filter_map(|slot| slot.1.node).filter(|node| node.1.is_dir());
+        dirs.extend(subdirs.map(|node| node.0).filter(|&ino| placed.insert(ino)));
+    }
     let mut walker =
-        Walker { view, purpose, linked, pending: Vec::new(), found: Comparison::default() };
+        Walker { view, purpose, linked, placed, pending: Vec::new(), found: Comparison::default() };
     let root = view.recorded(state.settings.root, false)?.0.ok_or(Errno::ESTALE)?;
     let dir = walker.dir_of(&root, Some(Vec::new()));
     walker.pending.push(Pair {
@@ -242,7 +251,7 @@ impl Walker<'_> {
             .and_then(|slot| slot.origin)
             .filter(|ino| view.state.records[ino].attributes.file_type.is_dir());
         let old_lives = if slot.is_some() {
-            old_record.is_some_and(|ino| !view.state.records[&ino].is_removed())
+            old_record.is_some_and(|ino| self.placed.contains(&ino))
         } else {
             pair.old_lives
         };
