@@ -405,3 +405,13 @@ fn a_directory_that_comes_back_below_is_not_taken_for_one_that_was_moved() {
     add(&scene.lower, "dir/theirs");
     assert_eq!(scene.conflicts(Apply::new()), [("dir/theirs".into(), Appeared)]);
 }
+
+#[test]
+fn a_file_s_other_names_are_relinked_even_if_another_file_has_taken_its_number() {
+    let scene = Scene::new("first");
+    let Scene { lower, over, changes } = &scene;
+    over.write("first", "one").and_then(|()| lower.rename("first", "second")).unwrap();
+    lower.hard_link("second", "third").and_then(|()| over.write("second", "two")).unwrap();
+    assert!(changes.apply(&Apply::new().force(true)).is_ok());
+    assert_eq!(["first", "second", "third"].map(|path| text(lower, path)), ["one", "two", "two"]);
+}

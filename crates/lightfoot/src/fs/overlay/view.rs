@@ -62,6 +62,11 @@ fn renumbered(ino: Ino, generation: u64) -> Ino {
     mix(ino, generation) >> 2 | 1 << 61
 }
 
+/// Whether the overlay's file with this number and generation stands for `lower`.
+pub(super) fn is_number_of(ino: Ino, generation: u64, lower: &Attributes) -> bool {
+    ino == lower.ino || ino == renumbered(lower.ino, generation)
+}
+
 impl Record {
     /// It follows whatever of its type takes its original's name, unless it was recorded as a file
     /// with several: the others still lead to it, and must not show another file.
@@ -72,7 +77,7 @@ impl Record {
         };
         found.file_type == own.file_type
             && (own.file_type.is_dir()
-                || [found.ino, renumbered(found.ino, self.generation)].contains(&own.ino)
+                || is_number_of(own.ino, self.generation, found)
                 || has_one_name())
     }
 }

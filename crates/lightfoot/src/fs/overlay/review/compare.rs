@@ -10,7 +10,7 @@ use crate::fs::overlay::lower::{Original, Sight};
 use crate::fs::overlay::patterns::{ancestors, join};
 use crate::fs::overlay::stamp::{Stamp, digest};
 use crate::fs::overlay::state::{Ino, Name, Record};
-use crate::fs::overlay::view::{Dir, Object, View};
+use crate::fs::overlay::view::{Dir, Object, View, is_number_of};
 use crate::types::{Errno, Error, PATH_MAX, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,8 +91,8 @@ struct Pair {
 struct Walker<'a> {
     view: View<'a>,
     purpose: Purpose,
-    /// The changed files that may have names which no slot knows of.
-    linked: HashSet<Ino>,
+    /// A changed file may have names which no slot knows of.
+    must_scan: bool,
     /// The recorded directories that have a name. One can lose it without being removed, if its
     /// original is away meanwhile.
     placed: HashSet<Ino>,
@@ -101,7 +101,7 @@ struct Walker<'a> {
 }
 
 pub(super) fn compare(view: View, purpose: Purpose) -> Result<Comparison> {
-    let (state, mut linked) = (view.state, HashSet::new());
+    let (state, mut must_scan) = (view.state, false);
     for (&ino, record) in &state.records {
         let is_changed = record.has_data
             || record.own & !Record::LINKS != 0
@@ -109,7 +109,7 @@ pub(super) fn compare(view: View, purpose: Purpose) -> Result<Comparison> {
         let slot = record.origin.as_ref().and_then(|(dir, name)| state.slot(*dir, name));
         let had_several =
             slot.and_then(|slot| slot.was).is_some_and(|was| !was.is_dir && was.changed.is_none());
-        linked.extend((is_changed && had_several && !record.is_removed()).then_some(ino));
+        must_scan |= is_changed && had_several && !record.is_removed();
     }
     let (mut placed, mut dirs) = (HashSet::new(), vec![state.settings.root]);
     while let Some(dir) = dirs.pop() {
@@ -117,8 +117,14 @@ pub(super) fn compare(view: View, purpose: Purpose) -> Result<Comparison> {
             state.slots(dir).filter_map(|slot| slot.1.node).filter(|node| node.1.is_dir());
         dirs.extend(subdirs.map(|node| node.0).filter(|&ino| placed.insert(ino)));
     }
-    let mut walker =
-        Walker { view, purpose, linked, placed, pending: Vec::new(), found: Comparison::default() };
+    let mut walker = Walker {
+        view,
+        purpose,
+        must_scan,
+        placed,
+        pending: Vec::new(),
+        found: Comparison::default(),
+    };
     let root = view.recorded(state.settings.root, false)?.0.ok_or(Errno::ESTALE)?;
     let dir = walker.dir_of(&root, Some(Vec::new()));
     walker.pending.push(Pair {
@@ -171,13 +177,14 @@ impl Walker<'_> {
         let mut names: BTreeSet<_> = slots.map(|slot| slot.0.clone()).collect();
         match (new, old) {
             (Some(new), Some(old)) if new.path == old.path => {
-                let listed = match (!self.linked.is_empty()).then(|| self.view.lower_names(old)) {
+                let listed = match self.must_scan.then(|| self.view.lower_names(old)) {
                     // What cannot be read has no name that could be relinked either.
                     Some(Err(error)) if error == Errno::EACCES => Vec::new(),
                     listed => listed.transpose()?.unwrap_or_default(),
                 };
                 let wanted = listed.into_iter().filter(|listed| {
-                    listed.file_type.is_dir() || self.linked.contains(&listed.ino)
+                    // A record of another file may have its number, and it then has another.
+                    listed.file_type.is_dir() || self.view.state.records.contains_key(&listed.ino)
                 });
                 names.extend(wanted.map(|listed| listed.name));
             }
@@ -225,7 +232,9 @@ impl Walker<'_> {
         }
         let is_other_name = |old: &Original| {
             old.attributes.nlink > 1
-                && new.as_ref().is_some_and(|new| new.ino() == old.attributes.ino)
+                && new
+                    .as_ref()
+                    .is_some_and(|new| is_number_of(new.ino(), new.generation, &old.attributes))
         };
         let source = match (&new, record) {
             (None, _) | (_, Some(Record { origin: None, .. })) => None,
