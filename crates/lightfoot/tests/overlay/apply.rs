@@ -415,3 +415,15 @@ fn a_file_s_other_names_are_relinked_even_if_another_file_has_taken_its_number()
     assert!(changes.apply(&Apply::new().force(true)).is_ok());
     assert_eq!(["first", "second", "third"].map(|path| text(lower, path)), ["one", "two", "two"]);
 }
+
+#[test]
+fn a_file_that_both_sides_wrote_is_saved_from_a_directory_that_only_moves() {
+    let scene = Scene::new("file dir/");
+    let Scene { lower, over, changes } = &scene;
+    lower.hard_link("file", "dir/other").unwrap();
+    over.write("file", "mine").and_then(|()| over.rename("dir", "moved")).unwrap();
+    lower.write("file", "the user's").and_then(|()| lower.remove_file("file")).unwrap();
+    lower.hard_link("dir/other", "dir/third").unwrap();
+    assert!(changes.apply(&Apply::new().force(true)).is_ok());
+    assert_eq!(text(lower, "lightfoot-saved-1/dir/other"), "the user's");
+}

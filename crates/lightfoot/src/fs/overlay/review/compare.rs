@@ -250,8 +250,23 @@ impl Walker<'_> {
             (Some(new), _) => Some(view.state.origin_path(new.ino())?),
         };
         let slot = pair.old.as_ref().and_then(|dir| view.state.slot(dir.record?, name));
-        let own_slot =
-            record.filter(|record| record.has_data && source.as_ref() == Some(&old_path));
+        // A file that was written by another name is replaced here too, even if this one only moves.
+        let has_other_names =
+            |old: &Original| old.attributes.nlink > 1 && !old.attributes.file_type.is_dir();
+        let shown = pair.old.as_ref().filter(|_| {
+            self.purpose == Purpose::Apply
+                && slot.is_none()
+                && pair.old_lives
+                && old.as_ref().is_some_and(has_other_names)
+        });
+        let shown = shown
+            .map(|dir| view.find(dir, name, false))
+            .transpose()?
+            .and_then(|found| found.0.found());
+        let own_slot = record
+            .filter(|_| source.as_ref() == Some(&old_path))
+            .or_else(|| view.record(shown.as_ref()?))
+            .filter(|record| record.has_data);
         let own_slot = own_slot.and_then(|record| {
             record.origin.as_ref().and_then(|(dir, name)| view.state.slot(*dir, name))
         });
