@@ -18,6 +18,7 @@ pub struct Traits {
     pub(crate) is_anonymous: bool,
     pub(crate) checks_access: bool,
     pub(crate) reaches_by_path: bool,
+    pub(crate) rechecks_last_name: bool,
     pub(crate) clock: Option<Arc<dyn Clock>>,
     pub(crate) recall: Option<Recall>,
 }
@@ -35,6 +36,7 @@ impl Traits {
             is_anonymous: false,
             checks_access: false,
             reaches_by_path: false,
+            rechecks_last_name: false,
             clock: None,
             recall: None,
         }
@@ -84,6 +86,12 @@ impl Traits {
     /// makes opens and changes exact: it asks again about all that they rely on besides.
     pub fn reaches_by_path(self) -> Traits {
         Traits { reaches_by_path: true, ..self }
+    }
+
+    /// An open, or a change to a name, looks the last name of its path up afresh, whatever its
+    /// lease. For a source that others change, that lookup gives close-to-open consistency.
+    pub fn rechecks_last_name(self) -> Traits {
+        Traits { rechecks_last_name: true, ..self }
     }
 
     /// Where timestamps come from. The default is the system's coarse clock.

@@ -51,6 +51,12 @@ impl<'a> DirLock<'a> {
     /// ENOENT if the directory was removed. With `fresh`, whatever is cached is disregarded.
     #[inline(always)]
     pub(crate) fn slot(&'a self, name: &'a [u8], fresh: bool) -> Result<Slot<'a>> {
+        self.walked_slot(name, fresh || self.visit.tree.rechecks_last_name)
+    }
+
+    /// As [`DirLock::slot`], for a name that this call's walk has looked up already.
+    #[inline(always)]
+    pub(crate) fn walked_slot(&'a self, name: &'a [u8], fresh: bool) -> Result<Slot<'a>> {
         if self.dir.is_removed() {
             return Err(Errno::ENOENT.into());
         }

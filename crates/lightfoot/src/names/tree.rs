@@ -33,6 +33,7 @@ pub(crate) struct Tree {
     /// Copies of the back end's traits, for the walk.
     pub(crate) checks_access: bool,
     pub(crate) reaches_by_path: bool,
+    pub(crate) rechecks_last_name: bool,
     pub(crate) read_only: bool,
     pub(crate) stateless_files: bool,
     pub(crate) is_anonymous: bool,
@@ -69,6 +70,7 @@ impl Tree {
             dev,
             checks_access: traits.checks_access && !traits.resident,
             reaches_by_path: traits.reaches_by_path && !traits.resident,
+            rechecks_last_name: traits.rechecks_last_name && !traits.resident,
             read_only: traits.read_only,
             stateless_files: traits.stateless_files,
             is_anonymous: traits.is_anonymous,

@@ -43,6 +43,7 @@ pub(crate) fn open(
     let query = Query {
         follow: follow && !flags.contains(OpenFlags::CREAT | OpenFlags::EXCL),
         goal: if creates { Goal::ObjectOrGap } else { Goal::Object },
+        opens: true,
         ..query
     };
     retrying(true, |attempt| {
@@ -203,7 +204,7 @@ fn create(
 ) -> Result<Option<Found>> {
     let (visit, mount) = (parent.visit()?, &parent.place.mount);
     let lock = visit.lock(&parent.place.entry)?;
-    let mut slot = lock.slot(name, attempt.is_fresh)?;
+    let mut slot = lock.walked_slot(name, attempt.is_fresh)?;
     if let Some(entry) = slot.entry.take() {
         drop(slot);
         drop(lock);

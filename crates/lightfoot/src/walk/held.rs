@@ -187,7 +187,7 @@ impl<'a> Walk<'a, Holding<'a>> {
         {
             // If it is a directory that has moved here, it can be followed only before the
             // parent is locked. An error will come again then, in its proper turn.
-            let _ = self.mode.child(&self.at, name);
+            let _ = self.mode.child(&self.at, name, false);
         }
         self.finish()
     }
@@ -241,10 +241,15 @@ impl<'a> Mode<'a> for Holding<'a> {
         })
     }
 
-    fn child(&mut self, Stand { place: dir, .. }: &Stand, name: &[u8]) -> Step<Option<Stand>> {
+    fn child(
+        &mut self,
+        Stand { place: dir, .. }: &Stand,
+        name: &[u8],
+        fresh: bool,
+    ) -> Step<Option<Stand>> {
         let attempt = self.attempt;
         let is_exact = attempt.is_exact && dir.mount.tree.reaches_by_path;
-        let fresh = attempt.is_fresh || is_exact && !will_be_vouched_for(dir.spot(), name);
+        let fresh = fresh || attempt.is_fresh || is_exact && !will_be_vouched_for(dir.spot(), name);
         let child = self.inside(dir, |visit| visit.lookup(&dir.entry, name, fresh))?;
         // That vouches for the way here, but what is found is yet to be checked against.
         if is_exact && fresh && child.as_ref().is_none_or(|child| child.entry.is_symlink()) {

@@ -43,8 +43,8 @@ pub(super) trait Mode<'a> {
 
     fn may_search(&mut self, dir: &Self::Place) -> Step<()>;
 
-    /// What `name` leads to in `dir`, in the same mount.
-    fn child(&mut self, dir: &Self::Place, name: &[u8]) -> Step<Option<Self::Place>>;
+    /// What `name` leads to in `dir`, in the same mount. With `fresh`, the back end is asked.
+    fn child(&mut self, dir: &Self::Place, name: &[u8], fresh: bool) -> Step<Option<Self::Place>>;
 
     /// Goes where `route` says, which only reads.
     fn go(

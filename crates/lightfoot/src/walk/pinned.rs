@@ -190,7 +190,10 @@ impl<'g> Mode<'g> for Pinned<'g> {
     }
 
     #[inline(always)]
-    fn child(&mut self, &dir: &Spot<'g>, name: &[u8]) -> Step<Option<Spot<'g>>> {
+    fn child(&mut self, &dir: &Spot<'g>, name: &[u8], fresh: bool) -> Step<Option<Spot<'g>>> {
+        if fresh {
+            return Err(Stop::Blocked);
+        }
         self.search(dir, &Name::new(name, &dir.mount.tree.keys))
     }
 

@@ -1,7 +1,7 @@
 //! What a walk is asked to find.
 
 use super::Attempt;
-use crate::mount::Place;
+use crate::mount::{Place, Spot};
 use crate::types::{Errno, PATH_MAX, Resolve};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub(crate) struct Query<'a> {
     /// Whether to follow a symlink at the end. A trailing slash follows it anyway.
     pub(crate) follow: bool,
     pub(crate) goal: Goal,
+    /// What it finds is to be opened.
+    pub(crate) opens: bool,
 }
 
 /// The last component of a path.
@@ -70,6 +72,12 @@ impl<'a> Query<'a> {
         let path = self.path.unwrap_or_default();
         let (start, end) = last_component(path);
         (LastName::of(&path[start..end]), end < path.len())
+    }
+
+    /// Whether the last name, which is in `dir`, is to be looked up whatever its lease.
+    #[inline(always)]
+    pub(super) fn rechecks_in(&self, dir: Spot) -> bool {
+        self.opens && dir.mount.tree.rechecks_last_name
     }
 
     #[inline]

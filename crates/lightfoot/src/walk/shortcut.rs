@@ -54,6 +54,9 @@ pub(super) fn glimpse<'g, 'p: 'g>(
     if query.goal == Goal::Parent {
         return Some(Glimpse::Goal(dir));
     }
+    if query.rechecks_in(dir) {
+        return None;
+    }
     stall(Stall::Step);
     let prepared = Name::new(name, &dir.mount.tree.keys);
     hint.prefetch(prepared.hash);

@@ -108,7 +108,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         let path = self.path();
         while let Some(len) = self.progress.rest.next_directory(path).map(<[u8]>::len) {
             self.mode.may_search(&self.at)?;
-            match self.look(len)? {
+            match self.look(len, false)? {
                 Reached::Nothing => return Err(Errno::ENOENT.into()),
                 Reached::Below(next) if M::spot(&next).entry.is_symlink() => {
                     self.follow(&next, len, true)?
@@ -141,7 +141,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
                 return Err(Errno::EISDIR.into());
             }
             let len = name.len();
-            match self.look(len)? {
+            match self.look(len, self.query.rechecks_in(M::spot(&self.at)))? {
                 Reached::Nothing if goal == Goal::ObjectOrGap => return Ok(End::Gap),
                 Reached::Nothing => return Err(Errno::ENOENT.into()),
                 Reached::Below(next)
@@ -174,7 +174,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
 
     /// Finds where the next component, of `len` bytes, leads, but does not go there.
     #[inline]
-    fn look(&mut self, len: usize) -> Step<Reached<M::Place>> {
+    fn look(&mut self, len: usize, fresh: bool) -> Step<Reached<M::Place>> {
         stall(Stall::Step);
         self.mode.begin_step()?;
         let name = match LastName::of(self.progress.rest.next(self.path(), len)) {
@@ -186,7 +186,9 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             let is_removed = M::spot(&self.at).entry.is_removed();
             return Err(if is_removed { Errno::ENOENT } else { Errno::ENAMETOOLONG }.into());
         }
-        let Some(child) = self.mode.child(&self.at, name)? else { return Ok(Reached::Nothing) };
+        let Some(child) = self.mode.child(&self.at, name, fresh)? else {
+            return Ok(Reached::Nothing);
+        };
         if !Packed::is_public(M::spot(&child).node().word(Packed::SUMMARY))
             && self.is_hidden(&child)?
         {
