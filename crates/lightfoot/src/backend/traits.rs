@@ -19,6 +19,7 @@ pub struct Traits {
     pub(crate) checks_access: bool,
     pub(crate) reaches_by_path: bool,
     pub(crate) rechecks_last_name: bool,
+    pub(crate) writes_behind: bool,
     pub(crate) clock: Option<Arc<dyn Clock>>,
     pub(crate) recall: Option<Recall>,
 }
@@ -37,6 +38,7 @@ impl Traits {
             checks_access: false,
             reaches_by_path: false,
             rechecks_last_name: false,
+            writes_behind: false,
             clock: None,
             recall: None,
         }
@@ -92,6 +94,12 @@ impl Traits {
     /// lease. For a source that others change, that lookup gives close-to-open consistency.
     pub fn rechecks_last_name(self) -> Traits {
         Traits { rechecks_last_name: true, ..self }
+    }
+
+    /// The back end gathers writes, and would have to flush them to state a file's attributes. So
+    /// a write clears the set-id bits that the core last knew of, and the source sees to any others.
+    pub fn writes_behind(self) -> Traits {
+        Traits { writes_behind: true, ..self }
     }
 
     /// Where timestamps come from. The default is the system's coarse clock.

@@ -167,6 +167,15 @@ impl<'a> Visit<'a> {
         }
     }
 
+    /// The attributes that say which set-id bits a write clears.
+    pub(crate) fn attributes_for_write(&self, entry: &Shared<Entry>) -> Result<Packed> {
+        if self.store.traits.writes_behind {
+            Ok(entry.node().attributes())
+        } else {
+            self.exact_attributes(entry)
+        }
+    }
+
     /// The attributes of `entry`'s node, whatever their lease.
     pub(crate) fn fetch_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
         if self.tree.is_resident() {

@@ -203,7 +203,7 @@ impl OpenFile {
         let lock = visit.lock_node(self.place.node())?;
         if !visit.credentials().is_privileged()
             && let Some(mode) = set_id::after_write(
-                &visit.exact_attributes(&self.place.entry)?,
+                &visit.attributes_for_write(&self.place.entry)?,
                 visit.credentials(),
             )
         {
