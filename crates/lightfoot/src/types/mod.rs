@@ -21,7 +21,7 @@ pub use flags::{Access, Allocate, OpenFlags, RenameMode, Resolve, Unmount, Whenc
 pub use metadata::{Metadata, Permissions, Statistics};
 pub(crate) use serial::{anonymous_device, unique};
 pub use time::{Clock, SetTime, Timestamp};
-pub(crate) use time::{CoarseClock, Deadline};
+pub(crate) use time::{CoarseClock, Deadline, Moment};
 
 /// The longest name, in bytes.
 pub(crate) const NAME_MAX: usize = 255;

@@ -136,7 +136,26 @@ impl Deadline {
 
     #[inline]
     pub(crate) fn has_passed(self) -> bool {
-        self != Deadline::NONE && system::monotonic_nanos() >= self.0
+        let mut now = Moment::UNREAD;
+        now.is_past(self)
+    }
+}
+
+/// One reading of the monotonic clock, which is taken when a deadline first needs it.
+pub(crate) struct Moment(u64);
+
+impl Moment {
+    pub(crate) const UNREAD: Moment = Moment(0);
+
+    #[inline(always)]
+    pub(crate) fn is_past(&mut self, deadline: Deadline) -> bool {
+        if deadline == Deadline::NONE {
+            return false;
+        }
+        if self.0 == 0 {
+            self.0 = system::monotonic_nanos();
+        }
+        self.0 >= deadline.0
     }
 }
 

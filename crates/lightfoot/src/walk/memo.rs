@@ -13,7 +13,7 @@ use super::{Context, Query};
 use crate::mount::{Mount, Spot};
 use crate::names::{Entry, Keys, padded_words};
 use crate::sync::{Guard, Hint, Remembered};
-use crate::types::{Deadline, PATH_MAX};
+use crate::types::{Deadline, Moment, PATH_MAX};
 
 /// The memo grows as it is used, to at most these sizes: under 3 MiB in all.
 const MAX_RECORDS: usize = 16_384;
@@ -123,9 +123,14 @@ struct Memo {
 }
 
 #[inline(always)]
-pub(super) fn recall<'g>(key: &Key, is_exact: bool, guard: &'g Guard) -> Option<Recalled<'g>> {
+pub(super) fn recall<'g>(
+    key: &Key,
+    is_exact: bool,
+    now: &mut Moment,
+    guard: &'g Guard,
+) -> Option<Recalled<'g>> {
     let memo = MEMO.take()?;
-    let found = memo.recall(key, is_exact, guard);
+    let found = memo.recall(key, is_exact, now, guard);
     MEMO.replace(Some(memo));
     found
 }
@@ -185,9 +190,15 @@ impl Memo {
     }
 
     #[inline(always)]
-    fn recall<'g>(&self, key: &Key, is_exact: bool, guard: &'g Guard) -> Option<Recalled<'g>> {
+    fn recall<'g>(
+        &self,
+        key: &Key,
+        is_exact: bool,
+        now: &mut Moment,
+        guard: &'g Guard,
+    ) -> Option<Recalled<'g>> {
         let record = &self.records[self.find(key, key.hash(&self.keys)).ok()?];
-        if is_exact && record.has_assumed || record.deadline.has_passed() {
+        if is_exact && record.has_assumed || now.is_past(record.deadline) {
             return None;
         }
         let (entry, mount) = record.dir.recall(guard)?;

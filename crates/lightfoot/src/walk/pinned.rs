@@ -9,16 +9,19 @@ use super::mode::{Mode, Step, Stop};
 use super::notes::Notes;
 use super::steps::{End, Progress, Walk};
 use super::{Attempt, Context, LastName, Query, permits};
+use crate::backend::Tokens;
 use crate::mount::Spot;
 use crate::names::Name;
 use crate::sync::{Guard, Ref};
 use crate::testing::{Stall, WalkMode, memo_is_on, stall, walk_mode};
-use crate::types::{Access, Deadline, Errno, Packed, Resolve};
+use crate::types::{Access, Deadline, Errno, Moment, Packed, Resolve};
 
 pub(crate) struct Pinned<'g> {
     pub(crate) context: &'g Context,
     pub(crate) guard: &'g Guard,
     attempt: &'g Attempt,
+    /// Every lease is held against one moment of the call, as reading the clock is not free.
+    pub(super) now: Moment,
     notes: Notes,
     steps: u32,
     /// The last step found a name, as opposed to a parent or a jump's target.
@@ -34,6 +37,7 @@ impl<'g> Pinned<'g> {
             context,
             guard,
             attempt,
+            now: Moment::UNREAD,
             notes: Notes::none(),
             steps: 0,
             came_by_name: false,
@@ -52,8 +56,13 @@ impl<'g> Pinned<'g> {
     fn check_lease(&mut self, spot: Spot<'g>) -> Step<()> {
         let Some(leased) = spot.node().leased() else { return Ok(()) };
         let (deadline, tokens) = leased.terms(self.guard);
+        self.rely_on(deadline, tokens)
+    }
+
+    #[inline(always)]
+    fn rely_on(&mut self, deadline: Deadline, tokens: Option<&Tokens>) -> Step<()> {
         self.notes.note_lease(deadline, tokens);
-        if deadline.has_passed() || tokens.is_some_and(|tokens| !tokens.hold()) {
+        if self.now.is_past(deadline) || tokens.is_some_and(|tokens| !tokens.hold()) {
             return Err(Stop::Blocked);
         }
         Ok(())
@@ -81,12 +90,8 @@ impl<'g> Pinned<'g> {
             .leased()
             .and_then(|leased| leased.verdict(self.context.credentials(), self.guard));
         let (allowed, lease) = verdict.ok_or(Stop::Blocked)?;
-        self.notes.note_lease(lease.deadline, lease.tokens.as_deref());
-        match (lease.is_valid(), allowed.contains(want)) {
-            (false, _) => Err(Stop::Blocked),
-            (true, false) => Err(Errno::EACCES.into()),
-            (true, true) => Ok(()),
-        }
+        self.rely_on(lease.deadline, lease.tokens.as_deref())?;
+        if allowed.contains(want) { Ok(()) } else { Err(Errno::EACCES.into()) }
     }
 
     /// What `name` leads to in `dir`, in the same mount.
@@ -115,10 +120,7 @@ impl<'g> Pinned<'g> {
             return if dir.entry.is_removed() { Ok(None) } else { Err(Stop::Blocked) };
         };
         let entry = child.entry;
-        self.notes.note_lease(Deadline(word), entry.tokens(self.guard));
-        if !entry.is_leased(Deadline(word), self.guard) {
-            return Err(Stop::Blocked);
-        }
+        self.rely_on(Deadline(word), entry.tokens(self.guard))?;
         // The back end vouches for the names that it finds a node by, and these are not among them.
         if self.attempt.is_exact
             && dir.mount.tree.reaches_by_path
@@ -239,7 +241,7 @@ impl<'g> Walk<'g, Pinned<'g>> {
             return self.finish();
         }
         let key = Key::new(self.mode.context, self.query, directories);
-        match memo::recall(&key, self.mode.attempt.is_exact, self.mode.guard) {
+        match memo::recall(&key, self.mode.attempt.is_exact, &mut self.mode.now, self.mode.guard) {
             Some(Recalled { dir, links, .. }) => {
                 if path[directories.len()..].contains(&0) {
                     return Err(Errno::EINVAL.into());

@@ -34,7 +34,8 @@ pub(super) fn glimpse<'g, 'p: 'g>(
     let dir = if directories.len() > 1 {
         // The memo has no record for flags that the walk refuses.
         let key = Key::new(pinned.context, query, directories);
-        let recalled = memo::recall(&key, pinned.attempt().is_exact, pinned.guard)?;
+        let recalled =
+            memo::recall(&key, pinned.attempt().is_exact, &mut pinned.now, pinned.guard)?;
         (hint, pinned.is_canonical) = (recalled.hint, recalled.is_canonical);
         recalled.dir
     } else {
