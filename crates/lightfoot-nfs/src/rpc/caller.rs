@@ -1,0 +1,69 @@
+//! On whose behalf a call is made, and what ends the wait for it.
+
+use std::time::{Duration, Instant};
+
+use lightfoot::backend::Call;
+use lightfoot::{Credentials, Errno, Error, Result};
+use parking_lot::{Mutex, MutexGuard};
+
+/// How often a wait that nothing can wake looks whether it is to end.
+pub const POLL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub who: &'a Credentials,
+    until: Until<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Until<'a> {
+    Aborted(&'a Call<'a>),
+    Deadline(Instant),
+}
+
+impl<'a> Caller<'a> {
+    pub fn of(call: &'a Call<'a>) -> Caller<'a> {
+        Caller { who: call.credentials(), until: Until::Aborted(call) }
+    }
+
+    /// For calls that no unmount could abort.
+    pub fn within(who: &'a Credentials, span: Duration) -> Caller<'a> {
+        Caller { who, until: Until::Deadline(Instant::now() + span) }
+    }
+
+    pub fn acting_as<'b>(self, who: &'b Credentials) -> Caller<'b>
+    where
+        'a: 'b,
+    {
+        Caller { who, until: self.until }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        match self.until {
+            Until::Deadline(deadline) => Some(deadline),
+            Until::Aborted(_) => None,
+        }
+    }
+
+    /// Fails once this caller is to wait no longer.
+    pub fn check(&self) -> Result<()> {
+        match self.until {
+            Until::Aborted(call) if call.is_aborted() => Err(Errno::EIO.into()),
+            Until::Deadline(deadline) if Instant::now() >= deadline => {
+                Err(Error::with_reason(Errno::EIO, "the NFS server does not answer"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes a lock that is held across calls. Its holder may have come through another mount, and
+    /// go on waiting when this caller's is unmounted by force.
+    pub fn lock<'m, T>(&self, mutex: &'m Mutex<T>) -> Result<MutexGuard<'m, T>> {
+        loop {
+            match mutex.try_lock_for(POLL) {
+                Some(guard) => return Ok(guard),
+                None => self.check()?,
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! One call, from its first sending to its reply.
+
+use std::io::{ErrorKind, IoSlice, Write};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use lightfoot::{Credentials, Errno, Error, Result};
+
+use super::caller::POLL;
+use super::connection::{Link, Slot};
+use super::{Caller, Connection};
+use crate::wire::rpc::{self, Request};
+use crate::wire::status::JUKEBOX;
+use crate::wire::xdr::Decoder;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+/// A call that has been started. Dropping it gives it up.
+pub struct Pending {
+    connection: Arc<Connection>,
+    request: Request,
+    who: Credentials,
+    id: u32,
+    sendings: u32,
+    /// When it next times out, or is sent again after the server was busy.
+    due: Instant,
+    timeouts: u32,
+    /// How much its link had brought when it was sent.
+    heard: u64,
+    /// Since when the server has been too busy for it, and how long the last pause was.
+    backoff: Option<(Instant, Duration)>,
+    is_paused: bool,
+}
+
+pub struct Reply {
+    pub record: Vec<u8>,
+    /// Where the results start.
+    start: usize,
+    /// The call was sent more than once, so the server may have run it twice.
+    pub was_resent: bool,
+    /// The [epoch](Connection::epoch) in which it came.
+    pub epoch: u64,
+}
+
+impl Reply {
+    pub fn results(&self) -> Decoder<'_> {
+        Decoder(&self.record[self.start..])
+    }
+}
+
+impl Connection {
+    /// Sends a call if it can. Whatever goes wrong is for [`Pending::wait`] to deal with.
+    pub fn begin(self: &Arc<Self>, caller: Caller, request: Request) -> Pending {
+        let (id, link) = self.enrol();
+        let mut pending = Pending {
+            connection: Arc::clone(self),
+            request,
+            who: caller.who.clone(),
+            id,
+            sendings: 0,
+            due: Instant::now() + self.timeout,
+            timeouts: 0,
+            heard: 0,
+            backoff: None,
+            is_paused: false,
+        };
+        link.inspect(|link| pending.send(link, caller));
+        pending
+    }
+
+    fn enrol(&self) -> (u32, Option<Arc<Link>>) {
+        let mut state = self.state.lock();
+        while state.calls.contains_key(&state.next_id) {
+            state.next_id = state.next_id.wrapping_add(1);
+        }
+        let id = state.next_id;
+        state.next_id = id.wrapping_add(1);
+        state.calls.insert(id, Slot::default());
+        (id, state.link.clone())
+    }
+}
+
+impl Pending {
+    pub fn is_answered(&self) -> bool {
+        self.connection.state.lock().calls.get(&self.id).is_some_and(|slot| slot.reply.is_some())
+    }
+
+    /// Whether it failed because the server did not answer.
+    pub fn has_expired(&self) -> bool {
+        self.connection.max_timeouts.is_some_and(|most| self.timeouts >= most)
+    }
+
+    /// If it is `caller` who gives up, the call stays under way and another may wait for it.
+    pub fn wait(&mut self, caller: Caller) -> Result<Reply> {
+        let connection = Arc::clone(&self.connection);
+        loop {
+            let mut state = connection.state.lock();
+            let (link, is_closed) = (state.link.clone(), state.is_closed);
+            let slot = state.calls.entry(self.id).or_default();
+            let (reply, sent_on) = (slot.reply.take(), slot.sent_on);
+            // Before the caller is checked, so that no wake-up is missed.
+            slot.waiter = reply.is_none().then(thread::current);
+            if link.is_none() && reply.is_none() && !std::mem::replace(&mut state.is_wanted, true) {
+                connection.wanted.notify_one();
+            }
+            drop(state);
+
+            if let Some(record) = reply {
+                match self.accept(record?, sent_on)? {
+                    Some(reply) => return Ok(reply),
+                    None => continue,
+                }
+            }
+            caller.check()?;
+            if is_closed {
+                return Err(Errno::EIO.into());
+            }
+            let now = Instant::now();
+            match link {
+                link if now >= self.due => self.time_out(link.as_deref(), sent_on)?,
+                Some(link) if link.number != sent_on && !self.is_paused => self.send(&link, caller),
+                _ => thread::park_timeout(
+                    caller.deadline().unwrap_or(self.due).min(self.due).duration_since(now),
+                ),
+            }
+        }
+    }
+
+    /// `None` if the server is busy, and the call is to be made again.
+    fn accept(&mut self, record: Vec<u8>, epoch: u64) -> Result<Option<Reply>> {
+        let mut results = rpc::results(&record, self.request.program)?;
+        let start = record.len() - results.0.len();
+        if results.u32()? != JUKEBOX {
+            return Ok(Some(Reply { record, start, was_resent: self.sendings > 1, epoch }));
+        }
+        let (connection, now) = (&self.connection, Instant::now());
+        let (since, pause) = match self.backoff {
+            None => (now, FIRST_BACKOFF),
+            Some((since, pause)) => (since, LONGEST_BACKOFF.min(pause * 2)),
+        };
+        let patience = connection.max_timeouts.map(|most| connection.timeout.saturating_mul(most));
+        if patience.is_some_and(|patience| now + pause - since > patience) {
+            return Err(Error::with_reason(Errno::EIO, "the NFS server stays too busy for a call"));
+        }
+        // Under its old id, the server would repeat the answer from its cache of replies.
+        let former = std::mem::replace(&mut self.id, connection.enrol().0);
+        connection.state.lock().calls.remove(&former);
+        self.sendings = self.sendings.saturating_sub(1);
+        (self.backoff, self.due, self.is_paused) = (Some((since, pause)), now + pause, true);
+        Ok(None)
+    }
+
+    fn time_out(&mut self, link: Option<&Link>, sent_on: u64) -> Result<()> {
+        self.due = Instant::now() + self.connection.timeout;
+        if std::mem::take(&mut self.is_paused) {
+            return Ok(());
+        }
+        self.timeouts = self.timeouts.saturating_add(1);
+        match link.filter(|link| link.number == sent_on) {
+            // A peer that has vanished sends no reset.
+            Some(link) if link.heard.load(Relaxed) == self.heard => link.cut(),
+            // The server is there, and has dropped this call.
+            Some(_) => self.mark_sent_on(0),
+            None => {}
+        }
+        if !self.has_expired() {
+            return Ok(());
+        }
+        let state = self.connection.state.lock();
+        let reason = state.trouble.as_ref().and_then(Error::reason).map_or_else(
+            || format!("the NFS server at {} does not answer", self.connection.endpoint.address.ip()),
+            str::to_owned,
+        );
+        Err(Error::with_reason(Errno::EIO, reason))
+    }
+
+    fn mark_sent_on(&self, link: u64) {
+        self.connection.state.lock().calls.entry(self.id).or_default().sent_on = link;
+    }
+
+    /// Writes the call, unless the caller gives up or the call times out first.
+    fn send(&mut self, link: &Link, caller: Caller) {
+        let due = self.due;
+        let may_wait = || caller.check().is_ok() && Instant::now() < due;
+        let header = self.request.header(self.id, &self.who);
+        let _turn = loop {
+            match link.turn.try_lock_for(POLL) {
+                Some(turn) => break turn,
+                None if may_wait() => {}
+                None => return,
+            }
+        };
+        self.mark_sent_on(link.number);
+        self.heard = link.heard.load(Relaxed);
+        let [arguments, data, padding] = self.request.body();
+        let mut parts = [&header, arguments, data, padding].map(IoSlice::new);
+        let (mut rest, mut progress) = (&mut parts[..], Instant::now());
+        while !rest.is_empty() {
+            match (&link.stream).write_vectored(rest).map_err(|error| error.kind()) {
+                Ok(count @ 1..) => {
+                    IoSlice::advance_slices(&mut rest, count);
+                    progress = Instant::now();
+                }
+                // A slow link is no dead one, and to cut it would start every call afresh.
+                Err(ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
+                    if caller.check().is_ok() && progress.elapsed() < self.connection.timeout => {}
+                // Nothing can follow half a call.
+                _ => return link.cut(),
+            }
+        }
+        self.sendings += 1;
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let slot = self.connection.state.lock().calls.remove(&self.id);
+        drop(slot);
+    }
+}

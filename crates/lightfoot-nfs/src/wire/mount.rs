@@ -1,0 +1,47 @@
+//! The portmapper (RFC 1833) and MOUNT (RFC 1813, appendix I), which lead to an export's root.
+
+use lightfoot::{Errno, Error, Result};
+
+use super::reply::Handle;
+use super::rpc::{Program, Request};
+use super::xdr::{Decoder, Encoder};
+use super::{malformed, status};
+
+pub const PORTMAP: Program = Program { name: "portmapper", number: 100_000, version: 2 };
+pub const MOUNT: Program = Program { name: "MOUNT", number: 100_005, version: 3 };
+pub const PORTMAP_PORT: u16 = 111;
+pub const MAX_PATH: usize = 1024;
+const TCP: u32 = 6;
+
+pub fn get_port(of: Program) -> Request {
+    PORTMAP.request(3, Encoder::new().u32(of.number).u32(of.version).u32(TCP).u32(0))
+}
+
+/// `None` if the program is not registered.
+pub fn port(reply: &mut Decoder) -> Result<Option<u16>> {
+    let port = u16::try_from(reply.u32()?).map_err(|_| malformed("a port is out of range"))?;
+    Ok((port != 0).then_some(port))
+}
+
+pub fn mount(path: &[u8]) -> Request {
+    MOUNT.request(1, Encoder::new().bytes(path))
+}
+
+pub fn root(reply: &mut Decoder) -> Result<Handle> {
+    status::check(reply.u32()?)?;
+    let root = Handle::decode(reply)?;
+    // A server that lists no flavour takes any, and one that takes AUTH_NONE ignores what is sent.
+    let count = reply.u32()?;
+    let mut is_usable = count == 0;
+    for _ in 0..count {
+        is_usable |= reply.u32()? <= 1;
+    }
+    match is_usable {
+        true => Ok(root),
+        false => Err(Error::with_reason(Errno::EPERM, "the export does not take AUTH_SYS")),
+    }
+}
+
+pub fn unmount(path: &[u8]) -> Request {
+    MOUNT.request(3, Encoder::new().bytes(path))
+}
