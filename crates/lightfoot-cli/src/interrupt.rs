@@ -1,4 +1,5 @@
-//! Holds back Ctrl-C and SIGTERM until the work has cleaned up after itself.
+//! Holds back Ctrl-C and SIGTERM until the work has cleaned up after itself. A second signal ends
+//! the process at once, as the work may be waiting for a server that is dead.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -14,14 +15,16 @@ static SIGNAL: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
 /// returned.
 pub fn after_cleanup<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let arrived = SIGNAL.get_or_init(Arc::default);
-    let cleaned_up = Arc::new(AtomicBool::new(false));
+    let may_end = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
+        // They run in this order, so the first signal finds the flag clear.
+        flag::register_conditional_default(signal, Arc::clone(&may_end))?;
+        flag::register(signal, Arc::clone(&may_end))?;
         flag::register_usize(signal, Arc::clone(arrived), signal as usize)?;
-        flag::register_conditional_default(signal, Arc::clone(&cleaned_up))?;
     }
 
     let outcome = work();
-    cleaned_up.store(true, Relaxed);
+    may_end.store(true, Relaxed);
     match arrived.load(Relaxed) {
         0 => {}
         signal => low_level::emulate_default_handler(signal as i32)?,

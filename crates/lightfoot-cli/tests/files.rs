@@ -6,10 +6,15 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
 use lightfoot::Task;
+use rustix::process::{Pid, Signal, kill_process};
 use shell::Shell;
+use test_support::nfs::{Fate, Mock, Procedure, Proxy, Server};
 use test_support::{Snapshot, random_tree};
 
 const IMAGE: &str = "--mount type=ufs,src=disk.img,dst=/";
@@ -149,4 +154,38 @@ fn a_tree_is_not_copied_into_itself_through_a_host_mount() {
     shell.succeed(&format!("put {mount} tree/one /host/three"));
     shell.succeed(&format!("put {mount} --mount type=tmpfs,dst=/host/two tree /host/two"));
     assert_eq!(shell.host().read_dir("tree/one/below").unwrap().count(), 0);
+}
+
+#[test]
+fn files_go_to_an_nfs_server_and_back() {
+    let (shell, server, data) = (Shell::new(), Mock::start(), vec![7; 300_000]);
+    let mount = format!("--mount type=nfs,src={},dst=/mnt", server.url());
+    shell.host().create_dir("tree").and_then(|()| shell.host().write("tree/file", &data)).unwrap();
+    shell.succeed(&format!("put {mount} tree /mnt"));
+    assert!(server.tree.read("/tree/file").unwrap() == data);
+    shell.succeed(&format!("get {mount} /mnt/tree back"));
+    assert!(fs::read(shell.path("back/file")).unwrap() == data);
+
+    server.refuse(|call| (call.procedure == Procedure::Commit).then_some(28));
+    shell.fail(&format!("put {mount} tree/file /mnt/full"), 2, "No space left");
+    shell.fail("ls --mount type=nfs,src=nowhere,dst=/", 2, "HOST:/EXPORT");
+}
+
+#[test]
+fn a_second_interrupt_ends_a_copy_that_waits_for_a_dead_server() {
+    let (shell, server) = (Shell::new(), Mock::start());
+    let proxy = Proxy::start(&server.url());
+    proxy.once(|call| call.procedure == Procedure::Create, Fate::Hold);
+    shell.host().write("file", "data").unwrap();
+    let line = format!("put --mount type=nfs,src={},dst=/ file /", proxy.url());
+    let mut put = shell.command(&line).spawn().unwrap();
+    proxy.await_held(1);
+    let ended = (0..100).find_map(|signals| {
+        kill_process(Pid::from_child(&put), Signal::INT).unwrap();
+        thread::sleep(Duration::from_millis(100));
+        Some((signals, put.try_wait().unwrap()?))
+    });
+    let _ = put.kill().and_then(|()| put.wait());
+    let (earlier_signals, status) = ended.expect("it cannot be interrupted");
+    assert!(earlier_signals > 0 && status.signal() == Some(Signal::INT.as_raw()));
 }

@@ -19,9 +19,15 @@ impl Client {
     }
 
     /// What the core is to make of attributes that were asked for at `asked`.
-    pub fn describe(&self, node: &Node, mut attributes: Attributes, asked: Instant) -> (Attributes, Lease) {
+    pub fn describe(
+        &self,
+        node: &Node,
+        mut attributes: Attributes,
+        asked: Instant,
+    ) -> (Attributes, Lease) {
         let mut freshness = node.freshness.lock();
-        let is_latest = freshness.observe(&attributes, asked) && !freshness.was_touched_since(asked);
+        let is_latest =
+            freshness.observe(&attributes, asked) && !freshness.was_touched_since(asked);
         attributes.nlink = attributes.nlink.saturating_sub(freshness.is_kept.into());
         let spans = self.spans(attributes.file_type);
         (attributes, if is_latest { freshness.lease(spans, asked) } else { Lease::NEVER })
@@ -68,7 +74,12 @@ impl Client {
         reply::changed(&mut reply?.results())
     }
 
-    pub fn set_attributes(&self, caller: Caller, node: Inode<Arc<Node>>, changes: &Changes) -> Result<()> {
+    pub fn set_attributes(
+        &self,
+        caller: Caller,
+        node: Inode<Arc<Node>>,
+        changes: &Changes,
+    ) -> Result<()> {
         // Or a write that is sent again would undo the change, or be refused because of it.
         self.commit(caller, &node)?;
         let &Changes { mode, uid, gid, size, accessed, modified, .. } = changes;
@@ -85,7 +96,8 @@ impl Client {
         if let (Some(mode), Some(after)) = (mode, change.after)
             && after.mode & !mode & 0o6000 != 0
         {
-            change.after = self.set(caller, &node, &Settings::mode(mode)).ok().and_then(|next| next.after);
+            change.after =
+                self.set(caller, &node, &Settings::mode(mode)).ok().and_then(|next| next.after);
         }
         self.report_change(node, &change, asked);
         Ok(())
@@ -99,7 +111,9 @@ impl Client {
         }
         let settings = Settings { size: Some(size), ..Settings::default() };
         let is_refused = |result: &Result<Change>| {
-            result.as_ref().is_err_and(|error| [Errno::EACCES, Errno::EPERM].contains(&error.errno()))
+            result
+                .as_ref()
+                .is_err_and(|error| [Errno::EACCES, Errno::EPERM].contains(&error.errno()))
         };
         let mut result = self.set(caller, node, &settings);
         if is_refused(&result) {

@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use lightfoot::backend::{
     Attributes, Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename, Traits,
 };
-use lightfoot::{Access, AsBytes, Backend, Credentials, Errno, Error, OpenFlags, Result, Statistics, Unmount, Whence};
+use lightfoot::{
+    Access, AsBytes, Backend, Credentials, Errno, Error, OpenFlags, Result, Statistics, Unmount,
+    Whence,
+};
 
 use crate::Options;
 use crate::address::Address;
@@ -63,7 +66,8 @@ impl Options {
             kept: KeptFiles::new(),
             uncommitted: Arc::default(),
         });
-        let flusher = Flusher::start(Arc::clone(&client)).inspect_err(|_| client.connection.close())?;
+        let flusher =
+            Flusher::start(Arc::clone(&client)).inspect_err(|_| client.connection.close())?;
         Ok(Nfs { client, flusher, export, root })
     }
 }
@@ -73,13 +77,18 @@ impl Backend for Nfs {
     type File = Open;
 
     fn traits(&self) -> Traits {
-        let traits = Traits::cached().kind("nfs").checks_access().rechecks_last_name().writes_behind();
+        let traits =
+            Traits::cached().kind("nfs").checks_access().rechecks_last_name().writes_behind();
         self.client.options.cache_budget.into_iter().fold(traits, Traits::cache_budget)
     }
 
     fn root(&self) -> Found<Arc<Node>> {
         // It was looked at when the connection was made, which may be long ago.
-        found(self.client.nodes.get(self.export.root.clone()), (self.root, Lease::NEVER), Lease::FOREVER)
+        found(
+            self.client.nodes.get(self.export.root.clone()),
+            (self.root, Lease::NEVER),
+            Lease::FOREVER,
+        )
     }
 
     fn lookup(&self, call: &Call, dir: Inode<Arc<Node>>, name: &[u8]) -> Result<Lookup<Arc<Node>>> {
@@ -94,7 +103,14 @@ impl Backend for Nfs {
         self.client.access(Caller::of(call), node)
     }
 
-    fn read_dir(&self, call: &Call, dir: Inode<Arc<Node>>, open: &Open, cookie: u64, listing: &mut Listing<Arc<Node>>) -> Result<()> {
+    fn read_dir(
+        &self,
+        call: &Call,
+        dir: Inode<Arc<Node>>,
+        open: &Open,
+        cookie: u64,
+        listing: &mut Listing<Arc<Node>>,
+    ) -> Result<()> {
         let caller = Caller::of(call).acting_as(&open.opener);
         self.client.list(caller, dir, &mut *caller.lock(&open.cursor)?, cookie, listing)
     }
@@ -103,11 +119,25 @@ impl Backend for Nfs {
         self.client.open(call, node, flags)
     }
 
-    fn read(&self, call: &Call, node: Inode<Arc<Node>>, open: &Open, buffer: &mut [u8], offset: u64) -> Result<usize> {
+    fn read(
+        &self,
+        call: &Call,
+        node: Inode<Arc<Node>>,
+        open: &Open,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
         self.client.read(Caller::of(call), (&node, node.metadata().len()), open, buffer, offset)
     }
 
-    fn seek(&self, call: &Call, node: Inode<Arc<Node>>, _: &Open, offset: u64, whence: Whence) -> Result<u64> {
+    fn seek(
+        &self,
+        call: &Call,
+        node: Inode<Arc<Node>>,
+        _: &Open,
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
         // The protocol knows of no holes, but the length has to be the server's.
         match self.client.fetch_attributes(Caller::of(call), &node)?.0.size {
             size if offset >= size => Err(Errno::ENXIO.into()),
@@ -120,11 +150,24 @@ impl Backend for Nfs {
         self.client.close(Caller::of(call), &node, &open)
     }
 
-    fn write(&self, call: &Call, node: Inode<Arc<Node>>, open: &Open, data: &[u8], offset: u64) -> Result<usize> {
+    fn write(
+        &self,
+        call: &Call,
+        node: Inode<Arc<Node>>,
+        open: &Open,
+        data: &[u8],
+        offset: u64,
+    ) -> Result<usize> {
         Ok(self.client.write(Caller::of(call), (&node, open), data, Some(offset), &self.flusher)?.1)
     }
 
-    fn append(&self, call: &Call, node: Inode<Arc<Node>>, open: &Open, data: &[u8]) -> Result<(u64, usize)> {
+    fn append(
+        &self,
+        call: &Call,
+        node: Inode<Arc<Node>>,
+        open: &Open,
+        data: &[u8],
+    ) -> Result<(u64, usize)> {
         self.client.write(Caller::of(call), (&node, open), data, None, &self.flusher)
     }
 
@@ -136,22 +179,47 @@ impl Backend for Nfs {
         self.client.set_attributes(Caller::of(call), node, changes)
     }
 
-    fn create(&self, call: &Call, dir: Inode<Arc<Node>>, name: Option<&[u8]>, new: &NewNode, flags: OpenFlags) -> Result<(Found<Arc<Node>>, Open)> {
+    fn create(
+        &self,
+        call: &Call,
+        dir: Inode<Arc<Node>>,
+        name: Option<&[u8]>,
+        new: &NewNode,
+        flags: OpenFlags,
+    ) -> Result<(Found<Arc<Node>>, Open)> {
         self.client.create(Caller::of(call), dir, name.ok_or(Errno::EOPNOTSUPP)?, new, flags)
     }
 
-    fn make(&self, call: &Call, dir: Inode<Arc<Node>>, name: &[u8], new: &NewNode) -> Result<Found<Arc<Node>>> {
+    fn make(
+        &self,
+        call: &Call,
+        dir: Inode<Arc<Node>>,
+        name: &[u8],
+        new: &NewNode,
+    ) -> Result<Found<Arc<Node>>> {
         self.client.make(Caller::of(call), dir, name, new)
     }
 
-    fn link(&self, call: &Call, dir: Inode<Arc<Node>>, name: &[u8], node: Inode<Arc<Node>>) -> Result<()> {
+    fn link(
+        &self,
+        call: &Call,
+        dir: Inode<Arc<Node>>,
+        name: &[u8],
+        node: Inode<Arc<Node>>,
+    ) -> Result<()> {
         let asked = Instant::now();
         let change = self.client.link(Caller::of(call), &node, (&dir.handle, name))?;
         self.client.report_change(dir, &change, asked);
         Ok(())
     }
 
-    fn remove(&self, call: &Call, dir: Inode<Arc<Node>>, name: &[u8], node: Inode<Arc<Node>>) -> Result<()> {
+    fn remove(
+        &self,
+        call: &Call,
+        dir: Inode<Arc<Node>>,
+        name: &[u8],
+        node: Inode<Arc<Node>>,
+    ) -> Result<()> {
         self.client.remove(Caller::of(call), dir, name, node)
     }
 
@@ -172,7 +240,8 @@ impl Backend for Nfs {
 
     fn shutdown(&self, how: Unmount) -> Result<()> {
         let (client, root) = (&self.client, Credentials::new(0, 0));
-        let caller = Caller::within(&root, if how == Unmount::Forced { LAST_CHANCE } else { PATIENCE });
+        let caller =
+            Caller::within(&root, if how == Unmount::Forced { LAST_CHANCE } else { PATIENCE });
         // Closing a file commits it, so only a forced unmount leaves any writes.
         let is_saved = |node: &Arc<Node>| {
             let failures = || node.failures.lock().as_ref().map(|(count, _)| *count);
@@ -187,7 +256,10 @@ impl Backend for Nfs {
         }
         match unsaved {
             0 => Ok(()),
-            _ => Err(Error::with_reason(Errno::EIO, format!("writes to {unsaved} open files are lost"))),
+            _ => Err(Error::with_reason(
+                Errno::EIO,
+                format!("writes to {unsaved} open files are lost"),
+            )),
         }
     }
 }

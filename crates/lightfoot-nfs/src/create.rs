@@ -29,7 +29,9 @@ impl Client {
         let (place, asked) = ((&dir.handle, name), Instant::now());
         let guarded = || self.add(caller, place, new, request::create_guarded(place, new.mode));
         let (object, change) = match flags.contains(OpenFlags::EXCL) {
-            true => self.create_exclusive(caller, place, new).transpose().unwrap_or_else(guarded)?,
+            true => {
+                self.create_exclusive(caller, place, new).transpose().unwrap_or_else(guarded)?
+            }
             false => guarded()?,
         };
         let node = self.nodes.get(object.handle.clone());
@@ -39,7 +41,12 @@ impl Client {
 
     /// The server tells this call from any other client's, even after a restart. `None` if it
     /// cannot.
-    fn create_exclusive(&self, caller: Caller, place: Place, new: &NewNode) -> Result<Option<(Object, Change)>> {
+    fn create_exclusive(
+        &self,
+        caller: Caller,
+        place: Place,
+        new: &NewNode,
+    ) -> Result<Option<(Object, Change)>> {
         // Servers keep the verifier in the file's times, and some of those have only 31 bits.
         let verifier = fastrand::u64(..) & 0x7fff_ffff_7fff_ffff;
         let reply = self.call(caller, request::create_exclusive(place, verifier))?;
@@ -48,12 +55,19 @@ impl Client {
             made => made?,
         };
         let node = self.nodes.get(self.or_probe(caller, place, object)?.handle);
-        let settings = Settings { accessed: SetTime::Now, modified: SetTime::Now, ..Settings::mode(new.mode) };
+        let settings =
+            Settings { accessed: SetTime::Now, modified: SetTime::Now, ..Settings::mode(new.mode) };
         let attributes = self.set(caller, &node, &settings)?.after;
         Ok(Some((Object { handle: node.handle.clone(), attributes }, change)))
     }
 
-    pub fn make(&self, caller: Caller, dir: Inode<Arc<Node>>, name: &[u8], new: &NewNode) -> Result<Found<Arc<Node>>> {
+    pub fn make(
+        &self,
+        caller: Caller,
+        dir: Inode<Arc<Node>>,
+        name: &[u8],
+        new: &NewNode,
+    ) -> Result<Found<Arc<Node>>> {
         let (place, asked) = ((&dir.handle, name), Instant::now());
         let (object, change) = self.add(caller, place, new, request::make(place, new))?;
         let node = self.nodes.get(object.handle.clone());
@@ -63,7 +77,13 @@ impl Client {
         self.enter(caller, dir, object, &change, asked)
     }
 
-    fn add(&self, caller: Caller, place: Place, new: &NewNode, request: Request) -> Result<(Object, Change)> {
+    fn add(
+        &self,
+        caller: Caller,
+        place: Place,
+        new: &NewNode,
+        request: Request,
+    ) -> Result<(Object, Change)> {
         let reply = self.call(caller, request)?;
         match reply::made(&mut reply.results()) {
             Ok((object, change)) => Ok((self.or_probe(caller, place, object)?, change)),
@@ -92,7 +112,14 @@ impl Client {
         }
     }
 
-    fn enter(&self, caller: Caller, dir: Inode<Arc<Node>>, object: Object, change: &Change, asked: Instant) -> Result<Found<Arc<Node>>> {
+    fn enter(
+        &self,
+        caller: Caller,
+        dir: Inode<Arc<Node>>,
+        object: Object,
+        change: &Change,
+        asked: Instant,
+    ) -> Result<Found<Arc<Node>>> {
         self.report_change(dir, change, asked);
         self.complete(caller, object, self.name_lease(&dir, change.after.as_ref(), asked), asked)
     }
@@ -101,7 +128,11 @@ impl Client {
     pub fn link(&self, caller: Caller, file: &Node, place: Place) -> Result<Change> {
         let reply = self.call(caller, request::link(&file.handle, place))?;
         match reply::link(&mut reply.results()) {
-            Err(error) if error == Errno::EEXIST && reply.was_resent && self.leads_to(caller, place, file)? => {
+            Err(error)
+                if error == Errno::EEXIST
+                    && reply.was_resent
+                    && self.leads_to(caller, place, file)? =>
+            {
                 Ok(Change::default())
             }
             result => result,

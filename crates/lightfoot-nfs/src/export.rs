@@ -26,7 +26,8 @@ pub struct Export {
 impl Export {
     pub fn mount(address: &Address, wants_reserved_port: bool) -> Result<Export> {
         let host = &address.host;
-        let unknown = |cause| Error::with_reason(Errno::EIO, format!("cannot find {host}: {cause}"));
+        let unknown =
+            |cause| Error::with_reason(Errno::EIO, format!("cannot find {host}: {cause}"));
         let endpoint = |mut address: SocketAddr, program, port: Option<u16>| {
             address.set_port(port.unwrap_or(0));
             Endpoint { address, program, wants_reserved_port }
@@ -37,8 +38,10 @@ impl Export {
             match mountd.dial(None, PATIENCE) {
                 Ok(stream) => {
                     let path = address.path.clone();
-                    let root = mountd.call_once(&stream, &mount::mount(&path), PATIENCE, mount::root);
-                    let root = root.map_err(|error| refusal(address, has_reserved_port(&stream), &error))?;
+                    let root =
+                        mountd.call_once(&stream, &mount::mount(&path), PATIENCE, mount::root);
+                    let root =
+                        root.map_err(|error| refusal(address, has_reserved_port(&stream), &error))?;
                     let nfs = endpoint(server, NFS, address.nfs_port);
                     return Ok(Export { root, nfs, mountd, path });
                 }
@@ -52,15 +55,21 @@ impl Export {
     pub fn survey(&self, stream: &TcpStream) -> Result<(Attributes, Limits)> {
         let (nfs, root) = (&self.nfs, &self.root);
         let limits = nfs.call_once(stream, &request::limits(root), PATIENCE, reply::limits)?;
-        let attributes = nfs.call_once(stream, &request::get_attributes(root), PATIENCE, reply::get_attributes)?;
-        if attributes.file_type.is_dir() { Ok((attributes, limits)) } else { Err(Errno::ENOTDIR.into()) }
+        let attributes =
+            nfs.call_once(stream, &request::get_attributes(root), PATIENCE, reply::get_attributes)?;
+        if attributes.file_type.is_dir() {
+            Ok((attributes, limits))
+        } else {
+            Err(Errno::ENOTDIR.into())
+        }
     }
 
     /// Takes this client off the server's list of mounts. That list is advisory, so failure is not
     /// worth reporting.
     pub fn unmount(&self) {
         if let Ok(stream) = self.mountd.dial(None, FAREWELL) {
-            let _ = self.mountd.call_once(&stream, &mount::unmount(&self.path), FAREWELL, |_| Ok(()));
+            let _ =
+                self.mountd.call_once(&stream, &mount::unmount(&self.path), FAREWELL, |_| Ok(()));
         }
     }
 }

@@ -34,7 +34,9 @@ impl Freshness {
         if self.stamp == Some(stamp) {
             return true;
         }
-        if self.has_news_since(asked) && self.stamp.is_none_or(|known| stamp.changed < known.changed) {
+        if self.has_news_since(asked)
+            && self.stamp.is_none_or(|known| stamp.changed < known.changed)
+        {
             return false;
         }
         self.start_afresh(Some(stamp));

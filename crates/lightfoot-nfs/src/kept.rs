@@ -47,7 +47,13 @@ impl KeptFiles {
         (number, format!("{}{number:08x}", self.prefix).into())
     }
 
-    fn add(&self, (number, name): (u64, Vec<u8>), node: &Arc<Node>, home: (&Arc<Node>, &Credentials), users: &mut Users) {
+    fn add(
+        &self,
+        (number, name): (u64, Vec<u8>),
+        node: &Arc<Node>,
+        home: (&Arc<Node>, &Credentials),
+        users: &mut Users,
+    ) {
         let home = Mutex::new((Arc::clone(home.0), home.1.clone()));
         let kept = Kept { name, node: Arc::clone(node), turn: Mutex::new(()), home };
         self.by_number.lock().insert(number, Arc::new(kept));
@@ -63,18 +69,32 @@ fn set_kept(node: &Node, is_kept: bool) {
 }
 
 /// Runs `act` as `other`, and as the caller if the server refuses that.
-fn as_either<T>(caller: Caller, other: &Credentials, act: impl Fn(Caller) -> Result<T>) -> Result<(T, Credentials)> {
+fn as_either<T>(
+    caller: Caller,
+    other: &Credentials,
+    act: impl Fn(Caller) -> Result<T>,
+) -> Result<(T, Credentials)> {
     match act(caller.acting_as(other)) {
-        Err(error) if error == Errno::EACCES || error == Errno::EPERM => Ok((act(caller)?, caller.who.clone())),
+        Err(error) if error == Errno::EACCES || error == Errno::EPERM => {
+            Ok((act(caller)?, caller.who.clone()))
+        }
         result => Ok((result?, other.clone())),
     }
 }
 
 impl Client {
     /// Takes `name` away from an open file.
-    pub fn keep_by_rename(&self, caller: Caller, dir: &Arc<Node>, name: &[u8], node: &Arc<Node>, users: &mut Users) -> Result<()> {
+    pub fn keep_by_rename(
+        &self,
+        caller: Caller,
+        dir: &Arc<Node>,
+        name: &[u8],
+        node: &Arc<Node>,
+        users: &mut Users,
+    ) -> Result<()> {
         let (hidden, asked) = (self.kept.new_name(), Instant::now());
-        let [change, _] = self.move_name(caller, node, (&dir.handle, name), (&dir.handle, &hidden.1))?;
+        let [change, _] =
+            self.move_name(caller, node, (&dir.handle, name), (&dir.handle, &hidden.1))?;
         dir.freshness.lock().follow(&change, asked);
         self.kept.add(hidden, node, (dir, caller.who), users);
         Ok(())
@@ -130,7 +150,9 @@ impl Client {
         let Some(kept) = self.kept.by_number.lock().get(&number).cloned() else { return Ok(()) };
         let _turn = caller.lock(&kept.turn)?;
         let ((dir, keeper), asked) = (kept.home.lock().clone(), Instant::now());
-        match as_either(caller, &keeper, |user| self.remove_name(user, (&dir.handle, &kept.name), false)) {
+        match as_either(caller, &keeper, |user| {
+            self.remove_name(user, (&dir.handle, &kept.name), false)
+        }) {
             Ok((change, _)) => dir.freshness.lock().follow(&change, asked),
             Err(error) if error == Errno::ENOENT || error == Errno::ESTALE => {}
             Err(error) => return Err(error),
@@ -141,14 +163,22 @@ impl Client {
     }
 
     /// Clears `dir`, which is about to be removed. What cannot be moved makes that ENOTEMPTY.
-    pub fn move_kept_files(&self, caller: Caller, dir: &Arc<Node>, parent: &Arc<Node>) -> Result<()> {
+    pub fn move_kept_files(
+        &self,
+        caller: Caller,
+        dir: &Arc<Node>,
+        parent: &Arc<Node>,
+    ) -> Result<()> {
         let is_inside = |kept: &&Arc<Kept>| Arc::ptr_eq(&kept.home.lock().0, dir);
-        let inside: Vec<_> = self.kept.by_number.lock().values().filter(is_inside).cloned().collect();
+        let inside: Vec<_> =
+            self.kept.by_number.lock().values().filter(is_inside).cloned().collect();
         for kept in inside {
             let _turn = caller.lock(&kept.turn)?;
             let (from, to) = ((&dir.handle, &*kept.name), (&parent.handle, &*kept.name));
             let keeper = kept.home.lock().1.clone();
-            if let Ok((_, mover)) = as_either(caller, &keeper, |user| self.move_name(user, &kept.node, from, to)) {
+            if let Ok((_, mover)) =
+                as_either(caller, &keeper, |user| self.move_name(user, &kept.node, from, to))
+            {
                 *kept.home.lock() = (Arc::clone(parent), mover);
             }
         }

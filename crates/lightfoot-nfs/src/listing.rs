@@ -74,7 +74,13 @@ impl Client {
             let lease = self.name_lease(&dir, page.dir.as_ref(), asked);
             for entry in page.entries {
                 cookie = cursor.pass(entry.cookie)?;
-                has_added |= self.add_entry(caller, &dir, Entry { cookie, ..entry }, (&lease, asked), listing)?;
+                has_added |= self.add_entry(
+                    caller,
+                    &dir,
+                    Entry { cookie, ..entry },
+                    (&lease, asked),
+                    listing,
+                )?;
             }
             cursor.end = page.is_last.then_some(cookie);
             if cookie == start && !page.is_last {
@@ -87,17 +93,26 @@ impl Client {
         Ok(())
     }
 
-    fn read_page(&self, caller: Caller, dir: &Node, cursor: &mut Cursor, cookie: u64) -> Result<Page> {
+    fn read_page(
+        &self,
+        caller: Caller,
+        dir: &Node,
+        cursor: &mut Cursor,
+        cookie: u64,
+    ) -> Result<Page> {
         if cookie == 0 {
             cursor.verifier = 0;
         }
         let cookie = cursor.wide.get(&cookie).copied().unwrap_or(cookie);
         loop {
             let plus = !cursor.lacks_plus;
-            let request = request::read_dir(&dir.handle, cookie, cursor.verifier, self.limits.listing, plus);
+            let request =
+                request::read_dir(&dir.handle, cookie, cursor.verifier, self.limits.listing, plus);
             let page = match self.call(caller, request) {
                 // Servers that mind a changed directory go on from a cookie that has no verifier.
-                Ok(reply) if reply.results().u32()? == status::BAD_COOKIE && cursor.verifier != 0 => {
+                Ok(reply)
+                    if reply.results().u32()? == status::BAD_COOKIE && cursor.verifier != 0 =>
+                {
                     cursor.verifier = 0;
                     continue;
                 }
@@ -129,7 +144,9 @@ impl Client {
                 Ok(None) => return Ok(false),
                 Ok(Some(object)) => match object.attributes {
                     Some(attributes) => attributes.file_type,
-                    None => self.fetch_attributes(caller, &self.nodes.get(object.handle))?.0.file_type,
+                    None => {
+                        self.fetch_attributes(caller, &self.nodes.get(object.handle))?.0.file_type
+                    }
                 },
                 Err(error) if error == Errno::EACCES => FileType::File,
                 Err(error) => return Err(error),
@@ -139,9 +156,12 @@ impl Client {
         };
         let node = handle.map(|handle| self.nodes.get(handle));
         // A symlink's target is not worth a call until somebody asks for that name.
-        let node = node.filter(|node| !attributes.file_type.is_symlink() || node.target.get().is_some());
+        let node =
+            node.filter(|node| !attributes.file_type.is_symlink() || node.target.get().is_some());
         match node.and_then(|node| Some((self.usable(&node, Some(attributes), asked)?, node))) {
-            Some((described, node)) => listing.add_found(&name, found(node, described, lease.clone()), cookie),
+            Some((described, node)) => {
+                listing.add_found(&name, found(node, described, lease.clone()), cookie)
+            }
             None => listing.add(&name, ino, attributes.file_type, cookie),
         };
         Ok(true)

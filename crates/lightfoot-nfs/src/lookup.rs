@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use lightfoot::backend::{Attributes, Found, Inode, Lease, Link, Lookup};
 use lightfoot::Result;
+use lightfoot::backend::{Attributes, Found, Inode, Lease, Link, Lookup};
 
 use crate::client::Client;
 use crate::node::Node;
@@ -12,15 +12,25 @@ use crate::rpc::Caller;
 use crate::wire::reply::{self, Object};
 use crate::wire::request::{self, Place};
 
-pub fn found(node: Arc<Node>, (attributes, lease): (Attributes, Lease), name_lease: Lease) -> Found<Arc<Node>> {
+pub fn found(
+    node: Arc<Node>,
+    (attributes, lease): (Attributes, Lease),
+    name_lease: Lease,
+) -> Found<Arc<Node>> {
     let link = node.target.get().filter(|_| attributes.file_type.is_symlink());
     let (link, generation) = (link.map(|target| Link::Text(target.to_vec())), node.generation());
-    let found = Found::new(node, attributes, name_lease).attribute_lease(lease).generation(generation);
+    let found =
+        Found::new(node, attributes, name_lease).attribute_lease(lease).generation(generation);
     link.into_iter().fold(found, Found::link)
 }
 
 impl Client {
-    pub fn lookup(&self, caller: Caller, dir: Inode<Arc<Node>>, name: &[u8]) -> Result<Lookup<Arc<Node>>> {
+    pub fn lookup(
+        &self,
+        caller: Caller,
+        dir: Inode<Arc<Node>>,
+        name: &[u8],
+    ) -> Result<Lookup<Arc<Node>>> {
         let asked = Instant::now();
         let reply = self.call(caller, request::lookup((&dir.handle, name)))?;
         let (object, dir_attributes) = reply::lookup(&mut reply.results())?;
@@ -49,15 +59,27 @@ impl Client {
     }
 
     /// `attributes`, unless they may lack some of this client's own writes.
-    pub fn usable(&self, node: &Node, attributes: Option<Attributes>, asked: Instant) -> Option<(Attributes, Lease)> {
+    pub fn usable(
+        &self,
+        node: &Node,
+        attributes: Option<Attributes>,
+        asked: Instant,
+    ) -> Option<(Attributes, Lease)> {
         let freshness = node.freshness.lock();
-        let attributes = attributes.filter(|_| !freshness.is_dirty && !freshness.was_touched_since(asked))?;
+        let attributes =
+            attributes.filter(|_| !freshness.is_dirty && !freshness.was_touched_since(asked))?;
         drop(freshness);
         Some(self.describe(node, attributes, asked))
     }
 
     /// Asks for whatever the core needs that a reply has left out.
-    pub fn complete(&self, caller: Caller, object: Object, name_lease: Lease, asked: Instant) -> Result<Found<Arc<Node>>> {
+    pub fn complete(
+        &self,
+        caller: Caller,
+        object: Object,
+        name_lease: Lease,
+        asked: Instant,
+    ) -> Result<Found<Arc<Node>>> {
         let node = self.nodes.get(object.handle);
         let described = match self.usable(&node, object.attributes, asked) {
             Some(described) => described,
@@ -73,7 +95,8 @@ impl Client {
         if let Some(target) = link.target.get() {
             return Ok(target);
         }
-        let target = reply::read_link(&mut self.call(caller, request::read_link(&link.handle))?.results())?;
+        let target =
+            reply::read_link(&mut self.call(caller, request::read_link(&link.handle))?.results())?;
         Ok(link.target.get_or_init(|| target.into()))
     }
 }

@@ -38,8 +38,15 @@ impl Nodes {
             return node;
         }
         let (users, writes, freshness, failures, target) = Default::default();
-        let node =
-            Arc::new(Node { users, writes, freshness, failures, handle, target, table: Arc::clone(self) });
+        let node = Arc::new(Node {
+            users,
+            writes,
+            freshness,
+            failures,
+            handle,
+            target,
+            table: Arc::clone(self),
+        });
         table.insert(node.handle.clone(), Arc::downgrade(&node));
         node
     }

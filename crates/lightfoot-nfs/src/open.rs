@@ -46,10 +46,22 @@ pub struct Open {
 impl Open {
     fn directory(opener: &Credentials) -> Open {
         let (reads, cursor, failures_seen) = Default::default();
-        Open { opener: opener.clone(), reads, cursor, is_file: false, is_writer: false, failures_seen }
+        Open {
+            opener: opener.clone(),
+            reads,
+            cursor,
+            is_file: false,
+            is_writer: false,
+            failures_seen,
+        }
     }
 
-    pub(crate) fn file(node: &Node, users: &mut Users, opener: &Credentials, flags: OpenFlags) -> Open {
+    pub(crate) fn file(
+        node: &Node,
+        users: &mut Users,
+        opener: &Credentials,
+        flags: OpenFlags,
+    ) -> Open {
         users.count += 1;
         users.writers.extend(flags.writes().then(|| opener.clone()));
         let failures_seen = node.failures.lock().as_ref().map_or(0, |(count, _)| *count).into();
@@ -59,7 +71,9 @@ impl Open {
     /// As on Linux, each file that was open when a write failed is told so once.
     pub(crate) fn check_writes(&self, node: &Node) -> Result<()> {
         match &*node.failures.lock() {
-            Some((count, error)) if self.failures_seen.swap(*count, Relaxed) != *count => Err(error.clone()),
+            Some((count, error)) if self.failures_seen.swap(*count, Relaxed) != *count => {
+                Err(error.clone())
+            }
             _ => Ok(()),
         }
     }

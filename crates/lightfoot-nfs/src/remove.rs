@@ -15,7 +15,13 @@ use crate::wire::reply::{self, Change};
 use crate::wire::request::{self, Place};
 
 impl Client {
-    pub fn remove(&self, caller: Caller, dir: Inode<Arc<Node>>, name: &[u8], node: Inode<Arc<Node>>) -> Result<()> {
+    pub fn remove(
+        &self,
+        caller: Caller,
+        dir: Inode<Arc<Node>>,
+        name: &[u8],
+        node: Inode<Arc<Node>>,
+    ) -> Result<()> {
         let is_dir = node.metadata().is_dir();
         if is_dir {
             self.move_kept_files(caller, &node, &dir)?;
@@ -36,7 +42,8 @@ impl Client {
         }
         let &Rename { from_dir, from_name, to_dir, to_name, node, replaced, .. } = rename;
         let run = || {
-            let (from, to, asked) = ((&from_dir.handle, from_name), (&to_dir.handle, to_name), Instant::now());
+            let (from, to, asked) =
+                ((&from_dir.handle, from_name), (&to_dir.handle, to_name), Instant::now());
             let [left, arrived] = self.move_name(caller, &node, from, to)?;
             self.report_change(from_dir, &left, asked);
             self.report_change(to_dir, &arrived, asked);
@@ -65,10 +72,20 @@ impl Client {
     }
 
     /// Moves a name of `node`, and returns what that did to the two directories.
-    pub fn move_name(&self, caller: Caller, node: &Node, from: Place, to: Place) -> Result<[Change; 2]> {
+    pub fn move_name(
+        &self,
+        caller: Caller,
+        node: &Node,
+        from: Place,
+        to: Place,
+    ) -> Result<[Change; 2]> {
         let reply = self.call(caller, request::rename(from, to))?;
         match reply::rename(&mut reply.results()) {
-            Err(error) if error == Errno::ENOENT && reply.was_resent && self.leads_to(caller, to, node)? => {
+            Err(error)
+                if error == Errno::ENOENT
+                    && reply.was_resent
+                    && self.leads_to(caller, to, node)? =>
+            {
                 Ok(Default::default())
             }
             Err(error) if error == Errno::EEXIST => Err(Errno::ENOTEMPTY.into()),

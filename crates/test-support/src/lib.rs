@@ -1,5 +1,6 @@
 //! What the tests of several of lightfoot's crates share.
 
+pub mod nfs;
 mod random;
 pub mod sleuthkit;
 mod snapshot;

@@ -28,6 +28,7 @@ pub struct Mounts {
     ///
     ///   type=tmpfs,dst=PATH[,ro][,size=64M]
     ///   type=host,src=DIR,dst=PATH[,ro][,cache=0|SECONDS|always]
+    ///   type=nfs,src=HOST:/EXPORT,dst=PATH[,ro][,actimeo=SECONDS][,soft][,timeo=TENTHS]
     ///   type=overlay,src=DIR,dst=PATH[,upper=DIR][,hide=PATTERN]...[,size=64M]
     ///   type=proc,dst=PATH[,hidepid=N]
     ///   type=ufs,src=IMAGE,dst=PATH[,ro][,partition=N]

@@ -69,6 +69,9 @@ impl Builder {
                 }
                 self.attach(spec, host)?;
             }
+            Filesystem::Nfs { source, options } => {
+                self.attach(spec, options.clone().connect(source)?)?;
+            }
             Filesystem::Ufs { source, partition } => {
                 let options = Options::new().write(intent == Intent::Write && !spec.read_only);
                 let ufs =

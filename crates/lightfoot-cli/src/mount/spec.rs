@@ -3,10 +3,12 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use lightfoot::Cache;
 use lightfoot::proc::HidePid;
+use lightfoot_nfs::Options as NfsOptions;
 
 use super::fields::{Fields, Key};
 use super::value;
@@ -28,6 +30,10 @@ pub enum Filesystem {
     Host {
         source: PathBuf,
         cache: Option<Cache>,
+    },
+    Nfs {
+        source: Vec<u8>,
+        options: NfsOptions,
     },
     Overlay {
         source: PathBuf,
@@ -54,12 +60,17 @@ struct Type {
 const TYPES: &[Type] = &[
     Type { name: "tmpfs", keys: &[&SIZE], read: tmpfs },
     Type { name: "host", keys: &[&SOURCE, &CACHE], read: host },
+    Type {
+        name: "nfs",
+        keys: &[&EXPORT, &ACTIMEO, &HARD, &SOFT, &TIMEO, &RETRANS, &NORESVPORT],
+        read: nfs,
+    },
     Type { name: "overlay", keys: &[&SOURCE, &UPPER, &HIDE, &SIZE], read: overlay },
     Type { name: "proc", keys: &[&HIDE_PID], read: proc },
     Type { name: "ufs", keys: &[&IMAGE, &PARTITION], read: ufs },
 ];
 
-const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host, overlay, proc or ufs" };
+const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host, nfs, overlay, proc or ufs" };
 const TARGET: Key = Key { names: &["dst", "destination", "target"], allowed: "an absolute path" };
 const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 1 or 0" };
 const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
@@ -71,6 +82,14 @@ const CACHE: Key =
     Key { names: &["cache"], allowed: "0, a number of seconds such as 1 or 0.5, or always" };
 const HIDE_PID: Key =
     Key { names: &["hidepid"], allowed: "0, 1, 2, 4, off, noaccess, invisible or ptraceable" };
+const EXPORT: Key = Key { names: &["src", "source"], allowed: "nfs://HOST/EXPORT or HOST:/EXPORT" };
+const ACTIMEO: Key =
+    Key { names: &["actimeo"], allowed: "a number of seconds, such as 0, 0.5 or 60" };
+const HARD: Key = Key { names: &["hard"], ..READ_ONLY };
+const SOFT: Key = Key { names: &["soft"], ..READ_ONLY };
+const TIMEO: Key = Key { names: &["timeo"], allowed: "tenths of a second, from 1" };
+const RETRANS: Key = Key { names: &["retrans"], allowed: "a number from 0" };
+const NORESVPORT: Key = Key { names: &["noresvport"], ..READ_ONLY };
 pub const SIZE: Key = Key {
     names: &["size", "tmpfs-size"],
     allowed: "a number of bytes with an optional K, M, G, T or P, such as 64M or 1.5GiB",
@@ -131,6 +150,25 @@ fn host(fields: &Fields) -> Result<Filesystem> {
     Ok(Filesystem::Host {
         source: fields.required(&SOURCE, value::host_path)?,
         cache: fields.optional(&CACHE, value::cache)?,
+    })
+}
+
+fn nfs(fields: &Fields) -> Result<Filesystem> {
+    let is_soft = fields.switch(&SOFT, value::boolean)?;
+    ensure!(!(fields.switch(&HARD, value::boolean)? && is_soft), "give `hard` or `soft`, not both");
+    let options =
+        NfsOptions::new().soft(is_soft).reserved_port(!fields.switch(&NORESVPORT, value::boolean)?);
+    let timeout = fields.optional(&TIMEO, |text| {
+        let tenths: u32 = value::word(text)?.parse().ok()?;
+        (tenths > 0).then(|| Duration::from_millis(100) * tenths)
+    })?;
+    let retransmissions = fields.optional(&RETRANS, |text| value::word(text)?.parse().ok())?;
+    let span = fields.optional(&ACTIMEO, value::seconds)?;
+    let options = timeout.into_iter().fold(options, NfsOptions::timeout);
+    let options = retransmissions.into_iter().fold(options, NfsOptions::retransmissions);
+    Ok(Filesystem::Nfs {
+        source: fields.required(&EXPORT, |source| Some(source.to_vec()))?,
+        options: span.into_iter().fold(options, NfsOptions::attribute_timeout),
     })
 }
 

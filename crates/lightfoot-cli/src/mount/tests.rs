@@ -86,6 +86,20 @@ fn a_cache_lasts_never_some_seconds_or_always() {
 }
 
 #[test]
+fn an_nfs_mount_takes_linuxs_options() {
+    let read =
+        |fields| parse(&format!("type=nfs,dst=/,src=nfs://a/B?nfsport=1,{fields}")).filesystem;
+    let nfs = |options| Filesystem::Nfs { source: b"nfs://a/B?nfsport=1".into(), options };
+    let usual = lightfoot_nfs::Options::new();
+    assert_eq!(read("hard"), nfs(usual.clone()));
+    let soft = usual.soft(true).timeout(Duration::from_millis(1500)).retransmissions(0);
+    assert_eq!(
+        read("soft,timeo=15,retrans=0,actimeo=0.5,noresvport"),
+        nfs(soft.attribute_timeout(Duration::from_millis(500)).reserved_port(false))
+    );
+}
+
+#[test]
 fn a_mistake_names_the_field_and_what_is_allowed() {
     for (text, field, allowed) in [
         ("", "`type` is missing", "tmpfs, host"),
@@ -100,6 +114,9 @@ fn a_mistake_names_the_field_and_what_is_allowed() {
         ("type=host,dst=/a,src=/b,size=1", "`size` is not a field of type=host", "cache"),
         ("type=host,dst=/a,src=", "`src` has no value", "a directory"),
         ("type=host,dst=/a,src=/b,cache=-1", "`cache` cannot be `-1`", "always"),
+        ("type=nfs,dst=/a", "`src` is missing", "HOST:/EXPORT"),
+        ("type=nfs,dst=/a,src=b:/,timeo=0", "`timeo` cannot be `0`", "tenths"),
+        ("type=nfs,dst=/a,src=b:/,hard,soft", "`hard` or `soft`", "not both"),
         (r#"type=host,dst=/a,src="b,c""#, "`src` has a quote", "the whole field"),
         (r#"type=host,dst=/a,"src=b"#, "`src=b`", "never closed"),
         (r#"type=host,"dst=/a"src=b"#, "`dst=/a`", "a comma"),

@@ -54,14 +54,17 @@ pub fn size(value: &[u8]) -> Option<u64> {
 }
 
 pub fn cache(value: &[u8]) -> Option<Cache> {
-    let text = word(value)?;
-    if text == "always" {
+    if word(value)? == "always" {
         return Some(Cache::Always);
     }
-    Some(match scaled(&text, 1_000_000_000)?.try_into().ok()? {
-        0 => Cache::Never,
-        nanoseconds => Cache::For(Duration::from_nanos(nanoseconds)),
+    Some(match seconds(value)? {
+        Duration::ZERO => Cache::Never,
+        span => Cache::For(span),
     })
+}
+
+pub fn seconds(value: &[u8]) -> Option<Duration> {
+    Some(Duration::from_nanos(scaled(&word(value)?, 1_000_000_000)?.try_into().ok()?))
 }
 
 /// A plain decimal number times `unit`. It is rounded up, because zero has a meaning of its own.

@@ -51,7 +51,14 @@ struct Reading<'a> {
 }
 
 impl Client {
-    pub fn read(&self, caller: Caller, (node, size): (&Node, u64), open: &Open, buffer: &mut [u8], offset: u64) -> Result<usize> {
+    pub fn read(
+        &self,
+        caller: Caller,
+        (node, size): (&Node, u64),
+        open: &Open,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
         let reading = Reading { client: self, caller: caller.acting_as(&open.opener), node, size };
         let room = self.limits.file.saturating_sub(offset).min(buffer.len() as u64);
         // Threads that share a file do not wait for each other. All but one go without its blocks.
@@ -66,7 +73,8 @@ impl Client {
 
 impl Reading<'_> {
     fn ask(&self, range: Range<u64>) -> Block {
-        let request = request::read(&self.node.handle, range.start, (range.end - range.start) as usize);
+        let request =
+            request::read(&self.node.handle, range.start, (range.end - range.start) as usize);
         let (asked, call) = (Instant::now(), self.client.connection.begin(self.caller, request));
         Block { range, asked, call, came: None }
     }
@@ -95,20 +103,34 @@ impl Block {
 }
 
 impl Reads {
-    fn read(&mut self, reading: &Reading, version: u64, buffer: &mut [u8], offset: u64) -> Result<usize> {
+    fn read(
+        &mut self,
+        reading: &Reading,
+        version: u64,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
         let is_sequential = offset == self.next;
-        if !is_sequential || version != self.version || self.blocks.front().is_some_and(|block| reading.is_stale(block)) {
+        if !is_sequential
+            || version != self.version
+            || self.blocks.front().is_some_and(|block| reading.is_stale(block))
+        {
             self.blocks.clear();
             (self.streak, self.version) = (0, version);
         }
-        let ahead = if is_sequential { self.streak.saturating_mul(4).clamp(FIRST_AHEAD, MAX_AHEAD) } else { 0 };
+        let ahead = if is_sequential {
+            self.streak.saturating_mul(4).clamp(FIRST_AHEAD, MAX_AHEAD)
+        } else {
+            0
+        };
         let (mut at, end) = (offset, offset + buffer.len() as u64);
         while at < end {
             self.ask_ahead(reading, at..end, ahead);
             let block = &mut self.blocks[0];
             let range = block.range.clone();
             let (data, is_last) = block.wait(reading.caller)?;
-            let (rest, data_end) = (&data[(at - range.start) as usize..], range.start + data.len() as u64);
+            let (rest, data_end) =
+                (&data[(at - range.start) as usize..], range.start + data.len() as u64);
             let count = rest.len().min((end - at) as usize);
             buffer[(at - offset) as usize..][..count].copy_from_slice(&rest[..count]);
             at += count as u64;
@@ -131,7 +153,8 @@ impl Reads {
     /// Sees that the start of `wanted` is asked for, and as much that follows as is worth it.
     fn ask_ahead(&mut self, reading: &Reading, wanted: Range<u64>, ahead: u64) {
         let limits = &reading.client.limits;
-        let horizon = (wanted.end + ahead).min(wanted.start + MAX_AHEAD).min(reading.size).min(limits.file);
+        let horizon =
+            (wanted.end + ahead).min(wanted.start + MAX_AHEAD).min(reading.size).min(limits.file);
         let mut start = self.blocks.back().map_or(wanted.start, |block| block.range.end);
         while self.blocks.is_empty() || start < horizon && self.blocks.len() < MAX_BLOCKS {
             let len = wanted.end.saturating_sub(start).max(ahead).min(limits.read as u64);

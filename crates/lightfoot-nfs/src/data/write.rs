@@ -35,7 +35,11 @@ impl Client {
         if !std::mem::replace(&mut writes.is_scheduled, true) {
             flusher.schedule(node);
         }
-        writes.add(Writing { client: self, caller: caller.acting_as(&open.opener), node }, data, offset)?;
+        writes.add(
+            Writing { client: self, caller: caller.acting_as(&open.opener), node },
+            data,
+            offset,
+        )?;
         open.check_writes(node).map(|()| (offset, data.len()))
     }
 
@@ -46,7 +50,8 @@ impl Client {
             return Ok(end);
         }
         let end = self.fetch_attributes(caller, node)?.0.size;
-        caller.lock(&node.writes)?.get_or_insert_with(|| Box::new(Writes::new(self))).end = Some(end);
+        caller.lock(&node.writes)?.get_or_insert_with(|| Box::new(Writes::new(self))).end =
+            Some(end);
         Ok(end)
     }
 
@@ -64,7 +69,12 @@ impl Client {
 
     /// Runs `ask` when the server has every write that has returned. It gets the version of the
     /// file's data that it can count on.
-    pub fn after_writes<T>(&self, caller: Caller, node: &Node, mut ask: impl FnMut(u64) -> Result<T>) -> Result<T> {
+    pub fn after_writes<T>(
+        &self,
+        caller: Caller,
+        node: &Node,
+        mut ask: impl FnMut(u64) -> Result<T>,
+    ) -> Result<T> {
         let (version, is_dirty) = {
             let freshness = node.freshness.lock();
             (freshness.version, freshness.is_dirty)

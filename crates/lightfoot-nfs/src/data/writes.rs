@@ -77,7 +77,8 @@ impl Chunk {
 
     fn send(self, done: usize, Writing { client, caller, node }: Writing) -> Flight {
         let payload = (Arc::clone(&self.data), done..self.data.len());
-        let request = request::write(&node.handle, self.offset + done as u64, payload, self.is_stable);
+        let request =
+            request::write(&node.handle, self.offset + done as u64, payload, self.is_stable);
         let call = client.connection.begin(caller.acting_as(&self.who), request);
         Flight { chunk: self, done, call }
     }
@@ -113,7 +114,11 @@ impl Writes {
             }
             let (_, bytes, _) = self.gathering.get_or_insert_with(|| {
                 let whole = || self.spare.pop().unwrap_or_else(|| Vec::with_capacity(full));
-                (offset, (self.stream_end == Some(offset)).then(whole).unwrap_or_default(), who.clone())
+                (
+                    offset,
+                    (self.stream_end == Some(offset)).then(whole).unwrap_or_default(),
+                    who.clone(),
+                )
             });
             let (now, later) = data.split_at(data.len().min(full - bytes.len()));
             bytes.extend_from_slice(now);
@@ -123,7 +128,9 @@ impl Writes {
                 self.stream_end = Some(offset);
             }
             self.launch(writing)?;
-            if self.held >= MAX_HELD || self.held > 0 && self.held_by_all.load(Relaxed) >= MAX_HELD_BY_ALL {
+            if self.held >= MAX_HELD
+                || self.held > 0 && self.held_by_all.load(Relaxed) >= MAX_HELD_BY_ALL
+            {
                 self.commit_sealed(writing)?;
             }
         }
@@ -140,7 +147,9 @@ impl Writes {
         self.seal(false);
         self.drain(writing)?;
         self.end = None;
-        if self.is_lost || self.proof.is_some_and(|(_, epoch)| epoch != writing.client.connection.epoch()) {
+        if self.is_lost
+            || self.proof.is_some_and(|(_, epoch)| epoch != writing.client.connection.epoch())
+        {
             self.commit_sealed(writing)?;
         }
         Ok(())
@@ -166,7 +175,9 @@ impl Writes {
         let window = (MAX_FLYING_BYTES / writing.client.limits.write).min(MAX_FLIGHTS);
         while let Some(next) = self.queued.front() {
             // The server runs calls in any order.
-            let overlaps = |Flight { chunk, .. }: &Flight| chunk.offset < next.end() && next.offset < chunk.end();
+            let overlaps = |Flight { chunk, .. }: &Flight| {
+                chunk.offset < next.end() && next.offset < chunk.end()
+            };
             if self.flights.len() >= window || self.flights.iter().any(overlaps) {
                 self.land(writing)?;
             } else {
@@ -193,7 +204,9 @@ impl Writes {
                 self.flights.push_front(flight);
                 return Err(error);
             }
-            reply => reply.and_then(|reply| Ok((reply::write(&mut reply.results(), left)?, reply.epoch))),
+            reply => {
+                reply.and_then(|reply| Ok((reply::write(&mut reply.results(), left)?, reply.epoch)))
+            }
         };
         match outcome {
             Ok((written, epoch)) => {
@@ -201,7 +214,8 @@ impl Writes {
                     self.is_lost |= self.proof.get_or_insert((verifier, epoch)).0 != verifier;
                 }
                 if written.count < left {
-                    self.flights.push_front(flight.chunk.send(flight.done + written.count, writing));
+                    self.flights
+                        .push_front(flight.chunk.send(flight.done + written.count, writing));
                 } else {
                     // Even if it is stable, as a replay of earlier chunks may write over it.
                     self.written.push(flight.chunk);
@@ -227,12 +241,17 @@ impl Writes {
             match reply.and_then(|reply| reply::commit(&mut reply.results())) {
                 Ok(now) if now == verifier && !self.is_lost => break,
                 Ok(_) if replays < MAX_REPLAYS => {
-                    self.queued.extend(self.written.drain(..).map(|chunk| Chunk { is_stable: true, ..chunk }));
+                    self.queued.extend(
+                        self.written.drain(..).map(|chunk| Chunk { is_stable: true, ..chunk }),
+                    );
                     (self.proof, self.is_lost) = (None, false);
                     node.freshness.lock().touch();
                     continue;
                 }
-                Ok(_) => record(node, Error::with_reason(Errno::EIO, "the NFS server keeps losing writes")),
+                Ok(_) => record(
+                    node,
+                    Error::with_reason(Errno::EIO, "the NFS server keeps losing writes"),
+                ),
                 Err(error) if caller.check().is_err() => return Err(error),
                 Err(error) => record(node, error),
             }
@@ -247,7 +266,8 @@ impl Writes {
         self.queued.clear();
         self.flights.clear();
         let buffers = self.written.drain(..).filter_map(|chunk| Arc::into_inner(chunk.data));
-        self.spare.extend(buffers.filter(|buffer| buffer.capacity() == writing.client.limits.write));
+        self.spare
+            .extend(buffers.filter(|buffer| buffer.capacity() == writing.client.limits.write));
         self.spare.iter_mut().for_each(Vec::clear);
         (self.proof, self.is_lost) = (None, false);
         self.held_by_all.fetch_sub(std::mem::take(&mut self.held), Relaxed);

@@ -171,7 +171,12 @@ impl Pending {
         }
         let state = self.connection.state.lock();
         let reason = state.trouble.as_ref().and_then(Error::reason).map_or_else(
-            || format!("the NFS server at {} does not answer", self.connection.endpoint.address.ip()),
+            || {
+                format!(
+                    "the NFS server at {} does not answer",
+                    self.connection.endpoint.address.ip()
+                )
+            },
             str::to_owned,
         );
         Err(Error::with_reason(Errno::EIO, reason))

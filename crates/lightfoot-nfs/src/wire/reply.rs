@@ -118,7 +118,9 @@ pub struct Object {
 /// What the name leads to, if anything, and the directory's attributes.
 pub fn lookup(reply: &mut Decoder) -> Result<(Option<Object>, Option<Attributes>)> {
     let object = match succeed(reply) {
-        Ok(()) => Some(Object { handle: Handle::decode(reply)?, attributes: reply.optional(attributes)? }),
+        Ok(()) => {
+            Some(Object { handle: Handle::decode(reply)?, attributes: reply.optional(attributes)? })
+        }
         Err(error) if error == Errno::ENOENT => None,
         Err(error) => return Err(error),
     };
@@ -129,7 +131,8 @@ pub fn access(reply: &mut Decoder, is_dir: bool) -> Result<(Access, Option<Attri
     let attributes = succeed_with_attributes(reply)?;
     let granted = reply.u32()?;
     // Writing is modifying and extending; a directory is looked up in, and a file executed.
-    let rights = [(1, Access::READ), (0xc, Access::WRITE), (if is_dir { 2 } else { 0x20 }, Access::EXECUTE)];
+    let rights =
+        [(1, Access::READ), (0xc, Access::WRITE), (if is_dir { 2 } else { 0x20 }, Access::EXECUTE)];
     let allowed = rights.into_iter().filter(|&(bits, _)| granted & bits == bits);
     Ok((allowed.fold(Access::empty(), |all, (_, right)| all | right), attributes))
 }

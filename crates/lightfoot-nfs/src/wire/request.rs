@@ -110,7 +110,8 @@ pub fn make(place: Place, new: &NewNode) -> Request {
         FileType::Symlink => NFS.request(10, settings.encode(to).bytes(new.target)),
         other => {
             let number = FILE_TYPES.iter().position(|&known| known == other).map_or(0, |at| at + 1);
-            let (to, (major, minor)) = (settings.encode(to.u32(number as u32)), device_parts(new.rdev));
+            let (to, (major, minor)) =
+                (settings.encode(to.u32(number as u32)), device_parts(new.rdev));
             let is_device = matches!(other, FileType::CharDevice | FileType::BlockDevice);
             NFS.request(11, if is_device { to.u32(major).u32(minor) } else { to })
         }

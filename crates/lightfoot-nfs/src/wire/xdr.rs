@@ -77,7 +77,10 @@ impl<'a> Decoder<'a> {
         Ok(&padded[..len])
     }
 
-    pub fn optional<T>(&mut self, decode: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    pub fn optional<T>(
+        &mut self,
+        decode: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.bool()?.then(|| decode(self)).transpose()
     }
 }

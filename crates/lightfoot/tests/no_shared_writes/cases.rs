@@ -14,8 +14,9 @@ use lightfoot::{
     Access, Cache, Credentials, Errno, Handle, Host, Location, MountOptions, Permissions, Proc,
     Resolve, Task, Tmpfs,
 };
+use test_support::nfs::{Mock, Server};
 
-use crate::memory::{in_arena, protected};
+use crate::memory::{await_other_threads, in_arena, protected};
 
 #[path = "../suite/remote.rs"]
 #[expect(dead_code, reason = "the suite uses the rest")]
@@ -44,6 +45,9 @@ const PATHS: &[(&str, Result<(), Errno>)] = &[
     ("/host/link", Ok(())),
     ("/host/dir/missing", Err(Errno::ENOENT)),
     ("/remote/dir/.", Ok(())),
+    ("/nfs/dir/file", Ok(())),
+    ("/nfs/link", Ok(())),
+    ("/nfs/dir/missing", Err(Errno::ENOENT)),
     ("/image/dir/file", Ok(())),
     ("/image/link", Ok(())),
     ("/overlay/a/b/file", Ok(())),
@@ -78,6 +82,7 @@ struct Scene {
     task: Task,
     dir: Handle,
     _first: Task,
+    _server: Mock,
 }
 
 fn build(host: &Path) -> Scene {
@@ -118,6 +123,12 @@ fn build(host: &Path) -> Scene {
     root.write("/image/dir/file", "").unwrap();
     root.symlink("dir/file", "/image/link").unwrap();
 
+    let server = Mock::start();
+    server.tree.create_dir("/dir").and_then(|()| server.tree.write("/dir/file", "")).unwrap();
+    server.tree.symlink("dir/file", "/link").unwrap();
+    let nfs = lightfoot_nfs::Options::new().attribute_timeout(Duration::from_secs(3600));
+    root.create_dir("/nfs").and_then(|()| root.mount("/nfs", nfs.connect(server.url())?)).unwrap();
+
     let lower = Task::new(Tmpfs::new());
     lower.create_dir_all("/a/b").and_then(|()| lower.write("/a/b/file", "")).unwrap();
     for (point, task, dir) in [("/overlay", &lower, "/"), ("/over-host", &root, "/host")] {
@@ -147,7 +158,7 @@ fn build(host: &Path) -> Scene {
     proc.add(Area::Net, "dev", Entry::text("")).unwrap();
     proc.add(Area::MapFiles(&task), "1000-2000", Entry::jump(task.handle("b/file").unwrap()))
         .unwrap();
-    Scene { dir: task.handle("/a").unwrap(), task, _first: root }
+    Scene { dir: task.handle("/a").unwrap(), task, _first: root, _server: server }
 }
 
 /// Returns how many results were allocated, or `None` if an answer was wrong. It cannot panic,
@@ -205,6 +216,7 @@ pub fn run() {
         }
         scene
     });
+    await_other_threads();
     if let Ok(how) = std::env::var("TRESPASS") {
         return trespass(&scene, &how);
     }

@@ -77,6 +77,18 @@ fn static_data() -> Vec<(usize, usize)> {
     ranges.collect()
 }
 
+/// Waits until all other threads are blocked, as those of an idle NFS mount and its server stay.
+pub fn await_other_threads() {
+    let is_awake = |task: &std::fs::DirEntry| {
+        std::fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| !stat.contains(") S "))
+    };
+    let awake = || std::fs::read_dir("/proc/self/task").unwrap().flatten().filter(is_awake).count();
+    // More than once, as a thread may wake another just before it sleeps.
+    while (0..3).any(|_| awake() > 1) {
+        std::thread::yield_now();
+    }
+}
+
 /// Runs `calls` with the arena and all static data read-only, and returns its allocations. No
 /// other thread may be running.
 pub fn protected(calls: impl FnOnce()) -> usize {

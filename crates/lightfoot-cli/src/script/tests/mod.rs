@@ -3,6 +3,7 @@
 mod fresh;
 mod fuzz;
 mod image;
+mod nfs;
 mod overlay;
 mod recorded;
 
