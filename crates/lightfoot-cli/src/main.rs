@@ -11,6 +11,8 @@ mod run;
 mod script;
 mod serve;
 mod ufs;
+#[cfg(feature = "wasm")]
+mod wasm;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -59,6 +61,9 @@ enum Command {
     /// Make and check FreeBSD disk images
     #[command(subcommand)]
     Ufs(ufs::Command),
+    /// Run a WebAssembly program with the mounts as its filesystem
+    #[cfg(feature = "wasm")]
+    Wasm(wasm::Args),
 }
 
 fn main() -> ExitCode {
@@ -76,6 +81,8 @@ fn main() -> ExitCode {
         Command::Apply(args) => review::apply::run(args),
         Command::Discard(upper) => review::discard(upper),
         Command::Ufs(command) => ufs::run(command),
+        #[cfg(feature = "wasm")]
+        Command::Wasm(args) => wasm::run(args),
     };
     outcome.unwrap_or_else(|error| {
         if error

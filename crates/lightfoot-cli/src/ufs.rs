@@ -73,7 +73,8 @@ fn fill(file: File, args: &NewArgs) -> Result<ExitCode> {
     let is_inside = args.image.canonicalize()?.starts_with(dir.canonicalize()?);
     ensure!(!is_inside, "the image would be copied into itself; put it outside {dir:?}");
     let ((host, from), ufs) = (on_host(dir)?, Options::new().write(true).open(&args.image)?);
-    let (monitor, choices) = (ufs.monitor(), Choices { owners: true, devices: true });
+    let monitor = ufs.monitor();
+    let choices = Choices { owners: true, devices: true, ..Choices::default() };
     let status = copy(&host, &from, &Task::new(ufs), Path::new("/"), &choices)?;
     monitor.outcome().transpose()?;
     Ok(status)

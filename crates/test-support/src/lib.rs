@@ -4,6 +4,8 @@ pub mod nfs;
 mod random;
 pub mod sleuthkit;
 mod snapshot;
+#[cfg(feature = "wasm")]
+pub mod wasm;
 
 pub use random::{RandomCalls, random_tree};
 pub use snapshot::{Object, Snapshot};

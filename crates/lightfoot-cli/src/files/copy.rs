@@ -12,7 +12,7 @@ use lightfoot::{CopyOptions, Errno, FileType, Host, Location, Task};
 use crate::mount::{Intent, Mounts};
 use crate::{interrupt, progress};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Choices {
     /// Keep the owners of new files
     #[arg(long)]
@@ -21,6 +21,10 @@ pub struct Choices {
     /// Copy device nodes too
     #[arg(long)]
     pub devices: bool,
+
+    /// For files that a guest may have written.
+    #[arg(skip)]
+    pub drops_set_id: bool,
 }
 
 #[derive(clap::Args)]
@@ -47,20 +51,47 @@ pub struct PutArgs {
     path: PathBuf,
 }
 
+/// A destination on the host. The directory that holds it is fixed when this is made.
+pub struct HostTarget {
+    host: Task,
+    to: PathBuf,
+    given: PathBuf,
+    real: PathBuf,
+}
+
+impl HostTarget {
+    pub fn new(path: &Path) -> Result<HostTarget> {
+        let (host, to) = on_host(path)?;
+        let real = nearest(path, |path| path.canonicalize().ok());
+        Ok(HostTarget { host, to, given: path.to_owned(), real })
+    }
+
+    /// Copies `path` out of the mounts.
+    pub fn receive(
+        &self,
+        mounts: &Mounts,
+        task: &Task,
+        path: &Path,
+        choices: &Choices,
+    ) -> Result<ExitCode> {
+        let HostTarget { host, to, given, real } = self;
+        // `on_host` drops the slash.
+        let wants_dir = given.as_os_str().as_bytes().ends_with(b"/") && !given.is_dir();
+        let is_file = task.metadata(path).is_ok_and(|found| !found.is_dir());
+        ensure!(!(wants_dir && is_file), "{given:?} is no directory");
+        check_apart(task.canonicalize(path).ok(), mounts.showing(real))?;
+        // `to` was resolved by `on_host`. A symlink that has appeared there since is not the user's.
+        let is_link = host.symlink_metadata(to).is_ok_and(|found| found.is_symlink());
+        let to = if is_link { to.clone() } else { destination(host, to, path) };
+        copy(task, path, host, &to, choices)
+    }
+}
+
 pub fn get(args: GetArgs) -> Result<ExitCode> {
-    let (host, to) = on_host(&args.host_path)?;
-    let real_to = nearest(&args.host_path, |path| path.canonicalize().ok());
-    // `on_host` drops the slash.
-    let wants_dir =
-        args.host_path.as_os_str().as_bytes().ends_with(b"/") && !args.host_path.is_dir();
+    let GetArgs { mounts, choices, path, host_path } = args;
+    let target = HostTarget::new(&host_path)?;
     interrupt::after_cleanup(|| {
-        args.mounts.run(Intent::Read, |task| {
-            let is_file = task.metadata(&args.path).is_ok_and(|found| !found.is_dir());
-            ensure!(!(wants_dir && is_file), "{:?} is no directory", args.host_path);
-            let copies = args.mounts.showing(&real_to);
-            check_apart(task.canonicalize(&args.path).ok(), copies)?;
-            copy(&task, &args.path, &host, &destination(&host, &to, &args.path), &args.choices)
-        })
+        mounts.run(Intent::Read, |task| target.receive(&mounts, &task, &path, &choices))
     })
 }
 
@@ -130,15 +161,15 @@ pub fn copy(
         "{to:?} is a device or FIFO, which the copy would replace"
     );
     let spinner = progress::spinner();
-    let options =
-        CopyOptions::new().owners(choices.owners).devices(choices.devices).progress(|copied| {
-            spinner.set_message(format!(
-                "{} names, {}",
-                HumanCount(copied.names),
-                HumanBytes(copied.bytes)
-            ));
-            interrupt::check().map_err(|_| Errno::EINTR.into())
-        });
+    let options = CopyOptions::new().owners(choices.owners).devices(choices.devices);
+    let options = options.set_id(!choices.drops_set_id).progress(|copied| {
+        spinner.set_message(format!(
+            "{} names, {}",
+            HumanCount(copied.names),
+            HumanBytes(copied.bytes)
+        ));
+        interrupt::check().map_err(|_| Errno::EINTR.into())
+    });
     let copied = source.copy_tree(
         Location::new(from).follow(true),
         target,

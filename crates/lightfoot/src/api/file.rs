@@ -117,7 +117,12 @@ impl File {
 
     /// `write`: [`io::Write::write`] with lightfoot's error.
     pub fn write_next(&self, data: &[u8]) -> Result<usize> {
-        self.open.write(self.user(), data)
+        self.open.write(self.user(), data, OpenFlags::empty())
+    }
+
+    /// `RWF_APPEND`: one write as if the file had been opened for appending.
+    pub fn append(&self, data: &[u8]) -> Result<usize> {
+        self.open.write(self.user(), data, OpenFlags::APPEND)
     }
 
     /// `pwrite`. As on Linux, a file opened for appending is written at its end even so.

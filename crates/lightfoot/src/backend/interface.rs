@@ -117,8 +117,8 @@ pub trait Backend: Send + Sync + 'static {
         Err(Errno::EROFS.into())
     }
 
-    /// Writes at the end, for a file opened with `APPEND`. Returns the offset written at, and how
-    /// much. The default suits a source that only lightfoot changes.
+    /// Writes at the end, whether or not the file was opened with `APPEND`. Returns the offset
+    /// written at, and how much. The default suits a source that only lightfoot changes.
     fn append(
         &self,
         call: &Call,

@@ -221,9 +221,16 @@ impl OpenFile {
         Ok(lock)
     }
 
-    /// Returns where it wrote, and how much. With `APPEND` that is at the end, as on Linux.
+    /// Returns where it wrote, and how much. With `APPEND`, given here or to `open`, that is at the
+    /// end, as on Linux.
     #[inline]
-    fn write_anywhere(&self, user: &Caller, data: &[u8], offset: u64) -> Result<(u64, usize)> {
+    fn write_anywhere(
+        &self,
+        user: &Caller,
+        data: &[u8],
+        offset: u64,
+        flags: OpenFlags,
+    ) -> Result<(u64, usize)> {
         check_range(offset, 0)?;
         let state = self.state(self.flags.writes())?;
         check_range(offset, data.len())?;
@@ -233,7 +240,7 @@ impl OpenFile {
         let visit = self.place.visit(user)?;
         let lock = self.begin_change(&visit)?;
         let (target, now) = (visit.target(&self.place.entry), visit.now());
-        let offset = (!self.flags.contains(OpenFlags::APPEND)).then_some(offset);
+        let offset = (!(self.flags | flags).contains(OpenFlags::APPEND)).then_some(offset);
         let (offset, count) = target.attempt(visit.driver.write(
             &visit.call,
             target.subject(),
@@ -256,15 +263,15 @@ impl OpenFile {
         if let Some(stream) = self.stream() {
             return self.write_stream(stream, user, data, Some(offset));
         }
-        Ok(self.write_anywhere(user, data, offset)?.1)
+        Ok(self.write_anywhere(user, data, offset, OpenFlags::empty())?.1)
     }
 
-    pub(crate) fn write(&self, user: &Caller, data: &[u8]) -> Result<usize> {
+    pub(crate) fn write(&self, user: &Caller, data: &[u8], flags: OpenFlags) -> Result<usize> {
         if let Some(stream) = self.stream() {
             return self.write_stream(stream, user, data, None);
         }
         let _turn = self.turn.lock();
-        let (start, count) = self.write_anywhere(user, data, self.offset.load(Relaxed))?;
+        let (start, count) = self.write_anywhere(user, data, self.offset.load(Relaxed), flags)?;
         self.offset.store(start.saturating_add(count as u64), Relaxed);
         Ok(count)
     }

@@ -337,3 +337,17 @@ fn a_write_clears_a_set_id_bit_that_was_set_after_the_open() {
     file.write_at(b"x", 0).unwrap();
     assert_eq!(fs::metadata(scene.inside("file")).unwrap().mode() & 0o7777, 0o700);
 }
+
+#[test]
+fn a_file_opened_without_append_can_be_appended_to() {
+    let scene = Scene::new(Cache::Always);
+    for task in [&scene.task, &Task::new(lightfoot::Tmpfs::new())] {
+        let file = task.create("/log").unwrap();
+        task.write("/log", "first").unwrap();
+        assert_eq!(file.append(b" second").unwrap(), 7);
+        assert_eq!(file.seek_to(0, Whence::Current).unwrap(), 12);
+        file.write_at(b"F", 0).unwrap();
+        assert_eq!(task.read_to_string("/log").unwrap(), "First second");
+        assert_eq!(errno(task.open("/log").unwrap().append(b"!")), Errno::EBADF);
+    }
+}

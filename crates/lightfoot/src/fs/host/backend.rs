@@ -1,5 +1,6 @@
 //! The host's side of each call.
 
+use std::io::IoSlice;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use rustix::fs::{
     AtFlags, CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom, Timespec, Timestamps, UTIME_NOW,
     UTIME_OMIT, XattrFlags,
 };
+use rustix::io::ReadWriteFlags;
 
 use super::create::{chmod, chown, host_flags};
 use super::reach::{Node, Open, ProcPath, Reached, open_inert, reopen};
@@ -187,7 +189,9 @@ impl Backend for Host {
         data: &[u8],
     ) -> Result<(u64, usize)> {
         let _position = open.position.lock();
-        let count = sys(|| rustix::io::write(&open.fd, data))?;
+        // An offset of -1 stands for the file's own, which then says where the data went.
+        let (data, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
+        let count = sys(|| rustix::io::pwritev2(&open.fd, &data, u64::MAX, flags))?;
         Ok((sys(|| rustix::fs::tell(&open.fd))?.saturating_sub(count as u64), count))
     }
 

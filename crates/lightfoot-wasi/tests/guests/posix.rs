@@ -1,0 +1,44 @@
+//! Where stock Wasmtime departs from POSIX or has no answer, the expected values are POSIX's.
+
+use lightfoot::{MountOptions, Overlay, Task, Tmpfs};
+
+use crate::scene::{PREVIEWS, memory, real, results, run, whole};
+
+#[test]
+fn a_guest_that_removes_files_while_it_lists_them_sees_them_all() {
+    let dir = tempfile::tempdir().unwrap();
+    for task in [memory(), Task::new(Overlay::over(Tmpfs::new())), real(&dir)] {
+        assert_eq!(results(&run("posix", 1, "remove_while_listing", whole(&task))), ["600", "0"]);
+        assert_eq!(run("native", 2, "remove_while_listing", whole(&task)), "600\n");
+    }
+}
+
+#[test]
+fn a_name_that_is_not_utf_8_does_not_end_a_component_s_listing() {
+    let task = memory();
+    task.write(b"/\xff", "").unwrap();
+    let output = run("native", 2, "remove_while_listing", whole(&task));
+    assert_eq!(results(&output), ["illegal-byte-sequence", "600"]);
+}
+
+#[test]
+fn vectors_allocation_synchronous_writes_and_numbering_are_posix_s() {
+    let task = memory();
+    let output = run("posix", 1, "departures", whole(&task));
+    let on_a_file = ["4", "5", "4", "bc de", "0", "0", "1", "Abcde__"];
+    let then = ["5", "0", "EISDIR", "4", "ENOTSOCK", "EBADF"];
+    assert_eq!(results(&output), [&on_a_file[..], &then].concat(), "{output}");
+    assert!(task.exists(b"/\xff").unwrap());
+}
+
+#[test]
+fn mounts_are_told_apart_and_devices_work() {
+    for preview in PREVIEWS {
+        let task = memory();
+        task.create_dir("/other").unwrap();
+        task.mount_with("/other", Tmpfs::new(), MountOptions::new().devices(true)).unwrap();
+        task.create_standard_devices("/other").unwrap();
+        let output = run("posix", preview, "mounts", whole(&task));
+        assert_eq!(results(&output), ["EXDEV", "EXDEV", "0", "2", "0", "3", "ENOSPC"], "{output}");
+    }
+}
