@@ -49,3 +49,20 @@ pub fn shell_word(word: &[u8]) -> String {
 fn octal(text: &mut String, bytes: &[u8]) {
     bytes.iter().for_each(|byte| _ = write!(text, "\\{byte:03o}"));
 }
+
+/// The name that [`quoted`] or [`quoted_word`] printed in quotes as `text`.
+pub fn unquoted(text: &[u8]) -> Option<Vec<u8>> {
+    let (mut rest, mut name) = (text.strip_prefix(b"\"")?.strip_suffix(b"\"")?, Vec::new());
+    while !rest.is_empty() {
+        let (byte, len) = match *rest {
+            [b'\\', b'n', ..] => (b'\n', 2),
+            [b'\\', b't', ..] => (b'\t', 2),
+            [b'\\', byte @ (b'"' | b'\\'), ..] => (byte, 2),
+            [b'\\', ..] => (u8::from_str_radix(str::from_utf8(rest.get(1..4)?).ok()?, 8).ok()?, 4),
+            _ => (rest[0], 1),
+        };
+        name.push(byte);
+        rest = &rest[len..];
+    }
+    Some(name)
+}

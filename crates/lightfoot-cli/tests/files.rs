@@ -150,6 +150,8 @@ fn a_tree_is_not_copied_into_itself_through_a_host_mount() {
     shell.fail(&format!("get {mount} /host/one tree/one/below/copy"), 2, "into itself");
     shell.fail(&format!("get {mount} / tree/one"), 2, "into itself");
     shell.fail(&format!("put {mount} tree/one /host/one/below"), 2, "into itself");
+    shell.host().create_dir("tree/dist").unwrap();
+    shell.fail("get --mount type=overlay,src=tree,dst=/over /over tree/dist", 2, "the copy itself");
     shell.succeed(&format!("get {mount} /host/one tree/two"));
     shell.succeed(&format!("put {mount} tree/one /host/three"));
     shell.succeed(&format!("put {mount} --mount type=tmpfs,dst=/host/two tree /host/two"));

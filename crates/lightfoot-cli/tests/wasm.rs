@@ -59,6 +59,7 @@ fn a_guest_has_the_mounts_its_arguments_and_only_the_variables_given() {
         expect(&shell, &format!("{mount} {guest} write /p/file x"), 1, "Read-only");
     }
     expect(&shell, "bin/module.wasm exit 42", 42, "");
+    expect(&shell, "bin/module.wasm exit -1", 255, "");
 }
 
 #[test]

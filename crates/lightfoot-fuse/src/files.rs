@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use fuser::{FopenFlags, Owner};
-use lightfoot::{Errno, File, OpenFlags, OpenOptions, Result, Task};
+use lightfoot::{Errno, File, OpenFlags, OpenOptions, Result, Task, Whence};
 use parking_lot::{Mutex, RwLock};
 
 use crate::nodes::version;
@@ -20,6 +20,15 @@ pub(crate) const UNOPENED: u64 = 0;
 pub(crate) enum Access {
     Read,
     Change,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Position {
+    At(u64),
+    /// The kernel does not ask for the length first, and may have missed a change of it.
+    End {
+        believed: u64,
+    },
 }
 
 /// Things that the kernel knows by a number.
@@ -81,8 +90,8 @@ impl Open {
     }
 }
 
-/// The kernel places appends, syncs and follows links itself. It writes mapped pages back through any
-/// writer, so none may append.
+/// The kernel syncs and follows links itself. It writes mapped pages back through any writer, so none
+/// is opened to append.
 fn options(flags: i32, more: OpenFlags, mode: u32) -> OpenOptions {
     let kept = flags & (libc::O_ACCMODE | libc::O_TRUNC | libc::O_EXCL);
     OpenOptions::from_flags(OpenFlags::from_bits_truncate(kept as u32) | more).mode(mode).clone()
@@ -234,7 +243,7 @@ impl Server {
         &self,
         id: u64,
         number: u64,
-        offset: u64,
+        at: Position,
         data: &[u8],
         drops_set_id: bool,
     ) -> Result<usize> {
@@ -243,11 +252,20 @@ impl Server {
             let mut done = 0;
             // A page that is written back cannot be written in part.
             while done < data.len() {
-                match file.write_at(&data[done..], offset + done as u64) {
+                let written = match at {
+                    Position::At(offset) => file.write_at(&data[done..], offset + done as u64),
+                    Position::End { .. } => file.append(&data[done..]),
+                };
+                match written {
                     Ok(count @ 1..) => done += count,
                     Err(error) if done == 0 => return Err(error),
                     _ => break,
                 }
+            }
+            if let Position::End { believed } = at
+                && file.seek_to(0, Whence::Current).ok() != Some(believed + done as u64)
+            {
+                self.invalidator.misplaced(id);
             }
             Ok(done)
         })

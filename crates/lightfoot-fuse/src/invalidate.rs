@@ -33,13 +33,19 @@ pub(crate) struct Mount {
     pub(crate) is_virtual: bool,
 }
 
+/// What the kernel is yet to be told of.
+enum Stale {
+    Event(Event),
+    File(u64),
+}
+
 pub(crate) struct Invalidator {
     pub(crate) nodes: Arc<Nodes>,
     /// Those that the kernel has been shown something of.
     pub(crate) mounts: RwLock<Vec<Mount>>,
     /// Counts events. An answer that one overtakes is not to be cached.
     pub(crate) events: AtomicU64,
-    kernel: OnceLock<(Notifier, Sender<Event>)>,
+    kernel: OnceLock<(Notifier, Sender<Stale>)>,
 }
 
 impl Invalidator {
@@ -54,9 +60,15 @@ impl Invalidator {
 
     pub(crate) fn connect(self: &Arc<Self>, notifier: Notifier) -> io::Result<()> {
         let ((sender, events), this) = (channel(), Arc::downgrade(self));
+        let kernel = notifier.clone();
         let _ = self.kernel.set((notifier, sender));
         let pass_on = move || {
-            events.iter().for_each(|event| _ = this.upgrade().inspect(|this| this.tell(&event)))
+            for (stale, this) in events.iter().filter_map(|stale| Some((stale, this.upgrade()?))) {
+                match stale {
+                    Stale::Event(event) => this.tell(&event),
+                    Stale::File(id) => this.tell_file(&kernel, id, false),
+                }
+            }
         };
         thread::Builder::new().name("lightfoot-notify".into()).spawn(pass_on).map(drop)
     }
@@ -76,9 +88,14 @@ impl Invalidator {
         self.events.fetch_add(1, SeqCst);
         match self.kernel.get() {
             // The kernel may hold a lock for the request that this thread is serving.
-            Some((_, later)) if SERVES.get() != 0 => _ = later.send(event.clone()),
+            Some((_, later)) if SERVES.get() != 0 => _ = later.send(Stale::Event(event.clone())),
             _ => self.tell(event),
         }
+    }
+
+    /// For a file whose write has gone elsewhere than the kernel thinks.
+    pub(crate) fn misplaced(&self, id: u64) {
+        self.kernel.get().map(|(_, later)| later.send(Stale::File(id)));
     }
 
     fn ids(&self, dev: u64, ino: u64) -> Vec<u64> {

@@ -4,7 +4,7 @@
 //! of other mounts are moved apart.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use lightfoot::{Errno, Handle, Metadata, Result};
 use parking_lot::{Mutex, MutexGuard};
@@ -41,6 +41,7 @@ pub(crate) struct Node {
     pub(crate) handle: Handle,
     /// Rises when the number is given to another file while the kernel still has the last.
     generation: u64,
+    born: Option<SystemTime>,
     lookups: u64,
     /// The last names that the kernel was told of, each with its directory's id.
     pub(crate) names: Vec<(u64, Box<[u8]>)>,
@@ -62,7 +63,7 @@ pub(crate) struct Nodes([Mutex<HashMap<u64, Node>>; SHARDS]);
 impl Nodes {
     pub(crate) fn new(root: Handle) -> Nodes {
         let nodes = Nodes(std::array::from_fn(|_| Mutex::default()));
-        nodes.remember(ROOT, root, None);
+        nodes.remember(ROOT, root, None, None);
         nodes
     }
 
@@ -87,13 +88,20 @@ impl Nodes {
     }
 
     /// Counts a lookup that is about to be answered, and returns the generation.
-    pub(crate) fn remember(&self, id: u64, handle: Handle, at: Option<(u64, &[u8])>) -> u64 {
+    pub(crate) fn remember(
+        &self,
+        id: u64,
+        handle: Handle,
+        born: Option<SystemTime>,
+        at: Option<(u64, &[u8])>,
+    ) -> u64 {
         let mut shard = self.shard(id);
         let node = shard.entry(id).or_insert_with(|| {
             let (names, absent) = Default::default();
             Node {
                 handle: handle.clone(),
                 generation: 0,
+                born,
                 lookups: 0,
                 names,
                 absent,
@@ -102,8 +110,9 @@ impl Nodes {
             }
         });
         if !node.handle.is_same_file(&handle) {
-            (node.generation, node.cached, node.since) =
-                (node.generation + 1, None, Instant::now());
+            // To an overlay, a lower file that was renamed is another. It is not to those who have it open.
+            node.generation += u64::from(born.is_none() || born != node.born);
+            (node.born, node.cached, node.since) = (born, None, Instant::now());
         }
         // The last name to be found is the likeliest to be there still.
         let (former, generation) = (std::mem::replace(&mut node.handle, handle), node.generation);

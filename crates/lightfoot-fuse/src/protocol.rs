@@ -18,7 +18,7 @@ use lightfoot::{Allocate, Errno, FileType, Location, RenameMode, Result, Whence,
 use parking_lot::RwLock;
 
 use crate::attributes::{blank, device, kind, set_time};
-use crate::files::Access;
+use crate::files::{Access, Position};
 use crate::server::{Entry, NewAttributes, Server};
 
 /// `None` once it has been stopped.
@@ -316,12 +316,14 @@ impl fuser::Filesystem for Protocol {
         offset: u64,
         data: &[u8],
         how: WriteFlags,
-        _: OpenFlags,
+        opened: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
         let drops_set_id = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
-        answer!(reply, self.serve(|server| server.write(id.0, file.0, offset, data, drops_set_id)), count => reply.written(count as u32));
+        let appends = opened.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let at = if appends { Position::End { believed: offset } } else { Position::At(offset) };
+        answer!(reply, self.serve(|server| server.write(id.0, file.0, at, data, drops_set_id)), count => reply.written(count as u32));
     }
 
     fn flush(&self, _: &Request, id: INodeNo, file: FileHandle, _: LockOwner, reply: ReplyEmpty) {

@@ -160,6 +160,7 @@ impl Server {
     pub(crate) fn enter(&self, handle: Handle, at: Option<(u64, &[u8])>) -> Result<Entry> {
         let (mount, (metadata, attribute_life)) = (self.mount(&handle)?, self.examine(&handle)?);
         let id = mount.numbering.id(metadata.ino());
+        let generation = self.nodes.remember(id, handle, metadata.created().ok(), at);
         // The kernel never asks to read an empty file, and an overlay judges conflicts by what was opened.
         if self.skips_opens
             && at.is_some()
@@ -167,9 +168,8 @@ impl Server {
             && metadata.len() == 0
             && self.kept_files.get(id).is_none()
         {
-            drop(self.task.open(&handle));
+            drop(self.file(id, UNOPENED, Access::Read));
         }
-        let generation = self.nodes.remember(id, handle, at);
         Ok(Entry {
             attributes: convert(id, &metadata),
             generation,

@@ -312,3 +312,20 @@ fn ps_lists_the_tasks() {
     assert_eq!(line.split_whitespace().take(3).collect::<Vec<_>>(), expected);
     assert!(done.status.success() && text.lines().count() == 3, "{done:?}");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_append_goes_after_one_that_the_kernel_has_not_seen() {
+    use std::io::Write;
+    Scene::in_each_mode(|scene| {
+        let mut log = File::options().create(true).append(true).open(scene.at("log")).unwrap();
+        log.write_all(b"one ").unwrap();
+        scene.task.write("log", "one and two ").unwrap();
+        log.write_all(b"three").unwrap();
+        assert_eq!(scene.task.read_to_string("log").unwrap(), "one and two three");
+        let deadline = Instant::now() + Duration::from_secs(20);
+        while fs::read(scene.at("log")).unwrap() != b"one and two three" {
+            assert!(Instant::now() < deadline, "the kernel keeps its own version");
+        }
+    });
+}

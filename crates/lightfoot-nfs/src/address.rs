@@ -10,6 +10,9 @@ pub struct Address {
     /// Those that are `None` come from the portmapper.
     pub nfs_port: Option<u16>,
     pub mount_port: Option<u16>,
+    /// To stand for root's.
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
 }
 
 impl Address {
@@ -32,7 +35,14 @@ impl Address {
             None if host.contains(':') => return Err("needs [ ] around an IPv6 address".into()),
             None => host,
         };
-        Ok(Address { host: host.into(), path, nfs_port: None, mount_port: None })
+        Ok(Address {
+            host: host.into(),
+            path,
+            nfs_port: None,
+            mount_port: None,
+            uid: None,
+            gid: None,
+        })
     }
 
     fn checked(self) -> Result<Address, String> {
@@ -75,6 +85,8 @@ fn url(text: &[u8]) -> Result<Address, String> {
             (b"", None) | (b"version", Some(b"3")) => {}
             (b"nfsport", Some(value)) => address.nfs_port = Some(port(value)?),
             (b"mountport", Some(value)) => address.mount_port = Some(port(value)?),
+            (b"uid", Some(value)) => address.uid = Some(id(value)?),
+            (b"gid", Some(value)) => address.gid = Some(id(value)?),
             _ => return Err(format!("has the unsupported argument `{}`", pair.escape_ascii())),
         }
     }
@@ -84,6 +96,13 @@ fn url(text: &[u8]) -> Result<Address, String> {
 fn port(text: &[u8]) -> Result<u16, String> {
     let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     Ok(number.filter(|&port| port != 0).ok_or("has a port that is not from 1 to 65535")?)
+}
+
+fn id(text: &[u8]) -> Result<u32, String> {
+    Ok(str::from_utf8(text)
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .ok_or("has an id that is no number")?)
 }
 
 fn unescaped(text: &[u8]) -> Result<Vec<u8>, String> {

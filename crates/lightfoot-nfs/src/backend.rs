@@ -50,8 +50,13 @@ impl Options {
     /// # Errors
     /// EINVAL if `source` is neither. Each step fails if the server refuses it or takes over five
     /// seconds, even for a hard mount, and the error's reason names the address or the export.
-    pub fn connect(self, source: impl AsBytes) -> Result<Nfs> {
+    pub fn connect(mut self, source: impl AsBytes) -> Result<Nfs> {
         let address = Address::parse(source.as_path_bytes())?;
+        if address.uid.or(address.gid).is_some() {
+            let (uid, gid) = self.root_as.map_or((0, 0), |user| (user.uid(), user.gid()));
+            self.root_as =
+                Some(Credentials::new(address.uid.unwrap_or(uid), address.gid.unwrap_or(gid)));
+        }
         let export = Export::mount(&address, self.wants_reserved_port)?;
         let stream = export.nfs.dial(None, PATIENCE).inspect_err(|_| export.unmount())?;
         let (root, limits) = export.survey(&stream).map_err(|error| {
@@ -244,9 +249,8 @@ impl Backend for Nfs {
             Caller::within(&root, if how == Unmount::Forced { LAST_CHANCE } else { PATIENCE });
         // Closing a file commits it, so only a forced unmount leaves any writes.
         let is_saved = |node: &Arc<Node>| {
-            let failures = || node.failures.lock().as_ref().map(|(count, _)| *count);
-            let before = failures();
-            client.commit(caller, node).is_ok() && failures() == before
+            let before = node.failure_count();
+            client.commit(caller, node).is_ok() && node.failure_count() == before
         };
         let unsaved = client.nodes.all().iter().filter(|node| !is_saved(node)).count();
         client.let_all_go(caller);

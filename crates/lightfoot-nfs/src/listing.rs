@@ -14,6 +14,9 @@ use crate::rpc::Caller;
 use crate::wire::reply::{self, Entry, Page};
 use crate::wire::{malformed, request, status};
 
+/// So many pages in a row with no name to show are taken for a listing that has no end.
+const MAX_BLANK_PAGES: usize = 1000;
+
 /// How far an open directory has been read.
 #[derive(Default)]
 pub struct Cursor {
@@ -66,8 +69,11 @@ impl Client {
         }
         cursor.go_back_to(cookie);
         // To add nothing would end the listing, and a page may have only names that are left out.
-        let mut has_added = false;
+        let (mut has_added, mut pages) = (false, 0..MAX_BLANK_PAGES);
         while !has_added && cursor.end.is_none() {
+            pages
+                .next()
+                .ok_or_else(|| malformed("a listing has page after page without a name"))?;
             let (start, asked) = (cookie, Instant::now());
             let page = self.read_page(caller, &dir, cursor, cookie)?;
             self.report(dir, page.dir, asked);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
 use lightfoot::Error;
@@ -19,6 +20,8 @@ pub struct Node {
     pub(crate) freshness: Mutex<Freshness>,
     /// How many writes have failed after they returned, and the last error.
     pub(crate) failures: Mutex<Option<(u64, Error)>>,
+    /// The flusher will come by. It changes under the lock of `writes`.
+    pub(crate) is_scheduled: AtomicBool,
     pub(crate) handle: Handle,
     /// A symlink's, which never changes.
     pub(crate) target: OnceLock<Box<[u8]>>,
@@ -43,6 +46,7 @@ impl Nodes {
             writes,
             freshness,
             failures,
+            is_scheduled: AtomicBool::new(false),
             handle,
             target,
             table: Arc::clone(self),
@@ -57,6 +61,10 @@ impl Nodes {
 }
 
 impl Node {
+    pub(crate) fn failure_count(&self) -> u64 {
+        self.failures.lock().as_ref().map_or(0, |(count, _)| *count)
+    }
+
     /// Tells it from the files that had its inode number before.
     pub(crate) fn generation(&self) -> u64 {
         self.table.keys.hash_one(&self.handle)

@@ -64,7 +64,7 @@ impl Open {
     ) -> Open {
         users.count += 1;
         users.writers.extend(flags.writes().then(|| opener.clone()));
-        let failures_seen = node.failures.lock().as_ref().map_or(0, |(count, _)| *count).into();
+        let failures_seen = node.failure_count().into();
         Open { is_file: true, is_writer: flags.writes(), failures_seen, ..Open::directory(opener) }
     }
 

@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use lightfoot::Credentials;
+
 /// How to mount an export. The defaults are Linux's, whose names for each are in brackets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -13,6 +15,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) retransmissions: u32,
     pub(crate) wants_reserved_port: bool,
+    pub(crate) root_as: Option<Credentials>,
     pub(crate) cache_budget: Option<usize>,
 }
 
@@ -27,6 +30,7 @@ impl Options {
             timeout: seconds(60),
             retransmissions: 2,
             wants_reserved_port: true,
+            root_as: None,
             cache_budget: None,
         }
     }
@@ -43,7 +47,7 @@ impl Options {
     }
 
     /// How long an answer is awaited before the call is sent again (`timeo`): 60 seconds by
-    /// default, and from 10 ms to a day.
+    /// default, and from 10 ms to a day. Each further wait is longer by as much, up to ten minutes.
     pub fn timeout(self, timeout: Duration) -> Options {
         let timeout = timeout.clamp(Duration::from_millis(10), Duration::from_secs(86_400));
         Options { timeout, ..self }
@@ -57,6 +61,12 @@ impl Options {
     /// Whether to connect from a port below 1024 if the process may (`resvport`), as by default.
     pub fn reserved_port(self, wants_reserved_port: bool) -> Options {
         Options { wants_reserved_port, ..self }
+    }
+
+    /// Makes the calls of user 0 in another's name. A task is user 0 unless it is told otherwise, and
+    /// most exports give that user nobody's rights. `uid=` and `gid=` in a URL override these ids.
+    pub fn root_as(self, user: Credentials) -> Options {
+        Options { root_as: Some(user), ..self }
     }
 
     /// The size of the name cache; see [`Traits::cache_budget`](lightfoot::backend::Traits::cache_budget).

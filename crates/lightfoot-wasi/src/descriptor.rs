@@ -3,6 +3,7 @@
 //! - A path stays beneath the directory that it starts from. Leaving is EPERM.
 //! - No symlink is made or read whose text is an absolute path.
 //! - Whatever is opened through a read-only directory is read-only.
+//! - A file that is opened to be changed loses its set-id bits, even if the task has privilege.
 //! - A guest has a limited number of descriptors.
 
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lightfoot::{
-    Errno, Error, File, Location, Metadata, OpenFlags, OpenOptions, Resolve, Result, SetTime, Task,
+    Errno, Error, File, Location, Metadata, OpenFlags, OpenOptions, Permissions, Resolve, Result,
+    SetTime, Task,
 };
 
 /// Each open descriptor holds one reference, and [`Files`](crate::Files) one more. So the count
@@ -79,6 +81,9 @@ impl Descriptor {
         let guest = self.guest.reserve()?;
         let options = OpenOptions::from_flags(flags);
         let file = guest.task.open_with(self.at(path, follow), &options).map_err(escape)?;
+        if flags.writes() || flags.contains(OpenFlags::TRUNC) {
+            drop_set_id(&guest.task, &file)?;
+        }
         Ok(Descriptor { file, guest, is_read_only: self.is_read_only })
     }
 
@@ -140,6 +145,17 @@ impl Descriptor {
     fn escape_at(&self, ends: [Location; 2], error: Error) -> Error {
         let leaves = |end| self.guest.task.metadata(end).is_err_and(|error| error == Errno::EXDEV);
         if error == Errno::EXDEV && ends.into_iter().any(leaves) { escape(error) } else { error }
+    }
+}
+
+/// WASI has no modes, so the guest cannot mean to write a set-id program.
+fn drop_set_id(task: &Task, file: &File) -> Result<()> {
+    let mode = file.metadata()?.permissions().mode();
+    let plain = Permissions::from_mode(mode & !0o6000);
+    match (mode & 0o6000 != 0).then(|| task.set_permissions(file, plain)) {
+        // Then the task has no privilege, and its writes drop them.
+        Some(Err(error)) if error != Errno::EPERM => Err(error),
+        _ => Ok(()),
     }
 }
 

@@ -247,3 +247,18 @@ fn a_fork_takes_under_10_kib_whatever_its_fixture_holds() {
     drop(forks);
     assert!(meter.read() < before + SLACK);
 }
+
+#[test]
+fn an_overlay_s_open_directories_do_not_each_keep_a_long_listing() {
+    let meter = Meter::start();
+    let task = Task::new(lightfoot::Overlay::over(Tmpfs::new()));
+    (0..2000).for_each(|index| task.write(format!("{index:0255}"), "").unwrap());
+    let before = meter.read();
+    let open: Vec<_> = (0..100).map(|_| task.open("/").unwrap()).collect();
+    let firsts: Vec<_> =
+        open.iter().map(|dir| dir.read_dir(0).next().unwrap().unwrap().cookie()).collect();
+    assert!(meter.read() - before < 20 * 2000 * 320);
+    assert_eq!(open[0].read_dir(firsts[0]).count(), 1999);
+    drop(open);
+    assert!(meter.read() < before + SLACK);
+}

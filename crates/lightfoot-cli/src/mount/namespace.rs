@@ -70,7 +70,7 @@ impl Builder {
                 self.attach(spec, host)?;
             }
             Filesystem::Nfs { source, options } => {
-                self.attach(spec, options.clone().connect(source)?)?;
+                self.attach(spec, options.clone().root_as(own_user()?).connect(source)?)?;
             }
             Filesystem::Ufs { source, partition } => {
                 let options = Options::new().write(intent == Intent::Write && !spec.read_only);
@@ -129,4 +129,11 @@ impl Builder {
         }
         Ok(directory)
     }
+}
+
+/// The command's task is root in the mounts, but a server is to see who runs it.
+fn own_user() -> Result<lightfoot::Credentials> {
+    use rustix::process::{getegid, geteuid, getgroups};
+    let groups: Vec<_> = getgroups()?.iter().map(|group| group.as_raw()).collect();
+    Ok(lightfoot::Credentials::new(geteuid().as_raw(), getegid().as_raw()).with_groups(&groups))
 }

@@ -1,17 +1,18 @@
 //! `lightfoot apply`.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use lightfoot::Errno;
-use lightfoot::overlay::{Applied, Apply, ChangeSet, Conflict, ConflictKind};
+use lightfoot::overlay::{Applied, Apply, Change, ChangeSet, Conflict, ConflictKind};
 
 use super::Upper;
 use super::git::{self, Rules};
-use crate::quote::quoted;
+use crate::quote::{quoted, unquoted};
 
 const MOVED_REMEDY: &str =
     "A ref that has moved is never overwritten; --no-git applies all but .git.";
@@ -40,23 +41,32 @@ fn shown(path: &Path) -> String {
     quoted(path.as_os_str().as_bytes())
 }
 
-/// With whether they take in `.git`.
-fn options(args: &Args, tree: &Path) -> Result<(Apply, bool)> {
-    let (mut options, mut has_git) = (Apply::new().force(args.force), args.paths.is_empty());
-    for path in &args.paths {
-        let within = if path.is_absolute() { path.strip_prefix(tree).ok() } else { Some(&**path) };
+/// The paths to apply, from the tree's root. With none given, that is the root.
+fn selected(args: &Args, tree: &Path, changes: &[Change]) -> Result<Vec<PathBuf>> {
+    let select = |given: &PathBuf| {
+        let text = given.as_os_str().as_bytes();
+        let path = PathBuf::from(OsString::from_vec(unquoted(text).unwrap_or(text.to_vec())));
+        let within = if path.is_absolute() { path.strip_prefix(tree).ok() } else { Some(&*path) };
         let within = within.with_context(|| format!("{path:?} is not in {tree:?}"))?;
         let within: PathBuf =
             within.components().filter(|part| *part != Component::CurDir).collect();
-        let is_above = Path::new(git::DIRECTORY).starts_with(&within);
         ensure!(
-            is_above || !within.starts_with(git::DIRECTORY),
+            within == Path::new(git::DIRECTORY) || !within.starts_with(git::DIRECTORY),
             "{path:?} is a part of .git, which is applied whole or not at all"
         );
-        (options, has_git) = (options.path(&within), has_git || is_above);
+        ensure!(!within.iter().any(|name| name == ".."), "{path:?} has a `..`");
+        let has_changes = changes.iter().flat_map(git::paths).any(|path| path.starts_with(&within));
+        ensure!(
+            has_changes || tree.join(&within).symlink_metadata().is_ok(),
+            "{path:?} is neither a change nor in {tree:?}"
+        );
+        Ok(within)
+    };
+    if args.paths.is_empty() {
+        Ok(vec![PathBuf::new()])
+    } else {
+        args.paths.iter().map(select).collect()
     }
-    let has_git = has_git && !args.no_git;
-    Ok((if has_git { options } else { options.except(git::DIRECTORY) }, has_git))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -71,16 +81,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let changes = ChangeSet::open(&upper)?;
     let tree = changes.host_path().unwrap_or_default();
-    let (options, has_git) = options(&args, &tree)?;
-    let rules = match has_git.then(|| changes.diff_each_file()) {
-        None => Rules::default(),
-        // An apply was interrupted. Finishing it comes first, and anything more in .git has to be judged.
-        Some(Err(error)) if error == Errno::EBUSY => {
+    let mut each = match changes.diff_each_file() {
+        // An apply was interrupted. Finishing it comes first, and anything more has to be judged.
+        Err(error) if error == Errno::EBUSY => {
             report(&tree, changes.apply(&Apply::new().except("."))?)?;
-            Rules::new(&tree, &upper, &changes.diff_each_file()?)?
+            changes.diff_each_file()?
         }
-        Some(each) => Rules::new(&tree, &upper, &each?)?,
+        each => each?,
     };
+    let paths = selected(&args, &tree, &each)?;
+    let is_selected = |path: &Path| {
+        paths.iter().any(|top| path.starts_with(top))
+            && !(args.no_git && path.starts_with(git::DIRECTORY))
+    };
+    let options = paths.iter().fold(Apply::new().force(args.force), Apply::path);
+    let has_git = is_selected(Path::new(git::DIRECTORY));
+    let options = if has_git { options } else { options.except(git::DIRECTORY) };
+    each.retain(|change| git::paths(change).any(is_selected));
+    let rules = Rules::new(&tree, &upper, &each)?;
     if !rules.moved.is_empty() {
         rules
             .moved
@@ -91,13 +109,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     match changes.apply(&rules.add_to(options))? {
         Applied::Conflicts(conflicts) => {
-            return explain(&conflicts, &rules).map(|()| ExitCode::FAILURE);
+            return explain(&tree, &conflicts, &rules).map(|()| ExitCode::FAILURE);
         }
         Applied::Done { names: 0, .. } => writeln!(output, "There was nothing to apply.")?,
         done => report(&tree, done)?,
     }
     if changes.diff()?.is_empty() {
-        drop(changes);
+        // Each change keeps the set open.
+        drop((changes, each));
         args.upper.remove_if_implicit(&upper)?;
     }
     Ok(ExitCode::SUCCESS)
@@ -117,13 +136,14 @@ fn report(tree: &Path, applied: Applied) -> Result<()> {
     Ok(())
 }
 
-fn explain(conflicts: &[Conflict], rules: &Rules) -> Result<()> {
+fn explain(tree: &Path, conflicts: &[Conflict], rules: &Rules) -> Result<()> {
     let mut errors = io::stderr().lock();
     for conflict in conflicts {
         let what = match conflict.kind() {
             ConflictKind::Hidden => "is hidden, or has something hidden in it",
             _ if rules.forbids(conflict.path()) => "has moved",
             ConflictKind::Appeared => "has appeared",
+            _ if tree.join(conflict.path()).symlink_metadata().is_err() => "has been removed",
             _ => "has changed since the program opened it",
         };
         writeln!(errors, "conflict: {} {what}", shown(conflict.path()))?;

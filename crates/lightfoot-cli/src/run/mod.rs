@@ -13,6 +13,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -28,6 +29,7 @@ use crate::review::{Upper, git};
 const TROUBLE: u8 = 125;
 /// How long processes that the command leaves behind may go on using the overlay.
 const GRACE: Duration = Duration::from_secs(2);
+const INDEX_POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 #[command(after_help = "This guards that one directory against accidents. It is not a security \
@@ -84,14 +86,25 @@ fn supervise(args: &Args) -> Result<ExitStatus> {
         // Each may hold a descriptor for its original and one for its copy.
         fuse = fuse.skip_opens(spare_descriptors / 3);
     }
+    let mut index = git::IndexFollower::new(&tree, &upper);
     prepare(args, &tree, &upper, &changes)?;
 
     // Mounted rather than made the root, so that unmounting reports a failure to flush.
     let host = Task::new(Tmpfs::new());
     host.create_dir("/tree")?;
     host.mount("/tree", overlay)?;
-    let mounted = fuse.serve(&host.spawn().root("/tree").start()?, device)?;
-    let status = signals::forward_while_running(&mut child)?;
+    let guest = host.spawn().root("/tree").start()?;
+    let mounted = fuse.serve(&guest, device)?;
+    let status = std::thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(INDEX_POLL) == Err(RecvTimeoutError::Timeout) {
+                // If the index stays behind, applying finds the conflict.
+                let _ = index.follow(&guest);
+            }
+        });
+        signals::forward_while_running(&mut child)
+    })?;
 
     let deadline = Instant::now() + GRACE;
     while !mounted.has_ended() && Instant::now() < deadline {
@@ -105,7 +118,7 @@ fn supervise(args: &Args) -> Result<ExitStatus> {
         .and_then(|()| Ok(host.unmount_with("/tree", Unmount::Forced)?))
         .context("cannot save the changes")?;
 
-    git::drop_refreshed_indexes(&tree, &upper, &changes)?;
+    git::drop_leftovers(&tree, &upper, &changes)?;
     if !report::changes(&tree, &args.upper, &changes)? {
         drop(changes);
         args.upper.remove_if_implicit(&upper)?;

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
-use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use signal_hook::consts::{
     SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH,
 };
@@ -34,6 +34,7 @@ pub fn forward_while_running(child: &mut Child) -> Result<ExitStatus> {
         if let Some(status) = child.process.try_wait()? {
             return Ok(status);
         }
+        stop_like(Pid::from_child(&child.process));
         for info in signals.wait() {
             // The terminal has sent these to the whole process group, the command included.
             let has_it = info.si_code == libc::SI_KERNEL
@@ -44,6 +45,16 @@ pub fn forward_while_running(child: &mut Child) -> Result<ExitStatus> {
                 let _ = process::kill_process(Pid::from_child(&child.process), signal);
             }
         }
+    }
+}
+
+/// The caller's shell takes the terminal back only when this process stops.
+fn stop_like(command: Pid) {
+    let news =
+        process::waitid(WaitId::Pid(command), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+    if news.ok().flatten().and_then(|news| news.stopping_signal()) == Some(libc::SIGTSTP) {
+        let _ = signal_hook::low_level::raise(libc::SIGTSTP);
+        let _ = process::kill_process(command, Signal::CONT);
     }
 }
 

@@ -52,6 +52,13 @@ impl Program {
                 lightfoot_wasi::p1::add_to_linker_sync(&mut linker, |guest| {
                     (&mut guest.wasi, &mut guest.files)
                 })?;
+                // Wasmtime's own takes a status from 126 up for a trap.
+                let exit = |status| -> Result<()> { Err(I32Exit(status).into()) };
+                linker.allow_shadowing(true).func_wrap(
+                    "wasi_snapshot_preview1",
+                    "proc_exit",
+                    exit,
+                )?;
                 Ok(Program::Module(linker.instantiate_pre(&module)?))
             }
             Some(CodeHint::Component) => {

@@ -107,3 +107,66 @@ for dir in keys ../linked; do (cd $dir; inside true; said 'lies outside the over
 "#,
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_guest_goes_on_from_what_the_user_commits_meanwhile() {
+    shell(
+        r#"
+checkout; git gc -q; touch a
+export -f soon
+lightfoot run -- bash -euc 'git status; for n in $(seq 40); do echo guest $n | git hash-object -w --stdin >/dev/null; done
+    touch ../ready; soon test -e ../committed; soon git diff --cached --quiet
+    git fsck --no-dangling; echo guest >a; git commit -qam guest' &
+soon test -e ../ready
+for n in $(seq 40); do echo $n >n$n; done; git add .; git commit -qm user; touch ../committed
+wait $!
+touch b; git status
+lightfoot apply
+git fsck --strict; same "$(git log --format=%s; git status --short; git diff --name-only HEAD^)" guest user first a
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn neither_a_guest_s_pruning_nor_its_locks_reach_the_real_repository() {
+    shell(
+        r#"
+checkout
+inside 'git commit -q --amend -m rewritten; git reflog expire --expire=now --all; git gc -q --prune=now
+    touch .git/index.lock'
+git branch backup
+lightfoot apply
+git fsck --strict; git add a; same "$(git log --format=%s main; git log --format=%s backup)" rewritten first
+inside 'rm -rf .git'; lightfoot apply; test ! -e .git
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_nested_repository_s_refs_are_not_overwritten_either() {
+    for pack in ["", "git pack-refs --all"] {
+        shell(&format!(
+            r#"
+mkdir nested; (cd nested; checkout; {pack})
+inside 'cd nested; git commit -q --allow-empty -m guest'
+(cd nested; git commit -q --allow-empty -m user; {pack})
+exits 1 lightfoot apply --force; said 'nested/.git/refs/heads/main has moved'
+"#
+        ));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hook_in_an_ignored_directory_is_not_folded() {
+    shell(
+        r#"
+checkout; git config core.hooksPath out/hooks; mkdir -p out/hooks
+inside 'touch out/hooks/pre-commit out/1'
+same "$(lightfoot diff)" 'A  out/hooks/pre-commit' '!! 1 change ignored by git: out'
+"#,
+    );
+}

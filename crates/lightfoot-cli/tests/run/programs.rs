@@ -162,3 +162,38 @@ said user.max_user_namespaces
 "#,
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn files_that_the_command_holds_open_follow_the_user_s_changes() {
+    shell(
+        r#"
+echo first >log; touch empty; seq 3 >saved; echo >gone
+export -f soon
+lightfoot run -- bash -euc 'exec 3>>log 4<>empty 5<saved; cat <&4; read x <&5; echo >"a	b"; echo x >gone
+    touch ../ready; soon test -e ../done; soon test -e saved~
+    echo guest >&3; echo guest >&4; test "$(wc -l <&5)" = 2' &
+soon test -e ../ready
+echo user >>log; echo "the user's text" >empty; mv saved saved~; rm gone; touch ../done
+wait $!
+exits 1 lightfoot apply; said 'empty has changed'; said 'gone has been removed'
+exits 2 lightfoot apply typo; said 'neither a change nor'
+lightfoot apply log '"a\tb"'; same "$(cat log)" first user guest; test -e "a	b"
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_command_that_suspends_itself_stops_the_job() {
+    shell(
+        r#"
+set -m
+lightfoot run -- sh -c 'kill -TSTP $$; echo resumed >f' &
+server=$!
+exits 148 wait $server
+kill -CONT $server; soon test ! -e /proc/$server
+same "$(lightfoot diff)" 'A  f'
+"#,
+    );
+}

@@ -1,6 +1,7 @@
 //! The calls that add to a file's writes, or have to come after them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lightfoot::{Errno, Result};
 
@@ -32,7 +33,7 @@ impl Client {
         let mut freshness = node.freshness.lock();
         (freshness.is_dirty, freshness.version) = (true, freshness.version + 1);
         drop(freshness);
-        if !std::mem::replace(&mut writes.is_scheduled, true) {
+        if !node.is_scheduled.swap(true, Relaxed) {
             flusher.schedule(node);
         }
         writes.add(

@@ -44,8 +44,8 @@ pub struct Writes {
     held_by_all: Arc<AtomicUsize>,
     /// The file's length with these writes, if it has been asked for since the server had them all.
     pub end: Option<u64>,
-    /// The flusher will come by.
-    pub is_scheduled: bool,
+    /// How often the flusher has come by since the last write.
+    pub idle_rounds: u32,
 }
 
 struct Chunk {
@@ -98,14 +98,21 @@ impl Writes {
             held: 0,
             held_by_all: Arc::clone(&client.uncommitted),
             end: None,
-            is_scheduled: false,
+            idle_rounds: 0,
         }
     }
 
     pub fn add(&mut self, writing: Writing, mut data: &[u8], mut offset: u64) -> Result<()> {
         let (full, who) = (writing.client.limits.write, writing.caller.who);
         self.end = self.end.map(|end| end.max(offset + data.len() as u64));
+        self.idle_rounds = 0;
+        let failures = writing.node.failure_count();
         while !data.is_empty() {
+            // The writer is about to be told, and the rest would take as long to fail.
+            if writing.node.failure_count() != failures {
+                self.end = None;
+                break;
+            }
             let goes_on = |(start, bytes, writer): &(u64, Vec<u8>, Credentials)| {
                 start + bytes.len() as u64 == offset && writer == who
             };

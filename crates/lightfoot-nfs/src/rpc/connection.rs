@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use lightfoot::{Error, Result};
+use lightfoot::{Credentials, Error, Result};
 use parking_lot::{Condvar, Mutex};
+use socket2::SockRef;
 
 use super::Endpoint;
 use super::caller::POLL;
@@ -25,6 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub struct Connection {
     pub(super) endpoint: Endpoint,
     pub(super) timeout: Duration,
+    pub(super) root_as: Option<Credentials>,
     /// After how many timeouts a call fails; `None` on a hard mount.
     pub(super) max_timeouts: Option<u32>,
     pub(super) state: Mutex<State>,
@@ -86,6 +88,8 @@ impl State {
         // So that a caller whose call the server does not take can still give up.
         stream.set_write_timeout(Some(POLL))?;
         stream.set_read_timeout(None)?;
+        // Closing it then drops the calls that have not left. They could arrive after later ones.
+        SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         self.links += 1;
         let (turn, heard) = Default::default();
         let link = Arc::new(Link { number: self.links, stream, turn, heard });
@@ -112,6 +116,7 @@ impl Connection {
         let connection = Arc::new(Connection {
             endpoint,
             timeout: options.timeout,
+            root_as: options.root_as.clone(),
             max_timeouts: options.is_soft.then_some(options.retransmissions.saturating_add(1)),
             state: Mutex::new(state),
             wanted: Condvar::new(),
@@ -147,9 +152,18 @@ impl Connection {
             if self.receive(&link) {
                 pause = Duration::ZERO;
             }
-            link.cut();
-            drop(link);
+            self.retire(link);
             next = self.redial(source, &mut pause);
+        }
+    }
+
+    /// Closes its socket, which must come before any of its calls is sent on another.
+    fn retire(&self, link: Arc<Link>) {
+        link.cut();
+        self.state.lock().link = None;
+        // Whoever is sending on it fails at once.
+        while Arc::strong_count(&link) > 1 {
+            thread::sleep(Duration::from_micros(100));
         }
     }
 
@@ -194,7 +208,6 @@ impl Connection {
     /// Makes a link once a call needs one. `None` if the connection is closed first.
     fn redial(&self, source: Option<u16>, pause: &mut Duration) -> Option<Arc<Link>> {
         let mut state = self.state.lock();
-        state.link = None;
         loop {
             state.is_wanted = false;
             state.wake();

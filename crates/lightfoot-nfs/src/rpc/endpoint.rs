@@ -25,15 +25,14 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Connects, from the reserved port `former` if it can: servers know a resent call by that.
+    /// Connects, from the port `former` if it can: servers know a resent call by that.
     pub fn dial(&self, former: Option<u16>, patience: Duration) -> Result<TcpStream> {
         let mut address = self.address;
         if address.port() == 0 {
             address.set_port(self.ask_portmapper(patience)?);
         }
-        let former = former.filter(|port| RESERVED_PORTS.contains(port));
         let others = std::iter::repeat_with(|| fastrand::u16(RESERVED_PORTS)).take(64);
-        let mut sources = former.into_iter().chain(others).filter(|_| self.wants_reserved_port);
+        let mut sources = former.into_iter().chain(others.filter(|_| self.wants_reserved_port));
         let stream = loop {
             let Some(source) = sources.next() else { break connect(address, 0, patience) };
             match connect(address, source, patience).map_err(|error| (error.kind(), error)) {

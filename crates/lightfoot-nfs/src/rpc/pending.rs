@@ -17,6 +17,8 @@ use crate::wire::xdr::Decoder;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// Timeouts grow to this, unless the first is longer.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A call that has been started. Dropping it gives it up.
 pub struct Pending {
@@ -58,7 +60,12 @@ impl Connection {
         let mut pending = Pending {
             connection: Arc::clone(self),
             request,
-            who: caller.who.clone(),
+            who: self
+                .root_as
+                .as_ref()
+                .filter(|_| caller.who.uid() == 0)
+                .unwrap_or(caller.who)
+                .clone(),
             id,
             sendings: 0,
             due: Instant::now() + self.timeout,
@@ -96,6 +103,10 @@ impl Pending {
     /// If it is `caller` who gives up, the call stays under way and another may wait for it.
     pub fn wait(&mut self, caller: Caller) -> Result<Reply> {
         let connection = Arc::clone(&self.connection);
+        // It may have lain unsent for long, as only a wait asks for a link.
+        if (self.sendings, self.timeouts, self.is_paused) == (0, 0, false) {
+            self.due = Instant::now() + connection.timeout;
+        }
         loop {
             let mut state = connection.state.lock();
             let (link, is_closed) = (state.link.clone(), state.is_closed);
@@ -122,9 +133,11 @@ impl Pending {
             match link {
                 link if now >= self.due => self.time_out(link.as_deref(), sent_on)?,
                 Some(link) if link.number != sent_on && !self.is_paused => self.send(&link, caller),
-                _ => thread::park_timeout(
-                    caller.deadline().unwrap_or(self.due).min(self.due).duration_since(now),
-                ),
+                link => {
+                    drop(link);
+                    let until = caller.deadline().unwrap_or(self.due).min(self.due);
+                    thread::park_timeout(until.duration_since(now));
+                }
             }
         }
     }
@@ -154,11 +167,14 @@ impl Pending {
     }
 
     fn time_out(&mut self, link: Option<&Link>, sent_on: u64) -> Result<()> {
-        self.due = Instant::now() + self.connection.timeout;
-        if std::mem::take(&mut self.is_paused) {
+        let (was_paused, first) = (std::mem::take(&mut self.is_paused), self.connection.timeout);
+        self.timeouts = self.timeouts.saturating_add((!was_paused).into());
+        // Each is longer than the last, or a call that is only slow would never end.
+        let span = first.saturating_mul(self.timeouts.saturating_add(1));
+        self.due = Instant::now() + span.min(LONGEST_TIMEOUT.max(first));
+        if was_paused {
             return Ok(());
         }
-        self.timeouts = self.timeouts.saturating_add(1);
         match link.filter(|link| link.number == sent_on) {
             // A peer that has vanished sends no reset.
             Some(link) if link.heard.load(Relaxed) == self.heard => link.cut(),

@@ -18,6 +18,8 @@ on_servers! { usual:
     misses_of_different_names_are_in_flight_together,
     an_open_sees_what_another_client_has_closed,
     a_change_of_a_name_does_not_go_by_the_cache,
+    a_change_of_a_file_does_not_go_by_the_cache,
+    a_file_that_is_renamed_while_open_arrives_whole,
     a_changed_directory_drops_its_names,
     a_late_answer_does_not_outlive_a_change_of_its_directory,
     leases_end_with_the_attribute_timeout,
@@ -211,4 +213,32 @@ fn by_default_a_files_attributes_are_asked_for_again_before_its_name() {
     proxy.take_calls();
     eventually(|| task.metadata("/f").unwrap().len() == 5);
     assert_eq!(calls(&proxy), [Procedure::GetAttr]);
+}
+
+fn a_change_of_a_file_does_not_go_by_the_cache(server: &impl Server) {
+    let ((task, _proxy), other) = (watched(server), client(server));
+    other.write("/f", "").and_then(|()| task.metadata("/f")).unwrap();
+    other.write("/f", "filled").and_then(|()| task.truncate("/f", 0)).unwrap();
+    assert_eq!(other.read("/f").unwrap(), b"");
+
+    let changes: [&dyn Fn() -> lightfoot::Result<()>; 3] = [
+        &|| task.truncate("/f", 0),
+        &|| task.set_permissions("/f", lightfoot::Permissions::from_mode(0o600)),
+        &|| task.hard_link("/f", "/link"),
+    ];
+    for change in changes {
+        other.remove_file("/f").and_then(|()| other.write("/f", "old")).unwrap();
+        task.read("/f").unwrap();
+        other.rename("/f", "/aside").and_then(|()| other.write("/f", "new")).unwrap();
+        change().unwrap();
+        let aside = client(server).metadata("/aside").unwrap();
+        assert_eq!((aside.len(), aside.permissions().mode(), aside.nlink()), (3, 0o644, 1));
+    }
+}
+
+fn a_file_that_is_renamed_while_open_arrives_whole(server: &impl Server) {
+    let (task, other) = (client(server), client(server));
+    let file = task.create("/next").unwrap();
+    file.write_next(b"whole").and_then(|_| task.rename("/next", "/current")).unwrap();
+    assert_eq!(other.read("/current").unwrap(), b"whole");
 }

@@ -79,6 +79,19 @@ fn a_refusal_mentions_the_reserved_port_that_was_lacking() {
 }
 
 #[test]
+fn root_can_stand_for_another_user() {
+    let server = Mock::start();
+    server.tree.set_permissions("/", lightfoot::Permissions::from_mode(0o777)).unwrap();
+    for (query, owner) in [("", (7, 8)), ("&uid=9", (9, 8)), ("&uid=0&gid=0", (0, 0))] {
+        let options = Options::new().root_as(lightfoot::Credentials::new(7, 8));
+        Task::new(options.connect(server.url() + query).unwrap()).write("/f", "").unwrap();
+        let made = server.tree.metadata("/f").unwrap();
+        assert_eq!((made.uid(), made.gid()), owner);
+        server.tree.remove_file("/f").unwrap();
+    }
+}
+
+#[test]
 fn the_server_is_told_of_an_unmount() {
     let (server, (sender, calls)) = (Mock::start(), mpsc::channel());
     let task = client(&server);

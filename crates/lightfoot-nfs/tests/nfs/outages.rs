@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use lightfoot::{Errno, FileType, OpenOptions, Task, Tmpfs, Unmount};
 use lightfoot_nfs::{Nfs, Options};
-use test_support::nfs::{Fate, Mock, Procedure, Proxy, Server};
+use test_support::nfs::{Fate, Ganesha, Mock, Procedure, Proxy, Server};
 
 use crate::scene::{
     client, contents, errno, eventually, names, noise, open_rw, watched, watched_with,
@@ -175,6 +175,64 @@ fn a_hard_mount_outwaits_a_silent_server_and_a_dropped_call() {
         proxy.freeze(false);
         assert!(!has_given_up && !caller.join().unwrap().unwrap());
     });
+}
+
+#[test]
+fn a_hard_mount_outwaits_a_server_that_is_slower_than_its_timeout() {
+    let server = Mock::start();
+    let (task, proxy) = watched_with(&server, brief());
+    let mut tries = 0..20;
+    proxy.set_rule(move |_, _| {
+        tries.next().map_or(Fate::Pass, |_| Fate::Delay(Duration::from_millis(250)))
+    });
+    assert!(!task.exists("/f").unwrap());
+    assert!(proxy.take_calls().len() < 20);
+}
+
+#[test]
+#[ignore = "needs tests/with-server"]
+fn a_partition_leaves_no_call_behind_and_ends_on_the_same_port() {
+    let shell = |line: &str| {
+        let done = std::process::Command::new("sh").args(["-ec", line]).output().unwrap();
+        assert!(done.status.success(), "{line}: {done:?}");
+        String::from_utf8(done.stdout).unwrap()
+    };
+    let server = Ganesha::start();
+    let task = Task::new(brief().reserved_port(false).connect(server.url()).unwrap());
+    let file = open_rw(&task, "/f");
+    let ends =
+        || shell("ss -Htn state connected exclude time-wait dport = :12049 | awk '{print $1, $4}'");
+    let before = ends();
+    // These are the rules of with-server's own network.
+    shell("ip rule add pref 100 lookup local; ip rule del pref 0");
+    shell("ip rule add pref 10 ipproto tcp dport 12049 blackhole");
+    let during = thread::scope(|scope| {
+        scope.spawn(|| file.write_at(b"old", 0).and_then(|_| file.sync_all()).unwrap());
+        thread::sleep(Duration::from_secs(2));
+        let during = ends();
+        shell("ip rule del pref 10; ip rule add pref 0 lookup local; ip rule del pref 100");
+        during
+    });
+    assert!(!during.contains("FIN-WAIT") && !during.contains("ESTAB"), "{during}");
+    assert_eq!(ends(), before);
+}
+
+#[test]
+fn a_large_write_stops_at_its_first_failure() {
+    let server = Mock::start();
+    let (task, proxy) = watched(&server);
+    server.refuse(|call| (call.procedure == Procedure::Write).then_some(28));
+    assert_eq!(errno(open_rw(&task, "/f").write_next(&vec![0; 64 << 20])), Errno::ENOSPC);
+    assert!(proxy.take_calls().len() < 200);
+}
+
+#[test]
+fn a_file_that_has_come_to_rest_is_committed() {
+    let server = Mock::start();
+    let (task, proxy) = watched(&server);
+    let file = open_rw(&task, "/f");
+    file.write_next(b"data").unwrap();
+    eventually(|| proxy.take_calls().iter().any(|call| call.0 == Procedure::Commit));
 }
 
 #[test]

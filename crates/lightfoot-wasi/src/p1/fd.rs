@@ -15,6 +15,9 @@ const MAX_BUFFERS: u32 = 1024;
 /// The most that one call moves on Linux. It fits a guest's `ssize_t`.
 const MAX_TRANSFER: u32 = 0x7fff_f000;
 
+/// An append of up to this much is one write, even from several buffers, as C's streams send a line.
+const MAX_GATHERED: usize = 64 << 10;
+
 const FILE_ONLY: Rights = Rights::FD_READ
     .union(Rights::FD_WRITE)
     .union(Rights::FD_SEEK)
@@ -33,6 +36,9 @@ impl Call<'_> {
     pub(super) fn fd_write(&mut self, fd: u32, list: u32, len: u32, out: u32) -> Outcome {
         let open = self.table.open(fd, Errno::EBADF)?;
         let (file, appends) = (&open.descriptor.file, open.flags.contains(Fdflags::APPEND));
+        if appends && let Some(whole) = gathered(&self.memory, list, len)? {
+            return self.memory.put(out, (file.append(&whole)? as u32).to_le_bytes());
+        }
         transfer(&mut self.memory, list, len, out, |data, _| {
             if appends { file.append(data) } else { file.write_next(data) }
         })
@@ -204,4 +210,20 @@ fn transfer(
         }
     }
     memory.put(out, done.to_le_bytes())
+}
+
+/// The buffers' contents as one, if there are several and they are short.
+fn gathered(memory: &Memory, list: u32, len: u32) -> Outcome<Option<Vec<u8>>> {
+    if !(2..=MAX_BUFFERS).contains(&len) {
+        return Ok(None);
+    }
+    let mut whole = Vec::new();
+    for item in memory.bytes(list, len * 8)?.chunks(8) {
+        match [0, 4].map(|offset| u32::from_le_bytes(field(item, offset))) {
+            [_, 0] => {}
+            [_, size] if size as usize > MAX_GATHERED - whole.len() => return Ok(None),
+            [at, size] => whole.extend_from_slice(memory.bytes(at, size)?),
+        }
+    }
+    Ok(Some(whole))
 }

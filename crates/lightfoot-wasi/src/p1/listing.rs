@@ -1,13 +1,47 @@
-//! `fd_readdir`. Its cookies are the core's, so a listing misses nothing while names come and go.
+//! `fd_readdir`. Its cookies count entries, since a guest's `telldir` has only 32 bits. The core's cookie
+//! for each is remembered, so a listing misses nothing while names come and go.
+
+use std::collections::VecDeque;
 
 use lightfoot::{Errno, FileType};
 
 use super::abi;
 use super::call::{Call, Outcome};
 use super::memory::record;
+use super::table::{Entry, Open};
 
 /// They take the first cookies.
 const DOTS: [&[u8]; 2] = [b".", b".."];
+
+const MAX_TRAIL: usize = 4096;
+
+/// The core's cookies for the last places in a listing. An earlier place is found by counting.
+#[derive(Default)]
+pub(super) struct Trail {
+    first: u64,
+    cookies: VecDeque<u64>,
+}
+
+impl Trail {
+    /// Returns the core's cookie for `place`, or for the nearest that is known before it.
+    fn go_back_to(&mut self, place: u64) -> u64 {
+        if place < self.first || self.cookies.is_empty() {
+            *self = Trail { first: 0, cookies: [0].into() };
+        }
+        self.cookies.truncate((place - self.first).min(MAX_TRAIL as u64) as usize + 1);
+        self.cookies[self.cookies.len() - 1]
+    }
+
+    /// Returns the place after the entry that has `cookie`.
+    fn pass(&mut self, cookie: u64) -> u64 {
+        if self.cookies.len() == MAX_TRAIL {
+            self.cookies.pop_front();
+            self.first += 1;
+        }
+        self.cookies.push_back(cookie);
+        self.first + self.cookies.len() as u64 - 1
+    }
+}
 
 impl Call<'_> {
     pub(super) fn fd_readdir(
@@ -18,7 +52,9 @@ impl Call<'_> {
         cookie: u64,
         out: u32,
     ) -> Outcome {
-        let dir = self.table.descriptor(fd)?;
+        let Entry::Open(Open { descriptor: dir, trail, .. }) = self.table.get(fd)? else {
+            return Err(Errno::EBADF.into());
+        };
         if !dir.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
@@ -31,12 +67,16 @@ impl Call<'_> {
                 room.add(next, ino, FileType::Directory, name);
             }
         }
-        let mut entries = dir.file.read_dir(cookie.saturating_sub(shift));
+        let start = cookie.saturating_sub(shift);
+        let mut entries = dir.file.read_dir(trail.go_back_to(start));
         // A buffer that is not full means the end, so an error cannot be put off to the next call.
         while !room.0.is_empty()
             && let Some(entry) = entries.next().transpose()?
         {
-            room.add(entry.cookie() + shift, entry.ino(), entry.file_type(), entry.name());
+            let next = trail.pass(entry.cookie());
+            if next > start {
+                room.add(next + shift, entry.ino(), entry.file_type(), entry.name());
+            }
         }
         let used = len - room.0.len() as u32;
         self.memory.put(out, used.to_le_bytes())

@@ -50,7 +50,7 @@ impl Call<'_> {
         let path = self.memory.bytes(path, len)?;
         let descriptor =
             Arc::new(self.table.descriptor(fd)?.open(path, follows(lookup)?, linux)?);
-        self.memory.put(out, self.table.add(Open { descriptor, flags, name: None }).to_le_bytes())
+        self.memory.put(out, self.table.add(Open::new(descriptor, flags)).to_le_bytes())
     }
 
     pub(super) fn path_filestat_get(

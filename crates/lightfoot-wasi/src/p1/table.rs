@@ -8,6 +8,7 @@ use lightfoot::Errno;
 use wasmtime_wasi::p1::types::Fdflags;
 
 use super::call::Outcome;
+use super::listing::Trail;
 use crate::descriptor::Descriptor;
 
 pub(crate) struct Table {
@@ -26,6 +27,13 @@ pub(super) struct Open {
     pub(super) flags: Fdflags,
     /// Of a pre-opened directory.
     pub(super) name: Option<Box<str>>,
+    pub(super) trail: Trail,
+}
+
+impl Open {
+    pub(super) fn new(descriptor: Arc<Descriptor>, flags: Fdflags) -> Open {
+        Open { descriptor, flags, name: None, trail: Trail::default() }
+    }
 }
 
 impl Table {
@@ -35,7 +43,7 @@ impl Table {
     }
 
     pub(crate) fn add_preopen(&mut self, descriptor: Arc<Descriptor>, name: &str) {
-        self.add(Open { descriptor, flags: Fdflags::empty(), name: Some(name.into()) });
+        self.add(Open { name: Some(name.into()), ..Open::new(descriptor, Fdflags::empty()) });
     }
 
     pub(super) fn add(&mut self, open: Open) -> u32 {

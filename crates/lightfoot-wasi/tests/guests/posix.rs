@@ -1,6 +1,8 @@
 //! Where stock Wasmtime departs from POSIX or has no answer, the expected values are POSIX's.
 
-use lightfoot::{MountOptions, Overlay, Task, Tmpfs};
+use std::sync::mpsc;
+
+use lightfoot::{MountOptions, Overlay, Permissions, Subscription, Task, Tmpfs};
 
 use crate::scene::{PREVIEWS, memory, real, results, run, whole};
 
@@ -41,4 +43,24 @@ fn mounts_are_told_apart_and_devices_work() {
         let output = run("posix", preview, "mounts", whole(&task));
         assert_eq!(results(&output), ["EXDEV", "EXDEV", "0", "2", "0", "3", "ENOSPC"], "{output}");
     }
+}
+
+#[test]
+fn a_place_in_a_listing_fits_in_32_bits() {
+    let task = Task::new(Overlay::over(Tmpfs::new()));
+    assert_eq!(run("posix", 1, "seek_in_listing", whole(&task)), "5002\n5002\n");
+}
+
+#[test]
+fn an_append_from_several_buffers_is_one_write_and_leaves_no_set_id_program() {
+    let task = memory();
+    task.write("/log", "-").unwrap();
+    task.set_permissions("/log", Permissions::from_mode(0o6755)).unwrap();
+    let (sender, changes) = mpsc::channel();
+    let subscription = Subscription::new(move |_| _ = sender.send(()));
+    task.filesystem("/").unwrap().subscribe(&subscription);
+    assert_eq!(results(&run("posix", 1, "append_vector", whole(&task))), ["5"]);
+    assert_eq!(changes.try_iter().count(), 2, "the mode and the data");
+    assert_eq!(task.read("/log").unwrap(), b"-abcde");
+    assert_eq!(task.metadata("/log").unwrap().permissions().mode(), 0o755);
 }

@@ -64,7 +64,7 @@ impl<'a> Location<'a> {
             resolve,
             follow: follow.unwrap_or(follows_by_default),
             goal: Goal::Object,
-            opens: false,
+            acts: false,
         }
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::{Handle, Program, Task, ToLocation};
 use crate::backend::Credentials;
+use crate::ops::task::enterable;
 use crate::process::{Birth, DescriptorTable, Process};
 use crate::sync::Shared;
 use crate::types::{Errno, Result};
-use crate::walk::Context;
+use crate::walk::{Context, ContextCell, Settings};
 
 /// Sets up a new task. What is not set is as in the task that spawns it. But one that is
 /// confined, by [`root`](Self::root) or [`own_namespace`](Self::own_namespace), inherits no
@@ -125,6 +126,14 @@ impl TaskBuilder<'_> {
                 (root.clone(), root, Arc::new(namespace));
         }
         let parent = &self.parent.0.process;
+        let confinement = match self.has_own_namespace {
+            true => parent.confinement.narrowed(),
+            false => parent.confinement.clone(),
+        };
+        settings.caller.confinement = confinement.innermost();
+        // If it cannot go there, it stays at its root.
+        inherited_dir.inspect(|path| drop(change_dir(&mut settings, path)));
+        self.current_dir.map(|path| change_dir(&mut settings, path)).transpose()?;
         let descriptors = match self.inherits_descriptors.unwrap_or(!is_confined) {
             true => parent.descriptors.fork(),
             false => DescriptorTable::with_limit(parent.descriptors.limit()),
@@ -137,17 +146,13 @@ impl TaskBuilder<'_> {
                 (name, (Some(Shared::new(image)), executable.map(|handle| handle.0)))
             }
         };
-        let confinement = match self.has_own_namespace {
-            true => parent.confinement.narrowed(),
-            false => parent.confinement.clone(),
-        };
         let birth = Birth { settings, confinement, descriptors, name, image, executable };
-        let task = Task(Process::start(&parent.table, Some(parent), self.id, birth)?);
-        // If it cannot go there, it stays at its root.
-        inherited_dir.inspect(|path| drop(task.set_current_dir(path)));
-        if let Some(path) = self.current_dir {
-            task.set_current_dir(path)?;
-        }
-        Ok(task)
+        Process::start(&parent.table, Some(parent), self.id, birth).map(Task)
     }
+}
+
+/// Before the task exists, so that /proc never shows it elsewhere.
+fn change_dir(settings: &mut Settings, dir: impl ToLocation) -> Result<()> {
+    settings.cwd = enterable(&ContextCell::new(settings.clone()), &dir.to_location().query(true))?;
+    Ok(())
 }

@@ -90,7 +90,7 @@ impl Traits {
         Traits { reaches_by_path: true, ..self }
     }
 
-    /// An open, or a change to a name, looks the last name of its path up afresh, whatever its
+    /// An open, or any change, looks the last name of its path up afresh, whatever its
     /// lease. For a source that others change, that lookup gives close-to-open consistency.
     pub fn rechecks_last_name(self) -> Traits {
         Traits { rechecks_last_name: true, ..self }

@@ -53,7 +53,7 @@ fn change(
     decide: impl Fn(&Visit, &Shared<Entry>, &Packed) -> Result<Changes>,
 ) -> Result<()> {
     retrying(true, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
+        let arrival = resolve(task, &query.for_change(), attempt)?;
         let _writing = arrival.place.mount.want_write()?;
         let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
         let lock = visit.lock_node(entry.node())?;
@@ -123,7 +123,8 @@ pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64, is_open: b
     let old = visit.exact_attributes(entry)?;
     let mode = set_id::after_write(&old, visit.credentials());
     // As on Linux's tmpfs, `truncate` by path leaves an empty file's times if it changes nothing.
-    if !is_open && size == old.size() && old.blocks() == 0 {
+    // A source that others change may have filled it.
+    if !is_open && size == old.size() && old.blocks() == 0 && !visit.tree.rechecks_last_name {
         return mode.map_or(Ok(()), |_| {
             apply(visit, entry, Changes { mode, ..Changes::default() }, &lock)
         });
@@ -137,7 +138,7 @@ pub(crate) fn truncate(task: &ContextCell, query: &Query, size: u64) -> Result<(
         return Err(Errno::EINVAL.into());
     }
     retrying(true, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
+        let arrival = resolve(task, &query.for_change(), attempt)?;
         match arrival.place.node().file_type() {
             FileType::File if arrival.place.mount.tree.read_only => return Err(Errno::EROFS.into()),
             FileType::File => {}

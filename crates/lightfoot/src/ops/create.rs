@@ -112,7 +112,7 @@ pub(crate) fn symlink(task: &ContextCell, target: &[u8], query: &Query) -> Resul
 
 pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
     retrying(true, |attempt| {
-        let source = resolve(task, from, attempt)?;
+        let source = resolve(task, &from.for_change(), attempt)?;
         let attributes = source.exact_attributes(&source.visit()?)?;
         with_new_name(task, to, attempt, false, |parent, visit, slot| {
             if source.place.mount.peek() != parent.place.mount.peek() {

@@ -43,7 +43,7 @@ pub(crate) fn open(
     let query = Query {
         follow: follow && !flags.contains(OpenFlags::CREAT | OpenFlags::EXCL),
         goal: if creates { Goal::ObjectOrGap } else { Goal::Object },
-        opens: true,
+        acts: true,
         ..query
     };
     retrying(true, |attempt| {

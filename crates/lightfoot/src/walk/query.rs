@@ -24,8 +24,8 @@ pub(crate) struct Query<'a> {
     /// Whether to follow a symlink at the end. A trailing slash follows it anyway.
     pub(crate) follow: bool,
     pub(crate) goal: Goal,
-    /// What it finds is to be opened.
-    pub(crate) opens: bool,
+    /// What it finds is to be opened or changed.
+    pub(crate) acts: bool,
 }
 
 /// The last component of a path.
@@ -66,6 +66,11 @@ impl<'a> Query<'a> {
         Query { goal: Goal::Parent, ..self }
     }
 
+    #[inline]
+    pub(crate) fn for_change(self) -> Query<'a> {
+        Query { acts: true, ..self }
+    }
+
     /// The last component, and whether a slash follows it.
     #[inline]
     pub(crate) fn last(&self) -> (LastName<'a>, bool) {
@@ -77,7 +82,7 @@ impl<'a> Query<'a> {
     /// Whether the last name, which is in `dir`, is to be looked up whatever its lease.
     #[inline(always)]
     pub(super) fn rechecks_in(&self, dir: Spot) -> bool {
-        self.opens && dir.mount.tree.rechecks_last_name
+        self.acts && dir.mount.tree.rechecks_last_name
     }
 
     #[inline]

@@ -72,3 +72,17 @@ fn reverting_shows_the_lower_tree_again() {
     snapshot(over).assert_equals(&before, "the overlay");
     snapshot(&scene.lower).assert_equals(&before, "the lower tree");
 }
+
+#[test]
+fn nothing_is_removed_where_it_is_spared() {
+    let scene = Scene::new("d/gone/f d/remade/old d/moved other");
+    ["d/gone", "d/remade"].iter().for_each(|dir| scene.over.remove_dir_all(dir).unwrap());
+    scene.over.rename("d/moved", "d/there").and_then(|()| scene.over.remove_file("other")).unwrap();
+    add(&scene.over, "d/remade/new");
+    assert_done(scene.changes.apply(&Apply::new().spare("d")));
+    assert_eq!(
+        paths(&scene.lower),
+        "d d/gone d/gone/f d/moved d/remade d/remade/new d/remade/old d/there"
+    );
+    assert_eq!(scene.diff(), "");
+}

@@ -86,3 +86,50 @@ fn a_file_that_was_only_renamed_follows_its_original() {
         comes_to_equal((&over, "new"), (&real, "old"), text);
     }
 }
+
+#[track_caller]
+fn comes_to_exist(over: &Task, path: &str) {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !over.exists(path).unwrap() {
+        assert!(Instant::now() < deadline, "{path} does not show");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn a_directory_that_was_written_in_follows_its_replacement() {
+    let (_dir, real, over) = watched("d/f");
+    add(&over, "d/own");
+    real.remove_dir_all("d").unwrap();
+    std::thread::sleep(Duration::from_millis(50));
+    assert!(!over.exists("d/new").unwrap());
+    add(&real, "d/new");
+    comes_to_exist(&over, "d/new");
+}
+
+#[test]
+fn directories_that_both_sides_make_are_joined_at_once_or_at_the_next_start() {
+    let [dir, upper] = [(); 2].map(|()| tempfile::tempdir_in("/dev/shm").unwrap());
+    let real = Task::new(Host::open(&dir).unwrap().cache(Cache::Never));
+    let start = || Options::new().watch(true).upper(&upper).over_host(&dir).unwrap();
+    let over = Task::new(start());
+    add(&over, "now/sub/mine later/mine");
+    assert!(!over.exists("now/sub/yours").unwrap());
+    add(&real, "now/sub/yours now/edited");
+    comes_to_exist(&over, "now/sub/yours");
+    comes_to_exist(&over, "now/edited");
+    over.write("now/edited", "mine").unwrap();
+    drop(over);
+    // The watcher's thread may have the overlay for a moment longer.
+    while lightfoot::overlay::ChangeSet::open(&upper).is_err() {
+        std::thread::yield_now();
+    }
+
+    add(&real, "later/yours");
+    let overlay = start();
+    let (changes, over) = (overlay.changes(), Task::new(overlay));
+    let all = "later later/mine later/yours now now/edited now/sub now/sub/mine now/sub/yours";
+    assert_eq!(paths(&over), all);
+    assert_done(changes.apply(&lightfoot::overlay::Apply::new()));
+    assert_eq!((paths(&real), text(&real, "now/edited")), (all.into(), "mine".into()));
+}

@@ -54,6 +54,7 @@ fn no_reader_sees_the_wrong_task() {
     beside(&[&read, &read], || {
         let mut serial = 0;
         while serial.min(whole_reads.load(SeqCst)) < rounds(5000) {
+            assert!(serial < rounds(5_000_000), "the readers have stopped");
             let (id, status) =
                 random.choice(IDS).map(|id| (id, format!("/proc/{id}/status"))).unwrap();
             serial += 1;

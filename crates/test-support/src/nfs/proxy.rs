@@ -205,7 +205,7 @@ impl Shared {
                 }
             }
             // Not before, or the server could run a call of this connection after later ones of
-            // the next. No client can guard against that.
+            // the next. No client can guard against that once the call has arrived.
             if unanswered.is_cut && unanswered.calls.is_empty() {
                 break;
             }

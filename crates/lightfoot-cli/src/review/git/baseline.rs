@@ -17,13 +17,17 @@ use super::snapshot::{Files, INDEX, PACKED_REFS, Snapshot, key};
 const NAME: &str = "git-baseline.json";
 const FORMAT: u64 = 1;
 
+/// Whether a file has changed since the set of changes began.
+pub fn is_newer(file: &Path, upper: &Path) -> bool {
+    let changed = |path: &Path| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
+    changed(file) >= changed(&upper.join("format"))
+}
+
 /// Where none was kept, as `--mount type=overlay` keeps none, it is what can be told from `now`.
 pub fn load(tree: &Path, upper: &Path, now: &Snapshot) -> Result<Snapshot> {
     let text = match fs::read(upper.join(NAME)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            let changed =
-                |path: &Path| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
-            let is_repacked = changed(&tree.join(PACKED_REFS)) >= changed(&upper.join("format"));
+            let is_repacked = is_newer(&tree.join(PACKED_REFS), upper);
             let mut known = if is_repacked { Snapshot::new() } else { now.clone() };
             known.insert(key(INDEX), "unknown".into());
             return Ok(known);
@@ -53,6 +57,10 @@ pub fn update_baseline(tree: &Path, upper: &Path, changes: &[Change]) -> Result<
             values.extend(former.get(&name).map(|value| (name, value.clone())));
         }
     }
+    save(upper, &values)
+}
+
+pub fn save(upper: &Path, values: &Snapshot) -> Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(upper)?;
     file.write_all(json!({ "format": FORMAT, "values": values }).to_string().as_bytes())?;
     file.as_file().sync_data()?;

@@ -47,7 +47,10 @@ impl Folded {
         let asked = rest
             .iter()
             .flat_map(|change| paths(change).map(|path| (path, file_type(change).is_dir())));
-        let ignored = real::ignored(tree, asked);
+        let mut ignored = real::ignored(tree, asked);
+        if let Some(hooks) = (!ignored.is_empty()).then(|| real::hooks(tree)).flatten() {
+            ignored.retain(|path| !path.starts_with(&hooks));
+        }
         let (ignored, plain) =
             rest.into_iter().partition(|change| paths(change).all(|path| ignored.contains(path)));
         Folded { plain, git, ignored }

@@ -5,6 +5,7 @@
 
 mod baseline;
 mod fold;
+mod index;
 mod real;
 mod rules;
 mod snapshot;
@@ -15,12 +16,13 @@ use lightfoot::overlay::Change;
 
 pub use baseline::{remove_baseline, update_baseline};
 pub use fold::Folded;
+pub use index::IndexFollower;
 pub use real::{directory_outside, tracked_among};
-pub use rules::{Rules, drop_refreshed_indexes};
+pub use rules::{Rules, drop_leftovers};
 
 pub const DIRECTORY: &str = ".git";
 
 /// Both ends, if it is a rename.
-fn paths(change: &Change) -> impl Iterator<Item = &Path> {
+pub fn paths(change: &Change) -> impl Iterator<Item = &Path> {
     change.renamed_from().into_iter().chain([change.path()])
 }

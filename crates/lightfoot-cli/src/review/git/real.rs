@@ -40,6 +40,13 @@ pub fn directory_outside(tree: &Path) -> Option<PathBuf> {
     dirs.into_iter().find(|dir| !dir.starts_with(tree))
 }
 
+/// Where git looks for hooks, if that is in the tree.
+pub(super) fn hooks(tree: &Path) -> Option<PathBuf> {
+    let printed = output(&mut git(tree, "rev-parse --git-path hooks"))?;
+    let path = tree.join(OsStr::from_bytes(printed.strip_suffix(b"\n")?));
+    Some(path.strip_prefix(tree).ok()?.to_owned())
+}
+
 /// A digest of what an index stages, without the times that a refresh changes.
 pub(super) fn staged(tree: &Path, index: &[u8]) -> Option<String> {
     let mut file = tempfile::NamedTempFile::new().ok()?;

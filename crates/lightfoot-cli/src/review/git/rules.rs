@@ -4,21 +4,56 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use lightfoot::overlay::{Apply, Change, ChangeSet, OnConflict};
+use lightfoot::overlay::{Apply, Change, ChangeKind, ChangeSet, OnConflict};
 
 use super::snapshot::{self, Files, INDEX, key};
 use super::{DIRECTORY, baseline, paths, real};
 use crate::review::status::file_type;
 
-/// Objects are named by their contents, so the real one is as good. The others are only notes.
-const HARMLESS: [&str; 4] =
-    [".git/objects", ".git/COMMIT_EDITMSG", ".git/FETCH_HEAD", ".git/ORIG_HEAD"];
+/// Objects are named by their contents, so the real one is as good. Each ref has a rule of its own, which
+/// leaves their directories. The others are only notes.
+const HARMLESS: [&str; 6] = [
+    ".git/objects",
+    ".git/refs",
+    ".git/logs",
+    ".git/COMMIT_EDITMSG",
+    ".git/FETCH_HEAD",
+    ".git/ORIG_HEAD",
+];
 
 #[derive(Default)]
 pub struct Rules {
     /// The refs that applying would overwrite though they have moved, and no conflict would say so.
     pub moved: BTreeSet<String>,
     resolutions: Vec<(PathBuf, OnConflict)>,
+    /// Stores of objects. What a guest has pruned, a ref that it never saw may need.
+    spared: BTreeSet<PathBuf>,
+}
+
+/// Of any repository in the tree.
+fn is_in_git(path: &Path) -> bool {
+    path.iter().any(|name| name == DIRECTORY)
+}
+
+/// The git directory in whose `part` the path lies.
+fn owner<'a>(path: &'a Path, part: &str) -> Option<&'a Path> {
+    let is_part = |dir: &&Path| dir.ends_with(part) && dir.parent().is_some_and(is_in_git);
+    path.ancestors().filter(is_part).last()?.parent()
+}
+
+fn stores(changes: &[Change]) -> BTreeSet<PathBuf> {
+    let heads = changes.iter().filter(|change| change.after().is_none()).map(Change::path);
+    let gone: HashSet<_> = heads.chain(changes.iter().filter_map(Change::renamed_from)).collect();
+    let in_stores =
+        changes.iter().flat_map(paths).filter(|path| !path.iter().any(|name| name == "refs"));
+    let gits = in_stores.filter_map(|path| owner(path, "objects"));
+    gits.filter(|git| !gone.contains(&*git.join("HEAD"))).map(|git| git.join("objects")).collect()
+}
+
+/// A submodule or a nested repository has no baseline, so there any packing of refs counts as a move.
+fn may_have_moved(tree: &Path, upper: &Path, path: &Path) -> bool {
+    let git = owner(path, "refs").filter(|&git| git != Path::new(DIRECTORY) && holds_refs(path));
+    git.is_some_and(|git| baseline::is_newer(&tree.join(git).join("packed-refs"), upper))
 }
 
 /// A submodule's and a linked worktree's too.
@@ -44,9 +79,17 @@ fn stages_the_same(tree: &Path, change: &Change) -> bool {
     })
 }
 
-/// An index that was only refreshed would hide the real one from later runs, and go stale.
-pub fn drop_refreshed_indexes(tree: &Path, upper: &Path, set: &ChangeSet) -> Result<()> {
-    for change in set.diff()?.iter().filter(|change| is_index(change.path())) {
+/// An index that was only refreshed would hide the real one from later runs, and go stale. The lock of
+/// a git that was killed would block the real one.
+pub fn drop_leftovers(tree: &Path, upper: &Path, set: &ChangeSet) -> Result<()> {
+    let is_lock = |change: &Change| {
+        let path = change.path();
+        change.kind() == ChangeKind::Added
+            && file_type(change).is_file()
+            && is_in_git(path)
+            && (path.extension().is_some_and(|end| end == "lock") || path.ends_with("gc.pid"))
+    };
+    for change in set.diff()?.iter().filter(|change| is_index(change.path()) || is_lock(change)) {
         let is_as_it_began = || -> Result<bool> {
             let Some(after) = change.after().filter(|_| change.path() == Path::new(INDEX)) else {
                 return Ok(false);
@@ -54,7 +97,10 @@ pub fn drop_refreshed_indexes(tree: &Path, upper: &Path, set: &ChangeSet) -> Res
             let began = baseline::load(tree, upper, &Default::default())?.remove(INDEX);
             Ok(began.is_some() && began == real::staged(tree, &snapshot::read(after)?))
         };
-        if change.renamed_from().is_none() && (stages_the_same(tree, change) || is_as_it_began()?) {
+        if is_lock(change)
+            || change.renamed_from().is_none()
+                && (stages_the_same(tree, change) || is_as_it_began()?)
+        {
             // In a git directory that was replaced whole, it stays.
             let _ = set.revert(change.path());
         }
@@ -65,6 +111,21 @@ pub fn drop_refreshed_indexes(tree: &Path, upper: &Path, set: &ChangeSet) -> Res
 impl Rules {
     /// `changes` has one for each file.
     pub fn new(tree: &Path, upper: &Path, changes: &[Change]) -> Result<Rules> {
+        let mut rules = Rules::of_the_top(tree, upper, changes)?;
+        let files = changes.iter().filter(|change| !file_type(change).is_dir());
+        for path in files.flat_map(paths).filter(|path| is_in_git(path)) {
+            rules.moved.extend(may_have_moved(tree, upper, path).then(|| key(path)));
+            let within: PathBuf = path.iter().skip_while(|&name| name != DIRECTORY).collect();
+            if !path.starts_with(DIRECTORY)
+                && (holds_refs(&within) || path.ends_with("packed-refs"))
+            {
+                rules.resolutions.push((path.to_owned(), OnConflict::Stop));
+            }
+        }
+        Ok(Rules { spared: stores(changes), ..rules })
+    }
+
+    fn of_the_top(tree: &Path, upper: &Path, changes: &[Change]) -> Result<Rules> {
         let own: Vec<_> = changes
             .iter()
             .filter(|change| paths(change).any(|path| path.starts_with(DIRECTORY)))
@@ -91,11 +152,8 @@ impl Rules {
             own.iter().flat_map(|change| paths(change).map(move |path| (change, path)))
         {
             let name = key(path);
-            let resolution = if !path.starts_with(DIRECTORY) {
+            let resolution = if !path.starts_with(DIRECTORY) || file_type(change).is_dir() {
                 None
-            } else if file_type(change).is_dir() {
-                (path.starts_with(".git/refs") || path.starts_with(".git/logs"))
-                    .then_some(OnConflict::KeepLower)
             } else if holds_refs(path) {
                 let was_only_packed =
                     now.contains_key(&name) && !loose.contains_key(&name) && !has_moved(&name);
@@ -109,10 +167,11 @@ impl Rules {
             };
             resolutions.extend(resolution.map(|resolution| (path.to_owned(), resolution)));
         }
-        Ok(Rules { moved, resolutions })
+        Ok(Rules { moved, resolutions, ..Rules::default() })
     }
 
     pub fn add_to(&self, options: Apply) -> Apply {
+        let options = self.spared.iter().fold(options, Apply::spare);
         self.resolutions
             .iter()
             .fold(options, |options, (path, how)| options.on_conflict(path, *how))

@@ -12,6 +12,7 @@ use super::{DIRECTORY, paths, real};
 
 pub const INDEX: &str = ".git/index";
 pub const PACKED_REFS: &str = ".git/packed-refs";
+pub const MAX_LEN: u64 = 1 << 30;
 
 /// The files that hold them, by their paths in the tree.
 #[derive(Clone)]
@@ -111,6 +112,6 @@ impl Files {
 
 /// A guest can make a sparse file of any length.
 pub fn read(file: &lightfoot::overlay::Version) -> Result<Vec<u8>> {
-    anyhow::ensure!(file.len() <= 1 << 30, "an index or a ref in .git has over 1 GiB");
+    anyhow::ensure!(file.len() <= MAX_LEN, "an index or a ref in .git has over 1 GiB");
     Ok(file.read()?)
 }

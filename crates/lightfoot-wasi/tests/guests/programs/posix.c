@@ -13,6 +13,26 @@ static void remove_while_listing(void) {
     SHOW(rmdir("/dir"));
 }
 
+// Prints how many names lie before a place that was told, and how many after it.
+static void seek_in_listing(void) {
+    MUST(mkdir("/dir", 0777));
+    for (int at = 0; at < 5000; at++) put(numbered("/dir/file-", at), "");
+    for (int before = 100; before < 5000; before += 4500) {
+        DIR *dir = opendir("/dir");
+        int after = 0;
+        for (int at = 0; at < before; at++) readdir(dir);
+        long place = telldir(dir);
+        while (readdir(dir)) {}
+        for (seekdir(dir, place); readdir(dir);) after++;
+        printf("%d\n", before + after);
+    }
+}
+
+static void append_vector(void) {
+    struct iovec out[] = {{"ab", 2}, {NULL, 0}, {"cde", 3}};
+    SHOW(writev(open("/log", O_WRONLY | O_APPEND), out, 3));
+}
+
 static void departures(void) {
     char one[2], two[8];
     int fd = SHOW(open("/file", O_RDWR | O_CREAT | O_SYNC, 0666));
@@ -50,6 +70,8 @@ static void mounts(void) {
 
 int main(int argc, char **argv) {
     CASE(remove_while_listing);
+    CASE(seek_in_listing);
+    CASE(append_vector);
     CASE(departures);
     CASE(mounts);
     return 2;

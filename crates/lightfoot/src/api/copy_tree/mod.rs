@@ -6,10 +6,11 @@ mod object;
 mod options;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 pub use options::{Copied, CopyOptions};
 
-use super::{Handle, Location, Task, ToLocation};
+use super::{DirEntry, Handle, Location, Task, ToLocation};
 use crate::types::{Errno, Error, Metadata, Result};
 
 struct Copier<'a, 'b> {
@@ -86,7 +87,8 @@ impl Copier<'_, '_> {
             let dir = self.target.handle(to.with_path(&[dir, b"."].concat()).follow(true))?;
             return self.copy_object(&top, &dir, name);
         }
-        let copy = identity(&self.target.metadata(&levels.push_mut(self.enter(top, to)?).to)?);
+        let copy = levels.push_mut(self.enter(top, to)?).to.clone();
+        let copy = (&copy, &self.target.metadata(&copy)?);
         while let Some(level) = levels.last_mut() {
             let Some(name) = level.rest.pop() else {
                 let Level { from, to, original, .. } = levels.pop().expect("there is a last");
@@ -97,7 +99,7 @@ impl Copier<'_, '_> {
             let from = self.source.handle(level.from.at(&level.name).follow(false))?;
             if !from.file_type().is_dir() {
                 self.copy_object(&from, &level.to, &level.name)?;
-            } else if identity(&self.source.metadata(&from)?) == copy {
+            } else if self.is_the_copy(&from, copy)? {
                 return Err(Error::with_reason(Errno::EINVAL, "it is the copy itself"));
             } else {
                 let below = self.enter(from, level.to.at(&level.name).follow(false))?;
@@ -105,6 +107,24 @@ impl Copier<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// An overlay or a second host mount shows a directory under another device number. So one that
+    /// looks like the copy is tried, with a name that is there for a moment.
+    fn is_the_copy(&self, dir: &Handle, (copy, known): (&Handle, &Metadata)) -> Result<bool> {
+        let found = self.source.metadata(dir)?;
+        let is_twin = found.created().ok().is_some_and(|born| known.created().ok() == Some(born));
+        if found.dev() == known.dev() || found.ino() != known.ino() && !is_twin {
+            return Ok(identity(&found) == identity(known));
+        }
+        let mark = format!(".lightfoot-copy-{:x}", RandomState::new().hash_one(0));
+        if self.target.create_dir(copy.at(&mark)).is_err() {
+            return Ok(false);
+        }
+        let is_mark =
+            |entry: Result<DirEntry>| entry.is_ok_and(|entry| entry.name() == mark.as_bytes());
+        let shows = self.source.read_dir(dir).map(|mut entries| entries.any(is_mark));
+        self.target.remove_dir(copy.at(&mark)).and(shows)
     }
 
     fn enter(&mut self, from: Handle, to: Location) -> Result<Level> {

@@ -190,8 +190,16 @@ impl Backend for Host {
     ) -> Result<(u64, usize)> {
         let _position = open.position.lock();
         // An offset of -1 stands for the file's own, which then says where the data went.
-        let (data, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
-        let count = sys(|| rustix::io::pwritev2(&open.fd, &data, u64::MAX, flags))?;
+        let (parts, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
+        let appends =
+            || rustix::fs::fcntl_getfl(&open.fd).is_ok_and(|how| how.contains(OFlags::APPEND));
+        let count = match sys(|| rustix::io::pwritev2(&open.fd, &parts, u64::MAX, flags)) {
+            // Not every kernel and file takes the flag.
+            Err(error) if error == Errno::EOPNOTSUPP && appends() => {
+                sys(|| rustix::io::write(&open.fd, data))?
+            }
+            count => count?,
+        };
         Ok((sys(|| rustix::fs::tell(&open.fd))?.saturating_sub(count as u64), count))
     }
 

@@ -59,7 +59,7 @@ impl Layers {
         if is_stale { Err(Errno::ESTALE.into()) } else { Ok(()) }
     }
 
-    fn leave_to_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
+    pub(super) fn leave_to_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
         let leave = self.changing.read();
         self.state.read().check_settled().map(|()| leave)
     }
@@ -110,12 +110,14 @@ impl Backend for Overlay {
         cookie: u64,
         listing: &mut Listing<Arc<Node>>,
     ) -> Result<()> {
-        let known = open.names.lock().clone().filter(|_| cookie != 0);
+        let known = open.cursor.lock().names().filter(|_| cookie != 0);
         let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
             self.0.inject(Operation::List, &dir, None)?;
             let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
             names.sort_by_cached_key(Listed::cookie);
-            Ok(Arc::clone(open.names.lock().insert(names.into())))
+            let names = Arc::new(names);
+            self.0.long_listings.keep(&mut open.cursor.lock(), &names);
+            Ok(names)
         })?;
         let mut rest = names[names.partition_point(|listed| listed.cookie() <= cookie)..].iter();
         rest.all(|listed| listing.add(&listed.name, listed.ino, listed.file_type, listed.cookie()));

@@ -2,12 +2,12 @@
 //!
 //! The core lets one change at a time at a node, so two copies of one file never race.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
 use super::Layers;
-use super::listing::Listed;
+use super::listing::Cursor;
 use super::lower::Sharing;
 use super::node::Node;
 use super::stamp::Stamp;
@@ -23,8 +23,7 @@ pub struct Open {
     stamp: Option<Stamp>,
     own: OnceLock<File>,
     pub(super) is_writer: bool,
-    /// A directory's names as of the start of its listing, in the order of their cookies.
-    pub(super) names: Mutex<Option<Arc<[Listed]>>>,
+    pub(super) cursor: Mutex<Cursor>,
 }
 
 impl Layers {
@@ -55,6 +54,7 @@ impl Layers {
             let left = writers.remove(&node.ino).unwrap_or(1) - 1;
             writers.extend((left > 0).then_some((node.ino, left)));
         }
+        self.long_listings.release(&open.cursor.into_inner());
         open.own.into_inner().map_or(Ok(()), File::close)
     }
 

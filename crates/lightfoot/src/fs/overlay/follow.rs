@@ -8,6 +8,11 @@ impl Layers {
     /// The lower tree has forgotten `path` already.
     pub(super) fn follow(&self, path: &[u8], subtree: bool) {
         self.origins.lock().clear();
+        if subtree {
+            self.join_all_twins();
+        } else {
+            self.join_twins(|state| Vec::from_iter(state.place_of(path)));
+        }
         let shown = self.state.read().shown_at(path).filter(|_| !subtree);
         match shown {
             Some(paths) => paths.iter().for_each(|path| self.recall.path(path, false)),
@@ -18,7 +23,7 @@ impl Layers {
 
 impl State {
     /// The overlay's paths that may show a lower one: its name, and where it has been moved. `None`
-    /// if it has been given more names.
+    /// if it has been given more names, or is a recorded directory, which lends its leases to all in it.
     fn shown_at(&self, path: &[u8]) -> Option<Vec<Vec<u8>>> {
         let (mut at, mut names) = (self.settings.root, path.split(|&byte| byte == b'/'));
         let mut paths = Vec::new();
@@ -34,6 +39,6 @@ impl State {
         let attributes = &self.records.get(&at)?.attributes;
         paths.push(self.location(at).ok()?);
         paths.dedup();
-        (attributes.file_type.is_dir() || attributes.nlink <= 1).then_some(paths)
+        (!attributes.file_type.is_dir() && attributes.nlink <= 1).then_some(paths)
     }
 }

@@ -1,5 +1,10 @@
 //! A directory's names, from both layers.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
 use super::stamp::digest;
 use super::state::{Ino, Name};
 use super::view::{Dir, View};
@@ -15,6 +20,47 @@ impl Listed {
     /// It depends on the name alone, so a listing can resume whatever has come and gone.
     pub(super) fn cookie(&self) -> u64 {
         (digest(0, &self.name) >> 1).max(1)
+    }
+}
+
+/// A longer listing is not its open directory's to keep.
+const MAX_OWN_NAMES: usize = 256;
+const MAX_LONG_LISTINGS: usize = 16;
+
+/// A directory's names as of the start of its listing, in the order of their cookies.
+#[derive(Default)]
+pub(super) struct Cursor {
+    names: Weak<Vec<Listed>>,
+    _own: Option<Arc<Vec<Listed>>>,
+}
+
+/// The latest long listings. Nobody is charged for them, so they are few; one that is dropped while
+/// it is being read is made again.
+#[derive(Default)]
+pub(super) struct LongListings(Mutex<VecDeque<Arc<Vec<Listed>>>>);
+
+impl Cursor {
+    pub(super) fn names(&self) -> Option<Arc<Vec<Listed>>> {
+        self.names.upgrade()
+    }
+}
+
+impl LongListings {
+    pub(super) fn keep(&self, cursor: &mut Cursor, names: &Arc<Vec<Listed>>) {
+        self.release(cursor);
+        let own = (names.len() <= MAX_OWN_NAMES).then(|| Arc::clone(names));
+        if own.is_none() {
+            let mut all = self.0.lock();
+            all.truncate(MAX_LONG_LISTINGS - 1);
+            all.push_front(Arc::clone(names));
+        }
+        *cursor = Cursor { names: Arc::downgrade(names), _own: own };
+    }
+
+    pub(super) fn release(&self, cursor: &Cursor) {
+        if let Some(long) = cursor.names().filter(|names| names.len() > MAX_OWN_NAMES) {
+            self.0.lock().retain(|names| !Arc::ptr_eq(names, &long));
+        }
     }
 }
 

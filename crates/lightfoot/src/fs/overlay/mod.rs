@@ -23,6 +23,8 @@ mod review;
 mod stamp;
 mod state;
 mod store;
+#[cfg(target_os = "linux")]
+mod twins;
 mod view;
 
 use std::collections::HashMap;
@@ -62,6 +64,7 @@ struct Layers {
     opened: Mutex<HashMap<u64, stamp::Stamp>>,
     /// How often each inode is open for writing.
     writers: Mutex<HashMap<u64, usize>>,
+    long_listings: listing::LongListings,
     faults: faults::Rules,
     recall: Recall,
     clock: Option<Arc<dyn Clock>>,

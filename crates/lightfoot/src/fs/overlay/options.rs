@@ -106,6 +106,7 @@ impl Options {
             origins: Default::default(),
             opened: Default::default(),
             writers: Default::default(),
+            long_listings: Default::default(),
             faults: Default::default(),
             recall: Default::default(),
             clock: self.clock,
@@ -144,6 +145,9 @@ impl Options {
         changed.bind(Some(Arc::new(move |path, subtree| {
             layers.upgrade().inspect(|layers| layers.follow(path, subtree));
         })));
+        if overlay.is_watching() {
+            overlay.0.join_all_twins();
+        }
         Ok(overlay)
     }
 

@@ -12,7 +12,7 @@ mod properties;
 mod select;
 mod stage;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -43,6 +43,7 @@ pub struct Apply {
     force: bool,
     paths: Vec<Vec<u8>>,
     excepted: Vec<Vec<u8>>,
+    spared: BTreeSet<Vec<u8>>,
     resolutions: BTreeMap<Vec<u8>, OnConflict>,
 }
 
@@ -85,6 +86,12 @@ impl Apply {
         self
     }
 
+    /// Removes nothing at or below this path. The overlay's removals there are dropped.
+    pub fn spare(mut self, path: impl AsBytes) -> Apply {
+        self.spared.insert(select::tidied(path.as_path_bytes()));
+        self
+    }
+
     /// Settles the conflicts at and below this path, but where a longer one says otherwise.
     pub fn on_conflict(mut self, path: impl AsBytes, resolution: OnConflict) -> Apply {
         self.resolutions.insert(select::tidied(path.as_path_bytes()), resolution);
@@ -92,9 +99,16 @@ impl Apply {
     }
 
     fn resolution(&self, path: &[u8]) -> Option<OnConflict> {
-        let mut upwards = [path].into_iter().chain(ancestors(path)).chain([&b""[..]]);
-        upwards.find_map(|path| self.resolutions.get(path).copied())
+        upwards(path).find_map(|path| self.resolutions.get(path).copied())
     }
+
+    fn spares(&self, path: &[u8]) -> bool {
+        upwards(path).any(|path| self.spared.contains(path))
+    }
+}
+
+fn upwards(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    [path].into_iter().chain(ancestors(path)).chain([&b""[..]])
 }
 
 /// How an apply ended.

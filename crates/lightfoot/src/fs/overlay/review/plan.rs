@@ -186,6 +186,9 @@ pub(super) fn draft<'a>(
     let (mut removals, mut additions, mut settings) = (Vec::new(), Vec::new(), Vec::new());
     let (mut firsts, mut entered) = (HashMap::new(), BTreeSet::new());
     for &item in &draft.items {
+        if item.new.is_none() && item.vanished.is_none() && options.spares(&item.path) {
+            continue;
+        }
         let (path, is_hiding) = (item.path.clone(), comparison.hiding.contains(&item.path));
         let mut conflict = judge(view, item, is_hiding, &moved, &vanished);
         match conflict.map(|kind| (kind, options.resolution(&path))) {

@@ -1,0 +1,88 @@
+//! Keeping a guest's index in step with the real one, for as long as the guest has staged nothing.
+//!
+//! Even `git status` writes an index. The guest would then see the user's next commit with its old index,
+//! and its own next commit would undo the user's.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::Result;
+use lightfoot::{OpenOptions, SetTime, Task};
+
+use super::snapshot::{INDEX, MAX_LEN, Snapshot};
+use super::{baseline, real};
+
+const LOCK: &str = ".git/index.lock";
+
+/// An inode number and a change time.
+type Stamp = Option<(u64, i64, i64)>;
+
+pub struct IndexFollower<'a> {
+    tree: &'a Path,
+    upper: &'a Path,
+    /// The real index, when the guest's was last found to be in step with it.
+    followed: Stamp,
+    /// The real one and the guest's, when they were last compared.
+    compared: [Stamp; 2],
+}
+
+fn real_stamp(tree: &Path) -> Stamp {
+    let found = tree.join(INDEX).metadata().ok()?;
+    Some((found.ino(), found.ctime(), found.ctime_nsec()))
+}
+
+fn guest_stamp(guest: &Task) -> Stamp {
+    let found = guest.metadata(INDEX).ok().filter(|found| found.len() <= MAX_LEN)?;
+    Some((found.ino(), found.ctime(), found.ctime_nsec()))
+}
+
+impl<'a> IndexFollower<'a> {
+    /// To be made before the baseline is updated.
+    pub fn new(tree: &'a Path, upper: &'a Path) -> Self {
+        IndexFollower { tree, upper, followed: real_stamp(tree), compared: [None; 2] }
+    }
+
+    /// It costs one `stat` unless the real index has changed. After an error it can be tried again.
+    pub fn follow(&mut self, guest: &Task) -> Result<()> {
+        let real = real_stamp(self.tree);
+        if real == self.followed {
+            return Ok(());
+        }
+        let stamps = [real, guest_stamp(guest)];
+        if stamps == self.compared || stamps.contains(&None) {
+            return Ok(());
+        }
+        let path = self.tree.join(INDEX);
+        let (written, index) = (path.metadata()?.modified()?, std::fs::read(&path)?);
+        let mut values = baseline::load(self.tree, self.upper, &Snapshot::new())?;
+        let staged = [&index, &guest.read(INDEX)?].map(|index| real::staged(self.tree, index));
+        if let [Some(now), Some(shown)] = staged
+            && (shown == now || values.get(INDEX) == Some(&shown))
+        {
+            if shown != now {
+                // git judges by an index's time which of its entries it can trust.
+                replace(guest, stamps[1], &index, SetTime::To(written.into()))?;
+            }
+            values.insert(INDEX.into(), now);
+            baseline::save(self.upper, &values)?;
+            self.followed = real;
+        }
+        self.compared = stamps;
+        Ok(())
+    }
+}
+
+/// Under git's own lock, and only if the guest's index is still as `expected`.
+fn replace(guest: &Task, expected: Stamp, index: &[u8], time: SetTime) -> Result<()> {
+    guest.open_with(LOCK, OpenOptions::new().write(true).create_new(true))?;
+    let fill = || {
+        anyhow::ensure!(guest_stamp(guest) == expected, "the index has changed");
+        guest.write(LOCK, index)?;
+        guest.set_times(LOCK, time, time)?;
+        let old = guest.metadata(INDEX)?;
+        guest.chown(LOCK, Some(old.uid()), Some(old.gid()))?;
+        guest.set_permissions(LOCK, old.permissions())?;
+        Ok(guest.rename(LOCK, INDEX)?)
+    };
+    fill().inspect_err(|_| drop(guest.remove_file(LOCK)))
+}
