@@ -10,5 +10,6 @@ mod nodes;
 mod protocol;
 mod server;
 mod session;
+mod turns;
 
 pub use session::{Mounted, Options, open_device};

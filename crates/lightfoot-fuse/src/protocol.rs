@@ -20,12 +20,14 @@ use parking_lot::RwLock;
 use crate::attributes::{blank, device, kind, set_time};
 use crate::files::{Access, Position};
 use crate::server::{Entry, NewAttributes, Server};
+use crate::turns::Turns;
 
 /// `None` once it has been stopped.
 pub(crate) type Shared = RwLock<Option<Server>>;
 
 pub(crate) struct Protocol {
     server: Arc<Shared>,
+    pub(crate) turns: Arc<Turns>,
     skips_opens: bool,
 }
 
@@ -39,22 +41,24 @@ const WANTED: InitFlags = InitFlags::FUSE_PARALLEL_DIROPS
 /// What an entry of a listing with attributes takes, besides its name.
 const LISTED_BYTES: usize = 152;
 
-/// Sends a result by a reply that has an `error` method.
+/// Sends a result by a reply that has an `error` method, and then waits for this thread's next turn.
 macro_rules! answer {
-    ($reply:ident, $result:expr, $value:pat => $send:expr) => {
+    ($protocol:ident, $reply:ident, $result:expr, $value:pat => $send:expr) => {{
         match $result {
             Ok($value) => $send,
             Err(errno) => $reply.error(errno),
         }
-    };
+        $protocol.turns.end_request();
+    }};
 }
 
 impl Protocol {
     pub(crate) fn new(server: Arc<Shared>, skips_opens: bool) -> Protocol {
-        Protocol { server, skips_opens }
+        Protocol { server, turns: Arc::default(), skips_opens }
     }
 
     fn serve<T>(&self, request: impl FnOnce(&Server) -> Result<T>) -> Result<T, fuser::Errno> {
+        self.turns.begin_request();
         let server = self.server.read();
         let server = server.as_ref().ok_or(fuser::Errno::ENOTCONN)?;
         server.invalidator.serve_on_this_thread();
@@ -64,11 +68,11 @@ impl Protocol {
     }
 
     fn empty(&self, reply: ReplyEmpty, request: impl FnOnce(&Server) -> Result<()>) {
-        answer!(reply, self.serve(request), () => reply.ok());
+        answer!(self, reply, self.serve(request), () => reply.ok());
     }
 
     fn entry(&self, reply: ReplyEntry, request: impl FnOnce(&Server) -> Result<Entry>) {
-        answer!(reply, self.serve(request), Entry { attributes, generation, name_life, attribute_life } => {
+        answer!(self, reply, self.serve(request), Entry { attributes, generation, name_life, attribute_life } => {
             reply.entry_with_ttls(&attribute_life, &name_life, &attributes, Generation(generation));
         });
     }
@@ -90,7 +94,7 @@ impl Protocol {
         reply: ReplyCreate,
         request: impl FnOnce(&Server) -> Result<(Entry, (u64, FopenFlags))>,
     ) {
-        answer!(reply, self.serve(request), (Entry { attributes, generation, name_life, attribute_life }, (number, flags)) => {
+        answer!(self, reply, self.serve(request), (Entry { attributes, generation, name_life, attribute_life }, (number, flags)) => {
             reply.created_with_ttls(&attribute_life, &name_life, &attributes, Generation(generation), FileHandle(number), flags);
         });
     }
@@ -101,7 +105,7 @@ impl Protocol {
         room: u32,
         request: impl FnOnce(&Server) -> Result<Vec<u8>>,
     ) {
-        answer!(reply, self.serve(request), data => match room as usize {
+        answer!(self, reply, self.serve(request), data => match room as usize {
             0 => reply.size(data.len() as u32),
             room if room < data.len() => reply.error(fuser::Errno::ERANGE),
             _ => reply.data(&data),
@@ -131,7 +135,7 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn getattr(&self, _: &Request, id: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        answer!(reply, self.serve(|server| server.attributes(id.0)), (attributes, life) => reply.attr(&life, &attributes));
+        answer!(self, reply, self.serve(|server| server.attributes(id.0)), (attributes, life) => reply.attr(&life, &attributes));
     }
 
     fn setattr(
@@ -155,12 +159,12 @@ impl fuser::Filesystem for Protocol {
     ) {
         let (times, file) = ((set_time(accessed), set_time(modified)), file.map(|file| file.0));
         let new = NewAttributes { mode, owner: (uid, gid), size, times, file, drops_set_id };
-        answer!(reply, self.serve(|server| server.set_attributes(id.0, new)), (attributes, life) => reply.attr(&life, &attributes));
+        answer!(self, reply, self.serve(|server| server.set_attributes(id.0, new)), (attributes, life) => reply.attr(&life, &attributes));
     }
 
     fn readlink(&self, _: &Request, id: INodeNo, reply: ReplyData) {
         let target = self.serve(|server| server.task.read_link(server.nodes.handle(id.0)?));
-        answer!(reply, target, target => reply.data(target.as_os_str().as_bytes()));
+        answer!(self, reply, target, target => reply.data(target.as_os_str().as_bytes()));
     }
 
     fn mknod(
@@ -254,7 +258,7 @@ impl fuser::Filesystem for Protocol {
         if self.skips_opens {
             return reply.error(fuser::Errno::ENOSYS);
         }
-        answer!(reply, self.serve(|server| server.open(id.0, flags.0, drops_set_id)), (number, flags) => reply.opened(FileHandle(number), flags));
+        answer!(self, reply, self.serve(|server| server.open(id.0, flags.0, drops_set_id)), (number, flags) => reply.opened(FileHandle(number), flags));
     }
 
     fn create(
@@ -304,7 +308,7 @@ impl fuser::Filesystem for Protocol {
             buffer.resize(buffer.len().max(size as usize), 0);
             let count = self
                 .serve(|server| server.read(id.0, file.0, offset, &mut buffer[..size as usize]));
-            answer!(reply, count, count => reply.data(&buffer[..count]));
+            answer!(self, reply, count, count => reply.data(&buffer[..count]));
         });
     }
 
@@ -323,7 +327,7 @@ impl fuser::Filesystem for Protocol {
         let drops_set_id = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
         let appends = opened.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
         let at = if appends { Position::End { believed: offset } } else { Position::At(offset) };
-        answer!(reply, self.serve(|server| server.write(id.0, file.0, at, data, drops_set_id)), count => reply.written(count as u32));
+        answer!(self, reply, self.serve(|server| server.write(id.0, file.0, at, data, drops_set_id)), count => reply.written(count as u32));
     }
 
     fn flush(&self, _: &Request, id: INodeNo, file: FileHandle, _: LockOwner, reply: ReplyEmpty) {
@@ -400,14 +404,14 @@ impl fuser::Filesystem for Protocol {
         let found = self.serve(|server| {
             server.file(id.0, file.0, Access::Read)?.file.read().seek_to(offset, whence)
         });
-        answer!(reply, found, offset => reply.offset(offset as i64));
+        answer!(self, reply, found, offset => reply.offset(offset as i64));
     }
 
     fn opendir(&self, _: &Request, id: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         if self.skips_opens {
             return reply.error(fuser::Errno::ENOSYS);
         }
-        answer!(reply, self.serve(|server| server.open_dir(id.0)), (number, flags) => reply.opened(FileHandle(number), flags));
+        answer!(self, reply, self.serve(|server| server.open_dir(id.0)), (number, flags) => reply.opened(FileHandle(number), flags));
     }
 
     fn readdir(
@@ -428,7 +432,7 @@ impl fuser::Filesystem for Protocol {
                 )
             })
         });
-        answer!(reply, listed, () => reply.ok());
+        answer!(self, reply, listed, () => reply.ok());
     }
 
     fn readdirplus(
@@ -480,7 +484,7 @@ impl fuser::Filesystem for Protocol {
             })
         });
         // Lookups have been counted, so the error waits for the next request.
-        answer!(reply, listed.or_else(|errno| if has_entries { Ok(()) } else { Err(errno) }), () => reply.ok());
+        answer!(self, reply, listed.or_else(|errno| if has_entries { Ok(()) } else { Err(errno) }), () => reply.ok());
     }
 
     fn releasedir(
@@ -502,7 +506,7 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn statfs(&self, _: &Request, id: INodeNo, reply: ReplyStatfs) {
-        answer!(reply, self.serve(|server| server.task.statfs(server.nodes.handle(id.0)?)), space => {
+        answer!(self, reply, self.serve(|server| server.task.statfs(server.nodes.handle(id.0)?)), space => {
             let (block, name_max) = (space.block_size as u32, space.name_max as u32);
             reply.statfs(space.blocks, space.free_blocks, space.available_blocks, space.inodes, space.free_inodes, block, name_max, block);
         });

@@ -150,6 +150,15 @@ impl Server {
                 }
             }
         };
+        // The kernel never asks to read an empty file, and an overlay judges conflicts by what was opened.
+        let FileAttr { ino: id, size, kind, .. } = entry.attributes;
+        if self.skips_opens
+            && (kind, size) == (fuser::FileType::RegularFile, 0)
+            && id.0 != 0
+            && self.kept_files.get(id.0).is_none()
+        {
+            drop(self.file(id.0, UNOPENED, Access::Read));
+        }
         if self.invalidator.events.load(SeqCst) != events {
             (entry.name_life, entry.attribute_life) = (Duration::ZERO, Duration::ZERO);
         }
@@ -161,15 +170,6 @@ impl Server {
         let (mount, (metadata, attribute_life)) = (self.mount(&handle)?, self.examine(&handle)?);
         let id = mount.numbering.id(metadata.ino());
         let generation = self.nodes.remember(id, handle, metadata.created().ok(), at);
-        // The kernel never asks to read an empty file, and an overlay judges conflicts by what was opened.
-        if self.skips_opens
-            && at.is_some()
-            && metadata.is_file()
-            && metadata.len() == 0
-            && self.kept_files.get(id).is_none()
-        {
-            drop(self.file(id, UNOPENED, Access::Read));
-        }
         Ok(Entry {
             attributes: convert(id, &metadata),
             generation,

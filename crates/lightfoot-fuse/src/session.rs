@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::num::NonZero;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -127,8 +127,12 @@ impl Options {
         let server = Server::new(task, self.kept_files.unwrap_or(0))?;
         let (invalidator, shared) =
             (Arc::clone(&server.invalidator), Arc::new(Shared::new(Some(server))));
-        let mut session =
-            connect(Protocol::new(Arc::clone(&shared), self.kept_files.is_some()), config)?;
+        let protocol = Protocol::new(Arc::clone(&shared), self.kept_files.is_some());
+        let turns = Arc::clone(&protocol.turns);
+        let mut session = connect(protocol, config)?;
+        if cores > 1 {
+            let _ = turns.device.set(session.as_fd().try_clone_to_owned()?);
+        }
         invalidator.connect(session.notifier())?;
         let unmounter = session.unmount_callable();
         let session =

@@ -13,6 +13,12 @@ use crate::rpc::Caller;
 use crate::wire::reply::{self, Change};
 use crate::wire::request::{self, Settings};
 
+/// Whether that is all that `mode` changes, as a write does.
+fn drops_set_id(node: &Inode<Arc<Node>>, mode: u32) -> bool {
+    let old = node.metadata().permissions().mode();
+    old != mode && mode & !old == 0 && old & !mode & !0o6000 == 0
+}
+
 impl Client {
     fn spans(&self, file_type: FileType) -> &RangeInclusive<Duration> {
         if file_type.is_dir() { &self.options.dir_leases } else { &self.options.file_leases }
@@ -87,7 +93,15 @@ impl Client {
         // Only an owner may set the mode or one time, so the server is left to see to the time and
         // the set-id bits that go with a new size or owner.
         let mut change = match size {
-            Some(size) => self.resize(caller, &node, size)?,
+            Some(size) if size > self.limits.file => return Err(Errno::EFBIG.into()),
+            Some(_) => {
+                self.set_for_writer(caller, &node, &Settings { size, ..Settings::default() })?
+            }
+            None if let Some(mode) =
+                mode.filter(|&mode| uid.or(gid).is_none() && drops_set_id(&node, mode)) =>
+            {
+                self.set_for_writer(caller, &node, &Settings::mode(mode))?
+            }
             None => {
                 let mode = mode.filter(|_| uid.or(gid).is_none());
                 self.set(caller, &node, &Settings { mode, uid, gid, size, accessed, modified })?
@@ -96,8 +110,10 @@ impl Client {
         if let (Some(mode), Some(after)) = (mode, change.after)
             && after.mode & !mode & 0o6000 != 0
         {
-            change.after =
-                self.set(caller, &node, &Settings::mode(mode)).ok().and_then(|next| next.after);
+            change.after = self
+                .set_for_writer(caller, &node, &Settings::mode(mode))
+                .ok()
+                .and_then(|next| next.after);
         }
         self.report_change(node, &change, asked);
         Ok(())
@@ -105,21 +121,17 @@ impl Client {
 
     /// The core has found that the caller may write the file, or holds it open for writing. The
     /// server knows nothing of the second, but will take the word of whoever opened it.
-    fn resize(&self, caller: Caller, node: &Node, size: u64) -> Result<Change> {
-        if size > self.limits.file {
-            return Err(Errno::EFBIG.into());
-        }
-        let settings = Settings { size: Some(size), ..Settings::default() };
+    fn set_for_writer(&self, caller: Caller, node: &Node, settings: &Settings) -> Result<Change> {
         let is_refused = |result: &Result<Change>| {
             result
                 .as_ref()
                 .is_err_and(|error| [Errno::EACCES, Errno::EPERM].contains(&error.errno()))
         };
-        let mut result = self.set(caller, node, &settings);
+        let mut result = self.set(caller, node, settings);
         if is_refused(&result) {
             let mut writers = caller.lock(&node.users)?.writers.clone();
             while let Some(writer) = writers.pop().filter(|_| is_refused(&result)) {
-                result = self.set(caller.acting_as(&writer), node, &settings);
+                result = self.set(caller.acting_as(&writer), node, settings);
             }
         }
         result

@@ -123,8 +123,8 @@ pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64, is_open: b
     let old = visit.exact_attributes(entry)?;
     let mode = set_id::after_write(&old, visit.credentials());
     // As on Linux's tmpfs, `truncate` by path leaves an empty file's times if it changes nothing.
-    // A source that others change may have filled it.
-    if !is_open && size == old.size() && old.blocks() == 0 && !visit.tree.rechecks_last_name {
+    let is_known = visit.call.by_name || !visit.tree.rechecks_last_name;
+    if !is_open && is_known && size == old.size() && old.blocks() == 0 {
         return mode.map_or(Ok(()), |_| {
             apply(visit, entry, Changes { mode, ..Changes::default() }, &lock)
         });

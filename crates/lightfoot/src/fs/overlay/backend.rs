@@ -208,14 +208,14 @@ impl Backend for Overlay {
     ) -> Result<(Found<Arc<Node>>, Open)> {
         self.0.inject(Operation::Open, &dir, name)?;
         let _leave = self.0.begin(Operation::Create, &dir, name)?;
-        let node = self.0.edit().make(&dir, name, new)?;
-        let open = self.0.open(&node, flags)?;
+        let (node, data) = self.0.edit().make(&dir, name, new)?;
+        let open = self.0.open_new(&node, data, flags);
         Ok((self.made(node)?, open))
     }
 
     fn make(&self, _: &Call, dir: Ref, name: &[u8], new: &NewNode) -> Result<Found<Arc<Node>>> {
         let _leave = self.0.begin(Operation::Create, &dir, Some(name))?;
-        let node = self.0.edit().make(&dir, Some(name), new)?;
+        let (node, _) = self.0.edit().make(&dir, Some(name), new)?;
         self.made(node)
     }
 

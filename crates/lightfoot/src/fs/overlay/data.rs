@@ -42,10 +42,19 @@ impl Layers {
         } else if self.has_data(node) {
             open.own = self.store.open(node.ino)?.into();
         }
+        Ok(self.counted(node, open))
+    }
+
+    pub(super) fn open_new(&self, node: &Node, data: Option<File>, flags: OpenFlags) -> Open {
+        let own = data.map(OnceLock::from).unwrap_or_default();
+        self.counted(node, Open { own, is_writer: flags.writes(), ..Open::default() })
+    }
+
+    fn counted(&self, node: &Node, open: Open) -> Open {
         if open.is_writer {
             *self.writers.lock().entry(node.ino).or_default() += 1;
         }
-        Ok(open)
+        open
     }
 
     pub(super) fn close(&self, node: &Node, open: Open) -> Result<()> {

@@ -9,6 +9,7 @@ use super::patterns::join;
 use super::stamp::digest;
 use super::state::{Op, Record};
 use super::view::Object;
+use crate::api::File;
 use crate::backend::{Changes, NewNode};
 use crate::types::{Attributes, Errno, FileType, Result, SetTime, XattrMode};
 
@@ -85,12 +86,13 @@ impl Edit<'_> {
         Ok(())
     }
 
+    /// With its data, if it is a regular file.
     pub(super) fn make(
         &mut self,
         dir: &Node,
         name: Option<&[u8]>,
         new: &NewNode,
-    ) -> Result<Arc<Node>> {
+    ) -> Result<(Arc<Node>, Option<File>)> {
         let (store, at) = (&self.layers.store, name.map(|name| At { dir, name }));
         at.map(|at| self.claim_vacant(at, new.file_type)).transpose()?;
         store.check_inodes(self.state.made)?;
@@ -105,8 +107,8 @@ impl Edit<'_> {
         self.ops.push(Op::Record(ino, Some(record)));
         at.inspect(|&at| self.point(at, Some(&attributes)));
         let data = has_data.then(|| store.create(ino)).transpose()?;
-        self.commit().inspect_err(|_| _ = data.map(|_| store.remove(ino)))?;
-        Ok(self.layers.nodes.get(ino, generation, None))
+        self.commit().inspect_err(|_| _ = has_data.then(|| store.remove(ino)))?;
+        Ok((self.layers.nodes.get(ino, generation, None), data))
     }
 
     pub(super) fn link(&mut self, at: At, node: &Node) -> Result<()> {

@@ -23,7 +23,7 @@ pub(super) use directory::{Directory, Use};
 
 use super::stamp::Stamp;
 use super::state::{Ino, Op, State};
-use crate::api::{File, OpenOptions, Task};
+use crate::api::{File, Handle, OpenOptions, Task};
 use crate::fs::tmpfs::{self, Tmpfs};
 use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Clock, Errno, Result, SetTime, Whence};
@@ -139,10 +139,12 @@ impl Store {
         stall(Stall::OverlayStep);
         self.retired.lock().files.retain(|&retired| retired != ino);
         let mut options = OpenOptions::new();
-        self.files().open_with(
-            name(ino),
-            options.read(true).write(true).create(true).truncate(true).mode(0o600),
-        )
+        options.read(true).write(true).create(true).truncate(true).mode(0o600);
+        // As a rule there is none, and an exclusive open does not look first.
+        match self.files().open_with(name(ino), options.clone().create_new(true)) {
+            Err(error) if error == Errno::EEXIST => self.files().open_with(name(ino), &options),
+            file => file,
+        }
     }
 
     pub(super) fn open(&self, ino: Ino) -> Result<File> {
@@ -157,12 +159,17 @@ impl Store {
         self.files().read(name(ino))
     }
 
+    /// A call on it goes through a file that is open, where one by name would open the host's again.
+    fn handle(&self, ino: Ino) -> Result<Handle> {
+        self.files().handle(name(ino))
+    }
+
     pub(super) fn examine(&self, ino: Ino) -> Result<Attributes> {
-        Ok(self.files().metadata(name(ino))?.attributes())
+        Ok(self.files().metadata(self.handle(ino)?)?.attributes())
     }
 
     pub(super) fn set_times(&self, ino: Ino, accessed: SetTime, modified: SetTime) -> Result<()> {
-        self.files().set_times(name(ino), accessed, modified)
+        self.files().set_times(self.handle(ino)?, accessed, modified)
     }
 
     pub(super) fn remove(&self, ino: Ino) -> Result<()> {
