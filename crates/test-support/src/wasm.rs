@@ -23,6 +23,14 @@ pub fn module(source: &Path) -> Vec<u8> {
 pub fn component(module: &[u8]) -> Vec<u8> {
     let (name, adapter) =
         (WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER);
-    let encoder = wit_component::ComponentEncoder::default().module(module).unwrap();
+    // So that the module may also call preview 2 itself, it is declared to import what the adapter does.
+    let (mut module, (_, mut wit)) =
+        (module.to_vec(), wit_component::metadata::decode(adapter).unwrap());
+    let world = &mut wit.resolve.worlds[wit.world];
+    world.exports.clear();
+    wit.resolve.packages[world.package.unwrap()].name.name = "guest".into();
+    let utf_8 = wit_component::StringEncoding::UTF8;
+    wit_component::embed_component_metadata(&mut module, &wit.resolve, wit.world, utf_8).unwrap();
+    let encoder = wit_component::ComponentEncoder::default().module(&module).unwrap();
     encoder.adapter(name, adapter).unwrap().encode().unwrap()
 }

@@ -137,6 +137,8 @@ static void bad_buffer(void) { write_at(root, &out, -1, 0, &out); }
 static void bad_handle(void) { read_at(12345, 1, 0, &out); }
 
 int main(int argc, char **argv) {
+    // The linker makes each call of `cabi_realloc` flush the streams, which it may not do.
+    setvbuf(stdout, NULL, _IONBF, 0);
     get_directories(&out);
     root = *(word *)out.word[0];
     CASE(many_open);

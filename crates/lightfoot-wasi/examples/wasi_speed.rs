@@ -1,7 +1,7 @@
 //! Times one guest on lightfoot and on stock wasmtime-wasi over a kernel tmpfs. The cases take
 //! turns in short rounds, and each keeps its best.
 //!
-//!     cargo run --profile wasm -p lightfoot-wasi --example speed -- [ROUNDS [TMPFS_DIR]]
+//!     cargo run --profile wasm -p lightfoot-wasi --example wasi_speed -- [ROUNDS [TMPFS_DIR]]
 
 #[path = "../tests/guests/allocator.rs"]
 mod allocator;
