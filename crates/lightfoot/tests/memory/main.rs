@@ -10,9 +10,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use lightfoot::testing::{Stall, set_memo};
 use lightfoot::{Errno, Proc, Program, Result, Task, Tmpfs, Unmount, XattrMode};
 
-#[path = "suite/scene.rs"]
+#[path = "../suite/scene.rs"]
 #[expect(dead_code, reason = "the suite uses the rest")]
 mod scene;
+#[cfg(target_os = "linux")]
+mod soak;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
