@@ -17,7 +17,8 @@ mod wasm;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 /// The status for a command that could not do its job. Clap uses it for usage errors too.
 const TROUBLE: u8 = 2;
@@ -64,6 +65,19 @@ enum Command {
     /// Run a WebAssembly program with the mounts as its filesystem
     #[cfg(feature = "wasm")]
     Wasm(wasm::Args),
+    /// Print a script that completes this command in a shell
+    Completions { shell: Shell },
+}
+
+fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
+    // The generator would offer hidden commands too, and panics if it cannot write.
+    let (all, mut script) = (Cli::command(), Vec::new());
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command =
+        clap::Command::new("lightfoot").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    clap_complete::generate(shell, &mut command, "lightfoot", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
@@ -83,6 +97,7 @@ fn main() -> ExitCode {
         Command::Ufs(command) => ufs::run(command),
         #[cfg(feature = "wasm")]
         Command::Wasm(args) => wasm::run(args),
+        Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
         if error

@@ -191,3 +191,16 @@ fn a_second_interrupt_ends_a_copy_that_waits_for_a_dead_server() {
     let (earlier_signals, status) = ended.expect("it cannot be interrupted");
     assert!(earlier_signals > 0 && status.signal() == Some(Signal::INT.as_raw()));
 }
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let script = Shell::new().succeed("completions bash");
+    let complete = |words: &str| {
+        let ask = "COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+                   _lightfoot lightfoot ${COMP_WORDS[-1]} ${COMP_WORDS[-2]}; echo ${COMPREPLY[*]}";
+        let mut bash = std::process::Command::new("bash");
+        bash.args(["-c", &format!("{script}\n{ask}"), "bash", words]).output().unwrap().stdout
+    };
+    assert_eq!(complete("lightfoot r"), b"run\n");
+    assert_eq!(complete("lightfoot apply --no"), b"--no-git\n");
+}

@@ -48,6 +48,13 @@ pub use types::{
     device_number, device_parts,
 };
 
+/// Not part of the stable API.
+#[cfg(feature = "ablation")]
+#[doc(hidden)]
+pub mod ablation {
+    pub use crate::sync::{Idea, switch_off};
+}
+
 /// Frees the memory of everything that has been removed or dropped, but for what a call that is
 /// running may still be reading.
 ///

@@ -3,6 +3,7 @@
 //! The `peers` crate includes the harness by path, so its modules reach each other through `super`
 //! and know nothing of this file, or of the workloads that are not on the synthetic tree.
 
+mod chart;
 mod crew;
 mod embedded;
 mod image;
@@ -21,12 +22,16 @@ mod synthetic;
 mod system;
 mod tree;
 mod variant;
+#[cfg(feature = "ablation")]
+mod without;
 mod workload;
 
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::interrupt;
 use crew::Subject;
@@ -49,20 +54,47 @@ pub struct Args {
     /// Check and time every path of a real directory tree, which is only read
     #[arg(long, value_name = "DIR")]
     tree: Option<PathBuf>,
+
+    /// Also draw throughput against threads, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+
+    /// Compare lightfoot with itself, less one of its ideas
+    #[cfg(feature = "ablation")]
+    #[arg(long, value_name = "IDEA", conflicts_with_all = ["tree", "workloads"])]
+    without: Option<without::Idea>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { options, tree } = args;
-    let (on_tree, mut synthetic): (Vec<_>, Vec<_>) =
-        options.workloads().into_iter().partition(|workload| workload.group() == Group::Tree);
+    // First, so that a mistake in its path costs no measuring.
+    let create = |path| File::create(path).with_context(|| format!("cannot write {path:?}"));
+    let chart = args.chart.as_ref().map(create).transpose()?;
     let mut report = Report::default();
     if cfg!(debug_assertions) {
         report.facts.push("This is a debug build; measure with `cargo run --release`.".into());
     }
 
-    if let Some(directory) = tree {
-        if !tree::measure(&directory, &on_tree, &options, &mut report)? {
-            return Ok(ExitCode::FAILURE);
+    if !measure(&args, &mut report)? {
+        return Ok(ExitCode::FAILURE);
+    }
+    report.print(args.options.json)?;
+    let draw = |mut file: File| file.write_all(chart::draw(&report.measurements).as_bytes());
+    chart.map(draw).transpose().context("cannot write the chart")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns whether lightfoot and the kernel agree.
+fn measure(args: &Args, report: &mut Report) -> Result<bool> {
+    let options = &args.options;
+    #[cfg(feature = "ablation")]
+    if let Some(idea) = args.without {
+        return interrupt::after_cleanup(|| without::measure(idea, options, report)).map(|()| true);
+    }
+    let (on_tree, mut synthetic): (Vec<_>, Vec<_>) =
+        options.workloads().into_iter().partition(|workload| workload.group() == Group::Tree);
+    if let Some(directory) = &args.tree {
+        if !tree::measure(directory, &on_tree, options, report)? {
+            return Ok(false);
         }
     } else if let Some(workload) = on_tree.first() {
         bail!("the workload {workload} needs --tree DIR");
@@ -70,11 +102,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         synthetic = Workload::all().filter(|workload| workload.group() != Group::Tree).collect();
     }
     if !synthetic.is_empty() {
-        interrupt::after_cleanup(|| measure_synthetic(&synthetic, &options, &mut report))?;
+        interrupt::after_cleanup(|| measure_synthetic(&synthetic, options, report))?;
     }
-
-    report.print(options.json)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(true)
 }
 
 fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Report) -> Result<()> {

@@ -51,6 +51,8 @@ impl Report {
         let lines = if json {
             self.facts.iter().for_each(|fact| note(fact));
             self.measurements.iter().map(json_line).collect()
+        } else if self.measurements.is_empty() {
+            self.facts.clone()
         } else {
             [self.facts.clone(), self.table(), self.legend()].join(&String::new())
         };

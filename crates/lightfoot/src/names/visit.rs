@@ -6,7 +6,7 @@ use super::tree::RenameLock;
 use super::{DirLock, Entry, Name, Tree};
 use crate::backend::{Call, Caller, Credentials};
 use crate::node::{Driver, Node, NodeLock, Store};
-use crate::sync::{Gate, Held, Pass, Shared, pin};
+use crate::sync::{Gate, Held, Idea, Pass, Shared, pin};
 use crate::types::{Access, Errno, NAME_MAX, Packed, Result, Timestamp};
 
 pub(crate) struct Visit<'a> {
@@ -129,7 +129,8 @@ impl<'a> Visit<'a> {
             return cache.lookup(self, dir, &name, fresh);
         }
         let ticket = dir.seq.begin();
-        let found = resident_child(dir, &name).filter(|_| dir.seq.validate(ticket));
+        let found = (!Idea::SharedLookups.is_off()).then(|| resident_child(dir, &name)).flatten();
+        let found = found.filter(|_| dir.seq.validate(ticket));
         let entry = match found {
             Some(entry) => entry,
             None => {

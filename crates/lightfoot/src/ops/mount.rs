@@ -5,7 +5,7 @@ use crate::mount::{
     BindOptions, Copying, Mount, MountLock, MountOptions, Place, Subtree, detach_mounts_on,
 };
 use crate::names::TreeUse;
-use crate::sync::pin;
+use crate::sync::{Idea, pin, wait_for_readers};
 use crate::types::{Errno, Result, Unmount};
 use crate::walk::{Arrival, Context, ContextCell, Query, resolve, retrying};
 
@@ -135,6 +135,9 @@ pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result
         drop(place);
         let tree = lock.unmount(slot)?;
         drop(lock);
+        if Idea::DeferredFreeing.is_off() {
+            wait_for_readers();
+        }
         return tree.map_or(Ok(()), |tree| tree.end(how));
     }
     lock.unmount_lazily(&place.mount);

@@ -11,10 +11,11 @@ use super::rights::{may_add, may_open_planted};
 use super::stream;
 use crate::backend::{Caller, Credentials};
 use crate::mount::{Place, Spot};
+use crate::sync::Idea;
 use crate::types::{Access, Errno, FileType, OpenFlags, Packed, Result};
 use crate::walk::{
-    Arrival, Attempt, ContextCell, Freshness, Goal, Pinned, Query, Step, Stop, check_access,
-    inspect, permits, resolve, retrying,
+    Arrival, Attempt, ContextCell, Freshness, Goal, LastName, Pinned, Query, Step, Stop,
+    check_access, inspect, permits, resolve, retrying,
 };
 
 /// How often the name may turn into a symlink between the walk and the lock.
@@ -48,17 +49,31 @@ pub(crate) fn open(
     };
     retrying(true, |attempt| {
         for _ in 0..MAX_SURPRISES {
-            let found = inspect(
-                task,
-                &query,
-                attempt,
-                #[inline(always)]
-                |pinned, spot| allow_pinned(pinned, spot, flags).map(Some),
-                |arrival, gap| match gap {
-                    Some(name) => create(&arrival, name, attempt, flags, mode),
-                    None => allow(&arrival, flags).map(Some),
-                },
-            );
+            let locked = match (creates && Idea::LookingFirst.is_off()).then(|| query.last()) {
+                Some((LastName::Name(name), false)) => create(
+                    &resolve(task, &query.for_parent(), attempt)?,
+                    name,
+                    attempt,
+                    flags,
+                    mode,
+                )?,
+                _ => None,
+            };
+            let found = if locked.is_some() {
+                Ok(locked)
+            } else {
+                inspect(
+                    task,
+                    &query,
+                    attempt,
+                    #[inline(always)]
+                    |pinned, spot| allow_pinned(pinned, spot, flags).map(Some),
+                    |arrival, gap| match gap {
+                        Some(name) => create(&arrival, name, attempt, flags, mode),
+                        None => allow(&arrival, flags).map(Some),
+                    },
+                )
+            };
             match found? {
                 Some(Found::Open(file)) => return Ok(file),
                 Some(Found::Allowed(file, by_name)) => return open_allowed(file, by_name),

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::epoch::pin;
 use super::primitive::AtomicU64;
-use super::shards;
+use super::{Idea, shards};
 
 /// No new reference can be taken.
 const DEAD: u64 = 1;
@@ -61,7 +61,10 @@ impl Count {
             return true;
         }
         let before = self.0.fetch_add(ONE, AcqRel);
-        if before != seen && before & (DEAD | ANCHORED | SPREAD) == ANCHORED {
+        if before != seen
+            && before & (DEAD | ANCHORED | SPREAD) == ANCHORED
+            && !Idea::SpreadCounts.is_off()
+        {
             self.spread();
         }
         before & DEAD == 0

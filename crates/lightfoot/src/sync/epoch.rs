@@ -244,6 +244,15 @@ fn oldest_announcement() -> u64 {
     SLOTS.lock().iter().map(|slot| slot.announced.load(Acquire)).min().unwrap_or(IDLE)
 }
 
+/// Waits until every present read section has ended, which only an unmount without
+/// [`Idea::DeferredFreeing`](super::Idea) does.
+pub(crate) fn wait_for_readers() {
+    let ended = EPOCH.fetch_add(1, AcqRel);
+    while oldest_announcement() <= ended {
+        std::thread::yield_now();
+    }
+}
+
 /// Frees all deferred memory, every thread's, but what a running call may still be reading.
 pub(crate) fn reclaim() {
     // What is freed may retire parts of its own, a few levels deep.

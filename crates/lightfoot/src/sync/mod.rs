@@ -14,6 +14,7 @@ mod deferred;
 mod epoch;
 mod field;
 mod gate;
+mod ideas;
 mod latch;
 mod primitive;
 mod seq;
@@ -24,9 +25,12 @@ mod table;
 mod watch;
 mod weak;
 
-pub(crate) use epoch::{Guard, pin, reclaim, thread_index};
+pub(crate) use epoch::{Guard, pin, reclaim, thread_index, wait_for_readers};
 pub(crate) use field::{Edge, Last, Private};
 pub(crate) use gate::{Gate, Pass};
+pub use ideas::Idea;
+#[cfg(feature = "ablation")]
+pub use ideas::switch_off;
 pub(crate) use latch::{Latch, Stay};
 pub(crate) use primitive::Padded;
 pub(crate) use seq::{SeqCell, SeqCount, Ticket};

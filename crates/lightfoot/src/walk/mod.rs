@@ -34,7 +34,7 @@ use shortcut::{Glimpse, glimpse};
 use steps::{End, Walk};
 
 use crate::mount::Spot;
-use crate::sync::pin;
+use crate::sync::{Idea, pin};
 use crate::testing::{WalkMode, walk_mode};
 use crate::types::{Errno, Result};
 
@@ -127,7 +127,8 @@ fn walk<T>(
     slow: impl FnOnce(Arrival, Option<&[u8]>) -> Result<T>,
 ) -> Result<T> {
     query.check(attempt)?;
-    let starts_pinned = !attempt.is_fresh && walk_mode() != WalkMode::HeldOnly;
+    let starts_pinned =
+        !attempt.is_fresh && walk_mode() != WalkMode::HeldOnly && !Idea::SharedLookups.is_off();
     for try_number in (0..PINNED_TRIES).take_while(|_| starts_pinned) {
         let guard = pin();
         let context = task.peek(&guard);

@@ -12,7 +12,7 @@ use super::{Attempt, Context, LastName, Query, permits};
 use crate::backend::Tokens;
 use crate::mount::Spot;
 use crate::names::Name;
-use crate::sync::{Guard, Ref};
+use crate::sync::{Guard, Idea, Ref};
 use crate::testing::{Stall, WalkMode, memo_is_on, stall, walk_mode};
 use crate::types::{Access, Deadline, Errno, Moment, Packed, Resolve};
 
@@ -116,6 +116,9 @@ impl<'g> Pinned<'g> {
     /// What a cached directory's table says, which may be no answer.
     #[inline(always)]
     fn vet(&mut self, dir: Spot<'g>, found: Option<(Spot<'g>, u64)>) -> Step<Option<Spot<'g>>> {
+        if Idea::LockFreeProc.is_off() && dir.mount.tree.kind == "proc" {
+            return Err(Stop::Blocked);
+        }
         let Some((child, word)) = found else {
             return if dir.entry.is_removed() { Ok(None) } else { Err(Stop::Blocked) };
         };

@@ -6,7 +6,7 @@ use super::mode::Mode;
 use super::{Goal, Pinned, Query};
 use crate::mount::Spot;
 use crate::names::Name;
-use crate::sync::Hint;
+use crate::sync::{Hint, Idea};
 use crate::testing::{Stall, WalkMode, memo_is_on, stall, walk_mode};
 use crate::types::{NAME_MAX, PATH_MAX, Packed, Resolve};
 
@@ -27,7 +27,11 @@ pub(super) fn glimpse<'g, 'p: 'g>(
     let path = query.path.filter(|path| path.len() < PATH_MAX)?;
     let (directories, name) = path.split_at(last_name_start(path)?);
     let is_plain = (1..=NAME_MAX).contains(&name.len()) && !matches!(name, b"." | b"..");
-    if !is_plain || !memo_is_on() || walk_mode() != WalkMode::PinnedFirst {
+    if !is_plain
+        || !memo_is_on()
+        || walk_mode() != WalkMode::PinnedFirst
+        || Idea::SharedLookups.is_off()
+    {
         return None;
     }
     let mut hint = Hint::NONE;
