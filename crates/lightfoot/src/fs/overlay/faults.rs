@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use super::Layers;
 use super::names::At;
 use super::node::Node;
-use super::patterns::{Patterns, join};
+use super::path::join;
+use super::patterns::Patterns;
 use crate::types::{AsBytes, Errno, Result};
 
 /// A kind of call that a [`Fault`] can pick.

@@ -1,7 +1,7 @@
 //! Passing on the changes that a watched lower tree reports.
 
 use super::Layers;
-use super::patterns::join;
+use super::path::join;
 use super::state::State;
 
 impl Layers {

@@ -18,6 +18,7 @@ mod names;
 mod node;
 mod opened;
 mod options;
+mod path;
 mod patterns;
 mod review;
 mod stamp;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::edit::Edit;
 use super::lower::{Original, Sight};
 use super::node::Node;
-use super::patterns::join;
+use super::path::join;
 use super::stamp::digest;
 use super::state::{Op, Record};
 use super::view::Object;

@@ -3,6 +3,8 @@
 use gix_ignore::glob::pattern::Case;
 use gix_ignore::glob::{Pattern, wildmatch};
 
+use super::path::ancestors;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Patterns {
     lines: Vec<Pattern>,
@@ -47,14 +49,4 @@ impl Patterns {
         !self.is_empty()
             && (self.matches(path, is_dir) || ancestors(path).any(|dir| self.matches(dir, true)))
     }
-}
-
-/// The paths of the directories above `path`, nearest first, without the root's.
-pub(super) fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    (0..path.len()).rev().filter(|&at| path[at] == b'/').map(|at| &path[..at])
-}
-
-/// The root's path is empty.
-pub(super) fn join(dir: &[u8], name: &[u8]) -> Vec<u8> {
-    if dir.is_empty() { name.to_vec() } else { [dir, b"/", name].concat() }
 }

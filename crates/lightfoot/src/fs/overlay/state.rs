@@ -245,7 +245,7 @@ impl State {
                 self.records[&dir].origin.as_ref().map(|_| self.origin_path(dir)).transpose()?;
             for (name, slot) in self.slots(dir) {
                 let Some((ino, file_type)) = slot.node else { continue };
-                let place = below.as_ref().map(|dir| super::patterns::join(dir, name));
+                let place = below.as_ref().map(|dir| super::path::join(dir, name));
                 let is_hidden = is_dir_hidden
                     || place.is_some_and(|path| hidden.matches(&path, file_type.is_dir()));
                 if slot.origin != Some(ino) && self.records[&ino].origin.is_some() {

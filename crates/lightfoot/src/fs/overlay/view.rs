@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Layers;
 use super::lower::{Original, Sight};
 use super::node::Node;
-use super::patterns::join;
+use super::path::join;
 use super::stamp::{self, digest, mix};
 use super::state::{Ino, Name, Record, State};
 use crate::api::Handle;

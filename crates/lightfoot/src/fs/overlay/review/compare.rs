@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::Properties;
 use crate::backend::Lease;
 use crate::fs::overlay::lower::{Original, Sight};
-use crate::fs::overlay::patterns::{ancestors, join};
+use crate::fs::overlay::path::{ancestors, join, located};
 use crate::fs::overlay::stamp::{Stamp, digest};
 use crate::fs::overlay::state::{Ino, Name, Record};
 use crate::fs::overlay::view::{Dir, Object, View, is_number_of};
@@ -147,11 +147,11 @@ pub(super) fn compare(view: View, purpose: Purpose) -> Result<Comparison> {
         vanished: None,
     });
     while let Some(pair) = walker.pending.pop() {
-        let located = |error: Error| super::plan::located("cannot compare", &pair.path, error);
+        let locate = |error: Error| located("cannot compare", &pair.path, error);
         walker
             .names(&pair)
             .and_then(|names| names.iter().try_for_each(|name| walker.visit(&pair, name)))
-            .map_err(located)?;
+            .map_err(locate)?;
     }
     walker.found.items.sort_unstable_by(|one, other| one.path.cmp(&other.path));
     Ok(walker.found)

@@ -9,9 +9,10 @@ use super::compare::Item;
 use crate::api::Handle;
 use crate::fs::overlay::Layers;
 use crate::fs::overlay::lower::Original;
+use crate::fs::overlay::path::to_path;
 use crate::fs::overlay::state::Ino;
 use crate::fs::overlay::view::{Object, View};
-use crate::types::{Attributes, FileType, Permissions, Result, os_string};
+use crate::types::{Attributes, FileType, Permissions, Result};
 
 /// What has become of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,10 +124,6 @@ impl fmt::Debug for Version {
             .field("len", &self.len())
             .finish()
     }
-}
-
-pub(super) fn to_path(path: &[u8]) -> PathBuf {
-    os_string(if path.is_empty() { b".".to_vec() } else { path.to_vec() }).into()
 }
 
 pub(super) fn describe(layers: &Arc<Layers>, view: View, items: &[Item]) -> Vec<Change> {

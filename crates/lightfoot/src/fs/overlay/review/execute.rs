@@ -6,26 +6,17 @@
 use std::collections::BTreeSet;
 
 use super::compare::{Item, Purpose, compare};
-use super::diff::to_path;
-use super::plan::{self, Plan, Step, located};
+use super::plan::{self, Plan, Step};
 use super::select::select;
 use super::{Applied, Apply, Properties};
 use crate::api::CopyOptions;
 use crate::fs::overlay::Layers;
-use crate::fs::overlay::patterns::{ancestors, join};
+use crate::fs::overlay::path::{ancestors, join, located, names, parent, to_path};
 use crate::fs::overlay::stamp::{Stamp, digest};
 use crate::fs::overlay::state::{Ino, Op, State};
 use crate::fs::overlay::view::{Object, View};
 use crate::testing::{Stall, stall};
 use crate::types::{Access, Attributes, Errno, Error, FileType, Permissions, Result};
-
-pub(super) fn parent(path: &[u8]) -> &[u8] {
-    ancestors(path).next().unwrap_or_default()
-}
-
-fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
-}
 
 fn path_hash(path: &[u8]) -> u64 {
     names(path).fold(0, digest)

@@ -25,7 +25,7 @@ pub(super) use properties::Properties;
 
 use super::Layers;
 use super::lower::Sharing;
-use super::patterns::ancestors;
+use super::path::{tidied, upwards};
 use super::state::State;
 use super::view::View;
 use crate::types::{AsBytes, Errno, Error, Result};
@@ -88,13 +88,13 @@ impl Apply {
 
     /// Removes nothing at or below this path. The overlay's removals there are dropped.
     pub fn spare(mut self, path: impl AsBytes) -> Apply {
-        self.spared.insert(select::tidied(path.as_path_bytes()));
+        self.spared.insert(tidied(path.as_path_bytes()));
         self
     }
 
     /// Settles the conflicts at and below this path, but where a longer one says otherwise.
     pub fn on_conflict(mut self, path: impl AsBytes, resolution: OnConflict) -> Apply {
-        self.resolutions.insert(select::tidied(path.as_path_bytes()), resolution);
+        self.resolutions.insert(tidied(path.as_path_bytes()), resolution);
         self
     }
 
@@ -105,10 +105,6 @@ impl Apply {
     fn spares(&self, path: &[u8]) -> bool {
         upwards(path).any(|path| self.spared.contains(path))
     }
-}
-
-fn upwards(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    [path].into_iter().chain(ancestors(path)).chain([&b""[..]])
 }
 
 /// How an apply ended.

@@ -8,14 +8,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::compare::{Comparison, Item};
-use super::diff::to_path;
 use super::select::Selection;
 use super::{Apply, OnConflict, Properties};
-use crate::fs::overlay::patterns::{ancestors, join};
+use crate::fs::overlay::path::{ancestors, join, located, to_path};
 use crate::fs::overlay::stamp::{Stamp, identity};
 use crate::fs::overlay::state::Ino;
 use crate::fs::overlay::view::{Object, View};
-use crate::types::{Errno, Error, PATH_MAX, Result};
+use crate::types::{Errno, PATH_MAX, Result};
 
 /// Why a change cannot simply be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,11 +104,6 @@ pub(super) struct Draft<'a> {
     pub(super) conflicts: Vec<Conflict>,
     pub(super) is_stopped: bool,
     pub(super) items: Vec<&'a Item>,
-}
-
-pub(super) fn located(what: &str, path: &[u8], error: Error) -> Error {
-    let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
-    Error::with_reason(error.errno(), format!("{what} {:?}{cause}", to_path(path)))
 }
 
 /// A file with several names may have some outside the tree, which must not see its new attributes.

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Apply;
 use super::compare::Comparison;
-use super::plan::located;
-use crate::fs::overlay::patterns::ancestors;
+use crate::fs::overlay::path::{ancestors, is_within, located, tidied, upwards};
 use crate::types::{Errno, Error, Result};
 
 /// Paths, each standing for all that is below it too. None is below another.
@@ -13,13 +12,8 @@ pub(super) struct Selection(pub(super) BTreeSet<Vec<u8>>);
 
 impl Selection {
     pub(super) fn has(&self, path: &[u8]) -> bool {
-        [path, b""].into_iter().chain(ancestors(path)).any(|path| self.0.contains(path))
+        upwards(path).any(|path| self.0.contains(path))
     }
-}
-
-pub(super) fn tidied(path: &[u8]) -> Vec<u8> {
-    let names = path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
-    names.collect::<Vec<_>>().join(&b'/')
 }
 
 fn refusal(path: &[u8], reason: String) -> Error {
@@ -31,10 +25,6 @@ fn cleaned(paths: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
         Some(path) => Err(refusal(path, "it has a `..`".into())),
         None => Ok(paths.iter().map(|path| tidied(path)).collect()),
     }
-}
-
-fn is_within(path: &[u8], dir: &[u8]) -> bool {
-    dir.is_empty() || matches!(path.strip_prefix(dir), Some([] | [b'/', ..]))
 }
 
 pub(super) fn select(comparison: &Comparison, options: &Apply) -> Result<Selection> {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Properties;
-use super::execute::parent;
-use super::plan::{Plan, Recipe, Step, Temporary, located};
+use super::plan::{Plan, Recipe, Step, Temporary};
 use crate::api::{OpenOptions, copy_contents};
 use crate::fs::overlay::Layers;
+use crate::fs::overlay::path::{located, parent};
 use crate::fs::overlay::stamp::identity;
 use crate::fs::overlay::view::{Object, View};
 use crate::testing::{Stall, stall};

@@ -1,0 +1,46 @@
+//! Paths within an overlay or its lower tree: names joined by `/`. The root's path is empty.
+
+use std::path::PathBuf;
+
+use crate::types::{Error, os_string};
+
+pub(super) fn join(dir: &[u8], name: &[u8]) -> Vec<u8> {
+    if dir.is_empty() { name.to_vec() } else { [dir, b"/", name].concat() }
+}
+
+pub(super) fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
+pub(super) fn tidied(path: &[u8]) -> Vec<u8> {
+    let names = path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+    names.collect::<Vec<_>>().join(&b'/')
+}
+
+/// The paths of the directories above `path`, nearest first, without the root's.
+pub(super) fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    (0..path.len()).rev().filter(|&at| path[at] == b'/').map(|at| &path[..at])
+}
+
+pub(super) fn parent(path: &[u8]) -> &[u8] {
+    ancestors(path).next().unwrap_or_default()
+}
+
+/// `path`, and then each directory above it, the root included.
+pub(super) fn upwards(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    [path].into_iter().chain(ancestors(path)).chain([&b""[..]])
+}
+
+pub(super) fn is_within(path: &[u8], dir: &[u8]) -> bool {
+    dir.is_empty() || matches!(path.strip_prefix(dir), Some([] | [b'/', ..]))
+}
+
+/// As it is shown to the user.
+pub(super) fn to_path(path: &[u8]) -> PathBuf {
+    os_string(if path.is_empty() { b".".to_vec() } else { path.to_vec() }).into()
+}
+
+pub(super) fn located(what: &str, path: &[u8], error: Error) -> Error {
+    let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
+    Error::with_reason(error.errno(), format!("{what} {:?}{cause}", to_path(path)))
+}
