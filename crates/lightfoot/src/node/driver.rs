@@ -43,6 +43,15 @@ pub(crate) struct Move<'a> {
     pub(crate) mode: RenameMode,
 }
 
+/// Fails with `errno` unless the walk can take `text` for a link's target.
+#[inline]
+pub(crate) fn check_link_text(text: &[u8], errno: Errno) -> Result<()> {
+    if text.is_empty() || text.len() >= PATH_MAX || text.contains(&0) {
+        return Err(Error::with_reason(errno, "a link's target is no valid path"));
+    }
+    Ok(())
+}
+
 impl<'a> Subject<'a> {
     #[inline(always)]
     fn typed<N: 'static>(self) -> Result<Inode<'a, N>> {
@@ -51,10 +60,8 @@ impl<'a> Subject<'a> {
 
     #[inline(always)]
     fn adopt<N: Send + Sync + 'static>(self, found: Found<N>, is_new: bool) -> Result<Adopted> {
-        if let Some(Link::Text(text)) = &found.link
-            && (text.is_empty() || text.len() >= PATH_MAX || text.contains(&0))
-        {
-            return Err(Error::with_reason(Errno::EIO, "a link's target is no valid path"));
+        if let Some(Link::Text(text)) = &found.link {
+            check_link_text(text, Errno::EIO)?;
         }
         Ok(Store::adopt(self.store, found, self.ticket, is_new))
     }

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use body::Body;
 pub(crate) use body::LinkRef;
-pub(crate) use driver::{Answer, Driver, FileState, Move, Subject};
+pub(crate) use driver::{Answer, Driver, FileState, Move, Subject, check_link_text};
 pub(crate) use leased::{Leased, Refreshed};
 use order::{Rank, Ranked};
 pub(crate) use store::{Adopted, NodeUse, Store};

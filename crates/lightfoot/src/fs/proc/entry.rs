@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::supplied::Content;
 use crate::api::{Handle, Task};
 use crate::backend::{Call, Jump, Link};
-use crate::types::{AsBytes, Errno, Error, PATH_MAX, Result};
+use crate::node::check_link_text;
+use crate::types::{AsBytes, Errno, Result};
 
 /// A part of /proc that takes the embedder's entries.
 #[derive(Clone, Copy, Debug)]
@@ -77,12 +78,10 @@ impl Entry {
     pub(super) fn into_content(self, area: Area) -> Result<(Content, u32)> {
         let content = match self.kind {
             Kind::File(read, write) => Content::File(read, write),
-            Kind::Symlink(text)
-                if text.is_empty() || text.len() >= PATH_MAX || text.contains(&0) =>
-            {
-                return Err(Error::with_reason(Errno::EINVAL, "a link's target is no valid path"));
+            Kind::Symlink(text) => {
+                check_link_text(&text, Errno::EINVAL)?;
+                Content::Link(Link::Text(text))
             }
-            Kind::Symlink(text) => Content::Link(Link::Text(text)),
             Kind::Jump(target) => {
                 let jump = match area {
                     Area::MapFiles(task) => Jump::owned_by(&task.thread().process.confinement),
