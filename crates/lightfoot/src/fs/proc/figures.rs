@@ -39,6 +39,12 @@ pub struct SystemFigures {
     pub system_time: Duration,
 }
 
+impl SystemFigures {
+    pub(super) fn processors(&self) -> u32 {
+        self.cpus.clamp(1, 8192)
+    }
+}
+
 impl Default for SystemFigures {
     fn default() -> SystemFigures {
         SystemFigures {

@@ -40,8 +40,8 @@ pub(super) fn statm(proc: &Proc, thread: &Thread, text: &mut Text) {
 
 pub(super) fn status(proc: &Proc, thread: &Thread, text: &mut Text) -> Result<(), Errno> {
     let (process, figures) = (&thread.process, proc.figures.task(thread.id));
-    let ([group, session], cpus) =
-        (group_and_session(thread, &figures), proc.figures.system().cpus);
+    let [group, session] = group_and_session(thread, &figures);
+    let cpus = proc.figures.system().processors();
     text.0.reserve(1280);
     text.put("Name:\t");
     for &byte in thread.name().as_bytes() {
@@ -75,7 +75,7 @@ pub(super) fn status(proc: &Proc, thread: &Thread, text: &mut Text) -> Result<()
     text.put("\nCapInh:\t").put(NO_BITS).put("\nCapPrm:\t").put(held).put("\nCapEff:\t").put(held);
     text.put("\nCapBnd:\t").put(ALL_CAPABILITIES).put("\nCapAmb:\t").put(NO_BITS);
     text.put("\nNoNewPrivs:\t0\nSeccomp:\t0\nSeccomp_filters:\t0\n");
-    put_processors(cpus.clamp(1, 8192), text);
+    put_processors(cpus, text);
     text.put("Mems_allowed:\t1\nMems_allowed_list:\t0\n");
     text.put("voluntary_ctxt_switches:\t0\nnonvoluntary_ctxt_switches:\t0\n");
     Ok(())

@@ -55,14 +55,14 @@ fn line(text: &mut Text, number: impl Into<u64>) {
 /// The processors, and the time that they have spent in programs, in the system and idle.
 fn times(proc: &Proc, uptime: Duration) -> (u64, [u64; 3]) {
     let figures = proc.figures.system();
-    let cpus = u64::from(figures.cpus.clamp(1, 8192));
+    let cpus = u64::from(figures.processors());
     let [user, system] = [figures.user_time, figures.system_time].map(ticks);
     (cpus, [user, system, (ticks(uptime) * cpus).saturating_sub(user).saturating_sub(system)])
 }
 
 /// The C library counts processors by it, and `ps` fails without.
 fn processors(proc: &Proc, _: &Call, text: &mut Text) {
-    for cpu in 0..times(proc, Duration::ZERO).0 {
+    for cpu in 0..proc.figures.system().processors() {
         text.put("processor\t:").field(cpu).put("\nmodel name\t: lightfoot\n\n");
     }
 }
