@@ -2,7 +2,7 @@
 
 use lightfoot::{Errno, Error, Result};
 
-use super::Storage;
+use super::{Disk, Storage};
 use crate::format::{Order, Superblock, damaged};
 
 /// The partition types `freebsd-ufs` and `freebsd-zfs`, as GPT stores them.
@@ -23,58 +23,6 @@ const SIGNATURES: [(&[u8], &str, &str); 9] = [
     (b"BZh", "compressed with bzip2", UNPACK),
     (b"PK\x03\x04", "compressed as a zip archive", UNPACK),
 ];
-
-/// The part of a storage that holds one filesystem. Nothing outside it can be reached.
-pub(crate) struct Disk {
-    storage: Box<dyn Storage>,
-    start: u64,
-    pub(crate) size: u64,
-}
-
-/// Always EIO: the storage's own ENOSPC would pass for a refusal, which leaves nothing half done.
-fn failed(error: std::io::Error) -> Error {
-    Error::with_reason(Errno::EIO, format!("the image's storage failed: {error}"))
-}
-
-impl Disk {
-    pub(crate) fn whole(storage: Box<dyn Storage>) -> Disk {
-        Disk { start: 0, size: storage.size(), storage }
-    }
-
-    fn place(&self, offset: u64, len: usize) -> Result<u64> {
-        match offset.checked_add(len as u64) {
-            Some(end) if end <= self.size => Ok(self.start + offset),
-            _ => Err(damaged("the image", format!("it ends before byte {offset}"))),
-        }
-    }
-
-    pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.storage.read(self.place(offset, buffer.len())?, buffer).map_err(failed)
-    }
-
-    pub(crate) fn read_vec(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
-        self.place(offset, len)?;
-        let mut bytes = vec![0; len];
-        self.read(offset, &mut bytes).map(|()| bytes)
-    }
-
-    /// `None` if the disk is too short to have those bytes.
-    pub(crate) fn probe(&self, offset: u64, len: usize) -> Result<Option<Vec<u8>>> {
-        self.place(offset, len).ok().map(|_| self.read_vec(offset, len)).transpose()
-    }
-
-    pub(crate) fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.storage.write(self.place(offset, data.len())?, data).map_err(failed)
-    }
-
-    pub(crate) fn close(&self) {
-        self.storage.close();
-    }
-
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.storage.flush().map_err(failed)
-    }
-}
 
 struct Partition {
     number: u32,
@@ -180,7 +128,7 @@ pub(crate) fn locate(
                 "it reaches past the end of the image",
             ));
         }
-        (disk.start, disk.size) = (start, size);
+        disk.narrow(start, size);
     } else if partition.is_some() {
         return Err(refusal("a partition was asked for, but the image has no GPT"));
     }

@@ -1,13 +1,15 @@
 //! Where an image's bytes are.
 
+mod disk;
 mod image_file;
 mod locate;
 
 use std::sync::Arc;
 use std::{fmt, io};
 
+pub(crate) use disk::Disk;
 pub use image_file::ImageFile;
-pub(crate) use locate::{Disk, locate};
+pub(crate) use locate::locate;
 use parking_lot::RwLock;
 
 /// Bytes of a fixed length that many threads read and write at once.

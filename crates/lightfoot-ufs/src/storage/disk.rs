@@ -1,0 +1,63 @@
+//! Reading and writing a filesystem's part of its storage, with every range checked.
+
+use lightfoot::{Errno, Error, Result};
+
+use super::Storage;
+use crate::format::damaged;
+
+/// The part of a storage that holds one filesystem. Nothing outside it can be reached.
+pub(crate) struct Disk {
+    storage: Box<dyn Storage>,
+    start: u64,
+    pub(crate) size: u64,
+}
+
+/// Always EIO: the storage's own ENOSPC would pass for a refusal, which leaves nothing half done.
+fn failed(error: std::io::Error) -> Error {
+    Error::with_reason(Errno::EIO, format!("the image's storage failed: {error}"))
+}
+
+impl Disk {
+    pub(crate) fn whole(storage: Box<dyn Storage>) -> Disk {
+        Disk { start: 0, size: storage.size(), storage }
+    }
+
+    /// Keeps to `size` bytes from `start`, which lie within it.
+    pub(super) fn narrow(&mut self, start: u64, size: u64) {
+        (self.start, self.size) = (self.start + start, size);
+    }
+
+    fn place(&self, offset: u64, len: usize) -> Result<u64> {
+        match offset.checked_add(len as u64) {
+            Some(end) if end <= self.size => Ok(self.start + offset),
+            _ => Err(damaged("the image", format!("it ends before byte {offset}"))),
+        }
+    }
+
+    pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.storage.read(self.place(offset, buffer.len())?, buffer).map_err(failed)
+    }
+
+    pub(crate) fn read_vec(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        self.place(offset, len)?;
+        let mut bytes = vec![0; len];
+        self.read(offset, &mut bytes).map(|()| bytes)
+    }
+
+    /// `None` if the disk is too short to have those bytes.
+    pub(crate) fn probe(&self, offset: u64, len: usize) -> Result<Option<Vec<u8>>> {
+        self.place(offset, len).ok().map(|_| self.read_vec(offset, len)).transpose()
+    }
+
+    pub(crate) fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.storage.write(self.place(offset, data.len())?, data).map_err(failed)
+    }
+
+    pub(crate) fn close(&self) {
+        self.storage.close();
+    }
+
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.storage.flush().map_err(failed)
+    }
+}
