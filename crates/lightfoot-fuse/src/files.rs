@@ -1,18 +1,17 @@
 //! Open files.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use fuser::{FopenFlags, Owner};
 use lightfoot::{Errno, File, OpenFlags, OpenOptions, Result, Task, Whence};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 use crate::nodes::version;
+use crate::numbered::Numbered;
 use crate::server::{Entry, Server};
 
-const SHARDS: usize = 16;
 /// The number of a file or directory that the kernel has opened without asking.
 pub(crate) const UNOPENED: u64 = 0;
 
@@ -29,42 +28,6 @@ pub(crate) enum Position {
     End {
         believed: u64,
     },
-}
-
-/// Things that the kernel knows by a number.
-pub(crate) struct Numbered<T> {
-    last: AtomicU64,
-    shards: [Mutex<HashMap<u64, Arc<T>>>; SHARDS],
-}
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Numbered { last: AtomicU64::new(0), shards: Default::default() }
-    }
-}
-
-impl<T> Numbered<T> {
-    pub(crate) fn add(&self, thing: T) -> u64 {
-        let number = self.last.fetch_add(1, Relaxed) + 1;
-        self.shards[number as usize % SHARDS].lock().insert(number, Arc::new(thing));
-        number
-    }
-
-    pub(crate) fn get(&self, number: u64) -> Result<Arc<T>> {
-        Ok(self.shards[number as usize % SHARDS]
-            .lock()
-            .get(&number)
-            .cloned()
-            .ok_or(Errno::EBADF)?)
-    }
-
-    pub(crate) fn take(&self, number: u64) -> Option<Arc<T>> {
-        self.shards[number as usize % SHARDS].lock().remove(&number)
-    }
-
-    pub(crate) fn into_all(self) -> impl Iterator<Item = Arc<T>> {
-        self.shards.into_iter().flat_map(|shard| shard.into_inner().into_values())
-    }
 }
 
 pub(crate) type Files = Numbered<Open>;

@@ -7,6 +7,7 @@ mod invalidate;
 mod kept;
 mod listing;
 mod nodes;
+mod numbered;
 mod protocol;
 mod server;
 mod session;

@@ -7,7 +7,8 @@ use fuser::FopenFlags;
 use lightfoot::{File, FileType, OpenFlags, OpenOptions, ReadDir, Result};
 use parking_lot::Mutex;
 
-use crate::files::{Numbered, UNOPENED};
+use crate::files::UNOPENED;
+use crate::numbered::Numbered;
 use crate::server::Server;
 
 /// The offsets after `.` and after `..`. A cookie is either by a chance of 2⁻⁶².
