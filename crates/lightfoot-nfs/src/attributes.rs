@@ -9,7 +9,7 @@ use lightfoot::{Access, Errno, FileType, Result};
 
 use crate::client::Client;
 use crate::node::Node;
-use crate::rpc::Caller;
+use crate::rpc::{Caller, is_refusal};
 use crate::wire::reply::{self, Change};
 use crate::wire::request::{self, Settings};
 
@@ -122,11 +122,7 @@ impl Client {
     /// The core has found that the caller may write the file, or holds it open for writing. The
     /// server knows nothing of the second, but will take the word of whoever opened it.
     fn set_for_writer(&self, caller: Caller, node: &Node, settings: &Settings) -> Result<Change> {
-        let is_refused = |result: &Result<Change>| {
-            result
-                .as_ref()
-                .is_err_and(|error| [Errno::EACCES, Errno::EPERM].contains(&error.errno()))
-        };
+        let is_refused = |result: &Result<Change>| result.as_ref().is_err_and(is_refusal);
         let mut result = self.set(caller, node, settings);
         if is_refused(&result) {
             let mut writers = caller.lock(&node.users)?.writers.clone();

@@ -7,7 +7,7 @@ use lightfoot::backend::Attributes;
 use lightfoot::{Errno, Error, Result};
 
 use crate::address::Address;
-use crate::rpc::Endpoint;
+use crate::rpc::{Endpoint, is_refusal};
 use crate::wire::mount::{self, MOUNT};
 use crate::wire::reply::{self, Handle, Limits};
 use crate::wire::request::{self, NFS};
@@ -83,7 +83,7 @@ pub fn has_reserved_port(stream: &TcpStream) -> bool {
 pub fn refusal(address: &Address, had_reserved_port: bool, error: &Error) -> Error {
     let mut reason = format!("cannot mount {}:{}", address.host, address.path.escape_ascii());
     reason.extend(error.reason().map(|cause| format!(": {cause}")));
-    if !had_reserved_port && [Errno::EACCES, Errno::EPERM].contains(&error.errno()) {
+    if !had_reserved_port && is_refusal(error) {
         reason += "; the call came from no reserved port, which the server may demand: run as root \
                    or with CAP_NET_BIND_SERVICE, or export with `insecure`";
     }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::client::Client;
 use crate::node::Node;
 use crate::open::Users;
-use crate::rpc::Caller;
+use crate::rpc::{Caller, is_refusal};
 
 pub struct KeptFiles {
     prefix: String,
@@ -75,9 +75,7 @@ fn as_either<T>(
     act: impl Fn(Caller) -> Result<T>,
 ) -> Result<(T, Credentials)> {
     match act(caller.acting_as(other)) {
-        Err(error) if error == Errno::EACCES || error == Errno::EPERM => {
-            Ok((act(caller)?, caller.who.clone()))
-        }
+        Err(error) if is_refusal(&error) => Ok((act(caller)?, caller.who.clone())),
         result => Ok((result?, other.clone())),
     }
 }

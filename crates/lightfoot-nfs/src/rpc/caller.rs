@@ -67,3 +67,8 @@ impl<'a> Caller<'a> {
         }
     }
 }
+
+/// Whether the server objects to who is calling, so that another caller might succeed.
+pub fn is_refusal(error: &Error) -> bool {
+    matches!(error.errno(), Errno::EACCES | Errno::EPERM)
+}

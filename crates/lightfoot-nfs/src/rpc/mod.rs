@@ -9,7 +9,7 @@ mod connection;
 mod endpoint;
 mod pending;
 
-pub use caller::Caller;
+pub use caller::{Caller, is_refusal};
 pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use pending::{Pending, Reply};
