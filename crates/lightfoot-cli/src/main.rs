@@ -1,6 +1,7 @@
 //! The `lightfoot` command: parses the command line and hands it to a subcommand.
 
 mod bench;
+mod descriptor_limit;
 mod files;
 mod interrupt;
 mod mount;

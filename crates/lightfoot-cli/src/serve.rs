@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
+use crate::descriptor_limit;
 use crate::mount::{Intent, Mounts};
 
 #[derive(clap::Args)]
@@ -38,13 +39,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         cannot()
     );
     let is_asked_to_stop = Arc::new(AtomicBool::new(false));
-    for signal in
-        [SIGINT, SIGTERM].into_iter().chain((!crate::run::is_ignored(SIGHUP)).then_some(SIGHUP))
-    {
+    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
         flag::register_conditional_default(signal, Arc::clone(&is_asked_to_stop))?;
         flag::register(signal, Arc::clone(&is_asked_to_stop))?;
     }
-    crate::run::raise_descriptor_limit();
+    descriptor_limit::raise();
     args.mounts.run(Intent::Write, |task| {
         let options = lightfoot_fuse::Options::new().allow_other(args.allow_other);
         let mounted = options.mount(&task, &dir).with_context(cannot)?;
@@ -58,4 +57,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         mounted.unmount().context("cannot unmount")
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// As `nohup` leaves SIGHUP.
+#[expect(unsafe_code)]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new one the call only fills that in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }

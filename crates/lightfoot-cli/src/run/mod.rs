@@ -20,9 +20,7 @@ use anyhow::{Context, Result, ensure};
 use lightfoot::overlay::{ChangeSet, Options};
 use lightfoot::{Task, Tmpfs, Unmount};
 
-pub use descriptors::raise_descriptor_limit;
-pub use signals::is_ignored;
-
+use crate::descriptor_limit;
 use crate::review::{Upper, git};
 
 /// For lightfoot's own failure, as `env` and `timeout` have it, since the rest are the command's.
@@ -73,7 +71,7 @@ fn supervise(args: &Args) -> Result<ExitStatus> {
     let upper = std::path::absolute(args.upper.locate()?)?;
     // First, so that it has the caller's limits and signal dispositions, and no descriptor of ours.
     let mut child = inside::Child::start(&tree, &args.command)?;
-    let spare_descriptors = raise_descriptor_limit();
+    let spare_descriptors = descriptor_limit::raise();
     let Some(device) = child.receive_device()? else { return Ok(child.process.wait()?) };
     std::env::set_current_dir("/")?;
 

@@ -13,17 +13,6 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::inside::Child;
 
-/// As `nohup` leaves SIGHUP.
-#[expect(unsafe_code)]
-pub fn is_ignored(signal: i32) -> bool {
-    // SAFETY: all zeros are a valid `sigaction`, and with no new one the call only fills that in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
-}
-
 /// Starts the command, and waits for it.
 pub fn forward_while_running(child: &mut Child) -> Result<ExitStatus> {
     let caught = [SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
