@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use lightfoot::Errno;
 use lightfoot::overlay::{Applied, Apply, Change, ChangeSet, Conflict, ConflictKind};
 
-use super::Upper;
 use super::git::{self, Rules};
+use super::{Upper, change};
 use crate::quote::{quoted, unquoted};
 
 const MOVED_REMEDY: &str =
@@ -55,7 +55,8 @@ fn selected(args: &Args, tree: &Path, changes: &[Change]) -> Result<Vec<PathBuf>
             "{path:?} is a part of .git, which is applied whole or not at all"
         );
         ensure!(!within.iter().any(|name| name == ".."), "{path:?} has a `..`");
-        let has_changes = changes.iter().flat_map(git::paths).any(|path| path.starts_with(&within));
+        let has_changes =
+            changes.iter().flat_map(change::paths).any(|path| path.starts_with(&within));
         ensure!(
             has_changes || tree.join(&within).symlink_metadata().is_ok(),
             "{path:?} is neither a change nor in {tree:?}"
@@ -97,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let options = paths.iter().fold(Apply::new().force(args.force), Apply::path);
     let has_git = is_selected(Path::new(git::DIRECTORY));
     let options = if has_git { options } else { options.except(git::DIRECTORY) };
-    each.retain(|change| git::paths(change).any(is_selected));
+    each.retain(|change| change::paths(change).any(is_selected));
     let rules = Rules::new(&tree, &upper, &each)?;
     if !rules.moved.is_empty() {
         rules

@@ -1,6 +1,7 @@
 //! `lightfoot diff`, `apply` and `discard`: what becomes of an overlay's directory of changes.
 
 pub mod apply;
+mod change;
 pub mod git;
 mod patch;
 mod status;

@@ -6,14 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use lightfoot::FileType;
-use lightfoot::overlay::{Change, ChangeKind};
+use lightfoot::overlay::ChangeKind;
 
+use super::change::file_type;
 use super::git::Folded;
 use crate::quote::quoted_word;
-
-pub fn file_type(change: &Change) -> FileType {
-    change.after().or(change.before()).map_or(FileType::File, |version| version.file_type())
-}
 
 /// As `git status --short` has it. A directory is added or removed by implication, unless it is empty.
 pub fn write(folded: &Folded, output: &mut impl Write) -> io::Result<()> {

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use lightfoot::overlay::Change;
 
-use super::{DIRECTORY, paths, real};
+use super::{DIRECTORY, real};
 use crate::quote::quoted_word;
-use crate::review::status::file_type;
+use crate::review::change::{file_type, paths};
 
 const MAX_PLACES: usize = 5;
 

@@ -10,10 +10,6 @@ mod real;
 mod rules;
 mod snapshot;
 
-use std::path::Path;
-
-use lightfoot::overlay::Change;
-
 pub use baseline::{remove_baseline, update_baseline};
 pub use fold::Folded;
 pub use index::IndexFollower;
@@ -21,8 +17,3 @@ pub use real::{directory_outside, tracked_among};
 pub use rules::{Rules, drop_leftovers};
 
 pub const DIRECTORY: &str = ".git";
-
-/// Both ends, if it is a rename.
-pub fn paths(change: &Change) -> impl Iterator<Item = &Path> {
-    change.renamed_from().into_iter().chain([change.path()])
-}

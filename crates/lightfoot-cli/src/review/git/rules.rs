@@ -7,8 +7,8 @@ use anyhow::Result;
 use lightfoot::overlay::{Apply, Change, ChangeKind, ChangeSet, OnConflict};
 
 use super::snapshot::{self, Files, INDEX, key};
-use super::{DIRECTORY, baseline, paths, real};
-use crate::review::status::file_type;
+use super::{DIRECTORY, baseline, real};
+use crate::review::change::{file_type, paths};
 
 /// Objects are named by their contents, so the real one is as good. Each ref has a rule of its own, which
 /// leaves their directories. The others are only notes.

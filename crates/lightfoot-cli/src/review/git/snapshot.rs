@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use lightfoot::overlay::Change;
 
-use super::{DIRECTORY, paths, real};
+use super::{DIRECTORY, real};
+use crate::review::change::paths;
 
 pub const INDEX: &str = ".git/index";
 pub const PACKED_REFS: &str = ".git/packed-refs";
