@@ -1,6 +1,6 @@
 //! A script's named handles, and the locations that start from them.
 //!
-//! The library has no descriptors, so `EBADF` for an unknown name is decided here.
+//! The library knows nothing of these names, so `EBADF` for an unknown one is decided here.
 
 use std::collections::HashMap;
 

@@ -51,7 +51,7 @@ impl Runner {
                 Value::Nothing
             }
             Call::Umask { mask } => {
-                task.set_umask(mask & 0o777);
+                task.set_umask(*mask);
                 Value::Nothing
             }
             Call::Chdir { path } => task.set_current_dir(path)?.into(),
@@ -59,9 +59,9 @@ impl Runner {
             Call::Chroot { path } => task.set_root(path)?.into(),
             Call::Getcwd => Value::Path(task.current_dir()?),
 
-            Call::Mkdir { place, mode } => handles
-                .at(place, |at| task.create_dir_with_mode(at, mode & PERMISSION_BITS))?
-                .into(),
+            Call::Mkdir { place, mode } => {
+                handles.at(place, |at| task.create_dir_with_mode(at, *mode))?.into()
+            }
             Call::Mksock { place, mode } => {
                 require(mode & !(SOCKET_BITS | PERMISSION_BITS) == 0)?;
                 let mode = mode & PERMISSION_BITS;
@@ -97,7 +97,7 @@ impl Runner {
                 handles.at(place, |at| task.access(at, *wanted))?.into()
             }
             Call::Chmod { place, mode } => {
-                let permissions = Permissions::from_mode(mode & PERMISSION_BITS);
+                let permissions = Permissions::from_mode(*mode);
                 handles.at(place, |at| task.set_permissions(at, permissions))?.into()
             }
             Call::Chown { place, uid, gid } => {
@@ -189,20 +189,14 @@ impl Runner {
         let Self { task, handles, .. } = self;
         match place.start {
             // Here alone an empty path means the handle itself without a flag to say so.
-            Some(name) if place.path.is_empty() => {
-                let file = handles.get(name)?;
-                if !file.metadata()?.is_symlink() {
-                    return Err(Errno::ENOENT.into());
-                }
-                task.read_link(file)
-            }
+            Some(name) if place.path.is_empty() => task.read_link(handles.get(name)?),
             _ => handles.at(place, |at| task.read_link(at)),
         }
     }
 
     fn open(&mut self, name: &str, place: &Place, how: &OpenHow) -> Result<()> {
         let mut options = OpenOptions::from_flags(how.flags);
-        options.mode(how.mode & PERMISSION_BITS);
+        options.mode(how.mode);
         let opened = check_openat2(how).and_then(|()| {
             self.handles.at_each([place], how.resolve, |[at]| self.task.open_with(at, &options))
         });
