@@ -112,8 +112,7 @@ fn nearest(path: &Path, canonical: impl Fn(&Path) -> Option<PathBuf>) -> PathBuf
     Path::new(".").join(path).ancestors().find_map(canonical).unwrap_or_default()
 }
 
-/// A host mount shows the host's directories under other identities, so the library cannot tell
-/// that it is copying its own copy, and would go on until the disk was full.
+/// The library notices that it is copying its own copy only on reaching it, with a part written.
 fn check_apart(from: Option<PathBuf>, to: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     let is_inside = from.is_some_and(|from| to.into_iter().any(|to| to.starts_with(&from)));
     ensure!(!is_inside, "the destination lies in the source, which would be copied into itself");
