@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use lightfoot::Task;
 
+pub use namespace::own_user;
 use spec::{Filesystem, Spec};
 
 /// The filesystems that the command line asks for.

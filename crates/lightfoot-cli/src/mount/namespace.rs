@@ -131,8 +131,8 @@ impl Builder {
     }
 }
 
-/// The command's task is root in the mounts, but a server is to see who runs it.
-fn own_user() -> Result<lightfoot::Credentials> {
+/// Who runs the command. Its task is root in the mounts.
+pub fn own_user() -> Result<lightfoot::Credentials> {
     use rustix::process::{getegid, geteuid, getgroups};
     let groups: Vec<_> = getgroups()?.iter().map(|group| group.as_raw()).collect();
     Ok(lightfoot::Credentials::new(geteuid().as_raw(), getegid().as_raw()).with_groups(&groups))

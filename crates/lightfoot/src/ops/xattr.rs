@@ -23,7 +23,8 @@ fn check_rights(arrival: &Arrival, visit: &Visit, name: &[u8], want: Access) -> 
     let refusal = Err(if writes { Errno::EPERM } else { Errno::ENODATA }.into());
     let (namespace, key) =
         name.split_at(name.iter().position(|&byte| byte == b'.').map_or(0, |dot| dot + 1));
-    let attributes = arrival.attributes(visit)?;
+    let attributes =
+        if writes { arrival.exact_attributes(visit) } else { arrival.attributes(visit) }?;
     match namespace {
         TRUSTED if !who.is_privileged() => return refusal,
         b"security." if writes && !who.is_privileged() => return refusal,
@@ -80,13 +81,13 @@ fn change(
     call: impl Fn(&Visit, Subject) -> Result<()>,
 ) -> Result<()> {
     retrying(true, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
+        let arrival = resolve(task, &query.for_change(), attempt)?;
         let _writing = arrival.place.mount.want_write()?;
         let visit = arrival.visit()?;
         let _lock = visit.lock_node(arrival.place.node())?;
         check_rights(&arrival, &visit, name, Access::WRITE)?;
         let (target, now) = (visit.target(&arrival.place.entry), visit.now());
-        call(&visit, target.subject())?;
+        target.attempt(call(&visit, target.subject()))?;
         target.changed(|attributes| attributes.set_changed(now));
         Ok(())
     })

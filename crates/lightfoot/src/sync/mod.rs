@@ -1,4 +1,4 @@
-//! The concurrency primitives, and all of the library's `unsafe` code but system calls.
+//! The concurrency primitives, and all of the library's `unsafe` code.
 //!
 //! An object has two ends. Its *last user* goes when the last [`Shared`] is dropped: that runs
 //! [`Object::last_user_gone`] at once, on that thread. Its *memory* is freed later, once every

@@ -77,11 +77,26 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
         match error.raw_os_error() {
             Some(number) if NATIVE_NUMBERS => Errno::from_raw(number).into(),
-            _ => error
+            Some(_) => Error::with_reason(nearest(error.kind()), error.to_string()),
+            None => error
                 .downcast::<Error>()
                 .unwrap_or_else(|other| Error::with_reason(Errno::EIO, other.to_string())),
         }
     }
+}
+
+/// For the error of a system that numbers them otherwise.
+fn nearest(kind: io::ErrorKind) -> Errno {
+    let usual = [
+        Errno::ENOENT,
+        Errno::EACCES,
+        Errno::EEXIST,
+        Errno::ENOSPC,
+        Errno::EROFS,
+        Errno::EISDIR,
+        Errno::ENOTDIR,
+    ];
+    usual.into_iter().find(|&errno| Error::from(errno).kind() == kind).unwrap_or(Errno::EIO)
 }
 
 impl fmt::Display for Error {

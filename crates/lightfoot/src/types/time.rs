@@ -195,7 +195,8 @@ mod system {
 
     pub(super) fn monotonic_nanos() -> u64 {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        START.elapsed().as_nanos() as u64
+        // A void deadline must be past from the first reading on.
+        1_000_000_000 + START.elapsed().as_nanos() as u64
     }
 }
 

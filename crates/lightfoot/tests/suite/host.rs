@@ -351,3 +351,19 @@ fn a_file_opened_without_append_can_be_appended_to() {
         assert_eq!(errno(task.open("/log").unwrap().append(b"!")), Errno::EBADF);
     }
 }
+
+#[test]
+fn an_attribute_is_not_set_by_a_right_that_has_been_taken_away() {
+    use std::os::unix::fs::PermissionsExt;
+    let dir = tempfile::tempdir().unwrap();
+    let chmod = |name, mode| {
+        std::fs::set_permissions(dir.path().join(name), std::fs::Permissions::from_mode(mode))
+    };
+    std::fs::write(dir.path().join("f"), "").and(chmod("f", 0o666)).and(chmod("", 0o755)).unwrap();
+    let root = Task::new(Host::open(&dir).unwrap().cache(Cache::Always));
+    let guest = root.spawn().user(54321, 54321).start().unwrap();
+    guest.metadata("f").unwrap();
+    chmod("f", 0o644).unwrap();
+    let refusal = guest.set_xattr("f", "user.k", "v", lightfoot::XattrMode::Set).unwrap_err();
+    assert_eq!(refusal, Errno::EACCES);
+}

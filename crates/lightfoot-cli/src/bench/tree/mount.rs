@@ -1,8 +1,7 @@
 //! Mounts a real tree in lightfoot at its own path, so that both sides take the same strings.
 
 use anyhow::{Context, Result};
-use lightfoot::{Cache, Credentials, Host, MountOptions, Task, Tmpfs};
-use rustix::process::{getegid, geteuid, getgroups};
+use lightfoot::{Cache, Host, MountOptions, Task, Tmpfs};
 
 use super::listing::Listing;
 
@@ -27,7 +26,5 @@ pub fn fresh(listing: &Listing) -> Result<Task> {
         task
     };
 
-    let groups: Vec<_> = getgroups()?.into_iter().map(|group| group.as_raw()).collect();
-    let credentials = Credentials::new(geteuid().as_raw(), getegid().as_raw()).with_groups(&groups);
-    Ok(task.spawn().credentials(credentials).start()?)
+    Ok(task.spawn().credentials(crate::mount::own_user()?).start()?)
 }
