@@ -1,8 +1,11 @@
 //! What a call is aimed at: a path, a path from a handle, or a handle itself.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::mount::Place;
 use crate::types::{AsBytes, Resolve};
@@ -89,6 +92,8 @@ impl fmt::Debug for Location<'_> {
 
 /// Anything that a call can be aimed at: a path in any string type, a [`Location`], or a
 /// [`Handle`](super::Handle) or [`File`](super::File), which stands for its own object.
+///
+/// Only `/` separates names, on every platform. On Windows, `Path::join` puts in a `\`.
 pub trait ToLocation {
     /// The location, borrowed.
     fn to_location(&self) -> Location<'_>;
@@ -120,9 +125,15 @@ impl ToLocation for Location<'_> {
     }
 }
 
-impl<T: ToLocation + ?Sized> ToLocation for &T {
-    #[inline]
-    fn to_location(&self) -> Location<'_> {
-        (**self).to_location()
-    }
+macro_rules! pointers {
+    ($($type:ty $(: $bound:ident)?),*) => {$(
+        impl<T: ToLocation $(+ $bound)? + ?Sized> ToLocation for $type {
+            #[inline]
+            fn to_location(&self) -> Location<'_> {
+                (**self).to_location()
+            }
+        }
+    )*};
 }
+
+pointers!(&T, &mut T, Box<T>, Rc<T>, Arc<T>, Cow<'_, T>: ToOwned);

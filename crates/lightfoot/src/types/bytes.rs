@@ -1,7 +1,10 @@
 //! Paths and names as bytes, whatever type the caller keeps them in.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
 /// A string-like value that can be read as bytes without copying.
 pub trait AsBytes {
@@ -32,12 +35,18 @@ impl<const N: usize> AsBytes for [u8; N] {
     }
 }
 
-impl<T: AsBytes + ?Sized> AsBytes for &T {
-    #[inline]
-    fn as_path_bytes(&self) -> &[u8] {
-        (**self).as_path_bytes()
-    }
+macro_rules! pointers {
+    ($($type:ty $(: $bound:ident)?),*) => {$(
+        impl<T: AsBytes $(+ $bound)? + ?Sized> AsBytes for $type {
+            #[inline]
+            fn as_path_bytes(&self) -> &[u8] {
+                (**self).as_path_bytes()
+            }
+        }
+    )*};
 }
+
+pointers!(&T, &mut T, Box<T>, Rc<T>, Arc<T>, Cow<'_, T>: ToOwned);
 
 #[cfg(unix)]
 #[inline]

@@ -1,6 +1,7 @@
 //! The library's behaviour, through its public API. What call scripts can express is held to the
 //! kernel by the scripts of `lightfoot-cli`.
 
+mod api;
 mod conveniences;
 mod copy_tree;
 mod descriptors;
