@@ -67,7 +67,7 @@ impl Stream for Memory {
         if matches!(self, Memory::Full) { Err(Errno::ENOSPC.into()) } else { Ok(data.len()) }
     }
 
-    fn seek(&self, _: i64, _: Whence) -> Result<u64> {
+    fn seek(&self, _: &Call, _: i64, _: Whence) -> Result<u64> {
         Ok(0)
     }
 }

@@ -24,7 +24,7 @@ pub trait Stream: Any + Send + Sync {
 
     /// `lseek`. A stream that has a position keeps it itself. Unless this succeeds for a distance
     /// of 0 from the present position, `pread` and `pwrite` fail as it does.
-    fn seek(&self, distance: i64, whence: Whence) -> Result<u64> {
+    fn seek(&self, call: &Call, distance: i64, whence: Whence) -> Result<u64> {
         Err(Errno::ESPIPE.into())
     }
 

@@ -104,7 +104,7 @@ impl OpenFile {
     /// The offset, without waiting for a read or write.
     pub(crate) fn position(&self) -> u64 {
         match self.stream() {
-            Some(stream) => stream.seek(0, Whence::Current).unwrap_or(0),
+            Some(stream) => self.seek_stream(stream, &self.opener, 0, Whence::Current).unwrap_or(0),
             None => self.offset.load(Relaxed),
         }
     }
@@ -278,8 +278,7 @@ impl OpenFile {
 
     pub(crate) fn seek(&self, user: &Caller, distance: i64, whence: Whence) -> Result<u64> {
         if let Some(stream) = self.stream() {
-            self.place.mount.call(user)?;
-            return stream.seek(distance, whence);
+            return self.seek_stream(stream, user, distance, whence);
         }
         let (state, entry) = (self.state(true)?, &self.place.entry);
         let visit = self.place.visit(user)?;

@@ -79,14 +79,25 @@ impl OpenFile {
     fn check_stream(
         &self,
         stream: &dyn Stream,
+        user: &Caller,
         is_allowed: bool,
         offset: Option<u64>,
     ) -> Result<()> {
         if let Some(offset) = offset {
             check_range(offset, 0)?;
-            stream.seek(0, Whence::Current)?;
+            self.seek_stream(stream, user, 0, Whence::Current)?;
         }
         Ok(self.state(is_allowed).map(drop)?)
+    }
+
+    pub(super) fn seek_stream(
+        &self,
+        stream: &dyn Stream,
+        user: &Caller,
+        distance: i64,
+        whence: Whence,
+    ) -> Result<u64> {
+        stream.seek(&self.place.mount.call(user)?, distance, whence)
     }
 
     pub(super) fn read_stream(
@@ -96,7 +107,7 @@ impl OpenFile {
         buffer: &mut [u8],
         offset: Option<u64>,
     ) -> Result<usize> {
-        self.check_stream(stream, self.flags.reads(), offset)?;
+        self.check_stream(stream, user, self.flags.reads(), offset)?;
         Ok(stream.read(&self.place.mount.call(user)?, buffer, offset)?.min(buffer.len()))
     }
 
@@ -107,7 +118,7 @@ impl OpenFile {
         data: &[u8],
         offset: Option<u64>,
     ) -> Result<usize> {
-        self.check_stream(stream, self.flags.writes(), offset)?;
+        self.check_stream(stream, user, self.flags.writes(), offset)?;
         Ok(stream.write(&self.place.mount.call(user)?, data, offset)?.min(data.len()))
     }
 }
