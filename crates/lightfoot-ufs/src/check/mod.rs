@@ -21,7 +21,7 @@ use crate::volume::Volume;
 const MAX_LISTED: usize = 1000;
 
 /// What a check found.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Report {
     problems: Vec<Problem>,
     count: u64,
@@ -140,7 +140,7 @@ fn survey(volume: &Volume, mends: bool) -> Result<Survey<'_>> {
     let mut survey = Survey {
         volume,
         mends,
-        report: Report::default(),
+        report: Report { problems: Vec::new(), count: 0, is_beyond_repair: false },
         inodes: BTreeMap::new(),
         lost: Vec::new(),
         claimed,

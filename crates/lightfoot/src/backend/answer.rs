@@ -5,17 +5,16 @@ use crate::types::{Attributes, FileType};
 
 /// What makes a node the same node under another name, or at a later time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct NodeId {
-    /// The inode number.
-    pub ino: u64,
-    /// Tells apart nodes that have, or had, one inode number.
-    pub generation: u64,
+pub(crate) struct NodeId {
+    pub(crate) ino: u64,
+    pub(crate) generation: u64,
 }
 
 /// A node that was looked up or made.
 ///
-/// The core keeps one node for each [`NodeId`]. If a lookup finds one that it has, it takes the
-/// new attributes and drops `node` without calling [`release`](super::Backend::release).
+/// The core keeps one node for each inode number and [generation](Found::generation). If a lookup
+/// finds one that it has, it takes the new attributes and drops `node` without calling
+/// [`release`](super::Backend::release).
 pub struct Found<N> {
     pub(crate) node: N,
     pub(crate) attributes: Attributes,
@@ -33,7 +32,7 @@ impl<N> Found<N> {
         Found { node, attributes, generation: 0, link: None, name_lease, attribute_lease: lease }
     }
 
-    /// Sets [`NodeId::generation`], which is otherwise 0.
+    /// Tells apart nodes that have, or had, one inode number. The default is 0.
     pub fn generation(self, generation: u64) -> Found<N> {
         Found { generation, ..self }
     }
@@ -50,6 +49,7 @@ impl<N> Found<N> {
 }
 
 /// The answer to a lookup.
+#[non_exhaustive]
 pub enum Lookup<N> {
     /// The name leads to this node.
     Found(Found<N>),

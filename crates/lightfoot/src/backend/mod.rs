@@ -18,8 +18,8 @@ mod request;
 mod stream;
 mod traits;
 
-pub(crate) use answer::Sink;
-pub use answer::{Found, Listing, Lookup, NodeId};
+pub use answer::{Found, Listing, Lookup};
+pub(crate) use answer::{NodeId, Sink};
 pub use call::Call;
 pub(crate) use call::Caller;
 pub(crate) use confinement::Confinement;
