@@ -1,5 +1,7 @@
 //! What a back end answers with.
 
+use std::fmt;
+
 use super::{Lease, Link};
 use crate::types::{Attributes, FileType};
 
@@ -82,5 +84,27 @@ impl<N> Listing<'_, N> {
         let more = self.add(name, found.attributes.ino, found.attributes.file_type, cookie);
         self.found.push((name.to_vec(), found));
         more
+    }
+}
+
+// Without the node, so that it need not be `Debug`.
+impl<N> fmt::Debug for Found<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Found").field("attributes", &self.attributes).finish_non_exhaustive()
+    }
+}
+
+impl<N> fmt::Debug for Lookup<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Lookup::Found(found) => found.fmt(f),
+            Lookup::Absent(lease) => f.debug_tuple("Absent").field(lease).finish(),
+        }
+    }
+}
+
+impl<N> fmt::Debug for Listing<'_, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listing").finish_non_exhaustive()
     }
 }

@@ -1,5 +1,7 @@
 //! The context that each back-end method is given.
 
+use std::fmt;
+
 use super::Credentials;
 use crate::sync::Gate;
 
@@ -67,5 +69,14 @@ impl Call<'_> {
     /// own should then go past it.
     pub fn wants_fresh(&self) -> bool {
         self.fresh
+    }
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("task", &self.task())
+            .field("credentials", self.credentials())
+            .finish_non_exhaustive()
     }
 }

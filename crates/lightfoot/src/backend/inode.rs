@@ -1,5 +1,6 @@
 //! A node as a back end's methods see it.
 
+use std::fmt;
 use std::ops::Deref;
 
 use super::Lease;
@@ -70,5 +71,11 @@ impl<N> Deref for Inode<'_, N> {
 
     fn deref(&self) -> &N {
         self.node
+    }
+}
+
+impl<N> fmt::Debug for Inode<'_, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inode").field("ino", &self.metadata().ino()).finish_non_exhaustive()
     }
 }

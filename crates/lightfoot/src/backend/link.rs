@@ -1,11 +1,12 @@
 //! Where a link leads. What depends on the caller is data too, so the walk stays lock-free.
 
 use std::any::Any;
+use std::fmt;
 
 use crate::sync::{Object, Shared};
 
 /// The target of a symbolic link. It is fixed for the life of its node.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Link {
     /// A path, as in an ordinary symlink: at least one byte and under 4,096, with no NUL.
@@ -30,6 +31,12 @@ pub enum CallerText {
 /// same link.
 #[derive(Clone)]
 pub struct Jump(pub(crate) Shared<dyn JumpTarget>);
+
+impl fmt::Debug for Jump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jump").finish_non_exhaustive()
+    }
+}
 
 /// Hides the layers above, which know what a place is.
 pub(crate) trait JumpTarget: Object + Any {}

@@ -1,5 +1,7 @@
 //! What a back end is asked to make or change. Linux's rules have already been applied to it.
 
+use std::fmt;
+
 use super::Inode;
 use crate::types::{Attributes, FileType, SetTime, Timestamp};
 
@@ -78,4 +80,16 @@ pub struct Rename<'a, N> {
     pub replaced: Option<Inode<'a, N>>,
     /// Whether to swap, replace, or leave alone a name that has appeared meanwhile.
     pub mode: crate::types::RenameMode,
+}
+
+impl<N> fmt::Debug for Rename<'_, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rename")
+            .field("from_dir", &self.from_dir)
+            .field("from_name", &format_args!("\"{}\"", self.from_name.escape_ascii()))
+            .field("to_dir", &self.to_dir)
+            .field("to_name", &format_args!("\"{}\"", self.to_name.escape_ascii()))
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
 }

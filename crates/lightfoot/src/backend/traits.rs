@@ -1,5 +1,6 @@
 //! What a back end declares about itself, once, when it is mounted.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::Recall;
@@ -105,5 +106,15 @@ impl Traits {
     /// Where timestamps come from. The default is the system's coarse clock.
     pub fn clock(self, clock: Arc<dyn Clock>) -> Traits {
         Traits { clock: Some(clock), ..self }
+    }
+}
+
+impl fmt::Debug for Traits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Traits")
+            .field("kind", &self.kind)
+            .field("resident", &self.resident)
+            .field("read_only", &self.read_only)
+            .finish_non_exhaustive()
     }
 }
