@@ -23,6 +23,7 @@ pub struct Options {
 }
 
 /// A view that is being served. Dropping it is [`Mounted::unmount`].
+#[must_use = "dropping it unmounts"]
 pub struct Mounted {
     shared: Arc<Shared>,
     unmounter: SessionUnmounter,

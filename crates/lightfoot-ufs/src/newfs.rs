@@ -41,11 +41,13 @@ impl Layout {
     }
 
     /// A block has 4 to 64 KiB, and 1, 2, 4 or 8 fragments.
+    #[must_use = "this returns a copy with the option set"]
     pub fn sizes(self, block: u32, fragment: u32) -> Layout {
         Layout { block: block.into(), fragment: fragment.into(), ..self }
     }
 
     /// For a big-endian machine.
+    #[must_use = "this returns a copy with the option set"]
     pub fn big_endian(self, big_endian: bool) -> Layout {
         Layout { order: if big_endian { Order::Big } else { Order::Little }, ..self }
     }

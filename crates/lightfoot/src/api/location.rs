@@ -47,6 +47,7 @@ impl<'a> Location<'a> {
 
     /// Limits how the path is walked, as `openat2` does, but for any call.
     #[inline]
+    #[must_use = "this returns a copy with the option set"]
     pub fn resolve(self, resolve: Resolve) -> Location<'a> {
         Location { resolve, ..self }
     }
@@ -54,6 +55,7 @@ impl<'a> Location<'a> {
     /// Whether to follow a symlink at the end, whatever the call would do by itself. Calls that
     /// add, remove or move a name never follow it.
     #[inline]
+    #[must_use = "this returns a copy with the option set"]
     pub fn follow(self, follow: bool) -> Location<'a> {
         Location { follow: Some(follow), ..self }
     }

@@ -26,22 +26,26 @@ impl MountOptions {
     }
 
     /// Makes every change through this mount EROFS.
+    #[must_use = "this returns a copy with the option set"]
     pub fn read_only(self, read_only: bool) -> MountOptions {
         self.with(READ_ONLY, read_only)
     }
 
     /// Has [`access`](crate::Task::access) refuse to execute its regular files.
+    #[must_use = "this returns a copy with the option set"]
     pub fn no_exec(self, no_exec: bool) -> MountOptions {
         self.with(NO_EXEC, no_exec)
     }
 
     /// Makes following its symlinks ELOOP. They can still be read.
+    #[must_use = "this returns a copy with the option set"]
     pub fn no_symfollow(self, no_symfollow: bool) -> MountOptions {
         self.with(NO_SYMFOLLOW, no_symfollow)
     }
 
     /// Lets its device nodes open the [task's devices](crate::Task::add_device), never the host's.
     /// Otherwise opening one is ENXIO.
+    #[must_use = "this returns a copy with the option set"]
     pub fn devices(self, devices: bool) -> MountOptions {
         self.with(NO_DEVICES, !devices)
     }
@@ -114,11 +118,13 @@ impl BindOptions {
     }
 
     /// Brings along the mounts below the source.
+    #[must_use = "this returns a copy with the option set"]
     pub fn recursive(self, recursive: bool) -> BindOptions {
         BindOptions { recursive, ..self }
     }
 
     /// Makes every new mount read-only, from the moment that it shows.
+    #[must_use = "this returns a copy with the option set"]
     pub fn read_only(self, read_only: bool) -> BindOptions {
         BindOptions { read_only, ..self }
     }

@@ -42,6 +42,7 @@ type Listener = dyn Fn(&Event) + Send + Sync;
 ///
 /// It is called on the thread that made the change, before that call returns, and with none of that
 /// filesystem's locks held.
+#[must_use = "it hears nothing once it is dropped"]
 pub struct Subscription(Arc<Listener>);
 
 impl Subscription {
