@@ -99,6 +99,9 @@ impl Options {
 
     /// Serves a descriptor of `/dev/fuse` that has been mounted already, perhaps in another
     /// namespace. It must have been given `default_permissions`, or every user has the task's rights.
+    ///
+    /// # Errors
+    /// If the kernel does not begin a session on `device`, or a thread cannot be started.
     pub fn serve(&self, task: &Task, device: OwnedFd) -> io::Result<Mounted> {
         self.start(task, |protocol, mut config| {
             // The mount's own options decide who comes in. A clone would be of this namespace.

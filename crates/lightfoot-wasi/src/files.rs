@@ -37,6 +37,9 @@ impl Files {
 
     /// As [`Files::preopen`], but any change through it is EROFS, and so is giving one of its files
     /// a name elsewhere.
+    ///
+    /// # Errors
+    /// Those of opening `dir` for reading.
     pub fn preopen_read_only(self, dir: impl ToLocation, name: impl Into<String>) -> Result<Files> {
         self.add(dir, name.into(), true)
     }

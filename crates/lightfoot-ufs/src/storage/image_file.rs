@@ -17,8 +17,10 @@ pub struct ImageFile {
 }
 
 impl ImageFile {
+    /// Opens and locks a file or device: for reading, and with `write` for writing too.
+    ///
     /// # Errors
-    /// Those of opening the file; and EBUSY if it is locked.
+    /// Those of opening the file. EINVAL if it is no file or device. EBUSY if it is locked.
     pub fn open(path: impl AsRef<Path>, write: bool) -> Result<ImageFile> {
         let path = path.as_ref();
         let named = |error: io::Error| {

@@ -36,6 +36,9 @@ impl Task {
     }
 
     /// Creates or empties a file, and writes `contents` to it.
+    ///
+    /// # Errors
+    /// Those of [`Task::create`], and of writing and closing. The old contents are gone even then.
     pub fn write(&self, path: impl ToLocation, contents: impl AsRef<[u8]>) -> Result<()> {
         let file = self.create(path)?;
         write_all(&file, contents.as_ref())?;
@@ -68,6 +71,9 @@ impl Task {
     }
 
     /// Makes a directory and any that are missing above it.
+    ///
+    /// # Errors
+    /// EEXIST if the path leads to something else. Directories that were made before an error stay.
     pub fn create_dir_all(&self, path: impl ToLocation) -> Result<()> {
         let location = path.to_location();
         let path = location.path();
@@ -95,6 +101,10 @@ impl Task {
 
     /// Removes a directory and all that is in it, however deep. Symlinks are removed, never
     /// followed, even if a directory is swapped for one meanwhile.
+    ///
+    /// # Errors
+    /// The first that listing or removing meets; what was removed before it stays so. ENOTDIR for a
+    /// file. EINVAL for a bare handle.
     pub fn remove_dir_all(&self, path: impl ToLocation) -> Result<()> {
         let top = path.to_location().follow(false);
         if top.query(false).path.is_none() {

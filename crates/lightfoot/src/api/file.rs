@@ -14,6 +14,11 @@ use crate::types::{Allocate, AsBytes, Errno, Metadata, OpenFlags, Result, Whence
 ///
 /// It acts with the credentials of the task that opened it, as they were then. Like a [`Handle`],
 /// it can be given to a task's calls in the place of a path.
+///
+/// # Errors
+/// Reading or writing is EBADF unless it was opened for that, and reading a directory is EISDIR. An
+/// offset above `i64::MAX` is EINVAL. With [`OpenFlags::PATH`], all I/O is EBADF. After a
+/// [forced unmount](crate::Unmount::Forced), all I/O is EIO. A back end may add any error of its own.
 pub struct File {
     pub(super) open: Arc<OpenFile>,
     user: Option<Box<Caller>>,
@@ -21,11 +26,18 @@ pub struct File {
 
 impl Task {
     /// Opens a file or directory for reading.
+    ///
+    /// # Errors
+    /// EACCES if the task may not read it. ENXIO for a FIFO, a socket, or a device that is not
+    /// [served](Task::add_device).
     pub fn open(&self, path: impl ToLocation) -> Result<File> {
         self.open_flags(path.to_location(), OpenFlags::RDONLY, 0)
     }
 
     /// Opens a file for writing: emptied if it exists, and otherwise created.
+    ///
+    /// # Errors
+    /// EACCES if the task may not write it. EISDIR for a directory. ENXIO as for [`Task::open`].
     pub fn create(&self, path: impl ToLocation) -> Result<File> {
         self.open_flags(
             path.to_location(),
@@ -35,6 +47,11 @@ impl Task {
     }
 
     /// Opens a file as `options` say.
+    ///
+    /// # Errors
+    /// Those of [`Task::open`] and [`Task::create`]. EINVAL if the options contradict each other.
+    /// EEXIST for `create_new` or `EXCL`, ELOOP for `NOFOLLOW`, ENOTDIR for `DIRECTORY` and EPERM
+    /// for `NOATIME`, if what they ask for does not hold.
     #[inline]
     pub fn open_with(&self, path: impl ToLocation, options: &OpenOptions) -> Result<File> {
         self.open_flags(path.to_location(), options.flags()?, options.mode)
@@ -131,16 +148,27 @@ impl File {
     }
 
     /// `lseek`: moves the offset, and returns it.
+    ///
+    /// # Errors
+    /// EINVAL if the offset would be negative. ENXIO if there is no such data or hole. ESPIPE for a
+    /// stream that has no position.
     pub fn seek_to(&self, offset: i64, whence: Whence) -> Result<u64> {
         self.open.seek(self.user(), offset, whence)
     }
 
     /// `ftruncate`.
+    ///
+    /// # Errors
+    /// EINVAL unless it is a regular file that is open for writing.
     pub fn set_len(&self, len: u64) -> Result<()> {
         self.open.set_len(self.user(), len)
     }
 
     /// `fallocate`: reserves or frees `len` bytes from `offset`.
+    ///
+    /// # Errors
+    /// EINVAL if `len` is 0. EFBIG if the range ends above `i64::MAX`. EOPNOTSUPP if the back end
+    /// lacks the mode.
     pub fn allocate(&self, mode: Allocate, offset: u64, len: u64) -> Result<()> {
         self.open.allocate(self.user(), mode, offset, len)
     }

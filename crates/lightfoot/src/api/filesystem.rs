@@ -35,6 +35,9 @@ impl Filesystem {
     }
 
     /// As [`Filesystem::invalidate`], and forgets everything below `path` too.
+    ///
+    /// # Errors
+    /// EINVAL if the path has a `..` or a NUL.
     pub fn invalidate_tree(&self, path: impl AsBytes) -> Result<()> {
         self.invalidate_names(path.as_path_bytes(), true)
     }

@@ -17,7 +17,7 @@ impl Task {
     /// back end is shut down.
     ///
     /// # Errors
-    /// ENOSPC if the namespace is [full](Task::set_mount_limit).
+    /// ENOTDIR if `dir` is no directory. ENOSPC if the namespace is [full](Task::set_mount_limit).
     pub fn mount(&self, dir: impl ToLocation, backend: impl Backend) -> Result<()> {
         self.mount_with(dir, backend, MountOptions::new())
     }

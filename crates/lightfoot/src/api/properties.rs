@@ -22,7 +22,8 @@ impl Task {
         inspect::stat(self.context(), &path.to_location().query(false))
     }
 
-    /// Whether the path leads to something. Any error but ENOENT is returned.
+    /// Whether the path leads to something. Any error but ENOENT is returned, as by
+    /// [`std::fs::exists`]: so `file/name` is ENOTDIR.
     pub fn exists(&self, path: impl ToLocation) -> Result<bool> {
         match self.metadata(path) {
             Err(error) if error == Errno::ENOENT => Ok(false),
@@ -31,11 +32,17 @@ impl Task {
     }
 
     /// Succeeds if the task may do all of `want`.
+    ///
+    /// # Errors
+    /// EACCES if it may not. EROFS for writing on a read-only mount.
     pub fn access(&self, path: impl ToLocation, want: Access) -> Result<()> {
         inspect::access(self.context(), &path.to_location().query(true), want)
     }
 
     /// A symlink's text.
+    ///
+    /// # Errors
+    /// EINVAL if it is no symlink; for a handle, ENOENT.
     pub fn read_link(&self, path: impl ToLocation) -> Result<PathBuf> {
         Ok(os_string(inspect::read_link(self.context(), &path.to_location().query(false))?).into())
     }
@@ -63,11 +70,17 @@ impl Task {
     }
 
     /// `chmod`.
+    ///
+    /// # Errors
+    /// EPERM unless the task owns it or is privileged. EOPNOTSUPP for a symlink itself.
     pub fn set_permissions(&self, path: impl ToLocation, permissions: Permissions) -> Result<()> {
         attributes::chmod(self.context(), &path.to_location().query(true), permissions.mode())
     }
 
     /// Changes the owner, the group, or both.
+    ///
+    /// # Errors
+    /// EPERM without privilege, except that an owner may choose among its own groups.
     pub fn chown(&self, path: impl ToLocation, uid: Option<u32>, gid: Option<u32>) -> Result<()> {
         attributes::chown(self.context(), &path.to_location().query(true), uid, gid)
     }
@@ -78,6 +91,10 @@ impl Task {
     }
 
     /// `utimensat`.
+    ///
+    /// # Errors
+    /// EPERM unless the task owns it or is privileged. To set both to [`SetTime::Now`] the right to
+    /// write is enough, and the error is EACCES.
     pub fn set_times(
         &self,
         path: impl ToLocation,
@@ -88,11 +105,20 @@ impl Task {
     }
 
     /// Sets a file's length. What is added is a hole.
+    ///
+    /// # Errors
+    /// EACCES if the task may not write it. EISDIR for a directory. EINVAL for anything else but a
+    /// regular file, or a length above `i64::MAX`.
     pub fn truncate(&self, path: impl ToLocation, len: u64) -> Result<()> {
         attributes::truncate(self.context(), &path.to_location().query(true), len)
     }
 
-    /// An extended attribute's value. ENODATA if there is none.
+    /// An extended attribute's value.
+    ///
+    /// # Errors
+    /// ENODATA if there is none. EACCES if the task may not read the file. ERANGE unless the name
+    /// has 1 to 255 bytes. EOPNOTSUPP outside `user.`, `trusted.` and `security.`, or if the back
+    /// end keeps no such attributes.
     pub fn get_xattr(&self, path: impl ToLocation, name: impl AsBytes) -> Result<Vec<u8>> {
         xattr::get(self.context(), &path.to_location().query(true), name.as_path_bytes())
     }
@@ -102,7 +128,12 @@ impl Task {
         xattr::list(self.context(), &path.to_location().query(true))
     }
 
-    /// Sets an extended attribute, to at most 64 KiB (E2BIG).
+    /// Sets an extended attribute.
+    ///
+    /// # Errors
+    /// Those of the [`XattrMode`], and those of the name in [`Task::get_xattr`]. E2BIG above 64
+    /// KiB. EACCES if the task may not write the file. EPERM for `user.` on anything but a regular
+    /// file or a directory, and for the other two without privilege.
     pub fn set_xattr(
         &self,
         path: impl ToLocation,
@@ -119,7 +150,10 @@ impl Task {
         )
     }
 
-    /// Removes an extended attribute. ENODATA if there is none.
+    /// Removes an extended attribute.
+    ///
+    /// # Errors
+    /// ENODATA if there is none, and otherwise as for [`Task::set_xattr`].
     pub fn remove_xattr(&self, path: impl ToLocation, name: impl AsBytes) -> Result<()> {
         xattr::remove(self.context(), &path.to_location().query(true), name.as_path_bytes())
     }

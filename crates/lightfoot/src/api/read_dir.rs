@@ -10,7 +10,8 @@ use crate::names::Listed;
 use crate::types::{FileType, OpenFlags, Result, os_string};
 
 /// A directory's entries, without `.` and `..`. Each entry that is there throughout is returned
-/// exactly once, whatever others come and go meanwhile.
+/// exactly once, whatever others come and go meanwhile. The order is the back end's, and an error
+/// ends the listing.
 pub struct ReadDir {
     dir: File,
     path: Arc<[u8]>,
@@ -26,6 +27,9 @@ pub struct DirEntry {
 
 impl Task {
     /// Lists a directory.
+    ///
+    /// # Errors
+    /// ENOTDIR if it is no directory. EACCES if the task may not read it.
     pub fn read_dir(&self, path: impl ToLocation) -> Result<ReadDir> {
         let location = path.to_location();
         let dir = self.open_flags(location, OpenFlags::DIRECTORY, 0)?;

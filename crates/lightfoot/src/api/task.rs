@@ -17,6 +17,24 @@ use crate::walk::{ContextCell, Settings};
 /// Methods follow [`std::fs`] in name and signature, and fail as Linux does. Any number of threads
 /// can share a task; a clone is the same task, and [`Task::spawn`] makes another. It exits when its
 /// last clone is dropped.
+///
+/// # Errors
+/// Any call that takes a path can fail with these. A method lists only what it adds.
+///
+/// | errno | when |
+/// |---|---|
+/// | ENOENT | a name is absent, or the path is empty |
+/// | ENOTDIR | a name that a `/` follows is no directory |
+/// | EACCES | the task may not search a directory on the way |
+/// | ELOOP | over 40 symlinks were followed |
+/// | ENAMETOOLONG | a name has over 255 bytes, or the path over 4,095 |
+/// | EINVAL | the path has a NUL |
+/// | EXDEV, ELOOP | the walk would break a [`Resolve`](crate::Resolve) flag |
+/// | EIO | the mount was [unmounted by force](crate::Unmount::Forced) |
+///
+/// Any change can fail with EROFS or ENOSPC. Adding or removing a name is EACCES without the right
+/// to write its directory, and ENOENT if a bare [`Handle`](crate::Handle) is given for the name. A
+/// back end may add any error of its own.
 pub struct Task(pub(super) Arc<Thread>);
 
 impl Clone for Task {
@@ -83,7 +101,8 @@ impl Task {
         self.context().hold().credentials().clone()
     }
 
-    /// Changes who the task, and each other thread of its process, is. This is the embedder's call, and always succeeds.
+    /// Changes who the task, and each other thread of its process, is. This is the embedder's call,
+    /// and always succeeds.
     pub fn set_credentials(&self, credentials: Credentials) {
         self.update(|settings| settings.caller.credentials = credentials);
     }
@@ -106,6 +125,9 @@ impl Task {
     }
 
     /// Changes the working directory.
+    ///
+    /// # Errors
+    /// ENOTDIR if it is no directory. EACCES if the task may not search it.
     pub fn set_current_dir(&self, dir: impl ToLocation) -> Result<()> {
         let place = ops::task::enterable(self.context(), &dir.to_location().query(true))?;
         self.update(|settings| settings.cwd = place);

@@ -8,6 +8,9 @@ use super::Errno;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A Linux errno, with a reason where there is more to say.
+///
+/// Compare it with an [`Errno`], or `match` on [`Error::errno`]. The reason is for people, and its
+/// wording may change. `?` converts to and from [`io::Error`].
 #[derive(Clone)]
 pub struct Error {
     errno: Errno,
@@ -36,7 +39,8 @@ impl Error {
         self.errno
     }
 
-    /// The kind that the [`io::Error`] made from this error has.
+    /// The kind that the [`io::Error`] made from this error has. Where `std` has no stable kind for
+    /// the errno, as for ELOOP, this is `Other` and the two may differ.
     pub fn kind(&self) -> io::ErrorKind {
         self.errno.kind()
     }

@@ -16,6 +16,9 @@ pub struct Frozen(Lower);
 impl Frozen {
     /// Takes the tree at `dir` as it is now, into memory of its own. It keeps what
     /// [`Task::copy_tree`] keeps, with owners and devices.
+    ///
+    /// # Errors
+    /// Those of [`Task::copy_tree`]. ENOTDIR if `dir` is no directory.
     pub fn new(task: &Task, dir: impl ToLocation) -> Result<Frozen> {
         let (own, dir) = (Task::new(Tmpfs::new()), task.handle(dir)?);
         task.copy_tree(dir.at("."), &own, "/tree", CopyOptions::new().owners(true).devices(true))?;
@@ -30,6 +33,9 @@ impl Frozen {
     }
 
     /// As [`Frozen::fork`], with limits, a clock or hidden paths.
+    ///
+    /// # Errors
+    /// Only those of [`Options::upper`].
     pub fn fork_with(&self, options: Options) -> Result<Overlay> {
         options.over_frozen(&self.0)
     }

@@ -72,6 +72,9 @@ impl Options {
 
     /// Over a directory that others may change, reached with the rights of `task`. It is one
     /// filesystem: what is mounted below it is hidden.
+    ///
+    /// # Errors
+    /// Those of looking `dir` up, and of [`Options::upper`]. ENOTDIR if it is no directory.
     pub fn over_dir(self, task: &Task, dir: impl ToLocation) -> Result<Overlay> {
         let root = Some(task.handle(dir)?).filter(|root| root.file_type().is_dir());
         self.start(Lower::shared(task, root.ok_or(Errno::ENOTDIR)?), None)
@@ -133,6 +136,9 @@ impl Options {
 
     /// Over a directory of the host. Unlike [`Options::over`] with a [`Host`](crate::Host), this
     /// lets [`ChangeSet::open`](super::ChangeSet::open) find that tree again.
+    ///
+    /// # Errors
+    /// Those of [`Host::open`](crate::Host::open) and of [`Options::upper`].
     pub fn over_host(self, dir: impl AsRef<Path>) -> Result<Overlay> {
         let (mut host, changed) = (crate::Host::open(&dir)?, crate::backend::Recall::default());
         if self.watch {

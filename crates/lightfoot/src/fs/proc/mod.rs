@@ -115,6 +115,10 @@ impl Proc {
     }
 
     /// Removes what is at `path` in `area`, with everything below it.
+    ///
+    /// # Errors
+    /// ENOENT if nothing is there. EINVAL for a path with an invalid name. ESRCH if the area's
+    /// process has exited.
     pub fn remove(&self, area: Area, path: impl AsBytes) -> Result<()> {
         self.entries_of(area)?.remove(path.as_path_bytes())
     }

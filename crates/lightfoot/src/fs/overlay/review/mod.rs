@@ -145,6 +145,9 @@ impl ChangeSet {
     ///
     /// It takes time in proportion to them. Only a changed file with several names costs a scan of
     /// the lower tree.
+    ///
+    /// # Errors
+    /// EBUSY if an apply is yet to be finished, and those of reading the lower tree.
     pub fn diff(&self) -> Result<Vec<Change>> {
         self.changes(Purpose::Summary)
     }
