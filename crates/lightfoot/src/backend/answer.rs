@@ -39,7 +39,8 @@ impl<N> Found<N> {
         Found { generation, ..self }
     }
 
-    /// Gives a symlink its target. Following or reading one that has none is EIO.
+    /// Gives a symlink its target. Following or reading one that has none is EIO. This leaves
+    /// [`Attributes::size`] alone, where programs expect the target's length.
     pub fn link(self, link: Link) -> Found<N> {
         Found { link: Some(link), ..self }
     }
@@ -74,7 +75,8 @@ pub(crate) trait Sink {
 impl<N> Listing<'_, N> {
     /// Adds an entry, and returns whether more are wanted. `.` and `..` are ignored.
     ///
-    /// `cookie` resumes the listing after this entry. It is neither 0 nor above `i64::MAX`.
+    /// `cookie` resumes the listing after this entry. It is neither 0 nor above `i64::MAX`: for a
+    /// list, give the entry's index plus one. An invalid cookie or name makes the listing EIO.
     pub fn add(&mut self, name: &[u8], ino: u64, file_type: FileType, cookie: u64) -> bool {
         self.sink.add(name, ino, file_type, cookie)
     }

@@ -20,6 +20,7 @@ pub(crate) trait View {
     fn with_path(&self, use_path: &mut dyn FnMut(&[u8])) -> Result<()>;
 }
 
+// A new method here would shadow any of that name on users' nodes. Add associated functions instead.
 impl<'a, N> Inode<'a, N> {
     /// The back end's node.
     pub fn get(self) -> &'a N {

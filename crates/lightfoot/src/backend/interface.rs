@@ -21,6 +21,13 @@ use crate::types::{
 /// An error reaches the caller as it is, except ESTALE: then the core disregards its cache and
 /// walks the path again, a bounded number of times. A panic unwinds into the caller, and leaves
 /// other threads able to go on.
+///
+/// # Later releases
+/// New methods will have defaults. A mode that a back end does not know, such as a new
+/// [`Allocate`] or [`RenameMode`](crate::RenameMode), is for it to refuse.
+///
+/// The `Node` and `File` of the back ends that come with lightfoot may change in any release. To wrap
+/// one, name them as in `<Tmpfs as Backend>::File`, and pass on every method, `traits` included.
 #[expect(unused_variables, reason = "the defaults name their parameters for the documentation")]
 pub trait Backend: Send + Sync + 'static {
     /// What the back end keeps for a file, directory or link that the core knows.
@@ -37,7 +44,7 @@ pub trait Backend: Send + Sync + 'static {
     fn root(&self) -> Found<Self::Node>;
 
     /// What `name` leads to. It is 1 to 255 bytes, has no `/` or NUL, and is not `.` or `..`.
-    /// The answer is shared by all callers.
+    /// The answer is shared by all callers. The default finds nothing, and is for resident back ends.
     fn lookup(
         &self,
         call: &Call,
@@ -84,7 +91,8 @@ pub trait Backend: Send + Sync + 'static {
         offset: u64,
     ) -> Result<usize>;
 
-    /// The first data or hole at or after `offset`, or ENXIO. The default knows of no holes.
+    /// The first data or hole at or after `offset`, or ENXIO: `whence` is [`Whence::Data`] or
+    /// [`Whence::Hole`]. The default knows of no holes.
     fn seek(
         &self,
         call: &Call,

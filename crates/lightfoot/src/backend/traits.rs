@@ -68,7 +68,8 @@ impl Traits {
     }
 
     /// The back end's `File` is `()`, and it need not hear of opens and closes, so the core calls
-    /// neither [`open`](super::Backend::open) nor [`close`](super::Backend::close).
+    /// neither [`open`](super::Backend::open) nor [`close`](super::Backend::close). With any
+    /// other `File`, all I/O fails.
     pub fn stateless_files(self) -> Traits {
         Traits { stateless_files: true, ..self }
     }

@@ -85,7 +85,16 @@ pub enum Privacy {
     Hidden,
 }
 
-/// A node's attributes, as a back end states them.
+/// A node's attributes, as a back end states them. Start from [`Attributes::new`], and set the rest:
+///
+/// ```
+/// use lightfoot::FileType;
+/// use lightfoot::backend::Attributes;
+///
+/// let mut attributes = Attributes::new(7, FileType::File, 0o644);
+/// attributes.size = 12;
+/// attributes.modified = std::time::SystemTime::now().into();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Attributes {
