@@ -10,9 +10,10 @@ use crate::types::{AsBytes, Errno, Error, Result};
 /// A mounted filesystem, whose cached answers can be called off. It does not keep the filesystem
 /// mounted. For a tmpfs, which caches nothing, the methods do nothing.
 ///
-/// Paths start at the filesystem's own root, as a file watcher reports them. They are taken name
-/// by name, with no symlink followed, and need not exist. Once a method has returned, no call
-/// that starts on any thread gets an answer that is older.
+/// Paths start at the filesystem's own root, wherever it is mounted. So strip a `Host`'s directory
+/// from what a file watcher reports: paths need not exist, and a wrong one gives no error. They are
+/// taken name by name, with no symlink followed. Once a method has returned, no call that starts on
+/// any thread gets an answer that is older.
 #[derive(Clone)]
 pub struct Filesystem(Shared<Tree>);
 

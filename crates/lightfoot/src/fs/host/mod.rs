@@ -45,6 +45,24 @@ pub enum Cache {
 ///
 /// A call needs both the task's rights and this process's. New files get the task's ids if the
 /// process may give them, and otherwise the process's.
+///
+/// Mounted at the path that it has on the host, a tree's absolute symlinks into itself work, and
+/// [`canonicalize`](crate::Task::canonicalize) gives the host's paths:
+///
+/// ```
+/// use lightfoot::{Cache, Host, Task, Tmpfs};
+///
+/// let project = std::env::current_dir()?;
+/// let task = Task::new(Tmpfs::new());
+/// task.create_dir_all(&project)?;
+/// task.mount(&project, Host::open(&project)?.cache(Cache::Always))?;
+/// assert_eq!(task.canonicalize(project.join("src/.."))?, project);
+///
+/// // When a file watcher reports a change:
+/// let changed = project.join("src/lib.rs");
+/// task.filesystem(&project)?.invalidate(changed.strip_prefix(&project)?)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Host {
     root: OwnedFd,
     root_status: Status,
