@@ -48,6 +48,7 @@ impl Options {
 
     /// Limits the space that changes take; beyond that, calls fail with ENOSPC. Data counts in
     /// pages of 4 KiB, and each changed file and name as some hundred bytes. Removing always works.
+    /// The first write to a lower file copies all of its data.
     pub fn max_bytes(self, bytes: u64) -> Options {
         Options { limits: Limits { bytes: Some(bytes), ..self.limits }, ..self }
     }
