@@ -76,7 +76,8 @@ impl From<Error> for io::Error {
     }
 }
 
-/// For back ends that do I/O: keeps an errno where there is one, and is EIO otherwise.
+/// For back ends that do I/O: keeps an errno where there is one. Another system's common errors
+/// become Linux's, and all else EIO.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
         match error.raw_os_error() {

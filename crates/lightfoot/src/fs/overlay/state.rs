@@ -16,6 +16,7 @@ pub(super) type Name = Vec<u8>;
 
 /// What stays the same for the life of a set of changes, but for further patterns.
 #[derive(Clone)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a journal needs it all"))]
 pub(super) struct Settings {
     /// The lower tree's path on the host, if it has one.
     pub(super) lower: Vec<u8>,
@@ -79,6 +80,7 @@ pub(super) enum Op {
     Slot(Ino, Name, Option<Slot>),
     /// `Some(None)` removes an attribute of the original.
     Xattr(Ino, Name, Option<Option<Vec<u8>>>),
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only a journal has it"))]
     Settings(Settings),
     /// An apply that has begun, and whether all its new files are ready.
     Plan(Option<(Plan, bool)>),

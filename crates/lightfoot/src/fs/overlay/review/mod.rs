@@ -19,8 +19,10 @@ use std::sync::Arc;
 
 use compare::Purpose;
 pub use diff::{Change, ChangeKind, Version};
+pub(super) use plan::Plan;
 pub use plan::{Conflict, ConflictKind};
-pub(super) use plan::{Plan, Step, Temporary};
+#[cfg(target_os = "linux")]
+pub(super) use plan::{Step, Temporary};
 pub(super) use properties::Properties;
 
 use super::Layers;

@@ -55,6 +55,7 @@ pub(super) struct Store {
 #[derive(Default)]
 struct Retired {
     files: Vec<Ino>,
+    #[cfg(target_os = "linux")]
     bytes: u64,
 }
 
