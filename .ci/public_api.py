@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SIGNATURE = re.compile(r'<(?:pre class="rust item-decl"|h[34] class="code-header")>(.*?)</(?:pre|h[34])>', re.DOTALL)
 # These follow from the rest, belong to another crate, or change with the compiler.
-IMPLIED = re.compile(r"^impl.* (Freeze|StructuralPartialEq|Unpin|UnsafeUnpin) for ")
+IMPLIED = re.compile(r"^impl.* !?(Freeze|StructuralPartialEq|Unpin|UnsafeUnpin) for ")
 
 
 def plain(markup: str) -> str:
