@@ -1,5 +1,7 @@
 //! Measures the client's three speed targets, each as a ratio within this run. It needs libnfs's
-//! `nfs-cp`, and a server: `tests/with-server cargo run --release --example nfs_speed`.
+//! `nfs-cp`, and a server:
+//!
+//!     tests/with-server cargo run --release -p lightfoot-nfs --example nfs_speed
 
 use std::error::Error;
 use std::hint::black_box;
