@@ -24,13 +24,14 @@ def plain(markup: str) -> str:
 def describe(page: Path) -> list[str]:
     """The item's declaration, and then its members and the traits that it implements."""
     text = page.read_text().split('id="blanket-implementations"')[0]
-    own, *traits = re.split(r'id="(?:trait-implementations|synthetic-implementations|foreign-impls|implementors)"', text)
+    own, *traits = re.split(r'id="(?:(?:trait|synthetic)-implementations|foreign-impls|implementors)"', text)
     first, *members = map(plain, SIGNATURE.findall(own))
     if page.name.startswith(("trait.", "enum.")):
         first = first.split(" {")[0]
     implemented = [line for part in traits for line in map(plain, SIGNATURE.findall(part)) if line.startswith("impl")]
     provided = re.findall(r'id="method\.(\w+)"', own) if page.name.startswith("trait.") else []
-    members += [f"has a default: {name}" for name in provided] + [line for line in implemented if not IMPLIED.match(line)]
+    members += [f"has a default: {name}" for name in provided]
+    members += [line for line in implemented if not IMPLIED.match(line)]
     return [first, *(f"    {line}" for line in sorted(set(members)))]
 
 

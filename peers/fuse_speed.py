@@ -24,8 +24,8 @@ WORKLOADS = {
 SYSTEMS = {
     "bare": "cd tree && exec sh",
     "lightfoot": 'cd tree && exec "$0" run --upper ../changes -- sh 2>../log',
-    "fuse-overlayfs": "mkdir upper work at && fuse-overlayfs -o lowerdir=tree,upperdir=upper,workdir=work at 2>/dev/null"
-    " && (cd at && sh); umount at",
+    "fuse-overlayfs": "mkdir upper work at && fuse-overlayfs -o lowerdir=tree,upperdir=upper,workdir=work at"
+    " 2>/dev/null && (cd at && sh); umount at",
 }
 
 

@@ -14,8 +14,8 @@ use super::git::{self, Rules};
 use super::{Upper, change};
 use crate::quote::{quoted, unquoted};
 
-const MOVED_REMEDY: &str =
-    "A ref that has moved is never overwritten; --no-git applies all but .git.";
+const MOVED_REMEDY: &str = "A ref that has moved is never overwritten. --no-git applies all but the top .git; to leave \
+     out a nested one, name the other paths.";
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if the changes were applied, 1 if nothing was because of \

@@ -135,10 +135,10 @@ fn neither_a_guest_s_pruning_nor_its_locks_reach_the_real_repository() {
         r#"
 checkout
 inside 'git commit -q --amend -m rewritten; git reflog expire --expire=now --all; git gc -q --prune=now
-    touch .git/index.lock'
+    touch .git/index.lock; mkdir .git/wt; touch .git/wt/Cargo.lock'
 git branch backup
 lightfoot apply
-git fsck --strict; git add a; same "$(git log --format=%s main; git log --format=%s backup)" rewritten first
+test -e .git/wt/Cargo.lock; git fsck --strict; git add a; same "$(git log --format=%s main; git log --format=%s backup)" rewritten first
 inside 'rm -rf .git'; lightfoot apply; test ! -e .git
 "#,
     );
@@ -167,6 +167,26 @@ fn a_hook_in_an_ignored_directory_is_not_folded() {
 checkout; git config core.hooksPath out/hooks; mkdir -p out/hooks
 inside 'touch out/hooks/pre-commit out/1'
 same "$(lightfoot diff)" 'A  out/hooks/pre-commit' '!! 1 change ignored by git: out'
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn neither_a_stash_nor_a_branch_nor_what_is_staged_is_lost_in_silence() {
+    shell(
+        r#"
+checkout; echo 1 >a; git stash -q
+inside 'for n in 2 3; do echo $n >a; git stash -q; done'
+git gc -q
+exits 1 lightfoot apply --force; said 'stash has moved'; lightfoot discard
+
+inside 'git branch foo/bar'; git branch foo
+exits 1 lightfoot apply --force; said 'refs/heads/foo has moved'; lightfoot discard
+
+lightfoot run -- bash -euc 'echo guest >a; GIT_EDITOR="touch ../editing; sleep 2; echo guest >" git commit -qa' &
+soon test -e ../editing; echo user >b; git add b; wait $!
+exits 1 lightfoot apply; said 'conflict: .git/index'
 "#,
     );
 }

@@ -74,6 +74,14 @@ fn reverting_shows_the_lower_tree_again() {
 }
 
 #[test]
+fn a_spared_directory_still_gives_way_to_a_file() {
+    let scene = Scene::new("d/sub/f");
+    scene.over.remove_dir_all("d").and_then(|()| scene.over.write("d", "")).unwrap();
+    assert_done(scene.changes.apply(&Apply::new().spare("d/sub")));
+    assert_eq!(paths(&scene.lower), "d");
+}
+
+#[test]
 fn nothing_is_removed_where_it_is_spared() {
     let scene = Scene::new("d/gone/f d/remade/old d/moved other");
     ["d/gone", "d/remade"].iter().for_each(|dir| scene.over.remove_dir_all(dir).unwrap());

@@ -12,6 +12,7 @@ use lightfoot::{OpenOptions, SetTime, Task};
 use super::snapshot::{INDEX, MAX_LEN, Snapshot};
 use super::{baseline, real};
 
+const HEAD: &str = ".git/HEAD";
 const LOCK: &str = ".git/index.lock";
 
 /// An inode number and a change time.
@@ -49,7 +50,8 @@ impl<'a> IndexFollower<'a> {
             return Ok(());
         }
         let stamps = [real, guest_stamp(guest)];
-        if stamps == self.compared || stamps.contains(&None) {
+        // A git that holds the lock is about to write an index that it has made from the old one.
+        if stamps == self.compared || stamps.contains(&None) || guest.exists(LOCK)? {
             return Ok(());
         }
         let path = self.tree.join(INDEX);
@@ -57,9 +59,12 @@ impl<'a> IndexFollower<'a> {
         let mut values = baseline::load(self.tree, self.upper, &Snapshot::new())?;
         let staged = [&index, &guest.read(INDEX)?].map(|index| real::staged(self.tree, index));
         if let [Some(now), Some(shown)] = staged
-            && (shown == now || values.get(INDEX) == Some(&shown))
+            && (shown == now || values.get(INDEX) == Some(&shown) && self.share_a_branch(guest)?)
         {
-            if shown != now {
+            if shown == now {
+                let is_at_rest = !guest.exists(LOCK)? && guest_stamp(guest) == stamps[1];
+                anyhow::ensure!(is_at_rest, "the index is changing");
+            } else {
                 // git judges by an index's time which of its entries it can trust.
                 replace(guest, stamps[1], &index, SetTime::To(written.into()))?;
             }
@@ -69,6 +74,11 @@ impl<'a> IndexFollower<'a> {
         }
         self.compared = stamps;
         Ok(())
+    }
+
+    fn share_a_branch(&self, guest: &Task) -> Result<bool> {
+        let real = std::fs::read(self.tree.join(HEAD))?;
+        Ok(guest.metadata(HEAD)?.len() == real.len() as u64 && guest.read(HEAD)? == real)
     }
 }
 

@@ -21,6 +21,9 @@ const HARMLESS: [&str; 6] = [
     ".git/ORIG_HEAD",
 ];
 
+/// This reflog is no note: it alone leads to all stashes but the last.
+const STASHES: &str = ".git/logs/refs/stash";
+
 #[derive(Default)]
 pub struct Rules {
     /// The refs that applying would overwrite though they have moved, and no conflict would say so.
@@ -35,6 +38,22 @@ fn is_in_git(path: &Path) -> bool {
     path.iter().any(|name| name == DIRECTORY)
 }
 
+/// Other programs keep files in a git directory too, and those may have any name.
+fn is_git_s_lock(path: &Path) -> bool {
+    let within = path.iter().rev().take_while(|&name| name != DIRECTORY);
+    let names: Vec<_> = within.map(|name| name.to_str().unwrap_or_default()).collect();
+    let is_its_place = match names[..] {
+        [_] | [.., "refs" | "logs" | "reftable" | "objects"] => true,
+        [last, .., "modules" | "worktrees"] => {
+            ["index.lock", "HEAD.lock"].contains(&last) || names.contains(&"refs")
+        }
+        _ => false,
+    };
+    is_in_git(path)
+        && is_its_place
+        && (path.extension().is_some_and(|end| end == "lock") || path.ends_with("gc.pid"))
+}
+
 /// The git directory in whose `part` the path lies.
 fn owner<'a>(path: &'a Path, part: &str) -> Option<&'a Path> {
     let is_part = |dir: &&Path| dir.ends_with(part) && dir.parent().is_some_and(is_in_git);
@@ -47,7 +66,11 @@ fn stores(changes: &[Change]) -> BTreeSet<PathBuf> {
     let in_stores =
         changes.iter().flat_map(paths).filter(|path| !path.iter().any(|name| name == "refs"));
     let gits = in_stores.filter_map(|path| owner(path, "objects"));
-    gits.filter(|git| !gone.contains(&*git.join("HEAD"))).map(|git| git.join("objects")).collect()
+    gits.filter(|git| {
+        !git.ancestors().any(|dir| is_in_git(dir) && gone.contains(&*dir.join("HEAD")))
+    })
+    .map(|git| git.join("objects"))
+    .collect()
 }
 
 /// A submodule or a nested repository has no baseline, so there any packing of refs counts as a move.
@@ -84,10 +107,7 @@ fn stages_the_same(tree: &Path, change: &Change) -> bool {
 pub fn drop_leftovers(tree: &Path, upper: &Path, set: &ChangeSet) -> Result<()> {
     let is_lock = |change: &Change| {
         let path = change.path();
-        change.kind() == ChangeKind::Added
-            && file_type(change).is_file()
-            && is_in_git(path)
-            && (path.extension().is_some_and(|end| end == "lock") || path.ends_with("gc.pid"))
+        change.kind() == ChangeKind::Added && file_type(change).is_file() && is_git_s_lock(path)
     };
     for change in set.diff()?.iter().filter(|change| is_index(change.path()) || is_lock(change)) {
         let is_as_it_began = || -> Result<bool> {
@@ -152,8 +172,12 @@ impl Rules {
             own.iter().flat_map(|change| paths(change).map(move |path| (change, path)))
         {
             let name = key(path);
-            let resolution = if !path.starts_with(DIRECTORY) || file_type(change).is_dir() {
+            let resolution = if !path.starts_with(DIRECTORY) {
                 None
+            } else if file_type(change).is_dir() {
+                loose.contains_key(&name).then_some(OnConflict::Stop)
+            } else if path == Path::new(STASHES) {
+                Some(OnConflict::Stop)
             } else if holds_refs(path) {
                 let was_only_packed =
                     now.contains_key(&name) && !loose.contains_key(&name) && !has_moved(&name);

@@ -20,7 +20,7 @@ impl Layers {
 
     /// Those that cannot be joined stay apart, which an apply reports as a conflict.
     pub(super) fn join_twins(&self, places: impl FnOnce(&State) -> Vec<Place>) {
-        let Ok(_leave) = self.leave_to_change() else { return };
+        let Ok(leave) = self.leave_to_change() else { return };
         // Before the search, so that it finds a directory which is just being made.
         let mut edit = self.edit();
         let (mut pending, mut has_joined) = (places(&edit.state), false);
@@ -30,7 +30,8 @@ impl Layers {
                 has_joined = true;
             }
         }
-        drop(edit);
+        // Whoever hears of it may wait for a change that is queued behind an apply.
+        drop((edit, leave));
         if has_joined {
             self.recall.everything();
         }

@@ -88,7 +88,8 @@ impl Apply {
         self
     }
 
-    /// Removes nothing at or below this path. The overlay's removals there are dropped.
+    /// Removes nothing at or below this path. The overlay's removals there are dropped, but for
+    /// those in a directory whose name something else is to take.
     pub fn spare(mut self, path: impl AsBytes) -> Apply {
         self.spared.insert(tidied(path.as_path_bytes()));
         self

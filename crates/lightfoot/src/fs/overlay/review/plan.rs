@@ -179,8 +179,17 @@ pub(super) fn draft<'a>(
         all.iter().filter(|item| !item.was_dir()).map(|item| &item.path[..]).collect();
     let (mut removals, mut additions, mut settings) = (Vec::new(), Vec::new(), Vec::new());
     let (mut firsts, mut entered) = (HashMap::new(), BTreeSet::new());
+    let displaced: HashSet<_> = all
+        .iter()
+        .filter(|item| item.was_dir() && item.new.is_some() && !item.is_dir())
+        .map(|item| &item.path[..])
+        .collect();
     for &item in &draft.items {
-        if item.new.is_none() && item.vanished.is_none() && options.spares(&item.path) {
+        if item.new.is_none()
+            && item.vanished.is_none()
+            && options.spares(&item.path)
+            && !ancestors(&item.path).any(|dir| displaced.contains(dir))
+        {
             continue;
         }
         let (path, is_hiding) = (item.path.clone(), comparison.hiding.contains(&item.path));
