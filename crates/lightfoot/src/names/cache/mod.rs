@@ -30,7 +30,7 @@ const STRIPES: usize = 16;
 /// The memory of an entry and its place in a table; of a node and its place in the map; and of a
 /// directory's first table and its place in the map. Each has the allocator's overhead.
 const ENTRY_BYTES: usize = 128;
-const NODE_BYTES: usize = 272;
+const NODE_BYTES: usize = 304;
 const DIRECTORY_BYTES: usize = 224;
 
 pub(super) type StripeGuard<'a> = Ranked<MutexGuard<'a, Flights>>;
