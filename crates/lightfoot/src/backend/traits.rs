@@ -57,7 +57,7 @@ impl Traits {
     }
 
     /// The most memory that cached names and attributes may take, besides those in use. The
-    /// default is 128 MiB, at about 400 bytes a name. Absent names get a fifth of it at most.
+    /// default is 128 MiB, at about 500 bytes a name. Absent names get a fifth of it at most.
     pub fn cache_budget(self, bytes: usize) -> Traits {
         Traits { cache_budget: bytes, ..self }
     }

@@ -28,10 +28,11 @@ use crate::sync::{Padded, Ref, Shared, pin};
 const STRIPES: usize = 16;
 
 /// The memory of an entry and its place in a table; of a node and its place in the map; and of a
-/// directory's first table and its place in the map. Each has the allocator's overhead.
+/// directory's table and its place in the map. Each has the allocator's overhead, and the room that a map
+/// or table keeps after evictions.
 const ENTRY_BYTES: usize = 128;
-const NODE_BYTES: usize = 304;
-const DIRECTORY_BYTES: usize = 224;
+const NODE_BYTES: usize = 352;
+const DIRECTORY_BYTES: usize = 832;
 
 pub(super) type StripeGuard<'a> = Ranked<MutexGuard<'a, Flights>>;
 
