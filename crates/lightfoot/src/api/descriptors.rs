@@ -1,9 +1,9 @@
 //! A task's descriptor table.
 
-use std::sync::Arc;
-
 use super::{File, Task};
+use crate::ops::file::OpenFile;
 use crate::process::{DescriptorTable, MAX_DESCRIPTORS};
+use crate::sync::Joint;
 use crate::types::{Errno, Error, Result};
 
 /// The numbered files of a task's process, with Linux's rules. Using it is optional: a [`File`]
@@ -49,7 +49,7 @@ impl Descriptors<'_> {
 
     /// Gives `file` this number, in the place of any that has it. EBADF at or past the limit.
     pub fn insert_at(&self, number: u32, file: File, close_on_exec: bool) -> Result<()> {
-        Ok(self.table().replace(number, close_on_exec, || Ok(Arc::clone(&file.open)))?)
+        Ok(self.table().replace(number, close_on_exec, || Ok(Joint::clone(&file.open)))?)
     }
 
     /// `dup`.
@@ -77,7 +77,7 @@ impl Descriptors<'_> {
 
     /// Frees the number, even if closing the file then fails.
     pub fn close(&self, number: u32) -> Result<()> {
-        self.table().remove(number)?.close_shared()
+        OpenFile::close_shared(self.table().remove(number)?)
     }
 
     /// Whether [`Task::exec`] closes it.

@@ -1,13 +1,12 @@
 //! An open file.
 
-use std::sync::Arc;
 use std::{fmt, io};
 
 use super::{Handle, Location, OpenOptions, Task, ToLocation};
 use crate::backend::Caller;
 use crate::ops::file::OpenFile;
 use crate::ops::open::open;
-use crate::sync::pin;
+use crate::sync::{Joint, pin};
 use crate::types::{Allocate, AsBytes, Errno, Metadata, OpenFlags, Result, Whence};
 
 /// An open file or directory. It is closed when it and its clones have been dropped.
@@ -20,7 +19,7 @@ use crate::types::{Allocate, AsBytes, Errno, Metadata, OpenFlags, Result, Whence
 /// offset above `i64::MAX` is EINVAL. With [`OpenFlags::PATH`], all I/O is EBADF. After a
 /// [forced unmount](crate::Unmount::Forced), all I/O is EIO. A back end may add any error of its own.
 pub struct File {
-    pub(super) open: Arc<OpenFile>,
+    pub(super) open: Joint<OpenFile>,
     user: Option<Box<Caller>>,
 }
 
@@ -69,13 +68,13 @@ impl Task {
 
 impl File {
     #[inline]
-    pub(super) fn from_open(open: Arc<OpenFile>) -> File {
+    pub(super) fn from_open(open: Joint<OpenFile>) -> File {
         File { open, user: None }
     }
 
     /// As `task` uses it.
     #[inline]
-    pub(super) fn for_task(open: Arc<OpenFile>, task: &Task) -> File {
+    pub(super) fn for_task(open: Joint<OpenFile>, task: &Task) -> File {
         let guard = pin();
         let caller = &task.context().peek(&guard).get().caller;
         let user = (*caller != open.opener).then(|| Box::new(caller.clone()));
@@ -93,13 +92,13 @@ impl File {
     }
 
     pub(super) fn duplicate(&self) -> File {
-        File { open: Arc::clone(&self.open), user: self.user.clone() }
+        File { open: Joint::clone(&self.open), user: self.user.clone() }
     }
 
     /// A clone that acts with the present credentials of `task`, as a descriptor does when it is
     /// passed to another process. They decide whether a write clears set-id bits.
     pub fn used_by(&self, task: &Task) -> File {
-        File::for_task(Arc::clone(&self.open), task)
+        File::for_task(Joint::clone(&self.open), task)
     }
 
     /// The flags that it was opened with.
@@ -186,7 +185,7 @@ impl File {
     /// Drops the file, and if it has no clone returns the error of closing it.
     #[inline]
     pub fn close(self) -> Result<()> {
-        self.open.close_shared()
+        OpenFile::close_shared(self.open)
     }
 }
 

@@ -4,6 +4,7 @@
 //! count covers the table, and the name and parent of each child. Adding and removing a name are
 //! single stores, and leave the count alone.
 
+use std::hint::cold_path;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU16, AtomicU64};
 
@@ -253,15 +254,29 @@ impl Entry {
         name: &Name,
         guard: &'g Guard,
     ) -> Option<(Ref<'g, Entry>, u64)> {
-        self.children.find(name.hash, guard, |entry| {
-            entry.head() == name.head
-                && (name.bytes.len() < HEAD_BYTES || entry.tail(guard) == name.tail())
-        })
+        self.children.find(
+            name.hash,
+            guard,
+            #[inline(always)]
+            |entry| {
+                entry.head() == name.head
+                    && (name.bytes.len() < HEAD_BYTES || {
+                        cold_path();
+                        entry.tail(guard) == name.tail()
+                    })
+            },
+        )
     }
 
     /// Where this directory's table is just now.
     pub(crate) fn hint(&self, guard: &Guard) -> Hint {
         self.children.hint(guard)
+    }
+
+    /// Whether this directory's table is still where `hint` says.
+    #[inline(always)]
+    pub(crate) fn is_at(&self, hint: Hint) -> bool {
+        self.children.is_at(hint)
     }
 
     /// The tokens of this name's lease.

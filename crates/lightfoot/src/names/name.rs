@@ -1,6 +1,7 @@
 //! A name made ready for searching: its first bytes as words, and its keyed hash.
 
 use std::hash::{BuildHasher, RandomState};
+use std::hint::cold_path;
 
 use smallvec::SmallVec;
 
@@ -57,20 +58,25 @@ impl Keys {
     pub(super) fn hash(&self, head: [u64; 2], tail: &[u8]) -> u64 {
         let mut state = self.absorb(0, head);
         if !tail.is_empty() {
+            cold_path();
             state = self.absorb_all(state, tail);
         }
         mix(state, self.0[2] | 1)
     }
 
-    /// The hash of a number, 32 bytes as words, and any further bytes.
+    /// The hash of a number, a path's two ends and what lies between them.
     #[inline(always)]
-    pub(crate) fn hash_parts(&self, seed: u64, [first, last]: [[u64; 2]; 2], rest: &[u8]) -> u64 {
-        // The two halves are mixed side by side, which shortens the wait for both.
+    pub(crate) fn hash_parts(
+        &self,
+        seed: u64,
+        [first, last]: [[u64; 2]; 2],
+        middle: &[[u8; 16]],
+    ) -> u64 {
         let mut state = self.absorb(seed, first);
-        if !rest.is_empty() {
-            state = self.absorb_all(state, rest);
+        for chunk in middle {
+            state = self.absorb(state, padded_words(chunk));
         }
-        mix(state ^ self.0[0], mix(last[0] ^ self.0[1], last[1] ^ self.0[2]))
+        self.absorb(state, last)
     }
 
     #[inline(always)]
@@ -96,7 +102,13 @@ pub(crate) struct Name<'a> {
 impl<'a> Name<'a> {
     #[inline(always)]
     pub(crate) fn new(bytes: &'a [u8], keys: &Keys) -> Name<'a> {
-        let head = padded_words(bytes);
+        Name::with_head(bytes, padded_words(bytes), keys)
+    }
+
+    /// For a caller that has the [`padded_words`] of `bytes` at hand.
+    #[inline(always)]
+    pub(crate) fn with_head(bytes: &'a [u8], head: [u64; 2], keys: &Keys) -> Name<'a> {
+        debug_assert_eq!(head, padded_words(bytes));
         Name { bytes, head, hash: keys.hash(head, bytes.get(HEAD_BYTES..).unwrap_or_default()) }
     }
 
@@ -133,7 +145,9 @@ mod tests {
                 name[position] = b'b';
                 assert!(seen.insert(Name::new(&name, &keys).hash));
                 assert!(seen.insert(Name::new(&name, &other_keys).hash));
-                assert!(seen.insert(keys.hash_parts(7, [[1, 2], [3, 4]], &name)));
+                if let (middle, []) = name.as_chunks() {
+                    assert!(seen.insert(keys.hash_parts(7, [[1, 2], [3, 4]], middle)));
+                }
             }
         }
     }

@@ -7,7 +7,7 @@ use super::{DirLock, Entry, Name, Tree};
 use crate::backend::{Call, Caller, Credentials};
 use crate::node::{Driver, Node, NodeLock, Store};
 use crate::sync::{Gate, Held, Idea, Pass, Shared, pin};
-use crate::types::{Access, Errno, NAME_MAX, Packed, Result, Timestamp};
+use crate::types::{Access, Errno, NAME_MAX, Packed, Result, Rights, Timestamp};
 
 pub(crate) struct Visit<'a> {
     pub(crate) tree: &'a Tree,
@@ -156,6 +156,17 @@ impl<'a> Visit<'a> {
             Some(leased) if !leased.holds(&pin()) => self.fetch_attributes(entry),
             _ => Ok(entry.node().attributes()),
         }
+    }
+
+    /// The same, as far as a permission check needs them.
+    #[inline(always)]
+    pub(crate) fn rights(&self, entry: &Shared<Entry>) -> Result<Rights> {
+        if self.tree.is_resident() { Ok(entry.node().rights()) } else { self.leased_rights(entry) }
+    }
+
+    #[inline(never)]
+    fn leased_rights(&self, entry: &Shared<Entry>) -> Result<Rights> {
+        Ok(self.attributes(entry)?.rights())
     }
 
     /// The attributes that a change to them is worked out from.

@@ -16,7 +16,7 @@ use order::{Rank, Ranked};
 pub(crate) use store::{Adopted, NodeUse, Store};
 
 use crate::sync::{Exclusive, Gate, Held, Last, Object, SeqCell};
-use crate::types::{FileType, Packed};
+use crate::types::{FileType, Packed, Rights};
 
 /// It is kept to 104 bytes before its body, so that an empty tmpfs file fits in 256.
 pub(crate) struct Node<B: ?Sized = dyn Body> {
@@ -55,9 +55,15 @@ impl Node {
         Packed(self.attributes.read())
     }
 
+    /// The same, as far as a permission check needs them.
+    #[inline(always)]
+    pub(crate) fn rights(&self) -> Rights {
+        Packed(self.attributes.read())
+    }
+
     /// The attributes as last known, or `None` if a writer interfered.
     #[inline(always)]
-    pub(crate) fn try_attributes(&self) -> Option<Packed> {
+    pub(crate) fn try_attributes<const N: usize>(&self) -> Option<Packed<N>> {
         self.attributes.try_read().map(Packed)
     }
 

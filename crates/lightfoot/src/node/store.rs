@@ -69,7 +69,10 @@ impl Store {
 
     #[inline]
     pub(crate) fn now(&self) -> Timestamp {
-        self.traits.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now())
+        match &self.traits.clock {
+            Some(clock) => clock.now(),
+            None => CoarseClock.now(),
+        }
     }
 
     /// A number that orders questions and changes. A resident back end needs none.

@@ -6,7 +6,7 @@ use super::rights::{STICKY, may_add, may_link};
 use super::set_id;
 use crate::backend::NewNode;
 use crate::names::{Slot, Visit};
-use crate::types::{Errno, FileType, OpenFlags, PATH_MAX, Packed, Result};
+use crate::types::{Errno, FileType, OpenFlags, PATH_MAX, Result, Rights};
 use crate::walk::{Arrival, Attempt, ContextCell, LastName, Query, resolve, retrying};
 
 /// Only the counter limits the names of a file; a back end may refuse earlier.
@@ -26,9 +26,9 @@ impl<'a> Wish<'a> {
         Wish { file_type, mode, rdev: 0, target: b"" }
     }
 
-    /// The node that this makes in a directory with the attributes `dir`.
+    /// The node that this makes in a directory with the owner and mode `dir`.
     #[inline(always)]
-    pub(super) fn granted(&self, visit: &Visit, dir: &Packed, umask: u32) -> NewNode<'a> {
+    pub(super) fn granted(&self, visit: &Visit, dir: &Rights, umask: u32) -> NewNode<'a> {
         let Wish { file_type, mode, rdev, target } = *self;
         let (allowed, umask) = match file_type {
             FileType::Directory => (0o777 | STICKY, umask),

@@ -12,7 +12,7 @@ use crate::backend::{Caller, Changes, Stream};
 use crate::mount::{Mount, Place};
 use crate::names::{Batch, Visit};
 use crate::node::{FileState, NodeLock};
-use crate::sync::Stay;
+use crate::sync::{Joint, Stay};
 use crate::types::{Allocate, Errno, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Result, Whence};
 
 /// The access time is brought up to date at least this often.
@@ -51,7 +51,7 @@ impl OpenFile {
         opener: &Caller,
         flags: OpenFlags,
         state: Option<FileState>,
-    ) -> Result<Arc<OpenFile>, Errno> {
+    ) -> Result<Joint<OpenFile>, Errno> {
         let is_writer = flags.writes();
         if is_writer {
             place.mount.want_write()?.extend();
@@ -67,7 +67,7 @@ impl OpenFile {
         flags: OpenFlags,
         state: FileState,
         writing: Stay,
-    ) -> Arc<OpenFile> {
+    ) -> Joint<OpenFile> {
         let is_writer = flags.writes();
         if is_writer {
             writing.extend();
@@ -80,7 +80,7 @@ impl OpenFile {
         opener: &Caller,
         flags: OpenFlags,
         stream: Arc<dyn Stream>,
-    ) -> Arc<OpenFile> {
+    ) -> Joint<OpenFile> {
         OpenFile::build(place, opener, flags, Some(Box::new(stream)), [false, true])
     }
 
@@ -91,9 +91,14 @@ impl OpenFile {
         flags: OpenFlags,
         state: Option<FileState>,
         [is_writer, is_stream]: [bool; 2],
-    ) -> Arc<OpenFile> {
-        let (opener, offset, turn) = (opener.clone(), AtomicU64::new(0), Mutex::new(()));
-        Arc::new(OpenFile { place, opener, flags, state, offset, turn, is_stream, is_writer })
+    ) -> Joint<OpenFile> {
+        Joint::build(
+            #[inline(always)]
+            || {
+                let (opener, offset, turn) = (opener.clone(), AtomicU64::new(0), Mutex::new(()));
+                OpenFile { place, opener, flags, state, offset, turn, is_stream, is_writer }
+            },
+        )
     }
 
     #[inline]
@@ -364,14 +369,14 @@ impl OpenFile {
 
     /// Drops one of the file's users, and if it is the last returns the error of closing it.
     #[inline]
-    pub(crate) fn close_shared(self: Arc<OpenFile>) -> Result<()> {
-        if self.place.mount.is_killed() {
+    pub(crate) fn close_shared(this: Joint<OpenFile>) -> Result<()> {
+        if this.place.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
-        if self.place.mount.tree.stateless_files {
+        if this.place.mount.tree.stateless_files {
             return Ok(());
         }
-        Arc::into_inner(self).map_or(Ok(()), |mut file| file.close())
+        this.into_inner().map_or(Ok(()), |mut file| file.close())
     }
 
     #[inline]

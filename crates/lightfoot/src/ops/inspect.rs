@@ -3,7 +3,7 @@
 use crate::mount::{JumpCell, Place, Printed, Spot, print_locked, print_pinned};
 use crate::node::LinkRef;
 use crate::sync::pin;
-use crate::types::{Access, Errno, FileType, Metadata, Packed, Result, Statistics};
+use crate::types::{Access, Errno, FileType, Metadata, Packed, Result, Rights, Statistics};
 use crate::walk::{
     Context, ContextCell, Pinned, Query, Step, Stop, check_access, check_privacy, look, resolve,
     retrying,
@@ -57,8 +57,7 @@ pub(crate) fn access(task: &ContextCell, query: &Query, want: Access) -> Result<
         #[inline(always)]
         |pinned, spot| {
             check_mount(spot)?;
-            let attributes = pinned.attributes_of(spot)?;
-            pinned.check_access(spot, &attributes, want)?;
+            pinned.check_access(spot, want)?;
             Ok(refuse_if(spot, spot.mount.is_read_only())?)
         },
         |arrival| {
@@ -106,7 +105,8 @@ pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
         #[inline(always)]
         |pinned, link| {
             if is_private(link) {
-                check_privacy(&pinned.attributes_of(link)?, pinned.context.credentials())?;
+                let rights: Rights = pinned.attributes_of(link)?;
+                check_privacy(&rights, pinned.context.credentials())?;
             }
             if let Some(text) = link_text(link, pinned.context, query)? {
                 return Ok(text);

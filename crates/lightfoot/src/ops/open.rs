@@ -1,7 +1,6 @@
 //! `open`. With `O_CREAT` it is the same lock-free walk as without; the directory is locked only
 //! for a name that is really absent.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::attributes::resize;
@@ -11,8 +10,8 @@ use super::rights::{may_add, may_open_planted};
 use super::stream;
 use crate::backend::{Caller, Credentials};
 use crate::mount::{Place, Spot};
-use crate::sync::Idea;
-use crate::types::{Access, Errno, FileType, OpenFlags, Packed, Result};
+use crate::sync::{Idea, Joint};
+use crate::types::{Access, Errno, FileType, OpenFlags, Result, Rights};
 use crate::walk::{
     Arrival, Attempt, ContextCell, Freshness, Goal, LastName, Pinned, Query, Step, Stop,
     check_access, inspect, permits, resolve, retrying,
@@ -29,7 +28,7 @@ pub(crate) fn open(
     query: Query,
     flags: OpenFlags,
     mode: u32,
-) -> Result<Arc<OpenFile>> {
+) -> Result<Joint<OpenFile>> {
     let follow = query.follow && !flags.contains(OpenFlags::NOFOLLOW);
     if flags.contains(OpenFlags::PATH) {
         return open_path(task, &Query { follow, ..query }, flags);
@@ -49,46 +48,58 @@ pub(crate) fn open(
     };
     retrying(true, |attempt| {
         for _ in 0..MAX_SURPRISES {
-            let locked = match (creates && Idea::LookingFirst.is_off()).then(|| query.last()) {
-                Some((LastName::Name(name), false)) => create(
-                    &resolve(task, &query.for_parent(), attempt)?,
-                    name,
-                    attempt,
-                    flags,
-                    mode,
-                )?,
-                _ => None,
-            };
-            let found = if locked.is_some() {
-                Ok(locked)
-            } else {
-                inspect(
-                    task,
-                    &query,
-                    attempt,
-                    #[inline(always)]
-                    |pinned, spot| allow_pinned(pinned, spot, flags).map(Some),
-                    |arrival, gap| match gap {
-                        Some(name) => create(&arrival, name, attempt, flags, mode),
-                        None => allow(&arrival, flags).map(Some),
-                    },
-                )
-            };
-            match found? {
-                Some(Found::Open(file)) => return Ok(file),
-                Some(Found::Allowed(file, by_name)) => return open_allowed(file, by_name),
-                None => {}
+            if let Some(file) = try_open(task, &query, attempt, flags, mode)? {
+                return Ok(file);
             }
         }
         Err(Errno::ELOOP.into())
     })
 }
 
+/// `None` if the walk has to be made again. Inlined into the loops above, it would keep far less
+/// in registers.
+#[inline(never)]
+fn try_open(
+    task: &ContextCell,
+    query: &Query,
+    attempt: &Attempt,
+    flags: OpenFlags,
+    mode: u32,
+) -> Result<Option<Joint<OpenFile>>> {
+    let locked = match (flags.contains(OpenFlags::CREAT) && Idea::LookingFirst.is_off())
+        .then(|| query.last())
+    {
+        Some((LastName::Name(name), false)) => {
+            create(resolve(task, &query.for_parent(), attempt)?, name, attempt, flags, mode)?
+        }
+        _ => None,
+    };
+    let found = match locked {
+        Some(found) => Some(found),
+        None => inspect(
+            task,
+            query,
+            attempt,
+            #[inline(always)]
+            move |pinned, spot| allow_pinned(pinned, spot, flags).map(Some),
+            move |arrival, gap| match gap {
+                Some(name) => create(arrival, name, attempt, flags, mode),
+                None => allow(&arrival, flags).map(Some),
+            },
+        )?,
+    };
+    match found {
+        Some(Found::Open(file)) => Ok(Some(file)),
+        Some(Found::Allowed(file, by_name)) => open_allowed(file, by_name).map(Some),
+        None => Ok(None),
+    }
+}
+
 /// How a walk for an open ended.
 enum Found {
-    Open(Arc<OpenFile>),
+    Open(Joint<OpenFile>),
     /// The caller may open it, which is yet to be done; and whether a name led to it.
-    Allowed(Arc<OpenFile>, bool),
+    Allowed(Joint<OpenFile>, bool),
 }
 
 impl Found {
@@ -115,9 +126,8 @@ fn allow_pinned<'g>(pinned: &mut Pinned<'g>, spot: Spot<'g>, flags: OpenFlags) -
         return Err(Stop::Blocked);
     }
     let want = check_type(spot, flags)?;
-    let attributes = pinned.attributes_of(spot)?;
-    pinned.check_access(spot, &attributes, want)?;
-    check_use(&attributes, pinned.context.credentials(), flags)?;
+    let rights = pinned.check_access(spot, want)?;
+    check_use(&rights, pinned.context.credentials(), flags)?;
     let place = spot.try_hold().ok_or(Stop::Conflict)?;
     Ok(Found::allowed(place, &pinned.context.caller, flags, pinned.came_by_name)?)
 }
@@ -131,7 +141,7 @@ fn allow(arrival: &Arrival, flags: OpenFlags) -> Result<Found> {
     }
     let want = check_type(spot, flags)?;
     check_access(&visit, &arrival.place.entry, &attributes, want)?;
-    check_use(&attributes, arrival.credentials(), flags)?;
+    check_use(&attributes.rights(), arrival.credentials(), flags)?;
     if is_stream(spot) {
         drop(visit);
         return stream::open(arrival, &attributes, flags).map(Found::Open);
@@ -186,16 +196,16 @@ fn check_type(spot: Spot, flags: OpenFlags) -> Result<Access, Errno> {
 
 /// The checks that come after permission.
 #[inline]
-fn check_use(attributes: &Packed, who: &Credentials, flags: OpenFlags) -> Result<(), Errno> {
-    if flags.contains(OpenFlags::NOATIME) && !who.acts_as_owner(attributes.uid()) {
+fn check_use(rights: &Rights, who: &Credentials, flags: OpenFlags) -> Result<(), Errno> {
+    if flags.contains(OpenFlags::NOATIME) && !who.acts_as_owner(rights.uid()) {
         return Err(Errno::EPERM);
     }
     Ok(())
 }
 
 #[inline(never)]
-fn open_allowed(mut file: Arc<OpenFile>, by_name: bool) -> Result<Arc<OpenFile>> {
-    Arc::get_mut(&mut file).map_or(Ok(()), |file| file.open_in_back_end(by_name))?;
+fn open_allowed(mut file: Joint<OpenFile>, by_name: bool) -> Result<Joint<OpenFile>> {
+    file.get_mut().map_or(Ok(()), |file| file.open_in_back_end(by_name))?;
     let opener = &file.opener;
     if !file.place.mount.tree.is_resident() && !opener.credentials.is_privileged() {
         // The check so far went by what was cached, and opening may have brought news.
@@ -211,7 +221,7 @@ fn open_allowed(mut file: Arc<OpenFile>, by_name: bool) -> Result<Arc<OpenFile>>
 /// The walk found `name` absent from where it ended. `None` if it has to be made again.
 #[inline(never)]
 fn create(
-    parent: &Arrival,
+    parent: Arrival,
     name: &[u8],
     attempt: &Attempt,
     flags: OpenFlags,
@@ -263,7 +273,7 @@ fn create(
 }
 
 /// `O_PATH`, with which all but two other flags are ignored.
-fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<Arc<OpenFile>> {
+fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<Joint<OpenFile>> {
     let arrival = retrying(false, |attempt| resolve(task, query, attempt))?;
     if flags.contains(OpenFlags::DIRECTORY) && !arrival.place.entry.is_dir() {
         return Err(Errno::ENOTDIR.into());
@@ -279,7 +289,7 @@ fn open_unnamed(
     query: &Query,
     flags: OpenFlags,
     mode: u32,
-) -> Result<Arc<OpenFile>> {
+) -> Result<Joint<OpenFile>> {
     if !flags.contains(OpenFlags::TMPFILE) || flags.bits() & 0o3 == 0 {
         return Err(Errno::EINVAL.into());
     }

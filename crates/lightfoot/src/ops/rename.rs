@@ -125,7 +125,7 @@ impl Request<'_> {
         // A directory that changes parent has its `..` rewritten.
         let moved = [Some(source), self.to.entry.as_ref().filter(|_| exchange)];
         for dir in moved.into_iter().flatten().filter(|entry| self.crosses && entry.is_dir()) {
-            check_access(visit, dir, &visit.attributes(dir)?, Access::WRITE)?;
+            check_access(visit, dir, &visit.rights(dir)?, Access::WRITE)?;
         }
         Ok(())
     }

@@ -3,17 +3,17 @@
 use super::set_id::{GROUP_EXECUTE, SET_GID, SET_UID};
 use crate::names::{Entry, Visit};
 use crate::sync::{Shared, pin};
-use crate::types::{Access, Errno, Packed, Result};
+use crate::types::{Access, Errno, Packed, Result, Rights};
 use crate::walk::check_access;
 
 pub(super) const STICKY: u32 = 0o1000;
 
-/// Returns the directory's attributes.
+/// Returns the directory's owner and mode.
 #[inline(always)]
-pub(super) fn may_add(visit: &Visit, dir: &Shared<Entry>) -> Result<Packed> {
-    let attributes = visit.attributes(dir)?;
-    check_access(visit, dir, &attributes, Access::WRITE | Access::EXECUTE)?;
-    Ok(attributes)
+pub(super) fn may_add(visit: &Visit, dir: &Shared<Entry>) -> Result<Rights> {
+    let rights = visit.rights(dir)?;
+    check_access(visit, dir, &rights, Access::WRITE | Access::EXECUTE)?;
+    Ok(rights)
 }
 
 /// `as_dir` says whether the call takes `victim` for a directory.
@@ -27,7 +27,7 @@ pub(super) fn may_remove(
     let (parent, credentials) = (may_add(visit, dir)?, visit.credentials());
     if parent.mode() & STICKY != 0
         && !credentials.acts_as_owner(parent.uid())
-        && credentials.uid() != visit.attributes(victim)?.uid()
+        && credentials.uid() != visit.rights(victim)?.uid()
     {
         return Err(Errno::EPERM.into());
     }
@@ -54,7 +54,7 @@ pub(super) fn may_link(visit: &Visit, source: &Shared<Entry>, attributes: &Packe
 /// even to a privileged caller. Linux's `protected_*` settings, here 0, exempt files and FIFOs.
 pub(super) fn may_open_planted(visit: &Visit, entry: &Entry, attributes: &Packed) -> Result<()> {
     let Some(dir) = entry.parent(&pin()).and_then(|dir| dir.try_share()) else { return Ok(()) };
-    let dir = visit.attributes(&dir)?;
+    let dir = visit.rights(&dir)?;
     let is_shared = dir.mode() & (STICKY | 0o002) == STICKY | 0o002;
     if is_shared && ![dir.uid(), visit.credentials().uid()].contains(&attributes.uid()) {
         return Err(Errno::EACCES.into());

@@ -1,7 +1,7 @@
 //! When the set-user-id and set-group-id bits are inherited, and when they are cleared.
 
 use crate::backend::Credentials;
-use crate::types::{FileType, Packed};
+use crate::types::{FileType, Packed, Rights};
 
 pub(super) const SET_UID: u32 = 0o4000;
 pub(super) const SET_GID: u32 = 0o2000;
@@ -10,7 +10,7 @@ pub(super) const GROUP_EXECUTE: u32 = 0o010;
 /// The mode and group of a new node in a directory with the attributes `dir`.
 #[inline]
 pub(super) fn inherit(
-    dir: &Packed,
+    dir: &Rights,
     credentials: &Credentials,
     file_type: FileType,
     mode: u32,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::file::{OpenFile, check_range};
 use crate::backend::{Attributes, Caller, Stream};
 use crate::mount::Place;
+use crate::sync::Joint;
 use crate::types::{
     Clock, CoarseClock, Errno, Error, FileType, NAME_MAX, OpenFlags, Packed, Result, Whence, unique,
 };
@@ -15,7 +16,7 @@ pub(super) fn open(
     arrival: &Arrival,
     attributes: &Packed,
     flags: OpenFlags,
-) -> Result<Arc<OpenFile>> {
+) -> Result<Joint<OpenFile>> {
     let (Arrival { place, context, .. }, file_type) = (arrival, attributes.file_type());
     let call = place.mount.call(&context.caller)?;
     let stream = if place.mount.tree.is_anonymous {
@@ -45,7 +46,7 @@ pub(crate) fn adopt(
     stream: Arc<dyn Stream>,
     (file_type, text): (FileType, &[u8]),
     flags: OpenFlags,
-) -> Result<Arc<OpenFile>> {
+) -> Result<Joint<OpenFile>> {
     if text.is_empty() || text.len() > NAME_MAX || text.contains(&0) {
         return Err(Error::with_reason(
             Errno::EINVAL,

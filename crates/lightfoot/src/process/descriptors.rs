@@ -1,9 +1,9 @@
 //! A process's descriptors. Looking one up takes no lock; changes take turns.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, LazyLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -12,7 +12,9 @@ use super::numbers::Numbers;
 use crate::backend::{Confinement, Jump, Lease};
 use crate::names::Keys;
 use crate::ops::file::OpenFile;
-use crate::sync::{Anchor, Exclusive, Guard, Last, Object, Private, Ref, Shared, Table, pin};
+use crate::sync::{
+    Anchor, Exclusive, Guard, Joint, Last, Object, Private, Ref, Shared, Table, pin,
+};
 use crate::types::{Errno, OpenFlags, Result};
 
 /// The highest limit, as Linux's `fs.nr_open`.
@@ -28,7 +30,7 @@ pub(crate) struct DescriptorTable {
 struct Descriptor {
     number: u32,
     closes_on_exec: AtomicBool,
-    file: Private<Arc<OpenFile>>,
+    file: Private<Joint<OpenFile>>,
 }
 
 struct State {
@@ -59,7 +61,7 @@ fn rehash(descriptor: &Descriptor) -> u64 {
     hash(descriptor.number)
 }
 
-fn file_of(descriptor: &Shared<Descriptor>) -> &Arc<OpenFile> {
+fn file_of(descriptor: &Shared<Descriptor>) -> &Joint<OpenFile> {
     descriptor.file.get(descriptor.held())
 }
 
@@ -85,7 +87,7 @@ impl DescriptorTable {
         let mut state = copy.state.lock();
         for descriptor in self.open.iter(&guard).filter_map(|(found, _)| found.try_share()) {
             let (file, closes) = (file_of(&descriptor), descriptor.closes_on_exec.load(Relaxed));
-            copy.put(&mut state, descriptor.number, Arc::clone(file), closes);
+            copy.put(&mut state, descriptor.number, Joint::clone(file), closes);
         }
         drop(state);
         copy
@@ -110,8 +112,8 @@ impl DescriptorTable {
     }
 
     #[inline]
-    pub(crate) fn get(&self, number: u32) -> Result<Arc<OpenFile>, Errno> {
-        Ok(Arc::clone(file_of(&self.hold(number)?)))
+    pub(crate) fn get(&self, number: u32) -> Result<Joint<OpenFile>, Errno> {
+        Ok(Joint::clone(file_of(&self.hold(number)?)))
     }
 
     pub(crate) fn closes_on_exec(&self, number: u32) -> Result<bool, Errno> {
@@ -128,7 +130,7 @@ impl DescriptorTable {
         &self,
         state: &mut MutexGuard<State>,
         number: u32,
-        file: Arc<OpenFile>,
+        file: Joint<OpenFile>,
         closes_on_exec: bool,
     ) -> Option<Anchor<Descriptor>> {
         if let Some((lapse, jump)) = state.watched.get_mut(&number) {
@@ -152,7 +154,12 @@ impl DescriptorTable {
     }
 
     /// Gives `file` the lowest free number that is at least `lowest`.
-    pub(crate) fn add(&self, file: Arc<OpenFile>, lowest: u32, closes: bool) -> Result<u32, Errno> {
+    pub(crate) fn add(
+        &self,
+        file: Joint<OpenFile>,
+        lowest: u32,
+        closes: bool,
+    ) -> Result<u32, Errno> {
         let mut state = self.state.lock();
         if lowest > 0 && lowest >= state.limit {
             return Err(Errno::EINVAL);
@@ -171,7 +178,7 @@ impl DescriptorTable {
         &self,
         number: u32,
         closes: bool,
-        source: impl FnOnce() -> Result<Arc<OpenFile>, Errno>,
+        source: impl FnOnce() -> Result<Joint<OpenFile>, Errno>,
     ) -> Result<(), Errno> {
         let mut state = self.state.lock();
         if number >= state.limit {
@@ -195,9 +202,9 @@ impl DescriptorTable {
     }
 
     /// Frees the number, and returns its file.
-    pub(crate) fn remove(&self, number: u32) -> Result<Arc<OpenFile>, Errno> {
+    pub(crate) fn remove(&self, number: u32) -> Result<Joint<OpenFile>, Errno> {
         let taken = self.take(&mut self.state.lock(), number).ok_or(Errno::EBADF)?;
-        Ok(Arc::clone(file_of(&taken)))
+        Ok(Joint::clone(file_of(&taken)))
     }
 
     fn close_where(&self, is_due: impl Fn(u32) -> bool) {

@@ -52,7 +52,7 @@ impl Count {
     }
 
     /// Takes a reference, unless the count is dead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_acquire(&self) -> bool {
         let seen = self.0.load(Relaxed);
         if seen & SPREAD != 0
@@ -61,13 +61,18 @@ impl Count {
             return true;
         }
         let before = self.0.fetch_add(ONE, AcqRel);
-        if before != seen
-            && before & (DEAD | ANCHORED | SPREAD) == ANCHORED
-            && !Idea::SpreadCounts.is_off()
-        {
-            self.spread();
+        if before != seen {
+            self.note_collision(before);
         }
         before & DEAD == 0
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_collision(&self, word: u64) {
+        if word & (DEAD | ANCHORED | SPREAD) == ANCHORED && !Idea::SpreadCounts.is_off() {
+            self.spread();
+        }
     }
 
     /// Gives up a reference, and returns whether it was the last.
@@ -79,11 +84,26 @@ impl Count {
         {
             return false;
         }
+        self.try_release(seen, 0).unwrap_or_else(|| self.release_contended())
+    }
+
+    /// [`Count::fold`] and then [`Count::release`], in one step if it can be.
+    #[inline]
+    pub(super) fn release_anchor(&self) -> bool {
+        let seen = self.0.load(Acquire);
+        let at_once = if seen & SPREAD == 0 { self.try_release(seen, ANCHORED) } else { None };
+        at_once.unwrap_or_else(|| {
+            self.fold();
+            self.release()
+        })
+    }
+
+    /// `None` unless the word is still as `seen`. It also loses the flags `cleared`.
+    #[inline(always)]
+    fn try_release(&self, seen: u64, cleared: u64) -> Option<bool> {
         let next = if is_sole(seen) { seen | DEAD } else { seen.wrapping_sub(ONE) };
-        match self.0.compare_exchange(seen, next, AcqRel, Relaxed) {
-            Ok(_) => next & DEAD != 0,
-            Err(_) => self.release_contended(),
-        }
+        self.0.compare_exchange(seen, next & !cleared, AcqRel, Relaxed).ok()?;
+        Some(next & DEAD != 0)
     }
 
     #[cold]

@@ -11,7 +11,7 @@ use std::mem;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::deferred::Deferred;
-use super::primitive::{AtomicBool, AtomicU64, Mutex, Padded, fence, global, thread_local};
+use super::primitive::{AtomicBool, AtomicU64, Brief, Mutex, Padded, fence, global, thread_local};
 
 /// A batch is sealed at this many bytes. Larger ones would read other threads' slots less often,
 /// but hand the allocator colder memory.
@@ -29,9 +29,9 @@ struct Slot {
     announced: Padded<AtomicU64>,
     index: usize,
     taken: AtomicBool,
-    /// Whether the bag has work for the end of the thread's read section.
-    has_postponed: AtomicBool,
-    bag: Mutex<Bag>,
+    /// Whether the end of the thread's read section has more to do: postponed work, or a loan.
+    has_chores: AtomicBool,
+    bag: Brief<Bag>,
 }
 
 #[derive(Default)]
@@ -43,6 +43,8 @@ struct Bag {
     /// An emptied batch, kept for its capacity.
     spare: Vec<Deferred>,
     postponed: Vec<Deferred>,
+    /// The slot is to be vacated when the read section ends.
+    is_on_loan: bool,
 }
 
 #[cfg(not(loom))]
@@ -96,8 +98,8 @@ impl Seat {
                 announced: Padded(AtomicU64::new(IDLE)),
                 index: slots.len(),
                 taken: AtomicBool::new(true),
-                has_postponed: AtomicBool::new(false),
-                bag: Mutex::new(Bag::default()),
+                has_chores: AtomicBool::new(false),
+                bag: Brief::new(Bag::default()),
             }));
             slots.push(slot);
             slot
@@ -110,6 +112,16 @@ impl Seat {
         }
         OWN.with(|own| own.set(Some(slot)));
         Seat { slot, on_loan: false }
+    }
+
+    /// Leaves the end of a loan to the slot's chores, so that a [`Guard`] has one thing to check.
+    #[cold]
+    fn for_read_section(mut self) -> &'static Slot {
+        if mem::take(&mut self.on_loan) {
+            self.slot.bag.lock().is_on_loan = true;
+            self.slot.has_chores.store(true, Relaxed);
+        }
+        self.slot
     }
 }
 
@@ -133,7 +145,7 @@ pub(crate) fn thread_index() -> usize {
 /// Sections nest, and end innermost first. They never wait long or run a back end's code: if an
 /// object's last reference is dropped inside one, the object ends when the section does.
 pub(crate) struct Guard {
-    seat: Seat,
+    slot: &'static Slot,
     /// What the slot announced before, so that an inner section changes nothing.
     outer: u64,
     _on_this_thread: PhantomData<*const ()>,
@@ -142,8 +154,11 @@ pub(crate) struct Guard {
 /// Enters a read section.
 #[inline(always)]
 pub(crate) fn pin() -> Guard {
-    let seat = Seat::take();
-    let announced = &seat.slot.announced;
+    let slot = match OWN.with(Cell::get) {
+        Some(slot) => slot,
+        None => Seat::find().for_read_section(),
+    };
+    let announced = &slot.announced;
     let outer = announced.load(Relaxed);
     if outer == IDLE {
         // Acquire: a reader that announces an epoch sees every unlinking sealed before it.
@@ -159,17 +174,17 @@ pub(crate) fn pin() -> Guard {
             fence(SeqCst);
         }
     }
-    Guard { seat, outer, _on_this_thread: PhantomData }
+    Guard { slot, outer, _on_this_thread: PhantomData }
 }
 
 impl Drop for Guard {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let announced = &self.seat.slot.announced;
+        let announced = &self.slot.announced;
         debug_assert_ne!(announced.load(Relaxed), IDLE, "read sections ended out of order");
         announced.store(self.outer, Release);
-        if self.seat.slot.has_postponed.load(Relaxed) && self.outer == IDLE {
-            self.seat.slot.run_postponed();
+        if self.slot.has_chores.load(Relaxed) && self.outer == IDLE {
+            self.slot.do_chores();
         }
     }
 }
@@ -202,13 +217,19 @@ impl Slot {
     #[cold]
     fn postpone(&self, work: Deferred) {
         self.bag.lock().postponed.push(work);
-        self.has_postponed.store(true, Relaxed);
+        self.has_chores.store(true, Relaxed);
     }
 
     #[cold]
-    fn run_postponed(&self) {
-        self.has_postponed.store(false, Relaxed);
-        let postponed = mem::take(&mut self.bag.lock().postponed);
+    fn do_chores(&self) {
+        self.has_chores.store(false, Relaxed);
+        let mut bag = self.bag.lock();
+        let (postponed, is_on_loan) =
+            (mem::take(&mut bag.postponed), mem::take(&mut bag.is_on_loan));
+        drop(bag);
+        if is_on_loan {
+            self.taken.store(false, Release);
+        }
         postponed.into_iter().for_each(Deferred::run);
     }
 

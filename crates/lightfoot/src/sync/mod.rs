@@ -9,12 +9,15 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(not(loom))]
+mod brief;
 mod count;
 mod deferred;
 mod epoch;
 mod field;
 mod gate;
 mod ideas;
+mod joint;
 mod latch;
 mod primitive;
 mod seq;
@@ -31,8 +34,9 @@ pub(crate) use gate::{Gate, Pass};
 pub use ideas::Idea;
 #[cfg(feature = "ablation")]
 pub use ideas::switch_off;
+pub(crate) use joint::Joint;
 pub(crate) use latch::{Latch, Stay};
-pub(crate) use primitive::Padded;
+pub(crate) use primitive::{Brief, Padded};
 pub(crate) use seq::{SeqCell, SeqCount, Ticket};
 pub(crate) use shared::{Anchor, Counted, Held, MAX_ALIGN, Object, Ref, Shared};
 pub(crate) use swap::Swap;

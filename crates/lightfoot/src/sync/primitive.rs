@@ -3,10 +3,10 @@
 use std::ops::Deref;
 
 #[cfg(not(loom))]
-pub(super) use real::*;
+pub(crate) use real::*;
 
 #[cfg(loom)]
-pub(super) use model::*;
+pub(crate) use model::*;
 
 /// A value alone in its cache line, and in the neighbour that processors fetch along with it.
 #[derive(Default)]
@@ -29,6 +29,8 @@ mod real {
     pub(crate) use std::thread_local;
 
     pub(crate) use parking_lot::Mutex;
+
+    pub(crate) use crate::sync::brief::Brief;
 
     /// Declares a static, or an array of them, that loom makes anew for each execution.
     macro_rules! global {
@@ -53,6 +55,8 @@ mod model {
     };
     pub(crate) use loom::thread::yield_now as pause;
     pub(crate) use loom::thread_local;
+
+    pub(crate) type Brief<T> = Mutex<T>;
 
     /// loom's mutex with the methods of `parking_lot`'s.
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);

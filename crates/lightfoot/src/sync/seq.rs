@@ -1,8 +1,9 @@
 //! Sequence counts: readers write nothing, and learn afterwards whether a writer interfered.
 
+use std::hint::cold_path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::primitive::{AtomicU32, AtomicU64, Mutex, fence};
+use super::primitive::{AtomicU32, AtomicU64, Brief, fence};
 use super::table::Exclusive;
 
 /// Guards atomics that are stored elsewhere. It is odd while they are being written.
@@ -64,7 +65,7 @@ impl Drop for SeqWrite<'_> {
 /// `N` words that change together.
 pub(crate) struct SeqCell<const N: usize> {
     count: SeqCount,
-    writer: Mutex<()>,
+    writer: Brief<()>,
     words: [AtomicU64; N],
 }
 
@@ -76,7 +77,7 @@ impl Exclusive for Writing {}
 impl<const N: usize> SeqCell<N> {
     #[inline]
     pub(crate) fn new(words: [u64; N]) -> SeqCell<N> {
-        SeqCell { count: SeqCount::new(), writer: Mutex::new(()), words: words.map(AtomicU64::new) }
+        SeqCell { count: SeqCount::new(), writer: Brief::new(()), words: words.map(AtomicU64::new) }
     }
 
     /// One word, with no promise about the others.
@@ -85,23 +86,24 @@ impl<const N: usize> SeqCell<N> {
         self.words[index].load(Acquire)
     }
 
-    /// `None` if a writer interfered.
+    /// The first `M` words, or `None` if a writer interfered.
     #[inline(always)]
-    pub(crate) fn try_read(&self) -> Option<[u64; N]> {
+    pub(crate) fn try_read<const M: usize>(&self) -> Option<[u64; M]> {
         let ticket = self.count.begin();
         let words = self.copy();
         self.count.validate(ticket).then_some(words)
     }
 
-    /// Waits for the writer if one interferes.
+    /// The first `M` words. Waits for the writer if one interferes.
     #[inline(always)]
-    pub(crate) fn read(&self) -> [u64; N] {
+    pub(crate) fn read<const M: usize>(&self) -> [u64; M] {
         // At most twice. With a single read in the code, the words can stay in registers.
         let mut lock = None;
         loop {
             if let Some(words) = self.try_read() {
                 return words;
             }
+            cold_path();
             debug_assert!(lock.is_none(), "nobody writes without the lock");
             lock = Some(self.writer.lock());
         }
@@ -111,20 +113,23 @@ impl<const N: usize> SeqCell<N> {
     #[inline(always)]
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut [u64; N]) -> R) -> R {
         let _writer = self.writer.lock();
-        let old = self.copy();
+        let old: [u64; N] = self.copy();
         let mut new = old;
         let result = change(&mut new);
         if old.iter().zip(&new).fold(0, |differing, (old, new)| differing | (old ^ new)) != 0 {
             let _write = self.count.write(&Writing);
-            for (word, value) in self.words.iter().zip(new) {
-                word.store(value, Relaxed);
+            for index in 0..N {
+                // The test folds away for a word that `change` never touches, and the store with it.
+                if new[index] != old[index] {
+                    self.words[index].store(new[index], Relaxed);
+                }
             }
         }
         result
     }
 
     #[inline(always)]
-    fn copy(&self) -> [u64; N] {
+    fn copy<const M: usize>(&self) -> [u64; M] {
         std::array::from_fn(|index| self.words[index].load(Relaxed))
     }
 }

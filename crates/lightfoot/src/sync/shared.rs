@@ -157,43 +157,47 @@ impl<T: Object + ?Sized> Deref for Shared<T> {
 impl<T: Object + ?Sized> Drop for Shared<T> {
     #[inline]
     fn drop(&mut self) {
-        #[inline(never)]
-        fn end<T: Object + ?Sized>(pointer: NonNull<Counted<T>>) {
-            // SAFETY: its last reference has gone, and an `Object` may end on any thread.
-            outside_read_section(|| unsafe { Deferred::new::<Finish, _>(pointer) });
-        }
         if self.peek().count().release() {
-            end(self.0);
+            // SAFETY: that was the last reference.
+            unsafe { end(self.0) };
         }
     }
 }
 
+/// # Safety
+/// The caller has just given up the object's last reference.
+#[inline(never)]
+unsafe fn end<T: Object + ?Sized>(pointer: NonNull<Counted<T>>) {
+    // SAFETY: its count is dead, and an `Object` may end on any thread.
+    outside_read_section(|| unsafe { Deferred::new::<Finish, _>(pointer) });
+}
+
 /// The reference of whatever links an object in. While it lasts, the count may spread.
-pub(crate) struct Anchor<T: Object + ?Sized>(Shared<T>);
+pub(crate) struct Anchor<T: Object + ?Sized>(ManuallyDrop<Shared<T>>);
 
 impl<T: Object> Anchor<T> {
     #[inline]
     pub(crate) fn new(value: T) -> Anchor<T> {
-        Anchor(Box::new(Counted { count: Count::anchored(), value }).into())
+        Anchor(ManuallyDrop::new(Box::new(Counted { count: Count::anchored(), value }).into()))
     }
 
     #[inline]
     pub(super) fn into_raw(self) -> *mut Counted<T> {
-        ManuallyDrop::new(self).0.0.as_ptr()
+        ManuallyDrop::new(self).peek().0.as_ptr()
     }
 
     /// # Safety
     /// `pointer` is null or came from [`Anchor::into_raw`], and is taken back only once.
     #[inline]
     pub(super) unsafe fn from_raw(pointer: *mut Counted<T>) -> Option<Anchor<T>> {
-        NonNull::new(pointer).map(|pointer| Anchor(Shared(pointer)))
+        NonNull::new(pointer).map(|pointer| Anchor(ManuallyDrop::new(Shared(pointer))))
     }
 }
 
 impl<T: Object + ?Sized> From<Shared<T>> for Anchor<T> {
     fn from(shared: Shared<T>) -> Anchor<T> {
         shared.peek().count().anchor();
-        Anchor(shared)
+        Anchor(ManuallyDrop::new(shared))
     }
 }
 
@@ -209,7 +213,10 @@ impl<T: Object + ?Sized> Deref for Anchor<T> {
 impl<T: Object + ?Sized> Drop for Anchor<T> {
     #[inline]
     fn drop(&mut self) {
-        self.peek().count().fold();
+        if self.peek().count().release_anchor() {
+            // SAFETY: that was the last reference.
+            unsafe { end(self.peek().0) };
+        }
     }
 }
 
@@ -237,7 +244,7 @@ impl<'a, T: Object + ?Sized> Ref<'a, T> {
     }
 
     /// Takes a reference, unless the last user is gone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_share(self) -> Option<Shared<T>> {
         self.count().try_acquire().then(|| Shared(self.0))
     }

@@ -168,7 +168,12 @@ impl Stamp {
             counters.iter().map(|&counter| generation(counter).load(Acquire)).sum::<u64>()
         };
         let (usual, further) = self.counters.split_at(3);
-        sum(usual) + if self.len > 3 { sum(further) } else { 0 } == self.sum
+        let mut total = sum(usual);
+        if self.len > 3 {
+            std::hint::cold_path();
+            total += sum(further);
+        }
+        total == self.sum
     }
 }
 

@@ -156,7 +156,10 @@ impl Attributes {
 
 /// [`Attributes`] in ten words, so that `stat` is a plain copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Packed(pub(crate) [u64; Packed::WORDS]);
+pub(crate) struct Packed<const N: usize = 10>(pub(crate) [u64; N]);
+
+/// The first two words, which are all that a permission check needs.
+pub(crate) type Rights = Packed<2>;
 
 /// The mode in 16 bits, the privacy in 16, the link count in 32.
 const SUMMARY: usize = 0;
@@ -174,6 +177,59 @@ const UNKNOWN_TIME: u64 = i64::MIN as u64;
 
 fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
+}
+
+impl<const N: usize> Packed<N> {
+    #[inline]
+    pub(crate) fn file_type(&self) -> FileType {
+        // Only `new` writes these bits, from a `FileType`.
+        const TYPES: [FileType; 16] = {
+            let (mut types, mut bits) = ([FileType::File; 16], 0);
+            while bits < 16 {
+                if let Some(file_type) = FileType::from_mode((bits as u32) << 12) {
+                    types[bits] = file_type;
+                }
+                bits += 1;
+            }
+            types
+        };
+        TYPES[(self.0[SUMMARY] >> 12) as usize % 16]
+    }
+
+    #[inline]
+    pub(crate) fn mode(&self) -> u32 {
+        self.0[SUMMARY] as u32 & 0o7777
+    }
+
+    #[inline]
+    pub(crate) fn privacy(&self) -> Privacy {
+        match (self.0[SUMMARY] >> 16) as u8 {
+            0 => Privacy::Public,
+            1 => Privacy::OwnerOnly,
+            2 => Privacy::Forbidden,
+            _ => Privacy::Hidden,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_privileged_owner(&self) -> bool {
+        self.0[SUMMARY] & 1 << 24 != 0
+    }
+
+    #[inline]
+    pub(crate) fn nlink(&self) -> u32 {
+        (self.0[SUMMARY] >> 32) as u32
+    }
+
+    #[inline]
+    pub(crate) fn uid(&self) -> u32 {
+        self.0[OWNER] as u32
+    }
+
+    #[inline]
+    pub(crate) fn gid(&self) -> u32 {
+        (self.0[OWNER] >> 32) as u32
+    }
 }
 
 impl Packed {
@@ -232,54 +288,8 @@ impl Packed {
     }
 
     #[inline]
-    pub(crate) fn file_type(&self) -> FileType {
-        // Only `new` writes these bits, from a `FileType`.
-        const TYPES: [FileType; 16] = {
-            let (mut types, mut bits) = ([FileType::File; 16], 0);
-            while bits < 16 {
-                if let Some(file_type) = FileType::from_mode((bits as u32) << 12) {
-                    types[bits] = file_type;
-                }
-                bits += 1;
-            }
-            types
-        };
-        TYPES[(self.0[SUMMARY] >> 12) as usize % 16]
-    }
-
-    #[inline]
-    pub(crate) fn mode(&self) -> u32 {
-        self.0[SUMMARY] as u32 & 0o7777
-    }
-
-    #[inline]
-    pub(crate) fn privacy(&self) -> Privacy {
-        match (self.0[SUMMARY] >> 16) as u8 {
-            0 => Privacy::Public,
-            1 => Privacy::OwnerOnly,
-            2 => Privacy::Forbidden,
-            _ => Privacy::Hidden,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn has_privileged_owner(&self) -> bool {
-        self.0[SUMMARY] & 1 << 24 != 0
-    }
-
-    #[inline]
-    pub(crate) fn nlink(&self) -> u32 {
-        (self.0[SUMMARY] >> 32) as u32
-    }
-
-    #[inline]
-    pub(crate) fn uid(&self) -> u32 {
-        self.0[OWNER] as u32
-    }
-
-    #[inline]
-    pub(crate) fn gid(&self) -> u32 {
-        (self.0[OWNER] >> 32) as u32
+    pub(crate) fn rights(&self) -> Rights {
+        Packed([self.0[SUMMARY], self.0[OWNER]])
     }
 
     #[inline]

@@ -10,8 +10,8 @@ mod metadata;
 mod serial;
 mod time;
 
-pub(crate) use attributes::Packed;
 pub use attributes::{Attributes, FileType, Privacy};
+pub(crate) use attributes::{Packed, Rights};
 pub use bytes::AsBytes;
 pub(crate) use bytes::os_string;
 pub use device::{device_number, device_parts};

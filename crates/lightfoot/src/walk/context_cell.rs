@@ -1,5 +1,7 @@
 //! A task's present context, and replacing it under readers.
 
+use std::hint::cold_path;
+
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -21,20 +23,19 @@ impl ContextCell {
         ContextCell { present: Swap::new(Some(anchor.clone())), anchor: Mutex::new(Some(anchor)) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek<'g>(&self, guard: &'g Guard) -> Ref<'g, Context> {
         self.try_peek(guard).expect(IS_LIVE)
     }
 
     /// `None` after the task's end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_peek<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, Context>> {
-        self.present.load(guard).or_else(|| self.await_replacement(guard))
-    }
-
-    #[cold]
-    fn await_replacement<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, Context>> {
-        Some(self.anchor.lock().as_ref()?.peek_in(guard))
+        self.present.load(guard).or_else(|| {
+            cold_path();
+            // It is being replaced.
+            Some(self.anchor.lock().as_ref()?.peek_in(guard))
+        })
     }
 
     pub(crate) fn hold(&self) -> Shared<Context> {

@@ -6,6 +6,7 @@
 //! Files come and go without touching it.
 
 use std::cell::Cell;
+use std::hint::cold_path;
 use std::mem::ManuallyDrop;
 
 use super::notes::Notes;
@@ -17,7 +18,7 @@ use crate::types::{Deadline, Moment, PATH_MAX};
 
 /// The memo grows as it is used, to at most these sizes: under 3 MiB in all.
 const MAX_RECORDS: usize = 16_384;
-const MAX_MIDDLE_BYTES: usize = 640 << 10;
+const MAX_CHUNKS: usize = (768 << 10) / size_of::<Chunk>();
 /// A full memo keeps what it has, and starts afresh only after this many misses. Always making
 /// room would leave nothing in it for long enough to be used, once the paths outnumber it.
 const MISSES_BEFORE_RESET: usize = 16 * MAX_RECORDS;
@@ -40,8 +41,16 @@ impl Drop for Owner {
 /// Everything that a walk to a directory depends on, but the state of the tree.
 pub(super) struct Key<'a> {
     fixed: Fixed,
-    /// What lies between the path's first 16 bytes and its last.
-    middle: &'a [u8],
+    /// What lies between the path's first 16 bytes and its last, which it may overlap.
+    middle: &'a [Chunk],
+}
+
+type Chunk = [u8; 16];
+
+/// How many chunks are in the middle of a path of this length.
+#[inline(always)]
+fn middle_chunks(len: usize) -> usize {
+    len.saturating_sub(17) / 16
 }
 
 /// The part of a key that has a fixed size, which for most paths is all of it.
@@ -63,11 +72,13 @@ impl<'a> Key<'a> {
         let start = start
             .map_or([0, 0], |start| [start.entry.address() as u64, start.mount.address() as u64]);
         let who = context.id << 17 | (path.len() as u64) << 5 | u64::from(query.resolve.bits());
-        let ends = match path.first_chunk::<16>().zip(path.last_chunk::<16>()) {
-            Some((first, last)) => [padded_words(first), padded_words(last)],
-            None => [padded_words(path), [0, 0]],
+        let (ends, middle) = match path.split_first_chunk::<16>() {
+            Some((first, rest)) => {
+                let middle = &rest.as_chunks().0[..middle_chunks(path.len())];
+                ([padded_words(first), padded_words(&path[path.len() - 16..])], middle)
+            }
+            None => ([padded_words(path), [0, 0]], &[][..]),
         };
-        let middle = if path.len() > 32 { &path[16..path.len() - 16] } else { &[] };
         Key { fixed: Fixed { who, start, ends }, middle }
     }
 
@@ -78,13 +89,14 @@ impl<'a> Key<'a> {
     }
 
     #[inline(always)]
-    fn is(&self, record: &Record, middles: &[u8]) -> bool {
+    fn is(&self, record: &Record, middles: &[Chunk]) -> bool {
         let (own, other) = (&self.fixed, &record.fixed);
         let differing = |own: [u64; 2], other: [u64; 2]| own[0] ^ other[0] | own[1] ^ other[1];
         let ends = differing(own.ends[0], other.ends[0]) | differing(own.ends[1], other.ends[1]);
         own.who ^ other.who | differing(own.start, other.start) | ends == 0
-            && (self.middle.is_empty()
-                || middles[record.middle as usize..].starts_with(self.middle))
+            && (record.middle as usize..)
+                .zip(self.middle)
+                .all(|(at, chunk)| middles.get(at) == Some(chunk))
     }
 }
 
@@ -115,10 +127,10 @@ pub(super) struct Recalled<'g> {
 struct Memo {
     keys: Keys,
     /// Open-addressed, at most a quarter full. A slot is 0, or 16 bits of hash and a position
-    /// plus one.
+    /// plus one. The rare keys that meet with the same 16 bits displace one another.
     index: Vec<u32>,
     records: Vec<Record>,
-    middles: Vec<u8>,
+    middles: Vec<Chunk>,
     misses_while_full: usize,
 }
 
@@ -129,7 +141,7 @@ pub(super) fn recall<'g>(
     now: &mut Moment,
     guard: &'g Guard,
 ) -> Option<Recalled<'g>> {
-    let memo = MEMO.take()?;
+    let mut memo = MEMO.take()?;
     let found = memo.recall(key, is_exact, now, guard);
     MEMO.replace(Some(memo));
     found
@@ -167,7 +179,7 @@ pub(super) fn remember(key: &Key, notes: Notes, found: &Recalled) {
 pub(super) fn has_room_for(key: &Key) -> bool {
     let Some(mut memo) = MEMO.take() else { return true };
     let has_room =
-        !memo.is_full() || memo.find(key, key.hash(&memo.keys)).is_ok() || memo.miss_while_full();
+        !memo.is_full() || memo.find(key.hash(&memo.keys)).is_ok() || memo.miss_while_full();
     MEMO.set(Some(memo));
     has_room
 }
@@ -191,31 +203,41 @@ impl Memo {
 
     #[inline(always)]
     fn recall<'g>(
-        &self,
+        &mut self,
         key: &Key,
         is_exact: bool,
         now: &mut Moment,
         guard: &'g Guard,
     ) -> Option<Recalled<'g>> {
-        let record = &self.records[self.find(key, key.hash(&self.keys)).ok()?];
-        if is_exact && record.has_assumed || now.is_past(record.deadline) {
+        let position = self.find(key.hash(&self.keys)).ok()?;
+        let record = self.records.get_mut(position)?;
+        if !key.is(record, &self.middles)
+            || is_exact && record.has_assumed
+            || now.is_past(record.deadline)
+        {
+            cold_path();
             return None;
         }
         let (entry, mount) = record.dir.recall(guard)?;
         let Record { hint, links, is_canonical, .. } = *record;
+        if !entry.is_at(hint) {
+            cold_path();
+            record.hint = entry.hint(guard);
+        }
         Some(Recalled { dir: Spot { entry, mount }, hint, links, is_canonical })
     }
 
-    /// The position of `key`'s record, or the empty slot where its search ends.
+    /// The position of the one record that a key with `hash` may have, or else the empty slot
+    /// where the search ends.
     #[inline(always)]
-    fn find(&self, key: &Key, hash: u64) -> Result<usize, usize> {
+    fn find(&self, hash: u64) -> Result<usize, usize> {
         let mut slot = hash as usize;
         loop {
             slot &= self.index.len() - 1;
             let value = self.index[slot];
             // Another tag, or an empty slot, gives a position past the records.
             let position = (value ^ tag(hash)).wrapping_sub(1) as usize;
-            if self.records.get(position).is_some_and(|record| key.is(record, &self.middles)) {
+            if position < self.records.len() {
                 return Ok(position);
             }
             if value == 0 {
@@ -226,21 +248,29 @@ impl Memo {
     }
 
     fn is_full(&self) -> bool {
-        self.records.len() == MAX_RECORDS || self.middles.len() > MAX_MIDDLE_BYTES
+        self.records.len() == MAX_RECORDS || self.middles.len() > MAX_CHUNKS
     }
 
     fn store(&mut self, key: &Key, record: Record) {
         let hash = key.hash(&self.keys);
-        match self.find(key, hash) {
-            Ok(position) => {
-                let known = &mut self.records[position];
-                *known = Record { middle: known.middle, ..record };
-            }
-            Err(_) if self.is_full() => {}
+        let found = self.find(hash);
+        if let Ok(position) = found
+            && key.is(&self.records[position], &self.middles)
+        {
+            let known = &mut self.records[position];
+            *known = Record { middle: known.middle, ..record };
+            return;
+        }
+        if self.is_full() {
+            return;
+        }
+        let record = Record { middle: self.middles.len() as u32, ..record };
+        self.middles.extend_from_slice(key.middle);
+        match found {
+            Ok(position) => self.records[position] = record,
             Err(slot) => {
-                self.records.push(Record { middle: self.middles.len() as u32, ..record });
+                self.records.push(record);
                 self.index[slot] = tag(hash) | self.records.len() as u32;
-                self.middles.extend_from_slice(key.middle);
                 if self.records.len() * 4 > self.index.len() {
                     self.rebuild();
                 }
@@ -270,13 +300,13 @@ impl Memo {
         let old_middles = std::mem::take(&mut self.middles);
         for position in 0..self.records.len() {
             let record = &mut self.records[position];
-            let len = ((record.fixed.who >> 5) as usize % PATH_MAX).saturating_sub(32);
+            let len = middle_chunks((record.fixed.who >> 5) as usize % PATH_MAX);
             let key =
                 Key { fixed: record.fixed, middle: &old_middles[record.middle as usize..][..len] };
             record.middle = self.middles.len() as u32;
             self.middles.extend_from_slice(key.middle);
             let hash = key.hash(&self.keys);
-            if let Err(slot) = self.find(&key, hash) {
+            if let Err(slot) = self.find(hash) {
                 self.index[slot] = tag(hash) | (position as u32 + 1);
             }
         }

@@ -29,6 +29,8 @@ pub(crate) use permission::{check_access, check_privacy, permits};
 pub(crate) use pinned::Pinned;
 pub(crate) use query::{Goal, LastName, Query};
 
+use std::hint::cold_path;
+
 use held::Holding;
 use shortcut::{Glimpse, glimpse};
 use steps::{End, Walk};
@@ -64,6 +66,7 @@ pub(crate) fn look<T>(
             None => {}
         }
     }
+    cold_path();
     look_again(task, *query, quick, slow)
 }
 
@@ -107,13 +110,15 @@ pub(crate) fn inspect<T>(
             None => None,
         };
         if let Some((spot, gap)) = blocked
-            && let Some((place, context)) = spot.try_hold().zip(context.try_share())
+            && let Some(place) = spot.try_hold()
+            && let Some(context) = context.try_share()
         {
             let (freshness, came_by_name) = (Freshness::Leased, pinned.came_by_name);
             drop(guard);
             return slow(Arrival { place, context, freshness, came_by_name }, gap);
         }
     }
+    cold_path();
     walk(task, query, attempt, quick, slow)
 }
 
@@ -161,7 +166,7 @@ fn walk<T>(
 }
 
 /// Walks, and takes references on the place.
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn resolve(task: &ContextCell, query: &Query, attempt: &Attempt) -> Result<Arrival> {
     inspect(task, query, attempt, |_, _| Err(Stop::Blocked), |arrival, _| Ok(arrival))
 }

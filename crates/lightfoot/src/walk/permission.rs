@@ -6,8 +6,11 @@ use crate::sync::Shared;
 use crate::types::{Access, Errno, Packed, Privacy, Result};
 
 /// Refuses a node that is private to somebody else.
-#[inline]
-pub(crate) fn check_privacy(attributes: &Packed, credentials: &Credentials) -> Result<(), Errno> {
+#[inline(always)]
+pub(crate) fn check_privacy<const N: usize>(
+    attributes: &Packed<N>,
+    credentials: &Credentials,
+) -> Result<(), Errno> {
     let refusal = match attributes.privacy() {
         Privacy::Public => return Ok(()),
         Privacy::OwnerOnly => Errno::EACCES,
@@ -24,8 +27,8 @@ pub(crate) fn check_privacy(attributes: &Packed, credentials: &Credentials) -> R
 
 /// EACCES unless the attributes allow all of `want`.
 #[inline(always)]
-pub(crate) fn permits(
-    attributes: &Packed,
+pub(crate) fn permits<const N: usize>(
+    attributes: &Packed<N>,
     credentials: &Credentials,
     want: Access,
 ) -> Result<(), Errno> {
@@ -46,10 +49,10 @@ pub(crate) fn permits(
 
 /// As [`permits`], and asks a back end that is the authority on access.
 #[inline(always)]
-pub(crate) fn check_access(
+pub(crate) fn check_access<const N: usize>(
     visit: &Visit,
     entry: &Shared<Entry>,
-    attributes: &Packed,
+    attributes: &Packed<N>,
     want: Access,
 ) -> Result<()> {
     permits(attributes, visit.credentials(), want)?;

@@ -14,7 +14,7 @@ use crate::mount::Spot;
 use crate::names::Name;
 use crate::sync::{Guard, Idea, Ref};
 use crate::testing::{Stall, WalkMode, memo_is_on, stall, walk_mode};
-use crate::types::{Access, Deadline, Errno, Moment, Packed, Resolve};
+use crate::types::{Access, Deadline, Errno, Moment, Packed, Resolve, Rights};
 
 pub(crate) struct Pinned<'g> {
     pub(crate) context: &'g Context,
@@ -47,7 +47,7 @@ impl<'g> Pinned<'g> {
 
     /// The attributes, if their lease holds.
     #[inline(always)]
-    pub(crate) fn attributes_of(&mut self, spot: Spot<'g>) -> Step<Packed> {
+    pub(crate) fn attributes_of<const N: usize>(&mut self, spot: Spot<'g>) -> Step<Packed<N>> {
         self.check_lease(spot)?;
         spot.node().try_attributes().ok_or(Stop::Conflict)
     }
@@ -68,16 +68,13 @@ impl<'g> Pinned<'g> {
         Ok(())
     }
 
-    /// EACCES unless the caller may do all of `want` with `spot`, which has `attributes`.
+    /// EACCES unless the caller may do all of `want` with `spot`. Returns its owner and mode.
     #[inline(always)]
-    pub(crate) fn check_access(
-        &mut self,
-        spot: Spot<'g>,
-        attributes: &Packed,
-        want: Access,
-    ) -> Step<()> {
-        permits(attributes, self.context.credentials(), want)?;
-        self.check_verdict(spot, want)
+    pub(crate) fn check_access(&mut self, spot: Spot<'g>, want: Access) -> Step<Rights> {
+        let rights = self.attributes_of(spot)?;
+        permits(&rights, self.context.credentials(), want)?;
+        self.check_verdict(spot, want)?;
+        Ok(rights)
     }
 
     #[inline(always)]
@@ -188,7 +185,7 @@ impl<'g> Mode<'g> for Pinned<'g> {
         if !self.context.credentials().is_privileged() {
             self.check_lease(dir)?;
             if !Packed::is_searchable_by_all(dir.node().word(Packed::SUMMARY)) {
-                permits(&self.attributes_of(dir)?, self.context.credentials(), Access::EXECUTE)?;
+                return self.check_access(dir, Access::EXECUTE).map(drop);
             }
         }
         self.check_verdict(dir, Access::EXECUTE)

@@ -5,7 +5,7 @@ use super::memo::{self, Key};
 use super::mode::Mode;
 use super::{Goal, Pinned, Query};
 use crate::mount::Spot;
-use crate::names::Name;
+use crate::names::{Name, padded_words};
 use crate::sync::{Hint, Idea};
 use crate::testing::{Stall, WalkMode, memo_is_on, stall, walk_mode};
 use crate::types::{NAME_MAX, PATH_MAX, Packed, Resolve};
@@ -24,16 +24,17 @@ pub(super) fn glimpse<'g, 'p: 'g>(
     pinned: &mut Pinned<'g>,
     query: &Query<'p>,
 ) -> Option<Glimpse<'g, 'p>> {
-    let path = query.path.filter(|path| path.len() < PATH_MAX)?;
-    let (directories, name) = path.split_at(last_name_start(path)?);
-    let is_plain = (1..=NAME_MAX).contains(&name.len()) && !matches!(name, b"." | b"..");
-    if !is_plain
+    let path = query.path?;
+    if path.len() >= PATH_MAX
         || !memo_is_on()
         || walk_mode() != WalkMode::PinnedFirst
         || Idea::SharedLookups.is_off()
     {
         return None;
     }
+    let (directories, name, head) = split_last_name(path)?;
+    // No table has any other name, so this is not asked of one that is found.
+    let is_plain = || (1..=NAME_MAX).contains(&name.len()) && !matches!(name, b"." | b"..");
     let mut hint = Hint::NONE;
     let dir = if directories.len() > 1 {
         // The memo has no record for flags that the walk refuses.
@@ -57,16 +58,16 @@ pub(super) fn glimpse<'g, 'p: 'g>(
         start
     };
     if query.goal == Goal::Parent {
-        return Some(Glimpse::Goal(dir));
+        return is_plain().then_some(Glimpse::Goal(dir));
     }
     if query.rechecks_in(dir) {
         return None;
     }
     stall(Stall::Step);
-    let prepared = Name::new(name, &dir.mount.tree.keys);
+    let prepared = Name::with_head(name, head, &dir.mount.tree.keys);
     hint.prefetch(prepared.hash);
     let Some(child) = pinned.search(dir, &prepared).ok()? else {
-        return Some(Glimpse::Gap(dir, name));
+        return is_plain().then_some(Glimpse::Gap(dir, name));
     };
     pinned.came_by_name = true;
     let is_the_end = !child.entry.leads_on(query.follow)
@@ -74,30 +75,47 @@ pub(super) fn glimpse<'g, 'p: 'g>(
     is_the_end.then_some(Glimpse::Goal(child))
 }
 
-/// Where the part after the last slash starts, or `None` if that part has a NUL.
+/// The path up to its last slash, the name after that, and the name's [`padded_words`]. `None` if
+/// the name has a NUL.
 #[inline(always)]
-fn last_name_start(path: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 0xff;
-    const LOW_BITS: u64 = ONES * 0x7f;
-    // The top bit of each byte that is zero, and of no other.
-    let zero_bytes = |word: u64| !((word & LOW_BITS).wrapping_add(LOW_BITS) | word | LOW_BITS);
-
-    let mut rest = path;
-    while let Some((before, last)) = rest.split_last_chunk::<8>() {
-        let word = u64::from_le_bytes(*last);
-        let (slashes, nuls) = (zero_bytes(word ^ (ONES * u64::from(b'/'))), zero_bytes(word));
-        if nuls != 0 {
-            return None;
+fn split_last_name(path: &[u8]) -> Option<(&[u8], &[u8], [u64; 2])> {
+    // Most names end within one word, which then is their head with no further branch.
+    let (len, head) = match path.last_chunk().map(|word| (word, plain_suffix(word))) {
+        Some((word, Some(len))) => {
+            (len, Some([u64::from_le_bytes(*word) >> 8 >> (56 - 8 * len), 0]))
         }
-        if slashes != 0 {
-            return Some(rest.len() - slashes.leading_zeros() as usize / 8);
+        _ => (plain_suffix_of_path(path), None),
+    };
+    let (directories, name) = path.split_at_checked(path.len() - len)?;
+    let head = match head {
+        Some(head) => head,
+        None => padded_words(name),
+    };
+    (directories.last() != Some(&0)).then_some((directories, name, head))
+}
+
+/// How many bytes follow the last slash or NUL, if there is one.
+#[inline(always)]
+fn plain_suffix(bytes: &[u8; 8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 0xff;
+    // Big-endian, as a borrow spoils the bytes above the first that is zero.
+    let word = u64::from_be_bytes(*bytes);
+    let borrowed = word.wrapping_sub(ONES) | (word ^ (ONES * u64::from(b'/'))).wrapping_sub(ONES);
+    let found = borrowed & !word & ONES << 7;
+    (found != 0).then(|| found.trailing_zeros() as usize / 8)
+}
+
+/// How many bytes follow the last slash or NUL, or else the start.
+#[inline(always)]
+fn plain_suffix_of_path(path: &[u8]) -> usize {
+    let mut rest = path;
+    while let Some((before, word)) = rest.split_last_chunk() {
+        if let Some(len) = plain_suffix(word) {
+            return path.len() - rest.len() + len;
         }
         rest = before;
     }
-    match rest.iter().rposition(|&byte| byte == b'/' || byte == 0) {
-        Some(at) => (rest[at] == b'/').then_some(at + 1),
-        None => Some(0),
-    }
+    path.len() - rest.iter().rposition(|&byte| byte == b'/' || byte == 0).map_or(0, |at| at + 1)
 }
 
 #[cfg(test)]
@@ -112,10 +130,9 @@ mod tests {
             let path: Vec<u8> =
                 (0..random.usize(..30)).map(|_| *random.choice(alphabet).unwrap()).collect();
             let start = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
-            match last_name_start(&path) {
-                Some(found) => assert!(found == start && !path[start..].contains(&0), "{path:?}"),
-                None => assert!(path.contains(&0), "{path:?}"),
-            }
+            let (directories, name) = path.split_at(start);
+            let expected = (!name.contains(&0)).then(|| (directories, name, padded_words(name)));
+            assert_eq!(split_last_name(&path), expected, "{path:?}");
         }
     }
 }

@@ -8,9 +8,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
-use parking_lot::Mutex;
 
-use crate::sync::{Padded, thread_index};
+use crate::sync::{Brief, Padded, thread_index};
 use crate::types::Errno;
 
 const RESERVES: usize = 16;
@@ -53,23 +52,23 @@ struct Account {
     inos: std::ops::Range<u64>,
 }
 
-type Reserves = [Padded<Mutex<Account>>; RESERVES];
+type Reserves = [Padded<Brief<Account>>; RESERVES];
 
 pub(super) struct Quota {
     /// Locked before any reserve, and while they are made.
-    pool: Mutex<Account>,
+    pool: Brief<Account>,
     reserves: OnceBox<Reserves>,
     draws: AtomicU32,
 }
 
 #[inline]
-fn own(reserves: &Reserves) -> &Mutex<Account> {
+fn own(reserves: &Reserves) -> &Brief<Account> {
     &reserves[thread_index() % RESERVES]
 }
 
 impl Quota {
     pub(super) fn new(free: Amount, first_ino: u64) -> Quota {
-        let pool = Mutex::new(Account { free, inos: first_ino..u64::MAX });
+        let pool = Brief::new(Account { free, inos: first_ino..u64::MAX });
         Quota { pool, reserves: OnceBox::new(), draws: AtomicU32::new(0) }
     }
 

@@ -1,18 +1,27 @@
 //! Where a table was, so that its cache lines can be fetched while its owner's still are.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Table;
+use super::block::Header;
 use crate::sync::{Guard, Object};
 
-/// The address of a table's index, with the logarithm of its length in the top byte. It is never
-/// read through, so one that is out of date only wastes a prefetch.
+/// The address of a table's block, moved up by a byte that holds the logarithm of its index's
+/// length. It is never read through, so one that is out of date only wastes a prefetch.
 #[derive(Clone, Copy)]
 pub(crate) struct Hint(u64);
 
 impl<T: Object> Table<T> {
     pub(crate) fn hint(&self, guard: &Guard) -> Hint {
         self.block(guard).map_or(Hint::NONE, |block| {
-            Hint(block.index.as_ptr().addr() as u64 | u64::from(block.index.len().ilog2()) << 56)
+            let address = std::ptr::from_ref(block.header).addr() as u64;
+            Hint(address << 8 | u64::from(block.index.len().ilog2()))
         })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_at(&self, hint: Hint) -> bool {
+        (self.0.load(Relaxed).addr() as u64) << 8 == hint.0 & !0xff
     }
 }
 
@@ -23,16 +32,13 @@ impl Hint {
     #[inline(always)]
     pub(crate) fn prefetch(self, hash: u64) {
         if self.0 != 0 {
-            let (index, slots) = (self.0 << 8 >> 8, 1u64 << ((self.0 >> 56) % 64));
+            let (header, slots) = (self.0 >> 8, 1u64 << (self.0 % 64));
+            let index = header + size_of::<Header<()>>() as u64;
             let items = index.wrapping_add(slots.wrapping_mul(4));
-            for address in [
-                index.wrapping_sub(32),
-                index.wrapping_add((hash & (slots - 1)).wrapping_mul(4)),
-                items,
-                items.wrapping_add(64),
-            ] {
-                prefetch(address);
-            }
+            prefetch(header);
+            prefetch(index.wrapping_add((hash & (slots - 1)).wrapping_mul(4)));
+            prefetch(items);
+            prefetch(items.wrapping_add(64));
         }
     }
 }

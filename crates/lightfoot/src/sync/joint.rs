@@ -1,0 +1,93 @@
+//! A value with several owners, like an `Arc`. As there are no weak references, an only owner can
+//! tell that it is one by reading, and drops the value with no locked instruction.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::primitive::AtomicU64;
+
+pub(crate) struct Joint<T>(NonNull<Owned<T>>);
+
+struct Owned<T> {
+    /// Even leaked clones cannot make 64 bits overflow.
+    owners: AtomicU64,
+    value: T,
+}
+
+// SAFETY: owners share the value, and any of them may drop it.
+unsafe impl<T: Send + Sync> Send for Joint<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Send + Sync> Sync for Joint<T> {}
+
+impl<T> Joint<T> {
+    /// The memory comes first, so that the value is built in place.
+    #[inline(always)]
+    pub(crate) fn build(value: impl FnOnce() -> T) -> Joint<T> {
+        let owned =
+            Box::write(Box::new_uninit(), Owned { owners: AtomicU64::new(1), value: value() });
+        Joint(NonNull::from(Box::leak(owned)))
+    }
+
+    #[inline]
+    fn owned(&self) -> &Owned<T> {
+        // SAFETY: it has an owner.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// Acquire: whatever former owners did with the value comes before what this one does next.
+    #[inline]
+    fn is_sole(&self) -> bool {
+        self.owned().owners.load(Acquire) == 1
+    }
+
+    /// Returns whether this was the last owner. If not, the memory may be gone by then, so no
+    /// reference to more than the count is held meanwhile.
+    #[inline]
+    fn leave(&self) -> bool {
+        // SAFETY: it has an owner until the count is lowered.
+        self.is_sole() || unsafe { &(*self.0.as_ptr()).owners }.fetch_sub(1, AcqRel) == 1
+    }
+
+    /// `None` if there is another owner.
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        // SAFETY: only an owner can make another, and this one is borrowed.
+        self.is_sole().then(|| unsafe { &mut self.0.as_mut().value })
+    }
+
+    /// Gives up this share. Of all who do, the last gets the value.
+    pub(crate) fn into_inner(self) -> Option<T> {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: it came from a box, and has no other owner.
+        this.leave().then(|| unsafe { Box::from_raw(this.0.as_ptr()) }.value)
+    }
+}
+
+impl<T> Clone for Joint<T> {
+    #[inline]
+    fn clone(&self) -> Joint<T> {
+        self.owned().owners.fetch_add(1, Relaxed);
+        Joint(self.0)
+    }
+}
+
+impl<T> Deref for Joint<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.owned().value
+    }
+}
+
+impl<T> Drop for Joint<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.leave() {
+            // SAFETY: it came from a box, and has no other owner.
+            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        }
+    }
+}
