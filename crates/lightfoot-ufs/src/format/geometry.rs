@@ -87,6 +87,14 @@ impl Geometry {
         self.summary_at..self.summary_at + (self.summary_bytes as u64).div_ceil(self.fragment)
     }
 
+    /// Whether the summary is within the filesystem, and clear of every group's own structures.
+    pub(super) fn is_summary_in_data(&self) -> bool {
+        let summary = self.summary();
+        let groups = summary.start / self.group_size..summary.end.div_ceil(self.group_size);
+        summary.end <= self.size
+            && !groups.into_iter().any(|group| overlap(&summary, &self.metadata(group as u32)))
+    }
+
     pub(crate) fn inode_offset(&self, ino: u32) -> u64 {
         self.in_group(ino / self.group_inodes, self.inodes_at)
             + u64::from(ino % self.group_inodes) * self.inode_bytes()
@@ -94,7 +102,7 @@ impl Geometry {
 
     /// Whether `count` fragments at `address` lie in one block of the data area.
     pub(crate) fn is_data(&self, address: u64, count: u64) -> bool {
-        let overlaps = |other: Range<u64>| address < other.end && other.start < address + count;
+        let overlaps = |other| overlap(&(address..address + count), &other);
         address < self.size
             && address + count <= self.size
             && address % self.frags() + count <= self.frags()
@@ -110,4 +118,8 @@ impl Geometry {
             false => self.frags(),
         }
     }
+}
+
+fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
 }

@@ -163,10 +163,7 @@ fn read_geometry(bytes: &[u8], order: Order, disk_size: u64) -> Result<Geometry>
         (needed..needed + block as usize).contains(&found.summary_bytes),
         "the summary's size",
     )?;
-    require(
-        (found.data_at..size).contains(&found.summary_at) && found.summary().end <= size,
-        "the summary's place",
-    )?;
+    require(found.summary_at < size && found.is_summary_in_data(), "the summary's place")?;
     require(
         (1..=15 * found.pointer_bytes()).contains(&found.inline_link),
         "the longest inline symlink",

@@ -180,3 +180,15 @@ fn lost_and_found_can_take_a_block_that_the_same_repair_freed() {
     assert_consistent(&image);
     assert_eq!(edit(&image, |task| task.read_dir("lost+found").unwrap().count()), 1);
 }
+
+#[test]
+fn a_summary_among_any_group_s_inodes_is_refused_before_a_repair_can_write_it() {
+    let raw = sample().raw;
+    for group in 0..raw.field(44) {
+        let damaged = planted(&raw, SUPERBLOCK + 1096, group * raw.field(188) + raw.field(16));
+        let image = damaged.image();
+        let error = Options::new().repair(image.clone()).unwrap_err();
+        assert!(error.to_string().contains("the summary's place"), "{error}");
+        assert!(image.to_vec() == damaged.0);
+    }
+}
