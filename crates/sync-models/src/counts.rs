@@ -6,7 +6,7 @@ use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 
 use crate::probe::{Fate, OnlyWriter, Probe, model};
-use crate::sync::{Anchor, Gate, Latch, Shared, Swap, Table, pin, reclaim};
+use crate::sync::{Anchor, Gate, Joint, Latch, Shared, Swap, Table, pin, reclaim};
 
 fn table_of(probe: Probe, spread: bool) -> Arc<Table<Probe>> {
     let (table, anchor) = (Table::new(), Anchor::new(probe));
@@ -176,4 +176,26 @@ fn a_weak_reference_keeps_the_memory_and_not_the_object() {
         reclaim();
         assert_eq!(fate.counts(), (1, 1));
     });
+}
+
+#[test]
+fn a_joint_value_is_dropped_once_and_after_its_other_owner_has_used_it() {
+    type Leave = fn(Joint<Probe>);
+    let ways: [Leave; 3] = [
+        drop,
+        |joint| drop(joint.into_inner()),
+        |mut joint| joint.get_mut().into_iter().for_each(|probe| *probe = Probe::new(1).0),
+    ];
+    for leave in ways {
+        model(move || {
+            let (probe, fate) = Probe::new(0);
+            let joint = Joint::build(|| probe);
+            let other = joint.clone();
+            let owner = thread::spawn(move || leave(other));
+            joint.fate.look();
+            drop(joint);
+            owner.join().unwrap();
+            assert_eq!(fate.counts().1, 1);
+        });
+    }
 }
