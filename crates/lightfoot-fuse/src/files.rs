@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fuser::{FopenFlags, Owner};
-use lightfoot::{Errno, File, OpenFlags, OpenOptions, Result, Task, Whence};
+use lightfoot::{Errno, File, Handle, OpenFlags, OpenOptions, Result, Task, Whence};
 use parking_lot::RwLock;
 
 use crate::nodes::version;
@@ -14,6 +14,9 @@ use crate::server::{Entry, Server};
 
 /// The number of a file or directory that the kernel has opened without asking.
 pub(crate) const UNOPENED: u64 = 0;
+
+/// In the flags of the kernel's own open of a program, which lasts while the program runs.
+const TO_EXECUTE: i32 = 0x20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
@@ -36,11 +39,12 @@ pub(crate) struct Open {
     pub(crate) file: RwLock<File>,
     /// Since it was last flushed.
     is_changed: AtomicBool,
+    is_running: AtomicBool,
 }
 
 impl Open {
     fn new(file: File) -> Open {
-        Open { file: RwLock::new(file), is_changed: AtomicBool::new(false) }
+        Open { file: RwLock::new(file), is_changed: false.into(), is_running: false.into() }
     }
 
     pub(crate) fn change<T>(&self, change: impl FnOnce(&File) -> Result<T>) -> Result<T> {
@@ -114,11 +118,25 @@ impl Server {
         drops_set_id: bool,
     ) -> Result<(u64, FopenFlags)> {
         let handle = self.nodes.handle(id)?;
+        // Any other open that can change a running program is refused before it is sent.
+        if flags & (libc::O_ACCMODE | libc::O_TRUNC) == libc::O_RDONLY | libc::O_TRUNC
+            && self.is_running(&handle)
+        {
+            return Err(Errno::ETXTBSY.into());
+        }
         drops_set_id.then(|| self.drop_set_id(&handle)).transpose()?;
-        self.adopt(
-            id,
-            self.task.open_with(&handle, &options(flags & !libc::O_EXCL, OpenFlags::empty(), 0))?,
-        )
+        let file =
+            self.task.open_with(&handle, &options(flags & !libc::O_EXCL, OpenFlags::empty(), 0))?;
+        let (number, reply) = self.adopt(id, file)?;
+        if flags & TO_EXECUTE != 0 {
+            self.files.get(number)?.is_running.store(true, Relaxed);
+        }
+        Ok((number, reply))
+    }
+
+    fn is_running(&self, program: &Handle) -> bool {
+        let running = self.files.matching(|open| open.is_running.load(Relaxed));
+        running.iter().any(|open| open.file.read().handle().is_same_file(program))
     }
 
     /// With no name it is an `O_TMPFILE`.

@@ -40,6 +40,14 @@ impl<T> Numbered<T> {
         self.shards[number as usize % SHARDS].lock().remove(&number)
     }
 
+    pub(crate) fn matching(&self, test: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        let mut found = Vec::new();
+        for shard in &self.shards {
+            found.extend(shard.lock().values().filter(|thing| test(thing)).cloned());
+        }
+        found
+    }
+
     pub(crate) fn into_all(self) -> impl Iterator<Item = Arc<T>> {
         self.shards.into_iter().flat_map(|shard| shard.into_inner().into_values())
     }
