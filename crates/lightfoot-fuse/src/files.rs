@@ -118,10 +118,13 @@ impl Server {
         drops_set_id: bool,
     ) -> Result<(u64, FopenFlags)> {
         let handle = self.nodes.handle(id)?;
-        // Any other open that can change a running program is refused before it is sent.
-        if flags & (libc::O_ACCMODE | libc::O_TRUNC) == libc::O_RDONLY | libc::O_TRUNC
-            && self.is_running(&handle)
-        {
+        // The kernel keeps writers from a running program, but is too late for other opens.
+        let may_empty_a_program = flags & libc::O_TRUNC != 0
+            && !matches!(flags & libc::O_ACCMODE, libc::O_WRONLY | libc::O_RDWR);
+        let _starting =
+            (flags & TO_EXECUTE != 0 && !may_empty_a_program).then(|| self.starts.read());
+        let _none_starts = may_empty_a_program.then(|| self.starts.write());
+        if may_empty_a_program && self.is_running(&handle) {
             return Err(Errno::ETXTBSY.into());
         }
         drops_set_id.then(|| self.drop_set_id(&handle)).transpose()?;

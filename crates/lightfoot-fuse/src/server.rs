@@ -10,7 +10,7 @@ use lightfoot::{
     Credentials, Errno, FileType, Handle, Location, Metadata, Permissions, RenameMode, Result,
     SetTime, Subscription, Task,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::attributes::{blank, convert, time_to_live};
 use crate::files::{Access, Files, Open, UNOPENED};
@@ -28,6 +28,8 @@ pub(crate) struct Server {
     pub(crate) nodes: Arc<Nodes>,
     pub(crate) files: Files,
     pub(crate) listings: Listings,
+    /// Shared while a program is being opened to run.
+    pub(crate) starts: RwLock<()>,
     /// The kernel has agreed not to ask before it opens.
     pub(crate) skips_opens: bool,
     pub(crate) kept_files: Kept<Open>,
@@ -69,6 +71,7 @@ impl Server {
             nodes,
             files,
             listings,
+            starts: RwLock::new(()),
             skips_opens: false,
             kept_files: Kept::new(kept_files),
             kept_listings: Kept::new(KEPT_LISTINGS),

@@ -332,20 +332,20 @@ fn an_append_goes_after_one_that_the_kernel_has_not_seen() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_running_program_cannot_be_truncated_by_an_open_for_reading() {
+fn a_running_program_cannot_be_truncated_in_any_access_mode() {
     Scene::in_each_mode(|scene| {
         assert!(scene.succeeds("cp /bin/sleep ./sleep"));
-        let truncate = || {
-            let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::TRUNC;
+        let truncate = |mode| {
+            let flags = rustix::fs::OFlags::from_bits_retain(mode) | rustix::fs::OFlags::TRUNC;
             rustix::fs::open(scene.at("sleep"), flags, rustix::fs::Mode::empty()).map(drop)
         };
         let mut program = Command::new(scene.at("sleep")).arg("60").spawn().unwrap();
-        let (refusal, left) = (truncate(), scene.task.read("/sleep").unwrap());
+        let (refusals, left) = ([0, 1, 2, 3].map(truncate), scene.task.read("/sleep").unwrap());
         program.kill().unwrap();
         program.wait().unwrap();
-        assert_eq!(refusal, Err(rustix::io::Errno::TXTBSY));
+        assert_eq!(refusals, [Err(rustix::io::Errno::TXTBSY); 4]);
         assert!(left == fs::read("/bin/sleep").unwrap());
-        soon(|| truncate().is_ok());
+        soon(|| truncate(0).is_ok());
         assert_eq!(scene.task.metadata("/sleep").unwrap().len(), 0);
     });
 }

@@ -189,7 +189,7 @@ fn a_joint_value_is_dropped_once_and_after_its_other_owner_has_used_it() {
     for leave in ways {
         model(move || {
             let (probe, fate) = Probe::new(0);
-            let joint = Joint::build(|| probe);
+            let joint = Joint::room().fill(probe);
             let other = joint.clone();
             let owner = thread::spawn(move || leave(other));
             joint.fate.look();

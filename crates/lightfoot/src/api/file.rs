@@ -56,13 +56,25 @@ impl Task {
         self.open_flags(path.to_location(), options.flags()?, options.mode)
     }
 
+    #[inline]
     pub(super) fn open_flags(
         &self,
         location: Location,
         flags: OpenFlags,
         mode: u32,
     ) -> Result<File> {
-        Ok(File::from_open(open(self.context(), location.query(true), flags, mode)?))
+        self.open_shared(location, flags, mode).map(File::from_open)
+    }
+
+    /// One word comes back, so that the caller can keep the file in registers.
+    #[inline(never)]
+    fn open_shared(
+        &self,
+        location: Location,
+        flags: OpenFlags,
+        mode: u32,
+    ) -> Result<Joint<OpenFile>> {
+        open(self.context(), location.query(true), flags, mode)
     }
 }
 

@@ -64,15 +64,16 @@ impl Keys {
         mix(state, self.0[2] | 1)
     }
 
-    /// The hash of a number, a path's two ends and what lies between them.
+    /// The hash of two numbers, a path's two ends and what lies between them.
     #[inline(always)]
     pub(crate) fn hash_parts(
         &self,
-        seed: u64,
+        seeds: [u64; 2],
         [first, last]: [[u64; 2]; 2],
         middle: &[[u8; 16]],
     ) -> u64 {
-        let mut state = self.absorb(seed, first);
+        // Neither product waits for the other.
+        let mut state = self.absorb(self.0[2], seeds) ^ self.absorb(0, first);
         for chunk in middle {
             state = self.absorb(state, padded_words(chunk));
         }
@@ -90,7 +91,7 @@ impl Keys {
     }
 }
 
-/// One component of a path: not empty, with no `/` or NUL.
+/// One component of a path, with no `/` or NUL.
 #[derive(Clone, Copy)]
 pub(crate) struct Name<'a> {
     pub(crate) bytes: &'a [u8],

@@ -92,13 +92,9 @@ impl OpenFile {
         state: Option<FileState>,
         [is_writer, is_stream]: [bool; 2],
     ) -> Joint<OpenFile> {
-        Joint::build(
-            #[inline(always)]
-            || {
-                let (opener, offset, turn) = (opener.clone(), AtomicU64::new(0), Mutex::new(()));
-                OpenFile { place, opener, flags, state, offset, turn, is_stream, is_writer }
-            },
-        )
+        let room = Joint::room();
+        let (opener, offset, turn) = (opener.clone(), AtomicU64::new(0), Mutex::new(()));
+        room.fill(OpenFile { place, opener, flags, state, offset, turn, is_stream, is_writer })
     }
 
     #[inline]
@@ -379,17 +375,19 @@ impl OpenFile {
         this.into_inner().map_or(Ok(()), |mut file| file.close())
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(&mut self) -> Result<()> {
-        match self.state.take() {
-            Some(_) if self.place.mount.tree.stateless_files || self.is_stream => Ok(()),
-            Some(state) if !state.is::<Hollow>() => self.close_in_back_end(state),
-            _ => Ok(()),
+        if self.place.mount.tree.stateless_files || self.is_stream {
+            return Ok(());
         }
+        self.close_in_back_end()
     }
 
     #[inline(never)]
-    fn close_in_back_end(&self, state: FileState) -> Result<()> {
+    fn close_in_back_end(&mut self) -> Result<()> {
+        let Some(state) = self.state.take().filter(|state| !state.is::<Hollow>()) else {
+            return Ok(());
+        };
         let visit = Mount::visit_to_close(self.place.mount.held(), &self.opener)?;
         visit.driver.close(&visit.call, visit.read_target(&self.place.entry).subject(), state)
     }

@@ -90,7 +90,8 @@ fn try_open(
     };
     match found {
         Some(Found::Open(file)) => Ok(Some(file)),
-        Some(Found::Allowed(file, by_name)) => open_allowed(file, by_name).map(Some),
+        Some(Found::Named(file)) => open_allowed(file, true).map(Some),
+        Some(Found::Reached(file)) => open_allowed(file, false).map(Some),
         None => Ok(None),
     }
 }
@@ -98,8 +99,10 @@ fn try_open(
 /// How a walk for an open ended.
 enum Found {
     Open(Joint<OpenFile>),
-    /// The caller may open it, which is yet to be done; and whether a name led to it.
-    Allowed(Joint<OpenFile>, bool),
+    /// A name led to it and the caller may open it, which is yet to be done.
+    Named(Joint<OpenFile>),
+    /// The same, but no name led to it.
+    Reached(Joint<OpenFile>),
 }
 
 impl Found {
@@ -114,8 +117,10 @@ impl Found {
         let file = OpenFile::new(place, caller, flags, is_stateless.then(|| Box::new(()) as _))?;
         Ok(if is_stateless && !flags.contains(OpenFlags::TRUNC) {
             Found::Open(file)
+        } else if by_name {
+            Found::Named(file)
         } else {
-            Found::Allowed(file, by_name)
+            Found::Reached(file)
         })
     }
 }

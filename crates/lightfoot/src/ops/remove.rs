@@ -18,28 +18,26 @@ pub(crate) fn remove(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
             (LastName::DotDot, _) => return Err(Errno::ENOTEMPTY.into()),
         };
         let _writing = parent.place.mount.want_write()?;
-        let visit = parent.visit()?;
-        // Declared before the lock, so that a large file's data is freed after it.
+        // It outlasts the locks, so that a large file's data is freed after them.
         let entry;
-        let lock = visit.lock(&parent.place.entry)?;
-        let mut slot = lock.slot(name, attempt.is_fresh)?;
-        entry = slot.entry.take().ok_or(Errno::ENOENT)?;
-        if has_slash && !as_dir {
-            return Err(if entry.is_dir() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
+        {
+            let visit = parent.visit()?;
+            let lock = visit.lock(&parent.place.entry)?;
+            let mut slot = lock.slot(name, attempt.is_fresh)?;
+            entry = slot.entry.take().ok_or(Errno::ENOENT)?;
+            if has_slash && !as_dir {
+                return Err(if entry.is_dir() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
+            }
+            may_remove(&visit, lock.dir, &entry, as_dir)?;
+            let victim = slot.lock_victim(&entry)?;
+            if Context::namespace(parent.context.held()).has_mount_on(&entry) {
+                return Err(Errno::EBUSY.into());
+            }
+            if victim.has_names() {
+                return Err(Errno::ENOTEMPTY.into());
+            }
+            slot.remove(&entry, &victim)?;
         }
-        may_remove(&visit, lock.dir, &entry, as_dir)?;
-        let victim = slot.lock_victim(&entry)?;
-        if Context::namespace(parent.context.held()).has_mount_on(&entry) {
-            return Err(Errno::EBUSY.into());
-        }
-        if victim.has_names() {
-            return Err(Errno::ENOTEMPTY.into());
-        }
-        slot.remove(&entry, &victim)?;
-        drop(victim);
-        drop(slot);
-        drop(lock);
-        drop(visit);
         if entry.is_mounted_on() {
             detach_mounts_on(&entry);
         }

@@ -10,7 +10,13 @@ use crate::walk::{Context, ContextCell, LastName, Query, check_access, resolve, 
 pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameMode) -> Result<()> {
     let covered = retrying(true, |attempt| {
         let from_parent = resolve(task, &from.for_parent(), attempt)?;
-        let to_parent = resolve(task, &to.for_parent(), attempt)?;
+        let elsewhere;
+        let to_parent = if to.is_beside(from) {
+            &from_parent
+        } else {
+            elsewhere = resolve(task, &to.for_parent(), attempt)?;
+            &elsewhere
+        };
         if from_parent.place.mount.peek() != to_parent.place.mount.peek() {
             return Err(Errno::EXDEV.into());
         }

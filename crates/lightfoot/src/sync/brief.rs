@@ -1,4 +1,4 @@
-//! A lock for a few instructions' work, which never waits for anything else.
+//! A lock for a few instructions' work, which never runs a back end's or a user's code.
 //!
 //! Nobody is woken, so unlocking is a plain store where a parking lock needs a second locked
 //! instruction. A waiter spins; then yields, in case the holder was preempted; then sleeps, in case

@@ -1,7 +1,7 @@
 //! A value with several owners, like an `Arc`. As there are no weak references, an only owner can
 //! tell that it is one by reading, and drops the value with no locked instruction.
 
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -21,13 +21,21 @@ unsafe impl<T: Send + Sync> Send for Joint<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T: Send + Sync> Sync for Joint<T> {}
 
-impl<T> Joint<T> {
-    /// The memory comes first, so that the value is built in place.
+/// The memory for a [`Joint`]. Getting it first lets the value be built in place.
+pub(crate) struct Room<T>(Box<MaybeUninit<Owned<T>>>);
+
+impl<T> Room<T> {
     #[inline(always)]
-    pub(crate) fn build(value: impl FnOnce() -> T) -> Joint<T> {
-        let owned =
-            Box::write(Box::new_uninit(), Owned { owners: AtomicU64::new(1), value: value() });
+    pub(crate) fn fill(self, value: T) -> Joint<T> {
+        let owned = Box::write(self.0, Owned { owners: AtomicU64::new(1), value });
         Joint(NonNull::from(Box::leak(owned)))
+    }
+}
+
+impl<T> Joint<T> {
+    #[inline(always)]
+    pub(crate) fn room() -> Room<T> {
+        Room(Box::new_uninit())
     }
 
     #[inline]

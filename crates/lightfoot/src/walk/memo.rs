@@ -16,7 +16,7 @@ use crate::names::{Entry, Keys, padded_words};
 use crate::sync::{Guard, Hint, Remembered};
 use crate::types::{Deadline, Moment, PATH_MAX};
 
-/// The memo grows as it is used, to at most these sizes: under 3 MiB in all.
+/// The memo grows as it is used, to at most these sizes: about 3 MiB in all.
 const MAX_RECORDS: usize = 16_384;
 const MAX_CHUNKS: usize = (768 << 10) / size_of::<Chunk>();
 /// A full memo keeps what it has, and starts afresh only after this many misses. Always making
@@ -65,6 +65,12 @@ struct Fixed {
     ends: [[u64; 2]; 2],
 }
 
+impl Fixed {
+    fn middle_chunks(&self) -> usize {
+        middle_chunks((self.who >> 5) as usize % PATH_MAX)
+    }
+}
+
 impl<'a> Key<'a> {
     #[inline(always)]
     pub(super) fn new(context: &Context, query: &Query, path: &'a [u8]) -> Key<'a> {
@@ -85,7 +91,7 @@ impl<'a> Key<'a> {
     #[inline(always)]
     fn hash(&self, keys: &Keys) -> u64 {
         let Fixed { who, start, ends } = self.fixed;
-        keys.hash_parts(who ^ start[0], ends, self.middle)
+        keys.hash_parts([who, start[0] ^ start[1].rotate_left(32)], ends, self.middle)
     }
 
     #[inline(always)]
@@ -131,6 +137,8 @@ struct Memo {
     index: Vec<u32>,
     records: Vec<Record>,
     middles: Vec<Chunk>,
+    /// How many of those belong to records that were displaced.
+    abandoned: usize,
     misses_while_full: usize,
 }
 
@@ -197,6 +205,7 @@ impl Memo {
             index,
             records,
             middles: Vec::new(),
+            abandoned: 0,
             misses_while_full: 0,
         })
     }
@@ -267,12 +276,18 @@ impl Memo {
         let record = Record { middle: self.middles.len() as u32, ..record };
         self.middles.extend_from_slice(key.middle);
         match found {
-            Ok(position) => self.records[position] = record,
+            Ok(position) => {
+                self.abandoned += self.records[position].fixed.middle_chunks();
+                self.records[position] = record;
+                if self.abandoned > self.records.len().max(self.middles.len() / 2) {
+                    self.rebuild(false);
+                }
+            }
             Err(slot) => {
                 self.records.push(record);
                 self.index[slot] = tag(hash) | self.records.len() as u32;
                 if self.records.len() * 4 > self.index.len() {
-                    self.rebuild();
+                    self.rebuild(true);
                 }
             }
         }
@@ -284,23 +299,24 @@ impl Memo {
         if self.misses_while_full < MISSES_BEFORE_RESET {
             return false;
         }
-        self.misses_while_full = 0;
+        (self.misses_while_full, self.abandoned) = (0, 0);
         self.middles.clear();
         self.index.fill(0);
         self.records.clear();
         true
     }
 
-    /// Drops the records that are void, as those of a namespace that is gone are, and grows unless
-    /// that has freed half.
-    fn rebuild(&mut self) {
+    /// Drops the records that are void, as those of a namespace that is gone are, and abandoned
+    /// chunks. A crowded memo grows unless that has freed half.
+    fn rebuild(&mut self, is_crowded: bool) {
         self.records.retain(|record| record.dir.holds());
-        let grows = self.records.len() * 8 > self.index.len();
+        let grows = is_crowded && self.records.len() * 8 > self.index.len();
         self.index = vec![0; self.index.len() << usize::from(grows)];
+        self.abandoned = 0;
         let old_middles = std::mem::take(&mut self.middles);
         for position in 0..self.records.len() {
             let record = &mut self.records[position];
-            let len = middle_chunks((record.fixed.who >> 5) as usize % PATH_MAX);
+            let len = record.fixed.middle_chunks();
             let key =
                 Key { fixed: record.fixed, middle: &old_middles[record.middle as usize..][..len] };
             record.middle = self.middles.len() as u32;
@@ -309,6 +325,21 @@ impl Memo {
             if let Err(slot) = self.find(hash) {
                 self.index[slot] = tag(hash) | (position as u32 + 1);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_key_cancels_another_in_its_hash() {
+        let (keys, mut hashes) = (Keys::random(), std::collections::HashSet::new());
+        for bits in 0..128 {
+            let [who, entry, mount, a, b, c, d] = std::array::from_fn(|at| (bits >> at & 1) << 17);
+            let fixed = Fixed { who, start: [entry, mount], ends: [[a, b], [c, d]] };
+            assert!(hashes.insert(Key { fixed, middle: &[] }.hash(&keys)), "{bits:07b}");
         }
     }
 }

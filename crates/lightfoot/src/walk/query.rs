@@ -79,6 +79,19 @@ impl<'a> Query<'a> {
         (LastName::of(&path[start..end]), end < path.len())
     }
 
+    /// Whether a walk to this query's parent would only repeat the one to `other`'s.
+    #[inline]
+    pub(crate) fn is_beside(&self, other: &Query) -> bool {
+        let (Some(path), Some(other_path)) = (self.path, other.path) else { return false };
+        let (directories, name) = path.split_at(last_component(path).0);
+        let (other_directories, other_name) = other_path.split_at(last_component(other_path).0);
+        self.start.map(std::ptr::from_ref) == other.start.map(std::ptr::from_ref)
+            && (self.resolve, directories) == (other.resolve, other_directories)
+            && !(name.is_empty() || other_name.is_empty())
+            && path.len() < PATH_MAX
+            && !name.contains(&0)
+    }
+
     /// Whether the last name, which is in `dir`, is to be looked up whatever its lease.
     #[inline(always)]
     pub(super) fn rechecks_in(&self, dir: Spot) -> bool {

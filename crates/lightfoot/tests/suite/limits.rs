@@ -21,6 +21,8 @@ fn a_path_or_target_has_at_most_4095_bytes() {
     let task = tree(&["/f"]);
     task.metadata("/".repeat(4094) + "f").unwrap();
     assert_eq!(errno(task.metadata("/".repeat(4095) + "f")), Errno::ENAMETOOLONG);
+    let beside = |name| "/".repeat(4094) + name;
+    assert_eq!(errno(task.rename(beside("f"), beside("ff"))), Errno::ENAMETOOLONG);
     task.symlink("/".repeat(4094) + "f", "/long").unwrap();
     task.metadata("/long").unwrap();
     assert_eq!(errno(task.symlink("x".repeat(4096), "/longer")), Errno::ENAMETOOLONG);
@@ -56,6 +58,7 @@ fn a_nul_is_einval_wherever_it_stands() {
         ] {
             assert_eq!(errno(task.metadata(path)), Errno::EINVAL, "{path:?}");
             assert_eq!(errno(task.create_dir(path)), Errno::EINVAL, "{path:?}");
+            assert_eq!(errno(task.rename("/dir/file", path)), Errno::EINVAL, "{path:?}");
         }
     }
     assert_eq!(errno(task.symlink("a\0b", "/link")), Errno::EINVAL);
