@@ -1,4 +1,36 @@
-#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+//! A virtual filesystem that a Rust program embeds: Linux's VFS as a library, with the kernel's
+//! behaviour down to the errno. A warm path lookup takes no lock and writes no shared memory.
+//!
+//! Every call is made by a [`Task`], which has credentials, a root, a working directory and a
+//! namespace of mounts. Its methods follow [`std::fs`], and any number of threads can share it.
+//!
+//! ```
+//! use lightfoot::{Errno, Task, Tmpfs};
+//!
+//! let task = Task::new(Tmpfs::new());
+//! task.create_dir("/tmp")?;
+//! task.mount("/tmp", Tmpfs::new().max_bytes(64 << 20))?;
+//! task.write("/tmp/note", "only in memory")?;
+//!
+//! let user = task.spawn().user(1000, 1000).start()?;
+//! assert_eq!(user.read_to_string("/tmp/note")?, "only in memory");
+//! assert_eq!(user.remove_file("/tmp/note").unwrap_err(), Errno::EACCES);
+//! # Ok::<(), lightfoot::Error>(())
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | keep files in memory | [`Tmpfs`] |
+//! | serve a real directory | `Host`, on Linux |
+//! | change a private view, fork a fixture or inject faults | [`overlay`] |
+//! | show tasks in `/proc` | [`Proc`] |
+//! | write a filesystem of your own | [`backend`] |
+//! | confine a guest, or start a process or thread | [`Task::spawn`] |
+//! | start from an open directory, or stay beneath it | [`Handle`] and [`Location`] |
+//!
+//! The crates `lightfoot-ufs`, `lightfoot-nfs`, `lightfoot-fuse` and `lightfoot-wasi` add disk
+//! images, NFS, FUSE and WebAssembly guests. The manual is in the repository's `docs` directory.
+
 #![warn(missing_docs)]
 
 // Each module depends only on those above it.
@@ -66,6 +98,7 @@ pub fn reclaim() {
 
 /// The manual's examples are tests too.
 #[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/mounts.md")]
 #[doc = include_str!("../../../docs/processes.md")]
 #[doc = include_str!("../../../docs/overlay.md")]

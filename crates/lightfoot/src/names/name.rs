@@ -147,7 +147,7 @@ mod tests {
                 assert!(seen.insert(Name::new(&name, &keys).hash));
                 assert!(seen.insert(Name::new(&name, &other_keys).hash));
                 if let (middle, []) = name.as_chunks() {
-                    assert!(seen.insert(keys.hash_parts(7, [[1, 2], [3, 4]], middle)));
+                    assert!(seen.insert(keys.hash_parts([7, 0], [[1, 2], [3, 4]], middle)));
                 }
             }
         }

@@ -342,4 +342,38 @@ mod tests {
             assert!(hashes.insert(Key { fixed, middle: &[] }.hash(&keys)), "{bits:07b}");
         }
     }
+
+    fn with_memo<T>(look: impl FnOnce(&Memo) -> T) -> T {
+        let memo = MEMO.take().unwrap();
+        let seen = look(&memo);
+        MEMO.set(Some(memo));
+        seen
+    }
+
+    #[test]
+    fn keys_that_displace_one_another_get_their_own_answers_and_do_not_fill_the_memo() {
+        let task = crate::Task::new(crate::Tmpfs::new());
+        let dir = |number: u32| format!("/{:15}{number:16}{:15}/", "", "");
+        let fill = |number| {
+            task.create_dir(dir(number)).unwrap();
+            task.write(dir(number) + "file", number.to_string()).unwrap();
+        };
+        fill(0);
+        let rivals = with_memo(|memo| {
+            let (fixed, mut seen) = (memo.records[0].fixed, std::collections::HashMap::new());
+            (1..).find_map(|number| {
+                let path = dir(number);
+                let middle = &path.as_bytes()[16..32].as_chunks().0;
+                let hash = Key { fixed, middle }.hash(&memo.keys);
+                let rival = seen.insert((tag(hash), hash as usize % memo.index.len()), number);
+                rival.map(|rival| [rival, number])
+            })
+        });
+        let rivals = rivals.unwrap();
+        rivals.into_iter().for_each(fill);
+        for number in rivals.into_iter().cycle().take(1000) {
+            assert_eq!(task.read_to_string(dir(number) + "file").unwrap(), number.to_string());
+        }
+        with_memo(|memo| assert!(memo.records.len() <= 2 && memo.middles.len() < 10));
+    }
 }
