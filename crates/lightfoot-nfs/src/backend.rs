@@ -50,8 +50,11 @@ impl Options {
     /// # Errors
     /// EINVAL if `source` is neither. Each step fails if the server refuses it or takes over five
     /// seconds, even for a hard mount, and the error's reason names the address or the export.
-    pub fn connect(mut self, source: impl AsBytes) -> Result<Nfs> {
-        let address = Address::parse(source.as_path_bytes())?;
+    pub fn connect(&self, source: impl AsBytes) -> Result<Nfs> {
+        self.clone().connect_to(Address::parse(source.as_path_bytes())?)
+    }
+
+    fn connect_to(mut self, address: Address) -> Result<Nfs> {
         if address.uid.or(address.gid).is_some() {
             let (uid, gid) = self.root_as.map_or((0, 0), |user| (user.uid(), user.gid()));
             self.root_as =

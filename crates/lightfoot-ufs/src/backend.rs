@@ -31,7 +31,7 @@ const USER_PREFIX: &[u8] = b"user.";
 pub struct Ufs {
     volume: Volume,
     root: Arc<Node>,
-    name_cache: usize,
+    cache_budget: usize,
     monitor: Monitor,
 }
 
@@ -66,13 +66,13 @@ fn is_named(xattr: &Xattr, name: &[u8]) -> bool {
 }
 
 impl Ufs {
-    pub(crate) fn new(volume: Volume, name_cache: usize) -> Result<Ufs> {
+    pub(crate) fn new(volume: Volume, cache_budget: usize) -> Result<Ufs> {
         let root = volume.node(ROOT)?;
         if !root.inode.read().file_type().is_dir() {
             return Err(root.inode.read().damaged("it is the root, but no directory"));
         }
         let monitor = Monitor { outcome: Arc::default(), dirhash_bytes: volume.dirhash.used() };
-        Ok(Ufs { volume, root, name_cache, monitor })
+        Ok(Ufs { volume, root, cache_budget, monitor })
     }
 
     /// A view of it for later.
@@ -82,7 +82,7 @@ impl Ufs {
 
     /// Nothing changes the image but through lightfoot.
     fn name_lease(&self) -> Lease {
-        if self.name_cache == 0 { Lease::NEVER } else { Lease::FOREVER }
+        if self.cache_budget == 0 { Lease::NEVER } else { Lease::FOREVER }
     }
 
     fn describe(&self, node: Arc<Node>) -> Found<Arc<Node>> {
@@ -153,8 +153,8 @@ impl Backend for Ufs {
 
     fn traits(&self) -> Traits {
         let mut traits = Traits::cached().kind("ufs").stateless_files().silent_reads();
-        if self.name_cache > 0 {
-            traits = traits.cache_budget(self.name_cache);
+        if self.cache_budget > 0 {
+            traits = traits.cache_budget(self.cache_budget);
         }
         if self.volume.is_writable { traits } else { traits.read_only() }
     }

@@ -14,7 +14,7 @@ pub struct Options {
     pub(crate) partition: Option<u32>,
     pub(crate) block_cache: usize,
     pub(crate) dirhash: usize,
-    pub(crate) name_cache: usize,
+    pub(crate) cache_budget: usize,
 }
 
 impl Default for Options {
@@ -24,7 +24,7 @@ impl Default for Options {
             partition: None,
             block_cache: 32 << 20,
             dirhash: 16 << 20,
-            name_cache: 128 << 20,
+            cache_budget: 128 << 20,
         }
     }
 }
@@ -58,8 +58,8 @@ impl Options {
 
     /// The most memory for lightfoot's cache of names; 128 MiB by default. With 0, every lookup
     /// goes to the image.
-    pub fn name_cache(self, bytes: usize) -> Options {
-        Options { name_cache: bytes, ..self }
+    pub fn cache_budget(self, bytes: usize) -> Options {
+        Options { cache_budget: bytes, ..self }
     }
 
     /// Opens and locks a file or device.
@@ -81,7 +81,7 @@ impl Options {
             superblock.check_writable()?;
             superblock.check_clean()?;
         }
-        Ufs::new(volume, self.name_cache)
+        Ufs::new(volume, self.cache_budget)
     }
 
     /// Checks a filesystem, and changes nothing.

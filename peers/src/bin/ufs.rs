@@ -108,7 +108,7 @@ fn main() -> Result<()> {
 
     let mut readers = [
         Lightfoot::open(image.path(), Options::new())?,
-        Lightfoot::open(image.path(), Options::new().name_cache(0))?,
+        Lightfoot::open(image.path(), Options::new().cache_budget(0))?,
         Rufs::open(image.path())?,
     ];
     let (mut best, mut buffer) = ([[f64::MAX; 3]; 3], vec![0; READ]);

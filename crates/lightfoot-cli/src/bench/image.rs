@@ -38,7 +38,7 @@ impl LargeDirectory {
         names.iter().try_for_each(|name| filler.write(name, ""))?;
         drop(filler);
         // The block cache has room for every inode, so that the storage's speed plays no part.
-        let uncached = Options::new().name_cache(0).block_cache(128 << 20);
+        let uncached = Options::new().cache_budget(0).block_cache(128 << 20);
         let (hashed, scanned) = (open(uncached.clone())?, open(uncached.dirhash(0))?);
         names.iter().try_for_each(|name| hashed.metadata(name).map(drop))?;
         Ok(Self { hashed, scanned, names })

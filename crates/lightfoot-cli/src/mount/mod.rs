@@ -8,6 +8,8 @@ mod namespace;
 mod spec;
 mod value;
 
+pub use value::limit;
+
 #[cfg(test)]
 mod tests;
 

@@ -128,9 +128,8 @@ impl Spec {
     }
 }
 
-/// To Linux and to Docker, a size of zero is no limit.
 fn max_bytes(fields: &Fields) -> Result<Option<u64>> {
-    Ok(fields.optional(&SIZE, value::size)?.map(|bytes| if bytes == 0 { u64::MAX } else { bytes }))
+    Ok(fields.optional(&SIZE, value::size)?.map(value::limit))
 }
 
 fn tmpfs(fields: &Fields) -> Result<Filesystem> {

@@ -77,3 +77,8 @@ fn scaled(number: &str, unit: u128) -> Option<u128> {
     let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
     Some(digits.parse::<u128>().ok()?.checked_mul(unit)?.div_ceil(divisor))
 }
+
+/// To Linux and to Docker, a size of zero is no limit.
+pub fn limit(size: u64) -> u64 {
+    if size == 0 { u64::MAX } else { size }
+}

@@ -77,7 +77,7 @@ fn supervise(args: &Args) -> Result<ExitStatus> {
 
     let options =
         args.hide.iter().map(|pattern| pattern.as_bytes()).fold(Options::new(), Options::hide);
-    let options = args.size.into_iter().fold(options, Options::max_bytes);
+    let options = args.size.map(crate::mount::limit).into_iter().fold(options, Options::max_bytes);
     let overlay = options.upper(&upper).watch(true).over_host(&tree)?;
     let (changes, mut fuse) = (overlay.changes(), lightfoot_fuse::Options::new());
     if overlay.is_watching() {

@@ -35,7 +35,8 @@ impl Disk {
     }
 
     pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.storage.read(self.place(offset, buffer.len())?, buffer).map_err(failed)
+        self.place(offset, buffer.len())
+            .and_then(|at| self.storage.read_at(buffer, at).map_err(failed))
     }
 
     pub(crate) fn read_vec(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
@@ -50,7 +51,7 @@ impl Disk {
     }
 
     pub(crate) fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.storage.write(self.place(offset, data.len())?, data).map_err(failed)
+        self.storage.write_at(data, self.place(offset, data.len())?).map_err(failed)
     }
 
     pub(crate) fn close(&self) {

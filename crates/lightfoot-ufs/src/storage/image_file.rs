@@ -106,23 +106,23 @@ impl Storage for ImageFile {
     }
 
     #[cfg(unix)]
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         std::os::unix::fs::FileExt::read_exact_at(&self.file, buffer, offset)
     }
 
     #[cfg(unix)]
-    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+    fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
         std::os::unix::fs::FileExt::write_all_at(&self.file, data, offset)
     }
 
     #[cfg(windows)]
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let count = std::os::windows::fs::FileExt::seek_read(&self.file, buffer, offset)?;
         (count == buffer.len()).then_some(()).ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
     #[cfg(windows)]
-    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+    fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
         let count = std::os::windows::fs::FileExt::seek_write(&self.file, data, offset)?;
         (count == data.len()).then_some(()).ok_or(io::ErrorKind::WriteZero.into())
     }

@@ -21,10 +21,10 @@ pub trait Storage: Send + Sync + 'static {
     fn size(&self) -> u64;
 
     /// Fills `buffer` from `offset`. The range lies within the size.
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
 
     /// Writes all of `data` at `offset`. The range lies within the size.
-    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()>;
+    fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()>;
 
     /// Returns once every earlier write would outlast a crash.
     fn flush(&self) -> io::Result<()>;
@@ -94,7 +94,7 @@ impl Storage for Memory {
         self.size
     }
 
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         for (piece, within, part) in self.pieces(offset, buffer.len())? {
             match piece.read().get(within..within + part.len()) {
                 Some(bytes) => buffer[part].copy_from_slice(bytes),
@@ -104,7 +104,7 @@ impl Storage for Memory {
         Ok(())
     }
 
-    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+    fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
         for (piece, within, part) in self.pieces(offset, data.len())? {
             let mut piece = piece.write();
             if piece.is_empty() {

@@ -49,7 +49,7 @@ impl Journal {
                 Event::Write(offset, data) => unflushed.push((*offset, data)),
                 Event::Synced => (syncs, choices) = (syncs + 1, 3..4),
                 Event::Flush => {
-                    unflushed.drain(..).for_each(|(at, data)| flushed.write(at, data).unwrap());
+                    unflushed.drain(..).for_each(|(at, data)| flushed.write_at(data, at).unwrap());
                     continue;
                 }
             }
@@ -60,7 +60,7 @@ impl Journal {
                     let mut at = offset;
                     for sector in [head].into_iter().chain(rest.chunks(512)) {
                         if [true, index + 1 == unflushed.len(), random.bool(), false][choice] {
-                            image.write(at, sector).unwrap();
+                            image.write_at(sector, at).unwrap();
                         }
                         at += sector.len() as u64;
                     }

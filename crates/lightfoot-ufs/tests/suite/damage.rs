@@ -134,7 +134,7 @@ fn a_directory_that_contains_itself_or_its_ancestor_is_an_error() {
     for ancestor in [2, raw.get(raw.entry("outer")), raw.get(raw.entry("inner"))] {
         let image = planted(&raw, raw.entry("deepest"), ancestor).image();
         assert!(problems(&image).concat().contains("second name"));
-        for options in [writable(), writable().name_cache(0)] {
+        for options in [writable(), writable().cache_budget(0)] {
             let task = mount(image.clone(), &options);
             let error = Snapshot::try_of(&task, ".").unwrap_err();
             assert!(error == Errno::ELOOP && error.to_string().contains("directory"), "{error}");

@@ -47,7 +47,7 @@ fn uncached(image: &Memory, cap: usize) -> (Task, Monitor) {
         }
         Ok(())
     });
-    let ufs = writable().name_cache(0).block_cache(0).dirhash(cap).open_storage(storage).unwrap();
+    let ufs = writable().cache_budget(0).block_cache(0).dirhash(cap).open_storage(storage).unwrap();
     let (task, monitor) = (Task::new(Tmpfs::new()), ufs.monitor());
     task.create_dir("/mnt").unwrap();
     task.mount("/mnt", ufs).unwrap();

@@ -21,7 +21,7 @@ fn random_calls_do_what_they_do_on_a_tmpfs_with_every_block_size_and_byte_order(
         let layout = Layout::new().sizes(block, fragment).big_endian(seed % 2 == 1);
         let (image, model) = (formatted(layout, 128 * MIB), Task::new(Tmpfs::new()));
         let [mut calls, mut same] = [seed; 2].map(|seed| RandomCalls::new(seed, 2 << 30));
-        for options in [writable(), writable().block_cache(0).name_cache(0)] {
+        for options in [writable(), writable().block_cache(0).cache_budget(0)] {
             let task = mount(image.clone(), &options);
             for _ in 0..250 {
                 let ((call, got), (_, expected)) = (calls.make(&task), same.make(&model));
@@ -152,7 +152,7 @@ fn inodes_run_out_too_and_the_reserve_is_for_the_privileged() {
 fn threads_change_one_tree_side_by_side() {
     for seed in 0..rounds(4) {
         let image = formatted(small_blocks(), 64 * MIB);
-        let task = mount(image.clone(), &writable().block_cache(200_000).name_cache(20_000));
+        let task = mount(image.clone(), &writable().block_cache(200_000).cache_budget(20_000));
         thread::scope(|scope| {
             for thread in 0..4 {
                 let (task, mut calls) = (&task, RandomCalls::new(seed * 4 + thread, MIB));

@@ -82,14 +82,14 @@ impl<F: Fn(Request) -> io::Result<()> + Send + Sync + 'static> Storage for Obser
         self.0.size()
     }
 
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.1(Request::Read)?;
-        self.0.read(offset, buffer)
+        self.0.read_at(buffer, offset)
     }
 
-    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+    fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
         self.1(Request::Write(offset, data))?;
-        self.0.write(offset, data)
+        self.0.write_at(data, offset)
     }
 
     fn flush(&self) -> io::Result<()> {

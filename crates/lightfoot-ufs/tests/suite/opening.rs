@@ -104,7 +104,7 @@ fn a_journal_that_freebsd_has_yet_to_replay_is_left_to_it() {
     let (image, ours) = (raw.image(), Memory::new(MIB));
     let task = mount(image.clone(), &writable());
     task.create_dir("dir").unwrap();
-    ours.write(0, &image.to_vec()).unwrap();
+    ours.write_at(&image.to_vec(), 0).unwrap();
     assert!(!Options::new().repair(ours.clone()).unwrap().is_consistent());
     assert_consistent(&ours);
 

@@ -24,6 +24,9 @@ const MODULE: &str = "wasi_snapshot_preview1";
 /// `get` finds Wasmtime's context and the guest's files in a store's data.
 ///
 /// It leaves [`Linker::allow_shadowing`] off.
+///
+/// # Errors
+/// Only those of `linker`, if it refuses a definition.
 pub fn add_to_linker_sync<T: 'static>(
     linker: &mut Linker<T>,
     get: impl Fn(&mut T) -> (&mut WasiP1Ctx, &mut Files) + Copy + Send + Sync + 'static,

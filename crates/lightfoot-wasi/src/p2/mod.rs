@@ -27,6 +27,9 @@ const VERSION: &str = "0.2.12";
 /// a store's data.
 ///
 /// It leaves [`Linker::allow_shadowing`] off.
+///
+/// # Errors
+/// Only those of `linker`, if it refuses a definition.
 pub fn add_to_linker<T: WasiView + 'static>(
     linker: &mut Linker<T>,
     get: impl Fn(&mut T) -> &mut Files + Send + Sync + 'static,

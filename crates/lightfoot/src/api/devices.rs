@@ -42,7 +42,10 @@ impl Task {
 
     /// Fills a directory as a container's `/dev` is: with the ready-made devices `null`, `zero`,
     /// `full`, `random` and `urandom`, and the links `fd`, `stdin`, `stdout` and `stderr` into
-    /// `/proc`. The task must be privileged, and the mount has to allow devices for them to open.
+    /// `/proc`. The mount has to allow devices for them to open.
+    ///
+    /// # Errors
+    /// EPERM unless the task is privileged. EEXIST if one of the names is taken; those before it stay.
     pub fn create_standard_devices(&self, dir: impl ToLocation) -> Result<()> {
         let dir = self.handle(dir)?;
         for (name, number, _) in STANDARD_DEVICES {

@@ -110,6 +110,9 @@ impl Task {
 
     /// `unshare(CLONE_NEWNS)`: moves the task's process to a copy of its namespace. Its handles and open
     /// files stay in the old one.
+    ///
+    /// # Errors
+    /// EPERM unless the task may [mount](Task::mount).
     pub fn unshare_mounts(&self) -> Result<()> {
         ops::mount::may_mount(&self.context().hold())?;
         self.update(|settings| {

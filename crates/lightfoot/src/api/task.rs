@@ -14,7 +14,7 @@ use crate::walk::{ContextCell, Settings};
 
 /// One user's view of a namespace: credentials, a umask, a root and a working directory.
 ///
-/// Methods follow [`std::fs`] in name and signature, and fail as Linux does. Any number of threads
+/// Methods are named after those of [`std::fs`], and fail as Linux does. Any number of threads
 /// can share a task; a clone is the same task, and [`Task::spawn`] makes another. It exits when its
 /// last clone is dropped.
 ///

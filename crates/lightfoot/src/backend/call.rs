@@ -44,12 +44,12 @@ impl Call<'_> {
     }
 
     /// The calling task's [id](crate::Task::id).
-    pub fn task(&self) -> u32 {
+    pub fn task_id(&self) -> u32 {
         self.caller.task
     }
 
     /// The calling task's [process id](crate::Task::process_id).
-    pub fn process(&self) -> u32 {
+    pub fn process_id(&self) -> u32 {
         self.caller.process
     }
 
@@ -75,7 +75,7 @@ impl Call<'_> {
 impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call")
-            .field("task", &self.task())
+            .field("task", &self.task_id())
             .field("credentials", self.credentials())
             .finish_non_exhaustive()
     }

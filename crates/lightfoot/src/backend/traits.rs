@@ -105,8 +105,8 @@ impl Traits {
     }
 
     /// Where timestamps come from. The default is the system's coarse clock.
-    pub fn clock(self, clock: Arc<dyn Clock>) -> Traits {
-        Traits { clock: Some(clock), ..self }
+    pub fn clock(self, clock: impl Clock) -> Traits {
+        Traits { clock: Some(Arc::new(clock)), ..self }
     }
 }
 

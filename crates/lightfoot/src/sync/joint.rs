@@ -61,8 +61,11 @@ impl<T> Joint<T> {
     /// `None` if there is another owner.
     #[inline]
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        if !self.is_sole() {
+            return None;
+        }
         // SAFETY: only an owner can make another, and this one is borrowed.
-        self.is_sole().then(|| unsafe { &mut self.0.as_mut().value })
+        Some(unsafe { &mut self.0.as_mut().value })
     }
 
     /// Gives up this share. Of all who do, the last gets the value.

@@ -76,21 +76,21 @@ impl From<Error> for io::Error {
     }
 }
 
-/// For back ends that do I/O: keeps an errno where there is one. Another system's common errors
-/// become Linux's, and all else EIO.
+/// For back ends that do I/O: keeps an errno where there is one. Without one, the common kinds,
+/// such as `NotFound` and `StorageFull`, become Linux's errors, and all else EIO.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
         match error.raw_os_error() {
             Some(number) if NATIVE_NUMBERS => Errno::from_raw(number).into(),
             Some(_) => Error::with_reason(nearest(error.kind()), error.to_string()),
-            None => error
-                .downcast::<Error>()
-                .unwrap_or_else(|other| Error::with_reason(Errno::EIO, other.to_string())),
+            None => error.downcast::<Error>().unwrap_or_else(|other| {
+                Error::with_reason(nearest(other.kind()), other.to_string())
+            }),
         }
     }
 }
 
-/// For the error of a system that numbers them otherwise.
+/// For an error that has none of Linux's numbers.
 fn nearest(kind: io::ErrorKind) -> Errno {
     let usual = [
         Errno::ENOENT,

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use super::{Attributes, Errno, FileType, Packed, Result, Timestamp};
 
-/// One consistent view of a file's attributes. The methods are those of [`std::fs::Metadata`]
-/// and its Unix extension.
+/// One consistent view of a file's attributes. The methods are named after those of
+/// [`std::fs::Metadata`] and its Unix extension.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Metadata {
     pub(crate) packed: Packed,

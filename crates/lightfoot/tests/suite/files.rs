@@ -170,6 +170,9 @@ fn a_file_works_with_std_io_and_its_errors_keep_their_kind() {
     file.try_clone().unwrap().read_to_string(&mut end).unwrap();
     assert_eq!((end.as_str(), file.stream_position().unwrap()), ("world", 11));
 
+    let from_kind = |kind| lightfoot::Error::from(io::Error::new(kind, "why")).errno();
+    assert_eq!(from_kind(io::ErrorKind::StorageFull), Errno::ENOSPC);
+    assert_eq!(from_kind(io::ErrorKind::UnexpectedEof), Errno::EIO);
     let missing = io::Error::from(task.open("/none").unwrap_err());
     assert_eq!(missing.kind(), io::ErrorKind::NotFound);
     assert_eq!(Error::from(missing), Errno::ENOENT);

@@ -176,7 +176,7 @@ fn an_embedder_adds_files_and_links_after_mounting() {
     let (shown, set) = (Arc::clone(&name), name);
     let hostname = Entry::writable_file(
         move |_, _| Ok(shown.lock().unwrap().clone()),
-        move |_, data| {
+        move |_, _, data| {
             *set.lock().unwrap() = data.to_vec();
             Ok(())
         },
@@ -189,6 +189,14 @@ fn an_embedder_adds_files_and_links_after_mounting() {
     let child = task.spawn().id(9).start().unwrap();
     proc.add(Area::Net, "stat/own", Entry::file(|_, process| Ok(format!("{process:?}").into())))
         .unwrap();
+    let of_nine = Entry::writable_file(
+        |_, _| Ok(Vec::new()),
+        |_, process, _| if process == Some(9) { Ok(()) } else { Err(Errno::EBUSY.into()) },
+    );
+    proc.add(Area::Net, "stat/set", of_nine).unwrap();
+    task.write("/proc/9/net/stat/set", "x").unwrap();
+    assert_eq!(errno(task.write("/proc/self/net/stat/set", "x")), Errno::EBUSY);
+    proc.remove(Area::Net, "stat/set").unwrap();
     proc.add(Area::Net, "alias", Entry::symlink("stat/own")).unwrap();
     assert_eq!(
         [&task, &child].map(|task| task.read_to_string("/proc/net/alias").unwrap()),
@@ -326,7 +334,7 @@ fn the_embedder_s_settings_are_for_unconfined_root_alone_to_write() {
     task.mount("/proc", proc.clone()).unwrap();
     let guest = task.spawn().own_namespace().start().unwrap();
     for (area, path) in [(Area::Top, "/proc/setting"), (Area::Net, "/proc/net/setting")] {
-        proc.add(area, "setting", Entry::writable_file(|_, _| Ok(Vec::new()), |_, _| Ok(())))
+        proc.add(area, "setting", Entry::writable_file(|_, _| Ok(Vec::new()), |_, _, _| Ok(())))
             .unwrap();
         task.write(path, "1").unwrap();
         assert_eq!(

@@ -13,7 +13,7 @@ fn difference(script: &Path, turn: usize, asks_sleuthkit: bool) -> Option<String
     let (image, modes) = (Memory::new(8 << 20), Mode::all());
     let block = 4096 << (turn % 5);
     Layout::new().sizes(block, block / 8).big_endian(turn % 2 == 1).format(image.clone()).unwrap();
-    let options = [Options::new(), Options::new().name_cache(0), Options::new().block_cache(0)];
+    let options = [Options::new(), Options::new().cache_budget(0), Options::new().block_cache(0)];
     let open = |write| {
         options[turn % 3].clone().write(write).open_storage(image.clone()).map(Task::new).unwrap()
     };

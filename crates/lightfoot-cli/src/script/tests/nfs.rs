@@ -17,7 +17,7 @@ fn difference(script: &Path, turn: usize, server: &impl Server) -> Option<String
         _ => usual,
     };
     let mode = modes[if turn % 7 < 3 { 0 } else { turn / 7 % modes.len() }];
-    let task = Task::new(options.clone().connect(server.url()).unwrap());
+    let task = Task::new(options.connect(server.url()).unwrap());
     Some(format!("{} ({options:?})", mode.first_difference(task, script)?))
 }
 

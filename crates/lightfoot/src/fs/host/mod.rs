@@ -40,8 +40,8 @@ pub enum Cache {
     Always,
 }
 
-/// A directory of the host. Nothing outside it can be reached: its symlinks are followed inside
-/// lightfoot's namespace, never by the host.
+/// A directory of the host, on Linux only. Nothing outside it can be reached: its symlinks are
+/// followed inside lightfoot's namespace, never by the host.
 ///
 /// A call needs both the task's rights and this process's. New files get the task's ids if the
 /// process may give them, and otherwise the process's.

@@ -117,12 +117,12 @@ impl Backend for Proc {
     ) -> Result<usize> {
         match &node.0 {
             Kind::Task(subject, Part::Comm)
-                if subject.check_alive()?.process.id == call.process() =>
+                if subject.check_alive()?.process.id == call.process_id() =>
             {
                 subject.thread.set_name(ThreadName::new(data));
             }
             Kind::Top(item) | Kind::Within(.., item) => match &item.content {
-                Content::File(_, Some(write)) => write(call, data)?,
+                Content::File(_, Some(write)) => write(call, node.0.process_id()?, data)?,
                 _ => return Err(Errno::EIO.into()),
             },
             _ => return Err(Errno::EINVAL.into()),
@@ -167,6 +167,13 @@ impl Backend for Proc {
     }
 }
 
+impl Kind {
+    /// Of the process whose directory it is in, if any.
+    fn process_id(&self) -> Result<Option<u32>> {
+        Ok(self.subject().map(Subject::check_alive).transpose()?.map(|thread| thread.process.id))
+    }
+}
+
 impl Proc {
     fn contents_of(&self, call: &Call, node: &Kind) -> Result<Text> {
         let mut text = Text::default();
@@ -174,10 +181,7 @@ impl Proc {
             Kind::Task(subject, part) => part.write(self, subject, &mut text)?,
             Kind::Top(item) | Kind::Within(.., item) => match &item.content {
                 Content::Standard(write) => write(self, call, &mut text),
-                Content::File(read, _) => {
-                    let thread = node.subject().map(Subject::check_alive).transpose()?;
-                    text.0 = read(call, thread.map(|thread| thread.process.id))?;
-                }
+                Content::File(read, _) => text.0 = read(call, node.process_id()?)?,
                 Content::Directory | Content::Link(_) => return Err(Errno::EISDIR.into()),
             },
             Kind::Root => return Err(Errno::EISDIR.into()),

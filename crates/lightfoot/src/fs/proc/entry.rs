@@ -22,7 +22,7 @@ pub enum Area<'a> {
 }
 
 pub(super) type Reader = Arc<dyn Fn(&Call, Option<u32>) -> Result<Vec<u8>> + Send + Sync>;
-pub(super) type Writer = Arc<dyn Fn(&Call, &[u8]) -> Result<()> + Send + Sync>;
+pub(super) type Writer = Arc<dyn Fn(&Call, Option<u32>, &[u8]) -> Result<()> + Send + Sync>;
 
 /// A file or link of the embedder's. It belongs to root, or in `map_files` to that process's user.
 pub struct Entry {
@@ -54,7 +54,7 @@ impl Entry {
     /// As [`Entry::file`], with mode 644, and each write handed whole to `write`.
     pub fn writable_file(
         read: impl Fn(&Call, Option<u32>) -> Result<Vec<u8>> + Send + Sync + 'static,
-        write: impl Fn(&Call, &[u8]) -> Result<()> + Send + Sync + 'static,
+        write: impl Fn(&Call, Option<u32>, &[u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Entry {
         Entry { kind: Kind::File(Arc::new(read), Some(Arc::new(write))), mode: 0o644 }
     }

@@ -106,7 +106,8 @@ fn memory(proc: &Proc, _: &Call, text: &mut Text) {
 
 /// The limit on mounts in the reader's namespace, and the name caches of its filesystems.
 fn view(proc: &Proc, call: &Call) -> (usize, Vec<(u64, &'static str, CacheCounts)>) {
-    let reader = [call.task(), call.process()].into_iter().find_map(|id| proc.table.find(id).0);
+    let reader =
+        [call.task_id(), call.process_id()].into_iter().find_map(|id| proc.table.find(id).0);
     let Some(context) = reader.and_then(|reader| reader.context.try_hold()) else {
         return (0, Vec::new());
     };

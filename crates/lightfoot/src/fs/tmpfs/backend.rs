@@ -104,10 +104,7 @@ impl Backend for Tmpfs {
     type File = ();
 
     fn traits(&self) -> Traits {
-        self.clock
-            .clone()
-            .into_iter()
-            .fold(Traits::resident().kind("tmpfs").stateless_files(), Traits::clock)
+        Traits { clock: self.clock.clone(), ..Traits::resident().kind("tmpfs").stateless_files() }
     }
 
     fn root(&self) -> Found<Node> {

@@ -105,6 +105,9 @@ impl Version {
     }
 
     /// A regular file's present contents, or a symlink's target. Other things have none.
+    ///
+    /// # Errors
+    /// Those of reading it from the lower tree or from where the changes are kept.
     pub fn read(&self) -> Result<Vec<u8>> {
         let Layers { lower, store, .. } = &*self.layers;
         match (&self.contents, self.file_type()) {

@@ -63,7 +63,7 @@ impl Layers {
         }
         self.record_plan(Some((draft.plan.clone(), true)))?;
         saved.extend(self.complete(&draft.plan, false)?);
-        Ok(Applied::Done { names: names + draft.items.len(), saved })
+        Ok(Applied::Done { names: (names + draft.items.len()) as u64, saved })
     }
 
     /// The caller has `changing` to itself.

@@ -119,7 +119,7 @@ pub enum Applied {
     #[non_exhaustive]
     Done {
         /// How many names were added, changed or removed.
-        names: usize,
+        names: u64,
         /// The new directories of the lower tree that have what was overwritten in spite of a conflict.
         saved: Vec<PathBuf>,
     },
