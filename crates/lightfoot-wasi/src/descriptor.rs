@@ -55,7 +55,7 @@ impl Descriptor {
     }
 
     pub(crate) fn is_dir(&self) -> bool {
-        self.file.handle().file_type().is_dir()
+        self.file.file_type().is_dir()
     }
 
     /// For the calls that WASI has only for what is not a directory.

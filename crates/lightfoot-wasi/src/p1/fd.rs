@@ -109,7 +109,7 @@ impl Call<'_> {
             Entry::Open(open) => open,
         };
         let file = &open.descriptor.file;
-        let file_type = file.handle().file_type();
+        let file_type = file.file_type();
         let mut rights = Rights::all();
         if file_type.is_dir() {
             rights.remove(FILE_ONLY);

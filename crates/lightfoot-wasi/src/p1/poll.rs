@@ -94,7 +94,7 @@ fn unused_tag(list: &[Subscription]) -> u64 {
 fn ready(file: &lightfoot::File, tag: u64, kind: Eventtype) -> Outcome<Event> {
     // Of a device or of room to write nothing is known, and Wasmtime then says one byte.
     let mut count = 1;
-    if kind == Eventtype::FdRead && file.handle().file_type().is_file() {
+    if kind == Eventtype::FdRead && file.file_type().is_file() {
         count = file.metadata()?.len().saturating_sub(file.seek_to(0, Whence::Current)?);
     }
     let mut flags = Eventrwflags::empty();

@@ -31,7 +31,7 @@ pub(super) fn add<T: WasiView + 'static>(types: &mut LinkerInstance<T>) -> wasmt
             Ok(this.set_times(times(accessed, modified)?)?)
         }
         "get-flags"() { Ok(flags(&this)) }
-        "get-type"() { Ok(descriptor_type(this.file.handle().file_type())) }
+        "get-type"() { Ok(descriptor_type(this.file.file_type())) }
         "stat"() { Ok(stat(this.file.metadata()?)) }
         "metadata-hash"() { Ok(hash(this.file.metadata()?)) }
     }

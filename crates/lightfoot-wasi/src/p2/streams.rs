@@ -66,7 +66,7 @@ impl Stream {
         if !is_allowed {
             return Err(Errno::EBADF.into());
         }
-        let offset = offset.filter(|_| descriptor.file.handle().file_type().is_file());
+        let offset = offset.filter(|_| descriptor.file.file_type().is_file());
         Ok(Box::new(Stream { descriptor, offset, is_closed: false }))
     }
 

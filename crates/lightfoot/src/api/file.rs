@@ -7,7 +7,7 @@ use crate::backend::Caller;
 use crate::ops::file::OpenFile;
 use crate::ops::open::open;
 use crate::sync::{Joint, pin};
-use crate::types::{Allocate, AsBytes, Errno, Metadata, OpenFlags, Result, Whence};
+use crate::types::{Allocate, AsBytes, Errno, FileType, Metadata, OpenFlags, Result, Whence};
 
 /// An open file or directory. It is closed when it and its clones have been dropped.
 ///
@@ -116,6 +116,11 @@ impl File {
     /// The flags that it was opened with.
     pub fn flags(&self) -> OpenFlags {
         self.open.flags
+    }
+
+    /// Its type, which never changes, so no back end is asked.
+    pub fn file_type(&self) -> FileType {
+        self.open.place.node().file_type()
     }
 
     /// A handle on its place.
