@@ -156,6 +156,7 @@ fn a_forced_apply_loses_neither_side_s_work_and_touches_nothing_hidden() {
         let options = Options::new().hide(if hides { "d\n/a/b/" } else { "" });
         let Scene { lower, over, changes } = Scene::with(random(seed), options);
         let (mut calls, mut before) = (RandomCalls::new(!seed, 3000), BTreeMap::new());
+        let first = files(&lower);
         for _ in 0..=seed % 4 {
             (0..40).for_each(|_| drop(calls.make(&over)));
             before = files(&lower);
@@ -173,7 +174,8 @@ fn a_forced_apply_loses_neither_side_s_work_and_touches_nothing_hidden() {
             assert!(after.get(path) == Some(data), "{}", context(path));
         }
         for (path, data) in &theirs {
-            let is_new = before.values().all(|old| old != data);
+            // A change that is undone within one tick of the clock is none.
+            let is_new = before.values().all(|old| old != data) && first.get(path) != Some(data);
             assert!(!is_new || after.values().any(|kept| kept == data), "{}", context(path));
             assert!(
                 !hides || !is_hidden(path) || after.get(path) == Some(data),
