@@ -233,3 +233,21 @@ fn the_last_fragment_is_zeros_past_a_file_s_end() {
     let start = raw.fragment(raw.get(raw.inode(ino) + 112));
     assert!(raw.0[start + 4096..start + 8192] == [0; 4096]);
 }
+
+/// The tmpfs's answers are Linux's.
+#[test]
+fn truncating_to_the_same_size_sets_the_time_of_a_file_that_has_a_block() {
+    let keeps_times = |task: Task| {
+        let then = Timestamp::new(200, 0);
+        [("empty", "", 0), ("hole", "", 3), ("data", "abc", 3)].map(|(name, data, size)| {
+            task.write(name, data).unwrap();
+            task.truncate(name, size).unwrap();
+            task.set_times(name, SetTime::Keep, SetTime::To(then)).unwrap();
+            task.truncate(name, size).unwrap();
+            task.metadata(name).unwrap().mtime() == then.seconds()
+        })
+    };
+    assert_eq!(keeps_times(Task::new(Tmpfs::new())), [true, true, false]);
+    let image = formatted(small_blocks(), MIB);
+    assert_eq!(keeps_times(mount(image, &writable())), [true, false, false]);
+}

@@ -122,7 +122,7 @@ pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64, is_open: b
     let lock = visit.lock_node(entry.node())?;
     let old = visit.exact_attributes(entry)?;
     let mode = set_id::after_write(&old, visit.credentials());
-    // As on Linux's tmpfs, `truncate` by path leaves an empty file's times if it changes nothing.
+    // As on Linux's tmpfs, `truncate` by path to the same size leaves a blockless file's times.
     let is_known = visit.call.by_name || !visit.tree.rechecks_last_name;
     if !is_open && is_known && size == old.size() && old.blocks() == 0 {
         return mode.map_or(Ok(()), |_| {
