@@ -6,7 +6,7 @@ use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 
 use crate::probe::{Fate, OnlyWriter, Probe, model};
-use crate::sync::{Anchor, Gate, Joint, Latch, Shared, Swap, Table, pin, reclaim};
+use crate::sync::{Anchor, Gate, Joint, Shared, Swap, Table, WriterCount, pin, reclaim};
 
 fn table_of(probe: Probe, spread: bool) -> Arc<Table<Probe>> {
     let (table, anchor) = (Table::new(), Anchor::new(probe));
@@ -110,7 +110,7 @@ fn only_an_unused_object_is_condemned() {
             let (probe, fate) = Probe::new(0);
             let table = table_of(probe, spread);
             let user = spawn_user(&table, &fate);
-            let is_condemned = table.find(0, &pin(), |_| true).unwrap().condemn();
+            let is_condemned = table.find(0, &pin(), |_| true).unwrap().try_kill();
             if is_condemned {
                 drop(unlink(&table));
                 assert_eq!(fate.counts().0, 1, "it had another user");
@@ -141,7 +141,8 @@ fn nobody_is_inside_a_gate_that_is_closed_and_drained() {
 #[test]
 fn a_latch_is_never_shut_on_somebody_inside() {
     model(|| {
-        let (latch, inside) = (Arc::new(Latch::new(false)), std::rc::Rc::new(UnsafeCell::new(())));
+        let (latch, inside) =
+            (Arc::new(WriterCount::new(false)), std::rc::Rc::new(UnsafeCell::new(())));
         let visitor = thread::spawn({
             let (latch, inside) = (Arc::clone(&latch), inside.clone());
             move || latch.enter().map(|_stay| inside.with(|_| ())).is_some()

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use loom::cell::UnsafeCell;
 
-use crate::sync::{Exclusive, Keepers, Last, Object, Watch, pin, reclaim};
+use crate::sync::{Exclusive, Last, Object, Versioned, WeakCount, pin, reclaim};
 
 /// What became of a probe. Its counts are not loom's, so they add no ordering to a model.
 #[derive(Default)]
@@ -47,14 +47,22 @@ impl Fate {
 pub struct Probe {
     pub key: u64,
     pub fate: Arc<Fate>,
-    pub watch: Watch,
-    keepers: Keepers,
+    pub versioned: Versioned,
+    weak_count: WeakCount,
 }
 
 impl Probe {
     pub fn new(key: u64) -> (Probe, Arc<Fate>) {
         let fate = Arc::<Fate>::default();
-        (Probe { key, fate: Arc::clone(&fate), watch: Watch::new(), keepers: Keepers::new() }, fate)
+        (
+            Probe {
+                key,
+                fate: Arc::clone(&fate),
+                versioned: Versioned::new(),
+                weak_count: WeakCount::new(),
+            },
+            fate,
+        )
     }
 }
 
@@ -64,12 +72,12 @@ impl Object for Probe {
         self.fate.ends.fetch_add(1, Relaxed);
     }
 
-    fn watch(&self) -> Option<&Watch> {
-        Some(&self.watch)
+    fn versioned(&self) -> Option<&Versioned> {
+        Some(&self.versioned)
     }
 
-    fn keepers(&self) -> Option<&Keepers> {
-        Some(&self.keepers)
+    fn weak_count(&self) -> Option<&WeakCount> {
+        Some(&self.weak_count)
     }
 }
 

@@ -7,14 +7,14 @@ use loom::sync::atomic::AtomicU64;
 use loom::thread;
 
 use crate::probe::{Probe, model};
-use crate::sync::{Guard, Known, PathKey, PathTable, Ref, Shared, Stamp, Swap, pin};
+use crate::sync::{CachedPath, Guard, PathKey, PathTable, Ref, Shared, Swap, VersionSet, pin};
 
 type Paths = PathTable<Probe, Probe, ()>;
 
 fn add_directory(paths: &Paths, path: &[u8], dir: Ref<Probe>, guard: &Guard) -> bool {
     let (key, found) =
-        (PathKey::new(paths.scope([0; 3]), path), Known { entry: dir, mount: dir, terms: () });
-    paths.add_directory(&key, &mut Stamp::new(), found, |()| false, guard).is_some()
+        (PathKey::new(paths.scope([0; 3]), path), CachedPath { entry: dir, mount: dir, terms: () });
+    paths.add_directory(&key, &mut VersionSet::new(), found, |()| false, guard).is_some()
 }
 
 fn directory<'g>(paths: &Paths, guard: &'g Guard) -> Option<Ref<'g, Probe>> {
@@ -110,15 +110,15 @@ fn whoever_sees_a_change_no_longer_finds_the_state_before_it() {
         let writers = [1, 2].map(|value| {
             let (probe, state) = (probe.clone(), Arc::clone(&state));
             thread::spawn(move || {
-                let _change = probe.watch.change();
+                let _change = probe.versioned.change();
                 state.store(value, Release);
             })
         });
         // A mount of its own, so that the entry's watch is asked only once.
         let (paths, mount) = (Paths::new(), Shared::new(Probe::new(1).0));
-        let found = Known { entry: probe.peek(), mount: mount.peek(), terms: () };
+        let found = CachedPath { entry: probe.peek(), mount: mount.peek(), terms: () };
         let key = PathKey::new(paths.scope([0; 3]), b"/");
-        paths.add_directory(&key, &mut Stamp::new(), found, |()| false, &pin());
+        paths.add_directory(&key, &mut VersionSet::new(), found, |()| false, &pin());
         let (before, after) = (state.load(Acquire), state.load(Acquire));
         let is_found = || directory(&paths, &pin()).is_some();
         assert!(before == after || !is_found());

@@ -1,7 +1,7 @@
 //! The conveniences of `std::fs`, made of the other calls.
 
 use super::{File, Handle, Location, Task, ToLocation};
-use crate::names::Tree;
+use crate::names::Superblock;
 use crate::types::{Errno, Error, OpenFlags, Result, Whence};
 
 /// How much is copied at a time, and read at a time once a file is longer than it claimed.
@@ -159,7 +159,7 @@ impl Task {
 
 fn was_sized_at_open(file: &File) -> bool {
     let mount = &file.open.place.mount;
-    Tree::store(mount.tree.held(mount.held())).traits.sizes_at_open
+    Superblock::mounted(mount.sb.held(mount.held())).traits.sizes_at_open
 }
 
 /// Somebody else's removal is as good as ours.

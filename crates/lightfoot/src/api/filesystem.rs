@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{Task, ToLocation};
-use crate::backend::Recall;
-use crate::names::{Subscription, Tree};
+use crate::backend::Invalidator;
+use crate::names::{Subscription, Superblock};
 use crate::sync::Shared;
 use crate::types::{AsBytes, Errno, Error, Result};
 
@@ -16,13 +16,13 @@ use crate::types::{AsBytes, Errno, Error, Result};
 /// taken name by name, with no symlink followed. Once a method has returned, no call that starts on
 /// any thread gets an answer that is older.
 #[derive(Clone)]
-pub struct Filesystem(Shared<Tree>);
+pub struct Filesystem(Shared<Superblock>);
 
 impl Task {
     /// The filesystem that holds the path.
     pub fn filesystem(&self, path: impl ToLocation) -> Result<Filesystem> {
         let mount = self.handle(path)?.0.mount;
-        Ok(Filesystem(mount.tree.held(mount.held()).share()))
+        Ok(Filesystem(mount.sb.held(mount.held()).share()))
     }
 }
 
@@ -46,7 +46,7 @@ impl Filesystem {
 
     /// Forgets everything.
     pub fn invalidate_all(&self) {
-        Tree::invalidate(self.0.held(), std::iter::empty(), true);
+        Superblock::invalidate(self.0.held(), std::iter::empty(), true);
     }
 
     /// Takes in every change to the source that finished before this call: for "run a program, then
@@ -56,8 +56,8 @@ impl Filesystem {
     /// An overlay has its lower tree catch up. With a [watch](crate::overlay::Options::watch) it takes in
     /// what that has reported, and the leases of what is not watched run their course.
     pub fn catch_up(&self) {
-        let recall = Tree::store(self.0.held()).get().traits.recall.as_ref();
-        if !recall.is_some_and(Recall::catch_up) {
+        let invalidator = Superblock::mounted(self.0.held()).get().traits.invalidator.as_ref();
+        if !invalidator.is_some_and(Invalidator::catch_up) {
             self.invalidate_all();
         }
     }
@@ -81,7 +81,7 @@ impl Filesystem {
                 "a path to invalidate has `..` or a NUL",
             ));
         }
-        Tree::invalidate(self.0.held(), names, subtree);
+        Superblock::invalidate(self.0.held(), names, subtree);
         Ok(())
     }
 }

@@ -50,7 +50,7 @@ impl ToLocation for Handle {
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ino = self.0.node().attributes().ino();
-        f.debug_struct("Handle").field("dev", &self.0.mount.tree.dev).field("ino", &ino).finish()
+        f.debug_struct("Handle").field("dev", &self.0.mount.sb.dev).field("ino", &ino).finish()
     }
 }
 

@@ -1,7 +1,7 @@
 //! The calls that add, remove and move names.
 
 use super::{Location, Task, ToLocation};
-use crate::ops::create::{self, Wish};
+use crate::ops::create::{self, CreateRequest};
 use crate::ops::{remove, rename};
 use crate::types::{AsBytes, FileType, RenameMode, Result};
 
@@ -22,7 +22,7 @@ impl Task {
         create::make(
             self.context(),
             &path.to_location().query(false),
-            Wish::of(FileType::Directory, mode),
+            CreateRequest::of(FileType::Directory, mode),
         )
     }
 
@@ -39,8 +39,8 @@ impl Task {
         mode: u32,
         device: u64,
     ) -> Result<()> {
-        let wish = Wish { rdev: device, ..Wish::of(file_type, mode) };
-        create::make_node(self.context(), &path.to_location().query(false), wish)
+        let request = CreateRequest { rdev: device, ..CreateRequest::of(file_type, mode) };
+        create::make_node(self.context(), &path.to_location().query(false), request)
     }
 
     /// Makes a symlink at `link` whose text is `target`.

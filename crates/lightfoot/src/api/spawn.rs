@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Handle, Program, Task, ToLocation};
 use crate::backend::Credentials;
 use crate::ops::task::enterable;
-use crate::process::{Birth, DescriptorTable, Process};
+use crate::process::{DescriptorTable, NewProcess, Process};
 use crate::sync::Shared;
 use crate::types::{Errno, Result};
 use crate::walk::{Context, ContextCell, Settings};
@@ -118,7 +118,7 @@ impl TaskBuilder<'_> {
         let mut inherited_dir = None;
         if self.has_own_namespace {
             // By its path, as the directory itself may lie under one of the mounts.
-            inherited_dir = (settings.cwd.spot() != settings.root.spot())
+            inherited_dir = (settings.cwd.place_ref() != settings.root.place_ref())
                 .then(|| self.parent.current_dir().ok())
                 .flatten();
             let (namespace, root) = settings.namespace.copy_for_guest(&settings.root)?;
@@ -146,8 +146,8 @@ impl TaskBuilder<'_> {
                 (name, (Some(Shared::new(image)), executable.map(|handle| handle.0)))
             }
         };
-        let birth = Birth { settings, confinement, descriptors, name, image, executable };
-        Process::start(&parent.table, Some(parent), self.id, birth).map(Task)
+        let new = NewProcess { settings, confinement, descriptors, name, image, executable };
+        Process::start(&parent.table, Some(parent), self.id, new).map(Task)
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Location, ToLocation};
 use crate::backend::{Backend, Caller, Confinement, Credentials, Devices};
 use crate::mount::{MountOptions, Namespace};
 use crate::ops;
-use crate::process::{Birth, DescriptorTable, Process, ProcessTable, Thread, ThreadName};
+use crate::process::{DescriptorTable, NewProcess, Process, ProcessTable, Thread, ThreadName};
 use crate::types::{Result, os_string};
 use crate::walk::{ContextCell, Settings};
 
@@ -59,7 +59,7 @@ impl Task {
     /// As [`Task::new`], with options for the root's mount.
     pub fn with_options(root: impl Backend, options: MountOptions) -> Task {
         let (namespace, root) = Namespace::new(root, options);
-        let birth = Birth {
+        let new = NewProcess {
             settings: Settings {
                 caller: Caller {
                     credentials: Credentials::new(0, 0),
@@ -79,7 +79,7 @@ impl Task {
             image: None,
             executable: None,
         };
-        Task(Process::start(&ProcessTable::new(), None, None, birth).expect("a new table has room"))
+        Task(Process::start(&ProcessTable::new(), None, None, new).expect("a new table has room"))
     }
 
     #[inline]

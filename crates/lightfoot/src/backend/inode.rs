@@ -9,11 +9,11 @@ use crate::types::{Attributes, Errno, Metadata, Result};
 /// A back end's node, to which it dereferences, with what the core knows of it.
 pub struct Inode<'a, N> {
     pub(crate) node: &'a N,
-    pub(crate) view: &'a dyn View,
+    pub(crate) core: &'a dyn CoreInode,
 }
 
 /// The core's side of an [`Inode`].
-pub(crate) trait View {
+pub(crate) trait CoreInode {
     fn metadata(&self) -> Metadata;
     fn report(&self, attributes: &Attributes, lease: Lease);
     fn set_extent(&self, size: u64, blocks: u64);
@@ -30,19 +30,19 @@ impl<'a, N> Inode<'a, N> {
     /// The attributes that the core has, whether or not their lease holds.
     #[inline]
     pub fn metadata(&self) -> Metadata {
-        self.view.metadata()
+        self.core.metadata()
     }
 
     /// Tells the core of new attributes, learnt during this call. A change that reports none
     /// ends the lease of the old ones, so this only saves asking. Not for resident back ends.
     pub fn report(&self, attributes: &Attributes, lease: Lease) {
-        self.view.report(attributes, lease);
+        self.core.report(attributes, lease);
     }
 
     /// How a resident back end tells the core that a file's data now has this length and takes
     /// this many units of 512 bytes. Call it before readers can see the change.
     pub fn set_extent(&self, size: u64, blocks: u64) {
-        self.view.set_extent(size, blocks);
+        self.core.set_extent(size, blocks);
     }
 
     /// For a back end whose source can find a node only by name, and which has declared
@@ -54,7 +54,7 @@ impl<'a, N> Inode<'a, N> {
     /// ESTALE if the node has lost that name, and whatever `use_path` returns.
     pub fn with_path<T>(&self, use_path: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         let (mut use_path, mut result) = (Some(use_path), None);
-        self.view.with_path(&mut |path| result = use_path.take().map(|run| run(path)))?;
+        self.core.with_path(&mut |path| result = use_path.take().map(|run| run(path)))?;
         result.unwrap_or(Err(Errno::ESTALE.into()))
     }
 }

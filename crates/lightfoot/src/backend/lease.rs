@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::sync::{Object, Shared, Stamp, Watch};
+use crate::sync::{Object, Shared, VersionSet, Versioned};
 use crate::types::Deadline;
 
 /// How long the core may reuse an answer: until a deadline, and while no [`Token`] is revoked.
@@ -76,12 +76,12 @@ impl fmt::Debug for Lease {
 
 /// Ends any number of leases at once. Clones are the same token.
 #[derive(Clone)]
-pub struct Token(Arc<Watch>);
+pub struct Token(Arc<Versioned>);
 
 impl Token {
     /// A token that is not revoked.
     pub fn new() -> Token {
-        Token(Arc::new(Watch::new()))
+        Token(Arc::new(Versioned::new()))
     }
 
     /// No call that starts after this returns uses an answer that was leased under this token.
@@ -116,8 +116,8 @@ impl Tokens {
         !self.0.iter().any(Token::is_revoked)
     }
 
-    /// Makes `stamp` end with these tokens. False if it cannot.
-    pub(crate) fn include_in(&self, stamp: &mut Stamp) -> bool {
-        self.0.iter().all(|token| stamp.include(&token.0))
+    /// Makes `versions` end with these tokens. False if it cannot.
+    pub(crate) fn include_in(&self, versions: &mut VersionSet) -> bool {
+        self.0.iter().all(|token| versions.include(&token.0))
     }
 }

@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Recall;
+use super::Invalidator;
 use crate::contents::Quota;
 use crate::types::Clock;
 
@@ -32,7 +32,7 @@ pub struct Traits {
     /// A tmpfs's, for the writes that the core makes itself if it is `in_memory`.
     pub(crate) quota: Option<Arc<Quota>>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
-    pub(crate) recall: Option<Recall>,
+    pub(crate) invalidator: Option<Invalidator>,
 }
 
 impl Traits {
@@ -54,7 +54,7 @@ impl Traits {
             in_memory: None,
             quota: None,
             clock: None,
-            recall: None,
+            invalidator: None,
         }
     }
 

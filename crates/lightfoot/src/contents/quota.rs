@@ -15,7 +15,7 @@ use once_cell::race::OnceBox;
 
 use super::PAGE;
 use super::frame::Frame;
-use crate::sync::{Brief, Padded, thread_index};
+use crate::sync::{Padded, SpinLock, thread_index};
 use crate::types::Errno;
 
 const RESERVES: usize = 16;
@@ -63,11 +63,11 @@ struct Account {
     spares: Vec<Frame>,
 }
 
-type Reserves = [Padded<Brief<Account>>; RESERVES];
+type Reserves = [Padded<SpinLock<Account>>; RESERVES];
 
 pub(crate) struct Quota {
     /// Locked before any reserve, and while they are made.
-    pool: Brief<Account>,
+    pool: SpinLock<Account>,
     reserves: OnceBox<Reserves>,
     draws: AtomicU32,
     /// For each reserve.
@@ -75,7 +75,7 @@ pub(crate) struct Quota {
 }
 
 #[inline]
-fn own(reserves: &Reserves) -> &Brief<Account> {
+fn own(reserves: &Reserves) -> &SpinLock<Account> {
     &reserves[thread_index() % RESERVES]
 }
 
@@ -85,7 +85,7 @@ fn max_spares(limit: Amount) -> u32 {
 
 impl Quota {
     pub(crate) fn new(free: Amount, first_ino: u64) -> Quota {
-        let pool = Brief::new(Account { free, inos: first_ino..u64::MAX, spares: Vec::new() });
+        let pool = SpinLock::new(Account { free, inos: first_ino..u64::MAX, spares: Vec::new() });
         let max_spares = AtomicU32::new(max_spares(free));
         Quota { pool, reserves: OnceBox::new(), draws: AtomicU32::new(0), max_spares }
     }

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Weak};
 
 use super::{MountOptions, Namespace, Place};
 use crate::backend::{Attributes, Backend, Call, Changes, Found, Inode, Lease, Stream, Traits};
-use crate::names::{Entry, Tree};
+use crate::names::{Entry, Superblock};
 use crate::node::Node;
 use crate::types::{Errno, FileType, OpenFlags, Result};
 
@@ -46,7 +46,7 @@ impl Place {
             LazyLock::new(|| Namespace::new(Anonymous, MountOptions::new()));
         let Place { entry: root, mount } = &HOME.1;
         let found = Found::new(stream, attributes, Lease::FOREVER);
-        let entry = Tree::unlisted(mount.tree.held(mount.held()), root, name, found);
+        let entry = Superblock::unlisted(mount.sb.held(mount.held()), root, name, found);
         Place { entry, mount: mount.clone() }
     }
 

@@ -6,9 +6,9 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use super::{Mount, MountLock, Place, Spot, points};
+use super::{Mount, MountLock, Place, PlaceRef, points};
 use crate::names::Entry;
-use crate::sync::{Anchor, Brief, Edge, Exclusive, Guard, Last, Object, Ref, Shared, Weak, pin};
+use crate::sync::{Anchor, Edge, Exclusive, Guard, Last, Object, Ref, Shared, SpinLock, Weak, pin};
 
 pub(super) struct Attachment {
     pub(super) point: Edge<Entry>,
@@ -20,10 +20,10 @@ pub(super) struct Attachment {
     /// too, except for the mounts that were inherited late.
     pub(super) order: u64,
     /// A child that has left its namespace along with its parent, and still covers its point.
-    pub(super) kept: Brief<Option<Anchor<Mount>>>,
+    pub(super) kept: SpinLock<Option<Anchor<Mount>>>,
     /// The child has been taken off a parent that left with it. As on Linux, what it hid stays
     /// closed to the unprivileged.
-    pub(super) is_husk: AtomicBool,
+    pub(super) is_disconnected: AtomicBool,
 }
 
 /// A mount, as its parent's table shows it.
@@ -79,7 +79,7 @@ impl Mount {
         guard: &'g Guard,
     ) -> Option<Ref<'g, Mount>> {
         let mut child = None;
-        self.children.find(self.tree.keys.hash_address(point.address()), guard, |attachment| {
+        self.children.find(self.sb.keys.hash_address(point.address()), guard, |attachment| {
             child = (attachment.point.peek() == point).then(|| attachment.mount(guard)).flatten();
             child.is_some()
         });
@@ -95,19 +95,19 @@ impl Mount {
     }
 
     #[cold]
-    pub(super) fn has_husk_on(&self, point: Ref<'_, Entry>, guard: &Guard) -> bool {
-        let hash = self.tree.keys.hash_address(point.address());
+    pub(super) fn had_mount_on(&self, point: Ref<'_, Entry>, guard: &Guard) -> bool {
+        let hash = self.sb.keys.hash_address(point.address());
         let found = self.children.find(hash, guard, |attachment| {
-            attachment.point.peek() == point && attachment.is_husk.load(Acquire)
+            attachment.point.peek() == point && attachment.is_disconnected.load(Acquire)
         });
         found.is_some()
     }
 
     /// Where it is mounted, if anywhere.
     #[inline]
-    pub(crate) fn point<'g>(&self, guard: &'g Guard) -> Option<Spot<'g>> {
+    pub(crate) fn point<'g>(&self, guard: &'g Guard) -> Option<PlaceRef<'g>> {
         let attachment = self.attachment.load(guard)?.get();
-        Some(Spot { entry: attachment.point.peek(), mount: attachment.parent.peek(guard)? })
+        Some(PlaceRef { entry: attachment.point.peek(), mount: attachment.parent.peek(guard)? })
     }
 
     pub(crate) fn has_children(&self) -> bool {
@@ -149,7 +149,7 @@ impl MountLock<'_> {
     /// Moves a mount to `point`, or makes it the top.
     pub(crate) fn reattach(&mut self, child: &Shared<Mount>, point: Option<&Place>) {
         self.forget_templates();
-        let (_change, order) = (child.watch.change(), self.state.last_id);
+        let (_change, order) = (child.versioned.change(), self.state.last_id);
         let new = point.map(|point| self.enter(child, point.entry.clone(), &point.mount, order));
         self.retract(child.attachment.replace(new));
     }
@@ -158,7 +158,7 @@ impl MountLock<'_> {
     pub(crate) fn pivot(&mut self, old: &Shared<Mount>, new: &Shared<Mount>, point: &Place) {
         // The old root can be unmounted from now on, and must take its filesystems along.
         self.inherit_all();
-        let top = old.point(&pin()).and_then(Spot::try_hold);
+        let top = old.point(&pin()).and_then(PlaceRef::try_hold);
         self.reattach(new, top.as_ref());
         top.inspect(|top| _ = top.mount.shifts.fetch_add(1, AcqRel));
         self.reattach(old, Some(point));
@@ -173,8 +173,8 @@ impl MountLock<'_> {
     }
 
     /// As [`MountLock::disconnect`], from a parent that has left too and keeps the attachment.
-    pub(super) fn leave_husk(&mut self, child: &Mount) {
-        child.attachment.load(&pin()).inspect(|own| own.is_husk.store(true, Release));
+    pub(super) fn leave_disconnected(&mut self, child: &Mount) {
+        child.attachment.load(&pin()).inspect(|own| own.is_disconnected.store(true, Release));
         self.released.attachments.extend(child.attachment.replace(None));
     }
 
@@ -185,7 +185,7 @@ impl MountLock<'_> {
         parent: &Shared<Mount>,
         order: u64,
     ) -> Shared<Attachment> {
-        let hash = parent.tree.keys.hash_address(point.peek().address());
+        let hash = parent.sb.keys.hash_address(point.peek().address());
         let attachment = Anchor::new(Attachment {
             point: Edge::new(point),
             parent: parent.held().downgrade(),
@@ -193,8 +193,8 @@ impl MountLock<'_> {
             namespace: child.table.id,
             hash,
             order,
-            kept: Brief::new(None),
-            is_husk: AtomicBool::new(false),
+            kept: SpinLock::new(None),
+            is_disconnected: AtomicBool::new(false),
         });
         let shared = attachment.clone();
         points::add(&shared);

@@ -2,9 +2,9 @@
 
 use super::attachment::Child;
 use super::namespace::NewMount;
-use super::slots::USUAL_MOUNTS;
-use super::{Mount, MountLock, Namespace, Place, Spot};
-use crate::names::{Entry, TreeUse};
+use super::slab::USUAL_MOUNTS;
+use super::{Mount, MountLock, Namespace, Place, PlaceRef};
+use crate::names::{ActiveSuperblock, Entry};
 use crate::sync::{Guard, Ref, Shared, pin};
 
 /// Mounts to be copied, each after its parent. Their namespace stays locked meanwhile.
@@ -27,13 +27,13 @@ pub(crate) struct Copying {
 
 impl<'g> Subtree<'g> {
     /// The mount of `top`, from there down.
-    pub(crate) fn alone(top: Spot<'g>) -> Subtree<'g> {
+    pub(crate) fn alone(top: PlaceRef<'g>) -> Subtree<'g> {
         Subtree(vec![Original { mount: top.mount, root: top.entry, point: None }])
     }
 
     /// The mounts on `top`'s own that a copy from `top` down includes.
     pub(super) fn children_below(
-        top: Spot<'g>,
+        top: PlaceRef<'g>,
         guard: &'g Guard,
     ) -> impl Iterator<Item = Child<'g>> {
         copyable(top.mount, guard).filter(move |child| child.point.is_within(&top.entry))
@@ -41,7 +41,7 @@ impl<'g> Subtree<'g> {
 
     /// The mount of `top`, with the given mounts on it and all that are on those.
     fn gather(
-        top: Spot<'g>,
+        top: PlaceRef<'g>,
         first: impl Iterator<Item = Child<'g>>,
         guard: &'g Guard,
     ) -> Subtree<'g> {
@@ -92,13 +92,13 @@ pub(super) fn share(entry: Ref<'_, Entry>) -> Shared<Entry> {
 
 impl MountLock<'_> {
     /// The mount of `top`, from there down, and all that is mounted below `top`.
-    pub(crate) fn subtree<'g>(&mut self, top: Spot<'g>, guard: &'g Guard) -> Subtree<'g> {
+    pub(crate) fn subtree<'g>(&mut self, top: PlaceRef<'g>, guard: &'g Guard) -> Subtree<'g> {
         self.inherit_below(top.mount, guard);
         Subtree::gather(top, Subtree::children_below(top, guard), guard)
     }
 
     /// Whether a copy of `top` without the mounts below would show what a locked one hides.
-    pub(crate) fn would_uncover(&self, top: Spot<'_>) -> bool {
+    pub(crate) fn would_uncover(&self, top: PlaceRef<'_>) -> bool {
         let guard = pin();
         let is_hiding = |child: Child| child.mount.is_locked() && child.point.is_within(&top.entry);
         let mut parents = [Some(top.mount), top.mount.template.load(&guard)].into_iter().flatten();
@@ -113,11 +113,10 @@ impl MountLock<'_> {
             let options = mount.options();
             let options = options.read_only(options.is_read_only() || how.makes_read_only);
             let fixed = if how.locks { options.fixable() } else { mount.fixed };
-            let (tree, root) = (TreeUse::join(mount.tree.peek()), share(*root));
+            let (sb, root) = (ActiveSuperblock::join(mount.sb.peek()), share(*root));
             let is_locked = how.locks || mount.is_locked();
             self.state.has_locks |= is_locked;
-            let copy =
-                self.add(NewMount { fixed, is_locked, ..NewMount::new(tree, root, options) });
+            let copy = self.add(NewMount { fixed, is_locked, ..NewMount::new(sb, root, options) });
             if let Some((parent, point)) = *point {
                 self.attach(&copy, share(point), &copies[parent]);
             }
@@ -134,7 +133,7 @@ impl Namespace {
         lock.inherit_all();
         let root = lock.state.root.and_then(|root| lock.state.mounts.get(root));
         let subtree = root.map_or(Subtree(Vec::new()), |root| {
-            Subtree::gather(Spot::root_of(root.peek()), copyable(root.peek(), &guard), &guard)
+            Subtree::gather(PlaceRef::root_of(root.peek()), copyable(root.peek(), &guard), &guard)
         });
         let (mut namespace, copies) = lock.copy_to_new(&subtree, Copying::default());
         places.into_iter().for_each(|place| subtree.carry(place, &copies));

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::slots::USUAL_MOUNTS;
+use super::slab::USUAL_MOUNTS;
 use super::{Mount, MountLock, points};
-use crate::names::{Entry, TreeUse};
+use crate::names::{ActiveSuperblock, Entry};
 use crate::sync::{Anchor, Guard, Last, Shared, pin};
 use crate::types::{Errno, Result};
 
@@ -19,20 +19,20 @@ pub(super) enum Keep {
 
 impl MountLock<'_> {
     /// Takes out the mount in `slot`, if nobody uses it, and returns its use of its filesystem.
-    pub(crate) fn unmount(&mut self, slot: u32) -> Result<Option<TreeUse>> {
+    pub(crate) fn unmount(&mut self, slot: u32) -> Result<Option<ActiveSuperblock>> {
         let guard = pin();
         let mount = self.state.mounts.get(slot).ok_or(Errno::EINVAL)?;
         if mount.has_children() {
             return Err(Errno::EBUSY.into());
         }
         // Condemning it is the unmount, as far as readers can tell, so no cached path may outlast that.
-        let _change = mount.peek_in(&guard).get().watch.change();
-        if !mount.peek().condemn() {
+        let _change = mount.peek_in(&guard).get().versioned.change();
+        if !mount.peek().try_kill() {
             return Err(Errno::EBUSY.into());
         }
-        let tree = Mount::take_tree(mount.held());
+        let sb = Mount::take_active(mount.held());
         self.detach(slot, Keep::Locked);
-        Ok(tree)
+        Ok(sb)
     }
 
     /// Takes out `mount` and all below it. Each ends with its last user.
@@ -49,7 +49,7 @@ impl MountLock<'_> {
         let mut next = 0;
         while let Some(mount) = leaving.get(next).map(|mount| mount.peek_in(&guard).get()) {
             // First, so that a reader which then finds no way up knows why.
-            mount.watch.close();
+            mount.versioned.close();
             let children = mount.attached(&guard);
             leaving.extend(children.filter_map(|child| self.state.mounts.remove(child.mount.slot)));
             next += 1;
@@ -60,7 +60,7 @@ impl MountLock<'_> {
             if mount.slot == slot {
                 self.disconnect(mount);
             } else if keep == Keep::Locked && !mount.is_locked() {
-                self.leave_husk(mount);
+                self.leave_disconnected(mount);
             }
         }
         leaving.drain(..).for_each(|mount| self.keep_or_release(mount, &guard));
@@ -111,7 +111,7 @@ pub(super) fn drop_children(mount: &Mount, last: &Last) {
         let Some(child) = attachment.kept.lock().take() else { continue };
         child.attachment.replace(None);
         // Its own end would do this, but by recursion.
-        if child.peek().condemn() {
+        if child.peek().try_kill() {
             child.take_children(last, &mut pending);
         }
         ending.push(child);

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::AcqRel;
 use super::copy::share;
 use super::namespace::NewMount;
 use super::{Mount, MountLock};
-use crate::names::{Entry, TreeUse};
+use crate::names::{ActiveSuperblock, Entry};
 use crate::sync::{Guard, Ref, Shared, pin};
 
 impl Mount {
@@ -38,7 +38,7 @@ impl MountLock<'_> {
         root: Shared<Entry>,
         len: usize,
     ) -> Shared<Mount> {
-        let mount = self.add_heir(template.clone(), root);
+        let mount = self.add_inherited(template.clone(), root);
         let state = &mut self.state;
         // The template's mounts are numbered from 1, and their copies will have the same ids.
         (state.root, state.last_id) = (Some(mount.slot), len as u64);
@@ -88,11 +88,11 @@ impl MountLock<'_> {
         let _original_stays = MountLock::new(&template.table);
         let original = template.get().attached_on(point, guard)?.try_share()?;
         let root = share(original.root.peek());
-        let child = self.add_heir(original, root);
+        let child = self.add_inherited(original, root);
         // A handle may outlast its namespace, and what was locked stays covered for it.
         let has_left = parent.has_left();
         if has_left {
-            child.watch.close();
+            child.versioned.close();
         }
         self.join(&child, share(point), parent, child.id);
         if has_left && let Some(anchor) = self.state.mounts.remove(child.slot) {
@@ -101,10 +101,10 @@ impl MountLock<'_> {
         Some(child)
     }
 
-    fn add_heir(&mut self, original: Shared<Mount>, root: Shared<Entry>) -> Shared<Mount> {
+    fn add_inherited(&mut self, original: Shared<Mount>, root: Shared<Entry>) -> Shared<Mount> {
         let id = original.id;
         let new = NewMount {
-            tree: TreeUse::join(original.tree.peek()),
+            sb: ActiveSuperblock::join(original.sb.peek()),
             root,
             options: original.options(),
             fixed: original.fixed,

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::{Place, Spot, StoredPlace};
+use super::{Place, PlaceRef, StoredPlace};
 use crate::backend::{Caller, Confinement, Jump, JumpTarget};
 use crate::node::{LinkRef, Node};
 use crate::sync::{Counted, Guard, Last, Object, Shared, Swap};
@@ -24,13 +24,13 @@ impl JumpCell {
         node: &Node,
         caller: &Caller,
         guard: &'g Guard,
-    ) -> Result<Spot<'g>, Errno> {
+    ) -> Result<PlaceRef<'g>, Errno> {
         let Some(LinkRef::Jump(target)) = node.link() else { return Err(Errno::ENOENT) };
         let cell = cell(target).ok_or(Errno::ENOENT)?;
         if cell.owner.as_ref().is_some_and(|owner| !owner.is_open_to(caller)) {
             return Err(Errno::EACCES);
         }
-        Ok(cell.target.load(guard).ok_or(Errno::ENOENT)?.get().spot())
+        Ok(cell.target.load(guard).ok_or(Errno::ENOENT)?.get().place_ref())
     }
 }
 

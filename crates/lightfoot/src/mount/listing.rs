@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::{Mount, MountOptions, Namespace, Place};
-use crate::names::{Entry, Tree};
+use crate::names::{Entry, Superblock};
 use crate::sync::{Held, Shared, pin};
 use crate::types::{Errno, Error, Result, os_string};
 
@@ -71,7 +71,7 @@ impl MountInfo {
 struct Seen {
     id: u64,
     options: MountOptions,
-    tree: Shared<Tree>,
+    sb: Shared<Superblock>,
     root: Shared<Entry>,
     point: Option<(u64, Shared<Entry>)>,
 }
@@ -83,7 +83,7 @@ impl Seen {
         Seen {
             id: mount.id,
             options: mount.options(),
-            tree: mount.tree.held(mount).share(),
+            sb: mount.sb.held(mount).share(),
             root: mount.root.held(mount).share(),
             point: point.and_then(|point| Some((point.mount.id, point.entry.try_share()?))),
         }
@@ -91,19 +91,19 @@ impl Seen {
 
     fn describe(&self, mount_point: Vec<u8>) -> MountInfo {
         let or_slash = |path: Vec<u8>| if path.is_empty() { b"/".to_vec() } else { path };
-        let mut root = or_slash(self.tree.path_between(None, &self.root).unwrap_or_default());
+        let mut root = or_slash(self.sb.path_between(None, &self.root).unwrap_or_default());
         if self.root.is_detached() {
             root.extend_from_slice(b"//deleted");
         }
         MountInfo {
             id: self.id,
             parent_id: self.point.as_ref().map_or(self.id, |point| point.0),
-            dev: self.tree.dev,
-            kind: self.tree.kind,
+            dev: self.sb.dev,
+            kind: self.sb.kind,
             root: os_string(root).into(),
             mount_point: os_string(or_slash(mount_point)).into(),
             options: self.options,
-            is_filesystem_read_only: self.tree.read_only,
+            is_filesystem_read_only: self.sb.read_only,
         }
     }
 }
@@ -131,7 +131,7 @@ impl Namespace {
         let (mut listed, mut bytes) = (Vec::new(), 0);
         while let Some((seen, top, path)) = pending.pop() {
             for (child, point) in children.remove(&seen.id).into_iter().flatten() {
-                if let Some(below) = seen.tree.path_between(Some(top), point) {
+                if let Some(below) = seen.sb.path_between(Some(top), point) {
                     bytes += path.len() + below.len();
                     check_size(bytes)?;
                     pending.push((child, &child.root, [&path[..], &below].concat()));

@@ -19,7 +19,7 @@ mod path_cache;
 mod place;
 mod points;
 mod printed;
-mod slots;
+mod slab;
 mod template;
 
 use std::sync::Arc;
@@ -32,16 +32,19 @@ pub(crate) use jump::JumpCell;
 pub use listing::MountInfo;
 pub(crate) use namespace::{MountLock, Namespace, NewMount};
 pub use options::{BindOptions, MountOptions};
-pub(crate) use path_cache::{PathCache, Terms};
-pub(crate) use place::{Place, Spot, StoredPlace};
-pub(crate) use printed::{Printed, print_locked, print_pinned};
+pub(crate) use path_cache::{PathCache, PathTerms};
+pub(crate) use place::{Place, PlaceRef, StoredPlace};
+pub(crate) use printed::{Printed, print_lock_free, print_locked};
 
 use attachment::Attachment;
 use namespace::MountTable;
 
 use crate::backend::{Call, Caller};
-use crate::names::{Entry, Tree, TreeUse, Visit};
-use crate::sync::{Edge, Gate, Held, Keepers, Last, Latch, Object, Pass, Stay, Swap, Table, Watch};
+use crate::names::{ActiveSuperblock, Entry, Operation, Superblock};
+use crate::sync::{
+    Edge, Gate, Held, Last, Object, Pass, Swap, Table, Versioned, WeakCount, WriteAccess,
+    WriterCount,
+};
 use crate::types::{Errno, Result, Unmount};
 
 /// The counts come first and what walks read last, so that no cache line has both.
@@ -49,9 +52,9 @@ use crate::types::{Errno, Result, Unmount};
 pub(crate) struct Mount {
     /// Around every call into the back end through this mount. A forced unmount closes it.
     gate: Gate,
-    keepers: Keepers,
+    weak_count: WeakCount,
     /// Changes in progress, and files that are open for writing. Shut if the mount is read-only.
-    writers: Latch,
+    writers: WriterCount,
     _gap: [u64; 4],
     table: Arc<MountTable>,
     /// Rises within a namespace.
@@ -63,8 +66,8 @@ pub(crate) struct Mount {
     /// It may not be taken off its parent, as that would uncover what it hides.
     is_locked: AtomicBool,
     /// Its use of the tree is yet to be ended.
-    uses_tree: AtomicBool,
-    pub(crate) tree: Edge<Tree>,
+    is_active: AtomicBool,
+    pub(crate) sb: Edge<Superblock>,
     pub(crate) root: Edge<Entry>,
     /// Empty for a namespace's root, and once it is disconnected.
     attachment: Swap<Attachment>,
@@ -75,7 +78,7 @@ pub(crate) struct Mount {
     /// before the template is dropped.
     shifts: AtomicU32,
     /// Changes with its options, its place and the mounts on it. Closed once it has left its namespace.
-    watch: Watch,
+    versioned: Versioned,
     /// Whether it is read-only is for `writers` to say.
     options: AtomicU8,
 }
@@ -88,36 +91,39 @@ impl Object for Mount {
             self.template.replace(None);
         }
         drop(last.cut(&self.root));
-        let tree = last.cut(&self.tree);
-        if self.uses_tree.load(Acquire) {
-            drop(TreeUse::resume(tree));
+        let sb = last.cut(&self.sb);
+        if self.is_active.load(Acquire) {
+            drop(ActiveSuperblock::resume(sb));
         }
     }
 
     #[inline]
-    fn watch(&self) -> Option<&Watch> {
-        Some(&self.watch)
+    fn versioned(&self) -> Option<&Versioned> {
+        Some(&self.versioned)
     }
 
-    fn keepers(&self) -> Option<&Keepers> {
-        Some(&self.keepers)
+    fn weak_count(&self) -> Option<&WeakCount> {
+        Some(&self.weak_count)
     }
 }
 
 impl Mount {
     /// Enters the filesystem on behalf of `caller`.
     #[inline(always)]
-    pub(crate) fn visit<'a>(this: Held<'a, Mount>, caller: &'a Caller) -> Result<Visit<'a>> {
-        Visit::new(this.get().tree.held(this), &this.get().gate, caller)
-    }
-
-    /// As [`Mount::visit`], even after a forced unmount, for as long as the back end runs.
-    pub(crate) fn visit_to_close<'a>(
+    pub(crate) fn begin_operation<'a>(
         this: Held<'a, Mount>,
         caller: &'a Caller,
-    ) -> Result<Visit<'a>> {
-        Mount::visit(this, caller)
-            .or_else(|_| Visit::aborted(this.get().tree.held(this), &this.get().gate, caller))
+    ) -> Result<Operation<'a>> {
+        Operation::new(this.get().sb.held(this), &this.get().gate, caller)
+    }
+
+    /// As [`Mount::begin_operation`], even after a forced unmount, for as long as the back end runs.
+    pub(crate) fn begin_close<'a>(
+        this: Held<'a, Mount>,
+        caller: &'a Caller,
+    ) -> Result<Operation<'a>> {
+        Mount::begin_operation(this, caller)
+            .or_else(|_| Operation::aborted(this.get().sb.held(this), &this.get().gate, caller))
     }
 
     /// The context for a stream's method, which no unmount waits for.
@@ -138,7 +144,7 @@ impl Mount {
     /// Whether it is no longer in a namespace.
     #[inline]
     pub(crate) fn has_left(&self) -> bool {
-        self.watch.is_closed()
+        self.versioned.is_closed()
     }
 
     pub(crate) fn is_locked(&self) -> bool {
@@ -168,25 +174,25 @@ impl Mount {
             return Err(Errno::EBUSY.into());
         }
         // A cached path may have followed a link here.
-        let _change = self.watch.change();
+        let _change = self.versioned.change();
         self.options.store(options.0, Release);
         Ok(())
     }
 
     #[inline]
     pub(crate) fn is_read_only(&self) -> bool {
-        self.writers.is_shut() || self.tree.read_only
+        self.writers.is_shut() || self.sb.read_only
     }
 
     /// EROFS unless changes are allowed, which they then are while the result lives.
     #[inline(always)]
-    pub(crate) fn want_write(&self) -> Result<Stay<'_>, Errno> {
-        if self.tree.read_only { None } else { self.writers.enter() }.ok_or(Errno::EROFS)
+    pub(crate) fn want_write(&self) -> Result<WriteAccess<'_>, Errno> {
+        if self.sb.read_only { None } else { self.writers.enter() }.ok_or(Errno::EROFS)
     }
 
     /// What a [visit](Mount::visit) and [`Mount::want_write`] hold, for a change that needs no visit.
     #[inline(always)]
-    pub(crate) fn begin_change(&self) -> Option<(Pass<'_>, Stay<'_>)> {
+    pub(crate) fn begin_change(&self) -> Option<(Pass<'_>, WriteAccess<'_>)> {
         Some((self.gate.enter()?, self.want_write().ok()?))
     }
 
@@ -197,16 +203,16 @@ impl Mount {
     }
 
     /// Takes over the mount's use of its tree, so as to learn how the back end ends.
-    fn take_tree(this: Held<'_, Mount>) -> Option<TreeUse> {
-        let tree = this.get().tree.held(this);
-        this.uses_tree.swap(false, AcqRel).then(|| TreeUse::resume(tree.share()))
+    fn take_active(this: Held<'_, Mount>) -> Option<ActiveSuperblock> {
+        let sb = this.get().sb.held(this);
+        this.is_active.swap(false, AcqRel).then(|| ActiveSuperblock::resume(sb.share()))
     }
 
     /// Fails the calls that are in a mount which has left its namespace, and all later ones.
     pub(crate) fn kill(this: Held<'_, Mount>) -> Result<()> {
         this.gate.close();
-        Tree::wake(this.get().tree.held(this));
+        Superblock::wake(this.get().sb.held(this));
         this.gate.drain();
-        Mount::take_tree(this).map_or(Ok(()), |tree| tree.end(Unmount::Forced))
+        Mount::take_active(this).map_or(Ok(()), |sb| sb.end(Unmount::Forced))
     }
 }

@@ -10,13 +10,15 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::detach::Keep;
-use super::slots::{Few, Slots};
+use super::slab::{Few, MountSlab};
 use super::template::Template;
 use super::{Attachment, Mount, MountOptions, PathCache, Place, points};
 use crate::backend::{Attributes, Backend};
-use crate::names::{Entry, Observers, TreeUse};
+use crate::names::{ActiveSuperblock, Entry, Observers};
 use crate::node::order::{self, Rank, Ranked};
-use crate::sync::{Anchor, Edge, Exclusive, Gate, Keepers, Latch, Shared, Swap, Table, Watch};
+use crate::sync::{
+    Anchor, Edge, Exclusive, Gate, Shared, Swap, Table, Versioned, WeakCount, WriterCount,
+};
 use crate::types::{Errno, FileType, Result, unique};
 
 /// As Linux's `fs.mount-max`.
@@ -44,7 +46,7 @@ pub(super) struct MountTable {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) mounts: Slots,
+    pub(super) mounts: MountSlab,
     /// The slot of the mount that has no parent. `None` once that is detached.
     pub(super) root: Option<u32>,
     pub(super) last_id: u64,
@@ -59,7 +61,7 @@ pub(super) struct State {
 
 /// What a mount is made of.
 pub(crate) struct NewMount {
-    pub(super) tree: TreeUse,
+    pub(super) sb: ActiveSuperblock,
     pub(super) root: Shared<Entry>,
     pub(super) options: MountOptions,
     pub(super) fixed: MountOptions,
@@ -69,9 +71,13 @@ pub(crate) struct NewMount {
 
 impl NewMount {
     /// A mount that can be changed and unmounted freely.
-    pub(crate) fn new(tree: TreeUse, root: Shared<Entry>, options: MountOptions) -> NewMount {
+    pub(crate) fn new(
+        sb: ActiveSuperblock,
+        root: Shared<Entry>,
+        options: MountOptions,
+    ) -> NewMount {
         let fixed = MountOptions::UNRESTRICTED;
-        NewMount { tree, root, options, fixed, is_locked: false, template: None }
+        NewMount { sb, root, options, fixed, is_locked: false, template: None }
     }
 }
 
@@ -96,8 +102,9 @@ impl Exclusive for MountLock<'_> {}
 impl Namespace {
     /// A namespace of one mount, and its root.
     pub(crate) fn new(backend: impl Backend, options: MountOptions) -> (Namespace, Place) {
-        let (namespace, (tree, root)) = (Namespace::empty(DEFAULT_LIMIT), TreeUse::new(backend));
-        let mount = namespace.lock().add(NewMount::new(tree, root, options));
+        let (namespace, (sb, root)) =
+            (Namespace::empty(DEFAULT_LIMIT), ActiveSuperblock::new(backend));
+        let mount = namespace.lock().add(NewMount::new(sb, root, options));
         (namespace, Place::root_of(mount.held()))
     }
 
@@ -213,26 +220,26 @@ impl<'a> MountLock<'a> {
     }
 
     pub(super) fn insert(&mut self, id: u64, new: NewMount) -> Shared<Mount> {
-        let NewMount { tree, root, options, fixed, is_locked, template } = new;
+        let NewMount { sb, root, options, fixed, is_locked, template } = new;
         Shared::clone(self.state.mounts.insert(|slot| {
             Anchor::new(Mount {
                 slot,
                 gate: Gate::new(),
-                keepers: Keepers::new(),
-                writers: Latch::new(options.is_read_only()),
+                weak_count: WeakCount::new(),
+                writers: WriterCount::new(options.is_read_only()),
                 _gap: [0; _],
                 table: Arc::clone(self.table),
                 id,
                 fixed,
                 is_locked: AtomicBool::new(is_locked),
-                uses_tree: AtomicBool::new(true),
-                tree: Edge::new(tree.suspend()),
+                is_active: AtomicBool::new(true),
+                sb: Edge::new(sb.suspend()),
                 root: Edge::new(root),
                 attachment: Swap::new(None),
                 children: Table::new(),
                 template: Swap::new(template),
                 shifts: AtomicU32::new(0),
-                watch: Watch::new(),
+                versioned: Versioned::new(),
                 options: AtomicU8::new(options.0),
             })
         }))

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Mount, Spot};
+use super::{Mount, PlaceRef};
 use crate::backend::Credentials;
 use crate::names::Entry;
 use crate::sync::{Guard, Last, Object, PathTable, Scope};
@@ -15,19 +15,19 @@ use crate::types::{Deadline, Resolve};
 /// Many a namespace ends after a few calls, so nothing is recorded of its first misses.
 const IGNORED_MISSES: u8 = 4;
 /// The latest this many views keep their numbers for tasks to come.
-const MAX_VIEWS: usize = 256;
+const MAX_VIEWERS: usize = 256;
 
 #[repr(C)]
 pub(crate) struct PathCache {
-    pub(crate) table: PathTable<Entry, Mount, Terms>,
+    pub(crate) table: PathTable<Entry, Mount, PathTerms>,
     misses: AtomicU8,
-    views: Mutex<Views>,
+    viewers: Mutex<Viewers>,
 }
 
 /// What else a walk to a directory found on its way.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
-pub(crate) struct Terms {
+pub(crate) struct PathTerms {
     /// When the first of the leases on the way ends.
     pub(crate) deadline: Deadline,
     /// How many symlinks were followed.
@@ -39,7 +39,7 @@ pub(crate) struct Terms {
 }
 
 #[derive(Default)]
-struct Views {
+struct Viewers {
     /// Credentials and a root's addresses, with their number.
     latest: SmallVec<[(Credentials, [usize; 2], u64); 1]>,
     count: u64,
@@ -53,33 +53,33 @@ impl Object for PathCache {
 
 impl PathCache {
     pub(super) fn new() -> PathCache {
-        PathCache { table: PathTable::new(), misses: AtomicU8::new(0), views: Mutex::default() }
+        PathCache { table: PathTable::new(), misses: AtomicU8::new(0), viewers: Mutex::default() }
     }
 
     /// A number that stands for these rights and this root. Tasks with one number share their records.
     ///
     /// A later root at the same addresses may get the number too. That is safe: a record that relies
     /// on having met the root depends on its entry and mount, and so is void by then.
-    pub(crate) fn view(&self, credentials: &Credentials, root: Spot<'_>) -> u64 {
-        let (views, root) = (&mut *self.views.lock(), root.addresses());
-        let mut latest = views.latest.iter().rev();
+    pub(crate) fn viewer(&self, credentials: &Credentials, root: PlaceRef<'_>) -> u64 {
+        let (viewers, root) = (&mut *self.viewers.lock(), root.addresses());
+        let mut latest = viewers.latest.iter().rev();
         if let Some(known) = latest.find(|known| known.1 == root && known.0 == *credentials) {
             return known.2;
         }
-        if views.latest.len() == MAX_VIEWS {
-            views.latest.remove(0);
+        if viewers.latest.len() == MAX_VIEWERS {
+            viewers.latest.remove(0);
         }
-        views.count += 1;
-        views.latest.push((credentials.clone(), root, views.count));
-        views.count
+        viewers.count += 1;
+        viewers.latest.push((credentials.clone(), root, viewers.count));
+        viewers.count
     }
 
-    /// Of the paths that a task with `view` walks from `start`.
+    /// Of the paths that a task with `viewer` walks from `start`.
     #[inline]
-    pub(crate) fn scope(&self, view: u64, start: Spot<'_>, resolve: Resolve) -> Scope {
+    pub(crate) fn scope(&self, viewer: u64, start: PlaceRef<'_>, resolve: Resolve) -> Scope {
         // A record depends on where it starts, so nothing else gets those addresses while it holds.
         let [entry, mount] = start.addresses();
-        self.table.scope([view << 8 | u64::from(resolve.bits()), entry as u64, mount as u64])
+        self.table.scope([viewer << 8 | u64::from(resolve.bits()), entry as u64, mount as u64])
     }
 
     /// Whether what a walk is about to find out may be recorded.

@@ -2,7 +2,7 @@
 
 use super::{Mount, MountLock};
 use crate::backend::Caller;
-use crate::names::{Entry, Visit};
+use crate::names::{Entry, Operation};
 use crate::node::Node;
 use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, pin};
 use crate::types::Result;
@@ -16,7 +16,7 @@ pub(crate) struct Place {
 
 /// A place, merely seen.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Spot<'g> {
+pub(crate) struct PlaceRef<'g> {
     pub(crate) entry: Ref<'g, Entry>,
     pub(crate) mount: Ref<'g, Mount>,
 }
@@ -33,8 +33,8 @@ impl Place {
     }
 
     #[inline]
-    pub(crate) fn spot(&self) -> Spot<'_> {
-        Spot { entry: self.entry.peek(), mount: self.mount.peek() }
+    pub(crate) fn place_ref(&self) -> PlaceRef<'_> {
+        PlaceRef { entry: self.entry.peek(), mount: self.mount.peek() }
     }
 
     #[inline]
@@ -44,30 +44,30 @@ impl Place {
 
     /// The root of the topmost mount on this place, if there is one.
     pub(crate) fn covering(&self) -> Option<Place> {
-        self.topmost(|spot, guard| spot.covered_by(guard))
+        self.topmost(|at, guard| at.covered_by(guard))
     }
 
     fn topmost(
         &self,
-        step: impl for<'g> Fn(Spot<'g>, &'g Guard) -> Option<Spot<'g>>,
+        step: impl for<'g> Fn(PlaceRef<'g>, &'g Guard) -> Option<PlaceRef<'g>>,
     ) -> Option<Place> {
         if !self.entry.is_mounted_on() {
             return None;
         }
         let (guard, mut top) = (pin(), None);
-        let mut spot = self.spot();
+        let mut at = self.place_ref();
         // One that cannot be held was unmounted just now, and nothing was on it.
-        while let Some(above) = step(spot, &guard)
+        while let Some(above) = step(at, &guard)
             && let Some(place) = above.try_hold()
         {
-            (spot, top) = (above, Some(place));
+            (at, top) = (above, Some(place));
         }
         top
     }
 
     #[inline(always)]
-    pub(crate) fn visit<'a>(&'a self, caller: &'a Caller) -> Result<Visit<'a>> {
-        Mount::visit(self.mount.held(), caller)
+    pub(crate) fn begin_operation<'a>(&'a self, caller: &'a Caller) -> Result<Operation<'a>> {
+        Mount::begin_operation(self.mount.held(), caller)
     }
 }
 
@@ -75,16 +75,15 @@ impl MountLock<'_> {
     /// As [`Place::covering`], which may need this lock. It passes over the mounts that are yet to
     /// be inherited, so call that first, to inherit those on `place`.
     pub(crate) fn covering(&self, place: &Place) -> Option<Place> {
-        place.topmost(|spot, guard| {
-            spot.mount.get().attached_on(spot.entry, guard).map(Spot::root_of)
-        })
+        place
+            .topmost(|at, guard| at.mount.get().attached_on(at.entry, guard).map(PlaceRef::root_of))
     }
 }
 
-impl<'g> Spot<'g> {
+impl<'g> PlaceRef<'g> {
     #[inline]
-    pub(super) fn root_of(mount: Ref<'g, Mount>) -> Spot<'g> {
-        Spot { entry: mount.get().root.peek(), mount }
+    pub(super) fn root_of(mount: Ref<'g, Mount>) -> PlaceRef<'g> {
+        PlaceRef { entry: mount.get().root.peek(), mount }
     }
 
     #[inline]
@@ -111,37 +110,37 @@ impl<'g> Spot<'g> {
 
     /// The root of the mount that is directly on this place, if there is one.
     #[inline]
-    pub(crate) fn covered_by(self, guard: &'g Guard) -> Option<Spot<'g>> {
+    pub(crate) fn covered_by(self, guard: &'g Guard) -> Option<PlaceRef<'g>> {
         if !self.entry.is_mounted_on() {
             return None;
         }
-        Mount::child(self.mount, self.entry, guard).map(Spot::root_of)
+        Mount::child(self.mount, self.entry, guard).map(PlaceRef::root_of)
     }
 
     /// Whether a mount was on this place until its own mount was unmounted lazily.
     #[inline]
     pub(crate) fn was_covered(self, guard: &Guard) -> bool {
-        self.entry.is_mounted_on() && self.mount.has_husk_on(self.entry, guard)
+        self.entry.is_mounted_on() && self.mount.had_mount_on(self.entry, guard)
     }
 
     /// Where this place's mount is mounted, if anywhere.
     #[inline]
-    pub(crate) fn mount_point(self, guard: &'g Guard) -> Option<Spot<'g>> {
+    pub(crate) fn mount_point(self, guard: &'g Guard) -> Option<PlaceRef<'g>> {
         self.mount.point(guard)
     }
 
     /// Each place that this one is mounted under: itself, its mount's point, and so on up.
-    fn points(self, guard: &'g Guard) -> impl Iterator<Item = Spot<'g>> {
-        std::iter::successors(Some(self), |spot| spot.mount_point(guard))
+    fn points(self, guard: &'g Guard) -> impl Iterator<Item = PlaceRef<'g>> {
+        std::iter::successors(Some(self), |at| at.mount_point(guard))
     }
 
     pub(crate) fn is_in_or_under(self, mount: Ref<'_, Mount>, guard: &'g Guard) -> bool {
-        self.points(guard).any(|spot| spot.mount == mount)
+        self.points(guard).any(|at| at.mount == mount)
     }
 
     /// Whether going up from here arrives at `top`, or it is `top`.
-    pub(crate) fn is_below(self, top: Spot<'_>, guard: &'g Guard) -> bool {
-        self.points(guard).any(|spot| spot.mount == top.mount && spot.entry.is_within(&top.entry))
+    pub(crate) fn is_below(self, top: PlaceRef<'_>, guard: &'g Guard) -> bool {
+        self.points(guard).any(|at| at.mount == top.mount && at.entry.is_within(&top.entry))
     }
 }
 
@@ -151,8 +150,8 @@ impl StoredPlace {
     }
 
     #[inline]
-    pub(crate) fn spot(&self) -> Spot<'_> {
-        Spot { entry: self.entry.peek(), mount: self.mount.peek() }
+    pub(crate) fn place_ref(&self) -> PlaceRef<'_> {
+        PlaceRef { entry: self.entry.peek(), mount: self.mount.peek() }
     }
 
     pub(crate) fn share(&self, owner: Held<'_, impl Object>) -> Place {

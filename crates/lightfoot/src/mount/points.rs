@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Acquire;
 use super::Attachment;
 use crate::names::Entry;
 use crate::node::order::{self, Rank, Ranked};
-use crate::sync::{Brief, Padded, Ref, Shared};
+use crate::sync::{Padded, Ref, Shared, SpinLock};
 
 const SHARDS: usize = 256;
 
@@ -16,8 +16,8 @@ const SHARDS: usize = 256;
 type Key = (usize, u64, usize);
 type Shard = BTreeMap<Key, Shared<Attachment>>;
 
-static POINTS: [Padded<Brief<Shard>>; SHARDS] =
-    [const { Padded(Brief::new(BTreeMap::new())) }; SHARDS];
+static POINTS: [Padded<SpinLock<Shard>>; SHARDS] =
+    [const { Padded(SpinLock::new(BTreeMap::new())) }; SHARDS];
 
 fn shard(point: Ref<'_, Entry>) -> Ranked<impl DerefMut<Target = Shard> + use<>> {
     order::lock(Rank::Map, || POINTS[point.shard(SHARDS)].lock())
@@ -61,6 +61,8 @@ pub(super) fn is_covered_in(point: Ref<'_, Entry>, (namespace, last_id): (u64, u
     let shard = shard(point);
     let mut all = shard.range(keys(point, namespace..=namespace));
     all.any(|(_, found)| {
-        found.order <= last_id && found.kept.lock().is_none() && !found.is_husk.load(Acquire)
+        found.order <= last_id
+            && found.kept.lock().is_none()
+            && !found.is_disconnected.load(Acquire)
     })
 }

@@ -1,6 +1,6 @@
 //! The path of a place, as `getcwd` and `realpath` print it.
 
-use super::{Place, Spot};
+use super::{Place, PlaceRef};
 use crate::sync::{Guard, pin};
 use crate::types::{Errno, PATH_MAX, Result};
 
@@ -17,16 +17,16 @@ enum Above<'g> {
     Root,
     /// The top of the mounts, or of a filesystem whose mount does not contain the place.
     Top,
-    MountPoint(Spot<'g>),
+    MountPoint(PlaceRef<'g>),
     Parent,
 }
 
 #[inline]
-fn above<'g>(spot: Spot<'g>, root: Spot<'_>, guard: &'g Guard) -> Above<'g> {
-    if spot == root {
+fn above<'g>(at: PlaceRef<'g>, root: PlaceRef<'_>, guard: &'g Guard) -> Above<'g> {
+    if at == root {
         Above::Root
-    } else if spot.is_mount_root() {
-        spot.mount_point(guard).map_or(Above::Top, Above::MountPoint)
+    } else if at.is_mount_root() {
+        at.mount_point(guard).map_or(Above::Top, Above::MountPoint)
     } else {
         Above::Parent
     }
@@ -44,26 +44,26 @@ struct Climb {
 /// long. `None` if a writer interfered.
 #[inline]
 fn climb<'g>(
-    mut spot: Spot<'g>,
-    root: Spot<'_>,
+    mut at: PlaceRef<'g>,
+    root: PlaceRef<'_>,
     out: &mut [u8],
     guard: &'g Guard,
 ) -> Option<Climb> {
     let mut climb = Climb { len: 0, digest: 0, reached_root: false };
     while climb.len < PATH_MAX {
-        match above(spot, root, guard) {
+        match above(at, root, guard) {
             Above::Root => return Some(Climb { reached_root: true, ..climb }),
             Above::Top => break,
-            Above::MountPoint(point) => spot = point,
+            Above::MountPoint(point) => at = point,
             Above::Parent => {
-                let (parent, name, seen) = spot.entry.link(guard)?;
+                let (parent, name, seen) = at.entry.link(guard)?;
                 climb.digest = climb.digest.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(seen);
                 climb.len += 1 + name.len();
                 if !out.is_empty() {
                     let start = out.len().checked_sub(climb.len)?;
                     out[start + 1..][..name.len()].copy_from_slice(&name);
                 }
-                spot.entry = parent;
+                at.entry = parent;
             }
         }
     }
@@ -71,41 +71,41 @@ fn climb<'g>(
 }
 
 #[cold]
-fn print_anonymous(spot: Spot<'_>, guard: &Guard) -> Printed {
-    Printed { path: spot.entry.name(guard).to_vec(), is_deleted: false, is_unreachable: true }
+fn print_anonymous(at: PlaceRef<'_>, guard: &Guard) -> Printed {
+    Printed { path: at.entry.name(guard).to_vec(), is_deleted: false, is_unreachable: true }
 }
 
-/// A path that `spot` had at one moment, with no lock. `None` if a writer interfered.
+/// A path that `at` had at one moment, with no lock. `None` if a writer interfered.
 #[inline]
-pub(crate) fn print_pinned<'g>(
-    spot: Spot<'g>,
-    root: Spot<'_>,
+pub(crate) fn print_lock_free<'g>(
+    at: PlaceRef<'g>,
+    root: PlaceRef<'_>,
     guard: &'g Guard,
 ) -> Option<Result<Printed, Errno>> {
-    if spot.mount.tree.is_anonymous {
-        return Some(Ok(print_anonymous(spot, guard)));
+    if at.mount.sb.is_anonymous {
+        return Some(Ok(print_anonymous(at, guard)));
     }
-    let first = climb(spot, root, &mut [], guard)?;
+    let first = climb(at, root, &mut [], guard)?;
     if first.len >= PATH_MAX {
         return Some(Err(Errno::ENAMETOOLONG));
     }
-    let is_deleted = spot.entry.is_detached();
+    let is_deleted = at.entry.is_detached();
     let mut path = vec![b'/'; first.len.max(1)];
-    let is_steady = climb(spot, root, &mut path, guard)? == first;
+    let is_steady = climb(at, root, &mut path, guard)? == first;
     is_steady.then_some(Ok(Printed { path, is_deleted, is_unreachable: !first.reached_root }))
 }
 
 /// The path of `place`, waiting for writers. Each step is atomic, but not the whole.
-pub(crate) fn print_locked(place: &Place, root: Spot<'_>) -> Result<Printed> {
-    if place.mount.tree.is_anonymous {
-        return Ok(print_anonymous(place.spot(), &pin()));
+pub(crate) fn print_locked(place: &Place, root: PlaceRef<'_>) -> Result<Printed> {
+    if place.mount.sb.is_anonymous {
+        return Ok(print_anonymous(place.place_ref(), &pin()));
     }
     let mut at = place.clone();
     // Built back to front, and turned round at the end.
     let mut path = Vec::new();
     let is_unreachable = loop {
         let guard = pin();
-        let point = match above(at.spot(), root, &guard) {
+        let point = match above(at.place_ref(), root, &guard) {
             Above::Root => break false,
             Above::Top => break true,
             Above::MountPoint(point) => Some(point.try_hold()),
@@ -116,7 +116,7 @@ pub(crate) fn print_locked(place: &Place, root: Spot<'_>) -> Result<Printed> {
             Some(Some(point)) => at = point,
             Some(None) => break true,
             None => {
-                let Some((parent, name)) = at.mount.tree.link_locked(&at.entry) else { break true };
+                let Some((parent, name)) = at.mount.sb.link_locked(&at.entry) else { break true };
                 path.extend(name.iter().rev().chain(b"/"));
                 at.entry = parent;
             }

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::copy::{Copying, Subtree, share};
-use super::{Mount, MountLock, Namespace, Place, Spot};
+use super::{Mount, MountLock, Namespace, Place, PlaceRef};
 use crate::names::Entry;
 use crate::sync::{Anchor, Guard, Shared, pin};
 use crate::types::{Errno, Result};
@@ -29,7 +29,12 @@ pub(super) struct Template {
 
 impl Template {
     /// Copies the mounts at and below `top`, which is in the locked `namespace`.
-    fn new(namespace: &Namespace, lock: &mut MountLock, top: Spot<'_>, guard: &Guard) -> Template {
+    fn new(
+        namespace: &Namespace,
+        lock: &mut MountLock,
+        top: PlaceRef<'_>,
+        guard: &Guard,
+    ) -> Template {
         // Each guest holds its own `top`. Held here, it would outlast its removal.
         let subtree = lock.subtree(top, guard).widened();
         let (own_namespace, copies) =
@@ -51,7 +56,7 @@ impl Template {
 
     /// Whether a copy from `top` down would have these mounts. No mount has changed since this one
     /// was made, but a rename may have carried a point into `top` or out of it.
-    fn fits(&self, top: Spot<'_>, guard: &Guard) -> bool {
+    fn fits(&self, top: PlaceRef<'_>, guard: &Guard) -> bool {
         if self.original != top.mount.id {
             return false;
         }
@@ -82,9 +87,10 @@ impl Namespace {
         if !lock.contains(&top.mount) {
             return Err(Errno::EINVAL.into());
         }
-        let known = lock.state.templates.iter().position(|known| known.fits(top.spot(), &guard));
+        let known =
+            lock.state.templates.iter().position(|known| known.fits(top.place_ref(), &guard));
         let position = known.unwrap_or_else(|| {
-            let template = Template::new(self, &mut lock, top.spot(), &guard);
+            let template = Template::new(self, &mut lock, top.place_ref(), &guard);
             let templates = &mut lock.state.templates;
             templates.truncate(KEPT_TEMPLATES - 1);
             templates.insert(0, template);

@@ -2,7 +2,7 @@
 
 use super::directory::count_resident;
 use super::lock::is_due_to_split;
-use super::{Entry, Event, Name, Tree};
+use super::{Entry, Event, Name, Superblock};
 use crate::backend::NewNode;
 use crate::contents::{ContentsCell, Quota, cost};
 use crate::node::{NodeLock, NodeUse};
@@ -12,12 +12,12 @@ use crate::types::{Packed, Timestamp};
 /// A tree whose names may be changed so.
 #[derive(Clone, Copy)]
 pub(crate) struct DirectNames<'g> {
-    tree: &'g Tree,
+    sb: &'g Superblock,
     quota: &'g Quota,
 }
 
 /// One name in a directory, locked, and what it leads to.
-pub(crate) struct DirectSlot<'g> {
+pub(crate) struct DirectName<'g> {
     names: DirectNames<'g>,
     dir: &'g Entry,
     name: &'g Name<'g>,
@@ -25,12 +25,12 @@ pub(crate) struct DirectSlot<'g> {
     pub(crate) entry: Option<Ref<'g, Entry>>,
 }
 
-impl Tree {
+impl Superblock {
     /// `None` unless it is a tmpfs that would run no user's code: neither a clock nor a listener.
     #[inline(always)]
     pub(crate) fn direct_names(&self) -> Option<DirectNames<'_>> {
         let quota = self.direct_quota.as_deref().filter(|_| !self.observers.are_any())?;
-        Some(DirectNames { tree: self, quota })
+        Some(DirectNames { sb: self, quota })
     }
 
     /// Follows a direct change and its read section, for a listener that has come meanwhile.
@@ -48,7 +48,7 @@ impl<'g> DirectNames<'g> {
         dir: Ref<'g, Entry>,
         name: &'g Name,
         guard: &'g Guard,
-    ) -> Option<DirectSlot<'g>> {
+    ) -> Option<DirectName<'g>> {
         let contended = dir.get().children().stripe_table(name.stripe());
         contended.inspect(|table| table.expect_change());
         let lock = dir.get().node().lock_name(name.stripe(), None)?;
@@ -56,7 +56,7 @@ impl<'g> DirectNames<'g> {
         if dir.is_removed() || dir.is_shut_down() || is_due_to_split(&dir) {
             return None;
         }
-        Some(DirectSlot {
+        Some(DirectName {
             names: self,
             dir: dir.get(),
             name,
@@ -66,17 +66,17 @@ impl<'g> DirectNames<'g> {
     }
 }
 
-impl DirectSlot<'_> {
+impl DirectName<'_> {
     /// Gives the absent name a new file, unless there is no room. `parent` is the directory.
     #[inline(always)]
     pub(crate) fn add_file(self, parent: Shared<Entry>, new: &NewNode) -> Option<Shared<Entry>> {
-        let DirectSlot { names: DirectNames { tree, quota }, dir, name, .. } = self;
+        let DirectName { names: DirectNames { sb, quota }, dir, name, .. } = self;
         let ino = quota.charge_node(cost::new_node(new.file_type, 0, Some(name.bytes))).ok()?;
         let node = NodeUse::resident_file(ContentsCell::default(), &new.attributes(ino));
         let entry = Entry::build(Some(parent), name, Some(node), None);
         let shared = entry.clone();
         count_resident(dir.node(), &self.lock, 1, 0, new.now);
-        dir.children().append(name, entry, &self.lock, &tree.keys);
+        dir.children().append(name, entry, &self.lock, &sb.keys);
         Some(shared)
     }
 
@@ -88,10 +88,10 @@ impl DirectSlot<'_> {
         _victim: NodeLock,
         now: Timestamp,
     ) -> Option<Anchor<Entry>> {
-        let DirectSlot { names: DirectNames { tree, quota }, dir, name, .. } = self;
+        let DirectName { names: DirectNames { sb, quota }, dir, name, .. } = self;
         let nlink = Packed([entry.node().word(Packed::SUMMARY)]).nlink();
         quota.refund(cost::name(name.bytes, nlink > 1));
-        let taken = dir.children().detach(name.hash, entry, &self.lock, &tree.keys);
+        let taken = dir.children().detach(name.hash, entry, &self.lock, &sb.keys);
         count_resident(dir.node(), &self.lock, -1, 0, now);
         entry.node().update_in_order(
             #[inline(always)]

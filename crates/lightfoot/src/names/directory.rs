@@ -2,13 +2,13 @@
 //!
 //! Whether a change is allowed is decided in `ops`, between the claim and the call.
 
-use super::cache::{Claim, Doubt};
-use super::edit::{Edit, End};
-use super::target::Target;
-use super::visit::resident_child;
-use super::{DirLock, Entry, Name, Visit};
+use super::cache::{Claim, InvalidateOnDrop};
+use super::operation::resident_child;
+use super::table_lock::{DirName, TableLock};
+use super::target::CallTarget;
+use super::{DirLock, Entry, Name, Operation};
 use crate::backend::Lease;
-use crate::node::{Adopted, Move, Node, NodeLock, NodeUse, Subject};
+use crate::node::{Adopted, Move, Node, NodeArg, NodeLock, NodeUse};
 use crate::sync::{Anchor, Shared, pin};
 use crate::types::{Deadline, Errno, Packed, RenameMode, Result, Timestamp};
 
@@ -38,7 +38,7 @@ pub(super) fn count_resident(
 }
 
 /// One name in a locked directory, and what it leads to, which stays so.
-pub(crate) struct Slot<'a> {
+pub(crate) struct LockedName<'a> {
     lock: &'a DirLock<'a>,
     name: &'a Name<'a>,
     pub(crate) entry: Option<Shared<Entry>>,
@@ -49,40 +49,44 @@ pub(crate) struct Slot<'a> {
 impl<'a> DirLock<'a> {
     /// ENOENT if the directory was removed. With `fresh`, whatever is cached is disregarded.
     #[inline(always)]
-    pub(crate) fn slot(&'a self, name: &'a Name<'a>, fresh: bool) -> Result<Slot<'a>> {
-        self.walked_slot(name, fresh || self.visit.tree.rechecks_last_name)
+    pub(crate) fn claim(&'a self, name: &'a Name<'a>, fresh: bool) -> Result<LockedName<'a>> {
+        self.claim_walked(name, fresh || self.op.sb.rechecks_last_name)
     }
 
-    /// As [`DirLock::slot`], for a name that this call's walk has looked up already.
+    /// As [`DirLock::claim`], for a name that this call's walk has looked up already.
     #[inline(always)]
-    pub(crate) fn walked_slot(&'a self, name: &'a Name<'a>, fresh: bool) -> Result<Slot<'a>> {
+    pub(crate) fn claim_walked(
+        &'a self,
+        name: &'a Name<'a>,
+        fresh: bool,
+    ) -> Result<LockedName<'a>> {
         if self.dir.is_removed() {
             return Err(Errno::ENOENT.into());
         }
         name.check_len()?;
-        let Some(cache) = &self.visit.tree.cache else {
+        let Some(cache) = &self.op.sb.cache else {
             let entry = resident_child(self.dir.shard_for(name), name).flatten();
-            return Ok(Slot { lock: self, name, entry, claim: None });
+            return Ok(LockedName { lock: self, name, entry, claim: None });
         };
-        let claim = cache.claim(self.visit.tree, self.dir, *name);
-        let fresh = fresh || self.visit.tree.reaches_by_path;
-        let entry = cache.insist(self, self.visit, name, fresh)?.map(|child| child.entry);
-        Ok(Slot { lock: self, name, entry, claim: Some(Box::new(claim)) })
+        let claim = cache.claim(self.op.sb, self.dir, *name);
+        let fresh = fresh || self.op.sb.reaches_by_path;
+        let entry = cache.lookup_locked(self, self.op, name, fresh)?.map(|child| child.entry);
+        Ok(LockedName { lock: self, name, entry, claim: Some(Box::new(claim)) })
     }
 
     /// Whether the directory is known to have names. Only a resident one's are all known.
     pub(crate) fn has_names(&self) -> bool {
-        self.visit.tree.is_resident() && !self.dir.children().is_empty(&pin())
+        self.op.sb.is_resident() && !self.dir.children().is_empty(&pin())
     }
 
     /// Records that the directory, which has lost its name, is gone.
     fn close(&self) {
         let mut stale = Vec::new();
-        let edit = Edit::of(self.visit.tree, self.dir.peek(), &self.lock);
+        let edit = TableLock::of(self.op.sb, self.dir.peek(), &self.lock);
         self.dir.set_removed();
         edit.drain(self.dir, &mut stale);
         drop(edit);
-        if let Some(cache) = &self.visit.tree.cache {
+        if let Some(cache) = &self.op.sb.cache {
             cache.forget_directory(self.dir);
         }
     }
@@ -94,18 +98,18 @@ pub(crate) enum Victim<'a> {
     Other(#[expect(dead_code, reason = "held, not read")] NodeLock<'a>),
 }
 
-impl Visit<'_> {
+impl Operation<'_> {
     /// An entry that no directory lists, for a file that was made without a name.
     pub(crate) fn unnamed(&self, dir: &Shared<Entry>, node: NodeUse) -> Shared<Entry> {
         let name = format!("#{}", node.attributes().ino());
         let entry =
-            Entry::new(dir.held(), &Name::new(name.as_bytes(), &self.tree.keys), Some(node), None);
+            Entry::new(dir.held(), &Name::new(name.as_bytes(), &self.sb.keys), Some(node), None);
         entry.set_detached(true);
         entry.clone()
     }
 }
 
-impl<'a> Slot<'a> {
+impl<'a> LockedName<'a> {
     pub(crate) fn dir(&self) -> &'a Shared<Entry> {
         self.lock.dir
     }
@@ -114,8 +118,8 @@ impl<'a> Slot<'a> {
         self.name.bytes
     }
 
-    fn end(&self) -> End<'_> {
-        End { dir: self.lock.dir.held(), name: self.name }
+    fn end(&self) -> DirName<'_> {
+        DirName { dir: self.lock.dir.held(), name: self.name }
     }
 
     /// Locks a directory that is about to move out of this one.
@@ -128,27 +132,27 @@ impl<'a> Slot<'a> {
     pub(crate) fn lock_victim(&'a self, entry: &'a Shared<Entry>) -> Result<Victim<'a>, Errno> {
         match entry.is_dir() {
             true => self.lock.then_lock(entry).map(Victim::Directory),
-            false => self.lock.visit.lock_node(entry.node()).map(Victim::Other),
+            false => self.lock.op.lock_node(entry.node()).map(Victim::Other),
         }
     }
 
     /// Runs the back end's part of a change. If it fails, what is cached was probably wrong.
     #[inline(always)]
-    fn call<T>(&self, dir: &Target, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.lock.visit.note_name(self.dir(), self.name());
-        let doubt = self.claim.as_deref().map(Claim::doubt);
+    fn call<T>(&self, dir: &CallTarget, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.lock.op.note_name(self.dir(), self.name());
+        let invalidate_on_drop = self.claim.as_deref().map(Claim::invalidate_on_drop);
         let result = dir.attempt(call())?;
-        doubt.into_iter().for_each(Doubt::dispel);
+        invalidate_on_drop.into_iter().for_each(InvalidateOnDrop::disarm);
         Ok(result)
     }
 
     /// Records that the directory has gained or lost `names`, of which `subdirs` are directories.
     #[inline(always)]
-    fn count(&self, dir: &Target, names: i64, subdirs: i32, now: Timestamp) {
+    fn count(&self, dir: &CallTarget, names: i64, subdirs: i32, now: Timestamp) {
         if self.claim.is_some() {
             return dir.changed(|attributes| attributes.touch(now));
         }
-        self.lock.visit.note_change(self.dir().node());
+        self.lock.op.note_change(self.dir().node());
         count_resident(self.dir().node(), &self.lock.lock, names, subdirs, now);
     }
 
@@ -157,11 +161,11 @@ impl<'a> Slot<'a> {
     pub(crate) fn add<T>(
         &self,
         now: Timestamp,
-        make: impl FnOnce(Subject) -> Result<(Adopted, T)>,
+        make: impl FnOnce(NodeArg) -> Result<(Adopted, T)>,
     ) -> Result<(Shared<Entry>, T)> {
-        let visit = self.lock.visit;
-        let dir = visit.target(self.dir());
-        let (made, more) = self.call(&dir, || make(dir.subject()))?;
+        let op = self.lock.op;
+        let dir = op.target(self.dir());
+        let (made, more) = self.call(&dir, || make(dir.arg()))?;
         let lease = if self.claim.is_some() { made.name_lease } else { Lease::FOREVER };
         let entry = Entry::new(self.dir().held(), self.name, Some(made.node), lease.tokens);
         let shared = entry.clone();
@@ -172,9 +176,9 @@ impl<'a> Slot<'a> {
 
     #[inline(always)]
     fn enter(&self, entry: Anchor<Entry>, deadline: Deadline) {
-        let visit = self.lock.visit;
-        let edit = Edit::of(visit.tree, self.dir().peek(), &self.lock.lock);
-        let Some((cache, claim)) = visit.tree.cache.as_ref().zip(self.claim.as_ref()) else {
+        let op = self.lock.op;
+        let edit = TableLock::of(op.sb, self.dir().peek(), &self.lock.lock);
+        let Some((cache, claim)) = op.sb.cache.as_ref().zip(self.claim.as_ref()) else {
             edit.put(self.end(), entry, deadline);
             return;
         };
@@ -183,23 +187,21 @@ impl<'a> Slot<'a> {
         {
             // Another process has renamed it, and a lookup has found it there.
             drop(edit);
-            drop(claim.doubt());
+            drop(claim.invalidate_on_drop());
             return;
         }
         let stale = edit.put(self.end(), entry, claim.deadline(&edit, deadline));
         drop(edit);
         drop(stale);
-        cache.trim(visit.tree);
+        cache.trim(op.sb);
     }
 
     /// Gives the absent name the node of `source`, which the caller has locked.
     pub(crate) fn link(&self, source: &Shared<Entry>, _lock: &NodeLock) -> Result<()> {
-        let visit = self.lock.visit;
-        let (dir, node, now) = (visit.target(self.dir()), visit.target(source), visit.now());
+        let op = self.lock.op;
+        let (dir, node, now) = (op.target(self.dir()), op.target(source), op.now());
         let nlink = source.node().attributes().nlink();
-        self.call(&dir, || {
-            visit.driver.link(&visit.call, dir.subject(), self.name(), node.subject())
-        })?;
+        self.call(&dir, || op.driver.link(&op.call, dir.arg(), self.name(), node.arg()))?;
         node.changed(|attributes| {
             attributes.set_nlink(nlink.saturating_add(1));
             attributes.set_changed(now);
@@ -213,18 +215,16 @@ impl<'a> Slot<'a> {
     /// Removes the name, which leads to `entry`.
     #[inline(always)]
     pub(crate) fn remove(&self, entry: &Shared<Entry>, victim: &Victim) -> Result<()> {
-        let visit = self.lock.visit;
-        let (dir, node, now) = (visit.target(self.dir()), visit.target(entry), visit.now());
+        let op = self.lock.op;
+        let (dir, node, now) = (op.target(self.dir()), op.target(entry), op.now());
         let before = entry.node().attributes();
-        self.call(&dir, || {
-            visit.driver.remove(&visit.call, dir.subject(), self.name(), node.subject())
-        })?;
-        let edit = Edit::of(visit.tree, self.dir().peek(), &self.lock.lock);
+        self.call(&dir, || op.driver.remove(&op.call, dir.arg(), self.name(), node.arg()))?;
+        let edit = TableLock::of(op.sb, self.dir().peek(), &self.lock.lock);
         let taken = edit.detach(self.end(), entry.peek());
         drop(edit);
         drop(taken);
         self.count(&dir, -1, -i32::from(entry.is_dir()), now);
-        victim.lose_name(visit, entry, &node, &before, now);
+        victim.lose_name(op, entry, &node, &before, now);
         Ok(())
     }
 
@@ -232,16 +232,16 @@ impl<'a> Slot<'a> {
     pub(crate) fn rename(
         &self,
         entry: &Shared<Entry>,
-        to: &Slot,
+        to: &LockedName,
         victim: Option<&Victim>,
         mode: RenameMode,
     ) -> Result<()> {
-        let (visit, exchange) = (self.lock.visit, mode == RenameMode::Exchange);
-        let (tree, now) = (visit.tree, visit.now());
+        let (op, exchange) = (self.lock.op, mode == RenameMode::Exchange);
+        let (sb, now) = (op.sb, op.now());
         let paths =
-            tree.cache.as_ref().filter(|_| tree.reaches_by_path).map(|cache| cache.write_paths());
+            sb.cache.as_ref().filter(|_| sb.reaches_by_path).map(|cache| cache.write_paths());
         let target = |entry| {
-            let mut target = visit.target(entry);
+            let mut target = op.target(entry);
             target.paths_are_locked = true;
             target
         };
@@ -249,15 +249,15 @@ impl<'a> Slot<'a> {
         let other =
             to.entry.as_ref().map(|other| (other, target(other), other.node().attributes()));
         let request = Move {
-            from: (from_dir.subject(), self.name()),
-            to: (to_dir.subject(), to.name()),
-            node: node.subject(),
-            replaced: other.as_ref().map(|(_, target, _)| target.subject()),
+            from: (from_dir.arg(), self.name()),
+            to: (to_dir.arg(), to.name()),
+            node: node.arg(),
+            replaced: other.as_ref().map(|(_, target, _)| target.arg()),
             mode,
         };
-        self.call(&from_dir, || to.call(&to_dir, || visit.driver.rename(&visit.call, &request)))?;
+        self.call(&from_dir, || to.call(&to_dir, || op.driver.rename(&op.call, &request)))?;
 
-        let edit = Edit::of_both(tree, [self.dir().peek(), to.dir().peek()], &self.lock.lock);
+        let edit = TableLock::of_both(sb, [self.dir().peek(), to.dir().peek()], &self.lock.lock);
         let displaced = edit.relink(entry.held(), self.end(), to.end(), exchange, Lease::VOID);
         drop((edit, paths));
         drop(displaced);
@@ -277,7 +277,7 @@ impl<'a> Slot<'a> {
         node.changed(|attributes| attributes.set_changed(now));
         match (&other, victim) {
             (Some((other, target, before)), Some(victim)) => {
-                victim.lose_name(visit, other, target, before, now)
+                victim.lose_name(op, other, target, before, now)
             }
             (Some((_, target, _)), None) => {
                 target.changed(|attributes| attributes.set_changed(now))
@@ -297,9 +297,9 @@ impl Victim<'_> {
     #[inline(always)]
     fn lose_name(
         &self,
-        visit: &Visit,
+        op: &Operation,
         entry: &Shared<Entry>,
-        node: &Target,
+        node: &CallTarget,
         before: &Packed,
         now: Timestamp,
     ) {
@@ -317,8 +317,8 @@ impl Victim<'_> {
                 attributes.set_changed(now);
             },
         );
-        if nlink == 0 && !visit.tree.is_resident() {
-            visit.store.forget(&Entry::held_node(entry.held()).share());
+        if nlink == 0 && !op.sb.is_resident() {
+            op.mounted.forget(&Entry::held_node(entry.held()).share());
         }
     }
 }

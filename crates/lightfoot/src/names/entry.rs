@@ -13,7 +13,7 @@ use crate::backend::{Lease, Tokens};
 use crate::node::{Node, NodeUse};
 use crate::sync::{
     Anchor, Change, Chunk, Edge, Guard, Held, Keys, Last, Object, Ref, Shared, Swap, Tail,
-    TailSize, Watch, chunk, leading_chunks, pin,
+    TailSize, Versioned, chunk, leading_chunks, pin,
 };
 use crate::types::{Deadline, FileType};
 
@@ -40,7 +40,7 @@ pub(crate) struct Entry {
     word: AtomicU64,
     /// `None` records that the name is absent.
     node: Option<Edge<Node>>,
-    watch: Watch,
+    versioned: Versioned,
     state: AtomicU8,
     len: AtomicU8,
     /// The name's stripe, which tells whose sequence count covers it.
@@ -91,8 +91,8 @@ impl Object for Entry {
     }
 
     #[inline]
-    fn watch(&self) -> Option<&Watch> {
-        Some(&self.watch)
+    fn versioned(&self) -> Option<&Versioned> {
+        Some(&self.versioned)
     }
 
     #[inline]
@@ -135,7 +135,7 @@ impl Entry {
             extra: Swap::new(Extra::of(name, room, tokens)),
             word: AtomicU64::new(0),
             node: node.and_then(NodeUse::into_edge),
-            watch: Watch::new(),
+            versioned: Versioned::new(),
             state: AtomicU8::new(kind),
             len: AtomicU8::new(name.bytes.len() as u8),
             stripe: AtomicU8::new(name.stripe() as u8),
@@ -232,19 +232,19 @@ impl Entry {
     /// Voids every cached path that depends on this entry, and keeps it out of new ones meanwhile.
     #[inline]
     pub(crate) fn change(&self) -> Change<'_> {
-        self.watch.change()
+        self.versioned.change()
     }
 
     /// The same for good, for an entry that is about to lose its name.
     #[inline]
     pub(super) fn close(&self) {
-        self.watch.close();
+        self.versioned.close();
     }
 
     /// Whether a walk has ended here before. It writes only the first time.
     #[inline]
     pub(crate) fn was_seen(&self) -> bool {
-        self.watch.was_seen()
+        self.versioned.was_seen()
     }
 
     /// The node of an entry that is not absent, as every entry that a walk stands on is not.

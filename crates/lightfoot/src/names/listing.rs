@@ -1,6 +1,6 @@
 //! Reading a directory, a batch at a time.
 
-use super::{Entry, NameBuffer, Visit};
+use super::{Entry, NameBuffer, Operation};
 use crate::backend::Sink;
 use crate::node::FileState;
 use crate::sync::{Shared, pin};
@@ -48,13 +48,13 @@ impl Sink for Batch {
     }
 }
 
-impl Visit<'_> {
+impl Operation<'_> {
     /// The entries of `dir` that follow `cookie`, which is 0 at the start.
     pub(crate) fn list(&self, dir: &Shared<Entry>, file: &FileState, cookie: u64) -> Result<Batch> {
         if dir.is_removed() {
             return Ok(Batch::default());
         }
-        let Some(cache) = &self.tree.cache else {
+        let Some(cache) = &self.sb.cache else {
             if let Some(batch) = list_resident(dir, cookie) {
                 return Ok(batch);
             }

@@ -1,6 +1,6 @@
 //! Locking directories, whole or only as far as one name needs.
 
-use super::{Entry, Name, Visit};
+use super::{Entry, Name, Operation};
 use crate::node::NodeLock;
 use crate::sync::{Shared, pin};
 use crate::testing::{Stall, splits_directories, stall};
@@ -8,7 +8,7 @@ use crate::types::Errno;
 
 /// A directory in which nobody else changes the names that it was locked for.
 pub(crate) struct DirLock<'a> {
-    pub(super) visit: &'a Visit<'a>,
+    pub(super) op: &'a Operation<'a>,
     pub(crate) dir: &'a Shared<Entry>,
     pub(super) lock: NodeLock<'a>,
 }
@@ -21,12 +21,12 @@ pub(super) fn is_due_to_split(dir: &Entry) -> bool {
     dir.node().is_crowded() || splits_directories()
 }
 
-impl<'a> Visit<'a> {
+impl<'a> Operation<'a> {
     /// Locks all of `dir`.
     #[inline(always)]
     pub(crate) fn lock(&'a self, dir: &'a Shared<Entry>) -> Result<DirLock<'a>, Errno> {
         stall(Stall::BeforeLock);
-        Ok(DirLock { visit: self, dir, lock: self.lock_node(dir.node())? })
+        Ok(DirLock { op: self, dir, lock: self.lock_node(dir.node())? })
     }
 
     /// Locks `dir` for a change to `name`. In a tmpfs, other names may then change meanwhile.
@@ -37,17 +37,17 @@ impl<'a> Visit<'a> {
         name: &Name,
     ) -> Result<DirLock<'a>, Errno> {
         stall(Stall::BeforeLock);
-        if self.tree.direct_quota.is_some() && is_due_to_split(dir) {
+        if self.sb.direct_quota.is_some() && is_due_to_split(dir) {
             self.split(dir)?;
         }
         let lock = dir.node().lock_name(name.stripe(), Some(self.call.gate)).ok_or(Errno::EIO)?;
-        Ok(DirLock { visit: self, dir, lock })
+        Ok(DirLock { op: self, dir, lock })
     }
 
     #[cold]
     fn split(&self, dir: &Shared<Entry>) -> Result<(), Errno> {
         let lock = self.lock_node(dir.node())?;
-        dir.node().add_stripes(lock, |lock| dir.children().split(lock, &self.tree.keys));
+        dir.node().add_stripes(lock, |lock| dir.children().split(lock, &self.sb.keys));
         Ok(())
     }
 
@@ -71,7 +71,7 @@ impl<'a> Visit<'a> {
                 return Ok((held, None));
             }
             if let Some(lock) = dir.node().lock_name(stripe, None) {
-                let other = DirLock { visit: self, dir, lock };
+                let other = DirLock { op: self, dir, lock };
                 return Ok(if is_swapped { (other, Some(held)) } else { (held, Some(other)) });
             }
             (waited_for, tried, is_swapped) = (tried, waited_for, !is_swapped);
@@ -87,6 +87,6 @@ impl<'a> DirLock<'a> {
             !self.dir.ancestors(&pin()).take(64).any(|above| std::ptr::eq(above, &**other)),
             "lock order: a directory after one below it"
         );
-        Ok(DirLock { visit: self.visit, dir: other, lock: self.visit.lock_node(other.node())? })
+        Ok(DirLock { op: self.op, dir: other, lock: self.op.lock_node(other.node())? })
     }
 }

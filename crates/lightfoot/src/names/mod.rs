@@ -2,25 +2,26 @@
 //!
 //! For a resident back end the entries *are* the tree. For any other they are a cache.
 
+mod active;
 mod cache;
 mod children;
 mod direct;
 mod directory;
-mod edit;
 mod entry;
 mod listing;
 mod lock;
 mod name;
 mod observers;
+mod operation;
 mod path;
 mod stored_name;
+mod superblock;
+mod table_lock;
 mod target;
-mod tree;
-mod tree_use;
-mod visit;
 
+pub(crate) use active::ActiveSuperblock;
 pub(crate) use cache::CacheCounts;
-pub(crate) use directory::Slot;
+pub(crate) use directory::LockedName;
 pub(crate) use entry::Entry;
 pub(crate) use listing::{Batch, Listed, is_valid_name};
 pub(crate) use lock::DirLock;
@@ -29,6 +30,5 @@ pub(crate) use observers::Observers;
 #[cfg(target_os = "linux")]
 pub(crate) use observers::announce_after;
 pub use observers::{Event, Subscription};
-pub(crate) use tree::Tree;
-pub(crate) use tree_use::TreeUse;
-pub(crate) use visit::{Child, Visit};
+pub(crate) use operation::{Child, Operation};
+pub(crate) use superblock::Superblock;

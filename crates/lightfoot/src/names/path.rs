@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::edit::Edit;
 use super::stored_name::StoredName;
-use super::{Entry, NameBuffer, Tree};
+use super::table_lock::TableLock;
+use super::{Entry, NameBuffer, Superblock};
 use crate::sync::{Guard, Ref, Shared, pin};
 
 impl Entry {
@@ -36,7 +36,7 @@ impl Entry {
     }
 }
 
-impl Tree {
+impl Superblock {
     /// As [`Entry::link`], waiting for writers. `None` only for the root.
     pub(crate) fn link_locked(&self, entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)> {
         let _renames = self.lock_renames();
@@ -44,7 +44,7 @@ impl Tree {
         loop {
             let Some(parent) = entry.parent(&pin())?.try_share() else { continue };
             let lock = parent.node().lock();
-            let table = Edit::of(self, parent.peek(), &lock);
+            let table = TableLock::of(self, parent.peek(), &lock);
             let name = entry.parent.is(parent.peek()).then(|| entry.name(&pin()).to_buffer());
             drop(table);
             drop(lock);

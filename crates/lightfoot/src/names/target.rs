@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 
-use super::{Entry, Visit, path};
-use crate::backend::{Lease, View};
-use crate::node::{Node, Subject};
+use super::{Entry, Operation, path};
+use crate::backend::{CoreInode, Lease};
+use crate::node::{Node, NodeArg};
 use crate::sync::Held;
 use crate::types::{Attributes, Errno, Error, Metadata, Packed, Result};
 
-pub(crate) struct Target<'a> {
-    visit: &'a Visit<'a>,
+pub(crate) struct CallTarget<'a> {
+    op: &'a Operation<'a>,
     entry: Held<'a, Entry>,
     ticket: u64,
     reported: Cell<bool>,
@@ -17,25 +17,25 @@ pub(crate) struct Target<'a> {
     pub(super) paths_are_locked: bool,
 }
 
-impl<'a> Target<'a> {
+impl<'a> CallTarget<'a> {
     #[inline(always)]
-    pub(super) fn new(visit: &'a Visit<'a>, entry: Held<'a, Entry>) -> Target<'a> {
-        let ticket = visit.store.ticket();
-        Target { visit, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
+    pub(super) fn new(op: &'a Operation<'a>, entry: Held<'a, Entry>) -> CallTarget<'a> {
+        let ticket = op.mounted.ticket();
+        CallTarget { op, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
     }
 
     /// For `open`, `read` or `close`.
     #[inline(always)]
-    pub(super) fn for_reading(visit: &'a Visit<'a>, entry: Held<'a, Entry>) -> Target<'a> {
+    pub(super) fn for_reading(op: &'a Operation<'a>, entry: Held<'a, Entry>) -> CallTarget<'a> {
         // With the oldest of tickets, a report that came even so would be thrown away.
-        let ticket = if visit.store.traits.silent_reads { 0 } else { visit.store.ticket() };
-        Target { visit, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
+        let ticket = if op.mounted.traits.silent_reads { 0 } else { op.mounted.ticket() };
+        CallTarget { op, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
     }
 
     #[inline(always)]
-    pub(crate) fn subject(&self) -> Subject<'_> {
+    pub(crate) fn arg(&self) -> NodeArg<'_> {
         let node = Entry::held_node(self.entry);
-        Subject { node, store: self.visit.store, view: self, ticket: self.ticket }
+        NodeArg { node, mounted: self.op.mounted, core: self, ticket: self.ticket }
     }
 
     #[inline]
@@ -58,13 +58,13 @@ impl<'a> Target<'a> {
     #[inline(always)]
     pub(crate) fn changed(&self, apply: impl FnOnce(&mut Packed)) {
         let node = self.node();
-        self.visit.note_change(self.node());
+        self.op.note_change(self.node());
         match node.leased() {
-            None if self.visit.store.traits.clock.is_none() => node.update_in_order(apply),
+            None if self.op.mounted.traits.clock.is_none() => node.update_in_order(apply),
             None => node.update(apply),
             Some(leased) => {
                 let reported = self.reported.get().then_some(self.ticket);
-                leased.settle(node, reported, self.visit.store.ticket(), apply);
+                leased.settle(node, reported, self.op.mounted.ticket(), apply);
             }
         }
     }
@@ -73,16 +73,16 @@ impl<'a> Target<'a> {
     #[inline(always)]
     pub(crate) fn attempt<T>(&self, result: Result<T>) -> Result<T> {
         if result.is_err() {
-            self.visit.note_change(self.node());
-            self.visit.store.expire(self.node());
+            self.op.note_change(self.node());
+            self.op.mounted.expire(self.node());
         }
         result
     }
 }
 
-impl View for Target<'_> {
+impl CoreInode for CallTarget<'_> {
     fn metadata(&self) -> Metadata {
-        Metadata { packed: self.node().attributes(), dev: self.visit.tree.dev }
+        Metadata { packed: self.node().attributes(), dev: self.op.sb.dev }
     }
 
     fn report(&self, attributes: &Attributes, lease: Lease) {
@@ -97,8 +97,8 @@ impl View for Target<'_> {
     }
 
     fn with_path(&self, use_path: &mut dyn FnMut(&[u8])) -> Result<()> {
-        let tree = self.visit.tree;
-        let Some(cache) = tree.cache.as_ref().filter(|_| tree.reaches_by_path) else {
+        let sb = self.op.sb;
+        let Some(cache) = sb.cache.as_ref().filter(|_| sb.reaches_by_path) else {
             return Err(Error::with_reason(Errno::EINVAL, "the back end does not reach by path"));
         };
         let _paths = (!self.paths_are_locked).then(|| cache.read_paths());

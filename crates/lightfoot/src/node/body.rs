@@ -9,19 +9,19 @@ use std::sync::atomic::AtomicU8;
 use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 
-use super::{LEASED, Leased, Node, Small, Store, Stripes};
+use super::{LEASED, Leased, MountedBackend, Node, Small, Stripes};
 use crate::backend::{CallerText, JumpTarget, Link};
 use crate::sync::{Counted, Edge, Held, Last, MAX_ALIGN, Private, SeqCell, Shared};
 use crate::types::{Attributes, Packed};
 
 pub(crate) trait Body: Send + Sync + 'static {
     fn state<'a>(&'a self, node: Held<'a, Node>) -> &'a dyn Any;
-    fn store(&self) -> Option<&Edge<Store>>;
+    fn mounted(&self) -> Option<&Edge<MountedBackend>>;
     fn stripes(&self) -> Option<&OnceBox<Stripes>>;
     fn leased(&self) -> Option<&Leased>;
     fn link(&self) -> Option<LinkRef<'_>>;
-    /// Hands the state back to the back end: of its own store, or else of `store`.
-    fn release(&self, last: &mut Last, node: &Node, store: Option<Held<Store>>);
+    /// Hands the state back to the back end: of its own store, or else of `mounted`.
+    fn release(&self, last: &mut Last, node: &Node, mounted: Option<Held<MountedBackend>>);
 }
 
 /// A link's target, borrowed from its node.
@@ -102,7 +102,7 @@ impl<N: Send + Sync + 'static> State for Box<N> {
 struct Parts<N, A, L, S, D> {
     leased: A,
     link: L,
-    store: S,
+    mounted: S,
     stripes: D,
     state: Private<N>,
 }
@@ -112,15 +112,15 @@ where
     N: State,
     A: Part<Leased>,
     L: Part<StoredLink>,
-    S: Part<Edge<Store>>,
+    S: Part<Edge<MountedBackend>>,
     D: Part<OnceBox<Stripes>>,
 {
     fn state<'a>(&'a self, node: Held<'a, Node>) -> &'a dyn Any {
         self.state.get(node).as_any()
     }
 
-    fn store(&self) -> Option<&Edge<Store>> {
-        self.store.get()
+    fn mounted(&self) -> Option<&Edge<MountedBackend>> {
+        self.mounted.get()
     }
 
     fn stripes(&self) -> Option<&OnceBox<Stripes>> {
@@ -139,36 +139,36 @@ where
         })
     }
 
-    fn release(&self, last: &mut Last, node: &Node, store: Option<Held<Store>>) {
+    fn release(&self, last: &mut Last, node: &Node, mounted: Option<Held<MountedBackend>>) {
         if let Some(StoredLink::Jump(target)) = self.link.get() {
             last.cut(target);
         }
-        let own = self.store.get().map(|own| last.cut(own));
+        let own = self.mounted.get().map(|own| last.cut(own));
         let mut state = Some(last.take(&self.state).into_inner());
-        if let Some(store) = own.as_ref().map(Shared::held).or(store) {
-            Store::release(store, &mut state, node);
+        if let Some(mounted) = own.as_ref().map(Shared::held).or(mounted) {
+            MountedBackend::release(mounted, &mut state, node);
         }
     }
 }
 
 #[inline(always)]
 pub(super) fn build<N: Send + Sync + 'static>(
-    store: Held<'_, Store>,
+    mounted: Held<'_, MountedBackend>,
     state: N,
     attributes: &Attributes,
     leased: Option<Leased>,
     link: Option<Link>,
 ) -> Shared<Node> {
     if align_of::<N>() <= MAX_ALIGN {
-        assemble(store, (state,), attributes, leased, link)
+        assemble(mounted, (state,), attributes, leased, link)
     } else {
-        assemble(store, Box::new(state), attributes, leased, link)
+        assemble(mounted, Box::new(state), attributes, leased, link)
     }
 }
 
 #[inline(always)]
 fn assemble(
-    store: Held<'_, Store>,
+    mounted: Held<'_, MountedBackend>,
     state: impl State,
     attributes: &Attributes,
     leased: Option<Leased>,
@@ -179,15 +179,15 @@ fn assemble(
         Link::Caller(text) => StoredLink::Caller(text),
         Link::Jump(jump) => StoredLink::Jump(Edge::new(jump.0)),
     });
-    let store = || (Edge::new(store.share()),);
+    let mounted = || (Edge::new(mounted.share()),);
     match (leased, link) {
         (None, _) if attributes.file_type.is_dir() => {
-            with(state, attributes, (), (), store(), (OnceBox::new(),))
+            with(state, attributes, (), (), mounted(), (OnceBox::new(),))
         }
         (None, None) => with(state, attributes, (), (), (), ()),
         (None, Some(link)) => with(state, attributes, (), (link,), (), ()),
-        (Some(leased), None) => with(state, attributes, (leased,), (), store(), ()),
-        (Some(leased), Some(link)) => with(state, attributes, (leased,), (link,), store(), ()),
+        (Some(leased), None) => with(state, attributes, (leased,), (), mounted(), ()),
+        (Some(leased), Some(link)) => with(state, attributes, (leased,), (link,), mounted(), ()),
     }
 }
 
@@ -197,14 +197,14 @@ fn with(
     attributes: &Attributes,
     leased: impl Part<Leased>,
     link: impl Part<StoredLink>,
-    store: impl Part<Edge<Store>>,
+    mounted: impl Part<Edge<MountedBackend>>,
     stripes: impl Part<OnceBox<Stripes>>,
 ) -> Shared<Node> {
     let flags = AtomicU8::new(if leased.get().is_some() { LEASED } else { 0 });
     let small = Small { lock: Mutex::new(()), file_type: attributes.file_type, flags };
     let boxed: Box<Counted<Node>> = Counted::boxed(Node {
         attributes: SeqCell::with(Packed::new(attributes).0, small),
-        body: Parts { leased, link, store, stripes, state: Private::new(state) },
+        body: Parts { leased, link, mounted, stripes, state: Private::new(state) },
     });
     boxed.into()
 }

@@ -5,10 +5,11 @@
 use std::any::Any;
 use std::ops::Range;
 
-use super::store::downcast;
-use super::{Adopted, Node, Store, order};
+use super::mounted::downcast;
+use super::{Adopted, MountedBackend, Node, order};
 use crate::backend::{
-    Backend, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode, Rename, Sink, View,
+    Backend, Call, Changes, CoreInode, Found, Inode, Lease, Link, Listing, Lookup, NewNode, Rename,
+    Sink,
 };
 use crate::sync::Held;
 use crate::types::{
@@ -21,10 +22,10 @@ pub(crate) type FileState = Box<dyn Any + Send + Sync>;
 
 /// The node that a call is about.
 #[derive(Clone, Copy)]
-pub(crate) struct Subject<'a> {
+pub(crate) struct NodeArg<'a> {
     pub(crate) node: Held<'a, Node>,
-    pub(crate) store: Held<'a, Store>,
-    pub(crate) view: &'a dyn View,
+    pub(crate) mounted: Held<'a, MountedBackend>,
+    pub(crate) core: &'a dyn CoreInode,
     /// Taken before the call, for the nodes that it finds.
     pub(crate) ticket: u64,
 }
@@ -36,10 +37,10 @@ pub(crate) enum Answer {
 
 /// [`Rename`], erased.
 pub(crate) struct Move<'a> {
-    pub(crate) from: (Subject<'a>, &'a [u8]),
-    pub(crate) to: (Subject<'a>, &'a [u8]),
-    pub(crate) node: Subject<'a>,
-    pub(crate) replaced: Option<Subject<'a>>,
+    pub(crate) from: (NodeArg<'a>, &'a [u8]),
+    pub(crate) to: (NodeArg<'a>, &'a [u8]),
+    pub(crate) node: NodeArg<'a>,
+    pub(crate) replaced: Option<NodeArg<'a>>,
     pub(crate) mode: RenameMode,
 }
 
@@ -52,10 +53,10 @@ pub(crate) fn check_link_text(text: &[u8], errno: Errno) -> Result<()> {
     Ok(())
 }
 
-impl<'a> Subject<'a> {
+impl<'a> NodeArg<'a> {
     #[inline(always)]
     fn typed<N: 'static>(self) -> Result<Inode<'a, N>> {
-        Ok(Inode { node: downcast(self.node.get().body.state(self.node))?, view: self.view })
+        Ok(Inode { node: downcast(self.node.get().body.state(self.node))?, core: self.core })
     }
 
     #[inline(always)]
@@ -63,26 +64,26 @@ impl<'a> Subject<'a> {
         if let Some(Link::Text(text)) = &found.link {
             check_link_text(text, Errno::EIO)?;
         }
-        Ok(Store::adopt(self.store, found, self.ticket, is_new))
+        Ok(MountedBackend::adopt(self.mounted, found, self.ticket, is_new))
     }
 }
 
 struct Erased<B>(B);
 
-pub(super) fn erase(backend: impl Backend) -> Box<dyn Driver> {
+pub(super) fn erase(backend: impl Backend) -> Box<dyn DynBackend> {
     Box::new(Erased(backend))
 }
 
-/// Declares [`Driver`] and implements it for every back end, from one list of methods.
+/// Declares [`DynBackend`] and implements it for every back end, from one list of methods.
 macro_rules! driver {
     ($backend:ident; $(
         fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block
     )*) => {
-        pub(crate) trait Driver: Send + Sync {
+        pub(crate) trait DynBackend: Send + Sync {
             $(fn $name(&self, $($argument: $type),*) -> $result;)*
         }
 
-        impl<B: Backend> Driver for Erased<B> {
+        impl<B: Backend> DynBackend for Erased<B> {
             $(fn $name(&self, $($argument: $type),*) -> $result {
                 let (_order, $backend) = (order::enter_backend(), &self.0);
                 $body
@@ -92,29 +93,29 @@ macro_rules! driver {
 }
 
 driver! { backend;
-    fn root(store: Held<Store>) -> Adopted {
-        let ticket = store.ticket();
+    fn root(mounted: Held<MountedBackend>) -> Adopted {
+        let ticket = mounted.ticket();
         let mut root = backend.root();
         root.attributes.file_type = crate::types::FileType::Directory;
-        Store::adopt(store, root, ticket, true)
+        MountedBackend::adopt(mounted, root, ticket, true)
     }
 
-    fn lookup(call: &Call, dir: Subject, name: &[u8]) -> Result<Answer> {
+    fn lookup(call: &Call, dir: NodeArg, name: &[u8]) -> Result<Answer> {
         Ok(match backend.lookup(call, dir.typed()?, name)? {
             Lookup::Found(found) => Answer::Found(dir.adopt(found, false)?),
             Lookup::Absent(lease) => Answer::Absent(lease),
         })
     }
 
-    fn attributes(call: &Call, node: Subject) -> Result<(Attributes, Lease)> {
+    fn attributes(call: &Call, node: NodeArg) -> Result<(Attributes, Lease)> {
         backend.attributes(call, node.typed()?)
     }
 
-    fn access(call: &Call, node: Subject) -> Result<(Access, Lease)> {
+    fn access(call: &Call, node: NodeArg) -> Result<(Access, Lease)> {
         backend.access(call, node.typed()?)
     }
 
-    fn read_dir(call: &Call, dir: Subject, file: &FileState, cookie: u64, sink: &mut dyn Sink)
+    fn read_dir(call: &Call, dir: NodeArg, file: &FileState, cookie: u64, sink: &mut dyn Sink)
     -> Result<Vec<(Vec<u8>, Adopted)>> {
         let mut listing = Listing { sink, found: Vec::new() };
         backend.read_dir(call, dir.typed()?, downcast(&**file)?, cookie, &mut listing)?;
@@ -122,26 +123,26 @@ driver! { backend;
         Ok(listing.found.into_iter().filter_map(adopt).collect())
     }
 
-    fn open(call: &Call, node: Subject, flags: OpenFlags) -> Result<FileState> {
+    fn open(call: &Call, node: NodeArg, flags: OpenFlags) -> Result<FileState> {
         Ok(Box::new(backend.open(call, node.typed()?, flags)?))
     }
 
-    fn read(call: &Call, node: Subject, file: &FileState, buffer: &mut [u8], offset: u64)
+    fn read(call: &Call, node: NodeArg, file: &FileState, buffer: &mut [u8], offset: u64)
     -> Result<usize> {
         let count = backend.read(call, node.typed()?, downcast(&**file)?, buffer, offset)?;
         Ok(count.min(buffer.len()))
     }
 
-    fn seek(call: &Call, node: Subject, file: &FileState, offset: u64, whence: Whence)
+    fn seek(call: &Call, node: NodeArg, file: &FileState, offset: u64, whence: Whence)
     -> Result<u64> {
         backend.seek(call, node.typed()?, downcast(&**file)?, offset, whence)
     }
 
-    fn close(call: &Call, node: Subject, file: FileState) -> Result<()> {
+    fn close(call: &Call, node: NodeArg, file: FileState) -> Result<()> {
         backend.close(call, node.typed()?, *file.downcast().map_err(|_| Errno::EBADF)?)
     }
 
-    fn write(call: &Call, node: Subject, file: &FileState, data: &[u8], offset: Option<u64>)
+    fn write(call: &Call, node: NodeArg, file: &FileState, data: &[u8], offset: Option<u64>)
     -> Result<(u64, usize)> {
         let (node, file) = (node.typed()?, downcast(&**file)?);
         let (offset, count) = match offset {
@@ -151,26 +152,26 @@ driver! { backend;
         Ok((offset, count.min(data.len())))
     }
 
-    fn allocate(call: &Call, node: Subject, file: &FileState, mode: Allocate, range: Range<u64>)
+    fn allocate(call: &Call, node: NodeArg, file: &FileState, mode: Allocate, range: Range<u64>)
     -> Result<()> {
         backend.allocate(call, node.typed()?, downcast(&**file)?, mode, range)
     }
 
-    fn sync(call: &Call, node: Subject, file: &FileState, data_only: bool) -> Result<()> {
+    fn sync(call: &Call, node: NodeArg, file: &FileState, data_only: bool) -> Result<()> {
         backend.sync(call, node.typed()?, downcast(&**file)?, data_only)
     }
 
-    fn set_attributes(call: &Call, node: Subject, changes: &Changes) -> Result<()> {
+    fn set_attributes(call: &Call, node: NodeArg, changes: &Changes) -> Result<()> {
         backend.set_attributes(call, node.typed()?, changes)
     }
 
-    fn create(call: &Call, dir: Subject, name: Option<&[u8]>, new: &NewNode, flags: OpenFlags)
+    fn create(call: &Call, dir: NodeArg, name: Option<&[u8]>, new: &NewNode, flags: OpenFlags)
     -> Result<(Adopted, FileState)> {
         let (found, file) = backend.create(call, dir.typed()?, name, new, flags)?;
         Ok((dir.adopt(found, true)?, Box::new(file)))
     }
 
-    fn make(call: &Call, dir: Subject, name: &[u8], new: &NewNode) -> Result<Adopted> {
+    fn make(call: &Call, dir: NodeArg, name: &[u8], new: &NewNode) -> Result<Adopted> {
         let mut found = backend.make(call, dir.typed()?, name, new)?;
         if new.file_type.is_symlink() {
             found.link.get_or_insert_with(|| Link::Text(new.target.to_vec()));
@@ -178,11 +179,11 @@ driver! { backend;
         dir.adopt(found, true)
     }
 
-    fn link(call: &Call, dir: Subject, name: &[u8], node: Subject) -> Result<()> {
+    fn link(call: &Call, dir: NodeArg, name: &[u8], node: NodeArg) -> Result<()> {
         backend.link(call, dir.typed()?, name, node.typed()?)
     }
 
-    fn remove(call: &Call, dir: Subject, name: &[u8], node: Subject) -> Result<()> {
+    fn remove(call: &Call, dir: NodeArg, name: &[u8], node: NodeArg) -> Result<()> {
         backend.remove(call, dir.typed()?, name, node.typed()?)
     }
 
@@ -193,30 +194,30 @@ driver! { backend;
             node: request.node.typed()?,
             to_dir: request.to.0.typed()?,
             to_name: request.to.1,
-            replaced: request.replaced.map(Subject::typed).transpose()?,
+            replaced: request.replaced.map(NodeArg::typed).transpose()?,
             mode: request.mode,
         };
         backend.rename(call, &rename)
     }
 
-    fn get_xattr(call: &Call, node: Subject, name: &[u8]) -> Result<Vec<u8>> {
+    fn get_xattr(call: &Call, node: NodeArg, name: &[u8]) -> Result<Vec<u8>> {
         backend.get_xattr(call, node.typed()?, name)
     }
 
-    fn list_xattrs(call: &Call, node: Subject) -> Result<Vec<Vec<u8>>> {
+    fn list_xattrs(call: &Call, node: NodeArg) -> Result<Vec<Vec<u8>>> {
         backend.list_xattrs(call, node.typed()?)
     }
 
-    fn set_xattr(call: &Call, node: Subject, name: &[u8], value: &[u8], mode: XattrMode)
+    fn set_xattr(call: &Call, node: NodeArg, name: &[u8], value: &[u8], mode: XattrMode)
     -> Result<()> {
         backend.set_xattr(call, node.typed()?, name, value, mode)
     }
 
-    fn remove_xattr(call: &Call, node: Subject, name: &[u8]) -> Result<()> {
+    fn remove_xattr(call: &Call, node: NodeArg, name: &[u8]) -> Result<()> {
         backend.remove_xattr(call, node.typed()?, name)
     }
 
-    fn statistics(call: &Call, node: Subject) -> Result<Statistics> {
+    fn statistics(call: &Call, node: NodeArg) -> Result<Statistics> {
         backend.statistics(call, node.typed()?)
     }
 

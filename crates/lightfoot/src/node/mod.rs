@@ -4,8 +4,8 @@ mod body;
 mod driver;
 mod leased;
 mod lock;
+mod mounted;
 pub(crate) mod order;
-mod store;
 mod stripes;
 
 use std::sync::atomic::AtomicU8;
@@ -15,10 +15,10 @@ use parking_lot::Mutex;
 
 use body::Body;
 pub(crate) use body::LinkRef;
-pub(crate) use driver::{Answer, Driver, FileState, Move, Subject, check_link_text};
+pub(crate) use driver::{Answer, DynBackend, FileState, Move, NodeArg, check_link_text};
 pub(crate) use leased::{Leased, Refreshed};
 pub(crate) use lock::NodeLock;
-pub(crate) use store::{Adopted, NodeUse, Store};
+pub(crate) use mounted::{Adopted, MountedBackend, NodeUse};
 pub(crate) use stripes::STRIPES;
 use stripes::Stripes;
 

@@ -2,7 +2,7 @@
 
 use super::{direct, set_id};
 use crate::backend::Changes;
-use crate::names::{Entry, Visit};
+use crate::names::{Entry, Operation};
 use crate::node::NodeLock;
 use crate::sync::Shared;
 use crate::types::{Access, Errno, FileType, MAX_FILE_SIZE, Packed, Result, SetTime};
@@ -10,20 +10,20 @@ use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
 
 /// Makes `changes` to a locked node.
 pub(super) fn apply(
-    visit: &Visit,
+    op: &Operation,
     entry: &Shared<Entry>,
     changes: Changes,
     lock: &NodeLock,
 ) -> Result<()> {
     direct::wait_for_write(entry, lock);
-    let changes = Changes { now: visit.now(), ..changes };
+    let changes = Changes { now: op.now(), ..changes };
     let changes_rights = changes.mode.is_some() || changes.uid.is_some() || changes.gid.is_some();
-    let target = visit.target(entry);
-    match target.attempt(visit.driver.set_attributes(&visit.call, target.subject(), &changes)) {
+    let target = op.target(entry);
+    match target.attempt(op.driver.set_attributes(&op.call, target.arg(), &changes)) {
         // The back end cannot reach a file that has lost its last name, but a handle still can.
         Err(error)
             if error == Errno::ESTALE
-                && !visit.call.by_name
+                && !op.call.by_name
                 && entry.node().attributes().nlink() == 0 => {}
         result => result?,
     }
@@ -51,15 +51,15 @@ pub(super) fn apply(
 fn change(
     task: &ContextCell,
     query: &Query,
-    decide: impl Fn(&Visit, &Shared<Entry>, &Packed) -> Result<Changes>,
+    decide: impl Fn(&Operation, &Shared<Entry>, &Packed) -> Result<Changes>,
 ) -> Result<()> {
     retrying(true, |attempt| {
-        let arrival = resolve(task, &query.for_change(), attempt)?;
-        let _writing = arrival.place.mount.want_write()?;
-        let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
-        let lock = visit.lock_node(entry.node())?;
-        let changes = decide(&visit, entry, &arrival.exact_attributes(&visit)?)?;
-        apply(&visit, entry, changes, &lock)
+        let resolved = resolve(task, &query.for_change(), attempt)?;
+        let _writing = resolved.place.mount.want_write()?;
+        let (op, entry) = (resolved.begin_operation()?, &resolved.place.entry);
+        let lock = op.lock_node(entry.node())?;
+        let changes = decide(&op, entry, &resolved.exact_attributes(&op)?)?;
+        apply(&op, entry, changes, &lock)
     })
 }
 
@@ -68,12 +68,12 @@ fn require(is_allowed: bool) -> Result<(), Errno> {
 }
 
 pub(crate) fn chmod(task: &ContextCell, query: &Query, mode: u32) -> Result<()> {
-    change(task, query, |visit, entry, old| {
+    change(task, query, |op, entry, old| {
         if entry.is_symlink() {
             return Err(Errno::EOPNOTSUPP.into());
         }
-        require(visit.credentials().acts_as_owner(old.uid()))?;
-        let mode = set_id::settable(mode, old.gid(), visit.credentials());
+        require(op.credentials().acts_as_owner(old.uid()))?;
+        let mode = set_id::settable(mode, old.gid(), op.credentials());
         Ok(Changes { mode: Some(mode), ..Changes::default() })
     })
 }
@@ -86,8 +86,8 @@ pub(crate) fn chown(
 ) -> Result<()> {
     // As on Linux, -1 is no id.
     let [uid, gid] = [uid, gid].map(|id| id.filter(|&id| id != u32::MAX));
-    change(task, query, |visit, entry, old| {
-        let who = visit.credentials();
+    change(task, query, |op, entry, old| {
+        let who = op.credentials();
         let mode = set_id::cleared(old, who).filter(|_| !entry.is_dir());
         if !who.is_privileged() {
             require(who.uid() == old.uid() || (uid, gid, mode) == (None, None, None))?;
@@ -109,29 +109,33 @@ pub(crate) fn set_times(
         // Linux does not even look the path up.
         return Ok(());
     }
-    change(task, query, |visit, entry, old| {
-        if !visit.credentials().acts_as_owner(old.uid()) {
+    change(task, query, |op, entry, old| {
+        if !op.credentials().acts_as_owner(old.uid()) {
             require((accessed, modified) == (SetTime::Now, SetTime::Now))?;
-            check_access(visit, entry, old, Access::WRITE)?;
+            check_access(op, entry, old, Access::WRITE)?;
         }
         Ok(Changes { accessed, modified, ..Changes::default() })
     })
 }
 
 /// Sets the length of a regular file that the caller may write.
-pub(super) fn resize(visit: &Visit, entry: &Shared<Entry>, size: u64, is_open: bool) -> Result<()> {
-    let lock = visit.lock_node(entry.node())?;
-    let old = visit.exact_attributes(entry)?;
-    let mode = set_id::after_write(&old, visit.credentials());
+pub(super) fn resize(
+    op: &Operation,
+    entry: &Shared<Entry>,
+    size: u64,
+    is_open: bool,
+) -> Result<()> {
+    let lock = op.lock_node(entry.node())?;
+    let old = op.exact_attributes(entry)?;
+    let mode = set_id::after_write(&old, op.credentials());
     // As on Linux's tmpfs, `truncate` by path to the same size leaves a blockless file's times.
-    let is_known = visit.call.by_name || !visit.tree.rechecks_last_name;
+    let is_known = op.call.by_name || !op.sb.rechecks_last_name;
     if !is_open && is_known && size == old.size() && old.blocks() == 0 {
-        return mode.map_or(Ok(()), |_| {
-            apply(visit, entry, Changes { mode, ..Changes::default() }, &lock)
-        });
+        return mode
+            .map_or(Ok(()), |_| apply(op, entry, Changes { mode, ..Changes::default() }, &lock));
     }
     let changes = Changes { size: Some(size), mode, modified: SetTime::Now, ..Changes::default() };
-    apply(visit, entry, changes, &lock)
+    apply(op, entry, changes, &lock)
 }
 
 pub(crate) fn truncate(task: &ContextCell, query: &Query, size: u64) -> Result<()> {
@@ -139,16 +143,16 @@ pub(crate) fn truncate(task: &ContextCell, query: &Query, size: u64) -> Result<(
         return Err(Errno::EINVAL.into());
     }
     retrying(true, |attempt| {
-        let arrival = resolve(task, &query.for_change(), attempt)?;
-        match arrival.place.node().file_type() {
-            FileType::File if arrival.place.mount.tree.read_only => return Err(Errno::EROFS.into()),
+        let resolved = resolve(task, &query.for_change(), attempt)?;
+        match resolved.place.node().file_type() {
+            FileType::File if resolved.place.mount.sb.read_only => return Err(Errno::EROFS.into()),
             FileType::File => {}
             FileType::Directory => return Err(Errno::EISDIR.into()),
             _ => return Err(Errno::EINVAL.into()),
         }
-        let (visit, entry) = (arrival.visit()?, &arrival.place.entry);
-        check_access(&visit, entry, &arrival.exact_attributes(&visit)?, Access::WRITE)?;
-        let _writing = arrival.place.mount.want_write()?;
-        resize(&visit, entry, size, false)
+        let (op, entry) = (resolved.begin_operation()?, &resolved.place.entry);
+        check_access(&op, entry, &resolved.exact_attributes(&op)?, Access::WRITE)?;
+        let _writing = resolved.place.mount.want_write()?;
+        resize(&op, entry, size, false)
     })
 }

@@ -3,25 +3,25 @@
 use super::rights::{STICKY, may_add, may_link};
 use super::set_id;
 use crate::backend::{Credentials, NewNode};
-use crate::names::{Slot, Visit};
+use crate::names::{LockedName, Operation};
 use crate::types::{Errno, FileType, OpenFlags, PATH_MAX, Result, Rights, Timestamp};
-use crate::walk::{Arrival, Attempt, ContextCell, LastName, Query, resolve, retrying};
+use crate::walk::{Attempt, ContextCell, LastName, Query, ResolvedPlace, resolve, retrying};
 
 /// Only the counter limits the names of a file; a back end may refuse earlier.
 const MAX_LINKS: u32 = u32::MAX - 1;
 
 /// What the caller of a creating call asks for.
 #[derive(Clone, Copy)]
-pub(crate) struct Wish<'a> {
+pub(crate) struct CreateRequest<'a> {
     pub(crate) file_type: FileType,
     pub(crate) mode: u32,
     pub(crate) rdev: u64,
     pub(crate) target: &'a [u8],
 }
 
-impl<'a> Wish<'a> {
-    pub(crate) fn of(file_type: FileType, mode: u32) -> Wish<'a> {
-        Wish { file_type, mode, rdev: 0, target: b"" }
+impl<'a> CreateRequest<'a> {
+    pub(crate) fn of(file_type: FileType, mode: u32) -> CreateRequest<'a> {
+        CreateRequest { file_type, mode, rdev: 0, target: b"" }
     }
 
     /// The node that this makes in a directory with the owner and mode `dir`.
@@ -33,7 +33,7 @@ impl<'a> Wish<'a> {
         umask: u32,
         now: Timestamp,
     ) -> NewNode<'a> {
-        let Wish { file_type, mode, rdev, target } = *self;
+        let CreateRequest { file_type, mode, rdev, target } = *self;
         let (allowed, umask) = match file_type {
             FileType::Directory => (0o777 | STICKY, umask),
             FileType::Symlink => (0o777, 0),
@@ -51,63 +51,63 @@ fn with_new_name<T>(
     query: &Query,
     attempt: &Attempt,
     is_dir: bool,
-    add: impl FnOnce(&Arrival, &Visit, &Slot) -> Result<T>,
+    add: impl FnOnce(&ResolvedPlace, &Operation, &LockedName) -> Result<T>,
 ) -> Result<T> {
     let parent = resolve(task, &query.for_parent(), attempt)?;
     let (LastName::Name(name), has_slash) = query.last() else { return Err(Errno::EEXIST.into()) };
-    let visit = parent.visit()?;
-    let name = visit.name(name);
-    let lock = visit.lock_name(&parent.place.entry, &name)?;
-    let slot = lock.slot(&name, attempt.is_fresh)?;
-    if slot.entry.is_some() {
+    let op = parent.begin_operation()?;
+    let name = op.name(name);
+    let lock = op.lock_name(&parent.place.entry, &name)?;
+    let claimed = lock.claim(&name, attempt.is_fresh)?;
+    if claimed.entry.is_some() {
         return Err(Errno::EEXIST.into());
     }
     if has_slash && !is_dir {
         return Err(Errno::ENOENT.into());
     }
     let _writing = parent.place.mount.want_write()?;
-    add(&parent, &visit, &slot)
+    add(&parent, &op, &claimed)
 }
 
-pub(crate) fn make(task: &ContextCell, query: &Query, wish: Wish) -> Result<()> {
+pub(crate) fn make(task: &ContextCell, query: &Query, request: CreateRequest) -> Result<()> {
     retrying(true, |attempt| {
-        with_new_name(task, query, attempt, wish.file_type.is_dir(), |parent, visit, slot| {
-            let new = wish.granted(
-                visit.credentials(),
-                &may_add(visit, slot.dir())?,
+        with_new_name(task, query, attempt, request.file_type.is_dir(), |parent, op, claimed| {
+            let new = request.granted(
+                op.credentials(),
+                &may_add(op, claimed.dir())?,
                 parent.context.umask,
-                visit.now(),
+                op.now(),
             );
             // Anybody may make the whiteout, character device 0:0.
             let is_whiteout = new.file_type == FileType::CharDevice && new.rdev == 0;
             // As in a user namespace, a guest reaches only the devices that it was given nodes for.
             let may_make_devices =
-                visit.credentials().is_privileged() && !visit.call.caller.is_confined();
+                op.credentials().is_privileged() && !op.call.caller.is_confined();
             if new.file_type.is_device() && !is_whiteout && !may_make_devices {
                 return Err(Errno::EPERM.into());
             }
-            let (driver, call, name) = (visit.driver, &visit.call, slot.name());
+            let (driver, call, name) = (op.driver, &op.call, claimed.name());
             if !new.file_type.is_file() {
-                return slot
+                return claimed
                     .add(new.now, |dir| Ok((driver.make(call, dir, name, &new)?, ())))
                     .map(drop);
             }
-            let (entry, file) = slot.add(new.now, |dir| {
+            let (entry, file) = claimed.add(new.now, |dir| {
                 driver.create(call, dir, Some(name), &new, OpenFlags::WRONLY)
             })?;
-            if visit.tree.stateless_files {
+            if op.sb.stateless_files {
                 return Ok(());
             }
-            driver.close(call, visit.target(&entry).subject(), file)
+            driver.close(call, op.target(&entry).arg(), file)
         })
     })
 }
 
-pub(crate) fn make_node(task: &ContextCell, query: &Query, wish: Wish) -> Result<()> {
-    match wish.file_type {
+pub(crate) fn make_node(task: &ContextCell, query: &Query, request: CreateRequest) -> Result<()> {
+    match request.file_type {
         FileType::Directory => Err(Errno::EPERM.into()),
         FileType::Symlink => Err(Errno::EINVAL.into()),
-        _ => make(task, query, wish),
+        _ => make(task, query, request),
     }
 }
 
@@ -116,29 +116,33 @@ pub(crate) fn symlink(task: &ContextCell, target: &[u8], query: &Query) -> Resul
         0 => Err(Errno::ENOENT.into()),
         PATH_MAX.. => Err(Errno::ENAMETOOLONG.into()),
         _ if target.contains(&0) => Err(Errno::EINVAL.into()),
-        _ => make(task, query, Wish { target, ..Wish::of(FileType::Symlink, 0o777) }),
+        _ => make(
+            task,
+            query,
+            CreateRequest { target, ..CreateRequest::of(FileType::Symlink, 0o777) },
+        ),
     }
 }
 
 pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
     retrying(true, |attempt| {
         let source = resolve(task, &from.for_change(), attempt)?;
-        let attributes = source.exact_attributes(&source.visit()?)?;
-        with_new_name(task, to, attempt, false, |parent, visit, slot| {
+        let attributes = source.exact_attributes(&source.begin_operation()?)?;
+        with_new_name(task, to, attempt, false, |parent, op, claimed| {
             if source.place.mount.peek() != parent.place.mount.peek() {
                 return Err(Errno::EXDEV.into());
             }
             let (entry, node) = (&source.place.entry, source.place.node());
-            may_link(visit, entry, &attributes)?;
-            may_add(visit, slot.dir())?;
+            may_link(op, entry, &attributes)?;
+            may_add(op, claimed.dir())?;
             if entry.is_dir() {
                 return Err(Errno::EPERM.into());
             }
-            let lock = visit.lock_node(node)?;
+            let lock = op.lock_node(node)?;
             match node.attributes().nlink() {
                 0 if !node.is_linkable() => return Err(Errno::ENOENT.into()),
                 MAX_LINKS.. => return Err(Errno::EMLINK.into()),
-                _ => slot.link(entry, &lock)?,
+                _ => claimed.link(entry, &lock)?,
             }
             node.set_linkable(false);
             Ok(())

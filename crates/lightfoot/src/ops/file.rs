@@ -11,9 +11,9 @@ use super::{direct, set_id};
 use crate::backend::{Caller, Changes, Stream};
 use crate::contents::Contents;
 use crate::mount::{Mount, Place};
-use crate::names::{Batch, Visit};
+use crate::names::{Batch, Operation};
 use crate::node::{FileState, NodeLock};
-use crate::sync::{CopyLock, Joint, Stay, WithPart};
+use crate::sync::{CopyLock, Joint, WithPart, WriteAccess};
 use crate::types::{
     Allocate, Errno, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Packed, Result, Timestamp,
     Whence,
@@ -82,7 +82,7 @@ impl OpenFile {
         opener: &Caller,
         flags: OpenFlags,
         state: FileState,
-        writing: Stay,
+        writing: WriteAccess,
     ) -> Joint<OpenFile> {
         let is_writer = flags.writes();
         if is_writer {
@@ -108,7 +108,7 @@ impl OpenFile {
         state: Option<FileState>,
         [is_writer, is_stream]: [bool; 2],
     ) -> Joint<OpenFile> {
-        let room = Joint::room();
+        let room = Joint::uninit();
         let (opener, offset, turn) = (opener.clone(), AtomicU64::new(0), Mutex::new(()));
         let (place, writes_directly) = (WithPart::new(place), AtomicBool::new(false));
         room.fill(OpenFile {
@@ -140,9 +140,9 @@ impl OpenFile {
     /// Has the back end open it, if that is still to do.
     pub(super) fn open_in_back_end(&mut self, by_name: bool) -> Result<()> {
         if self.state.is_none() {
-            let visit = self.place.visit(&self.opener)?.by_name(by_name);
-            let node = visit.read_target(&self.place.entry);
-            self.state = Some(match visit.driver.open(&visit.call, node.subject(), self.flags) {
+            let op = self.place.begin_operation(&self.opener)?.by_name(by_name);
+            let node = op.read_target(&self.place.entry);
+            self.state = Some(match op.driver.open(&op.call, node.arg(), self.flags) {
                 Err(error) if error == Errno::ESTALE && self.place.entry.is_removed() => {
                     Box::new(Hollow)
                 }
@@ -159,8 +159,8 @@ impl OpenFile {
     }
 
     pub(crate) fn metadata(&self, user: &Caller) -> Result<Metadata> {
-        let packed = self.place.visit(user)?.attributes(&self.place.entry)?;
-        Ok(Metadata { packed, dev: self.place.mount.tree.dev })
+        let packed = self.place.begin_operation(user)?.attributes(&self.place.entry)?;
+        Ok(Metadata { packed, dev: self.place.mount.sb.dev })
     }
 
     /// Locks the offset.
@@ -198,10 +198,10 @@ impl OpenFile {
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
-        let visit = self.place.visit(user)?;
-        let count = visit.driver.read(
-            &visit.call,
-            visit.read_target(&self.place.entry).subject(),
+        let op = self.place.begin_operation(user)?;
+        let count = op.driver.read(
+            &op.call,
+            op.read_target(&self.place.entry).arg(),
             state,
             buffer,
             offset,
@@ -225,8 +225,8 @@ impl OpenFile {
         if !self.place.entry.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
-        let visit = self.place.visit(user)?;
-        let batch = visit.list(&self.place.entry, state, cookie)?;
+        let op = self.place.begin_operation(user)?;
+        let batch = op.list(&self.place.entry, state, cookie)?;
         self.note_access();
         Ok(batch)
     }
@@ -245,13 +245,13 @@ impl OpenFile {
     #[inline(never)]
     pub(super) fn note_access(&self) {
         let mount = &self.place.mount;
-        if !mount.tree.is_resident()
+        if !mount.sb.is_resident()
             || self.flags.contains(OpenFlags::NOATIME)
             || mount.is_read_only()
         {
             return;
         }
-        let (node, now) = (self.place.node(), direct::store(&self.place).now());
+        let (node, now) = (self.place.node(), direct::mounted(&self.place).now());
         if self.is_access_due(now.seconds()) && node.attributes().accessed() != now {
             node.update(|attributes| attributes.set_accessed(now));
         }
@@ -259,17 +259,15 @@ impl OpenFile {
 
     /// Locks the file for a change of its contents, which costs it its set-id bits.
     #[inline]
-    fn begin_change(&self, visit: &Visit) -> Result<NodeLock<'_>> {
-        let lock = visit.lock_node(self.place.node())?;
+    fn begin_change(&self, op: &Operation) -> Result<NodeLock<'_>> {
+        let lock = op.lock_node(self.place.node())?;
         direct::wait_for_write(&self.place.entry, &lock);
-        if !visit.credentials().is_privileged()
-            && let Some(mode) = set_id::after_write(
-                &visit.attributes_for_write(&self.place.entry)?,
-                visit.credentials(),
-            )
+        if !op.credentials().is_privileged()
+            && let Some(mode) =
+                set_id::after_write(&op.attributes_for_write(&self.place.entry)?, op.credentials())
         {
             match apply(
-                visit,
+                op,
                 &self.place.entry,
                 Changes { mode: Some(mode), ..Changes::default() },
                 &lock,
@@ -303,17 +301,12 @@ impl OpenFile {
         if data.is_empty() {
             return Ok((offset, 0));
         }
-        let visit = self.place.visit(user)?;
-        let lock = self.begin_change(&visit)?;
-        let (target, now) = (visit.target(&self.place.entry), visit.now());
+        let op = self.place.begin_operation(user)?;
+        let lock = self.begin_change(&op)?;
+        let (target, now) = (op.target(&self.place.entry), op.now());
         let offset = (!self.appends(flags)).then_some(offset);
-        let (offset, count) = target.attempt(visit.driver.write(
-            &visit.call,
-            target.subject(),
-            state,
-            data,
-            offset,
-        ))?;
+        let (offset, count) =
+            target.attempt(op.driver.write(&op.call, target.arg(), state, data, offset))?;
         target
             .changed(|attributes| note_write(attributes, offset.saturating_add(count as u64), now));
         drop(lock);
@@ -359,7 +352,7 @@ impl OpenFile {
             return self.seek_stream(stream, user, distance, whence);
         }
         let (state, entry) = (self.state(true)?, &self.place.entry);
-        let visit = self.place.visit(user)?;
+        let op = self.place.begin_operation(user)?;
         let _turn = self.take_turn();
         let from = |base: u64| {
             base.checked_add_signed(distance).filter(|&to| to <= MAX_FILE_SIZE).ok_or(Errno::EINVAL)
@@ -368,16 +361,10 @@ impl OpenFile {
             Whence::Start => from(0)?,
             Whence::Current => from(self.offset.load(Relaxed))?,
             _ if entry.is_dir() => return Err(Errno::EINVAL.into()),
-            Whence::End => from(visit.fetch_attributes(entry)?.size())?,
+            Whence::End => from(op.fetch_attributes(entry)?.size())?,
             Whence::Data | Whence::Hole => {
                 let start = from(0).map_err(|_| Errno::ENXIO)?;
-                visit.driver.seek(
-                    &visit.call,
-                    visit.target(entry).subject(),
-                    state,
-                    start,
-                    whence,
-                )?
+                op.driver.seek(&op.call, op.target(entry).arg(), state, start, whence)?
             }
         };
         self.offset.store(offset, Relaxed);
@@ -390,7 +377,7 @@ impl OpenFile {
         if !self.flags.writes() || self.is_stream {
             return Err(Errno::EINVAL.into());
         }
-        resize(&self.place.visit(user)?, &self.place.entry, size, true)
+        resize(&self.place.begin_operation(user)?, &self.place.entry, size, true)
     }
 
     pub(crate) fn allocate(
@@ -410,16 +397,10 @@ impl OpenFile {
             return Err(if is_fifo { Errno::ESPIPE } else { Errno::ENODEV }.into());
         }
         let end = Some(offset + len).filter(|&end| end <= MAX_FILE_SIZE).ok_or(Errno::EFBIG)?;
-        let visit = self.place.visit(user)?;
-        let _lock = self.begin_change(&visit)?;
-        let (target, now) = (visit.target(&self.place.entry), visit.now());
-        target.attempt(visit.driver.allocate(
-            &visit.call,
-            target.subject(),
-            state,
-            mode,
-            offset..end,
-        ))?;
+        let op = self.place.begin_operation(user)?;
+        let _lock = self.begin_change(&op)?;
+        let (target, now) = (op.target(&self.place.entry), op.now());
+        target.attempt(op.driver.allocate(&op.call, target.arg(), state, mode, offset..end))?;
         target.changed(|attributes| {
             attributes.touch(now);
             if mode == Allocate::Extend {
@@ -430,14 +411,14 @@ impl OpenFile {
     }
 
     pub(crate) fn sync(&self, user: &Caller, data_only: bool) -> Result<()> {
-        let (state, visit) = (self.state(true)?, self.place.visit(user)?);
+        let (state, op) = (self.state(true)?, self.place.begin_operation(user)?);
         if self.is_stream {
             return Err(Errno::EINVAL.into());
         }
         if state.is::<Hollow>() {
             return Ok(());
         }
-        visit.driver.sync(&visit.call, visit.target(&self.place.entry).subject(), state, data_only)
+        op.driver.sync(&op.call, op.target(&self.place.entry).arg(), state, data_only)
     }
 
     /// Drops one of the file's users, and if it is the last returns the error of closing it.
@@ -446,7 +427,7 @@ impl OpenFile {
         if this.place.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
-        if this.place.mount.tree.stateless_files {
+        if this.place.mount.sb.stateless_files {
             return Ok(());
         }
         this.into_inner().map_or(Ok(()), |mut file| file.close())
@@ -454,7 +435,7 @@ impl OpenFile {
 
     #[inline(always)]
     fn close(&mut self) -> Result<()> {
-        if self.place.mount.tree.stateless_files || self.is_stream {
+        if self.place.mount.sb.stateless_files || self.is_stream {
             return Ok(());
         }
         self.close_in_back_end()
@@ -465,8 +446,8 @@ impl OpenFile {
         let Some(state) = self.state.take().filter(|state| !state.is::<Hollow>()) else {
             return Ok(());
         };
-        let visit = Mount::visit_to_close(self.place.mount.held(), &self.opener)?;
-        visit.driver.close(&visit.call, visit.read_target(&self.place.entry).subject(), state)
+        let op = Mount::begin_close(self.place.mount.held(), &self.opener)?;
+        op.driver.close(&op.call, op.read_target(&self.place.entry).arg(), state)
     }
 }
 

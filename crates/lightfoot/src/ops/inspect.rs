@@ -1,11 +1,11 @@
 //! The calls that only look. Warm, each runs wholly inside the walk's read section.
 
-use crate::mount::{JumpCell, Place, Printed, Spot, print_locked, print_pinned};
+use crate::mount::{JumpCell, Place, PlaceRef, Printed, print_lock_free, print_locked};
 use crate::node::LinkRef;
 use crate::sync::pin;
 use crate::types::{Access, Errno, FileType, Metadata, Packed, Result, Statistics};
 use crate::walk::{
-    Context, ContextCell, Pinned, Query, Step, Stop, check_access, check_privacy, look, resolve,
+    Context, ContextCell, Query, RcuWalk, Step, Stop, check_access, check_privacy, look, resolve,
     retrying,
 };
 
@@ -15,26 +15,26 @@ pub(crate) fn stat(task: &ContextCell, query: &Query) -> Result<Metadata> {
         task,
         query,
         #[inline(always)]
-        |pinned, spot| {
-            let packed = pinned.attributes_of(spot.node())?;
+        |rcu, at| {
+            let packed = rcu.attributes_of(at.node())?;
             // The name was taken away between being found and these being read.
-            if packed.nlink() == 0 && pinned.came_by_name && spot.entry.is_detached() {
+            if packed.nlink() == 0 && rcu.came_by_name && at.entry.is_detached() {
                 return Err(Stop::Conflict);
             }
-            Ok(Metadata { packed, dev: spot.mount.tree.dev })
+            Ok(Metadata { packed, dev: at.mount.sb.dev })
         },
-        |arrival| {
-            let packed = arrival.attributes(&arrival.visit()?)?;
-            Ok(Metadata { packed, dev: arrival.place.mount.tree.dev })
+        |resolved| {
+            let packed = resolved.attributes(&resolved.begin_operation()?)?;
+            Ok(Metadata { packed, dev: resolved.place.mount.sb.dev })
         },
     )
 }
 
 pub(crate) fn access(task: &ContextCell, query: &Query, want: Access) -> Result<()> {
     // A read-only filesystem refuses before the mode bits are looked at, a read-only mount after.
-    let refuse_if = |spot: Spot, is_read_only: bool| {
+    let refuse_if = |at: PlaceRef, is_read_only: bool| {
         let is_stored = matches!(
-            spot.node().file_type(),
+            at.node().file_type(),
             FileType::File | FileType::Directory | FileType::Symlink
         );
         if is_read_only && is_stored && want.contains(Access::WRITE) {
@@ -43,35 +43,35 @@ pub(crate) fn access(task: &ContextCell, query: &Query, want: Access) -> Result<
             Ok(())
         }
     };
-    let check_mount = |spot: Spot| {
+    let check_mount = |at: PlaceRef| {
         if want.contains(Access::EXECUTE)
-            && spot.node().file_type().is_file()
-            && spot.mount.walk_options().is_no_exec()
+            && at.node().file_type().is_file()
+            && at.mount.walk_options().is_no_exec()
         {
             return Err(Errno::EACCES);
         }
-        refuse_if(spot, spot.mount.tree.read_only)
+        refuse_if(at, at.mount.sb.read_only)
     };
     look(
         task,
         query,
         #[inline(always)]
-        |pinned, spot| {
-            check_mount(spot)?;
-            pinned.check_access(spot, want)?;
-            Ok(refuse_if(spot, spot.mount.is_read_only())?)
+        |rcu, at| {
+            check_mount(at)?;
+            rcu.check_access(at, want)?;
+            Ok(refuse_if(at, at.mount.is_read_only())?)
         },
-        |arrival| {
-            let (visit, spot) = (arrival.visit()?, arrival.place.spot());
-            check_mount(spot)?;
-            check_access(&visit, &arrival.place.entry, &arrival.attributes(&visit)?, want)?;
-            Ok(refuse_if(spot, spot.mount.is_read_only())?)
+        |resolved| {
+            let (op, at) = (resolved.begin_operation()?, resolved.place.place_ref());
+            check_mount(at)?;
+            check_access(&op, &resolved.place.entry, &resolved.attributes(&op)?, want)?;
+            Ok(refuse_if(at, at.mount.is_read_only())?)
         },
     )
 }
 
 /// A link's text, or `None` for a magic link, whose target has to be printed.
-fn link_text(link: Spot, context: &Context, query: &Query) -> Result<Option<Vec<u8>>, Errno> {
+fn link_text(link: PlaceRef, context: &Context, query: &Query) -> Result<Option<Vec<u8>>, Errno> {
     if !link.entry.is_symlink() {
         // Linux's answer for an empty path on something that is no link.
         return Err(if query.path.is_some() { Errno::EINVAL } else { Errno::ENOENT });
@@ -83,8 +83,8 @@ fn link_text(link: Spot, context: &Context, query: &Query) -> Result<Option<Vec<
     })
 }
 
-fn is_private(spot: Spot) -> bool {
-    spot.entry.is_symlink() && !Packed::is_public(spot.node().word(Packed::SUMMARY))
+fn is_private(at: PlaceRef) -> bool {
+    at.entry.is_symlink() && !Packed::is_public(at.node().word(Packed::SUMMARY))
 }
 
 fn as_link_text(mut printed: Printed) -> Vec<u8> {
@@ -95,8 +95,8 @@ fn as_link_text(mut printed: Printed) -> Vec<u8> {
 }
 
 #[inline]
-fn print<'g>(pinned: &Pinned<'g>, spot: Spot<'g>) -> Step<Printed> {
-    Ok(print_pinned(spot, pinned.context.get().root(), pinned.guard).ok_or(Stop::Conflict)??)
+fn print<'g>(rcu: &RcuWalk<'g>, at: PlaceRef<'g>) -> Step<Printed> {
+    Ok(print_lock_free(at, rcu.context.get().root(), rcu.guard).ok_or(Stop::Conflict)??)
 }
 
 pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
@@ -104,28 +104,31 @@ pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
         task,
         query,
         #[inline(always)]
-        |pinned, link| {
+        |rcu, link| {
             if is_private(link) {
-                check_privacy(&pinned.rights_of(link.node())?, pinned.context.credentials())?;
+                check_privacy(&rcu.rights_of(link.node())?, rcu.context.credentials())?;
             }
-            if let Some(text) = link_text(link, &pinned.context, query)? {
+            if let Some(text) = link_text(link, &rcu.context, query)? {
                 return Ok(text);
             }
-            let target = JumpCell::target_of(link.node(), &pinned.context.caller, pinned.guard)?;
-            print(pinned, target).map(as_link_text)
+            let target = JumpCell::target_of(link.node(), &rcu.context.caller, rcu.guard)?;
+            print(rcu, target).map(as_link_text)
         },
-        |arrival| {
-            let link = arrival.place.spot();
+        |resolved| {
+            let link = resolved.place.place_ref();
             if is_private(link) {
-                check_privacy(&arrival.attributes(&arrival.visit()?)?, arrival.credentials())?;
+                check_privacy(
+                    &resolved.attributes(&resolved.begin_operation()?)?,
+                    resolved.credentials(),
+                )?;
             }
-            if let Some(text) = link_text(link, &arrival.context, query)? {
+            if let Some(text) = link_text(link, &resolved.context, query)? {
                 return Ok(text);
             }
-            let target = JumpCell::target_of(link.node(), &arrival.context.caller, &pin())
-                .map(Spot::try_hold);
+            let target = JumpCell::target_of(link.node(), &resolved.context.caller, &pin())
+                .map(PlaceRef::try_hold);
             let target = target?.ok_or(Errno::ESTALE)?;
-            print_locked(&target, arrival.context.root()).map(as_link_text)
+            print_locked(&target, resolved.context.root()).map(as_link_text)
         },
     )
 }
@@ -133,30 +136,30 @@ pub(crate) fn read_link(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
 /// The path from the task's root. ENOENT if there is none.
 pub(crate) fn real_path(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
     // A bind goes by the name of its point, though its source may have lost its own.
-    let by_point = |printed: Printed, spot: Spot| {
+    let by_point = |printed: Printed, at: PlaceRef| {
         let is_deleted = printed.is_deleted
-            && (!spot.is_mount_root() || query.path.is_none_or(|path| path == b"."));
+            && (!at.is_mount_root() || query.path.is_none_or(|path| path == b"."));
         Printed { is_deleted, ..printed }
     };
     look(
         task,
         query,
         #[inline(always)]
-        |pinned, spot| {
-            if let Some(path) = query.path.filter(|_| pinned.is_canonical) {
+        |rcu, at| {
+            if let Some(path) = query.path.filter(|_| rcu.is_canonical) {
                 return Ok(path.to_vec());
             }
-            match print(pinned, spot)? {
+            match print(rcu, at)? {
                 // It has lost the name that it was found by, which something else may have now.
-                printed if printed.is_deleted && pinned.came_by_name => Err(Stop::Conflict),
+                printed if printed.is_deleted && rcu.came_by_name => Err(Stop::Conflict),
                 // Likewise if it was unmounted on the way.
-                _ if spot.mount.has_left() => Err(Stop::Conflict),
-                printed => Ok(reachable(by_point(printed, spot))?),
+                _ if at.mount.has_left() => Err(Stop::Conflict),
+                printed => Ok(reachable(by_point(printed, at))?),
             }
         },
-        |arrival| match print_locked(&arrival.place, arrival.context.root())? {
-            printed if printed.is_deleted && arrival.came_by_name => Err(Errno::ESTALE.into()),
-            printed => Ok(reachable(by_point(printed, arrival.place.spot()))?),
+        |resolved| match print_locked(&resolved.place, resolved.context.root())? {
+            printed if printed.is_deleted && resolved.came_by_name => Err(Errno::ESTALE.into()),
+            printed => Ok(reachable(by_point(printed, resolved.place.place_ref()))?),
         },
     )
 }
@@ -166,8 +169,8 @@ pub(crate) fn describe(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
     look(
         task,
         query,
-        |pinned, spot| print(pinned, spot),
-        |arrival| print_locked(&arrival.place, arrival.context.root()),
+        |rcu, at| print(rcu, at),
+        |resolved| print_locked(&resolved.place, resolved.context.root()),
     )
     .map(as_link_text)
 }
@@ -181,19 +184,18 @@ pub(crate) fn place(task: &ContextCell, query: &Query) -> Result<Place> {
         task,
         query,
         #[inline(always)]
-        |_, spot| spot.try_hold().ok_or(Stop::Conflict),
-        |arrival| Ok(arrival.place),
+        |_, at| at.try_hold().ok_or(Stop::Conflict),
+        |resolved| Ok(resolved.place),
     )
 }
 
 pub(crate) fn statistics(task: &ContextCell, query: &Query) -> Result<Statistics> {
     retrying(false, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
-        let visit = arrival.visit()?;
-        let statistics =
-            visit.driver.statistics(&visit.call, visit.target(&arrival.place.entry).subject())?;
+        let resolved = resolve(task, query, attempt)?;
+        let op = resolved.begin_operation()?;
+        let statistics = op.driver.statistics(&op.call, op.target(&resolved.place.entry).arg())?;
         Ok(Statistics {
-            read_only: statistics.read_only || arrival.place.mount.is_read_only(),
+            read_only: statistics.read_only || resolved.place.mount.is_read_only(),
             ..statistics
         })
     })

@@ -5,10 +5,10 @@ use crate::mount::{
     BindOptions, Copying, Mount, MountLock, MountOptions, NewMount, Place, Subtree,
     detach_mounts_on,
 };
-use crate::names::TreeUse;
+use crate::names::ActiveSuperblock;
 use crate::sync::{Idea, pin, wait_for_readers};
 use crate::types::{Errno, Result, Unmount};
-use crate::walk::{Arrival, Context, ContextCell, Query, resolve, retrying};
+use crate::walk::{Context, ContextCell, Query, ResolvedPlace, resolve, retrying};
 
 fn require(holds: bool, otherwise: Errno) -> Result<(), Errno> {
     if holds { Ok(()) } else { Err(otherwise) }
@@ -18,12 +18,12 @@ pub(crate) fn may_mount(context: &Context) -> Result<(), Errno> {
     require(context.credentials().is_privileged(), Errno::EPERM)
 }
 
-fn find(task: &ContextCell, query: &Query) -> Result<Arrival> {
+fn find(task: &ContextCell, query: &Query) -> Result<ResolvedPlace> {
     retrying(false, |attempt| resolve(task, query, attempt))
 }
 
 /// The place that a call is aimed at, which Linux looks up before it asks for privilege.
-fn find_target(task: &ContextCell, query: &Query) -> Result<Arrival> {
+fn find_target(task: &ContextCell, query: &Query) -> Result<ResolvedPlace> {
     let target = find(task, query)?;
     may_mount(&target.context)?;
     Ok(target)
@@ -37,14 +37,14 @@ fn find_source(task: &ContextCell, query: &Query) -> Result<Place> {
 
 /// Runs `change` on the top of what is mounted at `target`, with the namespace locked.
 fn on_top_of(
-    target: &Arrival,
+    target: &ResolvedPlace,
     change: impl FnOnce(&mut MountLock, &Place) -> Result<()>,
 ) -> Result<()> {
     let above = target.place.covering();
     let first = above.as_ref().unwrap_or(&target.place);
     // With its node locked, the point is either removed already or seen to be a mount point.
-    let visit = first.visit(&target.context.caller)?;
-    let node = visit.lock_node(first.node())?;
+    let op = first.begin_operation(&target.context.caller)?;
+    let node = op.lock_node(first.node())?;
     let higher;
     let mut lock = Context::namespace(target.context.held()).lock();
     higher = lock.covering(first);
@@ -68,13 +68,13 @@ pub(crate) fn mount(
     options: MountOptions,
 ) -> Result<()> {
     // First, so that the back end is shut down whatever fails, and with no lock held.
-    let mut new = Some(TreeUse::new(backend));
+    let mut new = Some(ActiveSuperblock::new(backend));
     on_top_of(&find_target(task, query)?, |lock, point| {
         require(lock.contains(&point.mount), Errno::EINVAL)?;
         require(point.entry.is_dir(), Errno::ENOTDIR)?;
         lock.check_room(1)?;
-        if let Some((tree, root)) = new.take() {
-            let mount = lock.add(NewMount::new(tree, root, options));
+        if let Some((sb, root)) = new.take() {
+            let mount = lock.add(NewMount::new(sb, root, options));
             lock.attach(&mount, point.entry.clone(), &point.mount);
         }
         Ok(())
@@ -85,13 +85,13 @@ pub(crate) fn bind(task: &ContextCell, from: &Query, to: &Query, how: BindOption
     let (target, source) = (find_target(task, to)?, find_source(task, from)?);
     on_top_of(&target, |lock, point| {
         require(lock.contains(&point.mount) && lock.contains(&source.mount), Errno::EINVAL)?;
-        require(how.recursive || !lock.would_uncover(source.spot()), Errno::EINVAL)?;
+        require(how.recursive || !lock.would_uncover(source.place_ref()), Errno::EINVAL)?;
         require(source.entry.is_dir() == point.entry.is_dir(), Errno::ENOTDIR)?;
         require(!source.entry.is_detached(), Errno::ENOENT)?;
         let guard = pin();
         let subtree = match how.recursive {
-            true => lock.subtree(source.spot(), &guard),
-            false => Subtree::alone(source.spot()),
+            true => lock.subtree(source.place_ref(), &guard),
+            false => Subtree::alone(source.place_ref()),
         };
         lock.check_room(subtree.len())?;
         let copies =
@@ -105,12 +105,12 @@ pub(crate) fn bind(task: &ContextCell, from: &Query, to: &Query, how: BindOption
 
 pub(crate) fn move_mount(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
     let (target, source) = (find_target(task, to)?, find_source(task, from)?);
-    require(source.spot().is_mount_root(), Errno::EINVAL)?;
+    require(source.place_ref().is_mount_root(), Errno::EINVAL)?;
     require(source.entry.is_dir() == target.place.entry.is_dir(), Errno::EINVAL)?;
     on_top_of(&target, |lock, point| {
         require(lock.contains(&point.mount) && lock.contains(&source.mount), Errno::EINVAL)?;
         require(!source.mount.is_locked(), Errno::EINVAL)?;
-        require(!point.spot().is_in_or_under(source.mount.peek(), &pin()), Errno::ELOOP)?;
+        require(!point.place_ref().is_in_or_under(source.mount.peek(), &pin()), Errno::ELOOP)?;
         require(!source.entry.is_detached(), Errno::ENOENT)?;
         lock.reattach(&source.mount, Some(point));
         Ok(())
@@ -118,29 +118,29 @@ pub(crate) fn move_mount(task: &ContextCell, from: &Query, to: &Query) -> Result
 }
 
 pub(crate) fn remount(task: &ContextCell, query: &Query, options: MountOptions) -> Result<()> {
-    let Arrival { place, context, .. } = find_target(task, query)?;
+    let ResolvedPlace { place, context, .. } = find_target(task, query)?;
     let mut lock = Context::namespace(context.held()).lock();
-    require(lock.contains(&place.mount) && place.spot().is_mount_root(), Errno::EINVAL)?;
+    require(lock.contains(&place.mount) && place.place_ref().is_mount_root(), Errno::EINVAL)?;
     require(options.keeps(place.mount.fixed), Errno::EPERM)?;
     place.mount.set_options(options, &mut lock)
 }
 
 pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result<()> {
-    let Arrival { place, context, .. } = find_target(task, query)?;
+    let ResolvedPlace { place, context, .. } = find_target(task, query)?;
     let place = place.covering().unwrap_or(place);
     let mut lock = Context::namespace(context.held()).lock();
-    require(place.spot().is_mount_root() && lock.contains(&place.mount), Errno::EINVAL)?;
+    require(place.place_ref().is_mount_root() && lock.contains(&place.mount), Errno::EINVAL)?;
     require(!place.mount.is_locked(), Errno::EINVAL)?;
     if how == Unmount::Plain {
         let slot = place.mount.slot;
         // The namespace holds the mount, and the mount its root, so this ends neither.
         drop(place);
-        let tree = lock.unmount(slot)?;
+        let sb = lock.unmount(slot)?;
         drop(lock);
         if Idea::DeferredFreeing.is_off() {
             wait_for_readers();
         }
-        return tree.map_or(Ok(()), |tree| tree.end(how));
+        return sb.map_or(Ok(()), |sb| sb.end(how));
     }
     lock.unmount_lazily(&place.mount);
     if how == Unmount::Lazy {
@@ -171,10 +171,13 @@ pub(crate) fn pivot_root(task: &ContextCell, new: &Query, old: &Query) -> Result
             ![new.mount.peek(), put_old.mount.peek()].contains(&root.mount.peek()),
             Errno::EBUSY,
         )?;
-        require(root.spot().is_mount_root() && new.spot().is_mount_root(), Errno::EINVAL)?;
+        require(
+            root.place_ref().is_mount_root() && new.place_ref().is_mount_root(),
+            Errno::EINVAL,
+        )?;
         let guard = pin();
-        require(put_old.spot().is_below(new.spot(), &guard), Errno::EINVAL)?;
-        require(new.spot().is_below(root.spot(), &guard), Errno::EINVAL)?;
+        require(put_old.place_ref().is_below(new.place_ref(), &guard), Errno::EINVAL)?;
+        require(new.place_ref().is_below(root.place_ref(), &guard), Errno::EINVAL)?;
 
         new.mount.set_locked(root.mount.is_locked(), lock);
         root.mount.set_locked(false, lock);

@@ -2,16 +2,16 @@
 //! for a name that is really absent.
 
 use super::attributes::resize;
-use super::create::Wish;
+use super::create::CreateRequest;
 use super::file::OpenFile;
 use super::rights::{may_add, may_open_planted};
 use super::{direct, stream};
 use crate::backend::{Caller, Credentials};
-use crate::mount::{Place, Spot};
+use crate::mount::{Place, PlaceRef};
 use crate::sync::{Idea, Joint};
 use crate::types::{Access, Errno, FileType, OpenFlags, Result, Rights};
 use crate::walk::{
-    Arrival, Attempt, ContextCell, Freshness, Goal, LastName, Pinned, Query, Step, Stop,
+    Attempt, ContextCell, Freshness, Goal, LastName, Query, RcuWalk, ResolvedPlace, Step, Stop,
     check_access, inspect, permits, resolve, retrying,
 };
 
@@ -40,7 +40,7 @@ pub(crate) fn open(
     }
     let query = Query {
         follow: follow && !flags.contains(OpenFlags::CREAT | OpenFlags::EXCL),
-        goal: if creates { Goal::ObjectOrGap } else { Goal::Object },
+        goal: if creates { Goal::ObjectOrAbsent } else { Goal::Object },
         acts: true,
         ..query
     };
@@ -79,22 +79,22 @@ fn try_open(
             query,
             attempt,
             #[inline(always)]
-            move |pinned, spot| allow_pinned(pinned, spot, flags).map(Some),
+            move |rcu, at| allow_pinned(rcu, at, flags).map(Some),
             #[inline(always)]
-            move |pinned, dir, name| {
-                direct::create(pinned.context, dir, name, (flags, mode), pinned.guard)
+            move |rcu, dir, name| {
+                direct::create(rcu.context, dir, name, (flags, mode), rcu.guard)
                     .map(|file| Some(Found::Made(file)))
             },
-            move |arrival, gap| match gap {
-                Some(name) => create(arrival, name, attempt, flags, mode),
-                None => allow(&arrival, flags).map(Some),
+            move |resolved, absent| match absent {
+                Some(name) => create(resolved, name, attempt, flags, mode),
+                None => allow(&resolved, flags).map(Some),
             },
         )?,
     };
     match found {
         Some(Found::Open(file)) => Ok(Some(file)),
         Some(Found::Made(file)) => {
-            file.place.mount.tree.announce_direct_change();
+            file.place.mount.sb.announce_direct_change();
             Ok(Some(file))
         }
         Some(Found::Named(file)) => open_allowed(file, true).map(Some),
@@ -122,7 +122,7 @@ impl Found {
         flags: OpenFlags,
         by_name: bool,
     ) -> Result<Found, Errno> {
-        let is_stateless = place.mount.tree.stateless_files;
+        let is_stateless = place.mount.sb.stateless_files;
         let file = OpenFile::new(place, caller, flags, is_stateless.then(|| Box::new(()) as _))?;
         Ok(if is_stateless && !flags.contains(OpenFlags::TRUNC) {
             Found::Open(file)
@@ -135,48 +135,53 @@ impl Found {
 }
 
 #[inline(always)]
-fn allow_pinned<'g>(pinned: &mut Pinned<'g>, spot: Spot<'g>, flags: OpenFlags) -> Step<Found> {
-    if is_stream(spot) {
+fn allow_pinned<'g>(rcu: &mut RcuWalk<'g>, at: PlaceRef<'g>, flags: OpenFlags) -> Step<Found> {
+    if is_stream(at) {
         return Err(Stop::Blocked);
     }
-    let want = check_type(spot, flags)?;
-    let rights = pinned.check_access(spot, want)?;
-    check_use(&rights, pinned.context.credentials(), flags)?;
-    let place = spot.try_hold().ok_or(Stop::Conflict)?;
-    Ok(Found::allowed(place, &pinned.context.caller, flags, pinned.came_by_name)?)
+    let want = check_type(at, flags)?;
+    let rights = rcu.check_access(at, want)?;
+    check_use(&rights, rcu.context.credentials(), flags)?;
+    let place = at.try_hold().ok_or(Stop::Conflict)?;
+    Ok(Found::allowed(place, &rcu.context.caller, flags, rcu.came_by_name)?)
 }
 
 #[inline(never)]
-fn allow(arrival: &Arrival, flags: OpenFlags) -> Result<Found> {
-    let (visit, spot) = (arrival.visit()?, arrival.place.spot());
-    let attributes = arrival.attributes(&visit)?;
-    if may_be_planted(spot, flags) {
-        may_open_planted(&visit, &arrival.place.entry, &attributes)?;
+fn allow(resolved: &ResolvedPlace, flags: OpenFlags) -> Result<Found> {
+    let (op, at) = (resolved.begin_operation()?, resolved.place.place_ref());
+    let attributes = resolved.attributes(&op)?;
+    if may_be_planted(at, flags) {
+        may_open_planted(&op, &resolved.place.entry, &attributes)?;
     }
-    let want = check_type(spot, flags)?;
-    check_access(&visit, &arrival.place.entry, &attributes, want)?;
-    check_use(&attributes.rights(), arrival.credentials(), flags)?;
-    if is_stream(spot) {
-        drop(visit);
-        return stream::open(arrival, &attributes, flags).map(Found::Open);
+    let want = check_type(at, flags)?;
+    check_access(&op, &resolved.place.entry, &attributes, want)?;
+    check_use(&attributes.rights(), resolved.credentials(), flags)?;
+    if is_stream(at) {
+        drop(op);
+        return stream::open(resolved, &attributes, flags).map(Found::Open);
     }
-    Ok(Found::allowed(arrival.place.clone(), &arrival.context.caller, flags, arrival.came_by_name)?)
+    Ok(Found::allowed(
+        resolved.place.clone(),
+        &resolved.context.caller,
+        flags,
+        resolved.came_by_name,
+    )?)
 }
 
 /// Whether it is not for a back end to open.
 #[inline]
-fn is_stream(spot: Spot) -> bool {
-    !matches!(spot.node().file_type(), FileType::File | FileType::Directory)
-        || spot.mount.tree.is_anonymous
+fn is_stream(at: PlaceRef) -> bool {
+    !matches!(at.node().file_type(), FileType::File | FileType::Directory)
+        || at.mount.sb.is_anonymous
 }
 
 /// Whether `O_CREAT` has met one of the types that [`may_open_planted`] guards against.
 #[inline]
-fn may_be_planted(spot: Spot, flags: OpenFlags) -> bool {
-    !matches!(spot.node().file_type(), FileType::File | FileType::Directory | FileType::Fifo)
+fn may_be_planted(at: PlaceRef, flags: OpenFlags) -> bool {
+    !matches!(at.node().file_type(), FileType::File | FileType::Directory | FileType::Fifo)
         && flags.contains(OpenFlags::CREAT)
         && !flags.contains(OpenFlags::EXCL)
-        && !spot.mount.tree.is_anonymous
+        && !at.mount.sb.is_anonymous
 }
 
 #[inline]
@@ -191,19 +196,19 @@ fn wanted(flags: OpenFlags) -> Access {
 
 /// The checks that come before permission. Returns the permission needed.
 #[inline]
-fn check_type(spot: Spot, flags: OpenFlags) -> Result<Access, Errno> {
+fn check_type(at: PlaceRef, flags: OpenFlags) -> Result<Access, Errno> {
     let want = wanted(flags);
     let writes = want.contains(Access::WRITE);
-    Err(match spot.node().file_type() {
+    Err(match at.node().file_type() {
         _ if flags.contains(OpenFlags::CREAT | OpenFlags::EXCL) => Errno::EEXIST,
         FileType::Directory if writes || flags.contains(OpenFlags::CREAT) => Errno::EISDIR,
         FileType::Directory => return Ok(want),
         _ if flags.contains(OpenFlags::DIRECTORY) => Errno::ENOTDIR,
         FileType::Symlink => Errno::ELOOP,
-        FileType::File if flags.contains(OpenFlags::TRUNC) && spot.mount.is_read_only() => {
+        FileType::File if flags.contains(OpenFlags::TRUNC) && at.mount.is_read_only() => {
             Errno::EROFS
         }
-        FileType::File if writes && spot.mount.tree.read_only => Errno::EROFS,
+        FileType::File if writes && at.mount.sb.read_only => Errno::EROFS,
         _ => return Ok(want),
     })
 }
@@ -221,13 +226,13 @@ fn check_use(rights: &Rights, who: &Credentials, flags: OpenFlags) -> Result<(),
 fn open_allowed(mut file: Joint<OpenFile>, by_name: bool) -> Result<Joint<OpenFile>> {
     file.get_mut().map_or(Ok(()), |file| file.open_in_back_end(by_name))?;
     let opener = &file.opener;
-    if !file.place.mount.tree.is_resident() && !opener.credentials.is_privileged() {
+    if !file.place.mount.sb.is_resident() && !opener.credentials.is_privileged() {
         // The check so far went by what was cached, and opening may have brought news.
         permits(&file.metadata(opener)?.packed, &opener.credentials, wanted(file.flags))?;
     }
     if file.flags.contains(OpenFlags::TRUNC) {
         let _writing = file.place.mount.want_write()?;
-        resize(&file.place.visit(&file.opener)?, &file.place.entry, 0, true)?;
+        resize(&file.place.begin_operation(&file.opener)?, &file.place.entry, 0, true)?;
     }
     Ok(file)
 }
@@ -235,39 +240,38 @@ fn open_allowed(mut file: Joint<OpenFile>, by_name: bool) -> Result<Joint<OpenFi
 /// The walk found `name` absent from where it ended. `None` if it has to be made again.
 #[inline(never)]
 fn create(
-    parent: Arrival,
+    parent: ResolvedPlace,
     name: &[u8],
     attempt: &Attempt,
     flags: OpenFlags,
     mode: u32,
 ) -> Result<Option<Found>> {
-    let (visit, mount) = (parent.visit()?, &parent.place.mount);
-    let hashed = visit.name(name);
-    let lock = visit.lock_name(&parent.place.entry, &hashed)?;
-    let mut slot = lock.walked_slot(&hashed, attempt.is_fresh)?;
-    if let Some(entry) = slot.entry.take() {
-        drop(slot);
+    let (op, mount) = (parent.begin_operation()?, &parent.place.mount);
+    let hashed = op.name(name);
+    let lock = op.lock_name(&parent.place.entry, &hashed)?;
+    let mut claimed = lock.claim_walked(&hashed, attempt.is_fresh)?;
+    if let Some(entry) = claimed.entry.take() {
+        drop(claimed);
         drop(lock);
         if entry.leads_on(true) {
             return Ok(None);
         }
         let (place, context) = (Place { entry, mount: mount.clone() }, parent.context.clone());
         return allow(
-            &Arrival { place, context, freshness: Freshness::Leased, came_by_name: true },
+            &ResolvedPlace { place, context, freshness: Freshness::Leased, came_by_name: true },
             flags,
         )
         .map(Some);
     }
     let writing = mount.want_write()?;
-    let new = Wish::of(FileType::File, mode).granted(
-        visit.credentials(),
-        &may_add(&visit, lock.dir)?,
+    let new = CreateRequest::of(FileType::File, mode).granted(
+        op.credentials(),
+        &may_add(&op, lock.dir)?,
         parent.context.umask,
-        visit.now(),
+        op.now(),
     );
-    let made =
-        slot.add(new.now, |dir| visit.driver.create(&visit.call, dir, Some(name), &new, flags));
-    drop(slot);
+    let made = claimed.add(new.now, |dir| op.driver.create(&op.call, dir, Some(name), &new, flags));
+    drop(claimed);
     drop(lock);
     match made {
         Ok((entry, state)) => {
@@ -290,13 +294,13 @@ fn create(
 
 /// `O_PATH`, with which all but two other flags are ignored.
 fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<Joint<OpenFile>> {
-    let arrival = retrying(false, |attempt| resolve(task, query, attempt))?;
-    if flags.contains(OpenFlags::DIRECTORY) && !arrival.place.entry.is_dir() {
+    let resolved = retrying(false, |attempt| resolve(task, query, attempt))?;
+    if flags.contains(OpenFlags::DIRECTORY) && !resolved.place.entry.is_dir() {
         return Err(Errno::ENOTDIR.into());
     }
     let kept = OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::NOFOLLOW;
     let kept = OpenFlags::from_bits_truncate(flags.bits() & kept.bits());
-    Ok(OpenFile::new(arrival.place, &arrival.context.caller, kept, None)?)
+    Ok(OpenFile::new(resolved.place, &resolved.context.caller, kept, None)?)
 }
 
 /// `O_TMPFILE`.
@@ -316,18 +320,17 @@ fn open_unnamed(
             return Err(Errno::ENOTDIR.into());
         }
         let writing = mount.want_write()?;
-        let visit = parent.visit()?;
-        let new = Wish::of(FileType::File, mode).granted(
-            visit.credentials(),
-            &may_add(&visit, dir)?,
+        let op = parent.begin_operation()?;
+        let new = CreateRequest::of(FileType::File, mode).granted(
+            op.credentials(),
+            &may_add(&op, dir)?,
             parent.context.umask,
-            visit.now(),
+            op.now(),
         );
-        let (made, state) =
-            visit.driver.create(&visit.call, visit.target(dir).subject(), None, &new, flags)?;
+        let (made, state) = op.driver.create(&op.call, op.target(dir).arg(), None, &new, flags)?;
         made.node.update(|attributes| attributes.set_nlink(0));
         made.node.set_linkable(!flags.contains(OpenFlags::EXCL));
-        let place = Place { entry: visit.unnamed(dir, made.node), mount: mount.clone() };
+        let place = Place { entry: op.unnamed(dir, made.node), mount: mount.clone() };
         Ok(OpenFile::created(place, &parent.context.caller, flags, state, writing))
     })
 }

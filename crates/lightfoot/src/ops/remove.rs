@@ -10,7 +10,7 @@ use crate::walk::{Context, ContextCell, LastName, Query, in_known_directory, res
 #[inline(always)]
 pub(crate) fn remove(task: &ContextCell, query: &Query, as_dir: bool) -> Result<()> {
     if !as_dir && let Some((entry, mount)) = in_known_directory(task, query, direct::unlink) {
-        mount.tree.announce_direct_change();
+        mount.sb.announce_direct_change();
         // Before the mount, whose end may shut the filesystem down.
         drop(entry);
         return Ok(());
@@ -33,23 +33,23 @@ fn remove_in_general(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
         // It outlasts the locks, so that a large file's data is freed after them.
         let entry;
         {
-            let visit = parent.visit()?;
-            let name = visit.name(name);
-            let lock = visit.lock_name(&parent.place.entry, &name)?;
-            let mut slot = lock.slot(&name, attempt.is_fresh)?;
-            entry = slot.entry.take().ok_or(Errno::ENOENT)?;
+            let op = parent.begin_operation()?;
+            let name = op.name(name);
+            let lock = op.lock_name(&parent.place.entry, &name)?;
+            let mut claimed = lock.claim(&name, attempt.is_fresh)?;
+            entry = claimed.entry.take().ok_or(Errno::ENOENT)?;
             if has_slash && !as_dir {
                 return Err(if entry.is_dir() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
             }
-            may_remove(&visit, lock.dir, &entry, as_dir)?;
-            let victim = slot.lock_victim(&entry)?;
+            may_remove(&op, lock.dir, &entry, as_dir)?;
+            let victim = claimed.lock_victim(&entry)?;
             if Context::namespace(parent.context.held()).has_mount_on(&entry) {
                 return Err(Errno::EBUSY.into());
             }
             if victim.has_names() {
                 return Err(Errno::ENOTEMPTY.into());
             }
-            slot.remove(&entry, &victim)?;
+            claimed.remove(&entry, &victim)?;
         }
         if entry.is_mounted_on() {
             detach_mounts_on(&entry);

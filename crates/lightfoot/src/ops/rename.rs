@@ -2,7 +2,7 @@
 
 use super::rights::{may_add, may_remove};
 use crate::mount::{Namespace, detach_mounts_on};
-use crate::names::{DirLock, Entry, Name, Slot, Visit};
+use crate::names::{DirLock, Entry, LockedName, Name, Operation};
 use crate::sync::Shared;
 use crate::types::{Access, Errno, RenameMode, Result};
 use crate::walk::{Context, ContextCell, LastName, Query, check_access, resolve, retrying};
@@ -30,11 +30,11 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
         };
         let _writing = from_parent.place.mount.want_write()?;
 
-        let visit = from_parent.visit()?;
+        let op = from_parent.begin_operation()?;
         let (from_dir, to_dir) = (&from_parent.place.entry, &to_parent.place.entry);
-        let (from_name, to_name) = (visit.name(from_name), visit.name(to_name));
+        let (from_name, to_name) = (op.name(from_name), op.name(to_name));
         let request = Request {
-            visit: &visit,
+            op: &op,
             namespace: Context::namespace(from_parent.context.held()),
             names: [&from_name, &to_name],
             slashes: [from_slash, to_slash],
@@ -43,19 +43,20 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
             is_fresh: attempt.is_fresh,
         };
         // Only a directory that changes its parent needs the ancestors to stand still.
-        if !request.crosses || visit.tree.is_in_memory {
-            let (first, second) = visit.lock_names((from_dir, &from_name), (to_dir, &to_name))?;
-            let slots = request.slots([&first, second.as_ref().unwrap_or(&first)])?;
-            let is_dir = |slot: &Slot| slot.entry.as_ref().is_some_and(|entry| entry.is_dir());
-            if !(request.crosses && slots.iter().any(is_dir)) {
-                return request.carry_out(slots);
+        if !request.crosses || op.sb.is_in_memory {
+            let (first, second) = op.lock_names((from_dir, &from_name), (to_dir, &to_name))?;
+            let claimed = request.claim_both([&first, second.as_ref().unwrap_or(&first)])?;
+            let is_dir =
+                |claimed: &LockedName| claimed.entry.as_ref().is_some_and(|entry| entry.is_dir());
+            if !(request.crosses && claimed.iter().any(is_dir)) {
+                return request.carry_out(claimed);
             }
         }
-        let _renames = visit.lock_renames()?;
+        let _renames = op.lock_renames()?;
         let goes_up = from_dir.is_within(to_dir);
-        let first = visit.lock(if goes_up { to_dir } else { from_dir })?;
+        let first = op.lock(if goes_up { to_dir } else { from_dir })?;
         let second = first.then_lock(if goes_up { from_dir } else { to_dir })?;
-        request.carry_out(request.slots(if goes_up {
+        request.carry_out(request.claim_both(if goes_up {
             [&second, &first]
         } else {
             [&first, &second]
@@ -66,7 +67,7 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
 }
 
 struct Request<'a> {
-    visit: &'a Visit<'a>,
+    op: &'a Operation<'a>,
     namespace: &'a Namespace,
     /// The old name and the new, and whether a slash follows each.
     names: [&'a Name<'a>; 2],
@@ -80,14 +81,14 @@ struct Request<'a> {
 impl<'a> Request<'a> {
     /// ENOENT unless the old name exists.
     #[inline(always)]
-    fn slots(&self, [from, to]: [&'a DirLock<'a>; 2]) -> Result<[Slot<'a>; 2]> {
-        let from = from.slot(self.names[0], self.is_fresh)?;
+    fn claim_both(&self, [from, to]: [&'a DirLock<'a>; 2]) -> Result<[LockedName<'a>; 2]> {
+        let from = from.claim(self.names[0], self.is_fresh)?;
         from.entry.as_ref().ok_or(Errno::ENOENT)?;
-        Ok([from, to.slot(self.names[1], self.is_fresh)?])
+        Ok([from, to.claim(self.names[1], self.is_fresh)?])
     }
 
     /// Returns the entry that was replaced, if it is a mount point elsewhere.
-    fn carry_out(&self, [from, to]: [Slot; 2]) -> Result<Option<Shared<Entry>>> {
+    fn carry_out(&self, [from, to]: [LockedName; 2]) -> Result<Option<Shared<Entry>>> {
         let (from, to) = (&from, &to);
         let Request { namespace, mode, crosses, .. } = *self;
         let (source, other) = (from.entry.as_ref().ok_or(Errno::ENOENT)?, to.entry.as_ref());
@@ -121,7 +122,12 @@ impl<'a> Request<'a> {
     }
 
     /// What is wrong whoever asks.
-    fn check_shape(&self, from: &Slot, to: &Slot, source: &Shared<Entry>) -> Result<(), Errno> {
+    fn check_shape(
+        &self,
+        from: &LockedName,
+        to: &LockedName,
+        source: &Shared<Entry>,
+    ) -> Result<(), Errno> {
         let (other, exchange) = (to.entry.as_ref(), self.mode == RenameMode::Exchange);
         match (self.mode, other) {
             (RenameMode::NoReplace, Some(_)) => return Err(Errno::EEXIST),
@@ -142,19 +148,24 @@ impl<'a> Request<'a> {
         Ok(())
     }
 
-    fn check_rights(&self, from: &Slot, to: &Slot, source: &Shared<Entry>) -> Result<()> {
-        let (visit, exchange) = (self.visit, self.mode == RenameMode::Exchange);
-        may_remove(visit, from.dir(), source, source.is_dir())?;
+    fn check_rights(
+        &self,
+        from: &LockedName,
+        to: &LockedName,
+        source: &Shared<Entry>,
+    ) -> Result<()> {
+        let (op, exchange) = (self.op, self.mode == RenameMode::Exchange);
+        may_remove(op, from.dir(), source, source.is_dir())?;
         match &to.entry {
-            None => may_add(visit, to.dir()).map(drop)?,
+            None => may_add(op, to.dir()).map(drop)?,
             Some(other) => {
-                may_remove(visit, to.dir(), other, if exchange { other } else { source }.is_dir())?
+                may_remove(op, to.dir(), other, if exchange { other } else { source }.is_dir())?
             }
         }
         // A directory that changes parent has its `..` rewritten.
         let moved = [Some(source), to.entry.as_ref().filter(|_| exchange)];
         for dir in moved.into_iter().flatten().filter(|entry| self.crosses && entry.is_dir()) {
-            check_access(visit, dir, &visit.rights(dir)?, Access::WRITE)?;
+            check_access(op, dir, &op.rights(dir)?, Access::WRITE)?;
         }
         Ok(())
     }

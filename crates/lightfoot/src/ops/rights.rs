@@ -2,7 +2,7 @@
 
 use super::set_id::{GROUP_EXECUTE, SET_GID, SET_UID};
 use crate::backend::Credentials;
-use crate::names::{Entry, Visit};
+use crate::names::{Entry, Operation};
 use crate::sync::{Shared, pin};
 use crate::types::{Access, Errno, Packed, Result, Rights};
 use crate::walk::check_access;
@@ -15,9 +15,9 @@ pub(super) const CHANGE_NAMES: Access =
 
 /// Returns the directory's owner and mode.
 #[inline(always)]
-pub(super) fn may_add(visit: &Visit, dir: &Shared<Entry>) -> Result<Rights> {
-    let rights = visit.rights(dir)?;
-    check_access(visit, dir, &rights, CHANGE_NAMES)?;
+pub(super) fn may_add(op: &Operation, dir: &Shared<Entry>) -> Result<Rights> {
+    let rights = op.rights(dir)?;
+    check_access(op, dir, &rights, CHANGE_NAMES)?;
     Ok(rights)
 }
 
@@ -34,13 +34,13 @@ pub(super) fn is_kept_by_sticky_bit(
 /// `as_dir` says whether the call takes `victim` for a directory.
 #[inline(always)]
 pub(super) fn may_remove(
-    visit: &Visit,
+    op: &Operation,
     dir: &Shared<Entry>,
     victim: &Shared<Entry>,
     as_dir: bool,
 ) -> Result<()> {
-    let owner = || Ok(visit.rights(victim)?.uid());
-    if is_kept_by_sticky_bit(&may_add(visit, dir)?, visit.credentials(), owner)? {
+    let owner = || Ok(op.rights(victim)?.uid());
+    if is_kept_by_sticky_bit(&may_add(op, dir)?, op.credentials(), owner)? {
         return Err(Errno::EPERM.into());
     }
     match (as_dir, victim.is_dir()) {
@@ -52,23 +52,23 @@ pub(super) fn may_remove(
 
 /// As with `fs.protected_hardlinks=1`: others may link only to a plain file that they can read
 /// and write, so that they cannot keep a set-id program or a secret alive.
-pub(super) fn may_link(visit: &Visit, source: &Shared<Entry>, attributes: &Packed) -> Result<()> {
+pub(super) fn may_link(op: &Operation, source: &Shared<Entry>, attributes: &Packed) -> Result<()> {
     let mode = attributes.mode();
-    let is_allowed = visit.credentials().acts_as_owner(attributes.uid())
+    let is_allowed = op.credentials().acts_as_owner(attributes.uid())
         || attributes.file_type().is_file()
             && mode & SET_UID == 0
             && mode & (SET_GID | GROUP_EXECUTE) != SET_GID | GROUP_EXECUTE
-            && check_access(visit, source, attributes, Access::READ | Access::WRITE).is_ok();
+            && check_access(op, source, attributes, Access::READ | Access::WRITE).is_ok();
     if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
 }
 
 /// In a sticky directory that all may write, `O_CREAT` refuses what a third user has put there,
 /// even to a privileged caller. Linux's `protected_*` settings, here 0, exempt files and FIFOs.
-pub(super) fn may_open_planted(visit: &Visit, entry: &Entry, attributes: &Packed) -> Result<()> {
+pub(super) fn may_open_planted(op: &Operation, entry: &Entry, attributes: &Packed) -> Result<()> {
     let Some(dir) = entry.parent(&pin()).and_then(|dir| dir.try_share()) else { return Ok(()) };
-    let dir = visit.rights(&dir)?;
+    let dir = op.rights(&dir)?;
     let is_shared = dir.mode() & (STICKY | 0o002) == STICKY | 0o002;
-    if is_shared && ![dir.uid(), visit.credentials().uid()].contains(&attributes.uid()) {
+    if is_shared && ![dir.uid(), op.credentials().uid()].contains(&attributes.uid()) {
         return Err(Errno::EACCES.into());
     }
     Ok(())

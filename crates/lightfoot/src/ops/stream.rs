@@ -9,17 +9,17 @@ use crate::sync::Joint;
 use crate::types::{
     Clock, CoarseClock, Errno, Error, FileType, NAME_MAX, OpenFlags, Packed, Result, Whence, unique,
 };
-use crate::walk::{Arrival, Context};
+use crate::walk::{Context, ResolvedPlace};
 
 /// The caller has the right to open the place, which has `attributes`.
 pub(super) fn open(
-    arrival: &Arrival,
+    resolved: &ResolvedPlace,
     attributes: &Packed,
     flags: OpenFlags,
 ) -> Result<Joint<OpenFile>> {
-    let (Arrival { place, context, .. }, file_type) = (arrival, attributes.file_type());
+    let (ResolvedPlace { place, context, .. }, file_type) = (resolved, attributes.file_type());
     let call = place.mount.call(&context.caller)?;
-    let stream = if place.mount.tree.is_anonymous {
+    let stream = if place.mount.sb.is_anonymous {
         match place.stream() {
             Some(stream) => stream.upgrade().ok_or(Errno::ENXIO)?.reopen(&call, flags)?,
             None if flags.writes() || flags.contains(OpenFlags::TRUNC) => {

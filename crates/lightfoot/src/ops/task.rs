@@ -7,14 +7,14 @@ use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
 /// A directory that the task may search.
 pub(crate) fn enterable(task: &ContextCell, query: &Query) -> Result<Place> {
     retrying(false, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
-        if !arrival.place.entry.is_dir() {
+        let resolved = resolve(task, query, attempt)?;
+        if !resolved.place.entry.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
-        let visit = arrival.visit()?;
-        check_access(&visit, &arrival.place.entry, &arrival.attributes(&visit)?, Access::EXECUTE)?;
-        drop(visit);
-        Ok(arrival.place)
+        let op = resolved.begin_operation()?;
+        check_access(&op, &resolved.place.entry, &resolved.attributes(&op)?, Access::EXECUTE)?;
+        drop(op);
+        Ok(resolved.place)
     })
 }
 

@@ -1,10 +1,10 @@
 //! Extended attributes, in the `user`, `trusted` and `security` namespaces.
 
 use super::rights::STICKY;
-use crate::names::Visit;
-use crate::node::Subject;
+use crate::names::Operation;
+use crate::node::NodeArg;
 use crate::types::{Access, Errno, FileType, NAME_MAX, Result, XattrMode};
-use crate::walk::{Arrival, ContextCell, Query, check_access, resolve, retrying};
+use crate::walk::{ContextCell, Query, ResolvedPlace, check_access, resolve, retrying};
 
 const MAX_VALUE: usize = 65536;
 const TRUSTED: &[u8] = b"trusted.";
@@ -17,14 +17,13 @@ fn check_name(name: &[u8]) -> Result<(), Errno> {
     }
 }
 
-fn check_rights(arrival: &Arrival, visit: &Visit, name: &[u8], want: Access) -> Result<()> {
-    let (who, writes) = (visit.credentials(), want == Access::WRITE);
+fn check_rights(resolved: &ResolvedPlace, op: &Operation, name: &[u8], want: Access) -> Result<()> {
+    let (who, writes) = (op.credentials(), want == Access::WRITE);
     // What may not be read is made out to be absent.
     let refusal = Err(if writes { Errno::EPERM } else { Errno::ENODATA }.into());
     let (namespace, key) =
         name.split_at(name.iter().position(|&byte| byte == b'.').map_or(0, |dot| dot + 1));
-    let attributes =
-        if writes { arrival.exact_attributes(visit) } else { arrival.attributes(visit) }?;
+    let attributes = if writes { resolved.exact_attributes(op) } else { resolved.attributes(op) }?;
     match namespace {
         TRUSTED if !who.is_privileged() => return refusal,
         b"security." if writes && !who.is_privileged() => return refusal,
@@ -43,10 +42,10 @@ fn check_rights(arrival: &Arrival, visit: &Visit, name: &[u8], want: Access) -> 
             if is_guarded {
                 return refusal;
             }
-            check_access(visit, &arrival.place.entry, &attributes, want)?;
+            check_access(op, &resolved.place.entry, &attributes, want)?;
         }
         _ => {
-            check_access(visit, &arrival.place.entry, &attributes, want)?;
+            check_access(op, &resolved.place.entry, &attributes, want)?;
             return Err(Errno::EOPNOTSUPP.into());
         }
     }
@@ -56,42 +55,41 @@ fn check_rights(arrival: &Arrival, visit: &Visit, name: &[u8], want: Access) -> 
 pub(crate) fn get(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<u8>> {
     check_name(name)?;
     retrying(false, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
-        let visit = arrival.visit()?;
-        check_rights(&arrival, &visit, name, Access::READ)?;
-        visit.driver.get_xattr(&visit.call, visit.target(&arrival.place.entry).subject(), name)
+        let resolved = resolve(task, query, attempt)?;
+        let op = resolved.begin_operation()?;
+        check_rights(&resolved, &op, name, Access::READ)?;
+        op.driver.get_xattr(&op.call, op.target(&resolved.place.entry).arg(), name)
     })
 }
 
 pub(crate) fn list(task: &ContextCell, query: &Query) -> Result<Vec<Vec<u8>>> {
     retrying(false, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
-        let visit = arrival.visit()?;
-        let mut names =
-            visit.driver.list_xattrs(&visit.call, visit.target(&arrival.place.entry).subject())?;
-        names.retain(|name| !name.starts_with(TRUSTED) || visit.credentials().is_privileged());
+        let resolved = resolve(task, query, attempt)?;
+        let op = resolved.begin_operation()?;
+        let mut names = op.driver.list_xattrs(&op.call, op.target(&resolved.place.entry).arg())?;
+        names.retain(|name| !name.starts_with(TRUSTED) || op.credentials().is_privileged());
         Ok(names)
     })
 }
 
-fn may_write(name: &[u8]) -> impl Fn(&Arrival, &Visit) -> Result<()> {
-    move |arrival, visit| check_rights(arrival, visit, name, Access::WRITE)
+fn may_write(name: &[u8]) -> impl Fn(&ResolvedPlace, &Operation) -> Result<()> {
+    move |resolved, op| check_rights(resolved, op, name, Access::WRITE)
 }
 
 fn change(
     task: &ContextCell,
     query: &Query,
-    check: impl Fn(&Arrival, &Visit) -> Result<()>,
-    call: impl Fn(&Visit, Subject) -> Result<()>,
+    check: impl Fn(&ResolvedPlace, &Operation) -> Result<()>,
+    call: impl Fn(&Operation, NodeArg) -> Result<()>,
 ) -> Result<()> {
     retrying(true, |attempt| {
-        let arrival = resolve(task, &query.for_change(), attempt)?;
-        let _writing = arrival.place.mount.want_write()?;
-        let visit = arrival.visit()?;
-        let _lock = visit.lock_node(arrival.place.node())?;
-        check(&arrival, &visit)?;
-        let (target, now) = (visit.target(&arrival.place.entry), visit.now());
-        target.attempt(call(&visit, target.subject()))?;
+        let resolved = resolve(task, &query.for_change(), attempt)?;
+        let _writing = resolved.place.mount.want_write()?;
+        let op = resolved.begin_operation()?;
+        let _lock = op.lock_node(resolved.place.node())?;
+        check(&resolved, &op)?;
+        let (target, now) = (op.target(&resolved.place.entry), op.now());
+        target.attempt(call(&op, target.arg()))?;
         target.changed(|attributes| attributes.set_changed(now));
         Ok(())
     })
@@ -108,25 +106,23 @@ pub(crate) fn set(
     if value.len() > MAX_VALUE {
         return Err(Errno::E2BIG.into());
     }
-    change(task, query, may_write(name), |visit, node| {
-        visit.driver.set_xattr(&visit.call, node, name, value, mode)
+    change(task, query, may_write(name), |op, node| {
+        op.driver.set_xattr(&op.call, node, name, value, mode)
     })
 }
 
 pub(crate) fn remove(task: &ContextCell, query: &Query, name: &[u8]) -> Result<()> {
     check_name(name)?;
-    change(task, query, may_write(name), |visit, node| {
-        visit.driver.remove_xattr(&visit.call, node, name)
-    })
+    change(task, query, may_write(name), |op, node| op.driver.remove_xattr(&op.call, node, name))
 }
 
 /// An ACL or the flags of a file on a `Host`, which no other call serves.
 pub(crate) fn get_unserved(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<u8>> {
     retrying(false, |attempt| {
-        let arrival = resolve(task, query, attempt)?;
-        let visit = arrival.visit()?;
-        check_host(&visit)?;
-        visit.driver.get_xattr(&visit.call, visit.target(&arrival.place.entry).subject(), name)
+        let resolved = resolve(task, query, attempt)?;
+        let op = resolved.begin_operation()?;
+        check_host(&op)?;
+        op.driver.get_xattr(&op.call, op.target(&resolved.place.entry).arg(), name)
     })
 }
 
@@ -137,17 +133,17 @@ pub(crate) fn set_unserved(
     name: &[u8],
     value: Option<&[u8]>,
 ) -> Result<()> {
-    let check = |arrival: &Arrival, visit: &Visit| {
-        check_host(visit)?;
-        let is_owner = visit.credentials().acts_as_owner(arrival.exact_attributes(visit)?.uid());
+    let check = |resolved: &ResolvedPlace, op: &Operation| {
+        check_host(op)?;
+        let is_owner = op.credentials().acts_as_owner(resolved.exact_attributes(op)?.uid());
         if is_owner { Ok(()) } else { Err(Errno::EPERM.into()) }
     };
-    change(task, query, check, |visit, node| match value {
-        Some(value) => visit.driver.set_xattr(&visit.call, node, name, value, XattrMode::Set),
-        None => visit.driver.remove_xattr(&visit.call, node, name),
+    change(task, query, check, |op, node| match value {
+        Some(value) => op.driver.set_xattr(&op.call, node, name, value, XattrMode::Set),
+        None => op.driver.remove_xattr(&op.call, node, name),
     })
 }
 
-fn check_host(visit: &Visit) -> Result<(), Errno> {
-    if visit.traits().kind == "host" { Ok(()) } else { Err(Errno::EOPNOTSUPP) }
+fn check_host(op: &Operation) -> Result<(), Errno> {
+    if op.traits().kind == "host" { Ok(()) } else { Err(Errno::EOPNOTSUPP) }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Lapse;
+use super::LazyToken;
 use super::numbers::Numbers;
 use crate::backend::{Confinement, Jump, Lease};
 use crate::ops::file::OpenFile;
@@ -36,9 +36,9 @@ struct Descriptor {
 struct State {
     numbers: Numbers,
     /// Those that /proc has looked at, with their magic links.
-    watched: BTreeMap<u32, (Lapse, Jump)>,
+    watched: BTreeMap<u32, (LazyToken, Jump)>,
     /// Ends when a number is taken.
-    vacancies: Lapse,
+    vacancies: LazyToken,
 }
 
 impl Exclusive for MutexGuard<'_, State> {}
@@ -70,7 +70,7 @@ impl DescriptorTable {
     }
 
     pub(crate) fn with_limit(limit: u32) -> DescriptorTable {
-        let (watched, vacancies) = (BTreeMap::new(), Lapse::default());
+        let (watched, vacancies) = (BTreeMap::new(), LazyToken::default());
         let state = State { numbers: Numbers::default(), watched, vacancies };
         DescriptorTable {
             open: Table::new(),
@@ -141,9 +141,9 @@ impl DescriptorTable {
         file: Joint<OpenFile>,
         closes_on_exec: bool,
     ) -> Option<Anchor<Descriptor>> {
-        if let Some((lapse, jump)) = state.watched.get_mut(&number) {
+        if let Some((token, jump)) = state.watched.get_mut(&number) {
             // The link stays, so that a descriptor which is being replaced is never absent.
-            lapse.end();
+            token.end();
             jump.set_place(Some(&file.place));
         }
         state.vacancies.end();
@@ -199,8 +199,8 @@ impl DescriptorTable {
     }
 
     fn take(&self, state: &mut MutexGuard<State>, number: u32) -> Option<Anchor<Descriptor>> {
-        if let Some((mut lapse, jump)) = state.watched.remove(&number) {
-            lapse.end();
+        if let Some((mut token, jump)) = state.watched.remove(&number) {
+            token.end();
             jump.set_place(None);
         }
         let guard = pin();
@@ -262,11 +262,11 @@ impl DescriptorTable {
         let Some(descriptor) = self.find(number, &pin()).ok().and_then(Ref::try_share) else {
             return (None, state.vacancies.cover(Lease::FOREVER));
         };
-        let (lapse, jump) = state.watched.entry(number).or_insert_with(|| {
+        let (token, jump) = state.watched.entry(number).or_insert_with(|| {
             let jump = Jump::owned_by(owner);
             jump.set_place(Some(&file_of(&descriptor).place));
-            (Lapse::default(), jump)
+            (LazyToken::default(), jump)
         });
-        (Some((jump.clone(), file_of(&descriptor).flags)), lapse.cover(Lease::FOREVER))
+        (Some((jump.clone(), file_of(&descriptor).flags)), token.cover(Lease::FOREVER))
     }
 }

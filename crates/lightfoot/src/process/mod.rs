@@ -8,7 +8,7 @@
 //! under it is dropped after it, as that may end a filesystem.
 
 mod descriptors;
-mod lapse;
+mod lazy_token;
 mod links;
 mod numbers;
 mod program;
@@ -25,7 +25,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 pub(crate) use descriptors::{DescriptorTable, MAX_DESCRIPTORS};
-pub(crate) use lapse::Lapse;
+pub(crate) use lazy_token::LazyToken;
 pub(crate) use links::Linked;
 pub(crate) use program::{Image, ThreadName};
 pub(crate) use table::ProcessTable;
@@ -62,12 +62,12 @@ struct State {
     /// Made when /proc first asks for one.
     links: Option<Box<Links>>,
     /// Ends when the last thread exits.
-    life: Lapse,
+    life: LazyToken,
     /// Ends when the credentials change.
-    ownership: Lapse,
+    ownership: LazyToken,
     /// Ends when a thread comes or goes.
-    membership: Lapse,
-    annex: Option<Arc<dyn Annex>>,
+    membership: LazyToken,
+    extension: Option<Arc<dyn ProcessExtension>>,
 }
 
 impl State {
@@ -81,16 +81,16 @@ impl State {
 
 struct Member {
     thread: Arc<Thread>,
-    alive: Lapse,
+    alive: LazyToken,
 }
 
 /// What a layer above keeps for a process, and lets go of when that ends.
-pub(crate) trait Annex: Any + Send + Sync {
+pub(crate) trait ProcessExtension: Any + Send + Sync {
     fn clear(&self);
 }
 
 /// All that a new process starts with.
-pub(crate) struct Birth {
+pub(crate) struct NewProcess {
     pub(crate) settings: Settings,
     pub(crate) confinement: Confinement,
     pub(crate) descriptors: DescriptorTable,
@@ -105,10 +105,11 @@ impl Process {
         table: &Arc<ProcessTable>,
         parent: Option<&Arc<Process>>,
         id: Option<u32>,
-        birth: Birth,
+        new: NewProcess,
     ) -> Result<Arc<Thread>> {
         table.add(id, |id| {
-            let Birth { mut settings, confinement, descriptors, name, image, executable } = birth;
+            let NewProcess { mut settings, confinement, descriptors, name, image, executable } =
+                new;
             (settings.caller.process, settings.caller.confinement) = (id, confinement.innermost());
             let process = Arc::new(Process {
                 id,
@@ -133,7 +134,7 @@ impl Process {
         settings: Settings,
     ) -> Arc<Thread> {
         let thread = Arc::new(Thread::new(Arc::clone(self), id, name, settings));
-        let member = Member { thread: Arc::clone(&thread), alive: Lapse::default() };
+        let member = Member { thread: Arc::clone(&thread), alive: LazyToken::default() };
         if id == self.id {
             state.first = Some(member);
         } else {
@@ -167,12 +168,12 @@ impl Process {
         let rest = is_last.then(|| std::mem::take(&mut *state));
         drop(state);
 
-        if let Some(State { first, links, annex, mut ownership, .. }) = rest {
+        if let Some(State { first, links, extension, mut ownership, .. }) = rest {
             ownership.end();
             gone[1] = first;
             self.descriptors.close_all();
             links.inspect(|links| links.clear());
-            annex.inspect(|annex| annex.clear());
+            extension.inspect(|extension| extension.clear());
             if !self.image.is_empty() {
                 self.image.replace(None);
             }
@@ -287,11 +288,11 @@ impl Process {
     }
 
     /// `None` once the process has ended.
-    pub(crate) fn annex<T: Annex + Default>(&self) -> Option<Arc<T>> {
+    pub(crate) fn extension<T: ProcessExtension + Default>(&self) -> Option<Arc<T>> {
         let mut state = self.state.lock();
         state.first.as_ref()?;
-        let annex: Arc<dyn Any + Send + Sync> =
-            state.annex.get_or_insert_with(|| Arc::new(T::default())).clone();
-        annex.downcast().ok()
+        let extension: Arc<dyn Any + Send + Sync> =
+            state.extension.get_or_insert_with(|| Arc::new(T::default())).clone();
+        extension.downcast().ok()
     }
 }

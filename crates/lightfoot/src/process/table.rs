@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Lapse, Thread};
+use super::{LazyToken, Thread};
 use crate::backend::Lease;
 use crate::mount::Place;
 use crate::sync::pin;
@@ -26,11 +26,11 @@ struct State {
     limit: u32,
     ever_started: u64,
     /// Ends when an id is taken.
-    vacancies: Lapse,
+    vacancies: LazyToken,
 }
 
 /// The table's figures at one moment.
-pub(crate) struct Census {
+pub(crate) struct ThreadCounts {
     pub(crate) threads: usize,
     pub(crate) last_id: u32,
     pub(crate) limit: u32,
@@ -55,7 +55,7 @@ impl State {
 
 impl ProcessTable {
     pub(crate) fn new() -> Arc<ProcessTable> {
-        let (threads, vacancies) = (BTreeMap::new(), Lapse::default());
+        let (threads, vacancies) = (BTreeMap::new(), LazyToken::default());
         let state = State { threads, last_id: 0, limit: MAX_LIMIT, ever_started: 0, vacancies };
         Arc::new(ProcessTable { started: now(), state: Mutex::new(state) })
     }
@@ -109,12 +109,12 @@ impl ProcessTable {
             first
                 .context
                 .try_peek(&guard)
-                .is_some_and(|now| [now.root(), now.cwd()].contains(&old.spot()))
+                .is_some_and(|now| [now.root(), now.cwd()].contains(&old.place_ref()))
         };
         for first in self.processes(0, usize::MAX).iter().filter(is_affected) {
             first.process.update(|settings| {
                 for place in [&mut settings.root, &mut settings.cwd] {
-                    if place.spot() == old.spot() {
+                    if place.place_ref() == old.place_ref() {
                         *place = new.clone();
                     }
                 }
@@ -122,8 +122,8 @@ impl ProcessTable {
         }
     }
 
-    pub(crate) fn census(&self) -> Census {
+    pub(crate) fn census(&self) -> ThreadCounts {
         let State { ref threads, last_id, limit, ever_started, .. } = *self.state.lock();
-        Census { threads: threads.len(), last_id, limit, ever_started }
+        ThreadCounts { threads: threads.len(), last_id, limit, ever_started }
     }
 }

@@ -19,7 +19,7 @@ const WRITER: u16 = 2;
 pub(crate) struct CopyLock<T> {
     owner: AtomicU16,
     /// The readers besides the owner. They may outstay it.
-    guests: AtomicU32,
+    sharers: AtomicU32,
     /// Held by the waiter who polls.
     queue: Mutex<()>,
     /// Only for fairness, so it needs no ordering.
@@ -30,19 +30,19 @@ pub(crate) struct CopyLock<T> {
 // SAFETY: readers share the value, and a writer on any thread has it alone.
 unsafe impl<T: Send + Sync> Sync for CopyLock<T> {}
 
-pub(crate) struct Reading<'a, T> {
+pub(crate) struct ReadGuard<'a, T> {
     lock: &'a CopyLock<T>,
     is_owner: bool,
 }
 
-pub(crate) struct Writing<'a, T>(&'a CopyLock<T>);
+pub(crate) struct WriteGuard<'a, T>(&'a CopyLock<T>);
 
 impl<T> CopyLock<T> {
     #[inline]
     pub(crate) fn new(value: T) -> CopyLock<T> {
         CopyLock {
             owner: AtomicU16::new(NOBODY),
-            guests: AtomicU32::new(0),
+            sharers: AtomicU32::new(0),
             queue: Mutex::new(()),
             has_queue: AtomicBool::new(false),
             value: UnsafeCell::new(value),
@@ -50,23 +50,23 @@ impl<T> CopyLock<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn read(&self) -> Reading<'_, T> {
+    pub(crate) fn read(&self) -> ReadGuard<'_, T> {
         let is_owner = !self.has_queue.load(Relaxed) && self.try_own(READER) || self.read_slowly();
-        Reading { lock: self, is_owner }
+        ReadGuard { lock: self, is_owner }
     }
 
     #[inline(always)]
-    pub(crate) fn write(&self) -> Writing<'_, T> {
+    pub(crate) fn write(&self) -> WriteGuard<'_, T> {
         if self.has_queue.load(Relaxed) || !self.try_own(WRITER) {
             self.wait(|| self.try_own(WRITER).then_some(()));
         }
         // A writer announces itself and then looks for guests, and a guest does the reverse. All four
         // steps are sequentially consistent, so at least one of the two sees the other.
         order_for_loom();
-        if self.guests.load(SeqCst) != 0 {
-            poll(|| (self.guests.load(SeqCst) == 0).then_some(()));
+        if self.sharers.load(SeqCst) != 0 {
+            poll(|| (self.sharers.load(SeqCst) == 0).then_some(()));
         }
-        Writing(self)
+        WriteGuard(self)
     }
 
     #[inline(always)]
@@ -79,11 +79,11 @@ impl<T> CopyLock<T> {
         if self.owner.load(Relaxed) != READER {
             return false;
         }
-        self.guests.fetch_add(1, SeqCst);
+        self.sharers.fetch_add(1, SeqCst);
         order_for_loom();
         let is_in = self.owner.load(SeqCst) != WRITER;
         if !is_in {
-            self.guests.fetch_sub(1, Release);
+            self.sharers.fetch_sub(1, Release);
         }
         is_in
     }
@@ -143,7 +143,7 @@ fn order_for_loom() {
     }
 }
 
-impl<T> Deref for Reading<'_, T> {
+impl<T> Deref for ReadGuard<'_, T> {
     type Target = T;
 
     #[inline(always)]
@@ -154,18 +154,18 @@ impl<T> Deref for Reading<'_, T> {
     }
 }
 
-impl<T> Drop for Reading<'_, T> {
+impl<T> Drop for ReadGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.is_owner {
             self.lock.owner.store(NOBODY, Release);
         } else {
-            self.lock.guests.fetch_sub(1, Release);
+            self.lock.sharers.fetch_sub(1, Release);
         }
     }
 }
 
-impl<T> Deref for Writing<'_, T> {
+impl<T> Deref for WriteGuard<'_, T> {
     type Target = T;
 
     #[inline(always)]
@@ -175,7 +175,7 @@ impl<T> Deref for Writing<'_, T> {
     }
 }
 
-impl<T> DerefMut for Writing<'_, T> {
+impl<T> DerefMut for WriteGuard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the writer is the owner, has seen the last guest leave, and keeps new ones out.
@@ -183,7 +183,7 @@ impl<T> DerefMut for Writing<'_, T> {
     }
 }
 
-impl<T> Drop for Writing<'_, T> {
+impl<T> Drop for WriteGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.owner.store(NOBODY, Release);

@@ -128,13 +128,13 @@ impl Count {
     pub(super) fn fold(&self) -> bool {
         let before = self.0.fetch_and(!ANCHORED, AcqRel);
         if before & SPREAD != 0 {
-            self.gather();
+            self.add_up_cells();
         }
         before & ANCHORED != 0
     }
 
     /// Kills the count if the anchor's is its only reference, whose release then is the last.
-    pub(super) fn condemn(&self) -> bool {
+    pub(super) fn try_kill(&self) -> bool {
         if !self.fold() {
             return false;
         }
@@ -183,7 +183,7 @@ impl Count {
     }
 
     #[cold]
-    fn gather(&self) {
+    fn add_up_cells(&self) {
         let _pool = shards::pool().lock();
         let word = self.0.load(Relaxed);
         if word & SPREAD != 0 {
@@ -200,7 +200,7 @@ impl Drop for Count {
         let word = self.0.load(Relaxed);
         if word & HAS_COLUMN != 0 {
             // A column goes back closed.
-            self.gather();
+            self.add_up_cells();
             shards::pool().lock().give_back(column(word));
         }
     }

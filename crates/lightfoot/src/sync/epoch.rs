@@ -11,7 +11,9 @@ use std::mem;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::deferred::Deferred;
-use super::primitive::{AtomicBool, AtomicU64, Brief, Mutex, Padded, fence, global, thread_local};
+use super::primitive::{
+    AtomicBool, AtomicU64, Mutex, Padded, SpinLock, fence, global, thread_local,
+};
 
 /// A batch is sealed at this many bytes. Larger ones would read other threads' slots less often,
 /// but hand the allocator colder memory.
@@ -31,7 +33,7 @@ struct Slot {
     taken: AtomicBool,
     /// Whether the end of the thread's read section has more to do: postponed work, or a loan.
     has_chores: AtomicBool,
-    bag: Brief<Bag>,
+    bag: SpinLock<Bag>,
 }
 
 #[derive(Default)]
@@ -99,7 +101,7 @@ impl Seat {
                 index: slots.len(),
                 taken: AtomicBool::new(true),
                 has_chores: AtomicBool::new(false),
-                bag: Brief::new(Bag::default()),
+                bag: SpinLock::new(Bag::default()),
             }));
             slots.push(slot);
             slot

@@ -9,8 +9,7 @@
 
 #![allow(unsafe_code)]
 
-#[cfg(not(loom))]
-mod brief;
+mod arc;
 mod copy_lock;
 mod count;
 mod deferred;
@@ -19,22 +18,24 @@ mod field;
 mod gate;
 mod hash;
 mod ideas;
-mod joint;
-mod latch;
 mod paths;
 mod prefetch;
 mod primitive;
 mod seq;
 mod shards;
 mod shared;
+#[cfg(not(loom))]
+mod spin_lock;
 mod swap;
 mod table;
 mod tail;
+mod versioned;
 mod versions;
-mod watch;
 mod weak;
 mod with_part;
+mod writer_count;
 
+pub(crate) use arc::Arc as Joint;
 pub(crate) use copy_lock::CopyLock;
 pub(crate) use epoch::{Guard, pin, reclaim, thread_index, wait_for_readers};
 pub(crate) use field::{Edge, Last, Private};
@@ -43,19 +44,18 @@ pub(crate) use hash::{Chunk, Keys, NumberHash, chunk, leading_chunks, padded_chu
 pub use ideas::Idea;
 #[cfg(feature = "ablation")]
 pub use ideas::switch_off;
-pub(crate) use joint::Joint;
-pub(crate) use latch::{Latch, Stay};
-pub(crate) use paths::{Known, PathKey, PathTable, Scope, Unmoved};
+pub(crate) use paths::{CachedPath, PathKey, PathTable, Scope, Unmoved};
 pub(crate) use prefetch::prefetch_to_write;
-pub(crate) use primitive::{Brief, Line, Padded};
+pub(crate) use primitive::{Line, Padded, SpinLock};
 pub(crate) use seq::{SeqCell, SeqCount, SeqRow};
 pub(crate) use shared::{Anchor, Counted, Held, MAX_ALIGN, Object, Ref, Shared};
 pub(crate) use swap::Swap;
 pub(crate) use table::{Exclusive, Table};
 pub(crate) use tail::{Tail, TailSize};
-pub(crate) use watch::{Change, Stamp, Watch};
-pub(crate) use weak::{Keepers, Weak};
+pub(crate) use versioned::{Change, VersionSet, Versioned};
+pub(crate) use weak::{Weak, WeakCount};
 pub(crate) use with_part::WithPart;
+pub(crate) use writer_count::{WriteAccess, WriterCount};
 
 /// Makes each of loom's lazy statics, before a model starts its threads.
 #[cfg(loom)]

@@ -42,7 +42,7 @@ mod real {
 
     pub(crate) use parking_lot::Mutex;
 
-    pub(crate) use crate::sync::brief::Brief;
+    pub(crate) use crate::sync::spin_lock::SpinLock;
 
     /// Declares a static, or an array of them, that loom makes anew for each execution.
     macro_rules! global {
@@ -68,7 +68,7 @@ mod model {
     pub(crate) use loom::thread::yield_now as pause;
     pub(crate) use loom::thread_local;
 
-    pub(crate) type Brief<T> = Mutex<T>;
+    pub(crate) type SpinLock<T> = Mutex<T>;
 
     /// loom's mutex with the methods of `parking_lot`'s.
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);

@@ -3,7 +3,7 @@
 use std::hint::cold_path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::primitive::{AtomicU32, AtomicU64, Brief, Line, fence};
+use super::primitive::{AtomicU32, AtomicU64, Line, SpinLock, fence};
 use super::table::Exclusive;
 
 /// Guards atomics that are stored elsewhere. It is odd while they are being written.
@@ -71,7 +71,7 @@ impl Drop for SeqWrite<'_> {
 #[repr(C)]
 pub(crate) struct SeqCell<const N: usize, A = ()> {
     count: SeqCount,
-    writer: Brief<()>,
+    writer: SpinLock<()>,
     /// The owner's own data, in three bytes that would otherwise be padding.
     pub(crate) aside: A,
     words: [AtomicU64; N],
@@ -93,7 +93,7 @@ impl<const N: usize, A> SeqCell<N, A> {
     #[inline(always)]
     pub(crate) fn with(words: [u64; N], aside: A) -> SeqCell<N, A> {
         let words = words.map(AtomicU64::new);
-        SeqCell { count: SeqCount::new(), writer: Brief::new(()), aside, words }
+        SeqCell { count: SeqCount::new(), writer: SpinLock::new(()), aside, words }
     }
 
     /// One word, with no promise about the others.

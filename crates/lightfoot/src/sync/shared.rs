@@ -11,8 +11,8 @@ use super::deferred::{Deferred, Work};
 use super::epoch::{Guard, outside_read_section, retire};
 use super::field::Last;
 use super::tail::TailSize;
-use super::watch::Watch;
-use super::weak::Keepers;
+use super::versioned::Versioned;
+use super::weak::WeakCount;
 
 /// What a [`Shared`] can point to. Its `Drop` runs late, on any thread, and only frees memory.
 pub(crate) trait Object: Send + Sync + 'static {
@@ -21,12 +21,12 @@ pub(crate) trait Object: Send + Sync + 'static {
     fn last_user_gone(&self, _last: &mut Last) {}
 
     /// The object's own watch, if a [`PathTable`](super::PathTable) may point to it.
-    fn watch(&self) -> Option<&Watch> {
+    fn versioned(&self) -> Option<&Versioned> {
         None
     }
 
     /// The object's own count of keepers, if it can have [`Weak`](super::Weak) references.
-    fn keepers(&self) -> Option<&Keepers> {
+    fn weak_count(&self) -> Option<&WeakCount> {
         None
     }
 
@@ -84,13 +84,13 @@ unsafe fn finish<T: Object + ?Sized>(
 ) -> Option<Deferred> {
     // SAFETY: it is not retired yet.
     let value = unsafe { Ref::new(pointer) }.get();
-    if let Some(watch) = value.watch() {
-        watch.close();
+    if let Some(versioned) = value.versioned() {
+        versioned.close();
     }
     // SAFETY: the count is dead, which happens once.
     let mut last = unsafe { Last::of(value) };
     last_user_gone(value, &mut last);
-    if value.keepers().is_none_or(Keepers::leave) {
+    if value.weak_count().is_none_or(WeakCount::leave) {
         // SAFETY: it has just ended, and nothing keeps its memory.
         unsafe { retire_object(pointer) };
     }
@@ -303,8 +303,8 @@ impl<'a, T: Object + ?Sized> Ref<'a, T> {
     }
 
     /// If the anchor is the object's only user, sees to it that there is never another.
-    pub(crate) fn condemn(self) -> bool {
-        self.count().condemn()
+    pub(crate) fn try_kill(self) -> bool {
+        self.count().try_kill()
     }
 
     #[inline]

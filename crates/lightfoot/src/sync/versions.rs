@@ -31,9 +31,9 @@ std::thread_local! {
 /// What an object first needed a counter for. Far fewer are on the way to others, and theirs stay in
 /// the processor's caches if they lie together.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Way,
-    End,
+pub(super) enum Role {
+    Ancestor,
+    Leaf,
 }
 
 /// One counter. Number 0 is nobody's, and never moves.
@@ -56,15 +56,15 @@ impl Counter {
     }
 
     /// A counter that no other object owns, unless nearly all are owned.
-    pub(super) fn take(kind: Kind) -> Option<Counter> {
-        let first = || (thread_index() * 2 + kind as usize) * STRIDE % GROUPS;
-        let mut group = GROUPS_IN_USE.with(|own| own[kind as usize].get()).unwrap_or_else(first);
+    pub(super) fn take(role: Role) -> Option<Counter> {
+        let first = || (thread_index() * 2 + role as usize) * STRIDE % GROUPS;
+        let mut group = GROUPS_IN_USE.with(|own| own[role as usize].get()).unwrap_or_else(first);
         for tries in 0..32 {
             let reserved = u64::from(group == 0);
             let free = (OWNED[group].load(Relaxed) | reserved).trailing_ones() as usize;
             if free >= PER_GROUP {
                 group = (group + if tries == 0 { 1 } else { STRIDE }) % GROUPS;
-                GROUPS_IN_USE.with(|own| own[kind as usize].set(Some(group)));
+                GROUPS_IN_USE.with(|own| own[role as usize].set(Some(group)));
             } else if OWNED[group].fetch_or(1 << free, Relaxed) & 1 << free == 0 {
                 return Some(Counter((group * PER_GROUP + free) as u32));
             }

@@ -8,11 +8,11 @@ use super::primitive::AtomicU64;
 use super::shared::{Counted, Held, Object, Ref, Shared, retire_object};
 
 /// How many keep an object's memory: each [`Weak`], and all of its users as one.
-pub(crate) struct Keepers(AtomicU64);
+pub(crate) struct WeakCount(AtomicU64);
 
-impl Keepers {
-    pub(crate) fn new() -> Keepers {
-        Keepers(AtomicU64::new(1))
+impl WeakCount {
+    pub(crate) fn new() -> WeakCount {
+        WeakCount(AtomicU64::new(1))
     }
 
     /// Returns whether that was the last.
@@ -30,9 +30,9 @@ unsafe impl<T: Object> Sync for Weak<T> {}
 
 impl<T: Object> Held<'_, T> {
     /// # Panics
-    /// If the object has no [`Object::keepers`].
+    /// If the object has no [`Object::weak_count`].
     pub(crate) fn downgrade(self) -> Weak<T> {
-        self.keepers().expect("the object counts its keepers").0.fetch_add(1, Relaxed);
+        self.weak_count().expect("the object counts its keepers").0.fetch_add(1, Relaxed);
         Weak(self.0.0)
     }
 }
@@ -60,7 +60,7 @@ impl<T: Object> Weak<T> {
 
 impl<T: Object> Drop for Weak<T> {
     fn drop(&mut self) {
-        if self.remains().keepers().is_some_and(Keepers::leave) {
+        if self.remains().weak_count().is_some_and(WeakCount::leave) {
             // SAFETY: the object has ended, and this was its last keeper.
             unsafe { retire_object(self.0) };
         }

@@ -5,22 +5,22 @@
 //! Whatever is more than a plain name leading to a plain end is left to the [walk](super::steps).
 
 use super::mode::{Mode, Step};
-use super::notes::{Notebook, Notes};
 use super::query::split_last_name;
+use super::recorder::{DependencyCell, Recorder};
 use super::steps::{End, Walk};
-use super::{Context, Goal, LastName, Pinned, Query, habit};
-use crate::mount::{Spot, Terms};
+use super::{Context, Goal, LastName, Query, RcuWalk, heuristic};
+use crate::mount::{PathTerms, PlaceRef};
 use crate::names::Name;
-use crate::sync::{Guard, Known, PathKey, Scope, Unmoved};
+use crate::sync::{CachedPath, Guard, PathKey, Scope, Unmoved};
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, NAME_MAX, PATH_MAX, Packed, Resolve};
 
 /// Where the cache has led a query.
-pub(super) enum Recalled<'g, 'p> {
+pub(super) enum CacheHit<'g, 'p> {
     /// To its goal.
-    Goal(Spot<'g>),
+    Goal(PlaceRef<'g>),
     /// To a directory that lacks this last name.
-    Gap(Spot<'g>, &'p [u8]),
+    Absent(PlaceRef<'g>, &'p [u8]),
 }
 
 #[inline(always)]
@@ -28,7 +28,7 @@ fn scope(context: &Context, query: &Query) -> Scope {
     match (query.start, query.resolve == Resolve::empty(), query.path) {
         (None, true, Some([b'/', ..])) => context.scopes[1],
         (None, true, _) => context.scopes[0],
-        _ => context.paths.scope(context.view, query.first_spot(context), query.resolve),
+        _ => context.paths.scope(context.viewer, query.first_place(context), query.resolve),
     }
 }
 
@@ -38,64 +38,69 @@ fn key<'p>(context: &Context, query: &Query, path: &'p [u8]) -> PathKey<'p> {
     PathKey::new(scope(context, query), path)
 }
 
-impl<'g> Pinned<'g> {
+impl<'g> RcuWalk<'g> {
     #[inline(always)]
-    fn accepts(&mut self, terms: Terms) -> bool {
+    fn accepts(&mut self, terms: PathTerms) -> bool {
         !(self.attempt().is_exact && terms.has_assumed || self.now.is_past(terms.deadline))
     }
 
     #[inline(always)]
-    fn directory(&self, query: &Query, path: &[u8]) -> Option<(Spot<'g>, Terms)> {
+    fn directory(&self, query: &Query, path: &[u8]) -> Option<(PlaceRef<'g>, PathTerms)> {
         let known =
             self.context.paths.table.directory(&key(&self.context, query, path), self.guard)?;
-        Some((Spot { entry: known.entry, mount: known.mount }, known.terms))
+        Some((PlaceRef { entry: known.entry, mount: known.mount }, known.terms))
     }
 
     /// `None` if the query needs the walk, be it only for an error.
     #[inline(always)]
-    pub(super) fn recall<'p>(&mut self, query: &Query<'p>) -> Option<Recalled<'g, 'p>> {
+    pub(super) fn lookup_cached<'p>(&mut self, query: &Query<'p>) -> Option<CacheHit<'g, 'p>> {
         let path = query.path.filter(|path| path.len() < PATH_MAX)?;
-        let is_whole = query.goal == Goal::Object && habit::prefers_whole_paths();
+        let is_whole = query.goal == Goal::Object && heuristic::prefers_whole_paths();
         let whole = if is_whole { self.whole_path(query, path) } else { None };
-        let spot = match whole {
-            Some((spot, _)) if spot.node().is_resident() => spot,
-            Some((spot, _)) if query.rechecks_in(spot) => return None,
+        let at = match whole {
+            Some((at, _)) if at.node().is_resident() => at,
+            Some((at, _)) if query.rechecks_in(at) => return None,
             // An entry that has moved meanwhile has the lease of another name.
-            Some((spot, unmoved)) => (self.vet(spot).is_ok() && unmoved.holds()).then_some(spot)?,
+            Some((at, unmoved)) => {
+                (self.revalidate(at).is_ok() && unmoved.holds()).then_some(at)?
+            }
             None => {
-                let (dir, name) = self.recall_parent(query)?;
+                let (dir, name) = self.lookup_cached_parent(query)?;
                 if query.goal == Goal::Parent {
-                    return Some(Recalled::Goal(dir));
+                    return Some(CacheHit::Goal(dir));
                 }
                 stall(Stall::Step);
                 (!query.rechecks_in(dir)).then_some(())?;
-                let hashed = Name::ending(path, path.len() - name.len(), &dir.mount.tree.keys);
-                let Some(spot) = self.search(dir, &hashed).ok()? else {
+                let hashed = Name::ending(path, path.len() - name.len(), &dir.mount.sb.keys);
+                let Some(at) = self.search(dir, &hashed).ok()? else {
                     if query.goal == Goal::Object {
-                        habit::note_missing();
+                        heuristic::note_missing();
                     }
-                    return Some(Recalled::Gap(dir, name));
+                    return Some(CacheHit::Absent(dir, name));
                 };
                 if query.goal == Goal::Object {
-                    habit::note_found(spot.entry);
+                    heuristic::note_found(at.entry);
                 }
-                (!spot.entry.is_mounted_on()).then_some(())?;
+                (!at.entry.is_mounted_on()).then_some(())?;
                 // Most files are looked up once or not at all, and a record of those would be wasted.
-                if is_whole && spot.entry.was_seen() {
-                    record_path(&self.context, *query, name, spot, self.guard);
+                if is_whole && at.entry.was_seen() {
+                    record_path(&self.context, *query, name, at, self.guard);
                 }
-                spot
+                at
             }
         };
         self.came_by_name = true;
-        let is_the_end = !(query.follow && spot.entry.is_symlink())
-            && Packed::is_public(spot.node().word(Packed::SUMMARY));
-        is_the_end.then_some(Recalled::Goal(spot))
+        let is_the_end = !(query.follow && at.entry.is_symlink())
+            && Packed::is_public(at.node().word(Packed::SUMMARY));
+        is_the_end.then_some(CacheHit::Goal(at))
     }
 
     /// The directory of the query's last name, and that name, if it is a plain one.
     #[inline(always)]
-    pub(super) fn recall_parent<'p>(&mut self, query: &Query<'p>) -> Option<(Spot<'g>, &'p [u8])> {
+    pub(super) fn lookup_cached_parent<'p>(
+        &mut self,
+        query: &Query<'p>,
+    ) -> Option<(PlaceRef<'g>, &'p [u8])> {
         let (directories, name) =
             split_last_name(query.path.filter(|path| path.len() < PATH_MAX)?)?;
         let (dir, terms) = self.directory(query, directories)?;
@@ -105,7 +110,7 @@ impl<'g> Pinned<'g> {
     }
 
     #[inline(always)]
-    fn whole_path(&mut self, query: &Query, path: &[u8]) -> Option<(Spot<'g>, Unmoved)> {
+    fn whole_path(&mut self, query: &Query, path: &[u8]) -> Option<(PlaceRef<'g>, Unmoved)> {
         let (scope, guard) = (scope(&self.context, query), self.guard);
         let (known, unmoved) = self.context.paths.table.path(
             scope,
@@ -117,41 +122,41 @@ impl<'g> Pinned<'g> {
         self.accepts(known.terms).then_some(())?;
         stall(Stall::Step);
         if self.context.paths.table.is_large(guard) {
-            habit::note_found(known.entry);
+            heuristic::note_found(known.entry);
         }
         self.is_canonical = known.terms.is_canonical;
-        Some((Spot { entry: known.entry, mount: known.mount }, unmoved))
+        Some((PlaceRef { entry: known.entry, mount: known.mount }, unmoved))
     }
 }
 
 /// Records that the query's path, whose last `name` is plain, has just led to `end`.
 #[cold]
 #[inline(never)]
-fn record_path(context: &Context, query: Query, name: &[u8], end: Spot, guard: &Guard) {
+fn record_path(context: &Context, query: Query, name: &[u8], end: PlaceRef, guard: &Guard) {
     if !context.paths.wants_more(guard) {
         return;
     }
     let path = query.path.unwrap_or_default();
     let keys = [&path[..path.len() - name.len()], path].map(|path| key(context, &query, path));
-    let name = Name::new(name, &end.mount.tree.keys);
-    let is_there = |dir: Spot| {
+    let name = Name::new(name, &end.mount.sb.keys);
+    let is_there = |dir: PlaceRef| {
         let shard = dir.entry.shard_for(&name);
         let ticket = shard.seq.begin();
-        let found = shard.find(&name, guard).map(|entry| Spot { entry, ..dir });
+        let found = shard.find(&name, guard).map(|entry| PlaceRef { entry, ..dir });
         found == Some(end) && !end.entry.is_mounted_on() && shard.seq.validate(ticket)
     };
     stall(Stall::BeforeMark);
     context.paths.table.add_path(
         keys.each_ref(),
         (end.entry, end.entry.node_edge().peek().address()),
-        |Known { entry, mount, .. }| is_there(Spot { entry, mount }),
+        |CachedPath { entry, mount, .. }| is_there(PlaceRef { entry, mount }),
         guard,
     );
 }
 
-impl<'g> Walk<'g, Pinned<'g>> {
-    /// Walks as far as it can without blocking. With a `notebook` it uses the cache, and adds to it.
-    pub(super) fn run_pinned(&mut self, notebook: Option<&'g Notebook>) -> Step<End> {
+impl<'g> Walk<'g, RcuWalk<'g>> {
+    /// Walks as far as it can without blocking. With a `dependencies` it uses the cache, and adds to it.
+    pub(super) fn run_rcu(&mut self, dependencies: Option<&'g DependencyCell>) -> Step<End> {
         if self.at.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
@@ -161,8 +166,8 @@ impl<'g> Walk<'g, Pinned<'g>> {
         let is_cached = directories.len() < path.len()
             && !self.query.resolve.contains(Resolve::NO_XDEV)
             && !path[directories.len()..].contains(&0);
-        let notebook = notebook.filter(|_| is_cached);
-        match notebook.and_then(|_| self.mode.directory(self.query, directories)) {
+        let dependencies = dependencies.filter(|_| is_cached);
+        match dependencies.and_then(|_| self.mode.directory(self.query, directories)) {
             Some((dir, terms)) if self.mode.accepts(terms) => {
                 (self.at, self.progress.links) = (dir, terms.links);
                 self.progress.rest.advance(directories.len());
@@ -171,36 +176,44 @@ impl<'g> Walk<'g, Pinned<'g>> {
             Some((_, terms)) if !self.mode.now.is_past(terms.deadline) => {
                 self.reach_last_and_record(directories, None)?
             }
-            _ => self.reach_last_and_record(directories, notebook)?,
+            _ => self.reach_last_and_record(directories, dependencies)?,
         }
         self.finish()
     }
 
-    fn reach_last_and_record(&mut self, path: &[u8], notebook: Option<&'g Notebook>) -> Step<()> {
+    fn reach_last_and_record(
+        &mut self,
+        path: &[u8],
+        dependencies: Option<&'g DependencyCell>,
+    ) -> Step<()> {
         let (context, guard) = (self.mode.context(), self.mode.guard);
         self.begin()?;
-        let Some(notebook) = notebook.filter(|_| context.paths.wants_more(guard)) else {
+        let Some(dependencies) = dependencies.filter(|_| context.paths.wants_more(guard)) else {
             return self.reach_last();
         };
-        self.mode.notes = Notes::start(notebook);
-        self.mode.notes.note_spot(self.at);
+        self.mode.recorder = Recorder::start(dependencies);
+        self.mode.recorder.note_place(self.at);
         self.reach_last()?;
-        self.mode.notes = Notes::NONE;
-        let Some(noted) = &mut *notebook.borrow_mut() else { return Ok(()) };
-        let (Spot { entry, mount }, links) = (self.at, self.progress.links);
+        self.mode.recorder = Recorder::NONE;
+        let Some(recorded) = &mut *dependencies.borrow_mut() else { return Ok(()) };
+        let (PlaceRef { entry, mount }, links) = (self.at, self.progress.links);
         let is_name =
             |name: &[u8]| matches!(LastName::of(&name[..name.len() - 1]), LastName::Name(_));
         let is_canonical = links == 0
             && !self.query.is_scoped()
             && path.starts_with(b"/")
             && path[1..].split_inclusive(|&byte| byte == b'/').all(is_name);
-        let terms =
-            Terms { deadline: noted.deadline, links, has_assumed: noted.has_assumed, is_canonical };
+        let terms = PathTerms {
+            deadline: recorded.deadline,
+            links,
+            has_assumed: recorded.has_assumed,
+            is_canonical,
+        };
         context.paths.table.add_directory(
             &key(context, self.query, path),
-            &mut noted.stamp,
-            Known { entry, mount, terms },
-            |Terms { deadline, .. }| deadline < noted.deadline,
+            &mut recorded.versions,
+            CachedPath { entry, mount, terms },
+            |PathTerms { deadline, .. }| deadline < recorded.deadline,
             guard,
         );
         Ok(())

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::backend::{Caller, CallerText, Credentials, Devices, Groups};
-use crate::mount::{MountInfo, Namespace, PathCache, Place, Spot, StoredPlace};
+use crate::mount::{MountInfo, Namespace, PathCache, Place, PlaceRef, StoredPlace};
 use crate::names::NameBuffer;
 use crate::sync::{Anchor, Edge, Held, Last, Object, Private, Scope};
 use crate::types::{Resolve, Result};
@@ -23,7 +23,7 @@ pub(crate) struct Settings {
 pub(crate) struct Context {
     /// Its namespace's, and the [view](PathCache::view) that it has there.
     pub(super) paths: Edge<PathCache>,
-    pub(super) view: u64,
+    pub(super) viewer: u64,
     /// Of paths with no resolve flags, from the working directory and from the root.
     pub(super) scopes: [Scope; 2],
     pub(crate) caller: Caller,
@@ -58,11 +58,11 @@ impl Context {
         let mut thread_text = NameBuffer::from_slice(digits.format(caller.process).as_bytes());
         thread_text.extend_from_slice(b"/task/");
         thread_text.extend_from_slice(digits.format(caller.task).as_bytes());
-        let view = namespace.paths.view(&caller.credentials, root.spot());
+        let viewer = namespace.paths.viewer(&caller.credentials, root.place_ref());
         Anchor::new(Context {
-            view,
+            viewer,
             scopes: [&cwd, &root]
-                .map(|start| namespace.paths.scope(view, start.spot(), Resolve::empty())),
+                .map(|start| namespace.paths.scope(viewer, start.place_ref(), Resolve::empty())),
             paths: Edge::new(namespace.paths.clone()),
             has_guarded_points: namespace.has_guarded_points(),
             thread_text,
@@ -106,13 +106,13 @@ impl Context {
     }
 
     #[inline]
-    pub(crate) fn root(&self) -> Spot<'_> {
-        self.root.spot()
+    pub(crate) fn root(&self) -> PlaceRef<'_> {
+        self.root.place_ref()
     }
 
     #[inline]
-    pub(crate) fn cwd(&self) -> Spot<'_> {
-        self.cwd.spot()
+    pub(crate) fn cwd(&self) -> PlaceRef<'_> {
+        self.cwd.place_ref()
     }
 
     pub(crate) fn text(&self, which: CallerText) -> &[u8] {

@@ -1,76 +1,80 @@
 //! Crossing mounts, and where `..` leads.
 
 use super::mode::{Step, Stop};
-use super::notes::Notes;
+use super::recorder::Recorder;
 use crate::backend::Credentials;
-use crate::mount::Spot;
+use crate::mount::PlaceRef;
 use crate::sync::Guard;
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, Resolve};
 
-/// The root of the topmost mount on `spot`, or `spot` itself.
+/// The root of the topmost mount on `at`, or `at` itself.
 #[inline]
 pub(super) fn descend<'g>(
-    mut spot: Spot<'g>,
+    mut at: PlaceRef<'g>,
     resolve: Resolve,
     who: &Credentials,
     guard: &'g Guard,
-    notes: Notes,
-) -> Step<Spot<'g>> {
-    while let Some(above) = spot.covered_by(guard) {
+    recorder: Recorder,
+) -> Step<PlaceRef<'g>> {
+    while let Some(above) = at.covered_by(guard) {
         if resolve.contains(Resolve::NO_XDEV) {
             return Err(Errno::EXDEV.into());
         }
         stall(Stall::BeforeCrossing);
-        notes.note_spot(above);
+        recorder.note_place(above);
         // A move that came before the mark has voided nothing.
-        if notes.are_taken() && spot.covered_by(guard) != Some(above) {
-            notes.abandon();
+        if recorder.is_recording() && at.covered_by(guard) != Some(above) {
+            recorder.abandon();
         }
-        spot = above;
+        at = above;
     }
-    if spot.was_covered(guard) && !who.is_privileged() {
+    if at.was_covered(guard) && !who.is_privileged() {
         return Err(Errno::EACCES.into());
     }
-    Ok(spot)
+    Ok(at)
 }
 
 /// The parent of `start`, before any mounts on it are crossed. At `root`, and at the top of the
 /// mounts, that is `start` itself.
 pub(super) fn ascend<'g>(
-    start: Spot<'g>,
-    root: Spot<'_>,
+    start: PlaceRef<'g>,
+    root: PlaceRef<'_>,
     resolve: Resolve,
     guard: &'g Guard,
-    notes: Notes,
-) -> Step<Spot<'g>> {
-    let mut spot = start;
-    while spot != root && spot.is_mount_root() {
-        notes.abandon();
-        match spot.mount_point(guard) {
-            Some(point) => spot = point,
+    recorder: Recorder,
+) -> Step<PlaceRef<'g>> {
+    let mut at = start;
+    while at != root && at.is_mount_root() {
+        recorder.abandon();
+        match at.mount_point(guard) {
+            Some(point) => at = point,
             None => return Ok(start),
         }
     }
-    if spot == root {
+    if at == root {
         return Ok(start);
     }
-    if spot != start && resolve.contains(Resolve::NO_XDEV) {
+    if at != start && resolve.contains(Resolve::NO_XDEV) {
         return Err(Errno::EXDEV.into());
     }
-    let parent = Spot { entry: spot.entry.parent(guard).ok_or(Stop::Conflict)?, ..spot };
-    notes.note_spot(parent);
-    check_connected(parent, guard, notes)
+    let parent = PlaceRef { entry: at.entry.parent(guard).ok_or(Stop::Conflict)?, ..at };
+    recorder.note_place(parent);
+    check_connected(parent, guard, recorder)
 }
 
 /// ENOENT for a directory that was moved out from under the root of a bind mount.
-pub(super) fn check_connected<'g>(dir: Spot<'g>, guard: &'g Guard, notes: Notes) -> Step<Spot<'g>> {
+pub(super) fn check_connected<'g>(
+    dir: PlaceRef<'g>,
+    guard: &'g Guard,
+    recorder: Recorder,
+) -> Step<PlaceRef<'g>> {
     let root = dir.mount.get().root.peek();
     if root.parent(guard).is_some() {
         let mut entry = dir.entry;
         while entry != root {
             entry = entry.parent(guard).ok_or(Errno::ENOENT)?;
-            notes.note_entry(entry);
+            recorder.note_entry(entry);
         }
     }
     Ok(dir)

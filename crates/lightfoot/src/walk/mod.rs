@@ -1,6 +1,6 @@
 //! The walk from a path to a place.
 //!
-//! It is written once, in [`steps`], over two modes. [`pinned`] runs inside a read section and
+//! It is written once, in [`steps`], over two modes. [`rcu`] runs inside a read section and
 //! writes nothing; [`held`] owns references and may block. A walk starts pinned, and skips the steps
 //! whose outcome is [`cached`]. Where it would have to block it takes references and goes on held from
 //! that step. Where a writer interferes it starts again, a few times, and then runs held throughout.
@@ -10,53 +10,53 @@ mod cached;
 mod context;
 mod context_cell;
 mod dots;
-mod habit;
-mod held;
+mod heuristic;
 mod mode;
-mod notes;
 mod permission;
-mod pinned;
 mod query;
+mod rcu_walk;
+mod recorder;
+mod ref_walk;
 mod rest;
 mod steps;
 
 pub(crate) use attempt::{Attempt, retrying};
 pub(crate) use context::{Context, Settings};
 pub(crate) use context_cell::ContextCell;
-pub(crate) use held::{Arrival, Freshness};
 pub(crate) use mode::{Step, Stop};
 pub(crate) use permission::{check_access, check_privacy, permits};
-pub(crate) use pinned::Pinned;
 pub(crate) use query::{Goal, LastName, Query};
+pub(crate) use rcu_walk::RcuWalk;
+pub(crate) use ref_walk::{Freshness, ResolvedPlace};
 
 use std::hint::cold_path;
 
-use cached::Recalled;
-use held::Holding;
-use notes::Notebook;
+use cached::CacheHit;
+use recorder::DependencyCell;
+use ref_walk::RefWalk;
 use steps::{End, Walk};
 
-use crate::mount::Spot;
+use crate::mount::PlaceRef;
 use crate::sync::{Idea, pin};
 use crate::testing::{WalkMode, path_cache_is_on, walk_mode};
 use crate::types::{Errno, Result};
 
 /// How often a walk starts pinned before it runs held.
-const PINNED_TRIES: u32 = 3;
+const RCU_TRIES: u32 = 3;
 
 /// What a call does with its place, inside the read section.
-pub(crate) trait Quick<T>: for<'g> Fn(&mut Pinned<'g>, Spot<'g>) -> Step<T> {}
+pub(crate) trait Quick<T>: for<'g> Fn(&mut RcuWalk<'g>, PlaceRef<'g>) -> Step<T> {}
 
-impl<T, F: for<'g> Fn(&mut Pinned<'g>, Spot<'g>) -> Step<T>> Quick<T> for F {}
+impl<T, F: for<'g> Fn(&mut RcuWalk<'g>, PlaceRef<'g>) -> Step<T>> Quick<T> for F {}
 
 #[inline(always)]
-fn starts_pinned() -> bool {
+fn starts_in_rcu() -> bool {
     walk_mode() != WalkMode::HeldOnly && !Idea::SharedLookups.is_off()
 }
 
 #[inline(always)]
-fn recalls() -> bool {
-    starts_pinned() && walk_mode() == WalkMode::PinnedFirst && path_cache_is_on()
+fn uses_path_cache() -> bool {
+    starts_in_rcu() && walk_mode() == WalkMode::PinnedFirst && path_cache_is_on()
 }
 
 /// Runs a call that needs no more than the place: [`inspect`], under [`retrying`].
@@ -67,16 +67,16 @@ pub(crate) fn look<T>(
     task: &ContextCell,
     query: &Query,
     quick: impl Quick<T>,
-    slow: impl Fn(Arrival) -> Result<T>,
+    slow: impl Fn(ResolvedPlace) -> Result<T>,
 ) -> Result<T> {
-    if recalls() {
+    if uses_path_cache() {
         let (guard, attempt) = (pin(), Attempt::first(false));
-        let mut pinned = Pinned::new(task.peek(&guard), &attempt, &guard);
-        match pinned.recall(query) {
-            Some(Recalled::Gap(..)) => return Err(Errno::ENOENT.into()),
-            Some(Recalled::Goal(spot)) => {
-                pinned.adds_up = false;
-                match quick(&mut pinned, spot) {
+        let mut rcu = RcuWalk::new(task.peek(&guard), &attempt, &guard);
+        match rcu.lookup_cached(query) {
+            Some(CacheHit::Absent(..)) => return Err(Errno::ENOENT.into()),
+            Some(CacheHit::Goal(at)) => {
+                rcu.adds_up = false;
+                match quick(&mut rcu, at) {
                     Ok(result) => return Ok(result),
                     Err(Stop::Failed(errno)) => return Err(errno.into()),
                     Err(Stop::Blocked | Stop::Conflict) => {}
@@ -94,9 +94,9 @@ fn look_again<T>(
     task: &ContextCell,
     query: Query,
     quick: impl Quick<T>,
-    slow: impl Fn(Arrival) -> Result<T>,
+    slow: impl Fn(ResolvedPlace) -> Result<T>,
 ) -> Result<T> {
-    retrying(false, |attempt| walk(task, &query, attempt, &quick, |arrival, _| slow(arrival)))
+    retrying(false, |attempt| walk(task, &query, attempt, &quick, |resolved, _| slow(resolved)))
 }
 
 /// Walks, and gives the place to `quick` inside the read section; or, if either would have to
@@ -108,34 +108,34 @@ pub(crate) fn inspect<T>(
     query: &Query,
     attempt: &Attempt,
     quick: impl Quick<T>,
-    fill: impl for<'g> FnOnce(&Pinned<'g>, Spot<'g>, &[u8]) -> Option<T>,
-    slow: impl FnOnce(Arrival, Option<&[u8]>) -> Result<T>,
+    fill: impl for<'g> FnOnce(&RcuWalk<'g>, PlaceRef<'g>, &[u8]) -> Option<T>,
+    slow: impl FnOnce(ResolvedPlace, Option<&[u8]>) -> Result<T>,
 ) -> Result<T> {
-    if !attempt.is_fresh && recalls() {
+    if !attempt.is_fresh && uses_path_cache() {
         attempt.has_walked.set(attempt.has_walked.get() || query.path.is_some());
         let guard = pin();
-        let mut pinned = Pinned::new(task.peek(&guard), attempt, &guard);
-        let blocked = match pinned.recall(query) {
-            Some(Recalled::Gap(dir, name)) if query.goal == Goal::ObjectOrGap => {
-                match fill(&pinned, dir, name) {
+        let mut rcu = RcuWalk::new(task.peek(&guard), attempt, &guard);
+        let blocked = match rcu.lookup_cached(query) {
+            Some(CacheHit::Absent(dir, name)) if query.goal == Goal::ObjectOrAbsent => {
+                match fill(&rcu, dir, name) {
                     Some(result) => return Ok(result),
                     None => Some((dir, Some(name))),
                 }
             }
-            Some(Recalled::Gap(..)) => return Err(Errno::ENOENT.into()),
-            Some(Recalled::Goal(spot)) => match quick(&mut pinned, spot) {
+            Some(CacheHit::Absent(..)) => return Err(Errno::ENOENT.into()),
+            Some(CacheHit::Goal(at)) => match quick(&mut rcu, at) {
                 Ok(result) => return Ok(result),
                 Err(Stop::Failed(errno)) => return Err(errno.into()),
-                Err(Stop::Blocked) => Some((spot, None)),
+                Err(Stop::Blocked) => Some((at, None)),
                 Err(Stop::Conflict) => None,
             },
             None => None,
         };
-        if let Some((spot, gap)) = blocked
-            && let Some(arrival) = pinned.arrive(spot)
+        if let Some((at, absent)) = blocked
+            && let Some(resolved) = rcu.arrive(at)
         {
             drop(guard);
-            return slow(arrival, gap);
+            return slow(resolved, absent);
         }
     }
     cold_path();
@@ -148,13 +148,13 @@ pub(crate) fn inspect<T>(
 pub(crate) fn in_known_directory<T>(
     task: &ContextCell,
     query: &Query,
-    change: impl for<'g> FnOnce(&Pinned<'g>, Spot<'g>, &[u8]) -> Option<T>,
+    change: impl for<'g> FnOnce(&RcuWalk<'g>, PlaceRef<'g>, &[u8]) -> Option<T>,
 ) -> Option<T> {
-    recalls().then_some(())?;
+    uses_path_cache().then_some(())?;
     let (guard, attempt) = (pin(), Attempt::first(true));
-    let mut pinned = Pinned::new(task.peek(&guard), &attempt, &guard);
-    let (dir, name) = pinned.recall_parent(query)?;
-    change(&pinned, dir, name)
+    let mut rcu = RcuWalk::new(task.peek(&guard), &attempt, &guard);
+    let (dir, name) = rcu.lookup_cached_parent(query)?;
+    change(&rcu, dir, name)
 }
 
 /// [`inspect`], where the path cache does not have the whole answer.
@@ -164,15 +164,15 @@ fn walk<T>(
     query: &Query,
     attempt: &Attempt,
     quick: &impl Quick<T>,
-    slow: impl FnOnce(Arrival, Option<&[u8]>) -> Result<T>,
+    slow: impl FnOnce(ResolvedPlace, Option<&[u8]>) -> Result<T>,
 ) -> Result<T> {
     query.check(attempt)?;
-    for try_number in (0..PINNED_TRIES).take_while(|_| !attempt.is_fresh && starts_pinned()) {
-        let (guard, notebook) = (pin(), Notebook::new(None));
-        let mut walk = Walk::new(Pinned::new(task.peek(&guard), attempt, &guard), query);
+    for try_number in (0..RCU_TRIES).take_while(|_| !attempt.is_fresh && starts_in_rcu()) {
+        let (guard, dependencies) = (pin(), DependencyCell::new(None));
+        let mut walk = Walk::new(RcuWalk::new(task.peek(&guard), attempt, &guard), query);
         let uses_cache = try_number == 0 && path_cache_is_on();
-        let (stop, end) = match walk.run_pinned(uses_cache.then_some(&notebook)) {
-            Ok(End::Gap) => (Stop::Blocked, Some(End::Gap)),
+        let (stop, end) = match walk.run_rcu(uses_cache.then_some(&dependencies)) {
+            Ok(End::Absent) => (Stop::Blocked, Some(End::Absent)),
             Ok(end) => {
                 walk.mode.came_by_name = end == End::Named;
                 match quick(&mut walk.mode, walk.at) {
@@ -186,27 +186,31 @@ fn walk<T>(
             Stop::Failed(errno) => return Err(errno.into()),
             Stop::Conflict => {}
             Stop::Blocked => {
-                if let Some(checkpoint) = walk.checkpoint(end) {
+                if let Some(handover) = walk.handover(end) {
                     drop(guard);
-                    let (arrival, gap) = checkpoint.resume(query, attempt)?;
-                    return slow(arrival, gap.as_deref());
+                    let (resolved, absent) = handover.resume(query, attempt)?;
+                    return slow(resolved, absent.as_deref());
                 }
             }
         }
     }
-    let (arrival, gap) = Holding::walk(task.hold(), query, attempt)?;
-    slow(arrival, gap.as_deref())
+    let (resolved, absent) = RefWalk::walk(task.hold(), query, attempt)?;
+    slow(resolved, absent.as_deref())
 }
 
 /// Walks, and takes references on the place.
 #[inline(never)]
-pub(crate) fn resolve(task: &ContextCell, query: &Query, attempt: &Attempt) -> Result<Arrival> {
+pub(crate) fn resolve(
+    task: &ContextCell,
+    query: &Query,
+    attempt: &Attempt,
+) -> Result<ResolvedPlace> {
     inspect(
         task,
         query,
         attempt,
         |_, _| Err(Stop::Blocked),
         |_, _, _| None,
-        |arrival, _| Ok(arrival),
+        |resolved, _| Ok(resolved),
     )
 }

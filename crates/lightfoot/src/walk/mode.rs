@@ -1,8 +1,8 @@
 //! What the one walk needs from each of its two modes.
 
 use super::Context;
-use super::notes::Notes;
-use crate::mount::Spot;
+use super::recorder::Recorder;
+use crate::mount::PlaceRef;
 use crate::sync::Guard;
 use crate::types::{Errno, Packed};
 
@@ -30,10 +30,10 @@ pub(super) trait Mode<'a> {
 
     fn context(&self) -> &'a Context;
 
-    fn spot(place: &Self::Place) -> Spot<'_>;
+    fn place_ref(place: &Self::Place) -> PlaceRef<'_>;
 
     /// A place that the context or the query holds.
-    fn adopt(&mut self, spot: Spot<'a>) -> Step<Self::Place>;
+    fn adopt(&mut self, at: PlaceRef<'a>) -> Step<Self::Place>;
 
     /// Called before each step.
     fn begin_step(&mut self) -> Step<()>;
@@ -50,10 +50,10 @@ pub(super) trait Mode<'a> {
     fn go(
         &mut self,
         from: &Self::Place,
-        route: impl for<'g> FnOnce(Spot<'g>, &'g Guard, Notes) -> Step<Spot<'g>>,
+        route: impl for<'g> FnOnce(PlaceRef<'g>, &'g Guard, Recorder) -> Step<PlaceRef<'g>>,
     ) -> Step<Self::Place>;
 
-    fn notes(&self) -> Notes<'a>;
+    fn recorder(&self) -> Recorder<'a>;
 
     fn attempt(&self) -> &'a super::Attempt;
 }

@@ -1,7 +1,7 @@
 //! What a walk is asked to find.
 
 use super::Attempt;
-use crate::mount::{Place, Spot};
+use crate::mount::{Place, PlaceRef};
 use crate::types::{Errno, PATH_MAX, Resolve};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -9,7 +9,7 @@ pub(crate) enum Goal {
     /// What the whole path leads to.
     Object,
     /// The same, or the directory that lacks the last name, for `O_CREAT`.
-    ObjectOrGap,
+    ObjectOrAbsent,
     /// The directory that the last name is to be looked up in.
     Parent,
 }
@@ -119,8 +119,8 @@ impl<'a> Query<'a> {
 
     /// Whether the last name, which is in `dir`, is to be looked up whatever its lease.
     #[inline(always)]
-    pub(super) fn rechecks_in(&self, dir: Spot) -> bool {
-        self.acts && dir.mount.tree.rechecks_last_name
+    pub(super) fn rechecks_in(&self, dir: PlaceRef) -> bool {
+        self.acts && dir.mount.sb.rechecks_last_name
     }
 
     #[inline]

@@ -14,7 +14,7 @@ thread_local! {
 
 /// How far a walk has got through its path. It borrows nothing, so that it can outlive a read
 /// section; its methods take the path.
-pub(super) struct Rest {
+pub(super) struct Remaining {
     /// Once a link is followed, this stands in for the path.
     spliced: Vec<u8>,
     start: usize,
@@ -23,11 +23,11 @@ pub(super) struct Rest {
     last: usize,
 }
 
-impl Rest {
+impl Remaining {
     #[inline]
-    pub(super) fn new(path: &[u8]) -> Rest {
+    pub(super) fn new(path: &[u8]) -> Remaining {
         let (start, end) = last_component(path);
-        Rest { spliced: Vec::new(), start: 0, tail: path.len() - start, last: end - start }
+        Remaining { spliced: Vec::new(), start: 0, tail: path.len() - start, last: end - start }
     }
 
     #[inline]
@@ -90,7 +90,7 @@ impl Rest {
     }
 }
 
-impl Drop for Rest {
+impl Drop for Remaining {
     #[inline]
     fn drop(&mut self) {
         if !self.spliced.is_empty() {

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::mode::{Mode, Step, Stop};
 use super::query::{Goal, LastName, Query};
-use super::rest::Rest;
+use super::rest::Remaining;
 use super::{check_privacy, dots};
-use crate::mount::{JumpCell, Spot};
+use crate::mount::{JumpCell, PlaceRef};
 use crate::node::LinkRef;
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, NAME_MAX, Packed, Resolve};
@@ -21,12 +21,12 @@ pub(super) enum End {
     /// At its goal, by any other way.
     Object,
     /// In the directory that lacks the last name.
-    Gap,
+    Absent,
 }
 
 /// The part of a walk that is the same in both modes.
 pub(super) struct Progress {
-    pub(super) rest: Rest,
+    pub(super) rest: Remaining,
     pub(super) links: u8,
     /// Whether the walk has started from the root, or has met `..`.
     knows_root: bool,
@@ -55,24 +55,24 @@ impl Progress {
     pub(super) fn new(query: &Query) -> Progress {
         let path = query.path.unwrap_or_default();
         let knows_root = path.starts_with(b"/") || query.is_scoped();
-        Progress { rest: Rest::new(path), links: 0, knows_root }
+        Progress { rest: Remaining::new(path), links: 0, knows_root }
     }
 }
 
 impl<'a> Query<'a> {
     /// Where an absolute path starts, and `..` stops.
     #[inline]
-    fn root(&self, context: &'a super::Context) -> Spot<'a> {
+    fn root(&self, context: &'a super::Context) -> PlaceRef<'a> {
         if self.is_scoped() { self.relative_start(context) } else { context.root() }
     }
 
     #[inline]
-    fn relative_start(&self, context: &'a super::Context) -> Spot<'a> {
-        self.start.map_or_else(|| context.cwd(), |place| place.spot())
+    fn relative_start(&self, context: &'a super::Context) -> PlaceRef<'a> {
+        self.start.map_or_else(|| context.cwd(), |place| place.place_ref())
     }
 
     #[inline(always)]
-    pub(super) fn first_spot(&self, context: &'a super::Context) -> Spot<'a> {
+    pub(super) fn first_place(&self, context: &'a super::Context) -> PlaceRef<'a> {
         match self.path {
             Some([b'/', ..]) => self.root(context),
             _ => self.relative_start(context),
@@ -96,7 +96,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         if path.starts_with(b"/") && self.query.resolve.contains(Resolve::BENEATH) {
             return Err(Errno::EXDEV.into());
         }
-        if !M::spot(&self.at).entry.is_dir() {
+        if !M::place_ref(&self.at).entry.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
         self.trail = self.query.is_scoped().then(SmallVec::new);
@@ -110,10 +110,10 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             self.mode.may_search(&self.at)?;
             match self.look(len, false)? {
                 Reached::Nothing => return Err(Errno::ENOENT.into()),
-                Reached::Below(next) if M::spot(&next).entry.is_symlink() => {
+                Reached::Below(next) if M::place_ref(&next).entry.is_symlink() => {
                     self.follow(&next, len, true)?
                 }
-                Reached::Below(next) if !M::spot(&next).entry.is_dir() => {
+                Reached::Below(next) if !M::place_ref(&next).entry.is_dir() => {
                     return Err(Errno::ENOTDIR.into());
                 }
                 reached => self.enter(reached, len),
@@ -135,32 +135,34 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
                 return Ok(End::Object);
             }
             if has_slash
-                && goal == Goal::ObjectOrGap
+                && goal == Goal::ObjectOrAbsent
                 && matches!(LastName::of(name), LastName::Name(_))
             {
                 return Err(Errno::EISDIR.into());
             }
             let len = name.len();
-            match self.look(len, self.query.rechecks_in(M::spot(&self.at)))? {
-                Reached::Nothing if goal == Goal::ObjectOrGap => return Ok(End::Gap),
+            match self.look(len, self.query.rechecks_in(M::place_ref(&self.at)))? {
+                Reached::Nothing if goal == Goal::ObjectOrAbsent => return Ok(End::Absent),
                 Reached::Nothing => return Err(Errno::ENOENT.into()),
                 Reached::Below(next)
-                    if (has_slash || self.query.follow) && M::spot(&next).entry.is_symlink() =>
+                    if (has_slash || self.query.follow)
+                        && M::place_ref(&next).entry.is_symlink() =>
                 {
-                    let is_jump = matches!(M::spot(&next).node().link(), Some(LinkRef::Jump(_)));
+                    let is_jump =
+                        matches!(M::place_ref(&next).node().link(), Some(LinkRef::Jump(_)));
                     self.follow(&next, len, has_slash)?;
                     if is_jump {
                         return Ok(End::Object);
                     }
                     self.reach_last()?;
                 }
-                Reached::Below(next) if has_slash && !M::spot(&next).entry.is_dir() => {
+                Reached::Below(next) if has_slash && !M::place_ref(&next).entry.is_dir() => {
                     return Err(Errno::ENOTDIR.into());
                 }
                 Reached::Below(next) => {
                     self.at = next;
                     // A mount's root may have lost its own name long ago.
-                    let is_named = !M::spot(&self.at).is_mount_root();
+                    let is_named = !M::place_ref(&self.at).is_mount_root();
                     return Ok(if is_named { End::Named } else { End::Object });
                 }
                 Reached::Above(next) => {
@@ -183,13 +185,13 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             LastName::DotDot => return self.up().map(Reached::Above),
         };
         if len > NAME_MAX {
-            let is_removed = M::spot(&self.at).entry.is_removed();
+            let is_removed = M::place_ref(&self.at).entry.is_removed();
             return Err(if is_removed { Errno::ENOENT } else { Errno::ENAMETOOLONG }.into());
         }
         let Some(child) = self.mode.child(&self.at, name, fresh)? else {
             return Ok(Reached::Nothing);
         };
-        if !Packed::is_public(M::spot(&child).node().word(Packed::SUMMARY))
+        if !Packed::is_public(M::place_ref(&child).node().word(Packed::SUMMARY))
             && self.is_hidden(&child)?
         {
             return Err(Errno::ENOENT.into());
@@ -223,12 +225,12 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
 
     #[inline]
     fn cross_mounts(&mut self, place: M::Place) -> Step<M::Place> {
-        if !M::spot(&place).entry.is_mounted_on() {
+        if !M::place_ref(&place).entry.is_mounted_on() {
             return Ok(place);
         }
         let resolve = self.query.resolve;
         let who = self.mode.context().credentials();
-        self.mode.go(&place, |spot, guard, notes| dots::descend(spot, resolve, who, guard, notes))
+        self.mode.go(&place, |at, guard, recorder| dots::descend(at, resolve, who, guard, recorder))
     }
 
     /// Where `..` leads.
@@ -240,8 +242,8 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         }
         let (root, resolve) = (self.query.root(self.mode.context()), self.query.resolve);
         let above = if !self.query.is_scoped() {
-            self.mode.go(&self.at, |spot, guard, notes| {
-                dots::ascend(spot, root, resolve, guard, notes)
+            self.mode.go(&self.at, |at, guard, recorder| {
+                dots::ascend(at, root, resolve, guard, recorder)
             })?
         } else {
             match self.trail.as_ref().ok_or(Stop::Conflict)?.last() {
@@ -259,14 +261,14 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         let (context, resolve) = (self.mode.context(), self.query.resolve);
         if self.progress.links == MAX_LINKS
             || resolve.contains(Resolve::NO_SYMLINKS)
-            || M::spot(link).mount.walk_options().is_no_symfollow()
+            || M::place_ref(link).mount.walk_options().is_no_symfollow()
         {
             return Err(Errno::ELOOP.into());
         }
         if self.query.is_scoped() && self.trail.is_none() {
             return Err(Stop::Conflict);
         }
-        let node = M::spot(link).node();
+        let node = M::place_ref(link).node();
         if !Packed::is_public(node.word(Packed::SUMMARY)) {
             check_privacy(&self.mode.attributes(link)?, context.credentials())?;
         }
@@ -274,7 +276,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             LinkRef::Text(text) => text,
             LinkRef::Caller(which) => {
                 // Other tasks share the cache, and have other texts.
-                self.mode.notes().abandon();
+                self.mode.recorder().abandon();
                 context.text(which)
             }
             LinkRef::Jump(_) => {
@@ -287,7 +289,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         if text.starts_with(b"/") {
             let root = self.query.root(context);
             // Linux compares with a root that it has not yet set, if the walk has had no need of it.
-            let crosses = !self.progress.knows_root || root.mount != M::spot(&self.at).mount;
+            let crosses = !self.progress.knows_root || root.mount != M::place_ref(&self.at).mount;
             if resolve.contains(Resolve::BENEATH) || resolve.contains(Resolve::NO_XDEV) && crosses {
                 return Err(Errno::EXDEV.into());
             }
@@ -303,9 +305,9 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
     fn jump(&mut self, link: &M::Place, needs_dir: bool) -> Step<M::Place> {
         let (resolve, is_scoped) = (self.query.resolve, self.query.is_scoped());
         let caller = &self.mode.context().caller;
-        self.mode.go(link, |link, guard, notes| {
+        self.mode.go(link, |link, guard, recorder| {
             // Its back end moves it with no word to the path cache.
-            notes.abandon();
+            recorder.abandon();
             let target = JumpCell::target_of(link.node(), caller, guard)?;
             if resolve.contains(Resolve::NO_MAGICLINKS) {
                 Err(Errno::ELOOP.into())

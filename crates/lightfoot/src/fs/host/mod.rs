@@ -30,7 +30,7 @@ use recent::Recent;
 use status::Status;
 use watch::{Serves, Watcher};
 
-use crate::backend::{Recall, Traits};
+use crate::backend::{Invalidator, Traits};
 use crate::types::{Errno, Error, Result};
 
 const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
@@ -131,7 +131,7 @@ impl Host {
     /// Sets how long answers are trusted. [`Cache::Watch`] starts a thread, which ends when the
     /// `Host` is unmounted or dropped.
     pub fn cache(mut self, cache: Cache) -> Host {
-        (self.cache, self.watcher, self.traits.recall) = (cache, None, None);
+        (self.cache, self.watcher, self.traits.invalidator) = (cache, None, None);
         if cache == Cache::Watch { self.watch(Serves::Mount, None) } else { self }
     }
 
@@ -163,15 +163,15 @@ impl Host {
 
     /// Watches as an overlay's lower tree, and tells `overlay` of each change once its own cache
     /// has been told.
-    pub(crate) fn watch_for(self, overlay: Recall) -> Host {
+    pub(crate) fn watch_for(self, overlay: Invalidator) -> Host {
         self.watch(Serves::Overlay, Some(overlay))
     }
 
-    fn watch(mut self, serves: Serves, also: Option<Recall>) -> Host {
-        let own = Recall::default();
+    fn watch(mut self, serves: Serves, also: Option<Invalidator>) -> Host {
+        let own = Invalidator::default();
         let tell = [own.clone()].into_iter().chain(also).collect();
         let watcher = Watcher::start(self.root.as_fd(), serves, tell);
-        self.traits.recall = watcher.as_ref().map(|watcher| {
+        self.traits.invalidator = watcher.as_ref().map(|watcher| {
             watcher.feed(&own);
             own
         });

@@ -71,8 +71,8 @@ impl Backend for Overlay {
     type File = Open;
 
     fn traits(&self) -> Traits {
-        let (recall, clock) = (Some(self.0.recall.clone()), self.0.clock.clone());
-        Traits { recall, clock, ..Traits::cached().kind("overlay").silent_reads() }
+        let (invalidator, clock) = (Some(self.0.invalidator.clone()), self.0.clock.clone());
+        Traits { invalidator, clock, ..Traits::cached().kind("overlay").silent_reads() }
     }
 
     fn root(&self) -> Found<Arc<Node>> {

@@ -179,7 +179,7 @@ impl ChangeSet {
         self.0.origins.lock().clear();
         self.0.epoch.fetch_add(1, Release);
         drop(alone);
-        self.0.recall.everything();
+        self.0.invalidator.everything();
         outcome
     }
 }

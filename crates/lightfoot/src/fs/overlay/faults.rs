@@ -111,7 +111,7 @@ impl Faults {
         self.0.faults.are_any.store(true, SeqCst);
         drop(list);
         if is_for_lookups {
-            self.0.recall.everything();
+            self.0.invalidator.everything();
         }
     }
 

@@ -16,8 +16,8 @@ impl Layers {
         // Nothing can have been moved out of a directory that has no record, so these show all of it.
         let shown = self.state.read().shown_at(path);
         match shown {
-            Some(paths) => paths.iter().for_each(|path| self.recall.path(path, subtree)),
-            None => self.recall.everything(),
+            Some(paths) => paths.iter().for_each(|path| self.invalidator.path(path, subtree)),
+            None => self.invalidator.everything(),
         }
     }
 }

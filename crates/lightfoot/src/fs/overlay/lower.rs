@@ -69,7 +69,7 @@ impl Layers {
         // In the other cases the lower tree's invalidations reach the overlay by themselves.
         if matches!(sharing, Sharing::Private | Sharing::Frozen) {
             self.origins.lock().clear();
-            self.recall.everything();
+            self.invalidator.everything();
         }
     }
 }
@@ -109,7 +109,7 @@ impl Lower {
 
     /// A back end that calls its answers off does so as others do who share it: by invalidating.
     pub(super) fn of(backend: impl Backend) -> Lower {
-        let (recalls, lower) = (backend.traits().recall.is_some(), Lower::private(backend));
+        let (recalls, lower) = (backend.traits().invalidator.is_some(), Lower::private(backend));
         if recalls { Lower::shared(&lower.task, lower.root.clone()) } else { lower }
     }
 

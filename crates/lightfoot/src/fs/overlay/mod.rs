@@ -46,7 +46,7 @@ pub use options::Options;
 pub use review::{Change, ChangeKind, Conflict, ConflictKind, Version};
 
 use crate::api::Handle;
-use crate::backend::{Backend, Lease, Recall};
+use crate::backend::{Backend, Invalidator, Lease};
 use crate::types::{Clock, CoarseClock, Timestamp};
 
 /// A filesystem that behaves as a private copy of a lower tree would.
@@ -73,7 +73,7 @@ struct Layers {
     writers: Mutex<HashMap<u64, usize>>,
     long_listings: listing::LongListings,
     faults: faults::Rules,
-    recall: Recall,
+    invalidator: Invalidator,
     clock: Option<Arc<dyn Clock>>,
 }
 

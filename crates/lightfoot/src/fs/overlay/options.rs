@@ -111,11 +111,13 @@ impl Options {
             writers: Default::default(),
             long_listings: Default::default(),
             faults: Default::default(),
-            recall: Default::default(),
+            invalidator: Default::default(),
             clock: self.clock,
         });
         let weak = Arc::downgrade(&layers);
-        layers.recall.on_catch_up(move || _ = weak.upgrade().inspect(|layers| layers.catch_up()));
+        layers
+            .invalidator
+            .on_catch_up(move || _ = weak.upgrade().inspect(|layers| layers.catch_up()));
         Overlay(layers)
     }
 
@@ -143,7 +145,8 @@ impl Options {
     /// # Errors
     /// Those of [`Host::open`](crate::Host::open) and of [`Options::upper`].
     pub fn over_host(self, dir: impl AsRef<Path>) -> Result<Overlay> {
-        let (mut host, changed) = (crate::Host::open(&dir)?, crate::backend::Recall::default());
+        let (mut host, changed) =
+            (crate::Host::open(&dir)?, crate::backend::Invalidator::default());
         if self.watch {
             host = host.watch_for(changed.clone());
         }

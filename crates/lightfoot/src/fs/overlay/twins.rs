@@ -22,7 +22,7 @@ impl super::Layers {
         // Whoever hears of it may wait for a change that is queued behind an apply.
         drop(leave);
         if has_joined {
-            self.recall.everything();
+            self.invalidator.everything();
         }
     }
 }

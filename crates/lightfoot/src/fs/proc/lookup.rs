@@ -50,7 +50,7 @@ impl Proc {
         let tree = match area {
             None => Arc::clone(&self.top),
             Some((_, Part::Net)) => Arc::clone(&self.net),
-            Some((subject, Part::MapFiles)) => subject.thread.process.annex()?,
+            Some((subject, Part::MapFiles)) => subject.thread.process.extension()?,
             Some(_) => return None,
         };
         Some((tree, index))

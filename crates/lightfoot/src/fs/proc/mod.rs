@@ -127,7 +127,7 @@ impl Proc {
         match area {
             Area::Top => Ok(Arc::clone(&self.top)),
             Area::Net => Ok(Arc::clone(&self.net)),
-            Area::MapFiles(task) => task.thread().process.annex().ok_or(Errno::ESRCH),
+            Area::MapFiles(task) => task.thread().process.extension().ok_or(Errno::ESRCH),
         }
     }
 }

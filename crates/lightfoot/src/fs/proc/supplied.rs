@@ -12,7 +12,7 @@ use super::entry::{Reader, Writer};
 use super::text::Text;
 use crate::backend::{Call, Lease, Link};
 use crate::names::is_valid_name;
-use crate::process::{Annex, Lapse};
+use crate::process::{LazyToken, ProcessExtension};
 use crate::types::{Errno, Error, FileType, Result};
 
 /// The index of a tree's own root.
@@ -43,7 +43,7 @@ struct State {
     names: BTreeMap<(u64, Vec<u8>), Arc<Item>>,
     last_index: u64,
     /// Ends with any change.
-    answers: Lapse,
+    answers: LazyToken,
 }
 
 impl Item {
@@ -149,7 +149,7 @@ impl Supplied {
     }
 }
 
-impl Annex for Supplied {
+impl ProcessExtension for Supplied {
     fn clear(&self) {
         let all = std::mem::take(&mut *self.0.lock());
         let_go(all.items.into_values());

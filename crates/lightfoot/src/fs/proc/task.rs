@@ -184,12 +184,12 @@ fn descriptor_info(thread: &Thread, number: u32, text: &mut Text) -> Result<(), 
         table.get(number).ok().zip(table.closes_on_exec(number).ok()).ok_or(Errno::ENOENT)?;
     let mut flags =
         file.flags.bits() & !(OpenFlags::CREAT | OpenFlags::EXCL | OpenFlags::TRUNC).bits();
-    if !file.flags.contains(OpenFlags::PATH) && !file.place.mount.tree.is_anonymous {
+    if !file.flags.contains(OpenFlags::PATH) && !file.place.mount.sb.is_anonymous {
         flags |= LARGEFILE;
     }
     text.put("pos:\t").number(file.position());
     text.put(format!("\nflags:\t0{:o}", if closes { flags | CLOEXEC } else { flags }));
-    text.put("\nmnt_id:\t").number(if file.place.mount.tree.is_anonymous {
+    text.put("\nmnt_id:\t").number(if file.place.mount.sb.is_anonymous {
         0
     } else {
         file.place.mount.id

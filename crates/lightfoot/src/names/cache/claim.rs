@@ -2,66 +2,67 @@
 //! ones wait, so none lands between the back end's change and the cache's.
 
 use super::Cache;
-use super::flight::{Boarding, Purpose};
-use crate::names::edit::Edit;
-use crate::names::{Entry, Name, Tree};
+use super::flight::{FlightGuard, Purpose};
+use crate::names::table_lock::TableLock;
+use crate::names::{Entry, Name, Superblock};
 use crate::sync::Shared;
 use crate::types::Deadline;
 
 pub(in crate::names) struct Claim<'a> {
     cache: &'a Cache,
-    tree: &'a Tree,
+    sb: &'a Superblock,
     dir: &'a Shared<Entry>,
     name: Name<'a>,
-    boarding: Boarding<'a>,
+    flight_guard: FlightGuard<'a>,
 }
 
 /// Ends the lease of a claimed name, unless it is dispelled first.
-pub(in crate::names) struct Doubt<'a>(Option<&'a Claim<'a>>);
+pub(in crate::names) struct InvalidateOnDrop<'a>(Option<&'a Claim<'a>>);
 
 impl Cache {
     pub(in crate::names) fn claim<'a>(
         &'a self,
-        tree: &'a Tree,
+        sb: &'a Superblock,
         dir: &'a Shared<Entry>,
         name: Name<'a>,
     ) -> Claim<'a> {
         let stripe = self.stripe(dir.peek());
         let mut flights = stripe.lock();
         flights.void(dir.peek(), Some(name.hash));
-        let boarding = stripe.board(&mut flights, dir.peek(), Purpose::Change(name.hash));
-        Claim { cache: self, tree, dir, name, boarding }
+        let flight_guard =
+            stripe.begin_flight(&mut flights, dir.peek(), Purpose::Change(name.hash));
+        Claim { cache: self, sb, dir, name, flight_guard }
     }
 }
 
 impl<'a> Claim<'a> {
-    pub(in crate::names) fn doubt(&'a self) -> Doubt<'a> {
-        Doubt(Some(self))
+    pub(in crate::names) fn invalidate_on_drop(&'a self) -> InvalidateOnDrop<'a> {
+        InvalidateOnDrop(Some(self))
     }
 
     /// `granted`, unless an invalidation has come since the claim was made.
-    pub(in crate::names) fn deadline(&self, edit: &Edit, granted: Deadline) -> Deadline {
-        if self.boarding.flight(edit.flights()).is_void { Deadline::VOID } else { granted }
+    pub(in crate::names) fn deadline(&self, edit: &TableLock, granted: Deadline) -> Deadline {
+        if self.flight_guard.flight(edit.flights()).is_void { Deadline::VOID } else { granted }
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         // A listing that began during the change may have read the name as it was.
-        self.boarding.stripe.lock().void(self.dir.peek(), Some(self.name.hash));
+        self.flight_guard.stripe.lock().void(self.dir.peek(), Some(self.name.hash));
     }
 }
 
-impl Doubt<'_> {
-    pub(in crate::names) fn dispel(mut self) {
+impl InvalidateOnDrop<'_> {
+    pub(in crate::names) fn disarm(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Doubt<'_> {
+impl Drop for InvalidateOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(claim) = self.0 {
-            claim.cache.expire_name(claim.tree, claim.dir, &claim.name);
+            claim.cache.expire_name(claim.sb, claim.dir, &claim.name);
         }
     }
 }

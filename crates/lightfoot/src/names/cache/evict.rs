@@ -7,8 +7,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Cache, DIRECTORY_BYTES, Usage, key};
-use crate::names::edit::Edit;
-use crate::names::{Entry, Tree};
+use crate::names::table_lock::TableLock;
+use crate::names::{Entry, Superblock};
 use crate::sync::{Anchor, Ref, Shared, pin};
 
 /// Idle entries go first; after one pass, all that were not used since are idle; a last pass
@@ -27,7 +27,7 @@ impl Usage {
 
 struct Sweep<'a> {
     cache: &'a Cache,
-    tree: &'a Tree,
+    sb: &'a Superblock,
     usage: &'a Usage,
     only_absent: bool,
     spares_used: bool,
@@ -36,14 +36,14 @@ struct Sweep<'a> {
 impl Cache {
     /// The caller holds no stripe.
     #[inline]
-    pub(in crate::names) fn trim(&self, tree: &Tree) {
+    pub(in crate::names) fn trim(&self, sb: &Superblock) {
         if self.all.is_over() || self.absent.is_over() {
-            self.sweep(tree);
+            self.sweep(sb);
         }
     }
 
     #[cold]
-    fn sweep(&self, tree: &Tree) {
+    fn sweep(&self, sb: &Superblock) {
         // Others who go over the budget wait here, so that it is not outrun.
         let mut sweeps = self.sweeps.lock();
         for (usage, only_absent) in [(&self.absent, true), (&self.all, false)] {
@@ -57,8 +57,8 @@ impl Cache {
                 let start = sweeps.wrapping_mul(0x9e37_79b1) % dirs.len().max(1);
                 dirs.rotate_left(start);
                 let sweep =
-                    Sweep { cache: self, tree, usage, only_absent, spares_used: pass < PASSES };
-                dirs.into_iter().for_each(|dir| sweep.visit(dir));
+                    Sweep { cache: self, sb, usage, only_absent, spares_used: pass < PASSES };
+                dirs.into_iter().for_each(|dir| sweep.sweep_directory(dir));
             }
             // If most of it is held, sweeping again before it has grown would be quadratic.
             let left = usage.bytes.load(Relaxed);
@@ -72,12 +72,12 @@ impl Sweep<'_> {
         (entry.test_and_set_idle() || !self.spares_used) && self.usage.is_above_target()
     }
 
-    fn visit(&self, dir: Shared<Entry>) {
+    fn sweep_directory(&self, dir: Shared<Entry>) {
         let mut evicted = Vec::new();
         let guard = pin();
         for entry in dir.children().iter(&guard) {
             if !entry.is_dir() && (entry.is_absent() || !self.only_absent) && self.wants(&entry) {
-                let edit = Edit::cached(self.tree, self.cache, [dir.peek(); 2]);
+                let edit = TableLock::cached(self.sb, self.cache, [dir.peek(); 2]);
                 evicted.extend(self.evict(&edit, dir.peek(), entry));
             }
         }
@@ -93,20 +93,20 @@ impl Sweep<'_> {
         }
     }
 
-    fn evict(&self, edit: &Edit, dir: Ref<Entry>, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
-        if !entry.parent.is(dir) || entry.is_detached() || !entry.condemn() {
+    fn evict(&self, edit: &TableLock, dir: Ref<Entry>, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
+        if !entry.parent.is(dir) || entry.is_detached() || !entry.try_kill() {
             return None;
         }
         // Nothing that changes the name from now on will find this entry to void its paths.
         entry.close();
         self.cache.evictions.fetch_add(1, Relaxed);
-        edit.take(&dir, entry.hash(&self.tree.keys), entry)
+        edit.take(&dir, entry.hash(&self.sb.keys), entry)
     }
 
     /// Returns the parent, if the directory is gone.
     fn evict_directory(&self, dir: Shared<Entry>) -> Option<Shared<Entry>> {
         let parent = dir.parent(&pin())?.try_share()?;
-        let edit = Edit::cached(self.tree, self.cache, [parent.peek(); 2]);
+        let edit = TableLock::cached(self.sb, self.cache, [parent.peek(); 2]);
         let mut directories = self.cache.directories();
         let key = key(dir.node_edge().peek());
         if !dir.parent.is(parent.peek())
@@ -121,7 +121,7 @@ impl Sweep<'_> {
         let entry = dir.peek_in(&guard);
         drop((dir, directories.remove(&key)));
         let evicted = match stand_in {
-            Some(anchor) if entry.condemn() => Some(anchor),
+            Some(anchor) if entry.try_kill() => Some(anchor),
             Some(anchor) => {
                 directories.insert(key, anchor.clone());
                 None

@@ -86,18 +86,18 @@ impl Stripe {
         order::lock(Rank::Stripe, || self.flights.lock())
     }
 
-    pub(super) fn board(
+    pub(super) fn begin_flight(
         &self,
         flights: &mut Flights,
         dir: Ref<'_, Entry>,
         purpose: Purpose,
-    ) -> Boarding<'_> {
+    ) -> FlightGuard<'_> {
         flights.last_serial += 1;
         flights.lookups += usize::from(matches!(purpose, Purpose::Lookup(_)));
         let serial = flights.last_serial;
         let (is_void, is_superseded) = (false, false);
         flights.list.push(Flight { dir: dir.address(), purpose, serial, is_void, is_superseded });
-        Boarding { stripe: self, serial }
+        FlightGuard { stripe: self, serial }
     }
 
     /// Waits for a flight that is under way to end, however it does.
@@ -116,19 +116,19 @@ impl Stripe {
 }
 
 /// Ends its flight when dropped, so that an error or a panic strands no waiter.
-pub(super) struct Boarding<'a> {
+pub(super) struct FlightGuard<'a> {
     pub(super) stripe: &'a Stripe,
     serial: u64,
 }
 
-impl Boarding<'_> {
+impl FlightGuard<'_> {
     pub(super) fn flight(&self, flights: &Flights) -> Flight {
         let own = flights.list.iter().find(|flight| flight.serial == self.serial);
         *own.expect("only its boarding ends a flight")
     }
 }
 
-impl Drop for Boarding<'_> {
+impl Drop for FlightGuard<'_> {
     fn drop(&mut self) {
         self.stripe.lock().list.retain(|flight| flight.serial != self.serial);
         self.stripe.ended.notify_all();

@@ -3,32 +3,32 @@
 
 use super::Cache;
 use crate::backend::Lease;
-use crate::names::edit::Edit;
-use crate::names::{Entry, Event, Name, Tree};
-use crate::node::Store;
+use crate::names::table_lock::TableLock;
+use crate::names::{Entry, Event, Name, Superblock};
+use crate::node::MountedBackend;
 use crate::sync::{Held, Ref, Shared, pin};
 use crate::types::Deadline;
 
-impl Tree {
+impl Superblock {
     /// Ends the leases of the name that `names` lead to from the root, of its attributes and its
     /// directory's, and with `subtree` of everything below it. The back end is not asked.
     pub(crate) fn invalidate<'n>(
-        this: Held<'_, Tree>,
+        this: Held<'_, Superblock>,
         names: impl Iterator<Item = &'n [u8]>,
         subtree: bool,
     ) {
         let notice = this.observers.notice();
         let (Some(cache), Some(mut at)) = (&this.cache, this.root()) else { return };
-        let store = Tree::store(this);
+        let mounted = Superblock::mounted(this);
         // Or a rename could carry a part of the tree past the sweep.
         let _renames = this.lock_renames();
         let mut names = names.peekable();
         if names.peek().is_none() && subtree {
             notice.add(|| Event::Everything);
-            store.expire_all();
+            mounted.expire_all();
             let all: Vec<_> = cache.directories().values().cloned().collect();
             for dir in &all {
-                cache.expire_names(&this, &store, dir, &mut |_| ());
+                cache.expire_names(&this, &mounted, dir, &mut |_| ());
                 dir.change();
             }
             return;
@@ -41,7 +41,7 @@ impl Tree {
                 continue;
             }
             // The last name, or one that the cache wrongly takes for no directory.
-            store.expire(at.node());
+            mounted.expire(at.node());
             notice.add(|| this.file_event(at.node()));
             notice.add(|| this.name_event(&at, name.bytes));
             match cache.expire_name(&this, &at, &name) {
@@ -50,12 +50,12 @@ impl Tree {
             }
             break;
         }
-        store.expire(at.node());
+        mounted.expire(at.node());
         at.change();
         notice.add(|| this.file_event(at.node()));
         if subtree && at.is_dir() {
             notice.add(|| Event::Everything);
-            cache.expire_below(&this, &store, &at);
+            cache.expire_below(&this, &mounted, &at);
         }
     }
 }
@@ -63,22 +63,22 @@ impl Tree {
 impl Cache {
     fn cached_directory(
         &self,
-        tree: &Tree,
+        sb: &Superblock,
         dir: &Shared<Entry>,
         name: &Name,
     ) -> Option<Shared<Entry>> {
-        let _edit = Edit::cached(tree, self, [dir.peek(); 2]);
+        let _edit = TableLock::cached(sb, self, [dir.peek(); 2]);
         dir.child(name, &pin()).filter(|entry| entry.is_dir())?.try_share()
     }
 
     /// Ends one name's lease, and returns what it was thought to lead to.
     pub(super) fn expire_name(
         &self,
-        tree: &Tree,
+        sb: &Superblock,
         dir: &Shared<Entry>,
         name: &Name,
     ) -> Option<Shared<Entry>> {
-        let mut edit = Edit::cached(tree, self, [dir.peek(); 2]);
+        let mut edit = TableLock::cached(sb, self, [dir.peek(); 2]);
         edit.flights_mut().void(dir.peek(), Some(name.hash));
         let guard = pin();
         let entry = dir.child(name, &guard)?;
@@ -88,26 +88,31 @@ impl Cache {
     }
 
     /// Unless the caller holds the rename lock, what lightfoot renames meanwhile may be missed.
-    pub(super) fn expire_below(&self, tree: &Tree, store: &Store, top: &Shared<Entry>) {
+    pub(super) fn expire_below(
+        &self,
+        sb: &Superblock,
+        mounted: &MountedBackend,
+        top: &Shared<Entry>,
+    ) {
         let mut pending = vec![top.clone()];
         while let Some(dir) = pending.pop() {
-            self.expire_names(tree, store, &dir, &mut |subdir| pending.extend(subdir.try_share()));
+            self.expire_names(sb, mounted, &dir, &mut |subdir| pending.extend(subdir.try_share()));
         }
     }
 
     fn expire_names(
         &self,
-        tree: &Tree,
-        store: &Store,
+        sb: &Superblock,
+        mounted: &MountedBackend,
         dir: &Shared<Entry>,
         on_subdir: &mut dyn FnMut(Ref<Entry>),
     ) {
-        let mut edit = Edit::cached(tree, self, [dir.peek(); 2]);
+        let mut edit = TableLock::cached(sb, self, [dir.peek(); 2]);
         edit.flights_mut().void(dir.peek(), None);
         let guard = pin();
         dir.children().iter(&guard).for_each(|entry| entry.set_deadline(Deadline::VOID));
         for entry in dir.children().iter(&guard).filter(|entry| !entry.is_absent()) {
-            store.expire(entry.node());
+            mounted.expire(entry.node());
             entry.change();
             if entry.is_dir() {
                 on_subdir(entry);

@@ -2,14 +2,14 @@
 //! miss one name wait for the first, and then look in the cache again.
 
 use super::Cache;
+use super::complete::Completion;
 use super::flight::Purpose;
-use super::land::Landing;
 use crate::backend::Call;
-use crate::names::edit::{Edit, End};
 use crate::names::listing::is_valid_name;
-use crate::names::target::Target;
-use crate::names::{Child, DirLock, Entry, Name, Visit};
-use crate::node::{Adopted, Answer, Subject};
+use crate::names::table_lock::{DirName, TableLock};
+use crate::names::target::CallTarget;
+use crate::names::{Child, DirLock, Entry, Name, Operation};
+use crate::node::{Adopted, Answer, NodeArg};
 use crate::sync::{Guard, Ref, Shared, pin};
 use crate::testing::{Stall, stall};
 use crate::types::{Deadline, Errno, Result};
@@ -48,37 +48,43 @@ impl Entry {
 impl Cache {
     pub(in crate::names) fn lookup(
         &self,
-        visit: &Visit,
+        op: &Operation,
         dir: &Shared<Entry>,
         name: &Name,
         fresh: bool,
     ) -> Result<Option<Child>> {
         for _ in 0..UNLOCKED_TRIES {
             if let Outcome::Done(child) =
-                self.try_lookup(visit, End { dir: dir.held(), name }, fresh, false)?
+                self.try_lookup(op, DirName { dir: dir.held(), name }, fresh, false)?
             {
                 return Ok(child);
             }
         }
-        self.insist(&visit.lock(dir)?, visit, name, fresh)
+        self.lookup_locked(&op.lock(dir)?, op, name, fresh)
     }
 
     /// A lookup that no change can overtake, and that waits for nobody.
-    pub(in crate::names) fn insist(
+    pub(in crate::names) fn lookup_locked(
         &self,
         lock: &DirLock,
-        visit: &Visit,
+        op: &Operation,
         name: &Name,
         fresh: bool,
     ) -> Result<Option<Child>> {
-        match self.try_lookup(visit, End { dir: lock.dir.held(), name }, fresh, true)? {
+        match self.try_lookup(op, DirName { dir: lock.dir.held(), name }, fresh, true)? {
             Outcome::Done(child) => Ok(child),
             // A directory has to be moved here, which a walk does before it locks anything.
             Outcome::Again => Err(Errno::ESTALE.into()),
         }
     }
 
-    fn try_lookup(&self, visit: &Visit, at: End, fresh: bool, insist: bool) -> Result<Outcome> {
+    fn try_lookup(
+        &self,
+        op: &Operation,
+        at: DirName,
+        fresh: bool,
+        is_locked: bool,
+    ) -> Result<Outcome> {
         let (dir, hash) = (at.dir.peek(), at.name.hash);
         let stripe = self.stripe(dir);
         let mut flights = stripe.lock();
@@ -97,20 +103,20 @@ impl Cache {
         let ahead = flights.find(dir, Purpose::Change(hash));
         let ahead =
             ahead.or_else(|| flights.find(dir, Purpose::Lookup(hash)).filter(|_| is_shareable));
-        if let Some(serial) = ahead.filter(|_| !insist).map(|flight| flight.serial) {
-            stripe.wait(flights, serial, &visit.call)?;
+        if let Some(serial) = ahead.filter(|_| !is_locked).map(|flight| flight.serial) {
+            stripe.wait(flights, serial, &op.call)?;
             return Ok(Outcome::Again);
         }
-        let boarding = stripe.board(&mut flights, dir, Purpose::Lookup(hash));
+        let flight_guard = stripe.begin_flight(&mut flights, dir, Purpose::Lookup(hash));
         drop(flights);
 
-        let call = Call { fresh, ..visit.call };
-        let answer =
-            visit.driver.lookup(&call, Target::new(visit, at.dir).subject(), at.name.bytes)?;
+        let call = Call { fresh, ..op.call };
+        let answer = op.driver.lookup(&call, CallTarget::new(op, at.dir).arg(), at.name.bytes)?;
         stall(Stall::BeforeLanding);
-        let outcome = Landing { cache: self, visit, at, boarding: &boarding }.land(answer, insist);
-        drop(boarding);
-        self.trim(visit.tree);
+        let outcome = Completion { cache: self, op, at, flight_guard: &flight_guard }
+            .complete(answer, is_locked);
+        drop(flight_guard);
+        self.trim(op.sb);
         // A directory may seem to contain itself only because what is cached above it is stale.
         outcome.map_err(
             |error| if error == Errno::ELOOP && !fresh { Errno::ESTALE.into() } else { error },
@@ -120,33 +126,33 @@ impl Cache {
     /// Runs `list`, and caches the nodes that it finds along with their names.
     pub(in crate::names) fn fill(
         &self,
-        visit: &Visit,
+        op: &Operation,
         dir: &Shared<Entry>,
-        list: impl FnOnce(Subject) -> Result<Vec<(Vec<u8>, Adopted)>>,
+        list: impl FnOnce(NodeArg) -> Result<Vec<(Vec<u8>, Adopted)>>,
     ) -> Result<()> {
         let stripe = self.stripe(dir.peek());
-        let boarding = stripe.board(&mut stripe.lock(), dir.peek(), Purpose::Listing);
-        for (name, found) in list(visit.target(dir).subject())? {
+        let flight_guard = stripe.begin_flight(&mut stripe.lock(), dir.peek(), Purpose::Listing);
+        for (name, found) in list(op.target(dir).arg())? {
             if !is_valid_name(&name) {
                 continue;
             }
-            let name = Name::new(&name, &visit.tree.keys);
-            let at = End { dir: dir.held(), name: &name };
-            let edit = Edit::cached(visit.tree, self, [dir.peek(); 2]);
+            let name = Name::new(&name, &op.sb.keys);
+            let at = DirName { dir: dir.held(), name: &name };
+            let edit = TableLock::cached(op.sb, self, [dir.peek(); 2]);
             // Whatever else the cache knows of the name may be newer than the listing.
-            let is_news = boarding.flight(edit.flights()).is_live()
+            let is_news = flight_guard.flight(edit.flights()).is_live()
                 && !dir.is_removed()
                 && edit.flights().find(dir.peek(), Purpose::Change(name.hash)).is_none()
                 && dir.child(&name, &pin()).is_none_or(|known| known.leads_to(Some(&found.node)));
             if is_news {
-                Landing { cache: self, visit, at, boarding: &boarding }
+                Completion { cache: self, op, at, flight_guard: &flight_guard }
                     .enter(edit, Answer::Found(found));
             } else {
                 drop(edit);
             }
         }
-        drop(boarding);
-        self.trim(visit.tree);
+        drop(flight_guard);
+        self.trim(op.sb);
         Ok(())
     }
 }

@@ -4,10 +4,10 @@
 //! questions in flight, a budget, and a map that keeps each directory to one entry.
 
 mod claim;
+mod complete;
 mod evict;
 mod flight;
 mod invalidate;
-mod land;
 mod miss;
 
 use std::collections::{HashMap, hash_map};
@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-pub(super) use claim::{Claim, Doubt};
+pub(super) use claim::{Claim, InvalidateOnDrop};
 pub(super) use flight::Flights;
 use flight::Stripe;
 

@@ -16,8 +16,8 @@ use std::sync::atomic::fence;
 
 use crate::contents::{Contents, ContentsCell};
 use crate::mount::Place;
-use crate::names::{Entry, Tree};
-use crate::node::{Node, NodeLock, Store};
+use crate::names::{Entry, Superblock};
+use crate::node::{MountedBackend, Node, NodeLock};
 use crate::ops::file::{OpenFile, check_range, note_write};
 use crate::ops::set_id::{SET_GID, SET_UID};
 use crate::sync::{CopyLock, Shared};
@@ -27,8 +27,8 @@ use crate::types::{Clock, CoarseClock, OpenFlags};
 const MAX_WRITE: usize = 64 << 10;
 
 #[inline(always)]
-pub(in crate::ops) fn store(place: &Place) -> &Store {
-    Tree::store(place.mount.tree.held(place.mount.held())).get()
+pub(in crate::ops) fn mounted(place: &Place) -> &MountedBackend {
+    Superblock::mounted(place.mount.sb.held(place.mount.held())).get()
 }
 
 #[inline]
@@ -39,7 +39,7 @@ fn contents(entry: &Shared<Entry>) -> Option<&CopyLock<Contents>> {
 /// `None` unless the back end is a tmpfs itself, and the file has had data. A user's clock is not to
 /// run under the lock on the contents.
 fn direct_contents(place: &Place) -> Option<&CopyLock<Contents>> {
-    let traits = &store(place).traits;
+    let traits = &mounted(place).traits;
     traits.in_memory.filter(|_| traits.clock.is_none()).and_then(|_| contents(&place.entry))
 }
 
@@ -86,7 +86,7 @@ impl OpenFile {
             return None;
         }
         let (contents, node) = (self.direct_contents()?, self.place.node());
-        let (mount, quota) = (&*self.place.mount, store(&self.place).traits.quota.as_deref()?);
+        let (mount, quota) = (&*self.place.mount, mounted(&self.place).traits.quota.as_deref()?);
         let mut contents = contents.write();
         if node.is_locked() || offset.is_none() && self.turn.is_locked() || mount.is_killed() {
             cold_path();
@@ -114,7 +114,7 @@ impl OpenFile {
             self.offset.store(end, Relaxed);
         }
         drop(contents);
-        mount.tree.announce_change(node);
+        mount.sb.announce_change(node);
         Some(count)
     }
 }

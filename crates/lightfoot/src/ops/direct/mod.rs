@@ -7,5 +7,5 @@
 mod data;
 mod names;
 
-pub(super) use data::{store, wait_for_write};
+pub(super) use data::{mounted, wait_for_write};
 pub(super) use names::{create, unlink};

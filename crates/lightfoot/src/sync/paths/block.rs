@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::directories::Directories;
-use super::ends::{End, Ends};
+use super::leaves::{Leaf, Leaves};
 use super::record::Header;
 use crate::sync::epoch::collect_all;
 use crate::sync::hash::Keys;
@@ -26,7 +26,7 @@ static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 #[repr(C)]
 pub(super) struct Block<E, M, T> {
     /// Each has the position of one of `directories`.
-    pub(super) ends: Ends<E>,
+    pub(super) leaves: Leaves<E>,
     /// It has no room, and a larger one is not allowed.
     pub(super) is_full: AtomicBool,
     pub(super) directories: Directories<E, M, T>,
@@ -46,15 +46,15 @@ impl<E, M, T> Drop for Block<E, M, T> {
 }
 
 impl<E, M, T: Copy> Block<E, M, T> {
-    /// One in which so many `words` of records and so many `ends` leave room for a third as many again,
+    /// One in which so many `words` of records and so many `leaves` leave room for a third as many again,
     /// so that copying takes constant time for each insertion. `None` if that is more than is allowed,
     /// and more than `present` bytes.
-    pub(super) fn with_room(words: usize, ends: usize, present: usize) -> Option<Self> {
-        let (words, slots) = ((words + 1) * 4 / 3, ends * 16 / 9 + 1);
+    pub(super) fn with_room(words: usize, leaves: usize, present: usize) -> Option<Self> {
+        let (words, slots) = ((words + 1) * 4 / 3, leaves * 16 / 9 + 1);
         // Either part filling up has the other copied too, so neither may be much the smaller.
         let (words, slots) = (words.max(slots / 8).max(MIN_WORDS), slots.max(words / 64));
         let (words, slots) = (words.next_power_of_two(), slots.max(MIN_SLOTS).next_power_of_two());
-        let bytes = Directories::<E, M, T>::bytes(words) + Ends::<E>::bytes(slots);
+        let bytes = Directories::<E, M, T>::bytes(words) + Leaves::<E>::bytes(slots);
         if bytes > ASSURED_BYTES {
             // A thread that only reads keeps the block that it has replaced until somebody asks.
             collect_all();
@@ -63,8 +63,8 @@ impl<E, M, T: Copy> Block<E, M, T> {
             || bytes <= MAX_BYTES && BYTES_IN_USE.load(Relaxed) + bytes <= PROCESS_BYTES;
         is_allowed.then(|| {
             BYTES_IN_USE.fetch_add(bytes, Relaxed);
-            let (ends, directories) = (Ends::new(slots), Directories::new(words));
-            Block { ends, is_full: AtomicBool::new(false), directories, bytes }
+            let (leaves, directories) = (Leaves::new(slots), Directories::new(words));
+            Block { leaves, is_full: AtomicBool::new(false), directories, bytes }
         })
     }
 
@@ -72,10 +72,10 @@ impl<E, M, T: Copy> Block<E, M, T> {
     pub(super) fn renewed(&self, words: usize, keys: &Keys) -> Option<Self> {
         let directories = self.directories.live(keys);
         let mut moved: HashMap<_, _> = directories.iter().map(|&(_, from)| (from, from)).collect();
-        let is_live = |end: &End<E>| end.mark.holds() && moved.contains_key(&end.directory);
-        let ends = self.ends.iter().filter(is_live).count();
+        let is_live = |end: &Leaf<E>| end.mark.holds() && moved.contains_key(&end.directory);
+        let leaves = self.leaves.iter().filter(is_live).count();
         let live_words: usize = directories.iter().map(|(record, _)| record.header().words()).sum();
-        let new = Block::with_room(live_words + words, ends + 1, self.bytes)?;
+        let new = Block::with_room(live_words + words, leaves + 1, self.bytes)?;
         for (record, from) in directories {
             let (header, further) = (Header { ..*record.header() }, record.further_counters());
             // SAFETY: nobody else has the new block.
@@ -83,9 +83,9 @@ impl<E, M, T: Copy> Block<E, M, T> {
                 new.directories.append(&record.key(keys), keys, header, further)
             });
         }
-        for end in self.ends.iter().filter(|end| end.mark.holds()) {
+        for end in self.leaves.iter().filter(|end| end.mark.holds()) {
             if let Some(&directory) = moved.get(&end.directory) {
-                new.ends.insert(End { directory, ..end }, |_| false);
+                new.leaves.insert(Leaf { directory, ..end }, |_| false);
             }
         }
         Some(new)

@@ -8,8 +8,8 @@
 
 mod block;
 mod directories;
-mod ends;
 mod key;
+mod leaves;
 mod record;
 
 use std::cell::Cell;
@@ -18,17 +18,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 pub(crate) use key::{PathKey, Scope};
 
 use block::Block;
-use ends::End;
+use leaves::Leaf;
 use record::{Header, Record, USUAL_COUNTERS};
 
 use super::epoch::Guard;
 use super::hash::Keys;
 use super::prefetch::prefetch;
-use super::primitive::{Brief, fence};
+use super::primitive::{SpinLock, fence};
 use super::shared::{Object, Ref, Shared};
 use super::swap::Swap;
+use super::versioned::{VersionSet, VersionTag};
 use super::versions::Counter;
-use super::watch::{Mark, Stamp};
 
 #[repr(C)]
 pub(crate) struct PathTable<E: Object, M: Object, T: Sync + 'static> {
@@ -37,19 +37,19 @@ pub(crate) struct PathTable<E: Object, M: Object, T: Sync + 'static> {
     /// Keeps the lock out of the cache line that readers need.
     _gap: [u64; 7],
     /// Readers must not wait, so whoever finds this locked leaves its insertion for another time.
-    writer: Brief<()>,
+    writer: SpinLock<()>,
 }
 
 /// Where a path leads, and the terms of its directory.
 #[derive(Clone, Copy)]
-pub(crate) struct Known<'g, E, M, T> {
+pub(crate) struct CachedPath<'g, E, M, T> {
     pub(crate) entry: Ref<'g, E>,
     pub(crate) mount: Ref<'g, M>,
     pub(crate) terms: T,
 }
 
 /// For a caller that reads more of a path's entry than the table has vouched for.
-pub(crate) struct Unmoved(Mark);
+pub(crate) struct Unmoved(VersionTag);
 
 impl Unmoved {
     /// Whether the entry had the same name through all that was read of it until now.
@@ -60,21 +60,21 @@ impl Unmoved {
     }
 }
 
-impl<'g, E: Object, M: Object, T: Copy> Known<'g, E, M, T> {
+impl<'g, E: Object, M: Object, T: Copy> CachedPath<'g, E, M, T> {
     #[inline(always)]
     fn of(record: Record<E, M, T>, _guard: &'g Guard) -> Option<Self> {
         let &Header { entry, mount, terms, .. } = record.header();
         // SAFETY: an object's watch is closed before it is retired. The record holds inside this read
         // section, so neither object was retired before the section began.
-        record
-            .holds()
-            .then(|| unsafe { Known { entry: Ref::new(entry), mount: Ref::new(mount), terms } })
+        record.holds().then(|| unsafe {
+            CachedPath { entry: Ref::new(entry), mount: Ref::new(mount), terms }
+        })
     }
 }
 
 impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
     pub(crate) fn new() -> Self {
-        let (keys, writer) = (Keys::of_process(), Brief::new(()));
+        let (keys, writer) = (Keys::of_process(), SpinLock::new(()));
         PathTable { keys, block: Swap::new(None), _gap: [0; _], writer }
     }
 
@@ -88,11 +88,11 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         &self,
         key: &PathKey,
         guard: &'g Guard,
-    ) -> Option<Known<'g, E, M, T>> {
+    ) -> Option<CachedPath<'g, E, M, T>> {
         let (record, _) = self.block.load(guard)?.get().directories.find(key, &self.keys)?;
         // Its table is searched next, and where that lies in the entry depends on the name's length.
         prefetch(record.header().entry.addr().get(), [48, 88]);
-        Known::of(record, guard)
+        CachedPath::of(record, guard)
     }
 
     /// `has_name` says whether an entry's name is all of the path from a position on.
@@ -103,14 +103,14 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         path: &[u8],
         has_name: impl Fn(&'g E, usize) -> bool,
         guard: &'g Guard,
-    ) -> Option<(Known<'g, E, M, T>, Unmoved)> {
+    ) -> Option<(CachedPath<'g, E, M, T>, Unmoved)> {
         let block = self.block.load(guard)?.get();
         let hash = PathKey::new(scope, path).hash(&self.keys) as u32;
-        let found = block.ends.search(
+        let found = block.leaves.search(
             hash,
             #[inline(always)]
             |slot| {
-                let End { directory, mark, entry, hint, .. } = slot.read()?;
+                let Leaf { directory, mark, entry, hint, .. } = slot.read()?;
                 // SAFETY: an end is inserted after its directory's record.
                 let record = unsafe { block.directories.get(directory) };
                 prefetch(std::ptr::from_ref(record.header()).addr(), [64, 128, 192]);
@@ -124,8 +124,8 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
                 has_name(entry.get(), name_start).then_some(())?;
                 // Whoever has read any of a rename sees that it has voided the mark.
                 fence(Acquire);
-                let directory = Known::of(record, guard).filter(|_| mark.holds())?;
-                Some((Known { entry, ..directory }, Unmoved(mark)))
+                let directory = CachedPath::of(record, guard).filter(|_| mark.holds())?;
+                Some((CachedPath { entry, ..directory }, Unmoved(mark)))
             },
         );
         found.ok()
@@ -134,7 +134,7 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
     /// Whether it has outgrown a processor's own caches.
     #[inline(always)]
     pub(crate) fn is_large(&self, guard: &Guard) -> bool {
-        self.block.load(guard).is_some_and(|block| block.ends.len() > 1 << 15)
+        self.block.load(guard).is_some_and(|block| block.leaves.len() > 1 << 15)
     }
 
     /// Whether an insertion may succeed. Ask at each miss.
@@ -158,20 +158,21 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         self.block.replace(None);
     }
 
-    /// Records a directory for as long as `stamp` holds. A record that holds stays instead, unless it
+    /// Records a directory for as long as `versions` holds. A record that holds stays instead, unless it
     /// `is_outdated`.
     pub(crate) fn add_directory(
         &self,
         key: &PathKey,
-        stamp: &mut Stamp,
-        found: Known<E, M, T>,
+        versions: &mut VersionSet,
+        found: CachedPath<E, M, T>,
         is_outdated: impl FnOnce(T) -> bool,
         guard: &Guard,
     ) -> Option<()> {
-        let Known { entry, mount, terms } = found;
-        (stamp.include(entry.watch()?) && stamp.include(mount.watch()?)).then_some(())?;
+        let CachedPath { entry, mount, terms } = found;
+        (versions.include(entry.versioned()?) && versions.include(mount.versioned()?))
+            .then_some(())?;
         let (usual, further) =
-            stamp.counters().split_at(stamp.counters().len().min(USUAL_COUNTERS));
+            versions.counters().split_at(versions.counters().len().min(USUAL_COUNTERS));
         let header = Header {
             entry: entry.0,
             mount: mount.0,
@@ -179,7 +180,7 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
             len: key.len.try_into().ok()?,
             further_counters: further.len() as u16,
             counters: std::array::from_fn(|at| usual.get(at).copied().unwrap_or(Counter::NONE)),
-            sum: stamp.sum,
+            sum: versions.sum,
             scope: key.scope.words,
             last: key.last,
         };
@@ -199,16 +200,16 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         &self,
         [directory, path]: [&PathKey; 2],
         (entry, hint): (Ref<E>, usize),
-        is_there: impl FnOnce(Known<E, M, T>) -> bool,
+        is_there: impl FnOnce(CachedPath<E, M, T>) -> bool,
         guard: &Guard,
     ) -> Option<()> {
-        let mark = Mark::of(entry.watch()?)?;
+        let mark = VersionTag::of(entry.versioned()?)?;
         let _writer = self.writer.try_lock()?;
-        let Block { directories, ends, .. } = self.with_room(0, guard)?;
+        let Block { directories, leaves, .. } = self.with_room(0, guard)?;
         let (record, directory) = directories.find(directory, &self.keys)?;
-        is_there(Known::of(record, guard)?).then_some(())?;
+        is_there(CachedPath::of(record, guard)?).then_some(())?;
         let hash = path.hash(&self.keys) as u32;
-        ends.insert(End { hash, directory, mark, entry: entry.0, hint: hint as u64 }, |old| {
+        leaves.insert(Leaf { hash, directory, mark, entry: entry.0, hint: hint as u64 }, |old| {
             // SAFETY: an end is inserted after its directory's record.
             let is_void =
                 || !old.mark.holds() || !unsafe { directories.get(old.directory) }.holds();
@@ -220,7 +221,7 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
     /// The block, with room for a record of `words` and for an end. The caller has locked `writer`.
     fn with_room<'g>(&self, words: usize, guard: &'g Guard) -> Option<&'g Block<E, M, T>> {
         let new = match self.block.load(guard).map(Ref::get) {
-            Some(old) if old.directories.has_room_for(words) && old.ends.has_room() => {
+            Some(old) if old.directories.has_room_for(words) && old.leaves.has_room() => {
                 return Some(old);
             }
             Some(old) if old.is_full.load(Relaxed) => return None,

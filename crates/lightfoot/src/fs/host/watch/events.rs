@@ -68,7 +68,7 @@ impl Shared {
     }
 
     fn call_off(&self, path: &[u8], subtree: bool) {
-        self.tell.iter().for_each(|recall| recall.path(path, subtree));
+        self.tell.iter().for_each(|invalidator| invalidator.path(path, subtree));
     }
 
     /// The kernel does not say which mount has come or gone.

@@ -22,7 +22,7 @@ pub(super) use table::NodeWatch;
 use table::{LazyToken, Table};
 
 use super::reach::Node;
-use crate::backend::{Inode, Lease, Recall};
+use crate::backend::{Inode, Invalidator, Lease};
 use crate::types::FileType;
 
 /// Filesystems that only this kernel changes: ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs and overlayfs.
@@ -63,7 +63,7 @@ struct Shared {
     /// Held from reading events until their leases have ended. Subscribers run after that, as they may
     /// catch up themselves.
     taking_in: Mutex<()>,
-    tell: Vec<Recall>,
+    tell: Vec<Invalidator>,
     /// Ends the short leases when somebody catches up.
     unwatched: Mutex<LazyToken>,
     moved_at: AtomicU64,
@@ -73,7 +73,11 @@ struct Shared {
 
 impl Watcher {
     /// Each of `tell` hears of every change, in this order. `None` if `root` cannot be watched.
-    pub(super) fn start(root: BorrowedFd, serves: Serves, tell: Vec<Recall>) -> Option<Watcher> {
+    pub(super) fn start(
+        root: BorrowedFd,
+        serves: Serves,
+        tell: Vec<Invalidator>,
+    ) -> Option<Watcher> {
         if !reports_changes(root, true).ok()? {
             return None;
         }
@@ -98,10 +102,10 @@ impl Watcher {
         Some(Watcher { serves, shared })
     }
 
-    /// Makes [`Recall::catch_up`] on `recall` take in this watcher's events.
-    pub(super) fn feed(&self, recall: &Recall) {
+    /// Makes [`Invalidator::catch_up`] on `invalidator` take in this watcher's events.
+    pub(super) fn feed(&self, invalidator: &Invalidator) {
         let shared = Arc::downgrade(&self.shared);
-        recall.on_catch_up(move || {
+        invalidator.on_catch_up(move || {
             if let Some(shared) = shared.upgrade() {
                 shared.take_in();
                 shared.unwatched.lock().revoke();

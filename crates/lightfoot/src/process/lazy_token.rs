@@ -5,10 +5,10 @@ use crate::backend::{Lease, Token};
 
 /// It stands under the lock of what it vouches for.
 #[derive(Default)]
-pub(crate) struct Lapse(Option<Token>);
+pub(crate) struct LazyToken(Option<Token>);
 
-impl Lapse {
-    /// Makes `lease` end with the next [`Lapse::end`].
+impl LazyToken {
+    /// Makes `lease` end with the next [`LazyToken::end`].
     pub(crate) fn cover(&mut self, lease: Lease) -> Lease {
         lease.until(self.0.get_or_insert_default())
     }

@@ -3,26 +3,26 @@
 //! Once warm it writes no shared memory. Before that it may add to the [path cache](super::cached), mark an
 //! entry as used since the last eviction, and lock a guest's namespace to inherit a mount.
 
-use super::held::{Arrival, Checkpoint, Freshness};
 use super::mode::{Mode, Step, Stop};
-use super::notes::Notes;
+use super::recorder::Recorder;
+use super::ref_walk::{Freshness, Handover, ResolvedPlace};
 use super::steps::{End, Progress, Walk};
 use super::{Attempt, Context, Query, permits};
 use crate::backend::Tokens;
-use crate::mount::Spot;
+use crate::mount::PlaceRef;
 use crate::names::Name;
 use crate::node::Node;
 use crate::sync::{Guard, Idea, Ref};
 use crate::testing::{Stall, WalkMode, stall, walk_mode};
 use crate::types::{Access, Deadline, Errno, Moment, Packed, Rights};
 
-pub(crate) struct Pinned<'g> {
+pub(crate) struct RcuWalk<'g> {
     pub(crate) context: Ref<'g, Context>,
     pub(crate) guard: &'g Guard,
     attempt: &'g Attempt,
     /// Every lease is held against one moment of the call, as reading the clock is not free.
     pub(super) now: Moment,
-    pub(super) notes: Notes<'g>,
+    pub(super) recorder: Recorder<'g>,
     steps: u32,
     /// Whether to add up a striped directory's attributes. A call that may not is tried again, and the
     /// usual one keeps attributes in registers.
@@ -33,19 +33,19 @@ pub(crate) struct Pinned<'g> {
     pub(crate) is_canonical: bool,
 }
 
-impl<'g> Pinned<'g> {
+impl<'g> RcuWalk<'g> {
     #[inline]
     pub(super) fn new(
         context: Ref<'g, Context>,
         attempt: &'g Attempt,
         guard: &'g Guard,
-    ) -> Pinned<'g> {
-        Pinned {
+    ) -> RcuWalk<'g> {
+        RcuWalk {
             context,
             guard,
             attempt,
             now: Moment::UNREAD,
-            notes: Notes::NONE,
+            recorder: Recorder::NONE,
             steps: 0,
             adds_up: true,
             came_by_name: false,
@@ -55,9 +55,9 @@ impl<'g> Pinned<'g> {
 
     /// Takes references on the walk's end.
     #[inline(always)]
-    pub(super) fn arrive(&self, spot: Spot<'g>) -> Option<Arrival> {
-        Some(Arrival {
-            place: spot.try_hold()?,
+    pub(super) fn arrive(&self, at: PlaceRef<'g>) -> Option<ResolvedPlace> {
+        Some(ResolvedPlace {
+            place: at.try_hold()?,
             context: self.context.try_share()?,
             freshness: Freshness::Leased,
             came_by_name: self.came_by_name,
@@ -87,28 +87,28 @@ impl<'g> Pinned<'g> {
 
     #[inline(always)]
     fn rely_on(&mut self, deadline: Deadline, tokens: Option<&Tokens>) -> Step<()> {
-        self.notes.note_lease(deadline, tokens);
+        self.recorder.note_lease(deadline, tokens);
         if self.now.is_past(deadline) || tokens.is_some_and(|tokens| !tokens.hold()) {
             return Err(Stop::Blocked);
         }
         Ok(())
     }
 
-    /// EACCES unless the caller may do all of `want` with `spot`. Returns its owner and mode.
+    /// EACCES unless the caller may do all of `want` with `at`. Returns its owner and mode.
     #[inline(always)]
-    pub(crate) fn check_access(&mut self, spot: Spot<'g>, want: Access) -> Step<Rights> {
-        let rights = self.rights_of(spot.node())?;
+    pub(crate) fn check_access(&mut self, at: PlaceRef<'g>, want: Access) -> Step<Rights> {
+        let rights = self.rights_of(at.node())?;
         permits(&rights, self.context.credentials(), want)?;
-        self.check_verdict(spot, want)?;
+        self.check_verdict(at, want)?;
         Ok(rights)
     }
 
     #[inline(always)]
-    fn check_verdict(&mut self, spot: Spot<'g>, want: Access) -> Step<()> {
-        if !spot.mount.tree.checks_access {
+    fn check_verdict(&mut self, at: PlaceRef<'g>, want: Access) -> Step<()> {
+        if !at.mount.sb.checks_access {
             return Ok(());
         }
-        let verdict = spot
+        let verdict = at
             .node()
             .leased()
             .and_then(|leased| leased.verdict(self.context.credentials(), self.guard));
@@ -119,21 +119,21 @@ impl<'g> Pinned<'g> {
 
     /// What `name` leads to in `dir`, in the same mount.
     #[inline(always)]
-    pub(super) fn search(&mut self, dir: Spot<'g>, name: &Name) -> Step<Option<Spot<'g>>> {
+    pub(super) fn search(&mut self, dir: PlaceRef<'g>, name: &Name) -> Step<Option<PlaceRef<'g>>> {
         let shard = dir.entry.get().shard_for(name);
         let ticket = shard.seq.begin();
         stall(Stall::BeforeSearch);
-        let found = shard.find(name, self.guard).map(|entry| Spot { entry, ..dir });
+        let found = shard.find(name, self.guard).map(|entry| PlaceRef { entry, ..dir });
         if let Some(child) = found {
-            self.notes.note_entry(child.entry);
+            self.recorder.note_entry(child.entry);
         }
-        let answer = match (dir.mount.tree.is_resident(), found) {
+        let answer = match (dir.mount.sb.is_resident(), found) {
             (true, None) if dir.entry.is_shut_down() => Err(Stop::Conflict),
             (true, _) => Ok(found),
             (false, None) if dir.entry.is_removed() => Ok(None),
             (false, None) => Err(Stop::Blocked),
             (false, Some(child)) => {
-                self.vet(child).map(|()| found.filter(|_| !child.entry.is_absent()))
+                self.revalidate(child).map(|()| found.filter(|_| !child.entry.is_absent()))
             }
         };
         if shard.seq.validate(ticket) { answer } else { Err(Stop::Conflict) }
@@ -141,15 +141,15 @@ impl<'g> Pinned<'g> {
 
     /// Whether an entry of a name cache still serves as an answer.
     #[inline(always)]
-    pub(super) fn vet(&mut self, Spot { entry, mount }: Spot<'g>) -> Step<()> {
-        if Idea::LockFreeProc.is_off() && mount.tree.kind == "proc" {
+    pub(super) fn revalidate(&mut self, PlaceRef { entry, mount }: PlaceRef<'g>) -> Step<()> {
+        if Idea::LockFreeProc.is_off() && mount.sb.kind == "proc" {
             return Err(Stop::Blocked);
         }
         let (deadline, tokens) = entry.terms(self.guard);
         self.rely_on(deadline, tokens)?;
         // The back end vouches for the names that it finds a node by, and these are not among them.
         if self.attempt.is_exact
-            && mount.tree.reaches_by_path
+            && mount.sb.reaches_by_path
             && (entry.is_absent() || entry.is_symlink())
         {
             return Err(Stop::Blocked);
@@ -159,8 +159,8 @@ impl<'g> Pinned<'g> {
     }
 }
 
-impl<'g> Mode<'g> for Pinned<'g> {
-    type Place = Spot<'g>;
+impl<'g> Mode<'g> for RcuWalk<'g> {
+    type Place = PlaceRef<'g>;
 
     #[inline]
     fn context(&self) -> &'g Context {
@@ -173,17 +173,17 @@ impl<'g> Mode<'g> for Pinned<'g> {
     }
 
     #[inline]
-    fn spot<'p>(place: &'p Spot<'g>) -> Spot<'p> {
+    fn place_ref<'p>(place: &'p PlaceRef<'g>) -> PlaceRef<'p> {
         *place
     }
 
     #[inline]
-    fn adopt(&mut self, spot: Spot<'g>) -> Step<Spot<'g>> {
-        if spot.mount.is_killed() {
+    fn adopt(&mut self, at: PlaceRef<'g>) -> Step<PlaceRef<'g>> {
+        if at.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
-        self.notes.note_spot(spot);
-        Ok(spot)
+        self.recorder.note_place(at);
+        Ok(at)
     }
 
     #[inline]
@@ -198,14 +198,14 @@ impl<'g> Mode<'g> for Pinned<'g> {
     }
 
     #[inline]
-    fn attributes(&mut self, place: &Spot<'g>) -> Step<Packed> {
+    fn attributes(&mut self, place: &PlaceRef<'g>) -> Step<Packed> {
         self.attributes_of(place.node())
     }
 
     #[inline(always)]
-    fn may_search(&mut self, &dir: &Spot<'g>) -> Step<()> {
-        if dir.mount.tree.reaches_by_path {
-            self.notes.note_assumption();
+    fn may_search(&mut self, &dir: &PlaceRef<'g>) -> Step<()> {
+        if dir.mount.sb.reaches_by_path {
+            self.recorder.note_assumption();
             self.attempt.assume();
         }
         if !self.context.credentials().is_privileged() {
@@ -218,25 +218,30 @@ impl<'g> Mode<'g> for Pinned<'g> {
     }
 
     #[inline(always)]
-    fn child(&mut self, &dir: &Spot<'g>, name: &[u8], fresh: bool) -> Step<Option<Spot<'g>>> {
+    fn child(
+        &mut self,
+        &dir: &PlaceRef<'g>,
+        name: &[u8],
+        fresh: bool,
+    ) -> Step<Option<PlaceRef<'g>>> {
         if fresh {
             return Err(Stop::Blocked);
         }
-        self.search(dir, &Name::new(name, &dir.mount.tree.keys))
+        self.search(dir, &Name::new(name, &dir.mount.sb.keys))
     }
 
     #[inline]
-    fn notes(&self) -> Notes<'g> {
-        self.notes
+    fn recorder(&self) -> Recorder<'g> {
+        self.recorder
     }
 
     #[inline]
     fn go(
         &mut self,
-        from: &Spot<'g>,
-        route: impl for<'r> FnOnce(Spot<'r>, &'r Guard, Notes) -> Step<Spot<'r>>,
-    ) -> Step<Spot<'g>> {
-        let to = route(*from, self.guard, self.notes);
+        from: &PlaceRef<'g>,
+        route: impl for<'r> FnOnce(PlaceRef<'r>, &'r Guard, Recorder) -> Step<PlaceRef<'r>>,
+    ) -> Step<PlaceRef<'g>> {
+        let to = route(*from, self.guard, self.recorder);
         // An unmount does not wait for this walk, and may have taken the way away under it.
         if from.mount.has_left() || to.is_ok_and(|to| to.mount.is_killed()) {
             return Err(Stop::Conflict);
@@ -245,20 +250,20 @@ impl<'g> Mode<'g> for Pinned<'g> {
     }
 }
 
-impl<'g> Walk<'g, Pinned<'g>> {
+impl<'g> Walk<'g, RcuWalk<'g>> {
     #[inline]
-    pub(super) fn new(mode: Pinned<'g>, query: &'g Query<'g>) -> Self {
-        let at = query.first_spot(mode.context.get());
+    pub(super) fn new(mode: RcuWalk<'g>, query: &'g Query<'g>) -> Self {
+        let at = query.first_place(mode.context.get());
         Walk { mode, query, progress: Progress::new(query), at, trail: None }
     }
 
     /// Takes references on where the walk stands, or `None` if it has to start again.
-    pub(super) fn checkpoint(self, end: Option<End>) -> Option<Checkpoint> {
+    pub(super) fn handover(self, end: Option<End>) -> Option<Handover> {
         let trail = match self.trail {
             _ if end.is_some() || !self.query.is_scoped() => None,
-            trail => Some(trail?.into_iter().map(Spot::try_hold).collect::<Option<_>>()?),
+            trail => Some(trail?.into_iter().map(PlaceRef::try_hold).collect::<Option<_>>()?),
         };
-        Some(Checkpoint {
+        Some(Handover {
             at: self.at.try_hold()?,
             context: self.mode.context.try_share()?,
             progress: self.progress,

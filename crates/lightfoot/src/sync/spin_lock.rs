@@ -11,7 +11,7 @@ use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
 
 use super::primitive::pause;
 
-pub(crate) type Brief<T> = lock_api::Mutex<Flag, T>;
+pub(crate) type SpinLock<T> = lock_api::Mutex<Flag, T>;
 
 pub(crate) struct Flag(AtomicBool);
 
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn holders_take_turns_even_when_they_are_preempted() {
-        let total = Brief::new(0);
+        let total = SpinLock::new(0);
         std::thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| {

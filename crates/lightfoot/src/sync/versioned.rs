@@ -1,6 +1,6 @@
 //! Telling whether an object has changed since it was looked at, without touching the object.
 //!
-//! Each object that a cache may depend on has a [`Watch`]. The first reader that depends on it gives
+//! Each object that a cache may depend on has a [`Versioned`]. The first reader that depends on it gives
 //! it a [version counter](super::versions), and notes the version. A writer advances that counter
 //! before it changes the object, which voids exactly those notes. An object that no cache has ever
 //! depended on has no counter, and changing it costs other threads nothing.
@@ -8,7 +8,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::primitive::AtomicU32;
-use super::versions::{COUNTER_BITS, Counter, Kind};
+use super::versions::{COUNTER_BITS, Counter, Role};
 
 /// The low bits are the number of its counter.
 const OWNS_COUNTER: u32 = 1 << 20;
@@ -17,18 +17,18 @@ const CLOSED: u32 = 1 << 22;
 /// The top bits count changes in progress. Each is made under one of a handful of locks.
 const ONE_CHANGE: u32 = 1 << 23;
 
-/// The most objects that one [`Stamp`] covers.
-const MAX_STAMPED: usize = 128;
+/// The most objects that one [`VersionSet`] covers.
+const MAX_VERSIONS: usize = 128;
 
-pub(crate) struct Watch(AtomicU32);
+pub(crate) struct Versioned(AtomicU32);
 
 /// A change in progress, during which nothing can come to depend on the object.
-pub(crate) struct Change<'a>(&'a Watch);
+pub(crate) struct Change<'a>(&'a Versioned);
 
-impl Watch {
+impl Versioned {
     #[inline]
-    pub(crate) fn new() -> Watch {
-        Watch(AtomicU32::new(0))
+    pub(crate) fn new() -> Versioned {
+        Versioned(AtomicU32::new(0))
     }
 
     /// Voids all that depends on the object. Change it while the result lives.
@@ -73,27 +73,27 @@ impl Watch {
 
     /// `None` if the object is changing or closed. Otherwise each change either is visible already or
     /// will void the result, so check the object's state *afterwards*.
-    fn version(&self, kind: Kind) -> Option<(Counter, u64)> {
-        let counter = self.counter(kind)?;
+    fn version(&self, role: Role) -> Option<(Counter, u64)> {
+        let counter = self.counter(role)?;
         let version = counter.version();
         // A change that this version counts already is seen here to have begun.
         (self.0.load(Acquire) < CLOSED).then_some((counter, version))
     }
 
-    fn counter(&self, kind: Kind) -> Option<Counter> {
+    fn counter(&self, role: Role) -> Option<Counter> {
         loop {
             let state = self.0.load(Acquire);
             match Counter::in_word(state) {
                 _ if state >= CLOSED => return None,
-                Counter::NONE => self.assign(state, kind),
+                Counter::NONE => self.assign(state, role),
                 counter => return Some(counter),
             }
         }
     }
 
     #[cold]
-    fn assign(&self, state: u32, kind: Kind) {
-        let own = Counter::take(kind);
+    fn assign(&self, state: u32, role: Role) {
+        let own = Counter::take(role);
         let borrowed = || Counter::borrow(std::ptr::from_ref(self).addr()).number();
         let bits = own.map_or_else(borrowed, |own| own.number() | OWNS_COUNTER);
         if self.0.compare_exchange(state, state | bits, AcqRel, Relaxed).is_err() {
@@ -102,7 +102,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for Versioned {
     #[inline]
     fn drop(&mut self) {
         let state = self.0.load(Relaxed);
@@ -122,16 +122,16 @@ impl Drop for Change<'_> {
 /// One object's counter and its version, in a word. The version keeps 44 bits, which a change every
 /// 100 ns would take 20 days to go round, and it would have to be looked at just then.
 #[derive(Clone, Copy)]
-pub(super) struct Mark(pub(super) u64);
+pub(super) struct VersionTag(pub(super) u64);
 
-impl Mark {
+impl VersionTag {
     /// It never holds.
-    pub(super) const VOID: Mark = Mark(1 << COUNTER_BITS);
+    pub(super) const VOID: VersionTag = VersionTag(1 << COUNTER_BITS);
 
-    /// As [`Stamp::include`].
-    pub(super) fn of(watch: &Watch) -> Option<Mark> {
-        let (counter, version) = watch.version(Kind::End)?;
-        Some(Mark(version << COUNTER_BITS | u64::from(counter.number())))
+    /// As [`VersionSet::include`].
+    pub(super) fn of(versioned: &Versioned) -> Option<VersionTag> {
+        let (counter, version) = versioned.version(Role::Leaf)?;
+        Some(VersionTag(version << COUNTER_BITS | u64::from(counter.number())))
     }
 
     #[inline(always)]
@@ -142,22 +142,22 @@ impl Mark {
 }
 
 /// The versions of several objects, as they stood.
-pub(crate) struct Stamp {
+pub(crate) struct VersionSet {
     /// As counters only grow, the sum is unchanged only if each is.
     pub(super) sum: u64,
     len: usize,
-    counters: [Counter; MAX_STAMPED],
+    counters: [Counter; MAX_VERSIONS],
 }
 
-impl Stamp {
-    pub(crate) fn new() -> Stamp {
-        Stamp { sum: 0, len: 0, counters: [Counter::NONE; MAX_STAMPED] }
+impl VersionSet {
+    pub(crate) fn new() -> VersionSet {
+        VersionSet { sum: 0, len: 0, counters: [Counter::NONE; MAX_VERSIONS] }
     }
 
     /// Returns false if the object is changing or closed, or the stamp is full. After true, each change
     /// either is visible already or will void the stamp, so check the object's state *afterwards*.
-    pub(crate) fn include(&mut self, watch: &Watch) -> bool {
-        let Some((counter, version)) = watch.version(Kind::Way) else { return false };
+    pub(crate) fn include(&mut self, versioned: &Versioned) -> bool {
+        let Some((counter, version)) = versioned.version(Role::Ancestor) else { return false };
         if !self.counters().contains(&counter) {
             let Some(free) = self.counters.get_mut(self.len) else { return false };
             (*free, self.len, self.sum) = (counter, self.len + 1, self.sum + version);

@@ -6,26 +6,26 @@ use std::sync::atomic::AtomicUsize;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::cache::{Cache, CacheCounts};
-use super::edit::Edit;
 use super::observers::{Event, Observers};
+use super::table_lock::TableLock;
 use super::{Entry, Name};
 use crate::backend::{Backend, Found};
 use crate::contents::Quota;
 use crate::node::order::{self, Rank, Ranked};
-use crate::node::{Node, Store};
+use crate::node::{MountedBackend, Node};
 use crate::sync::{Anchor, Gate, Held, Keys, Last, Object, Private, Shared};
 use crate::types::{Packed, Result, Unmount, anonymous_device};
 
 /// What mounting writes comes first and what walks read last, so that no cache line has both.
 #[repr(C)]
-pub(crate) struct Tree {
+pub(crate) struct Superblock {
     pub(super) uses: AtomicUsize,
     renames: Mutex<()>,
     /// `None` once the tree is shut down.
     root: Mutex<Option<Anchor<Entry>>>,
     pub(crate) kind: &'static str,
     _gap: [u64; 4],
-    store: Private<Anchor<Store>>,
+    mounted: Private<Anchor<MountedBackend>>,
     /// `None` if the back end is resident.
     pub(super) cache: Option<Box<Cache>>,
     pub(crate) keys: Keys,
@@ -45,9 +45,9 @@ pub(crate) struct Tree {
     pub(crate) observers: Observers,
 }
 
-impl Object for Tree {
+impl Object for Superblock {
     fn last_user_gone(&self, last: &mut Last) {
-        last.take(&self.store);
+        last.take(&self.mounted);
     }
 }
 
@@ -56,17 +56,17 @@ pub(crate) struct RenameLock<'a> {
     _guard: Ranked<MutexGuard<'a, ()>>,
 }
 
-impl Tree {
+impl Superblock {
     /// A tree that has one use, and its root.
-    pub(super) fn new(backend: impl Backend) -> (Shared<Tree>, Shared<Entry>) {
+    pub(super) fn new(backend: impl Backend) -> (Shared<Superblock>, Shared<Entry>) {
         let dev = anonymous_device();
-        let store = Store::new(backend, dev);
-        let node = Store::driver(store.held()).root(store.held()).node;
+        let mounted = MountedBackend::new(backend, dev);
+        let node = MountedBackend::driver(mounted.held()).root(mounted.held()).node;
         let root = Entry::root(node);
         let shared_root = root.clone();
-        let traits = &store.traits;
-        let recall = traits.recall.clone();
-        let tree = Tree {
+        let traits = &mounted.traits;
+        let invalidator = traits.invalidator.clone();
+        let sb = Superblock {
             observers: Observers::default(),
             kind: traits.kind,
             keys: Keys::random(),
@@ -83,21 +83,21 @@ impl Tree {
                 .clone()
                 .filter(|_| traits.in_memory.is_some() && traits.clock.is_none()),
             cache: (!traits.resident).then(|| Cache::new(traits.cache_budget, &root)),
-            store: Private::new(store),
+            mounted: Private::new(mounted),
             root: Mutex::new(Some(root)),
             renames: Mutex::new(()),
             uses: AtomicUsize::new(1),
             _gap: [0; _],
         };
-        let tree = Shared::new(tree);
-        if let Some(recall) = recall {
-            let tree = tree.clone();
-            recall.bind(Some(Arc::new(move |path, subtree| {
+        let sb = Shared::new(sb);
+        if let Some(invalidator) = invalidator {
+            let sb = sb.clone();
+            invalidator.bind(Some(Arc::new(move |path, subtree| {
                 let names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-                Tree::invalidate(tree.held(), names, subtree)
+                Superblock::invalidate(sb.held(), names, subtree)
             })));
         }
-        (tree, shared_root)
+        (sb, shared_root)
     }
 
     #[inline]
@@ -106,8 +106,8 @@ impl Tree {
     }
 
     #[inline]
-    pub(crate) fn store(this: Held<'_, Tree>) -> Held<'_, Store> {
-        this.get().store.get(this).held()
+    pub(crate) fn mounted(this: Held<'_, Superblock>) -> Held<'_, MountedBackend> {
+        this.get().mounted.get(this).held()
     }
 
     /// For a change to a file that was made with no visit.
@@ -131,12 +131,12 @@ impl Tree {
 
     /// An entry for a node that the core has made itself. `dir` does not list it.
     pub(crate) fn unlisted<N: Send + Sync + 'static>(
-        this: Held<'_, Tree>,
+        this: Held<'_, Superblock>,
         dir: &Shared<Entry>,
         name: &[u8],
         found: Found<N>,
     ) -> Shared<Entry> {
-        let node = Store::adopt(Tree::store(this), found, 0, true).node;
+        let node = MountedBackend::adopt(Superblock::mounted(this), found, 0, true).node;
         Entry::new(dir.held(), &Name::new(name, &this.keys), Some(node), None).clone()
     }
 
@@ -157,13 +157,17 @@ impl Tree {
     }
 
     /// Has the back end wake the calls that wait in it.
-    pub(crate) fn wake(this: Held<'_, Tree>) {
-        Store::driver(Tree::store(this)).wake();
+    pub(crate) fn wake(this: Held<'_, Superblock>) {
+        MountedBackend::driver(Superblock::mounted(this)).wake();
     }
 
     /// Drops the entries, and shuts the back end down.
-    pub(super) fn shut_down(this: Held<'_, Tree>, how: Unmount) -> Result<()> {
-        Tree::store(this).traits.recall.as_ref().inspect(|recall| recall.bind(None));
+    pub(super) fn shut_down(this: Held<'_, Superblock>, how: Unmount) -> Result<()> {
+        Superblock::mounted(this)
+            .traits
+            .invalidator
+            .as_ref()
+            .inspect(|invalidator| invalidator.bind(None));
         let (mut next, mut pending) = (this.root.lock().take(), Vec::new());
         if let Some(cache) = &this.cache {
             pending.extend(cache.take_directories().map(Anchor::from));
@@ -173,9 +177,9 @@ impl Tree {
             if entry.is_dir() {
                 entry.set_shut_down();
                 let lock = entry.node().lock();
-                Edit::of(&this, entry.peek(), &lock).drain(&entry, &mut pending);
+                TableLock::of(&this, entry.peek(), &lock).drain(&entry, &mut pending);
             }
         }
-        Store::shut_down(Tree::store(this), how)
+        MountedBackend::shut_down(Superblock::mounted(this), how)
     }
 }

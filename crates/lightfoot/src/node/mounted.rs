@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::AcqRel;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::order::{self, Rank, Ranked};
-use super::{Driver, Leased, Node, Refreshed, body};
+use super::{DynBackend, Leased, Node, Refreshed, body};
 use crate::backend::{Backend, Found, Lease, NodeId, Traits};
 use crate::sync::{Anchor, Edge, Gate, Held, Last, NumberHash, Object, Padded, Private, Shared};
 use crate::types::{
@@ -19,16 +19,16 @@ use crate::types::{
 
 const SHARDS: usize = 16;
 
-pub(crate) struct Store {
+pub(crate) struct MountedBackend {
     pub(crate) traits: Traits,
     dev: u64,
-    driver: Private<Box<dyn Driver>>,
+    driver: Private<Box<dyn DynBackend>>,
     /// Around the calls that no mount's gate stands behind, such as releasing a node.
     pub(crate) gate: Gate,
-    known: Option<Box<Known>>,
+    known: Option<Box<NodeMap>>,
 }
 
-struct Known {
+struct NodeMap {
     tickets: Padded<AtomicU64>,
     shards: [Padded<Mutex<Shard>>; SHARDS],
 }
@@ -41,7 +41,7 @@ struct Shard {
     forgotten: u64,
 }
 
-impl Object for Store {
+impl Object for MountedBackend {
     fn last_user_gone(&self, last: &mut Last) {
         last.take(&self.driver);
     }
@@ -54,19 +54,19 @@ pub(crate) struct Adopted {
     pub(crate) attributes: Refreshed,
 }
 
-impl Store {
-    pub(crate) fn new<B: Backend>(backend: B, dev: u64) -> Anchor<Store> {
+impl MountedBackend {
+    pub(crate) fn new<B: Backend>(backend: B, dev: u64) -> Anchor<MountedBackend> {
         let mut traits = backend.traits();
         traits.in_memory.take_if(|promiser| *promiser != TypeId::of::<B>());
         let known = (!traits.resident).then(|| {
-            Box::new(Known { tickets: Padded(AtomicU64::new(1)), shards: Default::default() })
+            Box::new(NodeMap { tickets: Padded(AtomicU64::new(1)), shards: Default::default() })
         });
         let driver = Private::new(super::driver::erase(backend));
-        Anchor::new(Store { traits, dev, driver, gate: Gate::new(), known })
+        Anchor::new(MountedBackend { traits, dev, driver, gate: Gate::new(), known })
     }
 
     #[inline]
-    pub(crate) fn driver(this: Held<'_, Store>) -> &dyn Driver {
+    pub(crate) fn driver(this: Held<'_, MountedBackend>) -> &dyn DynBackend {
         &**this.get().driver.get(this)
     }
 
@@ -88,7 +88,7 @@ impl Store {
     /// known node with its id is a dead one whose number it was given.
     #[inline(always)]
     pub(crate) fn adopt<N: Send + Sync + 'static>(
-        this: Held<'_, Store>,
+        this: Held<'_, MountedBackend>,
         found: Found<N>,
         ticket: u64,
         is_new: bool,
@@ -154,28 +154,28 @@ impl Store {
     }
 
     #[inline(always)]
-    pub(super) fn release(this: Held<'_, Store>, state: &mut dyn Any, node: &Node) {
+    pub(super) fn release(this: Held<'_, MountedBackend>, state: &mut dyn Any, node: &Node) {
         // A tmpfs has no shutting down that this could come after.
         let pass = this.traits.in_memory.is_none().then(|| this.gate.enter());
         if pass.as_ref().is_none_or(Option::is_some) {
-            Store::driver(this)
+            MountedBackend::driver(this)
                 .release(state, &Metadata { packed: node.attributes(), dev: this.dev });
         }
     }
 
     /// Shuts the back end down. Nodes that are still in use end without it.
-    pub(crate) fn shut_down(this: Held<'_, Store>, how: Unmount) -> Result<()> {
+    pub(crate) fn shut_down(this: Held<'_, MountedBackend>, how: Unmount) -> Result<()> {
         for shard in this.known.iter().flat_map(|known| &known.shards) {
             let nodes = mem::take(&mut shard.lock().nodes);
             drop(nodes);
         }
         this.gate.close();
         this.gate.drain();
-        Store::driver(this).shutdown(how)
+        MountedBackend::driver(this).shutdown(how)
     }
 }
 
-impl Known {
+impl NodeMap {
     fn shard(&self, id: NodeId) -> Ranked<MutexGuard<'_, Shard>> {
         order::lock(Rank::Map, || self.shards[id.ino as usize % SHARDS].lock())
     }
@@ -222,22 +222,22 @@ impl NodeUse {
     pub(crate) fn leave(mut self, dir: Option<Held<'_, Node>>, ending: &Last) {
         if let Some(node) = self.0.take_if(|node| node.leased().is_none()) {
             node.drop_with(ending, |node, last| {
-                let store = dir.and_then(|dir| Some(dir.get().body.store()?.held(dir)));
-                node.body.release(last, node, store);
+                let mounted = dir.and_then(|dir| Some(dir.get().body.mounted()?.held(dir)));
+                node.body.release(last, node, mounted);
             });
         }
     }
 
     #[cold]
     fn leave_map(node: Shared<Node>, id: NodeId) {
-        let Some(store) = node.body.store() else { return };
-        let store = store.held(node.held()).share();
-        let Some(known) = &store.known else { return };
+        let Some(mounted) = node.body.mounted() else { return };
+        let mounted = mounted.held(node.held()).share();
+        let Some(known) = &mounted.known else { return };
         let mut shard = known.shard(id);
         if shard.maps(id, &node) {
             // Under the lock, so that the last of several to leave finds the map's alone.
             drop(node);
-            let unused = shard.nodes[&id].peek().condemn().then(|| shard.remove(id));
+            let unused = shard.nodes[&id].peek().try_kill().then(|| shard.remove(id));
             drop(shard);
             drop(unused);
         } else {

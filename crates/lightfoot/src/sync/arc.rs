@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::primitive::AtomicU64;
 
-pub(crate) struct Joint<T>(NonNull<Owned<T>>);
+pub(crate) struct Arc<T>(NonNull<Owned<T>>);
 
 struct Owned<T> {
     /// Even leaked clones cannot make 64 bits overflow.
@@ -17,25 +17,25 @@ struct Owned<T> {
 }
 
 // SAFETY: owners share the value, and any of them may drop it.
-unsafe impl<T: Send + Sync> Send for Joint<T> {}
+unsafe impl<T: Send + Sync> Send for Arc<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<T: Send + Sync> Sync for Joint<T> {}
+unsafe impl<T: Send + Sync> Sync for Arc<T> {}
 
-/// The memory for a [`Joint`]. Getting it first lets the value be built in place.
-pub(crate) struct Room<T>(Box<MaybeUninit<Owned<T>>>);
+/// The memory for a [`Arc`]. Getting it first lets the value be built in place.
+pub(crate) struct Uninit<T>(Box<MaybeUninit<Owned<T>>>);
 
-impl<T> Room<T> {
+impl<T> Uninit<T> {
     #[inline(always)]
-    pub(crate) fn fill(self, value: T) -> Joint<T> {
+    pub(crate) fn fill(self, value: T) -> Arc<T> {
         let owned = Box::write(self.0, Owned { owners: AtomicU64::new(1), value });
-        Joint(NonNull::from(Box::leak(owned)))
+        Arc(NonNull::from(Box::leak(owned)))
     }
 }
 
-impl<T> Joint<T> {
+impl<T> Arc<T> {
     #[inline(always)]
-    pub(crate) fn room() -> Room<T> {
-        Room(Box::new_uninit())
+    pub(crate) fn uninit() -> Uninit<T> {
+        Uninit(Box::new_uninit())
     }
 
     #[inline]
@@ -76,15 +76,15 @@ impl<T> Joint<T> {
     }
 }
 
-impl<T> Clone for Joint<T> {
+impl<T> Clone for Arc<T> {
     #[inline]
-    fn clone(&self) -> Joint<T> {
+    fn clone(&self) -> Arc<T> {
         self.owned().owners.fetch_add(1, Relaxed);
-        Joint(self.0)
+        Arc(self.0)
     }
 }
 
-impl<T> Deref for Joint<T> {
+impl<T> Deref for Arc<T> {
     type Target = T;
 
     #[inline]
@@ -93,7 +93,7 @@ impl<T> Deref for Joint<T> {
     }
 }
 
-impl<T> Drop for Joint<T> {
+impl<T> Drop for Arc<T> {
     #[inline]
     fn drop(&mut self) {
         if self.leave() {

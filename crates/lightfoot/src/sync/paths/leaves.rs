@@ -9,19 +9,19 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::directories::Position;
 use crate::sync::primitive::{AtomicPtr, AtomicU32, AtomicU64};
 use crate::sync::shared::Counted;
-use crate::sync::watch::Mark;
+use crate::sync::versioned::VersionTag;
 
 #[repr(C)]
-pub(super) struct Ends<E> {
+pub(super) struct Leaves<E> {
     filled: AtomicU32,
     /// Keeps that count out of the cache line that readers need.
     _gap: [u64; 7],
     /// Its length is a power of two, and a quarter of it stays empty.
-    slots: Box<[Slot<E>]>,
+    slots: Box<[Bucket<E>]>,
 }
 
 #[repr(C, align(32))]
-pub(super) struct Slot<E> {
+pub(super) struct Bucket<E> {
     /// The path's hash, and its directory's position. It is 0 while the slot is empty.
     head: AtomicU64,
     /// It is void while the others are being written.
@@ -31,31 +31,32 @@ pub(super) struct Slot<E> {
 }
 
 /// What a slot says.
-pub(super) struct End<E> {
+pub(super) struct Leaf<E> {
     pub(super) hash: u32,
     pub(super) directory: Position,
     /// Of the entry, which may have been freed unless this holds.
-    pub(super) mark: Mark,
+    pub(super) mark: VersionTag,
     pub(super) entry: NonNull<Counted<E>>,
     /// The address of something else that a lookup will need. It is never read through.
     pub(super) hint: u64,
 }
 
-impl<E> Slot<E> {
+impl<E> Bucket<E> {
     /// `None` if it is empty or being written.
     #[inline(always)]
-    pub(super) fn read(&self) -> Option<End<E>> {
+    pub(super) fn read(&self) -> Option<Leaf<E>> {
         let mark = self.mark.load(Acquire);
         let (head, entry) = (self.head.load(Acquire), self.entry.load(Acquire));
         let (hash, directory, hint) =
             (head as u32, Position((head >> 32) as u32), self.hint.load(Relaxed));
-        let end = End { hash, directory, mark: Mark(mark), entry: NonNull::new(entry)?, hint };
+        let end =
+            Leaf { hash, directory, mark: VersionTag(mark), entry: NonNull::new(entry)?, hint };
         (self.mark.load(Relaxed) == mark).then_some(end)
     }
 
-    fn write(&self, end: End<E>) {
+    fn write(&self, end: Leaf<E>) {
         // Whoever reads any of what follows then finds the mark changed.
-        self.mark.store(Mark::VOID.0, Relaxed);
+        self.mark.store(VersionTag::VOID.0, Relaxed);
         self.hint.store(end.hint, Relaxed);
         self.entry.store(end.entry.as_ptr(), Release);
         self.head.store(u64::from(end.directory.0) << 32 | u64::from(end.hash), Release);
@@ -63,25 +64,25 @@ impl<E> Slot<E> {
     }
 }
 
-impl<E> Ends<E> {
+impl<E> Leaves<E> {
     /// `slots` is a power of two.
-    pub(super) fn new(slots: usize) -> Ends<E> {
+    pub(super) fn new(slots: usize) -> Leaves<E> {
         assert!(slots.is_power_of_two());
-        let empty = |_| Slot {
+        let empty = |_| Bucket {
             head: AtomicU64::new(0),
-            mark: AtomicU64::new(Mark::VOID.0),
+            mark: AtomicU64::new(VersionTag::VOID.0),
             entry: AtomicPtr::new(ptr::null_mut()),
             hint: AtomicU64::new(0),
         };
         let mut all = Vec::with_capacity(slots);
         ask_for_huge_pages(all.spare_capacity_mut());
         all.extend((0..slots).map(empty));
-        Ends { filled: AtomicU32::new(0), _gap: [0; _], slots: all.into() }
+        Leaves { filled: AtomicU32::new(0), _gap: [0; _], slots: all.into() }
     }
 
     /// What one of so many `slots` takes.
     pub(super) fn bytes(slots: usize) -> usize {
-        slots * size_of::<Slot<E>>()
+        slots * size_of::<Bucket<E>>()
     }
 
     #[inline(always)]
@@ -98,8 +99,8 @@ impl<E> Ends<E> {
     pub(super) fn search<'a, R>(
         &'a self,
         hash: u32,
-        mut accept: impl FnMut(&'a Slot<E>) -> Option<R>,
-    ) -> Result<R, &'a Slot<E>> {
+        mut accept: impl FnMut(&'a Bucket<E>) -> Option<R>,
+    ) -> Result<R, &'a Bucket<E>> {
         let mut at = hash as usize;
         loop {
             at &= self.slots.len() - 1;
@@ -120,7 +121,7 @@ impl<E> Ends<E> {
 
     /// Puts `end` in the place of one with its hash that `is_replaced`, or else in an empty slot. Only
     /// one thread at a time may do this.
-    pub(super) fn insert(&self, end: End<E>, is_replaced: impl Fn(End<E>) -> bool) {
+    pub(super) fn insert(&self, end: Leaf<E>, is_replaced: impl Fn(Leaf<E>) -> bool) {
         assert!(self.has_room());
         let replaced =
             self.search(end.hash, |slot| slot.read().is_some_and(&is_replaced).then_some(slot));
@@ -128,8 +129,8 @@ impl<E> Ends<E> {
         replaced.unwrap_or_else(|empty| empty).write(end);
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = End<E>> {
-        self.slots.iter().filter_map(Slot::read)
+    pub(super) fn iter(&self) -> impl Iterator<Item = Leaf<E>> {
+        self.slots.iter().filter_map(Bucket::read)
     }
 }
 

@@ -11,19 +11,19 @@ const OPEN: u16 = 0;
 const SHUTTING: u16 = 1;
 const SHUT: u16 = 2;
 
-pub(crate) struct Latch {
+pub(crate) struct WriterCount {
     /// One more than the number inside: the latch is its own count's anchor.
     inside: Count,
     state: AtomicU16,
 }
 
-/// A stay inside a [`Latch`].
-pub(crate) struct Stay<'a>(&'a Latch);
+/// A stay inside a [`WriterCount`].
+pub(crate) struct WriteAccess<'a>(&'a WriterCount);
 
-impl Latch {
-    pub(crate) fn new(is_shut: bool) -> Latch {
+impl WriterCount {
+    pub(crate) fn new(is_shut: bool) -> WriterCount {
         let state = AtomicU16::new(if is_shut { SHUT } else { OPEN });
-        Latch { inside: Count::anchored(), state }
+        WriterCount { inside: Count::anchored(), state }
     }
 
     #[inline]
@@ -33,10 +33,10 @@ impl Latch {
 
     /// `None` while the latch is shut.
     #[inline(always)]
-    pub(crate) fn enter(&self) -> Option<Stay<'_>> {
+    pub(crate) fn enter(&self) -> Option<WriteAccess<'_>> {
         // The fold in `shut` updates the same word or cell as this does, so either it counts this
         // caller, or this caller sees that the latch is no longer open.
-        let stay = (!self.is_shut() && self.inside.try_acquire()).then(|| Stay(self))?;
+        let stay = (!self.is_shut() && self.inside.try_acquire()).then(|| WriteAccess(self))?;
         let is_in = self.state.load(Acquire) == OPEN
             || self.state.compare_exchange(SHUTTING, OPEN, AcqRel, Acquire) != Err(SHUT);
         is_in.then_some(stay)
@@ -66,15 +66,15 @@ impl Latch {
     }
 }
 
-impl Stay<'_> {
-    /// Stays until [`Latch::leave`] is called.
+impl WriteAccess<'_> {
+    /// Stays until [`WriterCount::leave`] is called.
     #[inline]
     pub(crate) fn extend(self) {
         std::mem::forget(self);
     }
 }
 
-impl Drop for Stay<'_> {
+impl Drop for WriteAccess<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.leave();

@@ -1,17 +1,17 @@
 //! The mode that owns a reference to where it stands, and so may lock and call back ends.
 
 use super::mode::{Mode, Step, Stop};
-use super::notes::Notes;
+use super::recorder::Recorder;
 use super::steps::{End, Progress, Walk};
 use super::{Attempt, Context, Goal, LastName, Query, check_access};
 use crate::backend::Credentials;
-use crate::mount::{Place, Spot};
-use crate::names::{NameBuffer, Visit};
+use crate::mount::{Place, PlaceRef};
+use crate::names::{NameBuffer, Operation};
 use crate::sync::{Guard, Shared, pin};
 use crate::types::{Access, Errno, Error, Packed, Result};
 
 /// The end of a walk, with references taken.
-pub(crate) struct Arrival {
+pub(crate) struct ResolvedPlace {
     pub(crate) place: Place,
     pub(crate) context: Shared<Context>,
     pub(crate) freshness: Freshness,
@@ -27,7 +27,7 @@ pub(crate) enum Freshness {
     /// They serve if their lease holds.
     Leased,
     /// The call disregards leases.
-    Doubted,
+    Suspect,
 }
 
 impl Freshness {
@@ -35,24 +35,24 @@ impl Freshness {
         match (is_current, attempt.is_fresh) {
             (true, _) => Freshness::Current,
             (false, false) => Freshness::Leased,
-            (false, true) => Freshness::Doubted,
+            (false, true) => Freshness::Suspect,
         }
     }
 
     #[inline]
-    pub(crate) fn attributes(self, visit: &Visit, place: &Place) -> Result<Packed> {
+    pub(crate) fn attributes(self, op: &Operation, place: &Place) -> Result<Packed> {
         match self {
             Freshness::Current => Ok(place.node().attributes()),
-            Freshness::Leased => visit.attributes(&place.entry),
-            Freshness::Doubted => visit.fetch_attributes(&place.entry),
+            Freshness::Leased => op.attributes(&place.entry),
+            Freshness::Suspect => op.fetch_attributes(&place.entry),
         }
     }
 }
 
-impl Arrival {
+impl ResolvedPlace {
     #[inline(always)]
-    pub(crate) fn visit(&self) -> Result<Visit<'_>> {
-        Ok(self.place.visit(&self.context.caller)?.by_name(self.came_by_name))
+    pub(crate) fn begin_operation(&self) -> Result<Operation<'_>> {
+        Ok(self.place.begin_operation(&self.context.caller)?.by_name(self.came_by_name))
     }
 
     #[inline]
@@ -61,21 +61,21 @@ impl Arrival {
     }
 
     #[inline]
-    pub(crate) fn attributes(&self, visit: &Visit) -> Result<Packed> {
-        self.freshness.attributes(visit, &self.place)
+    pub(crate) fn attributes(&self, op: &Operation) -> Result<Packed> {
+        self.freshness.attributes(op, &self.place)
     }
 
     /// The attributes that a change to them is worked out from.
-    pub(crate) fn exact_attributes(&self, visit: &Visit) -> Result<Packed> {
+    pub(crate) fn exact_attributes(&self, op: &Operation) -> Result<Packed> {
         match self.freshness {
-            Freshness::Leased => visit.exact_attributes(&self.place.entry),
-            _ => self.attributes(visit),
+            Freshness::Leased => op.exact_attributes(&self.place.entry),
+            _ => self.attributes(op),
         }
     }
 }
 
 /// A pinned walk's state, carried out of its read section.
-pub(super) struct Checkpoint {
+pub(super) struct Handover {
     pub(super) at: Place,
     pub(super) context: Shared<Context>,
     pub(super) progress: Progress,
@@ -84,17 +84,20 @@ pub(super) struct Checkpoint {
     pub(super) end: Option<End>,
 }
 
-impl Checkpoint {
+impl Handover {
     #[inline]
     pub(super) fn resume(
         self,
         query: &Query,
         attempt: &Attempt,
-    ) -> Result<(Arrival, Option<NameBuffer>)> {
+    ) -> Result<(ResolvedPlace, Option<NameBuffer>)> {
         let Some(end) = self.end else { return self.run(query, attempt, false) };
-        let gap = gap(end, &self.progress, query);
+        let absent = absent(end, &self.progress, query);
         let (freshness, came_by_name) = (Freshness::of(false, attempt), end == End::Named);
-        Ok((Arrival { place: self.at, context: self.context, freshness, came_by_name }, gap))
+        Ok((
+            ResolvedPlace { place: self.at, context: self.context, freshness, came_by_name },
+            absent,
+        ))
     }
 
     #[inline(never)]
@@ -103,31 +106,31 @@ impl Checkpoint {
         query: &Query,
         attempt: &Attempt,
         from_start: bool,
-    ) -> Result<(Arrival, Option<NameBuffer>)> {
-        let Checkpoint { at, context, progress, trail, .. } = self;
-        let stand = |place| Stand { place, freshness: Freshness::of(false, attempt) };
-        let mode = Holding { context: &context, attempt, error: None };
+    ) -> Result<(ResolvedPlace, Option<NameBuffer>)> {
+        let Handover { at, context, progress, trail, .. } = self;
+        let stand = |place| HeldPlace { place, freshness: Freshness::of(false, attempt) };
+        let mode = RefWalk { context: &context, attempt, error: None };
         let trail = trail.map(|trail| trail.into_iter().map(stand).collect());
         let mut walk = Walk { mode, query, progress, at: stand(at), trail };
-        let end = walk.run_held(from_start).map_err(|stop| match stop {
+        let end = walk.run_ref(from_start).map_err(|stop| match stop {
             Stop::Failed(errno) => walk.mode.error.take().unwrap_or(errno.into()),
             // What it was about to step on lost its last user, which takes a rare race.
             Stop::Blocked | Stop::Conflict => Errno::ESTALE.into(),
         })?;
-        let gap = gap(end, &walk.progress, query);
-        let Stand { place, freshness } = walk.at;
+        let absent = absent(end, &walk.progress, query);
+        let HeldPlace { place, freshness } = walk.at;
         drop(walk.trail);
-        Ok((Arrival { place, context, freshness, came_by_name: end == End::Named }, gap))
+        Ok((ResolvedPlace { place, context, freshness, came_by_name: end == End::Named }, absent))
     }
 }
 
 #[inline]
-fn gap(end: End, progress: &Progress, query: &Query) -> Option<NameBuffer> {
-    (end == End::Gap)
+fn absent(end: End, progress: &Progress, query: &Query) -> Option<NameBuffer> {
+    (end == End::Absent)
         .then(|| NameBuffer::from_slice(progress.rest.last(query.path.unwrap_or_default()).0))
 }
 
-pub(super) struct Holding<'a> {
+pub(super) struct RefWalk<'a> {
     context: &'a Context,
     attempt: &'a Attempt,
     /// The whole of the error that stopped the walk.
@@ -135,43 +138,43 @@ pub(super) struct Holding<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Stand {
+pub(super) struct HeldPlace {
     place: Place,
     freshness: Freshness,
 }
 
-impl Holding<'_> {
+impl RefWalk<'_> {
     /// Runs a whole walk held.
     pub(super) fn walk(
         context: Shared<Context>,
         query: &Query,
         attempt: &Attempt,
-    ) -> Result<(Arrival, Option<NameBuffer>)> {
-        let at = query.first_spot(&context).try_hold().ok_or(Errno::ESTALE)?;
-        let checkpoint =
-            Checkpoint { at, context, progress: Progress::new(query), trail: None, end: None };
-        checkpoint.run(query, attempt, true)
+    ) -> Result<(ResolvedPlace, Option<NameBuffer>)> {
+        let at = query.first_place(&context).try_hold().ok_or(Errno::ESTALE)?;
+        let handover =
+            Handover { at, context, progress: Progress::new(query), trail: None, end: None };
+        handover.run(query, attempt, true)
     }
 
-    fn inside<T>(&mut self, place: &Place, call: impl FnOnce(&Visit) -> Result<T>) -> Step<T> {
-        place.visit(&self.context.caller).and_then(|visit| call(&visit)).map_err(|error| {
+    fn inside<T>(&mut self, place: &Place, call: impl FnOnce(&Operation) -> Result<T>) -> Step<T> {
+        place.begin_operation(&self.context.caller).and_then(|op| call(&op)).map_err(|error| {
             let errno = error.errno();
             self.error = Some(error);
             errno.into()
         })
     }
 
-    fn hold(&self, spot: Spot<'_>) -> Step<Stand> {
-        if spot.mount.is_killed() {
+    fn hold(&self, at: PlaceRef<'_>) -> Step<HeldPlace> {
+        if at.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
-        let place = spot.try_hold().ok_or(Stop::Conflict)?;
-        Ok(Stand { place, freshness: Freshness::of(false, self.attempt) })
+        let place = at.try_hold().ok_or(Stop::Conflict)?;
+        Ok(HeldPlace { place, freshness: Freshness::of(false, self.attempt) })
     }
 }
 
-impl<'a> Walk<'a, Holding<'a>> {
-    fn run_held(&mut self, from_start: bool) -> Step<End> {
+impl<'a> Walk<'a, RefWalk<'a>> {
+    fn run_ref(&mut self, from_start: bool) -> Step<End> {
         if self.at.place.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
@@ -193,8 +196,8 @@ impl<'a> Walk<'a, Holding<'a>> {
     }
 }
 
-impl<'a> Mode<'a> for Holding<'a> {
-    type Place = Stand;
+impl<'a> Mode<'a> for RefWalk<'a> {
+    type Place = HeldPlace;
 
     fn context(&self) -> &'a Context {
         self.context
@@ -204,59 +207,59 @@ impl<'a> Mode<'a> for Holding<'a> {
         self.attempt
     }
 
-    fn notes(&self) -> Notes<'a> {
-        Notes::NONE
+    fn recorder(&self) -> Recorder<'a> {
+        Recorder::NONE
     }
 
-    fn spot(stand: &Stand) -> Spot<'_> {
-        stand.place.spot()
+    fn place_ref(stand: &HeldPlace) -> PlaceRef<'_> {
+        stand.place.place_ref()
     }
 
-    fn adopt(&mut self, spot: Spot<'a>) -> Step<Stand> {
-        self.hold(spot)
+    fn adopt(&mut self, at: PlaceRef<'a>) -> Step<HeldPlace> {
+        self.hold(at)
     }
 
     fn begin_step(&mut self) -> Step<()> {
         Ok(())
     }
 
-    fn attributes(&mut self, Stand { place, freshness }: &Stand) -> Step<Packed> {
-        self.inside(place, |visit| freshness.attributes(visit, place))
+    fn attributes(&mut self, HeldPlace { place, freshness }: &HeldPlace) -> Step<Packed> {
+        self.inside(place, |op| freshness.attributes(op, place))
     }
 
-    fn may_search(&mut self, Stand { place, freshness }: &Stand) -> Step<()> {
-        let tree = &place.mount.tree;
-        if tree.reaches_by_path {
+    fn may_search(&mut self, HeldPlace { place, freshness }: &HeldPlace) -> Step<()> {
+        let sb = &place.mount.sb;
+        if sb.reaches_by_path {
             self.attempt.assume();
         }
-        if self.context.credentials().is_privileged() && !tree.checks_access {
+        if self.context.credentials().is_privileged() && !sb.checks_access {
             return Ok(());
         }
-        self.inside(place, |visit| {
-            check_access(visit, &place.entry, &freshness.attributes(visit, place)?, Access::EXECUTE)
+        self.inside(place, |op| {
+            check_access(op, &place.entry, &freshness.attributes(op, place)?, Access::EXECUTE)
         })
     }
 
     fn child(
         &mut self,
-        Stand { place: dir, .. }: &Stand,
+        HeldPlace { place: dir, .. }: &HeldPlace,
         name: &[u8],
         fresh: bool,
-    ) -> Step<Option<Stand>> {
+    ) -> Step<Option<HeldPlace>> {
         let attempt = self.attempt;
-        let is_exact = attempt.is_exact && dir.mount.tree.reaches_by_path;
+        let is_exact = attempt.is_exact && dir.mount.sb.reaches_by_path;
         let mut fresh = fresh || attempt.is_fresh;
-        let mut child = self.inside(dir, |visit| visit.lookup(&dir.entry, name, fresh))?;
+        let mut child = self.inside(dir, |op| op.lookup(&dir.entry, name, fresh))?;
         // The back end vouches for a file or directory when it reaches it, but for nothing else.
         if is_exact && !fresh && child.as_ref().is_none_or(|child| child.entry.is_symlink()) {
             fresh = true;
-            child = self.inside(dir, |visit| visit.lookup(&dir.entry, name, true))?;
+            child = self.inside(dir, |op| op.lookup(&dir.entry, name, true))?;
         }
         // That vouches for the way here, but what is found is yet to be checked against.
         if is_exact && fresh && child.as_ref().is_none_or(|child| child.entry.is_symlink()) {
             attempt.confirm();
         }
-        Ok(child.map(|child| Stand {
+        Ok(child.map(|child| HeldPlace {
             place: Place { entry: child.entry, mount: dir.mount.clone() },
             freshness: Freshness::of(child.is_current, attempt),
         }))
@@ -264,10 +267,10 @@ impl<'a> Mode<'a> for Holding<'a> {
 
     fn go(
         &mut self,
-        from: &Stand,
-        route: impl for<'g> FnOnce(Spot<'g>, &'g Guard, Notes) -> Step<Spot<'g>>,
-    ) -> Step<Stand> {
+        from: &HeldPlace,
+        route: impl for<'g> FnOnce(PlaceRef<'g>, &'g Guard, Recorder) -> Step<PlaceRef<'g>>,
+    ) -> Step<HeldPlace> {
         let guard = pin();
-        self.hold(route(from.place.spot(), &guard, Notes::NONE)?)
+        self.hold(route(from.place.place_ref(), &guard, Recorder::NONE)?)
     }
 }

@@ -7,7 +7,7 @@
 
 use super::cache::{Cache, Flights, StripeGuard};
 use super::children::Shard;
-use super::{Entry, Name, Tree};
+use super::{Entry, Name, Superblock};
 use crate::backend::Lease;
 use crate::node::NodeLock;
 use crate::sync::{Anchor, Exclusive, Held, Ref, Shared, pin};
@@ -15,48 +15,52 @@ use crate::testing::{Stall, stall};
 use crate::types::Deadline;
 
 /// One or two directories' tables, locked.
-pub(super) struct Edit<'a> {
-    tree: &'a Tree,
+pub(super) struct TableLock<'a> {
+    sb: &'a Superblock,
     stripes: [Option<StripeGuard<'a>>; 2],
 }
 
-impl Exclusive for Edit<'_> {}
+impl Exclusive for TableLock<'_> {}
 
 /// One end of a move.
 #[derive(Clone, Copy)]
-pub(super) struct End<'a> {
+pub(super) struct DirName<'a> {
     pub(super) dir: Held<'a, Entry>,
     pub(super) name: &'a Name<'a>,
 }
 
-impl<'a> End<'a> {
+impl<'a> DirName<'a> {
     #[inline(always)]
     fn shard(self) -> &'a Shard {
         self.dir.get().shard_for(self.name)
     }
 }
 
-impl<'a> Edit<'a> {
+impl<'a> TableLock<'a> {
     #[inline(always)]
-    pub(super) fn of(tree: &'a Tree, dir: Ref<'_, Entry>, lock: &'a NodeLock) -> Edit<'a> {
-        Edit::of_both(tree, [dir, dir], lock)
+    pub(super) fn of(sb: &'a Superblock, dir: Ref<'_, Entry>, lock: &'a NodeLock) -> TableLock<'a> {
+        TableLock::of_both(sb, [dir, dir], lock)
     }
 
     /// The caller holds both directories' locks, of which `_lock` is one.
     #[inline(always)]
     pub(super) fn of_both(
-        tree: &'a Tree,
+        sb: &'a Superblock,
         dirs: [Ref<'_, Entry>; 2],
         _lock: &'a NodeLock,
-    ) -> Edit<'a> {
-        match &tree.cache {
-            Some(cache) => Edit::cached(tree, cache, dirs),
-            None => Edit { tree, stripes: [None, None] },
+    ) -> TableLock<'a> {
+        match &sb.cache {
+            Some(cache) => TableLock::cached(sb, cache, dirs),
+            None => TableLock { sb, stripes: [None, None] },
         }
     }
 
-    pub(super) fn cached(tree: &'a Tree, cache: &'a Cache, dirs: [Ref<'_, Entry>; 2]) -> Edit<'a> {
-        Edit { tree, stripes: cache.lock_stripes(dirs) }
+    pub(super) fn cached(
+        sb: &'a Superblock,
+        cache: &'a Cache,
+        dirs: [Ref<'_, Entry>; 2],
+    ) -> TableLock<'a> {
+        TableLock { sb, stripes: cache.lock_stripes(dirs) }
     }
 
     /// The flights of a cached directory: of the first, if two are locked.
@@ -69,9 +73,9 @@ impl<'a> Edit<'a> {
     }
 
     #[inline(always)]
-    fn insert(&self, at: End, entry: Anchor<Entry>, deadline: Deadline) {
-        let (keys, children) = (&self.tree.keys, at.dir.get().children());
-        let Some(cache) = &self.tree.cache else {
+    fn insert(&self, at: DirName, entry: Anchor<Entry>, deadline: Deadline) {
+        let (keys, children) = (&self.sb.keys, at.dir.get().children());
+        let Some(cache) = &self.sb.cache else {
             return children.append(at.name, entry, self, keys);
         };
         cache.charge(&entry);
@@ -82,12 +86,12 @@ impl<'a> Edit<'a> {
     /// The caller is writing under the table's `seq`.
     fn replace(
         &self,
-        at: End,
+        at: DirName,
         old: Ref<Entry>,
         new: Anchor<Entry>,
         deadline: Deadline,
     ) -> Anchor<Entry> {
-        match &self.tree.cache {
+        match &self.sb.cache {
             Some(cache) => {
                 cache.refund(&old);
                 cache.charge(&new);
@@ -95,18 +99,18 @@ impl<'a> Edit<'a> {
             }
             None => new.set_serial(old.serial()),
         }
-        let mut table = at.shard().table.edit(self, |entry| entry.hash(&self.tree.keys));
+        let mut table = at.shard().table.edit(self, |entry| entry.hash(&self.sb.keys));
         table.replace(at.name.hash, old, new)
     }
 
     #[inline(always)]
     pub(super) fn take(&self, dir: &Entry, hash: u64, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
-        self.refund(dir.children().take(hash, entry, self, &self.tree.keys))
+        self.refund(dir.children().take(hash, entry, self, &self.sb.keys))
     }
 
     #[inline(always)]
     fn refund(&self, taken: Option<Anchor<Entry>>) -> Option<Anchor<Entry>> {
-        if let (Some(cache), Some(taken)) = (&self.tree.cache, &taken) {
+        if let (Some(cache), Some(taken)) = (&self.sb.cache, &taken) {
             cache.refund(taken);
         }
         taken
@@ -116,12 +120,12 @@ impl<'a> Edit<'a> {
     #[inline(always)]
     pub(super) fn put(
         &self,
-        at: End,
+        at: DirName,
         new: Anchor<Entry>,
         deadline: Deadline,
     ) -> Option<Anchor<Entry>> {
         // A resident directory has no stale entries, and the caller has found the name absent.
-        if !self.tree.is_resident() {
+        if !self.sb.is_resident() {
             let guard = pin();
             if let Some(old) = at.dir.get().child(at.name, &guard) {
                 let _change = old.change();
@@ -135,8 +139,8 @@ impl<'a> Edit<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn detach(&self, at: End, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
-        self.refund(at.dir.children().detach(at.name.hash, entry, self, &self.tree.keys))
+    pub(super) fn detach(&self, at: DirName, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
+        self.refund(at.dir.children().detach(at.name.hash, entry, self, &self.sb.keys))
     }
 
     /// Gives `entry` the name `to`. Whatever had that name is taken out and returned, or with
@@ -144,8 +148,8 @@ impl<'a> Edit<'a> {
     pub(super) fn relink(
         &self,
         entry: Held<Entry>,
-        from: End,
-        to: End,
+        from: DirName,
+        to: DirName,
         exchange: bool,
         lease: Lease,
     ) -> Option<Anchor<Entry>> {
@@ -162,7 +166,7 @@ impl<'a> Edit<'a> {
             entry.share().into()
         });
         stall(Stall::MidRename);
-        let rehome = |entry: &Entry, end: End, tokens| {
+        let rehome = |entry: &Entry, end: DirName, tokens| {
             entry.set_name(end.name, tokens);
             if crosses {
                 stall(Stall::BeforeReparenting);
@@ -190,12 +194,12 @@ impl<'a> Edit<'a> {
     pub(super) fn drain(&self, dir: &Shared<Entry>, taken: &mut Vec<Anchor<Entry>>) {
         let start = taken.len();
         for shard in dir.children().shards() {
-            shard.table.edit(self, |entry| entry.hash(&self.tree.keys)).drain_into(taken);
+            shard.table.edit(self, |entry| entry.hash(&self.sb.keys)).drain_into(taken);
         }
         for entry in &taken[start..] {
             let _change = entry.change();
             entry.set_detached(true);
-            if let Some(cache) = &self.tree.cache {
+            if let Some(cache) = &self.sb.cache {
                 cache.refund(entry);
             }
         }

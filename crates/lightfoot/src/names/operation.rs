@@ -2,19 +2,19 @@
 
 use super::children::Shard;
 use super::observers::Notice;
-use super::target::Target;
-use super::tree::RenameLock;
-use super::{Entry, Name, Tree};
+use super::superblock::RenameLock;
+use super::target::CallTarget;
+use super::{Entry, Name, Superblock};
 use crate::backend::{Call, Caller, Credentials};
-use crate::node::{Driver, Node, NodeLock, Store};
+use crate::node::{DynBackend, MountedBackend, Node, NodeLock};
 use crate::sync::{Gate, Held, Idea, Pass, Shared, pin};
 use crate::types::{Access, Errno, Packed, Result, Rights, Timestamp};
 
-pub(crate) struct Visit<'a> {
-    pub(crate) tree: &'a Tree,
+pub(crate) struct Operation<'a> {
+    pub(crate) sb: &'a Superblock,
     pub(crate) call: Call<'a>,
-    pub(crate) driver: &'a dyn Driver,
-    pub(super) store: Held<'a, Store>,
+    pub(crate) driver: &'a dyn DynBackend,
+    pub(super) mounted: Held<'a, MountedBackend>,
     _pass: Pass<'a>,
     notice: Notice<'a>,
 }
@@ -26,54 +26,54 @@ pub(crate) struct Child {
     pub(crate) is_current: bool,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> Operation<'a> {
     /// EIO if the gate is closed.
     #[inline(always)]
     pub(crate) fn new(
-        tree: Held<'a, Tree>,
+        sb: Held<'a, Superblock>,
         gate: &'a Gate,
         caller: &'a Caller,
-    ) -> Result<Visit<'a>> {
-        Visit::through(gate, tree, gate, caller)
+    ) -> Result<Operation<'a>> {
+        Operation::through(gate, sb, gate, caller)
     }
 
     /// A visit by a mount whose `gate` is closed. EIO if the back end is shut down.
     pub(crate) fn aborted(
-        tree: Held<'a, Tree>,
+        sb: Held<'a, Superblock>,
         gate: &'a Gate,
         caller: &'a Caller,
-    ) -> Result<Visit<'a>> {
-        Visit::through(&Tree::store(tree).get().gate, tree, gate, caller)
+    ) -> Result<Operation<'a>> {
+        Operation::through(&Superblock::mounted(sb).get().gate, sb, gate, caller)
     }
 
     #[inline(always)]
     fn through(
         entrance: &'a Gate,
-        tree: Held<'a, Tree>,
+        sb: Held<'a, Superblock>,
         gate: &'a Gate,
         caller: &'a Caller,
-    ) -> Result<Visit<'a>> {
+    ) -> Result<Operation<'a>> {
         let pass = entrance.enter().ok_or(Errno::EIO)?;
-        let store = Tree::store(tree);
+        let mounted = Superblock::mounted(sb);
         let call = Call { caller, gate, fresh: false, by_name: false };
-        let driver = Store::driver(store);
-        let notice = tree.get().observers.notice();
-        Ok(Visit { tree: tree.get(), call, driver, store, _pass: pass, notice })
+        let driver = MountedBackend::driver(mounted);
+        let notice = sb.get().observers.notice();
+        Ok(Operation { sb: sb.get(), call, driver, mounted, _pass: pass, notice })
     }
 
     #[inline(always)]
     pub(super) fn note_change(&self, node: &Node) {
-        self.notice.add(|| self.tree.file_event(node));
+        self.notice.add(|| self.sb.file_event(node));
     }
 
     #[inline(always)]
     pub(super) fn note_name(&self, dir: &Entry, name: &[u8]) {
-        self.notice.add(|| self.tree.name_event(dir, name));
+        self.notice.add(|| self.sb.name_event(dir, name));
     }
 
     /// Tells the back end whether a name led to the node.
     #[inline]
-    pub(crate) fn by_name(mut self, by_name: bool) -> Visit<'a> {
+    pub(crate) fn by_name(mut self, by_name: bool) -> Operation<'a> {
         self.call.by_name = by_name;
         self
     }
@@ -85,22 +85,22 @@ impl<'a> Visit<'a> {
 
     #[inline]
     pub(crate) fn traits(&self) -> &'a crate::backend::Traits {
-        &self.store.get().traits
+        &self.mounted.get().traits
     }
 
     pub(crate) fn now(&self) -> Timestamp {
-        self.store.now()
+        self.mounted.now()
     }
 
     #[inline(always)]
-    pub(crate) fn target<'t>(&'t self, entry: &'t Shared<Entry>) -> Target<'t> {
-        Target::new(self, entry.held())
+    pub(crate) fn target<'t>(&'t self, entry: &'t Shared<Entry>) -> CallTarget<'t> {
+        CallTarget::new(self, entry.held())
     }
 
     /// The target of `open`, `read` or `close`.
     #[inline(always)]
-    pub(crate) fn read_target<'t>(&'t self, entry: &'t Shared<Entry>) -> Target<'t> {
-        Target::for_reading(self, entry.held())
+    pub(crate) fn read_target<'t>(&'t self, entry: &'t Shared<Entry>) -> CallTarget<'t> {
+        CallTarget::for_reading(self, entry.held())
     }
 
     /// EIO if the mount is unmounted by force while this waits.
@@ -111,7 +111,7 @@ impl<'a> Visit<'a> {
 
     /// EIO if the mount is unmounted by force while this waits.
     pub(crate) fn lock_renames(&self) -> Result<RenameLock<'a>, Errno> {
-        self.tree.lock_renames_within(self.call.gate).ok_or(Errno::EIO)
+        self.sb.lock_renames_within(self.call.gate).ok_or(Errno::EIO)
     }
 
     /// What `name` leads to in `dir`. With `fresh`, whatever is cached is disregarded.
@@ -129,7 +129,7 @@ impl<'a> Visit<'a> {
         }
         let name = self.name(name);
         name.check_len()?;
-        if let Some(cache) = &self.tree.cache {
+        if let Some(cache) = &self.sb.cache {
             return cache.lookup(self, dir, &name, fresh);
         }
         let shard = dir.shard_for(&name);
@@ -148,7 +148,7 @@ impl<'a> Visit<'a> {
 
     #[inline(always)]
     pub(crate) fn name<'n>(&self, name: &'n [u8]) -> Name<'n> {
-        Name::new(name, &self.tree.keys)
+        Name::new(name, &self.sb.keys)
     }
 
     /// The attributes of `entry`'s node, from the back end if their lease has ended.
@@ -163,7 +163,7 @@ impl<'a> Visit<'a> {
     /// The same, as far as a permission check needs them.
     #[inline(always)]
     pub(crate) fn rights(&self, entry: &Shared<Entry>) -> Result<Rights> {
-        if self.tree.is_resident() { Ok(entry.node().rights()) } else { self.leased_rights(entry) }
+        if self.sb.is_resident() { Ok(entry.node().rights()) } else { self.leased_rights(entry) }
     }
 
     #[inline(never)]
@@ -174,16 +174,12 @@ impl<'a> Visit<'a> {
     /// The attributes that a change to them is worked out from.
     #[inline(always)]
     pub(crate) fn exact_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
-        if self.tree.reaches_by_path {
-            self.fetch_attributes(entry)
-        } else {
-            self.attributes(entry)
-        }
+        if self.sb.reaches_by_path { self.fetch_attributes(entry) } else { self.attributes(entry) }
     }
 
     /// The attributes that say which set-id bits a write clears.
     pub(crate) fn attributes_for_write(&self, entry: &Shared<Entry>) -> Result<Packed> {
-        if self.store.traits.writes_behind {
+        if self.mounted.traits.writes_behind {
             Ok(entry.node().attributes())
         } else {
             self.exact_attributes(entry)
@@ -192,11 +188,11 @@ impl<'a> Visit<'a> {
 
     /// The attributes of `entry`'s node, whatever their lease.
     pub(crate) fn fetch_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
-        if self.tree.is_resident() {
+        if self.sb.is_resident() {
             return Ok(entry.node().attributes());
         }
         let target = self.target(entry);
-        match self.driver.attributes(&self.call, target.subject()) {
+        match self.driver.attributes(&self.call, target.arg()) {
             Ok((attributes, lease)) => {
                 target.refresh(&attributes, lease);
                 Ok(Packed::new(&attributes))
@@ -219,9 +215,9 @@ impl<'a> Visit<'a> {
         }
         drop(guard);
         let target = self.target(entry);
-        let (allowed, lease) = self.driver.access(&self.call, target.subject())?;
+        let (allowed, lease) = self.driver.access(&self.call, target.arg())?;
         if let Some(leased) = leased {
-            leased.keep_verdict(credentials, (allowed, lease), target.subject().ticket);
+            leased.keep_verdict(credentials, (allowed, lease), target.arg().ticket);
         }
         Ok(allowed)
     }

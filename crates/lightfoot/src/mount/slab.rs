@@ -12,12 +12,12 @@ pub(super) const USUAL_MOUNTS: usize = 16;
 pub(super) type Few<T> = SmallVec<[T; 4]>;
 
 #[derive(Default)]
-pub(super) struct Slots {
+pub(super) struct MountSlab {
     mounts: Few<Option<Anchor<Mount>>>,
     vacant: Few<u32>,
 }
 
-impl Slots {
+impl MountSlab {
     pub(super) fn len(&self) -> usize {
         self.mounts.len() - self.vacant.len()
     }

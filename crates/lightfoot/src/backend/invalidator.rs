@@ -8,15 +8,15 @@ type Invalidate = Arc<dyn Fn(&[u8], bool) + Send + Sync>;
 
 /// Unlike a token, it costs a warm walk nothing. It works while its back end is mounted.
 #[derive(Clone, Default)]
-pub(crate) struct Recall(Arc<Ends>);
+pub(crate) struct Invalidator(Arc<Callbacks>);
 
 #[derive(Default)]
-struct Ends {
+struct Callbacks {
     invalidate: Mutex<Option<Invalidate>>,
     catch_up: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
-impl Recall {
+impl Invalidator {
     pub(crate) fn bind(&self, invalidate: Option<Invalidate>) {
         let former = std::mem::replace(&mut *self.0.invalidate.lock(), invalidate);
         drop(former);
