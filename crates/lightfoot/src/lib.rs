@@ -54,6 +54,8 @@ mod names;
 
 mod mount;
 
+mod file;
+
 mod walk;
 
 mod ops;

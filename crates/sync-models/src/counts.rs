@@ -5,15 +5,15 @@ use std::sync::Arc;
 use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 
-use crate::probe::{Fate, OnlyWriter, Probe, model};
-use crate::sync::{Anchor, Gate, Joint, Shared, Swap, Table, WriterCount, pin, reclaim};
+use crate::probe::{Fate, Probe, model, only_writer};
+use crate::sync::{self, Anchor, Gate, Length, Shared, Swap, Table, WriterCount, pin, reclaim};
 
 fn table_of(probe: Probe, spread: bool) -> Arc<Table<Probe>> {
     let (table, anchor) = (Table::new(), Anchor::new(probe));
     if spread {
         anchor.peek().spread();
     }
-    table.edit(&OnlyWriter, |_| 0).insert(0, anchor);
+    table.edit(only_writer(), |_| 0).insert(0, anchor);
     Arc::new(table)
 }
 
@@ -29,7 +29,7 @@ fn spawn_user(table: &Arc<Table<Probe>>, fate: &Arc<Fate>) -> JoinHandle<bool> {
 fn unlink(table: &Table<Probe>) -> Option<Anchor<Probe>> {
     let guard = pin();
     let probe = table.find(0, &guard, |_| true)?;
-    table.edit(&OnlyWriter, |_| 0).remove(0, probe)
+    table.edit(only_writer(), |_| 0).remove(0, probe)
 }
 
 #[test]
@@ -104,18 +104,18 @@ fn a_reader_revives_a_count_that_two_others_are_dropping() {
 }
 
 #[test]
-fn only_an_unused_object_is_condemned() {
+fn only_an_unused_object_is_killed() {
     for spread in [false, true] {
         model(move || {
             let (probe, fate) = Probe::new(0);
             let table = table_of(probe, spread);
             let user = spawn_user(&table, &fate);
-            let is_condemned = table.find(0, &pin(), |_| true).unwrap().try_kill();
-            if is_condemned {
+            let is_killed = table.find(0, &pin(), |_| true).unwrap().try_kill();
+            if is_killed {
                 drop(unlink(&table));
                 assert_eq!(fate.counts().0, 1, "it had another user");
             }
-            assert!(user.join().unwrap() || is_condemned);
+            assert!(user.join().unwrap() || is_killed);
             drop(unlink(&table));
             assert_eq!(fate.counts().0, 1);
         });
@@ -128,31 +128,31 @@ fn nobody_is_inside_a_gate_that_is_closed_and_drained() {
         let (gate, inside) = (Arc::new(Gate::new()), std::rc::Rc::new(UnsafeCell::new(())));
         let visitor = thread::spawn({
             let (gate, inside) = (Arc::clone(&gate), inside.clone());
-            move || gate.enter().map(|_pass| inside.with(|_| ()))
+            move || gate.enter(Length::Long).map(|_pass| inside.with(|_| ()))
         });
         gate.close();
         gate.drain();
         inside.with_mut(|_| ());
-        assert!(gate.enter().is_none());
+        assert!(gate.enter(Length::Long).is_none());
         visitor.join().unwrap();
     });
 }
 
 #[test]
-fn a_latch_is_never_shut_on_somebody_inside() {
+fn a_writer_count_is_never_shut_on_somebody_inside() {
     model(|| {
-        let (latch, inside) =
+        let (writers, inside) =
             (Arc::new(WriterCount::new(false)), std::rc::Rc::new(UnsafeCell::new(())));
         let visitor = thread::spawn({
-            let (latch, inside) = (Arc::clone(&latch), inside.clone());
-            move || latch.enter().map(|_stay| inside.with(|_| ())).is_some()
+            let (writers, inside) = (Arc::clone(&writers), inside.clone());
+            move || writers.enter().map(|_stay| inside.with(|_| ())).is_some()
         });
-        let is_shut = latch.shut(&OnlyWriter);
+        let is_shut = writers.shut();
         if is_shut {
             inside.with_mut(|_| ());
         }
         assert!(visitor.join().unwrap() || is_shut, "both were refused");
-        assert_eq!(latch.enter().is_none(), is_shut);
+        assert_eq!(writers.enter().is_none(), is_shut);
     });
 }
 
@@ -180,21 +180,21 @@ fn a_weak_reference_keeps_the_memory_and_not_the_object() {
 }
 
 #[test]
-fn a_joint_value_is_dropped_once_and_after_its_other_owner_has_used_it() {
-    type Leave = fn(Joint<Probe>);
+fn an_arc_s_value_is_dropped_once_and_after_its_other_owner_has_used_it() {
+    type Leave = fn(sync::Arc<Probe>);
     let ways: [Leave; 3] = [
         drop,
-        |joint| drop(joint.into_inner()),
-        |mut joint| joint.get_mut().into_iter().for_each(|probe| *probe = Probe::new(1).0),
+        |arc| _ = arc.with_last(|_| ()),
+        |mut arc| arc.get_mut().into_iter().for_each(|probe| *probe = Probe::new(1).0),
     ];
     for leave in ways {
         model(move || {
             let (probe, fate) = Probe::new(0);
-            let joint = Joint::room().fill(probe);
-            let other = joint.clone();
+            let arc = sync::Arc::uninit().fill(probe);
+            let other = arc.clone();
             let owner = thread::spawn(move || leave(other));
-            joint.fate.look();
-            drop(joint);
+            arc.fate.look();
+            drop(arc);
             owner.join().unwrap();
             assert_eq!(fate.counts().1, 1);
         });

@@ -16,4 +16,5 @@ mod probe;
 mod reclamation;
 mod sequences;
 mod tables;
-mod watches;
+mod versions;
+mod waits;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use loom::cell::UnsafeCell;
 
-use crate::sync::{Exclusive, Last, Object, Versioned, WeakCount, pin, reclaim};
+use crate::sync::{Field, Last, LockProof, Object, Versioned, WeakCount, field, pin, reclaim};
 
 /// What became of a probe. Its counts are not loom's, so they add no ordering to a model.
 #[derive(Default)]
@@ -67,17 +67,12 @@ impl Probe {
 }
 
 impl Object for Probe {
+    const VERSIONED: Option<Field<Probe, Versioned>> = Some(field!(Probe, versioned));
+    const WEAK_COUNT: Option<Field<Probe, WeakCount>> = Some(field!(Probe, weak_count));
+
     fn last_user_gone(&self, _: &mut Last) {
         self.fate.users_part.0.with_mut(|_| ());
         self.fate.ends.fetch_add(1, Relaxed);
-    }
-
-    fn versioned(&self) -> Option<&Versioned> {
-        Some(&self.versioned)
-    }
-
-    fn weak_count(&self) -> Option<&WeakCount> {
-        Some(&self.weak_count)
     }
 }
 
@@ -89,9 +84,12 @@ impl Drop for Probe {
 }
 
 /// Stands for the lock of a model that has one writer.
-pub struct OnlyWriter;
-
-impl Exclusive for OnlyWriter {}
+#[allow(unsafe_code)]
+pub fn only_writer() -> LockProof<'static> {
+    static LOCK: u8 = 0;
+    // SAFETY: no two threads of a model edit one table.
+    unsafe { LockProof::new(&LOCK) }
+}
 
 pub fn model(run: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();

@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use loom::thread;
 
-use crate::probe::{OnlyWriter, Probe, model};
+use crate::probe::{Probe, model, only_writer};
 use crate::sync::{Anchor, Table, pin};
 
 /// All collide, so that each search passes the others.
 const HASH: u64 = 0;
 
 fn insert(table: &Table<Probe>, key: u64) {
-    table.edit(&OnlyWriter, |_| HASH).insert(HASH, Anchor::new(Probe::new(key).0));
+    table.edit(only_writer(), |_| HASH).insert(HASH, Anchor::new(Probe::new(key).0));
 }
 
 fn remove(table: &Table<Probe>, key: u64, replacement: Option<Probe>) {
     let guard = pin();
     let old = table.find(HASH, &guard, |probe| probe.key == key).unwrap();
-    let mut editor = table.edit(&OnlyWriter, |_| HASH);
+    let mut editor = table.edit(only_writer(), |_| HASH);
     match replacement {
         Some(new) => drop(editor.replace(HASH, old, Anchor::new(new))),
         None => drop(editor.remove_numbered(HASH, old, key)),

@@ -1,7 +1,7 @@
 //! The conveniences of `std::fs`, made of the other calls.
 
 use super::{File, Handle, Location, Task, ToLocation};
-use crate::names::Superblock;
+use crate::backend::Reports;
 use crate::types::{Errno, Error, OpenFlags, Result, Whence};
 
 /// How much is copied at a time, and read at a time once a file is longer than it claimed.
@@ -158,8 +158,7 @@ impl Task {
 }
 
 fn was_sized_at_open(file: &File) -> bool {
-    let mount = &file.open.place.mount;
-    Superblock::mounted(mount.sb.held(mount.held())).traits.sizes_at_open
+    file.open.place.sb().protocol.reports == Reports::SizeAtOpen
 }
 
 /// Somebody else's removal is as good as ours.

@@ -1,9 +1,8 @@
 //! A task's descriptor table.
 
 use super::{File, Task};
-use crate::ops::file::OpenFile;
+use crate::file::{FileRef, SharedFile};
 use crate::process::{DescriptorTable, MAX_DESCRIPTORS};
-use crate::sync::Joint;
 use crate::types::{Errno, Error, Result};
 
 /// The numbered files of a task's process, with Linux's rules. Using it is optional: a [`File`]
@@ -39,17 +38,18 @@ impl Descriptors<'_> {
     /// The file, acting with the task's present credentials. This takes no lock.
     #[inline]
     pub fn get(&self, number: u32) -> Result<File> {
-        Ok(File::for_task(self.table().get(number)?, self.0))
+        Ok(File::for_task(FileRef::temporary(self.table().get(number)?), self.0))
     }
 
     /// Gives `file` the lowest free number. EMFILE at the limit.
     pub fn insert(&self, file: File, close_on_exec: bool) -> Result<u32> {
-        Ok(self.table().add(file.open, 0, close_on_exec)?)
+        Ok(self.table().add(file.open.into_shared(), 0, close_on_exec)?)
     }
 
     /// Gives `file` this number, in the place of any that has it. EBADF at or past the limit.
     pub fn insert_at(&self, number: u32, file: File, close_on_exec: bool) -> Result<()> {
-        Ok(self.table().replace(number, close_on_exec, || Ok(Joint::clone(&file.open)))?)
+        let open = file.open.into_shared();
+        Ok(self.table().replace(number, close_on_exec, || Ok(SharedFile::clone(&open)))?)
     }
 
     /// `dup`.
@@ -77,7 +77,7 @@ impl Descriptors<'_> {
 
     /// Frees the number, even if closing the file then fails.
     pub fn close(&self, number: u32) -> Result<()> {
-        OpenFile::close_shared(self.table().remove(number)?)
+        self.table().remove(number)?.close()
     }
 
     /// Whether [`Task::exec`] closes it.

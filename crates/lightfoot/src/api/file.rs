@@ -4,9 +4,10 @@ use std::{fmt, io};
 
 use super::{Handle, Location, OpenOptions, Task, ToLocation};
 use crate::backend::Caller;
-use crate::ops::file::OpenFile;
+use crate::file::{FileRef, SharedFile};
+use crate::ops;
 use crate::ops::open::open;
-use crate::sync::{Joint, pin};
+use crate::sync::pin;
 use crate::types::{Allocate, AsBytes, Errno, FileType, Metadata, OpenFlags, Result, Whence};
 
 /// An open file or directory. It is closed when it and its clones have been dropped.
@@ -19,7 +20,7 @@ use crate::types::{Allocate, AsBytes, Errno, FileType, Metadata, OpenFlags, Resu
 /// offset above `i64::MAX` is EINVAL. With [`OpenFlags::PATH`], all I/O is EBADF. After a
 /// [forced unmount](crate::Unmount::Forced), all I/O is EIO. A back end may add any error of its own.
 pub struct File {
-    pub(super) open: Joint<OpenFile>,
+    pub(super) open: FileRef,
     user: Option<Box<Caller>>,
 }
 
@@ -68,25 +69,22 @@ impl Task {
 
     /// One word comes back, so that the caller can keep the file in registers.
     #[inline(never)]
-    fn open_shared(
-        &self,
-        location: Location,
-        flags: OpenFlags,
-        mode: u32,
-    ) -> Result<Joint<OpenFile>> {
+    fn open_shared(&self, location: Location, flags: OpenFlags, mode: u32) -> Result<SharedFile> {
         open(self.context(), location.query(true), flags, mode)
     }
 }
 
 impl File {
+    /// A file that was opened just now. Dropping it closes it.
     #[inline]
-    pub(super) fn from_open(open: Joint<OpenFile>) -> File {
-        File { open, user: None }
+    pub(super) fn from_open(open: SharedFile) -> File {
+        let process = open.opener.process;
+        File { open: FileRef::descriptor(open, process), user: None }
     }
 
     /// As `task` uses it.
     #[inline]
-    pub(super) fn for_task(open: Joint<OpenFile>, task: &Task) -> File {
+    pub(super) fn for_task(open: FileRef, task: &Task) -> File {
         let guard = pin();
         let caller = &task.context().peek(&guard).get().caller;
         let user = (*caller != open.opener).then(|| Box::new(caller.clone()));
@@ -100,17 +98,19 @@ impl File {
 
     /// `dup`: the same open file, with the same offset. It never fails; the signature is `std`'s.
     pub fn try_clone(&self) -> Result<File> {
-        Ok(self.duplicate())
+        let open = FileRef::descriptor(SharedFile::clone(&self.open), self.user().process);
+        Ok(File { open, user: self.user.clone() })
     }
 
-    pub(super) fn duplicate(&self) -> File {
-        File { open: Joint::clone(&self.open), user: self.user.clone() }
+    /// Another reference, whose drop is no close.
+    pub(super) fn temporary(&self) -> File {
+        File { open: FileRef::temporary(SharedFile::clone(&self.open)), user: self.user.clone() }
     }
 
     /// A clone that acts with the present credentials of `task`, as a descriptor does when it is
     /// passed to another process. They decide whether a write clears set-id bits.
     pub fn used_by(&self, task: &Task) -> File {
-        File::for_task(Joint::clone(&self.open), task)
+        File::for_task(FileRef::descriptor(SharedFile::clone(&self.open), task.process_id()), task)
     }
 
     /// The flags that it was opened with.
@@ -135,37 +135,37 @@ impl File {
 
     /// `fstat`.
     pub fn metadata(&self) -> Result<Metadata> {
-        self.open.metadata(self.user())
+        ops::io::metadata(&self.open, self.user())
     }
 
     /// `read`: [`io::Read::read`] with lightfoot's error.
     #[inline]
     pub fn read_next(&self, buffer: &mut [u8]) -> Result<usize> {
-        self.open.read(self.user(), buffer)
+        ops::io::read(&self.open, self.user(), buffer)
     }
 
     /// `pread`: reads at `offset`, and leaves the file's own offset alone.
     #[inline]
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        self.open.read_at(self.user(), buffer, offset)
+        ops::io::read_at(&self.open, self.user(), buffer, offset)
     }
 
     /// `write`: [`io::Write::write`] with lightfoot's error.
     #[inline]
     pub fn write_next(&self, data: &[u8]) -> Result<usize> {
-        self.open.write(self.user(), data, OpenFlags::empty())
+        ops::io::write(&self.open, self.user(), data, OpenFlags::empty())
     }
 
     /// `RWF_APPEND`: one write as if the file had been opened for appending.
     #[inline]
     pub fn append(&self, data: &[u8]) -> Result<usize> {
-        self.open.write(self.user(), data, OpenFlags::APPEND)
+        ops::io::write(&self.open, self.user(), data, OpenFlags::APPEND)
     }
 
     /// `pwrite`. As on Linux, a file opened for appending is written at its end even so.
     #[inline]
     pub fn write_at(&self, data: &[u8], offset: u64) -> Result<usize> {
-        self.open.write_at(self.user(), data, offset)
+        ops::io::write_at(&self.open, self.user(), data, offset)
     }
 
     /// `lseek`: moves the offset, and returns it.
@@ -174,7 +174,7 @@ impl File {
     /// EINVAL if the offset would be negative. ENXIO if there is no such data or hole. ESPIPE for a
     /// stream that has no position.
     pub fn seek_to(&self, offset: i64, whence: Whence) -> Result<u64> {
-        self.open.seek(self.user(), offset, whence)
+        ops::io::seek(&self.open, self.user(), offset, whence)
     }
 
     /// `ftruncate`.
@@ -182,7 +182,7 @@ impl File {
     /// # Errors
     /// EINVAL unless it is a regular file that is open for writing.
     pub fn set_len(&self, len: u64) -> Result<()> {
-        self.open.set_len(self.user(), len)
+        ops::io::set_len(&self.open, self.user(), len)
     }
 
     /// `fallocate`: reserves or frees `len` bytes from `offset`.
@@ -191,23 +191,23 @@ impl File {
     /// EINVAL if `len` is 0. EFBIG if the range ends above `i64::MAX`. EOPNOTSUPP if the back end
     /// lacks the mode.
     pub fn allocate(&self, mode: Allocate, offset: u64, len: u64) -> Result<()> {
-        self.open.allocate(self.user(), mode, offset, len)
+        ops::io::allocate(&self.open, self.user(), mode, offset, len)
     }
 
     /// `fsync`.
     pub fn sync_all(&self) -> Result<()> {
-        self.open.sync(self.user(), false)
+        ops::io::sync(&self.open, self.user(), false)
     }
 
     /// `fdatasync`.
     pub fn sync_data(&self) -> Result<()> {
-        self.open.sync(self.user(), true)
+        ops::io::sync(&self.open, self.user(), true)
     }
 
     /// Drops the file, and if it has no clone returns the error of closing it.
     #[inline]
     pub fn close(self) -> Result<()> {
-        OpenFile::close_shared(self.open)
+        self.open.close()
     }
 }
 

@@ -57,7 +57,8 @@ impl Filesystem {
     /// what that has reported, and the leases of what is not watched run their course.
     pub fn catch_up(&self) {
         let invalidator = Superblock::mounted(self.0.held()).get().traits.invalidator.as_ref();
-        if !invalidator.is_some_and(Invalidator::catch_up) {
+        // A watcher that was inherited through a fork would take the events that the parent is waiting for.
+        if self.0.check_origin().is_ok() && !invalidator.is_some_and(Invalidator::catch_up) {
             self.invalidate_all();
         }
     }

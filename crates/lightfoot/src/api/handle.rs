@@ -17,6 +17,11 @@ use crate::types::{AsBytes, FileType};
 pub struct Handle(pub(super) Place);
 
 impl Handle {
+    #[cfg(test)]
+    pub(crate) fn place(&self) -> &Place {
+        &self.0
+    }
+
     /// `path`, from this directory if it is relative.
     #[inline]
     pub fn at<'a>(&'a self, path: &'a (impl AsBytes + ?Sized)) -> Location<'a> {
@@ -50,7 +55,7 @@ impl ToLocation for Handle {
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ino = self.0.node().attributes().ino();
-        f.debug_struct("Handle").field("dev", &self.0.mount.sb.dev).field("ino", &ino).finish()
+        f.debug_struct("Handle").field("dev", &self.0.sb().dev).field("ino", &ino).finish()
     }
 }
 

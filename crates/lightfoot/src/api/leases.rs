@@ -21,7 +21,7 @@ impl Handle {
     /// As [`Handle::attribute_lease`], of what `name` leads to in this directory, or of its absence.
     pub fn name_lease(&self, name: impl AsBytes) -> Lease {
         let name = name.as_path_bytes();
-        let (dir, sb, guard) = (&self.0.entry, &self.0.mount.sb, pin());
+        let (dir, sb, guard) = (&self.0.entry, self.0.sb(), pin());
         if sb.is_resident() {
             return Lease::FOREVER;
         }
@@ -39,7 +39,7 @@ impl Handle {
     /// Holds until anything in its filesystem is changed through lightfoot, or invalidated. The
     /// other leases do not end then.
     pub(crate) fn until_changed(&self) -> Lease {
-        self.0.mount.sb.observers.lease()
+        self.0.sb().observers.lease()
     }
 
     /// Whatever their lease.
@@ -62,6 +62,6 @@ impl Task {
     /// Asks the back end about a name, whatever its lease.
     pub(crate) fn refresh(&self, dir: &Handle, name: &[u8]) -> Result<()> {
         let context = self.context().hold();
-        dir.0.begin_operation(&context.caller)?.lookup(&dir.0.entry, name, true).map(drop)
+        dir.0.begin_call(&context.caller)?.lookup(&dir.0.entry, name, true).map(drop)
     }
 }

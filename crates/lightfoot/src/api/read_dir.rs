@@ -7,6 +7,7 @@ use std::{fmt, vec};
 
 use super::{File, Task, ToLocation};
 use crate::names::Listed;
+use crate::ops;
 use crate::types::{FileType, OpenFlags, Result, os_string};
 
 /// A directory's entries, without `.` and `..`. Each entry that is there throughout is returned
@@ -40,7 +41,7 @@ impl Task {
 impl File {
     /// Lists this directory from after the entry that had `cookie`, or from the start for 0.
     pub fn read_dir(&self, cookie: u64) -> ReadDir {
-        ReadDir::new(self.duplicate(), b"", cookie)
+        ReadDir::new(self.temporary(), b"", cookie)
     }
 }
 
@@ -58,7 +59,7 @@ impl Iterator for ReadDir {
             if let Some(listed) = self.batch.next() {
                 return Some(Ok(DirEntry { listed, dir_path: Arc::clone(&self.path) }));
             }
-            match self.dir.open.list(self.dir.user(), self.next.take()?) {
+            match ops::io::list(&self.dir.open, self.dir.user(), self.next.take()?) {
                 Ok(batch) => (self.batch, self.next) = (batch.entries.into_iter(), batch.next),
                 Err(error) => return Some(Err(error)),
             }

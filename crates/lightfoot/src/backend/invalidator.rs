@@ -1,8 +1,7 @@
 //! How a back end calls off answers that it has given.
 
+use crate::sync::Mutex;
 use std::sync::{Arc, OnceLock};
-
-use parking_lot::Mutex;
 
 type Invalidate = Arc<dyn Fn(&[u8], bool) + Send + Sync>;
 

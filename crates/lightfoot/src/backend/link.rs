@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 
-use crate::sync::{Object, Shared};
+use crate::sync::{Last, Object, Shared};
 
 /// The target of a symbolic link. It is fixed for the life of its node.
 #[derive(Clone, Debug)]
@@ -39,4 +39,12 @@ impl fmt::Debug for Jump {
 }
 
 /// Hides the layers above, which know what a place is.
-pub(crate) trait JumpTarget: Object + Any {}
+pub(crate) trait JumpTarget: Any + Send + Sync {
+    fn clear(&self);
+}
+
+impl Object for dyn JumpTarget {
+    fn last_user_gone(&self, _: &mut Last) {
+        self.clear();
+    }
+}

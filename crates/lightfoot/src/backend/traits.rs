@@ -4,7 +4,8 @@ use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Invalidator;
+use super::protocol::{Authority, Consistency, Opens};
+use super::{Invalidator, Protocol, Reports, Residence, Writes};
 use crate::contents::Quota;
 use crate::types::Clock;
 
@@ -12,19 +13,10 @@ use crate::types::Clock;
 #[derive(Clone)]
 pub struct Traits {
     pub(crate) kind: &'static str,
-    pub(crate) resident: bool,
+    pub(crate) protocol: Protocol,
     pub(crate) cache_budget: usize,
-    pub(crate) read_only: bool,
-    pub(crate) stateless_files: bool,
-    pub(crate) silent_reads: bool,
-    /// Its entries print as their bare names.
-    pub(crate) is_anonymous: bool,
-    pub(crate) checks_access: bool,
-    pub(crate) reaches_by_path: bool,
-    pub(crate) rechecks_last_name: bool,
-    pub(crate) writes_behind: bool,
-    /// Opening a file reports its size, so a read that falls short exactly there has met the end.
-    pub(crate) sizes_at_open: bool,
+    /// The id of the one process that may use the back end, if no child of a fork may.
+    pub(crate) process: Option<u32>,
     /// The type that has promised that its methods never block or run a user's code, and that changes
     /// to different names of a directory may run at once. A wrapper that passes these traits on has
     /// another type, and has promised nothing.
@@ -40,17 +32,9 @@ impl Traits {
     pub fn cached() -> Traits {
         Traits {
             kind: "custom",
-            resident: false,
+            protocol: Protocol::CACHED,
             cache_budget: 128 << 20,
-            read_only: false,
-            stateless_files: false,
-            silent_reads: false,
-            is_anonymous: false,
-            checks_access: false,
-            reaches_by_path: false,
-            rechecks_last_name: false,
-            writes_behind: false,
-            sizes_at_open: false,
+            process: None,
             in_memory: None,
             quota: None,
             clock: None,
@@ -61,7 +45,7 @@ impl Traits {
     /// The core has the tree: it owns the entries, listings and attributes, and never evicts
     /// them. The back end keeps data and quotas, and is never asked to look up or list.
     pub fn resident() -> Traits {
-        Traits { resident: true, ..Traits::cached() }
+        Traits::cached().with(|protocol| protocol.residence = Residence::Resident)
     }
 
     /// What the table of mounts calls this type of filesystem. The default is `custom`.
@@ -77,49 +61,76 @@ impl Traits {
 
     /// Every change is EROFS, on any mount.
     pub fn read_only(self) -> Traits {
-        Traits { read_only: true, ..self }
+        self.with(|protocol| protocol.writes = Writes::Refused)
     }
 
     /// The back end's `File` is `()`, and it need not hear of opens and closes, so the core calls
     /// neither [`open`](super::Backend::open) nor [`close`](super::Backend::close). With any
     /// other `File`, all I/O fails.
     pub fn stateless_files(self) -> Traits {
-        Traits { stateless_files: true, ..self }
+        self.with(|protocol| protocol.opens = Opens::Stateless)
     }
 
     /// `open`, `read` and `close` never [report](super::Inode::report) attributes. The core then need
     /// not put those calls in order, which spares threads a shared counter.
     pub fn silent_reads(self) -> Traits {
-        Traits { silent_reads: true, ..self }
+        self.with(|protocol| protocol.reports = Reports::Never)
     }
 
     /// What the mode bits allow must also pass [`Backend::access`](super::Backend::access).
     pub fn checks_access(self) -> Traits {
-        Traits { checks_access: true, ..self }
+        self.with(|protocol| protocol.authority = Authority::Backend)
     }
 
     /// The back end finds each node by [`Inode::with_path`](super::Inode::with_path), and answers
     /// ESTALE if another node is there. That vouches for the cached names on the way, so the core
     /// makes opens and changes exact: it asks again about all that they rely on besides.
     pub fn reaches_by_path(self) -> Traits {
-        Traits { reaches_by_path: true, ..self }
+        self.with(|protocol| {
+            protocol.consistency = match protocol.rechecks_last_name() {
+                true => Consistency::ByPathAndCloseToOpen,
+                false => Consistency::ByPath,
+            }
+        })
     }
 
     /// An open, or any change, looks the last name of its path up afresh, whatever its
     /// lease. For a source that others change, that lookup gives close-to-open consistency.
     pub fn rechecks_last_name(self) -> Traits {
-        Traits { rechecks_last_name: true, ..self }
+        self.with(|protocol| {
+            protocol.consistency = match protocol.reaches_by_path() {
+                true => Consistency::ByPathAndCloseToOpen,
+                false => Consistency::CloseToOpen,
+            }
+        })
     }
 
     /// The back end gathers writes, and would have to flush them to state a file's attributes. So
     /// a write clears the set-id bits that the core last knew of, and the source sees to any others.
     pub fn writes_behind(self) -> Traits {
-        Traits { writes_behind: true, ..self }
+        self.with(|protocol| {
+            if !protocol.is_read_only() {
+                protocol.writes = Writes::Behind;
+            }
+        })
+    }
+
+    /// The back end has a thread, a connection or a file that two processes cannot share. `id` is the
+    /// [`std::process::id`] of the process that made it. In a child of that process, calls that would reach
+    /// the back end fail with EIO, and once mounted it is never shut down or dropped there.
+    pub fn only_in_process(self, id: u32) -> Traits {
+        Traits { process: Some(id), ..self }
     }
 
     /// Where timestamps come from. The default is the system's coarse clock.
     pub fn clock(self, clock: impl Clock) -> Traits {
         Traits { clock: Some(Arc::new(clock)), ..self }
+    }
+
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Protocol)) -> Traits {
+        change(&mut self.protocol);
+        self.protocol = self.protocol.in_effect();
+        self
     }
 }
 
@@ -127,8 +138,8 @@ impl fmt::Debug for Traits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Traits")
             .field("kind", &self.kind)
-            .field("resident", &self.resident)
-            .field("read_only", &self.read_only)
+            .field("resident", &self.protocol.is_resident())
+            .field("read_only", &self.protocol.is_read_only())
             .finish_non_exhaustive()
     }
 }

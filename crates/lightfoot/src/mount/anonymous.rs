@@ -1,57 +1,82 @@
 //! Places for what lies in no filesystem, such as a pipe or a namespace, so that a magic link can
 //! lead there. They hang on one mount that no task has, and each prints as its bare name.
 
-use std::sync::{LazyLock, Weak};
+use std::sync::Weak;
+
+use once_cell::race::OnceBox;
 
 use super::{MountOptions, Namespace, Place};
-use crate::backend::{Attributes, Backend, Call, Changes, Found, Inode, Lease, Stream, Traits};
+use crate::backend::{
+    Attributes, Backend, Call, Changes, Found, Inode, Lease, Residence, Stream, Traits,
+};
 use crate::names::{Entry, Superblock};
-use crate::node::Node;
+use crate::node::{Extension, Node};
 use crate::types::{Errno, FileType, OpenFlags, Result};
 
-/// Weak, because a stream ends with its open file, and a handle is none.
-type Behind = Option<Weak<dyn Stream>>;
+/// The stream that a node was made for. It is weak, because a stream ends with its open file, and a
+/// handle on its place is no open file.
+struct StreamOfNode(Weak<dyn Stream>);
+
+impl Extension for StreamOfNode {}
 
 struct Anonymous;
 
+/// What an anonymous node stands for.
+#[derive(PartialEq)]
+enum Purpose {
+    Stream,
+    Namespace,
+}
+
 impl Backend for Anonymous {
-    type Node = Behind;
+    type Node = Purpose;
     type File = ();
 
     fn traits(&self) -> Traits {
-        Traits { is_anonymous: true, ..Traits::resident().stateless_files() }
+        Traits::cached()
+            .stateless_files()
+            .with(|protocol| protocol.residence = Residence::Anonymous)
     }
 
-    fn root(&self) -> Found<Behind> {
-        Found::new(None, Attributes::new(1, FileType::Directory, 0), Lease::FOREVER)
+    fn root(&self) -> Found<Purpose> {
+        Found::new(Purpose::Namespace, Attributes::new(1, FileType::Directory, 0), Lease::FOREVER)
     }
 
-    fn open(&self, _: &Call, _: Inode<Behind>, _: OpenFlags) -> Result<()> {
+    fn open(&self, _: &Call, _: Inode<Purpose>, _: OpenFlags) -> Result<()> {
         Ok(())
     }
 
-    fn read(&self, _: &Call, _: Inode<Behind>, _: &(), _: &mut [u8], _: u64) -> Result<usize> {
+    fn read(&self, _: &Call, _: Inode<Purpose>, _: &(), _: &mut [u8], _: u64) -> Result<usize> {
         Err(Errno::EINVAL.into())
     }
 
-    fn set_attributes(&self, _: &Call, node: Inode<Behind>, changes: &Changes) -> Result<()> {
-        if node.is_some() && changes.size.is_none() { Ok(()) } else { Err(Errno::EPERM.into()) }
+    fn set_attributes(&self, _: &Call, node: Inode<Purpose>, changes: &Changes) -> Result<()> {
+        let is_allowed = *node == Purpose::Stream && changes.size.is_none();
+        if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
     }
 }
 
 impl Place {
-    /// `name` is 1 to 255 bytes, with no NUL.
-    pub(crate) fn anonymous(name: &[u8], attributes: Attributes, stream: Behind) -> Place {
-        static HOME: LazyLock<(Namespace, Place)> =
-            LazyLock::new(|| Namespace::new(Anonymous, MountOptions::new()));
-        let Place { entry: root, mount } = &HOME.1;
-        let found = Found::new(stream, attributes, Lease::FOREVER);
+    /// A place for `stream`, or with none for a namespace. `name` is 1 to 255 bytes, with no NUL.
+    pub(crate) fn anonymous(
+        name: &[u8],
+        attributes: Attributes,
+        stream: Option<Weak<dyn Stream>>,
+    ) -> Place {
+        static HOME: OnceBox<(Namespace, Place)> = OnceBox::new();
+        let (_, Place { entry: root, mount }) =
+            HOME.get_or_init(|| Box::new(Namespace::new(Anonymous, MountOptions::new())));
+        let purpose = if stream.is_some() { Purpose::Stream } else { Purpose::Namespace };
+        let found = Found::new(purpose, attributes, Lease::FOREVER);
         let entry = Superblock::unlisted(mount.sb.held(mount.held()), root, name, found);
+        if let Some(stream) = stream {
+            Node::extend(Entry::held_node(entry.held()), StreamOfNode(stream));
+        }
         Place { entry, mount: mount.clone() }
     }
 
     /// The stream that an anonymous place was made for, if any.
-    pub(crate) fn stream(&self) -> Option<&Weak<dyn Stream>> {
-        Node::state::<Behind>(Entry::held_node(self.entry.held()))?.as_ref()
+    pub(crate) fn stream(&self) -> Option<Weak<dyn Stream>> {
+        Some(Weak::clone(&self.node().extension::<StreamOfNode>()?.0))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use super::{Mount, MountLock, Place, PlaceRef, points};
 use crate::names::Entry;
-use crate::sync::{Anchor, Edge, Exclusive, Guard, Last, Object, Ref, Shared, SpinLock, Weak, pin};
+use crate::sync::{Anchor, Edge, Guard, Last, Object, Ref, Shared, SpinLock, Weak, pin};
 
 pub(super) struct Attachment {
     pub(super) point: Edge<Entry>,
@@ -39,6 +39,13 @@ impl Object for Attachment {
     }
 }
 
+impl<'a> Ref<'a, Attachment> {
+    #[inline]
+    pub(super) fn point(self) -> Ref<'a, Entry> {
+        self.point.peek(self)
+    }
+}
+
 impl Attachment {
     /// The mount that it attaches, unless that is gone or attached otherwise.
     #[inline]
@@ -60,7 +67,7 @@ impl Mount {
     ) -> Option<Ref<'g, Mount>> {
         loop {
             let shifts = this.shifts.load(Acquire);
-            let mut child = this.get().attached_on(point, guard);
+            let mut child = this.attached_on(point, guard);
             if child.is_none() && !this.template.is_empty() {
                 child = Mount::inherit_child(this, point, guard);
             }
@@ -71,43 +78,22 @@ impl Mount {
         }
     }
 
-    /// The mount that this mount's own table has on `point`.
-    #[inline(always)]
-    pub(super) fn attached_on<'g>(
-        &'g self,
-        point: Ref<'_, Entry>,
-        guard: &'g Guard,
-    ) -> Option<Ref<'g, Mount>> {
-        let mut child = None;
-        self.children.find(self.sb.keys.hash_address(point.address()), guard, |attachment| {
-            child = (attachment.point.peek() == point).then(|| attachment.mount(guard)).flatten();
-            child.is_some()
-        });
-        child
-    }
-
     /// The mounts in this mount's own table.
     pub(super) fn attached<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = Child<'g>> {
         self.children.iter(guard).filter_map(|attachment| {
-            let Attachment { point, order, .. } = attachment.get();
-            Some(Child { mount: attachment.mount(guard)?, point: point.peek(), order: *order })
+            Some(Child {
+                mount: attachment.mount(guard)?,
+                point: attachment.point(),
+                order: attachment.order,
+            })
         })
-    }
-
-    #[cold]
-    pub(super) fn had_mount_on(&self, point: Ref<'_, Entry>, guard: &Guard) -> bool {
-        let hash = self.sb.keys.hash_address(point.address());
-        let found = self.children.find(hash, guard, |attachment| {
-            attachment.point.peek() == point && attachment.is_disconnected.load(Acquire)
-        });
-        found.is_some()
     }
 
     /// Where it is mounted, if anywhere.
     #[inline]
     pub(crate) fn point<'g>(&self, guard: &'g Guard) -> Option<PlaceRef<'g>> {
-        let attachment = self.attachment.load(guard)?.get();
-        Some(PlaceRef { entry: attachment.point.peek(), mount: attachment.parent.peek(guard)? })
+        let attachment = self.attachment.load(guard)?;
+        Some(PlaceRef { entry: attachment.point(), mount: attachment.parent.peek(guard)? })
     }
 
     pub(crate) fn has_children(&self) -> bool {
@@ -117,9 +103,44 @@ impl Mount {
             || !self.children.is_empty(&guard)
     }
 
-    /// Empties the table of a mount that nobody else can change.
-    pub(super) fn take_children(&self, sole: &impl Exclusive, taken: &mut Vec<Anchor<Attachment>>) {
-        self.children.edit(sole, |attachment| attachment.hash).drain_into(taken);
+    /// Empties the table of a mount that has no user left, and so gains no children.
+    pub(super) fn take_children(&self, taken: &mut Vec<Anchor<Attachment>>) {
+        if self.children.has_storage() {
+            let lock = self.children_lock.lock();
+            self.children.edit(lock.proof(), |attachment| attachment.hash).drain_into(taken);
+        }
+    }
+}
+
+impl<'g> Ref<'g, Mount> {
+    /// The mount that this mount's own table has on `point`.
+    #[inline(always)]
+    pub(super) fn attached_on(
+        self,
+        point: Ref<'_, Entry>,
+        guard: &'g Guard,
+    ) -> Option<Ref<'g, Mount>> {
+        let mut child = None;
+        self.get().children.find(self.hash(point), guard, |attachment| {
+            let is_there = attachment.point.address() == point.address();
+            child = is_there.then(|| attachment.mount(guard)).flatten();
+            child.is_some()
+        });
+        child
+    }
+
+    #[cold]
+    pub(super) fn had_mount_on(self, point: Ref<'_, Entry>, guard: &Guard) -> bool {
+        let found = self.children.find(self.hash(point), guard, |attachment| {
+            attachment.point.address() == point.address()
+                && attachment.is_disconnected.load(Acquire)
+        });
+        found.is_some()
+    }
+
+    #[inline(always)]
+    fn hash(self, point: Ref<'_, Entry>) -> u64 {
+        self.sb().keys.hash_address(point.address())
     }
 }
 
@@ -143,7 +164,11 @@ impl MountLock<'_> {
         parent: &Shared<Mount>,
         order: u64,
     ) {
+        let is_stacked = point.peek() == parent.peek().root();
         child.attachment.replace(Some(self.enter(child, point, parent, order)));
+        if is_stacked {
+            self.push_on_stack(child.peek());
+        }
     }
 
     /// Moves a mount to `point`, or makes it the top.
@@ -151,7 +176,9 @@ impl MountLock<'_> {
         self.forget_templates();
         let (_change, order) = (child.versioned.change(), self.state.last_id);
         let new = point.map(|point| self.enter(child, point.entry.clone(), &point.mount, order));
+        self.pop_from_stack(child.peek());
         self.retract(child.attachment.replace(new));
+        self.push_on_stack(child.peek());
     }
 
     /// Puts `new` in the place of `old`, which is never seen uncovered, and moves `old` to `point`.
@@ -168,12 +195,14 @@ impl MountLock<'_> {
     }
 
     /// Takes a mount that has left the namespace off its point.
-    pub(super) fn disconnect(&mut self, child: &Mount) {
+    pub(super) fn disconnect(&mut self, child: Ref<'_, Mount>) {
+        self.pop_from_stack(child);
         self.retract(child.attachment.replace(None));
     }
 
     /// As [`MountLock::disconnect`], from a parent that has left too and keeps the attachment.
-    pub(super) fn leave_disconnected(&mut self, child: &Mount) {
+    pub(super) fn leave_disconnected(&mut self, child: Ref<'_, Mount>) {
+        self.pop_from_stack(child);
         child.attachment.load(&pin()).inspect(|own| own.is_disconnected.store(true, Release));
         self.released.attachments.extend(child.attachment.replace(None));
     }
@@ -185,7 +214,7 @@ impl MountLock<'_> {
         parent: &Shared<Mount>,
         order: u64,
     ) -> Shared<Attachment> {
-        let hash = parent.sb.keys.hash_address(point.peek().address());
+        let hash = parent.peek().hash(point.peek());
         let attachment = Anchor::new(Attachment {
             point: Edge::new(point),
             parent: parent.held().downgrade(),
@@ -198,7 +227,8 @@ impl MountLock<'_> {
         });
         let shared = attachment.clone();
         points::add(&shared);
-        parent.children.edit(self, |other| other.hash).insert(hash, attachment);
+        let lock = parent.children_lock.lock();
+        parent.children.edit(lock.proof(), |other| other.hash).insert(hash, attachment);
         shared
     }
 
@@ -206,7 +236,8 @@ impl MountLock<'_> {
         let Some(old) = old else { return };
         points::remove(&old);
         if let Some(parent) = old.parent.peek(&pin()) {
-            parent.children.edit(self, |other| other.hash).remove(old.hash, old.peek());
+            let lock = parent.children_lock.lock();
+            parent.children.edit(lock.proof(), |other| other.hash).remove(old.hash, old.peek());
         }
         self.released.attachments.push(old);
     }

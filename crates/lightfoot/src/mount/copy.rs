@@ -55,11 +55,7 @@ impl<'g> Subtree<'g> {
             children.sort_by_key(|child| child.order);
             pending.extend(children.drain(..).rev().map(|child| (all.len() - 1, child)));
             let Some((parent, Child { mount, point, .. })) = pending.pop() else { break };
-            all.push(Original {
-                mount,
-                root: mount.get().root.peek(),
-                point: Some((parent, point)),
-            });
+            all.push(Original { mount, root: mount.root(), point: Some((parent, point)) });
             children.extend(copyable(mount, guard));
         }
         Subtree(all)
@@ -67,7 +63,7 @@ impl<'g> Subtree<'g> {
 
     /// The same mounts, with the first one showing all that its original does.
     pub(super) fn widened(mut self) -> Subtree<'g> {
-        self.0[0].root = self.0[0].mount.get().root.peek();
+        self.0[0].root = self.0[0].mount.root();
         self
     }
 
@@ -113,7 +109,7 @@ impl MountLock<'_> {
             let options = mount.options();
             let options = options.read_only(options.is_read_only() || how.makes_read_only);
             let fixed = if how.locks { options.fixable() } else { mount.fixed };
-            let (sb, root) = (ActiveSuperblock::join(mount.sb.peek()), share(*root));
+            let (sb, root) = (ActiveSuperblock::join(mount.sb_ref()), share(*root));
             let is_locked = how.locks || mount.is_locked();
             self.state.has_locks |= is_locked;
             let copy = self.add(NewMount { fixed, is_locked, ..NewMount::new(sb, root, options) });

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::slab::USUAL_MOUNTS;
 use super::{Mount, MountLock, points};
 use crate::names::{ActiveSuperblock, Entry};
-use crate::sync::{Anchor, Guard, Last, Shared, pin};
+use crate::sync::{Anchor, Guard, Shared, pin};
 use crate::types::{Errno, Result};
 
 /// Which of the mounts below a detached one go on covering their points, for those who are inside.
@@ -58,9 +58,9 @@ impl MountLock<'_> {
         leaving.reverse();
         for mount in &leaving {
             if mount.slot == slot {
-                self.disconnect(mount);
+                self.disconnect(mount.peek());
             } else if keep == Keep::Locked && !mount.is_locked() {
-                self.leave_disconnected(mount);
+                self.leave_disconnected(mount.peek());
             }
         }
         leaving.drain(..).for_each(|mount| self.keep_or_release(mount, &guard));
@@ -90,7 +90,7 @@ pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
                 let guard = pin();
                 match attachment.mount(&guard) {
                     Some(child) if child.has_left() => {
-                        lock.disconnect(&child);
+                        lock.disconnect(child);
                         lock.released.mounts.extend(attachment.kept.lock().take());
                     }
                     Some(child) => lock.detach(child.slot, Keep::All),
@@ -103,16 +103,16 @@ pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
 }
 
 /// Lets go of the mounts that were kept on `mount`, whose last user has gone.
-pub(super) fn drop_children(mount: &Mount, last: &Last) {
+pub(super) fn drop_children(mount: &Mount) {
     let (mut pending, mut ending) = (Vec::new(), SmallVec::<[_; USUAL_MOUNTS]>::new());
-    mount.take_children(last, &mut pending);
+    mount.take_children(&mut pending);
     while let Some(attachment) = pending.pop() {
         points::remove(&attachment);
         let Some(child) = attachment.kept.lock().take() else { continue };
         child.attachment.replace(None);
         // Its own end would do this, but by recursion.
         if child.peek().try_kill() {
-            child.take_children(last, &mut pending);
+            child.take_children(&mut pending);
         }
         ending.push(child);
     }

@@ -23,7 +23,7 @@ impl Mount {
         guard: &'g Guard,
     ) -> Option<Ref<'g, Mount>> {
         // Without the lock, as the point may be covered only in other namespaces.
-        this.template.load(guard)?.get().attached_on(point, guard)?;
+        this.template.load(guard)?.attached_on(point, guard)?;
         let parent = this.try_share()?;
         let child = MountLock::new(&parent.table).inherit_on(&parent, point, guard)?;
         Some(child.peek_in(guard))
@@ -80,14 +80,14 @@ impl MountLock<'_> {
         point: Ref<'_, Entry>,
         guard: &Guard,
     ) -> Option<Shared<Mount>> {
-        if let Some(child) = parent.attached_on(point, guard) {
+        if let Some(child) = parent.peek().attached_on(point, guard) {
             return child.try_share();
         }
         let template = parent.template.load(guard).filter(|_| !point.is_removed())?;
         // Whoever removes the point from now on waits here, and then finds the copy too.
         let _original_stays = MountLock::new(&template.table);
-        let original = template.get().attached_on(point, guard)?.try_share()?;
-        let root = share(original.root.peek());
+        let original = template.attached_on(point, guard)?.try_share()?;
+        let root = share(original.peek().root());
         let child = self.add_inherited(original, root);
         // A handle may outlast its namespace, and what was locked stays covered for it.
         let has_left = parent.has_left();
@@ -104,7 +104,7 @@ impl MountLock<'_> {
     fn add_inherited(&mut self, original: Shared<Mount>, root: Shared<Entry>) -> Shared<Mount> {
         let id = original.id;
         let new = NewMount {
-            sb: ActiveSuperblock::join(original.sb.peek()),
+            sb: ActiveSuperblock::join(original.peek().sb_ref()),
             root,
             options: original.options(),
             fixed: original.fixed,

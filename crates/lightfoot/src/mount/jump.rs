@@ -4,8 +4,8 @@ use std::any::Any;
 
 use super::{Place, PlaceRef, StoredPlace};
 use crate::backend::{Caller, Confinement, Jump, JumpTarget};
-use crate::node::{LinkRef, Node};
-use crate::sync::{Counted, Guard, Last, Object, Shared, Swap};
+use crate::node::LinkRef;
+use crate::sync::{Counted, Guard, Shared, Swap};
 use crate::types::Errno;
 
 pub(crate) struct JumpCell {
@@ -19,28 +19,28 @@ fn cell(target: &dyn JumpTarget) -> Option<&JumpCell> {
 }
 
 impl JumpCell {
-    /// Where the magic link `node` takes `caller`. ENOENT if it is cleared.
+    /// Where the magic `link` takes `caller`. ENOENT if it is cleared.
     pub(crate) fn target_of<'g>(
-        node: &Node,
+        link: PlaceRef<'_>,
         caller: &Caller,
         guard: &'g Guard,
     ) -> Result<PlaceRef<'g>, Errno> {
-        let Some(LinkRef::Jump(target)) = node.link() else { return Err(Errno::ENOENT) };
-        let cell = cell(target).ok_or(Errno::ENOENT)?;
+        let node = link.entry.node_ref();
+        let Some(LinkRef::Jump(target)) = node.get().link() else { return Err(Errno::ENOENT) };
+        let cell = cell(target.peek(node).get()).ok_or(Errno::ENOENT)?;
         if cell.owner.as_ref().is_some_and(|owner| !owner.is_open_to(caller)) {
             return Err(Errno::EACCES);
         }
-        Ok(cell.target.load(guard).ok_or(Errno::ENOENT)?.get().place_ref())
+        let target = cell.target.load(guard).ok_or(Errno::ENOENT)?;
+        Ok(target.peek(target))
     }
 }
 
-impl Object for JumpCell {
-    fn last_user_gone(&self, _: &mut Last) {
+impl JumpTarget for JumpCell {
+    fn clear(&self) {
         self.target.replace(None);
     }
 }
-
-impl JumpTarget for JumpCell {}
 
 impl Jump {
     pub(crate) fn cleared(owner: Option<Confinement>) -> Jump {

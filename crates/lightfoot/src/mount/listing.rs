@@ -103,7 +103,7 @@ impl Seen {
             root: os_string(root).into(),
             mount_point: os_string(or_slash(mount_point)).into(),
             options: self.options,
-            is_filesystem_read_only: self.sb.read_only,
+            is_filesystem_read_only: self.sb.protocol.is_read_only(),
         }
     }
 }

@@ -20,6 +20,7 @@ mod place;
 mod points;
 mod printed;
 mod slab;
+mod stack;
 mod template;
 
 use std::sync::Arc;
@@ -38,12 +39,13 @@ pub(crate) use printed::{Printed, print_lock_free, print_locked};
 
 use attachment::Attachment;
 use namespace::MountTable;
+use stack::Stack;
 
 use crate::backend::{Call, Caller};
-use crate::names::{ActiveSuperblock, Entry, Operation, Superblock};
+use crate::names::{ActiveCall, ActiveSuperblock, Entry, Superblock};
 use crate::sync::{
-    Edge, Gate, Held, Last, Object, Pass, Swap, Table, Versioned, WeakCount, WriteAccess,
-    WriterCount,
+    Edge, Field, Gate, Held, Last, Length, Object, Pass, Ref, SpinLock, Swap, Table, Versioned,
+    WeakCount, WriteAccess, WriterCount, field,
 };
 use crate::types::{Errno, Result, Unmount};
 
@@ -55,7 +57,9 @@ pub(crate) struct Mount {
     weak_count: WeakCount,
     /// Changes in progress, and files that are open for writing. Shut if the mount is read-only.
     writers: WriterCount,
-    _gap: [u64; 4],
+    /// Held while `children` is changed.
+    children_lock: SpinLock<()>,
+    _gap: [u64; 3],
     table: Arc<MountTable>,
     /// Rises within a namespace.
     pub(crate) id: u64,
@@ -72,6 +76,8 @@ pub(crate) struct Mount {
     /// Empty for a namespace's root, and once it is disconnected.
     attachment: Swap<Attachment>,
     children: Table<Attachment>,
+    /// Empty unless it shares its mount point with other mounts.
+    stack: Swap<Stack>,
     /// Its counterpart in a guest's template, whose children it may have yet to inherit.
     template: Swap<Mount>,
     /// Advances when a search could miss a child: while a pivot has two of them on one point, and
@@ -84,8 +90,15 @@ pub(crate) struct Mount {
 }
 
 impl Object for Mount {
+    const VERSIONED: Option<Field<Mount, Versioned>> = Some(field!(Mount, versioned));
+    const WEAK_COUNT: Option<Field<Mount, WeakCount>> = Some(field!(Mount, weak_count));
+
     fn last_user_gone(&self, last: &mut Last) {
-        detach::drop_children(self, last);
+        detach::drop_children(self);
+        if !self.stack.is_empty() {
+            // The stack refers to its top, so it would keep that mount's memory for ever.
+            self.stack.replace(None);
+        }
         if !self.template.is_empty() {
             // The template's mounts have no templates, so this recurses only once.
             self.template.replace(None);
@@ -96,34 +109,25 @@ impl Object for Mount {
             drop(ActiveSuperblock::resume(sb));
         }
     }
-
-    #[inline]
-    fn versioned(&self) -> Option<&Versioned> {
-        Some(&self.versioned)
-    }
-
-    fn weak_count(&self) -> Option<&WeakCount> {
-        Some(&self.weak_count)
-    }
 }
 
 impl Mount {
     /// Enters the filesystem on behalf of `caller`.
     #[inline(always)]
-    pub(crate) fn begin_operation<'a>(
+    pub(crate) fn begin_call<'a>(
         this: Held<'a, Mount>,
         caller: &'a Caller,
-    ) -> Result<Operation<'a>> {
-        Operation::new(this.get().sb.held(this), &this.get().gate, caller)
+    ) -> Result<ActiveCall<'a>> {
+        ActiveCall::new(this.get().sb.held(this), &this.get().gate, caller)
     }
 
-    /// As [`Mount::begin_operation`], even after a forced unmount, for as long as the back end runs.
+    /// As [`Mount::begin_call`], even after a forced unmount, for as long as the back end runs.
     pub(crate) fn begin_close<'a>(
         this: Held<'a, Mount>,
         caller: &'a Caller,
-    ) -> Result<Operation<'a>> {
-        Mount::begin_operation(this, caller)
-            .or_else(|_| Operation::aborted(this.get().sb.held(this), &this.get().gate, caller))
+    ) -> Result<ActiveCall<'a>> {
+        Mount::begin_call(this, caller)
+            .or_else(|_| ActiveCall::aborted(this.get().sb.held(this), &this.get().gate, caller))
     }
 
     /// The context for a stream's method, which no unmount waits for.
@@ -169,8 +173,8 @@ impl Mount {
     pub(crate) fn set_options(&self, options: MountOptions, lock: &mut MountLock) -> Result<()> {
         lock.forget_templates();
         if !options.is_read_only() {
-            self.writers.open(lock);
-        } else if !self.writers.shut(lock) {
+            self.writers.open();
+        } else if !self.writers.shut() {
             return Err(Errno::EBUSY.into());
         }
         // A cached path may have followed a link here.
@@ -179,24 +183,7 @@ impl Mount {
         Ok(())
     }
 
-    #[inline]
-    pub(crate) fn is_read_only(&self) -> bool {
-        self.writers.is_shut() || self.sb.read_only
-    }
-
-    /// EROFS unless changes are allowed, which they then are while the result lives.
-    #[inline(always)]
-    pub(crate) fn want_write(&self) -> Result<WriteAccess<'_>, Errno> {
-        if self.sb.read_only { None } else { self.writers.enter() }.ok_or(Errno::EROFS)
-    }
-
-    /// What a [visit](Mount::visit) and [`Mount::want_write`] hold, for a change that needs no visit.
-    #[inline(always)]
-    pub(crate) fn begin_change(&self) -> Option<(Pass<'_>, WriteAccess<'_>)> {
-        Some((self.gate.enter()?, self.want_write().ok()?))
-    }
-
-    /// Ends a [`Mount::want_write`] that was extended.
+    /// Ends a [`WriteAccess`] that was extended.
     #[inline]
     pub(crate) fn end_write(&self) {
         self.writers.leave();
@@ -211,8 +198,47 @@ impl Mount {
     /// Fails the calls that are in a mount which has left its namespace, and all later ones.
     pub(crate) fn kill(this: Held<'_, Mount>) -> Result<()> {
         this.gate.close();
-        Superblock::wake(this.get().sb.held(this));
-        this.gate.drain();
+        // The calls that an inherited filesystem counts as inside it may be the parent's, and never leave.
+        if this.peek().sb().check_origin().is_ok() {
+            Superblock::wake(this.get().sb.held(this));
+            this.gate.drain();
+        }
         Mount::take_active(this).map_or(Ok(()), |sb| sb.end(Unmount::Forced))
+    }
+}
+
+impl<'a> Ref<'a, Mount> {
+    #[inline(always)]
+    fn sb_ref(self) -> Ref<'a, Superblock> {
+        self.sb.peek(self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn sb(self) -> &'a Superblock {
+        self.sb_ref().get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn root(self) -> Ref<'a, Entry> {
+        self.root.peek(self)
+    }
+
+    #[inline]
+    pub(crate) fn is_read_only(self) -> bool {
+        self.writers.is_shut() || self.sb().protocol.is_read_only()
+    }
+
+    /// As Linux's `mnt_want_write`: EROFS unless changes are allowed. While the result lives, the mount
+    /// cannot be made read-only.
+    #[inline(always)]
+    pub(crate) fn want_write(self) -> Result<WriteAccess<'a>, Errno> {
+        let writers = Some(&self.get().writers).filter(|_| !self.sb().protocol.is_read_only());
+        writers.and_then(WriterCount::enter).ok_or(Errno::EROFS)
+    }
+
+    /// What an [`ActiveCall`] and `want_write` hold, for a direct change to a tmpfs, which needs neither.
+    #[inline(always)]
+    pub(crate) fn begin_change(self) -> Option<(Pass<'a>, WriteAccess<'a>)> {
+        Some((self.get().gate.enter(Length::Short)?, self.want_write().ok()?))
     }
 }

@@ -3,10 +3,10 @@
 //! The lock is never held across a back end, nor while waiting for a lock that may be. So a
 //! filesystem that hangs cannot hold up its own unmount.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
-use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, MutexGuard};
+use once_cell::race::OnceBox;
 use smallvec::SmallVec;
 
 use super::detach::Keep;
@@ -17,7 +17,8 @@ use crate::backend::{Attributes, Backend};
 use crate::names::{ActiveSuperblock, Entry, Observers};
 use crate::node::order::{self, Rank, Ranked};
 use crate::sync::{
-    Anchor, Edge, Exclusive, Gate, Shared, Swap, Table, Versioned, WeakCount, WriterCount,
+    Anchor, Edge, Gate, Mutex, MutexGuard, Ref, Shared, SpinLock, Swap, Table, Versioned,
+    WeakCount, WriterCount,
 };
 use crate::types::{Errno, FileType, Result, unique};
 
@@ -33,7 +34,7 @@ pub(crate) struct Namespace {
     /// For a guest, the namespace that it was copied from and the first such: their ids, and those of their
     /// latest mounts then. A bind may show the guest the points of mounts that it was not given.
     pub(super) origins: Option<[(u64, u64); 2]>,
-    place: OnceLock<Place>,
+    place: OnceBox<Place>,
     pub(crate) observers: Observers,
     pub(crate) paths: Anchor<PathCache>,
 }
@@ -97,8 +98,6 @@ pub(super) struct Released {
     pub(super) others: Vec<Shared<Mount>>,
 }
 
-impl Exclusive for MountLock<'_> {}
-
 impl Namespace {
     /// A namespace of one mount, and its root.
     pub(crate) fn new(backend: impl Backend, options: MountOptions) -> (Namespace, Place) {
@@ -117,7 +116,7 @@ impl Namespace {
             table: Arc::new(table),
             guarded: None,
             origins: None,
-            place: OnceLock::new(),
+            place: OnceBox::new(),
             observers: Observers::default(),
             paths: Anchor::new(PathCache::new()),
         }
@@ -131,11 +130,8 @@ impl Namespace {
     pub(crate) fn place(&self) -> &Place {
         self.place.get_or_init(|| {
             let id = self.table.id;
-            Place::anonymous(
-                format!("mnt:[{id}]").as_bytes(),
-                Attributes::new(id, FileType::File, 0o444),
-                None,
-            )
+            let attributes = Attributes::new(id, FileType::File, 0o444);
+            Box::new(Place::anonymous(format!("mnt:[{id}]").as_bytes(), attributes, None))
         })
     }
 
@@ -186,9 +182,9 @@ impl<'a> MountLock<'a> {
         self.released
     }
 
-    pub(crate) fn mounts(&mut self) -> impl Iterator<Item = &Mount> {
+    pub(crate) fn mounts(&mut self) -> impl Iterator<Item = Ref<'_, Mount>> {
         self.inherit_all();
-        self.state.mounts.iter().map(|mount| &***mount)
+        self.state.mounts.iter().map(|mount| mount.peek())
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -227,6 +223,7 @@ impl<'a> MountLock<'a> {
                 gate: Gate::new(),
                 weak_count: WeakCount::new(),
                 writers: WriterCount::new(options.is_read_only()),
+                children_lock: SpinLock::new(()),
                 _gap: [0; _],
                 table: Arc::clone(self.table),
                 id,
@@ -237,6 +234,7 @@ impl<'a> MountLock<'a> {
                 root: Edge::new(root),
                 attachment: Swap::new(None),
                 children: Table::new(),
+                stack: Swap::new(None),
                 template: Swap::new(template),
                 shifts: AtomicU32::new(0),
                 versioned: Versioned::new(),

@@ -3,13 +3,12 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Mount, PlaceRef};
 use crate::backend::Credentials;
 use crate::names::Entry;
-use crate::sync::{Guard, Last, Object, PathTable, Scope};
+use crate::sync::{Guard, Last, Mutex, Object, PathTable, Scope};
 use crate::types::{Deadline, Resolve};
 
 /// Many a namespace ends after a few calls, so nothing is recorded of its first misses.

@@ -2,8 +2,8 @@
 
 use super::{Mount, MountLock};
 use crate::backend::Caller;
-use crate::names::{Entry, Operation};
-use crate::node::Node;
+use crate::names::{ActiveCall, Entry, Superblock};
+use crate::node::{MountedBackend, Node};
 use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, pin};
 use crate::types::Result;
 
@@ -37,9 +37,19 @@ impl Place {
         PlaceRef { entry: self.entry.peek(), mount: self.mount.peek() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn node(&self) -> &Node {
         self.entry.node()
+    }
+
+    #[inline(always)]
+    pub(crate) fn sb(&self) -> &Superblock {
+        self.mount.peek().sb()
+    }
+
+    #[inline(always)]
+    pub(crate) fn mounted_backend(&self) -> &MountedBackend {
+        Superblock::mounted(self.mount.sb.held(self.mount.held())).get()
     }
 
     /// The root of the topmost mount on this place, if there is one.
@@ -66,8 +76,8 @@ impl Place {
     }
 
     #[inline(always)]
-    pub(crate) fn begin_operation<'a>(&'a self, caller: &'a Caller) -> Result<Operation<'a>> {
-        Mount::begin_operation(self.mount.held(), caller)
+    pub(crate) fn begin_call<'a>(&'a self, caller: &'a Caller) -> Result<ActiveCall<'a>> {
+        Mount::begin_call(self.mount.held(), caller)
     }
 }
 
@@ -75,20 +85,26 @@ impl MountLock<'_> {
     /// As [`Place::covering`], which may need this lock. It passes over the mounts that are yet to
     /// be inherited, so call that first, to inherit those on `place`.
     pub(crate) fn covering(&self, place: &Place) -> Option<Place> {
-        place
-            .topmost(|at, guard| at.mount.get().attached_on(at.entry, guard).map(PlaceRef::root_of))
+        place.topmost(|at, guard| {
+            Some(PlaceRef::root_of(at.mount.attached_on(at.entry, guard)?.top_of_stack(guard)))
+        })
     }
 }
 
 impl<'g> PlaceRef<'g> {
     #[inline]
     pub(super) fn root_of(mount: Ref<'g, Mount>) -> PlaceRef<'g> {
-        PlaceRef { entry: mount.get().root.peek(), mount }
+        PlaceRef { entry: mount.root(), mount }
     }
 
     #[inline]
     pub(crate) fn node(self) -> &'g Node {
-        self.entry.get().node()
+        self.entry.node()
+    }
+
+    #[inline(always)]
+    pub(crate) fn sb(self) -> &'g Superblock {
+        self.mount.sb()
     }
 
     #[inline(always)]
@@ -105,16 +121,17 @@ impl<'g> PlaceRef<'g> {
 
     #[inline]
     pub(crate) fn is_mount_root(self) -> bool {
-        self.entry == self.mount.root.peek()
+        self.entry == self.mount.root()
     }
 
-    /// The root of the mount that is directly on this place, if there is one.
+    /// The root of a mount that covers this place, if there is one. Where several are stacked there, it is
+    /// usually the highest, but the caller has to ask again until there is none.
     #[inline]
     pub(crate) fn covered_by(self, guard: &'g Guard) -> Option<PlaceRef<'g>> {
         if !self.entry.is_mounted_on() {
             return None;
         }
-        Mount::child(self.mount, self.entry, guard).map(PlaceRef::root_of)
+        Some(PlaceRef::root_of(Mount::child(self.mount, self.entry, guard)?.top_of_stack(guard)))
     }
 
     /// Whether a mount was on this place until its own mount was unmounted lazily.
@@ -149,9 +166,9 @@ impl StoredPlace {
         StoredPlace { entry: Edge::new(place.entry), mount: Edge::new(place.mount) }
     }
 
-    #[inline]
-    pub(crate) fn place_ref(&self) -> PlaceRef<'_> {
-        PlaceRef { entry: self.entry.peek(), mount: self.mount.peek() }
+    #[inline(always)]
+    pub(crate) fn peek<'a>(&self, owner: Ref<'a, impl Object>) -> PlaceRef<'a> {
+        PlaceRef { entry: self.entry.peek(owner), mount: self.mount.peek(owner) }
     }
 
     pub(crate) fn share(&self, owner: Held<'_, impl Object>) -> Place {

@@ -24,7 +24,7 @@ fn shard(point: Ref<'_, Entry>) -> Ranked<impl DerefMut<Target = Shard> + use<>>
 }
 
 fn key(attachment: &Shared<Attachment>) -> Key {
-    (attachment.point.peek().address(), attachment.namespace, attachment.peek().address())
+    (attachment.point.address(), attachment.namespace, attachment.peek().address())
 }
 
 fn keys(point: Ref<'_, Entry>, namespaces: RangeInclusive<u64>) -> RangeInclusive<Key> {
@@ -32,16 +32,17 @@ fn keys(point: Ref<'_, Entry>, namespaces: RangeInclusive<u64>) -> RangeInclusiv
 }
 
 pub(super) fn add(attachment: &Shared<Attachment>) {
-    let mut shard = shard(attachment.point.peek());
+    let mut shard = shard(attachment.peek().point());
     shard.insert(key(attachment), attachment.clone());
-    if !attachment.point.is_mounted_on() {
-        attachment.point.set_mounted_on(true);
+    let point = attachment.peek().point();
+    if !point.is_mounted_on() {
+        point.set_mounted_on(true);
     }
 }
 
 /// It may have been removed already.
 pub(super) fn remove(attachment: &Shared<Attachment>) {
-    let point = attachment.point.peek();
+    let point = attachment.peek().point();
     let mut shard = shard(point);
     shard.remove(&key(attachment));
     // Most shards have one point at most, which needs no search.

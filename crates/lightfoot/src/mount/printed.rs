@@ -82,7 +82,7 @@ pub(crate) fn print_lock_free<'g>(
     root: PlaceRef<'_>,
     guard: &'g Guard,
 ) -> Option<Result<Printed, Errno>> {
-    if at.mount.sb.is_anonymous {
+    if at.sb().protocol.is_anonymous() {
         return Some(Ok(print_anonymous(at, guard)));
     }
     let first = climb(at, root, &mut [], guard)?;
@@ -97,7 +97,7 @@ pub(crate) fn print_lock_free<'g>(
 
 /// The path of `place`, waiting for writers. Each step is atomic, but not the whole.
 pub(crate) fn print_locked(place: &Place, root: PlaceRef<'_>) -> Result<Printed> {
-    if place.mount.sb.is_anonymous {
+    if place.sb().protocol.is_anonymous() {
         return Ok(print_anonymous(place.place_ref(), &pin()));
     }
     let mut at = place.clone();
@@ -116,7 +116,7 @@ pub(crate) fn print_locked(place: &Place, root: PlaceRef<'_>) -> Result<Printed>
             Some(Some(point)) => at = point,
             Some(None) => break true,
             None => {
-                let Some((parent, name)) = at.mount.sb.link_locked(&at.entry) else { break true };
+                let Some((parent, name)) = at.sb().link_locked(&at.entry) else { break true };
                 path.extend(name.iter().rev().chain(b"/"));
                 at.entry = parent;
             }

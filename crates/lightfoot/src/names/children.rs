@@ -15,7 +15,7 @@ use once_cell::race::OnceBox;
 use super::name::stripe_of;
 use super::{Entry, Name};
 use crate::node::{NodeLock, STRIPES};
-use crate::sync::{Anchor, Exclusive, Guard, Keys, Line, Ref, SeqCount, Table, pin};
+use crate::sync::{Anchor, Guard, Keys, Line, LockProof, Ref, SeqCount, Table, pin};
 
 pub(crate) struct Children {
     whole: Shard,
@@ -88,13 +88,7 @@ impl Children {
 
     /// Adds the newest entry of a resident directory, which has no other of that `name`.
     #[inline(always)]
-    pub(super) fn append(
-        &self,
-        name: &Name,
-        entry: Anchor<Entry>,
-        lock: &impl Exclusive,
-        keys: &Keys,
-    ) {
+    pub(super) fn append(&self, name: &Name, entry: Anchor<Entry>, lock: LockProof, keys: &Keys) {
         let mut table = self.shard(name.stripe()).table.edit(lock, |entry| entry.hash(keys));
         entry.set_serial(table.next_serial(|last| match self.split.get() {
             None => last + 1,
@@ -112,7 +106,7 @@ impl Children {
         &self,
         hash: u64,
         entry: Ref<Entry>,
-        lock: &impl Exclusive,
+        lock: LockProof,
         keys: &Keys,
     ) -> Option<Anchor<Entry>> {
         let mut table = self.shard(stripe_of(hash)).table.edit(lock, |entry| entry.hash(keys));
@@ -125,7 +119,7 @@ impl Children {
         &self,
         hash: u64,
         entry: Ref<Entry>,
-        lock: &impl Exclusive,
+        lock: LockProof,
         keys: &Keys,
     ) -> Option<Anchor<Entry>> {
         entry.close();
@@ -138,13 +132,14 @@ impl Children {
     pub(super) fn split(&self, lock: &NodeLock, keys: &Keys) {
         let rehash = |entry: &Entry| entry.hash(keys);
         let floor = AtomicU64::new(self.whole.table.last_serial(&pin()));
-        let split = Box::new(Split { shards: std::array::from_fn(|_| Line(Shard::new())), floor });
-        self.whole.seq.close(lock);
+        let mut split =
+            Box::new(Split { shards: std::array::from_fn(|_| Line(Shard::new())), floor });
+        self.whole.seq.close();
         let mut entries = Vec::new();
-        self.whole.table.edit(lock, rehash).drain_into(&mut entries);
+        self.whole.table.edit(lock.proof(0), rehash).drain_into(&mut entries);
         for entry in entries {
             let hash = rehash(&entry);
-            split.shards[stripe_of(hash)].table.edit(lock, rehash).insert(hash, entry);
+            split.shards[stripe_of(hash)].0.table.edit_unshared(rehash).insert(hash, entry);
         }
         self.split.get_or_init(|| split);
     }

@@ -19,7 +19,7 @@ pub(crate) struct DirectNames<'g> {
 /// One name in a directory, locked, and what it leads to.
 pub(crate) struct DirectName<'g> {
     names: DirectNames<'g>,
-    dir: &'g Entry,
+    dir: Ref<'g, Entry>,
     name: &'g Name<'g>,
     lock: NodeLock<'g>,
     pub(crate) entry: Option<Ref<'g, Entry>>,
@@ -29,7 +29,7 @@ impl Superblock {
     /// `None` unless it is a tmpfs that would run no user's code: neither a clock nor a listener.
     #[inline(always)]
     pub(crate) fn direct_names(&self) -> Option<DirectNames<'_>> {
-        let quota = self.direct_quota.as_deref().filter(|_| !self.observers.are_any())?;
+        let quota = self.direct_quota().filter(|_| !self.observers.are_any())?;
         Some(DirectNames { sb: self, quota })
     }
 
@@ -51,18 +51,12 @@ impl<'g> DirectNames<'g> {
     ) -> Option<DirectName<'g>> {
         let contended = dir.get().children().stripe_table(name.stripe());
         contended.inspect(|table| table.expect_change());
-        let lock = dir.get().node().lock_name(name.stripe(), None)?;
+        let lock = dir.node().lock_name(name.stripe(), None)?;
         contended.inspect(|table| table.expect_insertion(guard));
-        if dir.is_removed() || dir.is_shut_down() || is_due_to_split(&dir) {
+        if dir.is_removed() || dir.is_shut_down() || is_due_to_split(dir) {
             return None;
         }
-        Some(DirectName {
-            names: self,
-            dir: dir.get(),
-            name,
-            lock,
-            entry: dir.get().child(name, guard),
-        })
+        Some(DirectName { names: self, dir, name, lock, entry: dir.get().child(name, guard) })
     }
 }
 
@@ -76,7 +70,7 @@ impl DirectName<'_> {
         let entry = Entry::build(Some(parent), name, Some(node), None);
         let shared = entry.clone();
         count_resident(dir.node(), &self.lock, 1, 0, new.now);
-        dir.children().append(name, entry, &self.lock, &sb.keys);
+        dir.children().append(name, entry, self.lock.proof(name.stripe()), &sb.keys);
         Some(shared)
     }
 
@@ -91,7 +85,8 @@ impl DirectName<'_> {
         let DirectName { names: DirectNames { sb, quota }, dir, name, .. } = self;
         let nlink = Packed([entry.node().word(Packed::SUMMARY)]).nlink();
         quota.refund(cost::name(name.bytes, nlink > 1));
-        let taken = dir.children().detach(name.hash, entry, &self.lock, &sb.keys);
+        let taken =
+            dir.children().detach(name.hash, entry, self.lock.proof(name.stripe()), &sb.keys);
         count_resident(dir.node(), &self.lock, -1, 0, now);
         entry.node().update_in_order(
             #[inline(always)]

@@ -2,11 +2,11 @@
 //!
 //! Whether a change is allowed is decided in `ops`, between the claim and the call.
 
+use super::active_call::resident_child;
 use super::cache::{Claim, InvalidateOnDrop};
-use super::operation::resident_child;
 use super::table_lock::{DirName, TableLock};
 use super::target::CallTarget;
-use super::{DirLock, Entry, Name, Operation};
+use super::{ActiveCall, DirLock, Entry, Name};
 use crate::backend::Lease;
 use crate::node::{Adopted, Move, Node, NodeArg, NodeLock, NodeUse};
 use crate::sync::{Anchor, Shared, pin};
@@ -50,7 +50,7 @@ impl<'a> DirLock<'a> {
     /// ENOENT if the directory was removed. With `fresh`, whatever is cached is disregarded.
     #[inline(always)]
     pub(crate) fn claim(&'a self, name: &'a Name<'a>, fresh: bool) -> Result<LockedName<'a>> {
-        self.claim_walked(name, fresh || self.op.sb.rechecks_last_name)
+        self.claim_walked(name, fresh || self.op.sb.protocol.rechecks_last_name())
     }
 
     /// As [`DirLock::claim`], for a name that this call's walk has looked up already.
@@ -69,7 +69,7 @@ impl<'a> DirLock<'a> {
             return Ok(LockedName { lock: self, name, entry, claim: None });
         };
         let claim = cache.claim(self.op.sb, self.dir, *name);
-        let fresh = fresh || self.op.sb.reaches_by_path;
+        let fresh = fresh || self.op.sb.protocol.reaches_by_path();
         let entry = cache.lookup_locked(self, self.op, name, fresh)?.map(|child| child.entry);
         Ok(LockedName { lock: self, name, entry, claim: Some(Box::new(claim)) })
     }
@@ -98,7 +98,7 @@ pub(crate) enum Victim<'a> {
     Other(#[expect(dead_code, reason = "held, not read")] NodeLock<'a>),
 }
 
-impl Operation<'_> {
+impl ActiveCall<'_> {
     /// An entry that no directory lists, for a file that was made without a name.
     pub(crate) fn unnamed(&self, dir: &Shared<Entry>, node: NodeUse) -> Shared<Entry> {
         let name = format!("#{}", node.attributes().ino());
@@ -238,8 +238,11 @@ impl<'a> LockedName<'a> {
     ) -> Result<()> {
         let (op, exchange) = (self.lock.op, mode == RenameMode::Exchange);
         let (sb, now) = (op.sb, op.now());
-        let paths =
-            sb.cache.as_ref().filter(|_| sb.reaches_by_path).map(|cache| cache.write_paths());
+        let paths = sb
+            .cache
+            .as_ref()
+            .filter(|_| sb.protocol.reaches_by_path())
+            .map(|cache| cache.write_paths());
         let target = |entry| {
             let mut target = op.target(entry);
             target.paths_are_locked = true;
@@ -257,7 +260,11 @@ impl<'a> LockedName<'a> {
         };
         self.call(&from_dir, || to.call(&to_dir, || op.driver.rename(&op.call, &request)))?;
 
-        let edit = TableLock::of_both(sb, [self.dir().peek(), to.dir().peek()], &self.lock.lock);
+        let edit = TableLock::of_both(
+            sb,
+            [self.dir().peek(), to.dir().peek()],
+            [&self.lock.lock, &to.lock.lock],
+        );
         let displaced = edit.relink(entry.held(), self.end(), to.end(), exchange, Lease::VOID);
         drop((edit, paths));
         drop(displaced);
@@ -297,7 +304,7 @@ impl Victim<'_> {
     #[inline(always)]
     fn lose_name(
         &self,
-        op: &Operation,
+        op: &ActiveCall,
         entry: &Shared<Entry>,
         node: &CallTarget,
         before: &Packed,

@@ -12,8 +12,8 @@ use super::stored_name::{MAX_CHUNKS, StoredName};
 use crate::backend::{Lease, Tokens};
 use crate::node::{Node, NodeUse};
 use crate::sync::{
-    Anchor, Change, Chunk, Edge, Guard, Held, Keys, Last, Object, Ref, Shared, Swap, Tail,
-    TailSize, Versioned, chunk, leading_chunks, pin,
+    Anchor, Change, Chunk, Edge, EdgeCell, Field, Guard, Held, Keys, Last, Object, Ref, Shared,
+    Swap, Tail, TailField, Versioned, chunk, field, leading_chunks, pin,
 };
 use crate::types::{Deadline, FileType};
 
@@ -34,7 +34,7 @@ const SHUT_DOWN: u8 = 1 << 6;
 #[repr(C)]
 pub(crate) struct Entry {
     /// Empty for a filesystem's root, and once the last user is gone.
-    pub(super) parent: Swap<Entry>,
+    pub(super) parent: EdgeCell<Entry>,
     extra: Swap<Extra>,
     /// Its serial if the back end is resident, and otherwise the deadline of its lease.
     word: AtomicU64,
@@ -78,6 +78,9 @@ fn load(chunk: &[AtomicU64; 2]) -> Chunk {
 }
 
 impl Object for Entry {
+    const VERSIONED: Option<Field<Entry, Versioned>> = Some(field!(Entry, versioned));
+    const TAIL: Option<TailField<Entry>> = Some(TailField::new(field!(Entry, tail)));
+
     #[inline]
     fn last_user_gone(&self, last: &mut Last) {
         let parent = last.empty(&self.parent);
@@ -89,15 +92,24 @@ impl Object for Entry {
             last.drop_next(parent);
         }
     }
+}
 
-    #[inline]
-    fn versioned(&self) -> Option<&Versioned> {
-        Some(&self.versioned)
+impl<'a> Ref<'a, Entry> {
+    #[inline(always)]
+    pub(crate) fn node_ref(self) -> Ref<'a, Node> {
+        self.node_edge().peek(self)
     }
 
-    #[inline]
-    fn tail_size(&self) -> TailSize {
-        self.tail.size()
+    #[inline(always)]
+    pub(crate) fn node(self) -> &'a Node {
+        self.node_ref().get()
+    }
+}
+
+impl Shared<Entry> {
+    #[inline(always)]
+    pub(crate) fn node(&self) -> &Node {
+        self.peek().node()
     }
 }
 
@@ -131,7 +143,7 @@ impl Entry {
         };
         let room = Some(name.leading().len() + 1).filter(|&room| room <= MAX_CHUNKS).unwrap_or(1);
         let entry = Entry {
-            parent: Swap::new(parent),
+            parent: EdgeCell::new(parent),
             extra: Swap::new(Extra::of(name, room, tokens)),
             word: AtomicU64::new(0),
             node: node.and_then(NodeUse::into_edge),
@@ -142,7 +154,7 @@ impl Entry {
             tail: Tail::empty(),
         };
         let children = (kind == DIRECTORY).then(Children::new);
-        Anchor::with_tail(entry, |entry| &mut entry.tail, room as u8, |at| name.chunk(at), children)
+        Anchor::with_tail(entry, field!(Entry, tail), room as u8, |at| name.chunk(at), children)
     }
 
     #[inline]
@@ -247,15 +259,16 @@ impl Entry {
         self.versioned.was_seen()
     }
 
-    /// The node of an entry that is not absent, as every entry that a walk stands on is not.
-    #[inline]
-    pub(crate) fn node(&self) -> &Node {
-        self.node_edge()
+    /// Only an entry that is not absent has one. Every entry that a walk stands on does.
+    #[inline(always)]
+    fn node_edge(&self) -> &Edge<Node> {
+        self.node.as_ref().expect("the entry is not absent")
     }
 
+    /// The address of the node, which tells nodes apart.
     #[inline]
-    pub(crate) fn node_edge(&self) -> &Edge<Node> {
-        self.node.as_ref().expect("the entry is not absent")
+    pub(crate) fn node_address(&self) -> usize {
+        self.node_edge().address()
     }
 
     #[inline]
@@ -265,12 +278,12 @@ impl Entry {
 
     /// Whether the entry leads to `node`, or for `None` is absent.
     pub(super) fn leads_to(&self, node: Option<&NodeUse>) -> bool {
-        self.node.as_ref().map(Edge::peek) == node.map(|node| node.peek())
+        self.node.as_ref().map(Edge::address) == node.map(|node| node.peek().address())
     }
 
     /// Whether both lead to one node.
     pub(crate) fn is_same_file(&self, other: &Entry) -> bool {
-        self.node_edge().peek() == other.node_edge().peek()
+        self.node_address() == other.node_address()
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! Reading a directory, a batch at a time.
 
-use super::{Entry, NameBuffer, Operation};
+use super::{ActiveCall, Entry, NameBuffer};
 use crate::backend::Sink;
 use crate::node::FileState;
 use crate::sync::{Shared, pin};
@@ -48,7 +48,7 @@ impl Sink for Batch {
     }
 }
 
-impl Operation<'_> {
+impl ActiveCall<'_> {
     /// The entries of `dir` that follow `cookie`, which is 0 at the start.
     pub(crate) fn list(&self, dir: &Shared<Entry>, file: &FileState, cookie: u64) -> Result<Batch> {
         if dir.is_removed() {

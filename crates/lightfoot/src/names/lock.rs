@@ -1,14 +1,14 @@
 //! Locking directories, whole or only as far as one name needs.
 
-use super::{Entry, Name, Operation};
+use super::{ActiveCall, Entry, Name};
 use crate::node::NodeLock;
-use crate::sync::{Shared, pin};
+use crate::sync::{Ref, Shared, pin};
 use crate::testing::{Stall, splits_directories, stall};
 use crate::types::Errno;
 
 /// A directory in which nobody else changes the names that it was locked for.
 pub(crate) struct DirLock<'a> {
-    pub(super) op: &'a Operation<'a>,
+    pub(super) op: &'a ActiveCall<'a>,
     pub(crate) dir: &'a Shared<Entry>,
     pub(super) lock: NodeLock<'a>,
 }
@@ -17,11 +17,11 @@ pub(crate) struct DirLock<'a> {
 type Named<'a, 'n> = (&'a Shared<Entry>, &'n Name<'n>);
 
 #[inline(always)]
-pub(super) fn is_due_to_split(dir: &Entry) -> bool {
+pub(super) fn is_due_to_split(dir: Ref<Entry>) -> bool {
     dir.node().is_crowded() || splits_directories()
 }
 
-impl<'a> Operation<'a> {
+impl<'a> ActiveCall<'a> {
     /// Locks all of `dir`.
     #[inline(always)]
     pub(crate) fn lock(&'a self, dir: &'a Shared<Entry>) -> Result<DirLock<'a>, Errno> {
@@ -37,7 +37,7 @@ impl<'a> Operation<'a> {
         name: &Name,
     ) -> Result<DirLock<'a>, Errno> {
         stall(Stall::BeforeLock);
-        if self.sb.direct_quota.is_some() && is_due_to_split(dir) {
+        if self.sb.direct_quota().is_some() && is_due_to_split(dir.peek()) {
             self.split(dir)?;
         }
         let lock = dir.node().lock_name(name.stripe(), Some(self.call.gate)).ok_or(Errno::EIO)?;

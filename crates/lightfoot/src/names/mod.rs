@@ -2,7 +2,8 @@
 //!
 //! For a resident back end the entries *are* the tree. For any other they are a cache.
 
-mod active;
+mod active_call;
+mod active_superblock;
 mod cache;
 mod children;
 mod direct;
@@ -12,14 +13,14 @@ mod listing;
 mod lock;
 mod name;
 mod observers;
-mod operation;
 mod path;
 mod stored_name;
 mod superblock;
 mod table_lock;
 mod target;
 
-pub(crate) use active::ActiveSuperblock;
+pub(crate) use active_call::{ActiveCall, Child};
+pub(crate) use active_superblock::ActiveSuperblock;
 pub(crate) use cache::CacheCounts;
 pub(crate) use directory::LockedName;
 pub(crate) use entry::Entry;
@@ -30,5 +31,4 @@ pub(crate) use observers::Observers;
 #[cfg(target_os = "linux")]
 pub(crate) use observers::announce_after;
 pub use observers::{Event, Subscription};
-pub(crate) use operation::{Child, Operation};
 pub(crate) use superblock::Superblock;

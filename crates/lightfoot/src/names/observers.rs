@@ -6,9 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use crate::backend::{Lease, Token};
+use crate::sync::Mutex;
 
 /// What a change through lightfoot, or an invalidation, has made untrue.
 #[derive(Clone, Debug, PartialEq, Eq)]

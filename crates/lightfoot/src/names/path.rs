@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::stored_name::StoredName;
 use super::table_lock::TableLock;
 use super::{Entry, NameBuffer, Superblock};
-use crate::sync::{Guard, Ref, Shared, pin};
+use crate::sync::{Critical, Guard, Ref, Shared, pin};
 
 impl Entry {
     /// The parent and name that the entry had at one moment, and a number that differs once it has
@@ -39,6 +39,12 @@ impl Entry {
 impl Superblock {
     /// As [`Entry::link`], waiting for writers. `None` only for the root.
     pub(crate) fn link_locked(&self, entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)> {
+        if self.check_origin().is_err() {
+            // Nothing changes it in this process, and its locks may be held for ever.
+            let guard = pin();
+            return Some((entry.parent(&guard)?.try_share()?, entry.name(&guard).to_buffer()));
+        }
+        let _section = Critical::enter(self.call_length);
         let _renames = self.lock_renames();
         // A tmpfs moves files without that lock, so the parent may change until it is locked itself.
         loop {

@@ -3,24 +3,25 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::cache::{Cache, CacheCounts};
 use super::observers::{Event, Observers};
 use super::table_lock::TableLock;
 use super::{Entry, Name};
-use crate::backend::{Backend, Found};
+use crate::backend::{Backend, Found, Protocol};
 use crate::contents::Quota;
 use crate::node::order::{self, Rank, Ranked};
 use crate::node::{MountedBackend, Node};
-use crate::sync::{Anchor, Gate, Held, Keys, Last, Object, Private, Shared};
-use crate::types::{Packed, Result, Unmount, anonymous_device};
+use crate::sync::{
+    Anchor, Critical, Gate, Held, Keys, Last, Length, LongMutex, LongMutexGuard, Mutex, Object,
+    Origin, Private, Shared,
+};
+use crate::types::{Errno, Error, Packed, Result, Unmount, anonymous_device};
 
 /// What mounting writes comes first and what walks read last, so that no cache line has both.
 #[repr(C)]
 pub(crate) struct Superblock {
     pub(super) uses: AtomicUsize,
-    renames: Mutex<()>,
+    renames: LongMutex<()>,
     /// `None` once the tree is shut down.
     root: Mutex<Option<Anchor<Entry>>>,
     pub(crate) kind: &'static str,
@@ -30,18 +31,15 @@ pub(crate) struct Superblock {
     pub(super) cache: Option<Box<Cache>>,
     pub(crate) keys: Keys,
     pub(crate) dev: u64,
-    /// Copies of the back end's traits, for the walk.
-    pub(crate) checks_access: bool,
-    pub(crate) reaches_by_path: bool,
-    pub(crate) rechecks_last_name: bool,
-    pub(crate) read_only: bool,
-    pub(crate) stateless_files: bool,
-    pub(crate) is_anonymous: bool,
+    /// These three are copies of what `mounted` has, for the walk, which holds no reference to reach that.
+    pub(crate) protocol: Protocol,
+    pub(crate) origin: Origin,
+    pub(crate) call_length: Length,
     /// It is a tmpfs, so only moves of directories need take turns.
     pub(crate) is_in_memory: bool,
     /// The quota of a tmpfs that has the system's clock. Its names may be changed [directly](super::direct),
     /// and its directories may get stripes, which would not keep the order of a user's own clock.
-    pub(super) direct_quota: Option<Arc<Quota>>,
+    direct_quota: Option<Arc<Quota>>,
     pub(crate) observers: Observers,
 }
 
@@ -53,7 +51,7 @@ impl Object for Superblock {
 
 /// The lock that keeps each directory's ancestors as they are.
 pub(crate) struct RenameLock<'a> {
-    _guard: Ranked<MutexGuard<'a, ()>>,
+    _guard: Ranked<LongMutexGuard<'a, ()>>,
 }
 
 impl Superblock {
@@ -71,21 +69,18 @@ impl Superblock {
             kind: traits.kind,
             keys: Keys::random(),
             dev,
-            checks_access: traits.checks_access && !traits.resident,
-            reaches_by_path: traits.reaches_by_path && !traits.resident,
-            rechecks_last_name: traits.rechecks_last_name && !traits.resident,
-            read_only: traits.read_only,
-            stateless_files: traits.stateless_files,
-            is_anonymous: traits.is_anonymous,
+            protocol: traits.protocol,
+            origin: mounted.origin,
+            call_length: mounted.call_length(),
             is_in_memory: traits.in_memory.is_some(),
             direct_quota: traits
                 .quota
                 .clone()
                 .filter(|_| traits.in_memory.is_some() && traits.clock.is_none()),
-            cache: (!traits.resident).then(|| Cache::new(traits.cache_budget, &root)),
+            cache: (!traits.protocol.is_resident()).then(|| Cache::new(traits.cache_budget, &root)),
             mounted: Private::new(mounted),
             root: Mutex::new(Some(root)),
-            renames: Mutex::new(()),
+            renames: LongMutex::new(()),
             uses: AtomicUsize::new(1),
             _gap: [0; _],
         };
@@ -105,6 +100,17 @@ impl Superblock {
         self.cache.is_none()
     }
 
+    #[inline(always)]
+    pub(crate) fn direct_quota(&self) -> Option<&Quota> {
+        self.direct_quota.as_deref()
+    }
+
+    /// EIO if this process has inherited the filesystem through a fork, and must not use it.
+    #[inline(always)]
+    pub(crate) fn check_origin(&self) -> Result<()> {
+        self.origin.refusal().map_or(Ok(()), |reason| Err(Error::with_reason(Errno::EIO, reason)))
+    }
+
     #[inline]
     pub(crate) fn mounted(this: Held<'_, Superblock>) -> Held<'_, MountedBackend> {
         this.get().mounted.get(this).held()
@@ -120,7 +126,7 @@ impl Superblock {
         Event::File { dev: self.dev, ino: node.word(Packed::INO) }
     }
 
-    pub(super) fn name_event(&self, dir: &Entry, name: &[u8]) -> Event {
+    pub(super) fn name_event(&self, dir: &Shared<Entry>, name: &[u8]) -> Event {
         Event::Name { dev: self.dev, dir: dir.node().word(Packed::INO), name: name.to_vec() }
     }
 
@@ -146,8 +152,7 @@ impl Superblock {
 
     /// Gives up once `gate` is closed.
     pub(super) fn lock_renames_within(&self, gate: &Gate) -> Option<RenameLock<'_>> {
-        let wait = || gate.wait(|time| self.renames.try_lock_for(time));
-        let take = || self.renames.try_lock().or_else(wait);
+        let take = || self.renames.lock_interruptible(gate.interrupt()).ok();
         Some(RenameLock { _guard: order::try_lock(Rank::Rename, take)? })
     }
 
@@ -163,6 +168,10 @@ impl Superblock {
 
     /// Drops the entries, and shuts the back end down.
     pub(super) fn shut_down(this: Held<'_, Superblock>, how: Unmount) -> Result<()> {
+        if this.check_origin().is_err() {
+            // It is the parent's to flush, and its locks may be held for ever. So it is leaked.
+            return Ok(());
+        }
         Superblock::mounted(this)
             .traits
             .invalidator
@@ -176,6 +185,7 @@ impl Superblock {
         while let Some(entry) = next.take().or_else(|| pending.pop()) {
             if entry.is_dir() {
                 entry.set_shut_down();
+                let _section = Critical::enter(this.call_length);
                 let lock = entry.node().lock();
                 TableLock::of(&this, entry.peek(), &lock).drain(&entry, &mut pending);
             }

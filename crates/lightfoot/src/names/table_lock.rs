@@ -7,22 +7,26 @@
 
 use super::cache::{Cache, Flights, StripeGuard};
 use super::children::Shard;
+use super::name::stripe_of;
 use super::{Entry, Name, Superblock};
 use crate::backend::Lease;
 use crate::node::NodeLock;
-use crate::sync::{Anchor, Exclusive, Held, Ref, Shared, pin};
+use crate::sync::{Anchor, Held, LockProof, Ref, Shared, pin};
 use crate::testing::{Stall, stall};
 use crate::types::Deadline;
 
 /// One or two directories' tables, locked.
 pub(super) struct TableLock<'a> {
     sb: &'a Superblock,
+    /// The first of the two directories, which may be the same.
+    first: &'a Entry,
+    /// For a resident back end: the caller's locks on the two.
+    nodes: Option<[&'a NodeLock<'a>; 2]>,
+    /// Otherwise the cache's. There is no second if the first covers both.
     stripes: [Option<StripeGuard<'a>>; 2],
 }
 
-impl Exclusive for TableLock<'_> {}
-
-/// One end of a move.
+/// A directory, and one name in it.
 #[derive(Clone, Copy)]
 pub(super) struct DirName<'a> {
     pub(super) dir: Held<'a, Entry>,
@@ -38,29 +42,48 @@ impl<'a> DirName<'a> {
 
 impl<'a> TableLock<'a> {
     #[inline(always)]
-    pub(super) fn of(sb: &'a Superblock, dir: Ref<'_, Entry>, lock: &'a NodeLock) -> TableLock<'a> {
-        TableLock::of_both(sb, [dir, dir], lock)
+    pub(super) fn of(sb: &'a Superblock, dir: Ref<'a, Entry>, lock: &'a NodeLock) -> TableLock<'a> {
+        TableLock::of_both(sb, [dir, dir], [lock, lock])
     }
 
-    /// The caller holds both directories' locks, of which `_lock` is one.
+    /// `locks` are the caller's on the nodes of `dirs`.
     #[inline(always)]
     pub(super) fn of_both(
         sb: &'a Superblock,
-        dirs: [Ref<'_, Entry>; 2],
-        _lock: &'a NodeLock,
+        dirs: [Ref<'a, Entry>; 2],
+        locks: [&'a NodeLock; 2],
     ) -> TableLock<'a> {
         match &sb.cache {
             Some(cache) => TableLock::cached(sb, cache, dirs),
-            None => TableLock { sb, stripes: [None, None] },
+            None => {
+                TableLock { sb, first: dirs[0].get(), nodes: Some(locks), stripes: [None, None] }
+            }
         }
     }
 
     pub(super) fn cached(
         sb: &'a Superblock,
         cache: &'a Cache,
-        dirs: [Ref<'_, Entry>; 2],
+        dirs: [Ref<'a, Entry>; 2],
     ) -> TableLock<'a> {
-        TableLock { sb, stripes: cache.lock_stripes(dirs) }
+        TableLock { sb, first: dirs[0].get(), nodes: None, stripes: cache.lock_stripes(dirs) }
+    }
+
+    /// Of the lock on the table that `dir` has for the names of `stripe`.
+    #[inline(always)]
+    fn proof(&self, dir: &Entry, stripe: usize) -> LockProof<'_> {
+        let is_first = std::ptr::eq(dir, self.first);
+        match (self.nodes, &self.stripes) {
+            (Some([first, _]), _) if is_first && first.covers(stripe) => first.proof(stripe),
+            (Some([_, second]), _) => second.proof(stripe),
+            (None, [_, Some(second)]) if !is_first => second.proof(),
+            (None, [first, _]) => first.as_ref().expect("the back end is cached").proof(),
+        }
+    }
+
+    #[inline(always)]
+    fn proof_for(&self, at: DirName) -> LockProof<'_> {
+        self.proof(&at.dir, at.name.stripe())
     }
 
     /// The flights of a cached directory: of the first, if two are locked.
@@ -76,11 +99,14 @@ impl<'a> TableLock<'a> {
     fn insert(&self, at: DirName, entry: Anchor<Entry>, deadline: Deadline) {
         let (keys, children) = (&self.sb.keys, at.dir.get().children());
         let Some(cache) = &self.sb.cache else {
-            return children.append(at.name, entry, self, keys);
+            return children.append(at.name, entry, self.proof_for(at), keys);
         };
-        cache.charge(&entry);
+        cache.charge(entry.peek());
         entry.set_deadline(deadline);
-        at.shard().table.edit(self, |entry| entry.hash(keys)).insert(at.name.hash, entry);
+        at.shard()
+            .table
+            .edit(self.proof_for(at), |entry| entry.hash(keys))
+            .insert(at.name.hash, entry);
     }
 
     /// The caller is writing under the table's `seq`.
@@ -93,25 +119,31 @@ impl<'a> TableLock<'a> {
     ) -> Anchor<Entry> {
         match &self.sb.cache {
             Some(cache) => {
-                cache.refund(&old);
-                cache.charge(&new);
+                cache.refund(old);
+                cache.charge(new.peek());
                 new.set_deadline(deadline);
             }
             None => new.set_serial(old.serial()),
         }
-        let mut table = at.shard().table.edit(self, |entry| entry.hash(&self.sb.keys));
+        let mut table =
+            at.shard().table.edit(self.proof_for(at), |entry| entry.hash(&self.sb.keys));
         table.replace(at.name.hash, old, new)
     }
 
     #[inline(always)]
     pub(super) fn take(&self, dir: &Entry, hash: u64, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
-        self.refund(dir.children().take(hash, entry, self, &self.sb.keys))
+        self.refund(dir.children().take(
+            hash,
+            entry,
+            self.proof(dir, stripe_of(hash)),
+            &self.sb.keys,
+        ))
     }
 
     #[inline(always)]
     fn refund(&self, taken: Option<Anchor<Entry>>) -> Option<Anchor<Entry>> {
         if let (Some(cache), Some(taken)) = (&self.sb.cache, &taken) {
-            cache.refund(taken);
+            cache.refund(taken.peek());
         }
         taken
     }
@@ -129,7 +161,7 @@ impl<'a> TableLock<'a> {
             let guard = pin();
             if let Some(old) = at.dir.get().child(at.name, &guard) {
                 let _change = old.change();
-                let _write = at.shard().seq.write(self);
+                let _write = at.shard().seq.write();
                 old.set_detached(true);
                 return Some(self.replace(at, old, new, deadline));
             }
@@ -140,7 +172,12 @@ impl<'a> TableLock<'a> {
 
     #[inline(always)]
     pub(super) fn detach(&self, at: DirName, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
-        self.refund(at.dir.children().detach(at.name.hash, entry, self, &self.sb.keys))
+        self.refund(at.dir.children().detach(
+            at.name.hash,
+            entry,
+            self.proof_for(at),
+            &self.sb.keys,
+        ))
     }
 
     /// Gives `entry` the name `to`. Whatever had that name is taken out and returned, or with
@@ -159,30 +196,30 @@ impl<'a> TableLock<'a> {
         let crosses = from.dir.peek() != to.dir.peek();
         let (from_seq, to_seq) = (&from.shard().seq, &to.shard().seq);
         let is_one_table = std::ptr::eq(from_seq, to_seq);
-        let _writes = (from_seq.write(self), (!is_one_table).then(|| to_seq.write(self)));
+        let _writes = (from_seq.write(), (!is_one_table).then(|| to_seq.write()));
 
         let anchor = self.take(&from.dir, from.name.hash, entry.peek()).unwrap_or_else(|| {
             entry.set_detached(false);
             entry.share().into()
         });
         stall(Stall::MidRename);
-        let rehome = |entry: &Entry, end: DirName, tokens| {
+        let rehome = |entry: Held<Entry>, end: DirName, tokens| {
             entry.set_name(end.name, tokens);
             if crosses {
                 stall(Stall::BeforeReparenting);
                 // The caller holds the old parent, so this is not its last reference.
-                entry.parent.replace(Some(end.dir.share()));
+                entry.parent.replace(entry, end.dir.share());
             }
             entry.set_stripe(end.name);
         };
-        rehome(&entry, to, lease.tokens);
+        rehome(entry, to, lease.tokens);
         let Some(other) = other else {
             self.insert(to, anchor, lease.deadline);
             return None;
         };
         let displaced = self.replace(to, other, anchor, lease.deadline);
         if exchange {
-            rehome(&other, from, None);
+            rehome(displaced.held(), from, None);
             self.insert(from, displaced, lease.deadline);
             return None;
         }
@@ -193,14 +230,17 @@ impl<'a> TableLock<'a> {
     /// Takes every entry out of `dir`.
     pub(super) fn drain(&self, dir: &Shared<Entry>, taken: &mut Vec<Anchor<Entry>>) {
         let start = taken.len();
-        for shard in dir.children().shards() {
-            shard.table.edit(self, |entry| entry.hash(&self.sb.keys)).drain_into(taken);
+        for (stripe, shard) in dir.children().shards().enumerate() {
+            shard
+                .table
+                .edit(self.proof(dir, stripe), |entry| entry.hash(&self.sb.keys))
+                .drain_into(taken);
         }
         for entry in &taken[start..] {
             let _change = entry.change();
             entry.set_detached(true);
             if let Some(cache) = &self.sb.cache {
-                cache.refund(entry);
+                cache.refund(entry.peek());
             }
         }
     }

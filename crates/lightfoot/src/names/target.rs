@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 
-use super::{Entry, Operation, path};
-use crate::backend::{CoreInode, Lease};
+use super::{ActiveCall, Entry, path};
+use crate::backend::{CoreInode, Lease, Reports};
 use crate::node::{Node, NodeArg};
 use crate::sync::Held;
 use crate::types::{Attributes, Errno, Error, Metadata, Packed, Result};
 
 pub(crate) struct CallTarget<'a> {
-    op: &'a Operation<'a>,
+    op: &'a ActiveCall<'a>,
     entry: Held<'a, Entry>,
     ticket: u64,
     reported: Cell<bool>,
@@ -19,16 +19,16 @@ pub(crate) struct CallTarget<'a> {
 
 impl<'a> CallTarget<'a> {
     #[inline(always)]
-    pub(super) fn new(op: &'a Operation<'a>, entry: Held<'a, Entry>) -> CallTarget<'a> {
+    pub(super) fn new(op: &'a ActiveCall<'a>, entry: Held<'a, Entry>) -> CallTarget<'a> {
         let ticket = op.mounted.ticket();
         CallTarget { op, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
     }
 
     /// For `open`, `read` or `close`.
     #[inline(always)]
-    pub(super) fn for_reading(op: &'a Operation<'a>, entry: Held<'a, Entry>) -> CallTarget<'a> {
+    pub(super) fn for_reading(op: &'a ActiveCall<'a>, entry: Held<'a, Entry>) -> CallTarget<'a> {
         // With the oldest of tickets, a report that came even so would be thrown away.
-        let ticket = if op.mounted.traits.silent_reads { 0 } else { op.mounted.ticket() };
+        let ticket = if op.sb.protocol.reports == Reports::Never { 0 } else { op.mounted.ticket() };
         CallTarget { op, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
     }
 
@@ -40,7 +40,7 @@ impl<'a> CallTarget<'a> {
 
     #[inline]
     fn node(&self) -> &Node {
-        self.entry.get().node()
+        self.entry.peek().node()
     }
 
     pub(super) fn refresh(&self, attributes: &Attributes, lease: Lease) {
@@ -98,7 +98,7 @@ impl CoreInode for CallTarget<'_> {
 
     fn with_path(&self, use_path: &mut dyn FnMut(&[u8])) -> Result<()> {
         let sb = self.op.sb;
-        let Some(cache) = sb.cache.as_ref().filter(|_| sb.reaches_by_path) else {
+        let Some(cache) = sb.cache.as_ref().filter(|_| sb.protocol.reaches_by_path()) else {
             return Err(Error::with_reason(Errno::EINVAL, "the back end does not reach by path"));
         };
         let _paths = (!self.paths_are_locked).then(|| cache.read_paths());

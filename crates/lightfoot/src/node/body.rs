@@ -7,11 +7,10 @@ use std::any::Any;
 use std::sync::atomic::AtomicU8;
 
 use once_cell::race::OnceBox;
-use parking_lot::Mutex;
 
 use super::{LEASED, Leased, MountedBackend, Node, Small, Stripes};
 use crate::backend::{CallerText, JumpTarget, Link};
-use crate::sync::{Counted, Edge, Held, Last, MAX_ALIGN, Private, SeqCell, Shared};
+use crate::sync::{Counted, Edge, Held, Last, LongMutex, MAX_ALIGN, Private, SeqCell, Shared};
 use crate::types::{Attributes, Packed};
 
 pub(crate) trait Body: Send + Sync + 'static {
@@ -29,7 +28,7 @@ pub(crate) trait Body: Send + Sync + 'static {
 pub(crate) enum LinkRef<'a> {
     Text(&'a [u8]),
     Caller(CallerText),
-    Jump(&'a dyn JumpTarget),
+    Jump(&'a Edge<dyn JumpTarget>),
 }
 
 impl LinkRef<'_> {
@@ -37,7 +36,7 @@ impl LinkRef<'_> {
         match (*self, link) {
             (LinkRef::Text(known), Link::Text(text)) => known == text,
             (LinkRef::Caller(known), Link::Caller(text)) => known == *text,
-            (LinkRef::Jump(known), Link::Jump(jump)) => std::ptr::addr_eq(known, &*jump.0),
+            (LinkRef::Jump(known), Link::Jump(jump)) => known.address() == jump.0.peek().address(),
             _ => false,
         }
     }
@@ -135,7 +134,7 @@ where
         Some(match self.link.get()? {
             StoredLink::Text(text) => LinkRef::Text(text),
             StoredLink::Caller(text) => LinkRef::Caller(*text),
-            StoredLink::Jump(target) => LinkRef::Jump(&**target),
+            StoredLink::Jump(target) => LinkRef::Jump(target),
         })
     }
 
@@ -144,9 +143,12 @@ where
             last.cut(target);
         }
         let own = self.mounted.get().map(|own| last.cut(own));
-        let mut state = Some(last.take(&self.state).into_inner());
+        let state = last.take(&self.state).into_inner();
+        if node.has_extensions() {
+            node.drop_extensions();
+        }
         if let Some(mounted) = own.as_ref().map(Shared::held).or(mounted) {
-            MountedBackend::release(mounted, &mut state, node);
+            MountedBackend::release(mounted, state, node);
         }
     }
 }
@@ -201,7 +203,7 @@ fn with(
     stripes: impl Part<OnceBox<Stripes>>,
 ) -> Shared<Node> {
     let flags = AtomicU8::new(if leased.get().is_some() { LEASED } else { 0 });
-    let small = Small { lock: Mutex::new(()), file_type: attributes.file_type, flags };
+    let small = Small { lock: LongMutex::new(()), file_type: attributes.file_type, flags };
     let boxed: Box<Counted<Node>> = Counted::boxed(Node {
         attributes: SeqCell::with(Packed::new(attributes).0, small),
         body: Parts { leased, link, mounted, stripes, state: Private::new(state) },

@@ -6,11 +6,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use parking_lot::Mutex;
-
 use super::Node;
 use crate::backend::{Credentials, Lease, NodeId, Tokens};
-use crate::sync::{Guard, Object, Shared, Swap, pin};
+use crate::sync::{Guard, Mutex, Object, Shared, Swap, pin};
 use crate::types::{Access, Deadline, Packed};
 
 /// Verdicts are kept for this many sets of credentials, the latest.

@@ -7,22 +7,32 @@
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use parking_lot::MutexGuard;
-
 use super::order::{self, Rank, Ranked};
 use super::stripes::{STRIPES, Stripe, Stripes};
 use super::{COLLISIONS, Node, ONE_COLLISION, STRIPED};
-use crate::sync::{Exclusive, Gate, prefetch_to_write};
+use crate::sync::{Gate, LockProof, LongMutexGuard, prefetch_to_write};
 
 /// A node's lock, or a stripe's, held.
 pub(crate) struct NodeLock<'a> {
     /// The stripe, if that is all that is locked.
     pub(crate) stripe: Option<Stripe<'a>>,
-    all_stripes: ManuallyDrop<Option<Box<[MutexGuard<'a, ()>; STRIPES]>>>,
-    _guard: Ranked<MutexGuard<'a, ()>>,
+    all_stripes: ManuallyDrop<Option<Box<[LongMutexGuard<'a, ()>; STRIPES]>>>,
+    guard: Ranked<LongMutexGuard<'a, ()>>,
 }
 
-impl Exclusive for NodeLock<'_> {}
+impl NodeLock<'_> {
+    /// Whether the names of `stripe` are locked.
+    #[inline(always)]
+    pub(crate) fn covers(&self, stripe: usize) -> bool {
+        self.stripe.is_none_or(|own| own.index == stripe)
+    }
+
+    /// Of the one lock that guards the table which has the names of `stripe`.
+    #[inline(always)]
+    pub(crate) fn proof(&self, stripe: usize) -> LockProof<'_> {
+        self.all_stripes.as_ref().map_or(&*self.guard, |all| &all[stripe % STRIPES]).proof()
+    }
+}
 
 impl Drop for NodeLock<'_> {
     /// The rare part is out of line, so that the rest is inlined.
@@ -30,7 +40,7 @@ impl Drop for NodeLock<'_> {
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
-        fn unlock(_all: Box<[MutexGuard<'_, ()>; STRIPES]>) {}
+        fn unlock(_all: Box<[LongMutexGuard<'_, ()>; STRIPES]>) {}
         if let Some(all) = self.all_stripes.take() {
             unlock(all);
         }
@@ -67,14 +77,14 @@ impl Node {
     }
 
     #[inline(always)]
-    fn lock_rest<'a>(&'a self, guard: Ranked<MutexGuard<'a, ()>>) -> NodeLock<'a> {
+    fn lock_rest<'a>(&'a self, guard: Ranked<LongMutexGuard<'a, ()>>) -> NodeLock<'a> {
         let all = self.stripes().map(|stripes| self.lock_stripes(stripes));
-        NodeLock { stripe: None, all_stripes: ManuallyDrop::new(all), _guard: guard }
+        NodeLock { stripe: None, all_stripes: ManuallyDrop::new(all), guard }
     }
 
     /// Whoever holds them all may set the attributes, so these are made whole first.
     #[cold]
-    fn lock_stripes<'a>(&self, stripes: &'a Stripes) -> Box<[MutexGuard<'a, ()>; STRIPES]> {
+    fn lock_stripes<'a>(&self, stripes: &'a Stripes) -> Box<[LongMutexGuard<'a, ()>; STRIPES]> {
         let all = stripes.lock_all();
         stripes.fold(|add| self.update(add));
         all
@@ -91,7 +101,7 @@ impl Node {
                 return Some(NodeLock {
                     stripe: None,
                     all_stripes: ManuallyDrop::new(None),
-                    _guard: guard,
+                    guard,
                 });
             }
         }
@@ -105,11 +115,11 @@ impl Node {
         prefetch_to_write(stripe.lock());
         let take = || if waits { Some(stripe.lock().lock()) } else { stripe.lock().try_lock() };
         let guard = order::try_lock(Rank::Directory, take)?;
-        Some(NodeLock { stripe: Some(stripe), all_stripes: ManuallyDrop::new(None), _guard: guard })
+        Some(NodeLock { stripe: Some(stripe), all_stripes: ManuallyDrop::new(None), guard })
     }
 
     #[cold]
-    fn collide(&self, gate: &Gate) -> Option<MutexGuard<'_, ()>> {
+    fn collide(&self, gate: &Gate) -> Option<LongMutexGuard<'_, ()>> {
         let guard = self.lock_contended(gate)?;
         if !self.is_crowded() {
             self.small().flags.fetch_add(ONE_COLLISION, Relaxed);
@@ -120,13 +130,13 @@ impl Node {
     /// Handing a node over moves a dozen cache lines, which takes longer than a change. So a
     /// waiter first keeps away for some microseconds, and the holder gets through a run of them.
     #[cold]
-    fn lock_contended(&self, gate: &Gate) -> Option<MutexGuard<'_, ()>> {
+    fn lock_contended(&self, gate: &Gate) -> Option<LongMutexGuard<'_, ()>> {
         let lock = &self.small().lock;
         let spun = [256, 512, 512].into_iter().find_map(|spins| {
             (0..spins).for_each(|_| std::hint::spin_loop());
             lock.try_lock()
         });
-        spun.or_else(|| gate.wait(|time| lock.try_lock_for(time)))
+        spun.or_else(|| lock.lock_interruptible(gate.interrupt()).ok())
     }
 
     /// Whether changes to its names have often had to wait for one another.

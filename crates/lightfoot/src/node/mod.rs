@@ -2,6 +2,7 @@
 
 mod body;
 mod driver;
+mod extension;
 mod leased;
 mod lock;
 mod mounted;
@@ -11,18 +12,17 @@ mod stripes;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use parking_lot::Mutex;
-
 use body::Body;
 pub(crate) use body::LinkRef;
 pub(crate) use driver::{Answer, DynBackend, FileState, Move, NodeArg, check_link_text};
+pub(crate) use extension::Extension;
 pub(crate) use leased::{Leased, Refreshed};
 pub(crate) use lock::NodeLock;
 pub(crate) use mounted::{Adopted, MountedBackend, NodeUse};
 pub(crate) use stripes::STRIPES;
 use stripes::Stripes;
 
-use crate::sync::{Held, Last, Object, SeqCell};
+use crate::sync::{Held, Last, LongMutex, Object, SeqCell};
 use crate::types::{Clock, CoarseClock, FileType, Packed, Rights};
 
 /// Its attributes have a lease.
@@ -31,6 +31,8 @@ const LEASED: u8 = 1;
 const LINKABLE: u8 = 1 << 1;
 /// A directory that has [`Stripes`].
 const STRIPED: u8 = 1 << 2;
+/// It has an [`Extension`].
+const EXTENDED: u8 = 1 << 3;
 /// Counts the changes to a directory's names that had to wait.
 const COLLISIONS: u8 = 0xf0;
 const ONE_COLLISION: u8 = 0x10;
@@ -45,7 +47,7 @@ pub(crate) struct Node<B: ?Sized = dyn Body> {
 /// The fields that fit beside the attributes' sequence count.
 struct Small {
     /// Taken by changes to the node's data, attributes or, for a directory, names.
-    lock: Mutex<()>,
+    lock: LongMutex<()>,
     file_type: FileType,
     flags: AtomicU8,
 }

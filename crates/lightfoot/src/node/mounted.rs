@@ -7,12 +7,13 @@ use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::AcqRel;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::order::{self, Rank, Ranked};
 use super::{DynBackend, Leased, Node, Refreshed, body};
 use crate::backend::{Backend, Found, Lease, NodeId, Traits};
-use crate::sync::{Anchor, Edge, Gate, Held, Last, NumberHash, Object, Padded, Private, Shared};
+use crate::sync::{
+    Anchor, Edge, Gate, Held, Inheritance, Last, Length, Mutex, MutexGuard, NumberHash, Object,
+    Origin, Padded, Private, Shared,
+};
 use crate::types::{
     Attributes, Clock, CoarseClock, Errno, Metadata, Packed, Result, Timestamp, Unmount,
 };
@@ -21,6 +22,7 @@ const SHARDS: usize = 16;
 
 pub(crate) struct MountedBackend {
     pub(crate) traits: Traits,
+    pub(crate) origin: Origin,
     dev: u64,
     driver: Private<Box<dyn DynBackend>>,
     /// Around the calls that no mount's gate stands behind, such as releasing a node.
@@ -43,7 +45,10 @@ struct Shard {
 
 impl Object for MountedBackend {
     fn last_user_gone(&self, last: &mut Last) {
-        last.take(&self.driver);
+        let driver = last.take(&self.driver);
+        if self.origin.refusal().is_some() {
+            mem::forget(driver);
+        }
     }
 }
 
@@ -54,20 +59,36 @@ pub(crate) struct Adopted {
     pub(crate) attributes: Refreshed,
 }
 
+/// Whether calls into the back end run only the library's own code, and do no I/O.
+fn never_blocks(traits: &Traits) -> bool {
+    traits.in_memory.is_some() && traits.clock.is_none() || traits.protocol.is_anonymous()
+}
+
 impl MountedBackend {
     pub(crate) fn new<B: Backend>(backend: B, dev: u64) -> Anchor<MountedBackend> {
         let mut traits = backend.traits();
         traits.in_memory.take_if(|promiser| *promiser != TypeId::of::<B>());
-        let known = (!traits.resident).then(|| {
+        let known = (!traits.protocol.is_resident()).then(|| {
             Box::new(NodeMap { tickets: Padded(AtomicU64::new(1)), shards: Default::default() })
         });
         let driver = Private::new(super::driver::erase(backend));
-        Anchor::new(MountedBackend { traits, dev, driver, gate: Gate::new(), known })
+        let origin = match traits.process {
+            Some(id) if id != std::process::id() => Origin::ancestor(),
+            Some(_) => Origin::here(Inheritance::Never),
+            None if never_blocks(&traits) => Origin::here(Inheritance::Always),
+            None => Origin::here(Inheritance::IfIdle),
+        };
+        Anchor::new(MountedBackend { traits, origin, dev, driver, gate: Gate::new(), known })
     }
 
     #[inline]
     pub(crate) fn driver(this: Held<'_, MountedBackend>) -> &dyn DynBackend {
         &**this.get().driver.get(this)
+    }
+
+    /// How long a call into the back end may take.
+    pub(crate) fn call_length(&self) -> Length {
+        if never_blocks(&self.traits) { Length::Short } else { Length::Long }
     }
 
     #[inline]
@@ -154,12 +175,15 @@ impl MountedBackend {
     }
 
     #[inline(always)]
-    pub(super) fn release(this: Held<'_, MountedBackend>, state: &mut dyn Any, node: &Node) {
+    pub(super) fn release<N: 'static>(this: Held<'_, MountedBackend>, state: N, node: &Node) {
+        if this.origin.refusal().is_some() {
+            return mem::forget(state);
+        }
         // A tmpfs has no shutting down that this could come after.
-        let pass = this.traits.in_memory.is_none().then(|| this.gate.enter());
+        let pass = this.traits.in_memory.is_none().then(|| this.gate.enter(Length::Long));
         if pass.as_ref().is_none_or(Option::is_some) {
-            MountedBackend::driver(this)
-                .release(state, &Metadata { packed: node.attributes(), dev: this.dev });
+            let last = Metadata { packed: node.attributes(), dev: this.dev };
+            MountedBackend::driver(this).release(&mut Some(state), &last);
         }
     }
 

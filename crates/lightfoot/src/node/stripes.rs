@@ -7,9 +7,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::{Mutex, MutexGuard};
-
-use crate::sync::{SeqCell, SeqRow};
+use crate::sync::{LongMutex, LongMutexGuard, SeqCell, SeqRow};
 use crate::types::{Clock, CoarseClock, Moment, Packed, Timestamp};
 
 pub(crate) const STRIPES: usize = 64;
@@ -24,10 +22,13 @@ static STRIPED: AtomicUsize = AtomicUsize::new(0);
 /// The moment, 0 if there was none, orders the stripes even if the time of day is set back.
 type Changes = [u64; 4];
 
-pub(crate) struct Stripes(SeqRow<4, STRIPES, Mutex<()>>);
+pub(crate) struct Stripes(SeqRow<4, STRIPES, LongMutex<()>>);
 
 #[derive(Clone, Copy)]
-pub(crate) struct Stripe<'a>(&'a SeqCell<4, Mutex<()>>);
+pub(crate) struct Stripe<'a> {
+    cell: &'a SeqCell<4, LongMutex<()>>,
+    pub(super) index: usize,
+}
 
 /// Attributes, with the moment and time of day of the latest change that is added to them.
 struct Sum(Packed, (u64, i64));
@@ -66,10 +67,10 @@ impl Stripes {
 
     #[inline]
     pub(super) fn get(&self, index: usize) -> Stripe<'_> {
-        Stripe(self.0.cell(index))
+        Stripe { cell: self.0.cell(index), index }
     }
 
-    pub(super) fn lock_all(&self) -> Box<[MutexGuard<'_, ()>; STRIPES]> {
+    pub(super) fn lock_all(&self) -> Box<[LongMutexGuard<'_, ()>; STRIPES]> {
         Box::new(std::array::from_fn(|index| self.get(index).lock().lock()))
     }
 
@@ -103,8 +104,8 @@ impl Drop for Stripes {
 
 impl<'a> Stripe<'a> {
     #[inline]
-    pub(super) fn lock(self) -> &'a Mutex<()> {
-        &self.0.aside
+    pub(super) fn lock(self) -> &'a LongMutex<()> {
+        &self.cell.aside
     }
 
     /// Records a change to the directory's names.
@@ -116,7 +117,7 @@ impl<'a> Stripe<'a> {
                 break moment;
             }
         };
-        self.0.update(|changes| {
+        self.cell.update(|changes| {
             let size = changes[0].wrapping_add_signed(size);
             let nlink = changes[1].wrapping_add_signed(nlink.into());
             *changes = [size, nlink, moment, now.to_nanos() as u64];

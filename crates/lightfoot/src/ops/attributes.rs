@@ -2,7 +2,7 @@
 
 use super::{direct, set_id};
 use crate::backend::Changes;
-use crate::names::{Entry, Operation};
+use crate::names::{ActiveCall, Entry};
 use crate::node::NodeLock;
 use crate::sync::Shared;
 use crate::types::{Access, Errno, FileType, MAX_FILE_SIZE, Packed, Result, SetTime};
@@ -10,7 +10,7 @@ use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
 
 /// Makes `changes` to a locked node.
 pub(super) fn apply(
-    op: &Operation,
+    op: &ActiveCall,
     entry: &Shared<Entry>,
     changes: Changes,
     lock: &NodeLock,
@@ -51,12 +51,12 @@ pub(super) fn apply(
 fn change(
     task: &ContextCell,
     query: &Query,
-    decide: impl Fn(&Operation, &Shared<Entry>, &Packed) -> Result<Changes>,
+    decide: impl Fn(&ActiveCall, &Shared<Entry>, &Packed) -> Result<Changes>,
 ) -> Result<()> {
     retrying(true, |attempt| {
         let resolved = resolve(task, &query.for_change(), attempt)?;
-        let _writing = resolved.place.mount.want_write()?;
-        let (op, entry) = (resolved.begin_operation()?, &resolved.place.entry);
+        let _writing = resolved.place.mount.peek().want_write()?;
+        let (op, entry) = (resolved.begin_call()?, &resolved.place.entry);
         let lock = op.lock_node(entry.node())?;
         let changes = decide(&op, entry, &resolved.exact_attributes(&op)?)?;
         apply(&op, entry, changes, &lock)
@@ -120,7 +120,7 @@ pub(crate) fn set_times(
 
 /// Sets the length of a regular file that the caller may write.
 pub(super) fn resize(
-    op: &Operation,
+    op: &ActiveCall,
     entry: &Shared<Entry>,
     size: u64,
     is_open: bool,
@@ -129,7 +129,7 @@ pub(super) fn resize(
     let old = op.exact_attributes(entry)?;
     let mode = set_id::after_write(&old, op.credentials());
     // As on Linux's tmpfs, `truncate` by path to the same size leaves a blockless file's times.
-    let is_known = op.call.by_name || !op.sb.rechecks_last_name;
+    let is_known = op.call.by_name || !op.sb.protocol.rechecks_last_name();
     if !is_open && is_known && size == old.size() && old.blocks() == 0 {
         return mode
             .map_or(Ok(()), |_| apply(op, entry, Changes { mode, ..Changes::default() }, &lock));
@@ -145,14 +145,16 @@ pub(crate) fn truncate(task: &ContextCell, query: &Query, size: u64) -> Result<(
     retrying(true, |attempt| {
         let resolved = resolve(task, &query.for_change(), attempt)?;
         match resolved.place.node().file_type() {
-            FileType::File if resolved.place.mount.sb.read_only => return Err(Errno::EROFS.into()),
+            FileType::File if resolved.place.sb().protocol.is_read_only() => {
+                return Err(Errno::EROFS.into());
+            }
             FileType::File => {}
             FileType::Directory => return Err(Errno::EISDIR.into()),
             _ => return Err(Errno::EINVAL.into()),
         }
-        let (op, entry) = (resolved.begin_operation()?, &resolved.place.entry);
+        let (op, entry) = (resolved.begin_call()?, &resolved.place.entry);
         check_access(&op, entry, &resolved.exact_attributes(&op)?, Access::WRITE)?;
-        let _writing = resolved.place.mount.want_write()?;
+        let _writing = resolved.place.mount.peek().want_write()?;
         resize(&op, entry, size, false)
     })
 }

@@ -3,7 +3,7 @@
 use super::rights::{STICKY, may_add, may_link};
 use super::set_id;
 use crate::backend::{Credentials, NewNode};
-use crate::names::{LockedName, Operation};
+use crate::names::{ActiveCall, LockedName};
 use crate::types::{Errno, FileType, OpenFlags, PATH_MAX, Result, Rights, Timestamp};
 use crate::walk::{Attempt, ContextCell, LastName, Query, ResolvedPlace, resolve, retrying};
 
@@ -51,11 +51,11 @@ fn with_new_name<T>(
     query: &Query,
     attempt: &Attempt,
     is_dir: bool,
-    add: impl FnOnce(&ResolvedPlace, &Operation, &LockedName) -> Result<T>,
+    add: impl FnOnce(&ResolvedPlace, &ActiveCall, &LockedName) -> Result<T>,
 ) -> Result<T> {
     let parent = resolve(task, &query.for_parent(), attempt)?;
     let (LastName::Name(name), has_slash) = query.last() else { return Err(Errno::EEXIST.into()) };
-    let op = parent.begin_operation()?;
+    let op = parent.begin_call()?;
     let name = op.name(name);
     let lock = op.lock_name(&parent.place.entry, &name)?;
     let claimed = lock.claim(&name, attempt.is_fresh)?;
@@ -65,7 +65,7 @@ fn with_new_name<T>(
     if has_slash && !is_dir {
         return Err(Errno::ENOENT.into());
     }
-    let _writing = parent.place.mount.want_write()?;
+    let _writing = parent.place.mount.peek().want_write()?;
     add(&parent, &op, &claimed)
 }
 
@@ -95,7 +95,7 @@ pub(crate) fn make(task: &ContextCell, query: &Query, request: CreateRequest) ->
             let (entry, file) = claimed.add(new.now, |dir| {
                 driver.create(call, dir, Some(name), &new, OpenFlags::WRONLY)
             })?;
-            if op.sb.stateless_files {
+            if op.sb.protocol.has_stateless_files() {
                 return Ok(());
             }
             driver.close(call, op.target(&entry).arg(), file)
@@ -127,7 +127,7 @@ pub(crate) fn symlink(task: &ContextCell, target: &[u8], query: &Query) -> Resul
 pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
     retrying(true, |attempt| {
         let source = resolve(task, &from.for_change(), attempt)?;
-        let attributes = source.exact_attributes(&source.begin_operation()?)?;
+        let attributes = source.exact_attributes(&source.begin_call()?)?;
         with_new_name(task, to, attempt, false, |parent, op, claimed| {
             if source.place.mount.peek() != parent.place.mount.peek() {
                 return Err(Errno::EXDEV.into());

@@ -5,8 +5,8 @@
 pub(crate) mod attributes;
 pub(crate) mod create;
 mod direct;
-pub(crate) mod file;
 pub(crate) mod inspect;
+pub(crate) mod io;
 pub(crate) mod mount;
 pub(crate) mod open;
 pub(crate) mod remove;

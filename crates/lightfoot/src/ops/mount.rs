@@ -43,7 +43,7 @@ fn on_top_of(
     let above = target.place.covering();
     let first = above.as_ref().unwrap_or(&target.place);
     // With its node locked, the point is either removed already or seen to be a mount point.
-    let op = first.begin_operation(&target.context.caller)?;
+    let op = first.begin_call(&target.context.caller)?;
     let node = op.lock_node(first.node())?;
     let higher;
     let mut lock = Context::namespace(target.context.held()).lock();
@@ -54,6 +54,7 @@ fn on_top_of(
     let covering = point.entry.change();
     let result = change(&mut lock, point);
     drop((covering, lock, node));
+    drop(op);
     // A point that came on top only just now was not locked.
     if higher.is_some() && point.entry.is_detached() {
         detach_mounts_on(&point.entry);

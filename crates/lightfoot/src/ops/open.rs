@@ -3,16 +3,16 @@
 
 use super::attributes::resize;
 use super::create::CreateRequest;
-use super::file::OpenFile;
 use super::rights::{may_add, may_open_planted};
-use super::{direct, stream};
+use super::{direct, io, stream};
 use crate::backend::{Caller, Credentials};
+use crate::file::{OpenFile, SharedFile};
 use crate::mount::{Place, PlaceRef};
-use crate::sync::{Idea, Joint};
+use crate::sync::Idea;
 use crate::types::{Access, Errno, FileType, OpenFlags, Result, Rights};
 use crate::walk::{
-    Attempt, ContextCell, Freshness, Goal, LastName, Query, RcuWalk, ResolvedPlace, Step, Stop,
-    check_access, inspect, permits, resolve, retrying,
+    Attempt, ContextCell, Freshness, Goal, LastName, Query, ResolvedPlace, Rule, WalkEnd,
+    find_or_create, permits, resolve, retrying,
 };
 
 /// How often the name may turn into a symlink between the walk and the lock.
@@ -26,7 +26,7 @@ pub(crate) fn open(
     query: Query,
     flags: OpenFlags,
     mode: u32,
-) -> Result<Joint<OpenFile>> {
+) -> Result<SharedFile> {
     let follow = query.follow && !flags.contains(OpenFlags::NOFOLLOW);
     if flags.contains(OpenFlags::PATH) {
         return open_path(task, &Query { follow, ..query }, flags);
@@ -63,7 +63,7 @@ fn try_open(
     attempt: &Attempt,
     flags: OpenFlags,
     mode: u32,
-) -> Result<Option<Joint<OpenFile>>> {
+) -> Result<Option<SharedFile>> {
     let locked = match (flags.contains(OpenFlags::CREAT) && Idea::LookingFirst.is_off())
         .then(|| query.last())
     {
@@ -74,27 +74,23 @@ fn try_open(
     };
     let found = match locked {
         Some(found) => Some(found),
-        None => inspect(
+        None => find_or_create(
             task,
             query,
             attempt,
-            #[inline(always)]
-            move |rcu, at| allow_pinned(rcu, at, flags).map(Some),
+            MayOpen(flags),
             #[inline(always)]
             move |rcu, dir, name| {
                 direct::create(rcu.context, dir, name, (flags, mode), rcu.guard)
                     .map(|file| Some(Found::Made(file)))
             },
-            move |resolved, absent| match absent {
-                Some(name) => create(resolved, name, attempt, flags, mode),
-                None => allow(&resolved, flags).map(Some),
-            },
+            move |parent, name| create(parent, name, attempt, flags, mode),
         )?,
     };
     match found {
         Some(Found::Open(file)) => Ok(Some(file)),
         Some(Found::Made(file)) => {
-            file.place.mount.sb.announce_direct_change();
+            file.place.sb().announce_direct_change();
             Ok(Some(file))
         }
         Some(Found::Named(file)) => open_allowed(file, true).map(Some),
@@ -105,13 +101,13 @@ fn try_open(
 
 /// How a walk for an open ended.
 enum Found {
-    Open(Joint<OpenFile>),
+    Open(SharedFile),
     /// It is open, and was made [directly](direct).
-    Made(Joint<OpenFile>),
+    Made(SharedFile),
     /// A name led to it and the caller may open it, which is yet to be done.
-    Named(Joint<OpenFile>),
+    Named(SharedFile),
     /// The same, but no name led to it.
-    Reached(Joint<OpenFile>),
+    Reached(SharedFile),
 }
 
 impl Found {
@@ -122,8 +118,8 @@ impl Found {
         flags: OpenFlags,
         by_name: bool,
     ) -> Result<Found, Errno> {
-        let is_stateless = place.mount.sb.stateless_files;
-        let file = OpenFile::new(place, caller, flags, is_stateless.then(|| Box::new(()) as _))?;
+        let is_stateless = place.sb().protocol.has_stateless_files();
+        let file = OpenFile::existing(place, caller, flags)?;
         Ok(if is_stateless && !flags.contains(OpenFlags::TRUNC) {
             Found::Open(file)
         } else if by_name {
@@ -134,45 +130,37 @@ impl Found {
     }
 }
 
-#[inline(always)]
-fn allow_pinned<'g>(rcu: &mut RcuWalk<'g>, at: PlaceRef<'g>, flags: OpenFlags) -> Step<Found> {
-    if is_stream(at) {
-        return Err(Stop::Blocked);
-    }
-    let want = check_type(at, flags)?;
-    let rights = rcu.check_access(at, want)?;
-    check_use(&rights, rcu.context.credentials(), flags)?;
-    let place = at.try_hold().ok_or(Stop::Conflict)?;
-    Ok(Found::allowed(place, &rcu.context.caller, flags, rcu.came_by_name)?)
-}
+/// The rule for opening something that exists.
+struct MayOpen(OpenFlags);
 
-#[inline(never)]
-fn allow(resolved: &ResolvedPlace, flags: OpenFlags) -> Result<Found> {
-    let (op, at) = (resolved.begin_operation()?, resolved.place.place_ref());
-    let attributes = resolved.attributes(&op)?;
-    if may_be_planted(at, flags) {
-        may_open_planted(&op, &resolved.place.entry, &attributes)?;
+impl Rule for MayOpen {
+    /// It is never `None`, which is how [`create`] asks for another walk.
+    type Output = Option<Found>;
+
+    #[inline(always)]
+    fn apply<'a, E: WalkEnd<'a>>(&self, end: &mut E) -> Result<Option<Found>, E::Error> {
+        let (at, flags) = (end.place(), self.0);
+        end.confirm_node()?;
+        if may_be_planted(at, flags) {
+            let owner = end.rights()?.uid();
+            end.blocking(|found| {
+                may_open_planted(&found.begin_call()?, &found.place.entry, owner)
+            })?;
+        }
+        let rights = end.check_access(check_type(at, flags)?)?;
+        check_use(&rights, end.context().credentials(), flags)?;
+        if is_stream(at) {
+            return Ok(Some(Found::Open(end.blocking(|found| stream::open(found, flags))?)));
+        }
+        Ok(Some(Found::allowed(end.hold()?, &end.context().caller, flags, end.came_by_name())?))
     }
-    let want = check_type(at, flags)?;
-    check_access(&op, &resolved.place.entry, &attributes, want)?;
-    check_use(&attributes.rights(), resolved.credentials(), flags)?;
-    if is_stream(at) {
-        drop(op);
-        return stream::open(resolved, &attributes, flags).map(Found::Open);
-    }
-    Ok(Found::allowed(
-        resolved.place.clone(),
-        &resolved.context.caller,
-        flags,
-        resolved.came_by_name,
-    )?)
 }
 
 /// Whether it is not for a back end to open.
 #[inline]
 fn is_stream(at: PlaceRef) -> bool {
     !matches!(at.node().file_type(), FileType::File | FileType::Directory)
-        || at.mount.sb.is_anonymous
+        || at.sb().protocol.is_anonymous()
 }
 
 /// Whether `O_CREAT` has met one of the types that [`may_open_planted`] guards against.
@@ -181,7 +169,7 @@ fn may_be_planted(at: PlaceRef, flags: OpenFlags) -> bool {
     !matches!(at.node().file_type(), FileType::File | FileType::Directory | FileType::Fifo)
         && flags.contains(OpenFlags::CREAT)
         && !flags.contains(OpenFlags::EXCL)
-        && !at.mount.sb.is_anonymous
+        && !at.sb().protocol.is_anonymous()
 }
 
 #[inline]
@@ -208,7 +196,7 @@ fn check_type(at: PlaceRef, flags: OpenFlags) -> Result<Access, Errno> {
         FileType::File if flags.contains(OpenFlags::TRUNC) && at.mount.is_read_only() => {
             Errno::EROFS
         }
-        FileType::File if writes && at.mount.sb.read_only => Errno::EROFS,
+        FileType::File if writes && at.sb().protocol.is_read_only() => Errno::EROFS,
         _ => return Ok(want),
     })
 }
@@ -223,16 +211,16 @@ fn check_use(rights: &Rights, who: &Credentials, flags: OpenFlags) -> Result<(),
 }
 
 #[inline(never)]
-fn open_allowed(mut file: Joint<OpenFile>, by_name: bool) -> Result<Joint<OpenFile>> {
-    file.get_mut().map_or(Ok(()), |file| file.open_in_back_end(by_name))?;
+fn open_allowed(mut file: SharedFile, by_name: bool) -> Result<SharedFile> {
+    file.get_mut().map_or(Ok(()), |file| file.open_in_backend(by_name))?;
     let opener = &file.opener;
-    if !file.place.mount.sb.is_resident() && !opener.credentials.is_privileged() {
+    if !file.place.sb().is_resident() && !opener.credentials.is_privileged() {
         // The check so far went by what was cached, and opening may have brought news.
-        permits(&file.metadata(opener)?.packed, &opener.credentials, wanted(file.flags))?;
+        permits(&io::metadata(&file, opener)?.packed, &opener.credentials, wanted(file.flags))?;
     }
     if file.flags.contains(OpenFlags::TRUNC) {
-        let _writing = file.place.mount.want_write()?;
-        resize(&file.place.begin_operation(&file.opener)?, &file.place.entry, 0, true)?;
+        let _writing = file.place.mount.peek().want_write()?;
+        resize(&file.place.begin_call(&file.opener)?, &file.place.entry, 0, true)?;
     }
     Ok(file)
 }
@@ -246,7 +234,7 @@ fn create(
     flags: OpenFlags,
     mode: u32,
 ) -> Result<Option<Found>> {
-    let (op, mount) = (parent.begin_operation()?, &parent.place.mount);
+    let (op, mount) = (parent.begin_call()?, &parent.place.mount);
     let hashed = op.name(name);
     let lock = op.lock_name(&parent.place.entry, &hashed)?;
     let mut claimed = lock.claim_walked(&hashed, attempt.is_fresh)?;
@@ -257,13 +245,11 @@ fn create(
             return Ok(None);
         }
         let (place, context) = (Place { entry, mount: mount.clone() }, parent.context.clone());
-        return allow(
-            &ResolvedPlace { place, context, freshness: Freshness::Leased, came_by_name: true },
-            flags,
-        )
-        .map(Some);
+        let found =
+            ResolvedPlace { place, context, freshness: Freshness::Leased, came_by_name: true };
+        return found.apply(&MayOpen(flags));
     }
-    let writing = mount.want_write()?;
+    let writing = mount.peek().want_write()?;
     let new = CreateRequest::of(FileType::File, mode).granted(
         op.credentials(),
         &may_add(&op, lock.dir)?,
@@ -293,14 +279,14 @@ fn create(
 }
 
 /// `O_PATH`, with which all but two other flags are ignored.
-fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<Joint<OpenFile>> {
+fn open_path(task: &ContextCell, query: &Query, flags: OpenFlags) -> Result<SharedFile> {
     let resolved = retrying(false, |attempt| resolve(task, query, attempt))?;
     if flags.contains(OpenFlags::DIRECTORY) && !resolved.place.entry.is_dir() {
         return Err(Errno::ENOTDIR.into());
     }
     let kept = OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::NOFOLLOW;
     let kept = OpenFlags::from_bits_truncate(flags.bits() & kept.bits());
-    Ok(OpenFile::new(resolved.place, &resolved.context.caller, kept, None)?)
+    Ok(OpenFile::of_path(resolved.place, &resolved.context.caller, kept))
 }
 
 /// `O_TMPFILE`.
@@ -309,7 +295,7 @@ fn open_unnamed(
     query: &Query,
     flags: OpenFlags,
     mode: u32,
-) -> Result<Joint<OpenFile>> {
+) -> Result<SharedFile> {
     if !flags.contains(OpenFlags::TMPFILE) || flags.bits() & 0o3 == 0 {
         return Err(Errno::EINVAL.into());
     }
@@ -319,8 +305,8 @@ fn open_unnamed(
         if !dir.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
-        let writing = mount.want_write()?;
-        let op = parent.begin_operation()?;
+        let writing = mount.peek().want_write()?;
+        let op = parent.begin_call()?;
         let new = CreateRequest::of(FileType::File, mode).granted(
             op.credentials(),
             &may_add(&op, dir)?,

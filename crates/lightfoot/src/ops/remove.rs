@@ -10,7 +10,7 @@ use crate::walk::{Context, ContextCell, LastName, Query, in_known_directory, res
 #[inline(always)]
 pub(crate) fn remove(task: &ContextCell, query: &Query, as_dir: bool) -> Result<()> {
     if !as_dir && let Some((entry, mount)) = in_known_directory(task, query, direct::unlink) {
-        mount.sb.announce_direct_change();
+        mount.peek().sb().announce_direct_change();
         // Before the mount, whose end may shut the filesystem down.
         drop(entry);
         return Ok(());
@@ -29,11 +29,11 @@ fn remove_in_general(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
             (LastName::Dot, _) => return Err(Errno::EINVAL.into()),
             (LastName::DotDot, _) => return Err(Errno::ENOTEMPTY.into()),
         };
-        let _writing = parent.place.mount.want_write()?;
+        let _writing = parent.place.mount.peek().want_write()?;
         // It outlasts the locks, so that a large file's data is freed after them.
         let entry;
         {
-            let op = parent.begin_operation()?;
+            let op = parent.begin_call()?;
             let name = op.name(name);
             let lock = op.lock_name(&parent.place.entry, &name)?;
             let mut claimed = lock.claim(&name, attempt.is_fresh)?;

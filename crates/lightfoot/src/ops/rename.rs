@@ -2,7 +2,7 @@
 
 use super::rights::{may_add, may_remove};
 use crate::mount::{Namespace, detach_mounts_on};
-use crate::names::{DirLock, Entry, LockedName, Name, Operation};
+use crate::names::{ActiveCall, DirLock, Entry, LockedName, Name};
 use crate::sync::Shared;
 use crate::types::{Access, Errno, RenameMode, Result};
 use crate::walk::{Context, ContextCell, LastName, Query, check_access, resolve, retrying};
@@ -28,9 +28,9 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
                 if mode == RenameMode::NoReplace { Errno::EEXIST } else { Errno::EBUSY }.into()
             );
         };
-        let _writing = from_parent.place.mount.want_write()?;
+        let _writing = from_parent.place.mount.peek().want_write()?;
 
-        let op = from_parent.begin_operation()?;
+        let op = from_parent.begin_call()?;
         let (from_dir, to_dir) = (&from_parent.place.entry, &to_parent.place.entry);
         let (from_name, to_name) = (op.name(from_name), op.name(to_name));
         let request = Request {
@@ -67,7 +67,7 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
 }
 
 struct Request<'a> {
-    op: &'a Operation<'a>,
+    op: &'a ActiveCall<'a>,
     namespace: &'a Namespace,
     /// The old name and the new, and whether a slash follows each.
     names: [&'a Name<'a>; 2],

@@ -2,7 +2,7 @@
 
 use super::set_id::{GROUP_EXECUTE, SET_GID, SET_UID};
 use crate::backend::Credentials;
-use crate::names::{Entry, Operation};
+use crate::names::{ActiveCall, Entry};
 use crate::sync::{Shared, pin};
 use crate::types::{Access, Errno, Packed, Result, Rights};
 use crate::walk::check_access;
@@ -15,7 +15,7 @@ pub(super) const CHANGE_NAMES: Access =
 
 /// Returns the directory's owner and mode.
 #[inline(always)]
-pub(super) fn may_add(op: &Operation, dir: &Shared<Entry>) -> Result<Rights> {
+pub(super) fn may_add(op: &ActiveCall, dir: &Shared<Entry>) -> Result<Rights> {
     let rights = op.rights(dir)?;
     check_access(op, dir, &rights, CHANGE_NAMES)?;
     Ok(rights)
@@ -34,7 +34,7 @@ pub(super) fn is_kept_by_sticky_bit(
 /// `as_dir` says whether the call takes `victim` for a directory.
 #[inline(always)]
 pub(super) fn may_remove(
-    op: &Operation,
+    op: &ActiveCall,
     dir: &Shared<Entry>,
     victim: &Shared<Entry>,
     as_dir: bool,
@@ -52,7 +52,7 @@ pub(super) fn may_remove(
 
 /// As with `fs.protected_hardlinks=1`: others may link only to a plain file that they can read
 /// and write, so that they cannot keep a set-id program or a secret alive.
-pub(super) fn may_link(op: &Operation, source: &Shared<Entry>, attributes: &Packed) -> Result<()> {
+pub(super) fn may_link(op: &ActiveCall, source: &Shared<Entry>, attributes: &Packed) -> Result<()> {
     let mode = attributes.mode();
     let is_allowed = op.credentials().acts_as_owner(attributes.uid())
         || attributes.file_type().is_file()
@@ -64,11 +64,11 @@ pub(super) fn may_link(op: &Operation, source: &Shared<Entry>, attributes: &Pack
 
 /// In a sticky directory that all may write, `O_CREAT` refuses what a third user has put there,
 /// even to a privileged caller. Linux's `protected_*` settings, here 0, exempt files and FIFOs.
-pub(super) fn may_open_planted(op: &Operation, entry: &Entry, attributes: &Packed) -> Result<()> {
+pub(super) fn may_open_planted(op: &ActiveCall, entry: &Entry, owner: u32) -> Result<()> {
     let Some(dir) = entry.parent(&pin()).and_then(|dir| dir.try_share()) else { return Ok(()) };
     let dir = op.rights(&dir)?;
     let is_shared = dir.mode() & (STICKY | 0o002) == STICKY | 0o002;
-    if is_shared && ![dir.uid(), op.credentials().uid()].contains(&attributes.uid()) {
+    if is_shared && ![dir.uid(), op.credentials().uid()].contains(&owner) {
         return Err(Errno::EACCES.into());
     }
     Ok(())

@@ -2,24 +2,20 @@
 
 use std::sync::Arc;
 
-use super::file::{OpenFile, check_range};
 use crate::backend::{Attributes, Caller, Stream};
+use crate::file::{OpenFile, SharedFile};
 use crate::mount::Place;
-use crate::sync::Joint;
 use crate::types::{
-    Clock, CoarseClock, Errno, Error, FileType, NAME_MAX, OpenFlags, Packed, Result, Whence, unique,
+    Clock, CoarseClock, Errno, Error, FileType, NAME_MAX, OpenFlags, Result, unique,
 };
 use crate::walk::{Context, ResolvedPlace};
 
-/// The caller has the right to open the place, which has `attributes`.
-pub(super) fn open(
-    resolved: &ResolvedPlace,
-    attributes: &Packed,
-    flags: OpenFlags,
-) -> Result<Joint<OpenFile>> {
-    let (ResolvedPlace { place, context, .. }, file_type) = (resolved, attributes.file_type());
+/// The caller has the right to open the place.
+pub(super) fn open(resolved: &ResolvedPlace, flags: OpenFlags) -> Result<SharedFile> {
+    let ResolvedPlace { place, context, .. } = resolved;
+    let (file_type, rdev) = (place.node().file_type(), place.node().attributes().rdev());
     let call = place.mount.call(&context.caller)?;
-    let stream = if place.mount.sb.is_anonymous {
+    let stream = if place.sb().protocol.is_anonymous() {
         match place.stream() {
             Some(stream) => stream.upgrade().ok_or(Errno::ENXIO)?.reopen(&call, flags)?,
             None if flags.writes() || flags.contains(OpenFlags::TRUNC) => {
@@ -28,7 +24,7 @@ pub(super) fn open(
             None => Arc::new(Inert),
         }
     } else if file_type.is_device() && place.mount.walk_options().allows_devices() {
-        Context::devices(context.held()).open(&call, (file_type, attributes.rdev()), flags)?
+        Context::devices(context.held()).open(&call, (file_type, rdev), flags)?
     } else {
         return Err(Errno::ENXIO.into());
     };
@@ -46,7 +42,7 @@ pub(crate) fn adopt(
     stream: Arc<dyn Stream>,
     (file_type, text): (FileType, &[u8]),
     flags: OpenFlags,
-) -> Result<Joint<OpenFile>> {
+) -> Result<SharedFile> {
     if text.is_empty() || text.len() > NAME_MAX || text.contains(&0) {
         return Err(Error::with_reason(
             Errno::EINVAL,
@@ -73,53 +69,4 @@ pub(crate) fn adopt(
 /// The number in `pipe:[1234]`.
 fn bracketed_number(text: &[u8]) -> Option<u64> {
     str::from_utf8(text).ok()?.strip_suffix(']')?.rsplit_once('[')?.1.parse().ok()
-}
-
-/// `offset` is given for `pread` and `pwrite`.
-impl OpenFile {
-    fn check_stream(
-        &self,
-        stream: &dyn Stream,
-        user: &Caller,
-        is_allowed: bool,
-        offset: Option<u64>,
-    ) -> Result<()> {
-        if let Some(offset) = offset {
-            check_range(offset, 0)?;
-            self.seek_stream(stream, user, 0, Whence::Current)?;
-        }
-        Ok(self.state(is_allowed).map(drop)?)
-    }
-
-    pub(super) fn seek_stream(
-        &self,
-        stream: &dyn Stream,
-        user: &Caller,
-        distance: i64,
-        whence: Whence,
-    ) -> Result<u64> {
-        stream.seek(&self.place.mount.call(user)?, distance, whence)
-    }
-
-    pub(super) fn read_stream(
-        &self,
-        stream: &dyn Stream,
-        user: &Caller,
-        buffer: &mut [u8],
-        offset: Option<u64>,
-    ) -> Result<usize> {
-        self.check_stream(stream, user, self.flags.reads(), offset)?;
-        Ok(stream.read(&self.place.mount.call(user)?, buffer, offset)?.min(buffer.len()))
-    }
-
-    pub(super) fn write_stream(
-        &self,
-        stream: &dyn Stream,
-        user: &Caller,
-        data: &[u8],
-        offset: Option<u64>,
-    ) -> Result<usize> {
-        self.check_stream(stream, user, self.flags.writes(), offset)?;
-        Ok(stream.write(&self.place.mount.call(user)?, data, offset)?.min(data.len()))
-    }
 }

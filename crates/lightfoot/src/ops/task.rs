@@ -11,7 +11,7 @@ pub(crate) fn enterable(task: &ContextCell, query: &Query) -> Result<Place> {
         if !resolved.place.entry.is_dir() {
             return Err(Errno::ENOTDIR.into());
         }
-        let op = resolved.begin_operation()?;
+        let op = resolved.begin_call()?;
         check_access(&op, &resolved.place.entry, &resolved.attributes(&op)?, Access::EXECUTE)?;
         drop(op);
         Ok(resolved.place)

@@ -1,7 +1,7 @@
 //! Extended attributes, in the `user`, `trusted` and `security` namespaces.
 
 use super::rights::STICKY;
-use crate::names::Operation;
+use crate::names::ActiveCall;
 use crate::node::NodeArg;
 use crate::types::{Access, Errno, FileType, NAME_MAX, Result, XattrMode};
 use crate::walk::{ContextCell, Query, ResolvedPlace, check_access, resolve, retrying};
@@ -17,7 +17,12 @@ fn check_name(name: &[u8]) -> Result<(), Errno> {
     }
 }
 
-fn check_rights(resolved: &ResolvedPlace, op: &Operation, name: &[u8], want: Access) -> Result<()> {
+fn check_rights(
+    resolved: &ResolvedPlace,
+    op: &ActiveCall,
+    name: &[u8],
+    want: Access,
+) -> Result<()> {
     let (who, writes) = (op.credentials(), want == Access::WRITE);
     // What may not be read is made out to be absent.
     let refusal = Err(if writes { Errno::EPERM } else { Errno::ENODATA }.into());
@@ -56,7 +61,7 @@ pub(crate) fn get(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<
     check_name(name)?;
     retrying(false, |attempt| {
         let resolved = resolve(task, query, attempt)?;
-        let op = resolved.begin_operation()?;
+        let op = resolved.begin_call()?;
         check_rights(&resolved, &op, name, Access::READ)?;
         op.driver.get_xattr(&op.call, op.target(&resolved.place.entry).arg(), name)
     })
@@ -65,27 +70,27 @@ pub(crate) fn get(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<
 pub(crate) fn list(task: &ContextCell, query: &Query) -> Result<Vec<Vec<u8>>> {
     retrying(false, |attempt| {
         let resolved = resolve(task, query, attempt)?;
-        let op = resolved.begin_operation()?;
+        let op = resolved.begin_call()?;
         let mut names = op.driver.list_xattrs(&op.call, op.target(&resolved.place.entry).arg())?;
         names.retain(|name| !name.starts_with(TRUSTED) || op.credentials().is_privileged());
         Ok(names)
     })
 }
 
-fn may_write(name: &[u8]) -> impl Fn(&ResolvedPlace, &Operation) -> Result<()> {
+fn may_write(name: &[u8]) -> impl Fn(&ResolvedPlace, &ActiveCall) -> Result<()> {
     move |resolved, op| check_rights(resolved, op, name, Access::WRITE)
 }
 
 fn change(
     task: &ContextCell,
     query: &Query,
-    check: impl Fn(&ResolvedPlace, &Operation) -> Result<()>,
-    call: impl Fn(&Operation, NodeArg) -> Result<()>,
+    check: impl Fn(&ResolvedPlace, &ActiveCall) -> Result<()>,
+    call: impl Fn(&ActiveCall, NodeArg) -> Result<()>,
 ) -> Result<()> {
     retrying(true, |attempt| {
         let resolved = resolve(task, &query.for_change(), attempt)?;
-        let _writing = resolved.place.mount.want_write()?;
-        let op = resolved.begin_operation()?;
+        let _writing = resolved.place.mount.peek().want_write()?;
+        let op = resolved.begin_call()?;
         let _lock = op.lock_node(resolved.place.node())?;
         check(&resolved, &op)?;
         let (target, now) = (op.target(&resolved.place.entry), op.now());
@@ -120,7 +125,7 @@ pub(crate) fn remove(task: &ContextCell, query: &Query, name: &[u8]) -> Result<(
 pub(crate) fn get_unserved(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<u8>> {
     retrying(false, |attempt| {
         let resolved = resolve(task, query, attempt)?;
-        let op = resolved.begin_operation()?;
+        let op = resolved.begin_call()?;
         check_host(&op)?;
         op.driver.get_xattr(&op.call, op.target(&resolved.place.entry).arg(), name)
     })
@@ -133,7 +138,7 @@ pub(crate) fn set_unserved(
     name: &[u8],
     value: Option<&[u8]>,
 ) -> Result<()> {
-    let check = |resolved: &ResolvedPlace, op: &Operation| {
+    let check = |resolved: &ResolvedPlace, op: &ActiveCall| {
         check_host(op)?;
         let is_owner = op.credentials().acts_as_owner(resolved.exact_attributes(op)?.uid());
         if is_owner { Ok(()) } else { Err(Errno::EPERM.into()) }
@@ -144,6 +149,6 @@ pub(crate) fn set_unserved(
     })
 }
 
-fn check_host(op: &Operation) -> Result<(), Errno> {
+fn check_host(op: &ActiveCall) -> Result<(), Errno> {
     if op.traits().kind == "host" { Ok(()) } else { Err(Errno::EOPNOTSUPP) }
 }

@@ -1,18 +1,15 @@
 //! A process's descriptors. Looking one up takes no lock; changes take turns.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-
-use parking_lot::{Mutex, MutexGuard};
 
 use super::LazyToken;
 use super::numbers::Numbers;
 use crate::backend::{Confinement, Jump, Lease};
-use crate::ops::file::OpenFile;
+use crate::file::{FileRef, SharedFile};
 use crate::sync::{
-    Anchor, Exclusive, Guard, Joint, Keys, Last, Object, Private, Ref, Shared, Table, pin,
+    Anchor, Guard, Keys, Last, Mutex, MutexGuard, Object, Private, Ref, Shared, Table, pin,
 };
 use crate::types::{Errno, OpenFlags, Result};
 
@@ -21,6 +18,8 @@ pub(crate) const MAX_DESCRIPTORS: u32 = 1 << 20;
 const DEFAULT_LIMIT: u32 = 1024;
 
 pub(crate) struct DescriptorTable {
+    /// The id of its process, in whose name descriptors are closed. It is 0 until that has started.
+    pub(super) process: u32,
     open: Table<Descriptor>,
     capacity: AtomicU32,
     limit: AtomicU32,
@@ -30,7 +29,7 @@ pub(crate) struct DescriptorTable {
 struct Descriptor {
     number: u32,
     closes_on_exec: AtomicBool,
-    file: Private<Joint<OpenFile>>,
+    file: Private<SharedFile>,
 }
 
 struct State {
@@ -41,8 +40,6 @@ struct State {
     vacancies: LazyToken,
 }
 
-impl Exclusive for MutexGuard<'_, State> {}
-
 impl Object for Descriptor {
     fn last_user_gone(&self, last: &mut Last) {
         last.take(&self.file);
@@ -52,15 +49,14 @@ impl Object for Descriptor {
 /// Keyed, as `dup2` lets a guest choose the numbers.
 #[inline]
 fn hash(number: u32) -> u64 {
-    static KEYS: LazyLock<Keys> = LazyLock::new(Keys::random);
-    KEYS.hash_address(number as usize)
+    Keys::of_process().hash_address(number as usize)
 }
 
 fn rehash(descriptor: &Descriptor) -> u64 {
     hash(descriptor.number)
 }
 
-fn file_of(descriptor: &Shared<Descriptor>) -> &Joint<OpenFile> {
+fn file_of(descriptor: &Shared<Descriptor>) -> &SharedFile {
     descriptor.file.get(descriptor.held())
 }
 
@@ -73,6 +69,7 @@ impl DescriptorTable {
         let (watched, vacancies) = (BTreeMap::new(), LazyToken::default());
         let state = State { numbers: Numbers::default(), watched, vacancies };
         DescriptorTable {
+            process: 0,
             open: Table::new(),
             capacity: AtomicU32::new(64),
             limit: AtomicU32::new(limit),
@@ -90,7 +87,7 @@ impl DescriptorTable {
         let mut state = copy.state.lock();
         for descriptor in self.open.iter(&guard).filter_map(|found| found.try_share()) {
             let (file, closes) = (file_of(&descriptor), descriptor.closes_on_exec.load(Relaxed));
-            copy.put(&mut state, descriptor.number, Joint::clone(file), closes);
+            copy.put(&mut state, descriptor.number, SharedFile::clone(file), closes);
         }
         drop(state);
         copy
@@ -120,8 +117,8 @@ impl DescriptorTable {
     }
 
     #[inline]
-    pub(crate) fn get(&self, number: u32) -> Result<Joint<OpenFile>, Errno> {
-        Ok(Joint::clone(file_of(&self.hold(number)?)))
+    pub(crate) fn get(&self, number: u32) -> Result<SharedFile, Errno> {
+        Ok(SharedFile::clone(file_of(&self.hold(number)?)))
     }
 
     pub(crate) fn closes_on_exec(&self, number: u32) -> Result<bool, Errno> {
@@ -138,7 +135,7 @@ impl DescriptorTable {
         &self,
         state: &mut MutexGuard<State>,
         number: u32,
-        file: Joint<OpenFile>,
+        file: SharedFile,
         closes_on_exec: bool,
     ) -> Option<Anchor<Descriptor>> {
         if let Some((token, jump)) = state.watched.get_mut(&number) {
@@ -153,7 +150,7 @@ impl DescriptorTable {
         }
         let (closes_on_exec, file) = (AtomicBool::new(closes_on_exec), Private::new(file));
         let new = Anchor::new(Descriptor { number, closes_on_exec, file });
-        let (guard, mut table) = (pin(), self.open.edit(state, rehash));
+        let (guard, mut table) = (pin(), self.open.edit(state.proof(), rehash));
         if let Ok(old) = self.find(number, &guard) {
             return Some(table.replace(hash(number), old, new));
         }
@@ -162,12 +159,7 @@ impl DescriptorTable {
     }
 
     /// Gives `file` the lowest free number that is at least `lowest`.
-    pub(crate) fn add(
-        &self,
-        file: Joint<OpenFile>,
-        lowest: u32,
-        closes: bool,
-    ) -> Result<u32, Errno> {
+    pub(crate) fn add(&self, file: SharedFile, lowest: u32, closes: bool) -> Result<u32, Errno> {
         let (mut state, limit) = (self.state.lock(), self.limit());
         if lowest > 0 && lowest >= limit {
             return Err(Errno::EINVAL);
@@ -186,7 +178,7 @@ impl DescriptorTable {
         &self,
         number: u32,
         closes: bool,
-        source: impl FnOnce() -> Result<Joint<OpenFile>, Errno>,
+        source: impl FnOnce() -> Result<SharedFile, Errno>,
     ) -> Result<(), Errno> {
         let mut state = self.state.lock();
         if number >= self.limit() {
@@ -194,7 +186,7 @@ impl DescriptorTable {
         }
         let old = self.put(&mut state, number, source()?, closes);
         drop(state);
-        drop(old);
+        old.into_iter().for_each(|old| self.close(old));
         Ok(())
     }
 
@@ -206,13 +198,18 @@ impl DescriptorTable {
         let guard = pin();
         let found = self.find(number, &guard).ok()?;
         state.numbers.free(number);
-        self.open.edit(state, rehash).remove(hash(number), found)
+        self.open.edit(state.proof(), rehash).remove(hash(number), found)
     }
 
-    /// Frees the number, and returns its file.
-    pub(crate) fn remove(&self, number: u32) -> Result<Joint<OpenFile>, Errno> {
+    /// Closes a descriptor that has been taken out. The table is no longer locked.
+    fn close(&self, descriptor: Anchor<Descriptor>) {
+        file_of(&descriptor).descriptor_closed(self.process);
+    }
+
+    /// Frees the number, and returns its descriptor for the caller to close.
+    pub(crate) fn remove(&self, number: u32) -> Result<FileRef, Errno> {
         let taken = self.take(&mut self.state.lock(), number).ok_or(Errno::EBADF)?;
-        Ok(Joint::clone(file_of(&taken)))
+        Ok(FileRef::descriptor(SharedFile::clone(file_of(&taken)), self.process))
     }
 
     fn close_where(&self, is_due: impl Fn(u32) -> bool) {
@@ -223,7 +220,7 @@ impl DescriptorTable {
         let due: Vec<_> = state.numbers.taken_from(0).filter(|&number| is_due(number)).collect();
         let closed: Vec<_> = due.into_iter().map(|number| self.take(&mut state, number)).collect();
         drop(state);
-        drop(closed);
+        closed.into_iter().flatten().for_each(|descriptor| self.close(descriptor));
     }
 
     pub(crate) fn close_for_exec(&self) {

@@ -22,8 +22,6 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
 pub(crate) use descriptors::{DescriptorTable, MAX_DESCRIPTORS};
 pub(crate) use lazy_token::LazyToken;
 pub(crate) use links::Linked;
@@ -35,7 +33,7 @@ use links::Links;
 
 use crate::backend::{Confinement, Lease};
 use crate::mount::Place;
-use crate::sync::{Guard, Shared, Swap, pin};
+use crate::sync::{Guard, Mutex, Shared, Swap, pin};
 use crate::types::{Result, Timestamp};
 use crate::walk::{Context, ContextCell, Settings};
 
@@ -108,9 +106,10 @@ impl Process {
         new: NewProcess,
     ) -> Result<Arc<Thread>> {
         table.add(id, |id| {
-            let NewProcess { mut settings, confinement, descriptors, name, image, executable } =
+            let NewProcess { mut settings, confinement, mut descriptors, name, image, executable } =
                 new;
             (settings.caller.process, settings.caller.confinement) = (id, confinement.innermost());
+            descriptors.process = id;
             let process = Arc::new(Process {
                 id,
                 table: Arc::clone(table),

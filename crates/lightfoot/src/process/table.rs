@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
 use super::{LazyToken, Thread};
 use crate::backend::Lease;
 use crate::mount::Place;
-use crate::sync::pin;
+use crate::sync::{Mutex, pin};
 use crate::types::{Clock, CoarseClock, Errno, Error, Result, Timestamp};
 
 /// Every id is below this, Linux's highest `pid_max`.

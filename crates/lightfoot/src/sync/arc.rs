@@ -1,5 +1,5 @@
-//! A value with several owners, like an `Arc`. As there are no weak references, an only owner can
-//! tell that it is one by reading, and drops the value with no locked instruction.
+//! An `Arc` with no weak references. An only owner can then tell that it is one with a plain load, and
+//! drops the value with no locked instruction, where `std`'s takes two.
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
@@ -68,11 +68,11 @@ impl<T> Arc<T> {
         Some(unsafe { &mut self.0.as_mut().value })
     }
 
-    /// Gives up this share. Of all who do, the last gets the value.
-    pub(crate) fn into_inner(self) -> Option<T> {
+    /// Gives up this share. Of all who do, the last runs `finish` on the value before dropping it.
+    pub(crate) fn with_last<R>(self, finish: impl FnOnce(&mut T) -> R) -> Option<R> {
         let this = ManuallyDrop::new(self);
         // SAFETY: it came from a box, and has no other owner.
-        this.leave().then(|| unsafe { Box::from_raw(this.0.as_ptr()) }.value)
+        this.leave().then(|| finish(&mut unsafe { Box::from_raw(this.0.as_ptr()) }.value))
     }
 }
 

@@ -1,8 +1,8 @@
 //! A reader-writer lock for copying to and from memory. It never runs a user's code.
 //!
 //! Whoever finds it free becomes its owner with one locked instruction, and leaves with a plain
-//! store, where a parking lock needs a second locked instruction. Readers who find another reader
-//! there count themselves as guests. Nobody is woken: those who have to wait queue up, and the
+//! store, where a sleeping lock needs a second locked instruction. Readers who find another reader
+//! there count themselves as sharers. Nobody is woken: those who have to wait queue up, and the
 //! first of them polls. Newcomers join the queue, so a busy writer or a stream of readers starves
 //! nobody.
 
@@ -10,7 +10,9 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use super::primitive::{AtomicBool, AtomicU16, AtomicU32, Mutex, fence, pause};
+use super::Mutex;
+use super::critical::{Critical, Length};
+use super::primitive::{AtomicBool, AtomicU16, AtomicU32, fence, pause};
 
 const NOBODY: u16 = 0;
 const READER: u16 = 1;
@@ -33,9 +35,13 @@ unsafe impl<T: Send + Sync> Sync for CopyLock<T> {}
 pub(crate) struct ReadGuard<'a, T> {
     lock: &'a CopyLock<T>,
     is_owner: bool,
+    _section: Critical,
 }
 
-pub(crate) struct WriteGuard<'a, T>(&'a CopyLock<T>);
+pub(crate) struct WriteGuard<'a, T> {
+    lock: &'a CopyLock<T>,
+    _section: Critical,
+}
 
 impl<T> CopyLock<T> {
     #[inline]
@@ -51,22 +57,24 @@ impl<T> CopyLock<T> {
 
     #[inline(always)]
     pub(crate) fn read(&self) -> ReadGuard<'_, T> {
+        let section = Critical::enter(Length::Short);
         let is_owner = !self.has_queue.load(Relaxed) && self.try_own(READER) || self.read_slowly();
-        ReadGuard { lock: self, is_owner }
+        ReadGuard { lock: self, is_owner, _section: section }
     }
 
     #[inline(always)]
     pub(crate) fn write(&self) -> WriteGuard<'_, T> {
+        let section = Critical::enter(Length::Short);
         if self.has_queue.load(Relaxed) || !self.try_own(WRITER) {
             self.wait(|| self.try_own(WRITER).then_some(()));
         }
-        // A writer announces itself and then looks for guests, and a guest does the reverse. All four
+        // A writer announces itself and then looks for sharers, and a sharer does the reverse. All four
         // steps are sequentially consistent, so at least one of the two sees the other.
         order_for_loom();
         if self.sharers.load(SeqCst) != 0 {
             poll(|| (self.sharers.load(SeqCst) == 0).then_some(()));
         }
-        WriteGuard(self)
+        WriteGuard { lock: self, _section: section }
     }
 
     #[inline(always)]
@@ -79,7 +87,10 @@ impl<T> CopyLock<T> {
         if self.owner.load(Relaxed) != READER {
             return false;
         }
-        self.sharers.fetch_add(1, SeqCst);
+        if self.sharers.fetch_add(1, SeqCst) > u32::MAX / 2 {
+            // Only leaked guards get here. If the count wrapped, a writer would get in beside them.
+            std::process::abort();
+        }
         order_for_loom();
         let is_in = self.owner.load(SeqCst) != WRITER;
         if !is_in {
@@ -88,7 +99,7 @@ impl<T> CopyLock<T> {
         is_in
     }
 
-    /// Returns whether the reader has become the owner, and not a guest.
+    /// Returns whether the reader has become the owner, and not a sharer.
     #[cold]
     fn read_slowly(&self) -> bool {
         self.wait(
@@ -148,7 +159,7 @@ impl<T> Deref for ReadGuard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: no writer gets in while a reader is the owner or a guest, and the reader has
+        // SAFETY: no writer gets in while a reader is the owner or a sharer, and the reader has
         // acquired, from `owner`, what the last writer released.
         unsafe { &*self.lock.value.get() }
     }
@@ -171,21 +182,21 @@ impl<T> Deref for WriteGuard<'_, T> {
     #[inline(always)]
     fn deref(&self) -> &T {
         // SAFETY: as for `deref_mut`.
-        unsafe { &*self.0.value.get() }
+        unsafe { &*self.lock.value.get() }
     }
 }
 
 impl<T> DerefMut for WriteGuard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the writer is the owner, has seen the last guest leave, and keeps new ones out.
-        unsafe { &mut *self.0.value.get() }
+        // SAFETY: the writer is the owner, has seen the last sharer leave, and keeps new ones out.
+        unsafe { &mut *self.lock.value.get() }
     }
 }
 
 impl<T> Drop for WriteGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.owner.store(NOBODY, Release);
+        self.lock.owner.store(NOBODY, Release);
     }
 }

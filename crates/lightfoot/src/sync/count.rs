@@ -1,9 +1,13 @@
-//! A reference count that spreads out under contention, and never retries.
+//! A reference count that spreads out under contention, like Linux's `percpu_ref`. It never retries.
 //!
-//! It is one exact word until two threads collide on it. Then, if an anchor allows, each thread
-//! counts in its own cell of the [`shards`] grid, and the total is unknown; that is safe because
-//! the anchor's own reference keeps it above zero. Before the anchor lets go it *folds*: it closes
-//! each cell with a swap and adds it to the word, which latecomers use.
+//! It starts as one exact word. If two threads collide on the word while the object has an
+//! [anchor](super::Anchor), the count *spreads*: each thread then counts in its own cell of the
+//! [`shards`] grid, and nobody knows the total. That is safe, because the anchor's own reference keeps
+//! the total above zero.
+//!
+//! Before the anchor lets go, it *folds* the count: it closes each cell with a swap, and adds the
+//! cell's value to the word. The word is then exact again, so the last drop can be detected. A thread
+//! that finds its cell closed uses the word instead.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -21,6 +25,10 @@ const COLUMN_SHIFT: u32 = 4;
 /// References are the top bits, so that they can wrap below zero while the count is spread.
 const REFERENCES_SHIFT: u32 = 24;
 const ONE: u64 = 1 << REFERENCES_SHIFT;
+/// Only leaked references can reach this many. The process then aborts, as it does for an `Arc`,
+/// because a count that wrapped would free an object that is still in use. The field holds four times
+/// as many, which leaves room for the threads that race past the check, and for the sign.
+const MAX_REFERENCES: i64 = 1 << 38;
 
 /// A cell's lowest bit. What is added to a closed cell is ignored.
 const CELL_OPEN: u64 = 1;
@@ -36,6 +44,12 @@ fn column(word: u64) -> usize {
 #[inline]
 fn is_sole(word: u64) -> bool {
     word & SPREAD == 0 && word >> REFERENCES_SHIFT == 1
+}
+
+/// It can be negative while the count is spread.
+#[inline(always)]
+fn references(word: u64) -> i64 {
+    word as i64 >> REFERENCES_SHIFT
 }
 
 impl Count {
@@ -61,15 +75,20 @@ impl Count {
             return true;
         }
         let before = self.0.fetch_add(ONE, AcqRel);
-        if before != seen {
-            self.note_collision(before);
+        if before != seen || references(before) >= MAX_REFERENCES {
+            self.acquired_unusually(before);
         }
         before & DEAD == 0
     }
 
+    /// The count was `word`, and either another thread was changing it too, or it is about to overflow.
     #[cold]
     #[inline(never)]
-    fn note_collision(&self, word: u64) {
+    fn acquired_unusually(&self, word: u64) {
+        // Failed tries add to a dead count too, which does no harm.
+        if word & DEAD == 0 && references(word) >= MAX_REFERENCES {
+            std::process::abort();
+        }
         if word & (DEAD | ANCHORED | SPREAD) == ANCHORED && !Idea::SpreadCounts.is_off() {
             self.spread();
         }
@@ -187,9 +206,14 @@ impl Count {
         let _pool = shards::pool().lock();
         let word = self.0.load(Relaxed);
         if word & SPREAD != 0 {
-            let closed = shards::cells(column(word)).map(|cell| cell.swap(0, AcqRel) / CELL_ONE);
-            let references = closed.fold(0, u64::wrapping_add) << REFERENCES_SHIFT;
-            self.0.fetch_add(references.wrapping_sub(SPREAD), AcqRel);
+            // Each cell may have wrapped, as when one thread takes the references that another drops. Their
+            // sum has 63 bits, which even leaks cannot overflow.
+            let closed = shards::cells(column(word)).map(|cell| cell.swap(0, AcqRel) & !CELL_OPEN);
+            let in_cells = closed.fold(0, u64::wrapping_add) as i64 / CELL_ONE as i64;
+            if in_cells + references(word) >= MAX_REFERENCES {
+                std::process::abort();
+            }
+            self.0.fetch_add(((in_cells as u64) << REFERENCES_SHIFT).wrapping_sub(SPREAD), AcqRel);
         }
     }
 }
@@ -203,5 +227,53 @@ impl Drop for Count {
             self.add_up_cells();
             shards::pool().lock().give_back(column(word));
         }
+    }
+}
+
+#[cfg(all(test, unix, not(loom)))]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    /// Whether `leak` aborts. It runs in a new process, which runs only the calling test.
+    fn aborts(leak: impl FnOnce()) -> bool {
+        if std::env::var_os("LIGHTFOOT_LEAK").is_some() {
+            leak();
+            std::process::exit(0);
+        }
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again.args(["--exact", std::thread::current().name().unwrap()]).env("LIGHTFOOT_LEAK", "");
+        again.output().unwrap().status.signal() == Some(libc::SIGABRT)
+    }
+
+    /// As if all but `left` of the references that are allowed had been leaked.
+    fn nearly_full(left: i64) -> Count {
+        Count(AtomicU64::new(((MAX_REFERENCES - left) as u64) << REFERENCES_SHIFT | ANCHORED))
+    }
+
+    fn leak(count: &Count, references: i64) {
+        (0..references).for_each(|_| assert!(count.try_acquire()));
+    }
+
+    #[test]
+    fn leaked_references_abort_before_the_count_wraps() {
+        leak(&nearly_full(10), 10);
+        assert!(aborts(|| leak(&nearly_full(10), 11)));
+    }
+
+    #[test]
+    fn so_do_those_that_were_leaked_while_it_was_spread() {
+        let spread_and_leak = |references| {
+            let count = nearly_full(10);
+            while count.0.load(Relaxed) & SPREAD == 0 {
+                count.spread();
+            }
+            leak(&count, references);
+            count.fold();
+        };
+        spread_and_leak(9);
+        assert!(aborts(|| spread_and_leak(11)));
     }
 }

@@ -1,17 +1,20 @@
-//! Fields that end with their object's last user, not with its memory.
+//! Fields that end with their object's last user, earlier than the object's memory.
 //!
-//! Each access checks that the field lies inside the object that vouches for it; the optimiser
-//! removes most of those checks. A field that is never taken is leaked.
+//! Such a field cannot be reached from `&self` alone, since `&self` is also what an object has while it
+//! is ending and while it is dropped. Each access takes a pointer to the owner as proof that the field is
+//! still there, and checks that the field lies inside that owner. The optimiser removes those checks.
+//!
+//! A field that [`Last`] never takes is leaked.
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::deferred::Deferred;
+use super::epoch::Guard;
 use super::shared::{Counted, Held, Object, Ref, Shared};
 use super::swap::Swap;
-use super::table::Exclusive;
 
 /// A reference to another object, which readers can follow even after its owner's last user has
 /// gone: the target is retired no earlier than that, so it outlasts their read sections.
@@ -28,27 +31,60 @@ impl<T: Object + ?Sized> Edge<T> {
         Edge(ManuallyDrop::new(target).0)
     }
 
-    /// Not for the owner's `Drop`, nor for `last_user_gone` once it has cut this edge.
-    #[inline]
-    pub(crate) fn peek(&self) -> Ref<'_, T> {
-        // SAFETY: the owner has a user, so the edge is uncut; or it is seen in a read section
-        // that began while it had one.
+    #[inline(always)]
+    pub(crate) fn peek<'a>(&self, owner: Ref<'a, impl Object + ?Sized>) -> Ref<'a, T> {
+        assert!(contains(extent(owner.get()), self));
+        // SAFETY: the owner has a user during `'a`, so the edge is not cut; or it had one during a read
+        // section that outlasts `'a`, so the target had one then too.
         unsafe { Ref::new(self.0) }
     }
 
-    #[inline]
-    pub(crate) fn held<'a>(&'a self, owner: Held<'a, impl Object + ?Sized>) -> Held<'a, T> {
-        assert!(contains(extent(owner.get()), self));
-        Held(self.peek())
+    #[inline(always)]
+    pub(crate) fn held<'a>(&self, owner: Held<'a, impl Object + ?Sized>) -> Held<'a, T> {
+        Held(self.peek(owner.peek()))
+    }
+
+    /// The target's address, which needs no proof because it leads nowhere.
+    #[inline(always)]
+    pub(crate) fn address(&self) -> usize {
+        self.0.addr().get()
     }
 }
 
-impl<T: Object + ?Sized> Deref for Edge<T> {
-    type Target = T;
+/// A [`Swap`] that only its object's users can replace. So the last user can empty it with no locked
+/// instruction.
+pub(crate) struct EdgeCell<T: Object>(Swap<T>);
+
+impl<T: Object> EdgeCell<T> {
+    #[inline]
+    pub(crate) fn new(value: Option<Shared<T>>) -> EdgeCell<T> {
+        EdgeCell(Swap::new(value))
+    }
 
     #[inline]
-    fn deref(&self) -> &T {
-        self.peek().get()
+    pub(crate) fn load<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, T>> {
+        self.0.load(guard)
+    }
+
+    /// The address of what it points to just now, or 0.
+    #[inline(always)]
+    pub(crate) fn address(&self) -> usize {
+        self.0.address()
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, object: Ref<'_, T>) -> bool {
+        self.0.is(object)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn replace(&self, owner: Held<impl Object>, value: Shared<T>) -> Option<Shared<T>> {
+        assert!(contains(extent(owner.get()), self));
+        self.0.replace(Some(value))
     }
 }
 
@@ -80,9 +116,6 @@ pub(crate) struct Last {
     pub(super) next: Option<Deferred>,
 }
 
-/// Nobody else can change an object that has no user.
-impl Exclusive for Last {}
-
 impl Last {
     const MAX_FIELDS: usize = 7;
 
@@ -111,9 +144,10 @@ impl Last {
 
     /// Empties a cell that readers may still be looking at.
     #[inline]
-    pub(crate) fn empty<T: Object>(&mut self, cell: &Swap<T>) -> Option<Shared<T>> {
+    pub(crate) fn empty<T: Object>(&mut self, cell: &EdgeCell<T>) -> Option<Shared<T>> {
         assert!(contains(self.object.clone(), cell));
-        cell.take_alone(self)
+        // SAFETY: only a user can replace it, and there is none.
+        unsafe { cell.0.take_alone() }
     }
 
     /// Drops one reference after this object has ended, so that a chain ends without recursion.
@@ -134,11 +168,13 @@ impl Last {
 #[inline]
 fn extent<T: ?Sized>(value: &T) -> Range<usize> {
     let start = std::ptr::from_ref(value).addr();
-    start..start + size_of_val(value)
+    start..start.wrapping_add(size_of_val(value))
 }
 
-#[inline]
+#[inline(always)]
 fn contains<F>(object: Range<usize>, field: &F) -> bool {
-    let field = extent(field);
-    object.start <= field.start && field.end <= object.end
+    // In this form the addresses cancel out, and the compiler is left with constants.
+    let offset = std::ptr::from_ref(field).addr().wrapping_sub(object.start);
+    let size = object.end.wrapping_sub(object.start);
+    offset <= size && size_of::<F>() <= size - offset
 }

@@ -1,56 +1,62 @@
-//! A gate that counts those inside, so that it can be closed and waited on.
-
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Duration;
+//! A gate counts the calls that are inside a filesystem. A forced unmount closes it, which interrupts
+//! their waits, and then waits for them to leave.
 
 use super::count::Count;
-use super::primitive::{AtomicBool, pause};
+use super::critical::{Critical, Length};
+use super::wait::{Interrupt, Wait, wake_all};
 
 pub(crate) struct Gate {
-    /// One more than the number inside: the gate is its own count's anchor.
+    /// One more than the number of calls inside. The extra reference is the anchor that lets it spread.
     inside: Count,
-    closed: AtomicBool,
+    closed: Interrupt,
 }
 
-/// A stay inside a [`Gate`].
-pub(crate) struct Pass<'a>(&'a Gate);
+/// One call's stay inside a [`Gate`].
+pub(crate) struct Pass<'a> {
+    gate: &'a Gate,
+    _section: Critical,
+}
 
 impl Gate {
     pub(crate) fn new() -> Gate {
-        Gate { inside: Count::anchored(), closed: AtomicBool::new(false) }
+        Gate { inside: Count::anchored(), closed: Interrupt::new() }
     }
 
-    /// `None` once the gate is closed.
+    /// `None` once the gate is closed. `length` says whether the call may block.
     #[inline(always)]
-    pub(crate) fn enter(&self) -> Option<Pass<'_>> {
+    pub(crate) fn enter(&self, length: Length) -> Option<Pass<'_>> {
+        let section = Critical::enter(length);
         // The fold in `close` updates the same word or cell as this does, so either it counts
-        // this caller, or this caller sees `closed`.
-        let pass = self.inside.try_acquire().then(|| Pass(self))?;
+        // this caller, or this caller sees that the gate is closed.
+        let pass = self.inside.try_acquire().then(|| Pass { gate: self, _section: section })?;
         (!self.is_closed()).then_some(pass)
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        self.closed.load(Acquire)
+        self.closed.is_raised()
     }
 
-    /// Repeats `wait`, which waits at most the time that it is given, until it succeeds or the gate
-    /// is closed.
-    pub(crate) fn wait<T>(&self, mut wait: impl FnMut(Duration) -> Option<T>) -> Option<T> {
-        const POLL: Duration = Duration::from_millis(5);
-        std::iter::repeat(POLL).take_while(|_| !self.is_closed()).find_map(&mut wait)
+    /// For the waits of a call that is inside, or that has already found the gate closed.
+    #[inline(always)]
+    pub(crate) fn interrupt(&self) -> &Interrupt {
+        &self.closed
     }
 
-    /// Lets nobody else in.
+    /// Lets nobody else in, and interrupts the calls that are inside.
     pub(crate) fn close(&self) {
-        self.closed.store(true, Release);
+        self.closed.raise();
         self.inside.fold();
+        if !self.inside.is_sole() {
+            self.closed.wake_waiters();
+        }
     }
 
-    /// Waits for those inside a closed gate to leave.
+    /// Waits for the calls inside a closed gate to leave.
     pub(crate) fn drain(&self) {
         while !self.inside.is_sole() {
-            pause();
+            let wait = Wait { object: self, interrupt: None, is_starving: false };
+            wait.sleep((), || !self.inside.is_sole());
         }
     }
 }
@@ -58,6 +64,10 @@ impl Gate {
 impl Drop for Pass<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.inside.release();
+        self.gate.inside.release();
+        // As in `enter`: either the fold has counted this release, or this sees the gate closed.
+        if self.gate.is_closed() {
+            wake_all(self.gate);
+        }
     }
 }

@@ -1,7 +1,9 @@
 //! The keyed hash of names and paths, which takes them 16 bytes at a time.
 
 use std::hash::{BuildHasher, Hasher, RandomState};
-use std::sync::LazyLock;
+
+#[cfg(not(loom))]
+use once_cell::race::OnceBox;
 
 /// 16 bytes, as little-endian words.
 pub(crate) type Chunk = [u64; 2];
@@ -56,9 +58,15 @@ impl Keys {
     }
 
     /// The same keys for every caller, where making new ones would take too long.
+    #[inline]
     pub(crate) fn of_process() -> Keys {
-        static KEYS: LazyLock<Keys> = LazyLock::new(Keys::random);
-        if cfg!(loom) { Keys([1, 2, 3]) } else { *KEYS }
+        // Not a `LazyLock`, on which the child of a fork could wait for a thread that it does not have.
+        #[cfg(not(loom))]
+        static KEYS: OnceBox<Keys> = OnceBox::new();
+        #[cfg(not(loom))]
+        return *KEYS.get_or_init(|| Box::new(Keys::random()));
+        #[cfg(loom)]
+        Keys([1, 2, 3])
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The atomics, locks and statics that `sync` is built on: the real ones, or loom's.
 
 use std::ops::Deref;
+use std::sync::PoisonError;
 
 #[cfg(not(loom))]
 pub(crate) use real::*;
@@ -33,16 +34,37 @@ impl<T> Deref for Line<T> {
     }
 }
 
+/// One value, sent to a thread that sleeps until it comes.
+pub(super) struct OneShot<T>(SystemMutex<Option<T>>, Condvar);
+
+impl<T> OneShot<T> {
+    pub(super) fn new() -> OneShot<T> {
+        OneShot(SystemMutex::new(None), Condvar::new())
+    }
+
+    pub(super) fn send(&self, value: T) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(value);
+        self.1.notify_one();
+    }
+
+    pub(super) fn receive(&self) -> T {
+        let mut sent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        loop {
+            match sent.take() {
+                Some(value) => return value,
+                None => sent = self.1.wait(sent).unwrap_or_else(PoisonError::into_inner),
+            }
+        }
+    }
+}
+
 #[cfg(not(loom))]
 mod real {
     pub(crate) use std::sync::atomic::{
-        AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, fence,
+        AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence,
     };
+    pub(super) use std::sync::{Condvar, Mutex as SystemMutex};
     pub(crate) use std::thread_local;
-
-    pub(crate) use parking_lot::Mutex;
-
-    pub(crate) use crate::sync::spin_lock::SpinLock;
 
     /// Declares a static, or an array of them, that loom makes anew for each execution.
     macro_rules! global {
@@ -63,14 +85,15 @@ mod real {
 #[cfg(loom)]
 mod model {
     pub(crate) use loom::sync::atomic::{
-        AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, fence,
+        AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence,
     };
+    pub(super) use loom::sync::{Condvar, Mutex as SystemMutex};
     pub(crate) use loom::thread::yield_now as pause;
     pub(crate) use loom::thread_local;
 
     pub(crate) type SpinLock<T> = Mutex<T>;
 
-    /// loom's mutex with the methods of `parking_lot`'s.
+    /// loom's mutex with the methods of the library's own, which one model checks apart.
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
     impl<T> Mutex<T> {

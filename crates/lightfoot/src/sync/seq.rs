@@ -3,8 +3,8 @@
 use std::hint::cold_path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::primitive::{AtomicU32, AtomicU64, Line, SpinLock, fence};
-use super::table::Exclusive;
+use super::SpinLock;
+use super::primitive::{AtomicU32, AtomicU64, Line, fence};
 
 /// Guards atomics that are stored elsewhere. It is odd while they are being written.
 pub(crate) struct SeqCount(AtomicU32);
@@ -44,8 +44,9 @@ impl SeqCount {
         self.0.load(Relaxed) == ticket.0
     }
 
+    /// Writers take turns on a lock of their own. Two at once would only let readers see a torn value.
     #[inline]
-    pub(crate) fn write<'a>(&'a self, _lock: &'a impl Exclusive) -> SeqWrite<'a> {
+    pub(crate) fn write(&self) -> SeqWrite<'_> {
         let count = self.0.load(Relaxed);
         debug_assert_eq!(count % 2, 0, "two writers");
         self.0.store(count.wrapping_add(1), Relaxed);
@@ -54,8 +55,8 @@ impl SeqCount {
     }
 
     /// Begins a write that never ends, so that no read validates again.
-    pub(crate) fn close(&self, lock: &impl Exclusive) {
-        std::mem::forget(self.write(lock));
+    pub(crate) fn close(&self) {
+        std::mem::forget(self.write());
     }
 }
 
@@ -76,11 +77,6 @@ pub(crate) struct SeqCell<const N: usize, A = ()> {
     pub(crate) aside: A,
     words: [AtomicU64; N],
 }
-
-/// Proof, within this file, that a cell's `writer` is locked.
-struct Writing;
-
-impl Exclusive for Writing {}
 
 impl<const N: usize> SeqCell<N> {
     #[inline]
@@ -133,7 +129,7 @@ impl<const N: usize, A> SeqCell<N, A> {
         let mut new = old;
         let result = change(&mut new);
         if old.iter().zip(&new).fold(0, |differing, (old, new)| differing | (old ^ new)) != 0 {
-            let _write = self.count.write(&Writing);
+            let _write = self.count.write();
             for index in 0..N {
                 // The test folds away for a word that `change` never touches, and the store with it.
                 if new[index] != old[index] {
@@ -199,7 +195,7 @@ impl<const N: usize, const CELLS: usize, A: Default> SeqRow<N, CELLS, A> {
     /// words in both places, or in neither.
     pub(crate) fn fold(&self, keep: impl FnOnce([[u64; N]; CELLS])) {
         let _writers = self.0.each_ref().map(|cell| cell.writer.lock());
-        let _writes = self.0.each_ref().map(|cell| cell.count.write(&Writing));
+        let _writes = self.0.each_ref().map(|cell| cell.count.write());
         keep(self.0.each_ref().map(|cell| cell.copy()));
         self.0.iter().flat_map(|cell| &cell.words).for_each(|word| word.store(0, Relaxed));
     }

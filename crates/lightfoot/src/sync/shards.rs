@@ -3,8 +3,9 @@
 //! A row is contiguous, so a thread's cells share cache lines only with each other. The grid is
 //! static, so a count needs no pointer and its cells no reclamation; untouched pages cost nothing.
 
-use super::epoch::thread_index;
-use super::primitive::{AtomicU64, Mutex, global};
+use super::Mutex;
+use super::primitive::{AtomicU64, global};
+use super::threads::thread_index;
 
 const ROWS: usize = if cfg!(loom) { 2 } else { 64 };
 /// A count that finds every column taken stays exact, which is only slower.

@@ -10,30 +10,23 @@ use super::count::Count;
 use super::deferred::{Deferred, Work};
 use super::epoch::{Guard, outside_read_section, retire};
 use super::field::Last;
-use super::tail::TailSize;
+use super::offset::Field;
+use super::tail::{TailField, tail_size};
 use super::versioned::Versioned;
 use super::weak::WeakCount;
 
 /// What a [`Shared`] can point to. Its `Drop` runs late, on any thread, and only frees memory.
 pub(crate) trait Object: Send + Sync + 'static {
+    /// Its version, if a [`PathTable`](super::PathTable) may point to it.
+    const VERSIONED: Option<Field<Self, Versioned>> = None;
+    /// Its count of [`Weak`](super::Weak) references, if it can have any.
+    const WEAK_COUNT: Option<Field<Self, WeakCount>> = None;
+    /// Its last field, if that is a [`Tail`](super::Tail).
+    const TAIL: Option<TailField<Self>> = None;
+
     /// Runs at once when the last reference goes, while readers may still be looking. It takes
     /// every [`Edge`](super::Edge) and [`Private`](super::Private) field out through `last`.
     fn last_user_gone(&self, _last: &mut Last) {}
-
-    /// The object's own watch, if a [`PathTable`](super::PathTable) may point to it.
-    fn versioned(&self) -> Option<&Versioned> {
-        None
-    }
-
-    /// The object's own count of keepers, if it can have [`Weak`](super::Weak) references.
-    fn weak_count(&self) -> Option<&WeakCount> {
-        None
-    }
-
-    /// The size of the object's own [`Tail`](super::Tail), if it has one.
-    fn tail_size(&self) -> TailSize {
-        TailSize::default()
-    }
 
     /// The bytes that its `Drop` frees, if they are so many that they should not wait for a batch.
     fn owned_bytes(&self) -> usize {
@@ -83,14 +76,15 @@ unsafe fn finish<T: Object + ?Sized>(
     last_user_gone: impl FnOnce(&T, &mut Last),
 ) -> Option<Deferred> {
     // SAFETY: it is not retired yet.
-    let value = unsafe { Ref::new(pointer) }.get();
-    if let Some(versioned) = value.versioned() {
+    let object = unsafe { Ref::new(pointer) };
+    let value = object.get();
+    if let Some(versioned) = object.versioned() {
         versioned.close();
     }
     // SAFETY: the count is dead, which happens once.
     let mut last = unsafe { Last::of(value) };
     last_user_gone(value, &mut last);
-    if value.weak_count().is_none_or(WeakCount::leave) {
+    if object.weak_count().is_none_or(WeakCount::leave) {
         // SAFETY: it has just ended, and nothing keeps its memory.
         unsafe { retire_object(pointer) };
     }
@@ -111,7 +105,7 @@ pub(super) unsafe fn retire_object<T: Object + ?Sized>(pointer: NonNull<Counted<
 
 #[inline(always)]
 fn allocated_size<T: Object + ?Sized>(value: &T) -> usize {
-    MAX_ALIGN + size_of_val(value).next_multiple_of(MAX_ALIGN) + value.tail_size().0
+    MAX_ALIGN + size_of_val(value).next_multiple_of(MAX_ALIGN) + tail_size(value)
 }
 
 struct Free;
@@ -159,7 +153,7 @@ impl<T: Object + ?Sized> Shared<T> {
         Ref(self.0, PhantomData)
     }
 
-    /// A view that outlasts this reference.
+    /// A borrowed pointer that lasts as long as the read section, even if this reference is dropped.
     #[inline]
     pub(crate) fn peek_in<'g>(&self, _guard: &'g Guard) -> Ref<'g, T> {
         Ref(self.0, PhantomData)
@@ -225,7 +219,8 @@ unsafe fn end<T: Object + ?Sized>(pointer: NonNull<Counted<T>>) {
     outside_read_section(|| unsafe { Deferred::new::<Finish, _>(pointer) });
 }
 
-/// The reference of whatever links an object in. While it lasts, the count may spread.
+/// The reference that is held by the table or list which an object is linked into. While it lasts the
+/// count cannot reach zero, so the count may [spread](super::count).
 pub(crate) struct Anchor<T: Object + ?Sized>(ManuallyDrop<Shared<T>>);
 
 impl<T: Object> Anchor<T> {
@@ -273,12 +268,14 @@ impl<T: Object + ?Sized> Drop for Anchor<T> {
     }
 }
 
-/// A view of an object whose memory lasts for `'a`. Its last user may be gone.
+/// A borrowed pointer to an object. During `'a` the object's memory lasts, and so does that of
+/// everything that its [edges](super::Edge) lead to. Its last user may be gone.
 pub(crate) struct Ref<'a, T: ?Sized>(pub(super) NonNull<Counted<T>>, PhantomData<&'a T>);
 
 impl<'a, T: Object + ?Sized> Ref<'a, T> {
     /// # Safety
-    /// The memory is not freed during `'a`.
+    /// The memory is not freed during `'a`. Unless the result stays inside `sync`, the object had a user
+    /// throughout `'a`, or at some time in a read section that outlasts `'a`.
     #[inline]
     pub(super) unsafe fn new(pointer: NonNull<Counted<T>>) -> Ref<'a, T> {
         Ref(pointer, PhantomData)
@@ -296,13 +293,24 @@ impl<'a, T: Object + ?Sized> Ref<'a, T> {
         unsafe { &*(self.0.as_ptr().byte_add(MAX_ALIGN) as *const T) }
     }
 
+    #[inline(always)]
+    pub(crate) fn versioned(self) -> Option<&'a Versioned> {
+        T::VERSIONED.map(|field| field.of(self.get()))
+    }
+
+    #[inline(always)]
+    pub(super) fn weak_count(self) -> Option<&'a WeakCount> {
+        T::WEAK_COUNT.map(|field| field.of(self.get()))
+    }
+
     /// Takes a reference, unless the last user is gone.
     #[inline(always)]
     pub(crate) fn try_share(self) -> Option<Shared<T>> {
         self.count().try_acquire().then(|| Shared(self.0))
     }
 
-    /// If the anchor is the object's only user, sees to it that there is never another.
+    /// If the anchor is the object's only user, marks the count dead, so that no reference can be taken
+    /// again. Returns whether it has.
     pub(crate) fn try_kill(self) -> bool {
         self.count().try_kill()
     }
@@ -351,7 +359,7 @@ impl<T: Object + ?Sized> Deref for Ref<'_, T> {
     }
 }
 
-/// A view of an object that has a user throughout `'a`.
+/// A borrowed pointer to an object that has a user throughout `'a`, so a reference can always be taken.
 pub(crate) struct Held<'a, T: ?Sized>(pub(super) Ref<'a, T>);
 
 impl<'a, T: Object + ?Sized> Held<'a, T> {
@@ -367,7 +375,7 @@ impl<'a, T: Object + ?Sized> Held<'a, T> {
 
     #[inline]
     pub(crate) fn share(self) -> Shared<T> {
-        self.0.try_share().expect("a condemned object's anchor is dropped, not shared")
+        self.0.try_share().expect("a killed object's anchor is dropped, not shared")
     }
 }
 

@@ -1,48 +1,33 @@
 //! A lock for a few instructions' work, which never runs a back end's or a user's code.
 //!
-//! Nobody is woken, so unlocking is a plain store where a parking lock needs a second locked
+//! Nobody is woken, so unlocking is a plain store where a sleeping lock needs a second locked
 //! instruction. A waiter spins; then yields, in case the holder was preempted; then sleeps, in case
 //! the holder has a lower priority.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
-
+use super::critical::Length;
+use super::lock::{Lock, RawLock};
 use super::primitive::pause;
 
-pub(crate) type SpinLock<T> = lock_api::Mutex<Flag, T>;
+pub(crate) type SpinLock<T> = Lock<Spinning, T>;
 
-pub(crate) struct Flag(AtomicBool);
+pub(crate) struct Spinning(AtomicBool);
 
-// SAFETY: only the one who changes the flag from false holds the lock, and that swap acquires what
+// SAFETY: only the thread that changes the flag from false holds the lock, and that swap acquires what
 // the last holder released.
-unsafe impl RawMutex for Flag {
-    const INIT: Flag = Flag(AtomicBool::new(false));
-
-    type GuardMarker = GuardNoSend;
-
-    #[inline(always)]
-    fn lock(&self) {
-        if !self.try_lock() {
-            self.wait();
-        }
-    }
+unsafe impl RawLock for Spinning {
+    const UNLOCKED: Spinning = Spinning(AtomicBool::new(false));
+    const LENGTH: Length = Length::Short;
 
     #[inline(always)]
     fn try_lock(&self) -> bool {
         !self.0.swap(true, Acquire)
     }
 
-    #[inline(always)]
-    unsafe fn unlock(&self) {
-        self.0.store(false, Release);
-    }
-}
-
-impl Flag {
     #[cold]
-    fn wait(&self) {
+    fn lock_contended(&self) {
         let mut tries = 0u32;
         while self.0.load(Relaxed) || !self.try_lock() {
             match tries {
@@ -52,6 +37,11 @@ impl Flag {
             }
             tries = tries.saturating_add(1);
         }
+    }
+
+    #[inline(always)]
+    unsafe fn unlock(&self) {
+        self.0.store(false, Release);
     }
 }
 
@@ -76,6 +66,6 @@ mod tests {
                 });
             }
         });
-        assert_eq!(total.into_inner(), 40_000);
+        assert_eq!(*total.lock(), 40_000);
     }
 }

@@ -6,7 +6,6 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::epoch::Guard;
-use super::field::Last;
 use super::primitive::AtomicPtr;
 use super::shared::{Counted, Object, Ref, Shared};
 
@@ -52,9 +51,12 @@ impl<T: Object> Swap<T> {
         NonNull::new(self.0.swap(into_raw(value), AcqRel)).map(Shared)
     }
 
-    /// With no locked instruction, as only users replace it, and its owner has none.
+    /// Empties it with no locked instruction.
+    ///
+    /// # Safety
+    /// No other thread is replacing its value.
     #[inline]
-    pub(super) fn take_alone(&self, _owner: &Last) -> Option<Shared<T>> {
+    pub(super) unsafe fn take_alone(&self) -> Option<Shared<T>> {
         let taken = NonNull::new(self.0.load(Relaxed));
         self.0.store(ptr::null_mut(), Release);
         taken.map(Shared)

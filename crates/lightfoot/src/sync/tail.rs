@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
 use super::hash::Chunk;
+use super::offset::Field;
 use super::primitive::AtomicU64;
 use super::shared::{Anchor, Counted, MAX_ALIGN, Object};
 
@@ -21,9 +22,34 @@ pub(crate) struct Tail<D> {
     _part: PhantomData<D>,
 }
 
-/// What a [`Tail`] adds to its object's size.
-#[derive(Default)]
-pub(crate) struct TailSize(pub(super) usize);
+/// Where an `O` has its [`Tail`], with the type of the tail's part erased.
+pub(crate) struct TailField<O: ?Sized> {
+    offset: usize,
+    part_size: usize,
+    _object: PhantomData<fn(&O)>,
+}
+
+impl<O> TailField<O> {
+    pub(crate) const fn new<D>(field: Field<O, Tail<D>>) -> TailField<O> {
+        TailField { offset: field.offset, part_size: size_of::<D>(), _object: PhantomData }
+    }
+}
+
+#[inline(always)]
+fn size_of_shape(shape: u8, part_size: usize) -> usize {
+    let part = if shape & HAS_PART != 0 { part_size } else { 0 };
+    usize::from(shape & !HAS_PART) * size_of::<Words>() + part
+}
+
+/// What an object's tail adds to the size of its allocation.
+#[inline(always)]
+pub(super) fn tail_size<O: Object + ?Sized>(object: &O) -> usize {
+    O::TAIL.map_or(0, |tail| {
+        // SAFETY: the object has a `Tail` there, whose one byte is its shape.
+        let shape = unsafe { ptr::from_ref(object).cast::<u8>().add(tail.offset).read() };
+        size_of_shape(shape, tail.part_size)
+    })
+}
 
 impl<D> Tail<D> {
     #[inline]
@@ -59,12 +85,6 @@ impl<D> Tail<D> {
         // SAFETY: `with_tail` wrote it there, and only `drop` takes it.
         self.part_pointer().map(|part| unsafe { &*part })
     }
-
-    #[inline]
-    pub(crate) fn size(&self) -> TailSize {
-        let part = if self.shape & HAS_PART != 0 { size_of::<D>() } else { 0 };
-        TailSize(self.len() * size_of::<Words>() + part)
-    }
 }
 
 impl<D> Drop for Tail<D> {
@@ -78,12 +98,12 @@ impl<D> Drop for Tail<D> {
 }
 
 impl<T: Object> Anchor<T> {
-    /// `value`, with `count` chunks and `part` behind it. `tail` picks its last field, whose size
-    /// [`Object::tail_size`] has to give.
+    /// `value`, with `count` chunks and `part` behind it. `tail` is the field that
+    /// [`Object::TAIL`] names.
     #[inline(always)]
     pub(crate) fn with_tail<D>(
         value: T,
-        tail: impl FnOnce(&mut T) -> &mut Tail<D>,
+        tail: Field<T, Tail<D>>,
         count: u8,
         mut chunk: impl FnMut(usize) -> Chunk,
         part: Option<D>,
@@ -91,7 +111,9 @@ impl<T: Object> Anchor<T> {
         const { assert!(align_of::<Counted<T>>() == MAX_ALIGN && align_of::<D>() <= MAX_ALIGN) };
         assert!(count < HAS_PART);
         let shape = count | if part.is_some() { HAS_PART } else { 0 };
-        let more = std::mem::ManuallyDrop::new(Tail::<D> { shape, _part: PhantomData }).size().0;
+        let is_last = tail.offset + 1 == size_of::<T>();
+        assert!(is_last && T::TAIL.is_some_and(|own| own.offset == tail.offset));
+        let more = size_of_shape(shape, size_of::<D>());
         let layout = Layout::from_size_align(size_of::<Counted<T>>() + more, MAX_ALIGN);
         let layout = layout.expect("a tail is short");
         // SAFETY: the layout is not empty, and each write is to a distinct, aligned place in it. The
@@ -107,11 +129,8 @@ impl<T: Object> Anchor<T> {
             if let Some(part) = part {
                 chunks.add(count.into()).cast().write(part);
             }
-            let value = &mut (*start.as_ptr()).value;
-            let tail = tail(value);
-            assert_eq!(ptr::from_ref(tail).addr() + 1, chunks.as_ptr().expose_provenance());
-            tail.shape = shape;
-            assert_eq!(value.tail_size().0, more);
+            chunks.as_ptr().expose_provenance();
+            chunks.cast::<u8>().sub(1).write(shape);
             Anchor::from_raw(start.as_ptr()).expect("it is not null")
         }
     }

@@ -6,8 +6,8 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use super::epoch::thread_index;
 use super::primitive::{AtomicU64, global};
+use super::threads::thread_index;
 
 pub(super) const COUNTER_BITS: u32 = if cfg!(loom) { 3 } else { 20 };
 const COUNTERS: usize = 1 << COUNTER_BITS;

@@ -30,10 +30,17 @@ unsafe impl<T: Object> Sync for Weak<T> {}
 
 impl<T: Object> Held<'_, T> {
     /// # Panics
-    /// If the object has no [`Object::weak_count`].
+    /// If the object has no [`Object::WEAK_COUNT`].
     pub(crate) fn downgrade(self) -> Weak<T> {
-        self.weak_count().expect("the object counts its keepers").0.fetch_add(1, Relaxed);
+        self.0.weak_count().expect("the object has a weak count").0.fetch_add(1, Relaxed);
         Weak(self.0.0)
+    }
+}
+
+impl<T: Object> Ref<'_, T> {
+    /// `None` if the object's last user is gone.
+    pub(crate) fn downgrade(self) -> Option<Weak<T>> {
+        Some(self.try_share()?.held().downgrade())
     }
 }
 
@@ -45,12 +52,16 @@ impl<T: Object> Weak<T> {
         unsafe { Ref::new(self.0) }
     }
 
-    /// `None` once the object's last user is gone, or it is condemned.
+    /// `None` once the object's last user is gone, or its count was [killed](Ref::try_kill).
     #[inline]
     pub(crate) fn peek<'g>(&self, _guard: &'g Guard) -> Option<Ref<'g, T>> {
         // SAFETY: it had a user during this read section, so neither it nor what it leads to was
         // retired before the section began.
         (!self.remains().count().is_dead()).then(|| unsafe { Ref::new(self.0) })
+    }
+
+    pub(crate) fn is(&self, object: Ref<'_, T>) -> bool {
+        self.0 == object.0
     }
 
     pub(crate) fn upgrade(&self) -> Option<Shared<T>> {

@@ -1,23 +1,23 @@
-//! A count of those inside, which can be shut only while there are none. Nobody waits.
+//! The count of a mount's writers, like Linux's `mnt_writers`. It can be shut, which makes the mount
+//! read-only, but only while there are none. Nobody waits. The caller locks around shutting and opening.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use super::count::Count;
 use super::primitive::AtomicU16;
-use super::table::Exclusive;
 
 const OPEN: u16 = 0;
-/// Whoever enters now calls the shutting off.
+/// A thread is checking that there are no writers. A writer that enters now makes that check fail.
 const SHUTTING: u16 = 1;
 const SHUT: u16 = 2;
 
 pub(crate) struct WriterCount {
-    /// One more than the number inside: the latch is its own count's anchor.
+    /// One more than the number of writers. The extra reference is the anchor that lets it spread.
     inside: Count,
     state: AtomicU16,
 }
 
-/// A stay inside a [`WriterCount`].
+/// One writer in a [`WriterCount`].
 pub(crate) struct WriteAccess<'a>(&'a WriterCount);
 
 impl WriterCount {
@@ -31,25 +31,25 @@ impl WriterCount {
         self.state.load(Acquire) == SHUT
     }
 
-    /// `None` while the latch is shut.
+    /// `None` while the count is shut.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Option<WriteAccess<'_>> {
         // The fold in `shut` updates the same word or cell as this does, so either it counts this
-        // caller, or this caller sees that the latch is no longer open.
-        let stay = (!self.is_shut() && self.inside.try_acquire()).then(|| WriteAccess(self))?;
+        // caller, or this caller sees that the count is no longer open.
+        let access = (!self.is_shut() && self.inside.try_acquire()).then(|| WriteAccess(self))?;
         let is_in = self.state.load(Acquire) == OPEN
             || self.state.compare_exchange(SHUTTING, OPEN, AcqRel, Acquire) != Err(SHUT);
-        is_in.then_some(stay)
+        is_in.then_some(access)
     }
 
-    /// Ends a stay that was [extended](Stay::extend).
+    /// Ends a [`WriteAccess`] that was [extended](Stay::extend).
     #[inline]
     pub(crate) fn leave(&self) {
         self.inside.release();
     }
 
-    /// Returns false, and leaves the latch open, if somebody is inside.
-    pub(crate) fn shut(&self, _lock: &impl Exclusive) -> bool {
+    /// Returns false, and leaves the count open, if somebody is inside.
+    pub(crate) fn shut(&self) -> bool {
         if self.is_shut() {
             return true;
         }
@@ -61,13 +61,13 @@ impl WriterCount {
         stands && verdict == SHUT
     }
 
-    pub(crate) fn open(&self, _lock: &impl Exclusive) {
+    pub(crate) fn open(&self) {
         self.state.store(OPEN, Release);
     }
 }
 
 impl WriteAccess<'_> {
-    /// Stays until [`WriterCount::leave`] is called.
+    /// Keeps the writer counted until [`WriterCount::leave`] is called.
     #[inline]
     pub(crate) fn extend(self) {
         std::mem::forget(self);

@@ -11,7 +11,7 @@ use super::steps::{End, Walk};
 use super::{Context, Goal, LastName, Query, RcuWalk, heuristic};
 use crate::mount::{PathTerms, PlaceRef};
 use crate::names::Name;
-use crate::sync::{CachedPath, Guard, PathKey, Scope, Unmoved};
+use crate::sync::{CachedPath, Guard, PathKey, Ref, Scope, Unmoved};
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, NAME_MAX, PATH_MAX, Packed, Resolve};
 
@@ -24,17 +24,17 @@ pub(super) enum CacheHit<'g, 'p> {
 }
 
 #[inline(always)]
-fn scope(context: &Context, query: &Query) -> Scope {
+fn scope(context: Ref<Context>, query: &Query) -> Scope {
     match (query.start, query.resolve == Resolve::empty(), query.path) {
         (None, true, Some([b'/', ..])) => context.scopes[1],
         (None, true, _) => context.scopes[0],
-        _ => context.paths.scope(context.viewer, query.first_place(context), query.resolve),
+        _ => context.paths().scope(context.viewer, query.first_place(context), query.resolve),
     }
 }
 
 /// `path` is the query's, or the start of that.
 #[inline(always)]
-fn key<'p>(context: &Context, query: &Query, path: &'p [u8]) -> PathKey<'p> {
+fn key<'p>(context: Ref<Context>, query: &Query, path: &'p [u8]) -> PathKey<'p> {
     PathKey::new(scope(context, query), path)
 }
 
@@ -47,7 +47,7 @@ impl<'g> RcuWalk<'g> {
     #[inline(always)]
     fn directory(&self, query: &Query, path: &[u8]) -> Option<(PlaceRef<'g>, PathTerms)> {
         let known =
-            self.context.paths.table.directory(&key(&self.context, query, path), self.guard)?;
+            self.context.paths().table.directory(&key(self.context, query, path), self.guard)?;
         Some((PlaceRef { entry: known.entry, mount: known.mount }, known.terms))
     }
 
@@ -71,7 +71,7 @@ impl<'g> RcuWalk<'g> {
                 }
                 stall(Stall::Step);
                 (!query.rechecks_in(dir)).then_some(())?;
-                let hashed = Name::ending(path, path.len() - name.len(), &dir.mount.sb.keys);
+                let hashed = Name::ending(path, path.len() - name.len(), &dir.sb().keys);
                 let Some(at) = self.search(dir, &hashed).ok()? else {
                     if query.goal == Goal::Object {
                         heuristic::note_missing();
@@ -84,7 +84,7 @@ impl<'g> RcuWalk<'g> {
                 (!at.entry.is_mounted_on()).then_some(())?;
                 // Most files are looked up once or not at all, and a record of those would be wasted.
                 if is_whole && at.entry.was_seen() {
-                    record_path(&self.context, *query, name, at, self.guard);
+                    record_path(self.context, *query, name, at, self.guard);
                 }
                 at
             }
@@ -111,8 +111,8 @@ impl<'g> RcuWalk<'g> {
 
     #[inline(always)]
     fn whole_path(&mut self, query: &Query, path: &[u8]) -> Option<(PlaceRef<'g>, Unmoved)> {
-        let (scope, guard) = (scope(&self.context, query), self.guard);
-        let (known, unmoved) = self.context.paths.table.path(
+        let (scope, guard) = (scope(self.context, query), self.guard);
+        let (known, unmoved) = self.context.paths().table.path(
             scope,
             path,
             #[inline(always)]
@@ -121,7 +121,7 @@ impl<'g> RcuWalk<'g> {
         )?;
         self.accepts(known.terms).then_some(())?;
         stall(Stall::Step);
-        if self.context.paths.table.is_large(guard) {
+        if self.context.paths().table.is_large(guard) {
             heuristic::note_found(known.entry);
         }
         self.is_canonical = known.terms.is_canonical;
@@ -132,13 +132,13 @@ impl<'g> RcuWalk<'g> {
 /// Records that the query's path, whose last `name` is plain, has just led to `end`.
 #[cold]
 #[inline(never)]
-fn record_path(context: &Context, query: Query, name: &[u8], end: PlaceRef, guard: &Guard) {
-    if !context.paths.wants_more(guard) {
+fn record_path(context: Ref<Context>, query: Query, name: &[u8], end: PlaceRef, guard: &Guard) {
+    if !context.paths().wants_more(guard) {
         return;
     }
     let path = query.path.unwrap_or_default();
     let keys = [&path[..path.len() - name.len()], path].map(|path| key(context, &query, path));
-    let name = Name::new(name, &end.mount.sb.keys);
+    let name = Name::new(name, &end.sb().keys);
     let is_there = |dir: PlaceRef| {
         let shard = dir.entry.shard_for(&name);
         let ticket = shard.seq.begin();
@@ -146,9 +146,9 @@ fn record_path(context: &Context, query: Query, name: &[u8], end: PlaceRef, guar
         found == Some(end) && !end.entry.is_mounted_on() && shard.seq.validate(ticket)
     };
     stall(Stall::BeforeMark);
-    context.paths.table.add_path(
+    context.paths().table.add_path(
         keys.each_ref(),
-        (end.entry, end.entry.node_edge().peek().address()),
+        (end.entry, end.entry.node_address()),
         |CachedPath { entry, mount, .. }| is_there(PlaceRef { entry, mount }),
         guard,
     );
@@ -188,7 +188,7 @@ impl<'g> Walk<'g, RcuWalk<'g>> {
     ) -> Step<()> {
         let (context, guard) = (self.mode.context(), self.mode.guard);
         self.begin()?;
-        let Some(dependencies) = dependencies.filter(|_| context.paths.wants_more(guard)) else {
+        let Some(dependencies) = dependencies.filter(|_| context.paths().wants_more(guard)) else {
             return self.reach_last();
         };
         self.mode.recorder = Recorder::start(dependencies);
@@ -209,7 +209,7 @@ impl<'g> Walk<'g, RcuWalk<'g>> {
             has_assumed: recorded.has_assumed,
             is_canonical,
         };
-        context.paths.table.add_directory(
+        context.paths().table.add_directory(
             &key(context, self.query, path),
             &mut recorded.versions,
             CachedPath { entry, mount, terms },

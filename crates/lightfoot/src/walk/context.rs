@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::backend::{Caller, CallerText, Credentials, Devices, Groups};
 use crate::mount::{MountInfo, Namespace, PathCache, Place, PlaceRef, StoredPlace};
 use crate::names::NameBuffer;
-use crate::sync::{Anchor, Edge, Held, Last, Object, Private, Scope};
+use crate::sync::{Anchor, Edge, Held, Last, Object, Private, Ref, Scope};
 use crate::types::{Resolve, Result};
 
 /// A context's parts, to be changed and made into a new one.
@@ -22,7 +22,7 @@ pub(crate) struct Settings {
 
 pub(crate) struct Context {
     /// Its namespace's, and the [view](PathCache::view) that it has there.
-    pub(super) paths: Edge<PathCache>,
+    paths: Edge<PathCache>,
     pub(super) viewer: u64,
     /// Of paths with no resolve flags, from the working directory and from the root.
     pub(super) scopes: [Scope; 2],
@@ -105,21 +105,28 @@ impl Context {
         &self.caller.credentials
     }
 
-    #[inline]
-    pub(crate) fn root(&self) -> PlaceRef<'_> {
-        self.root.place_ref()
-    }
-
-    #[inline]
-    pub(crate) fn cwd(&self) -> PlaceRef<'_> {
-        self.cwd.place_ref()
-    }
-
     pub(crate) fn text(&self, which: CallerText) -> &[u8] {
         let thread = &*self.thread_text;
         match which {
             CallerText::Process => thread.split(|&byte| byte == b'/').next().unwrap_or(thread),
             CallerText::Thread => thread,
         }
+    }
+}
+
+impl<'a> Ref<'a, Context> {
+    #[inline(always)]
+    pub(crate) fn root(self) -> PlaceRef<'a> {
+        self.root.peek(self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn cwd(self) -> PlaceRef<'a> {
+        self.cwd.peek(self)
+    }
+
+    #[inline(always)]
+    pub(super) fn paths(self) -> &'a PathCache {
+        self.paths.peek(self).get()
     }
 }

@@ -2,11 +2,10 @@
 
 use std::hint::cold_path;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Context, Settings};
-use crate::sync::{Anchor, Guard, Ref, Shared, Swap, pin};
+use crate::sync::{Anchor, Guard, Mutex, Ref, Shared, Swap, pin};
 
 const IS_LIVE: &str = "a task that can make calls has a context";
 

@@ -69,7 +69,7 @@ pub(super) fn check_connected<'g>(
     guard: &'g Guard,
     recorder: Recorder,
 ) -> Step<PlaceRef<'g>> {
-    let root = dir.mount.get().root.peek();
+    let root = dir.mount.root();
     if root.parent(guard).is_some() {
         let mut entry = dir.entry;
         while entry != root {

@@ -1,15 +1,20 @@
 //! The walk from a path to a place.
 //!
-//! It is written once, in [`steps`], over two modes. [`rcu`] runs inside a read section and
-//! writes nothing; [`held`] owns references and may block. A walk starts pinned, and skips the steps
-//! whose outcome is [`cached`]. Where it would have to block it takes references and goes on held from
-//! that step. Where a writer interferes it starts again, a few times, and then runs held throughout.
+//! The walk is written once, in [`steps`], over Linux's two modes. The [RCU walk](rcu_walk) runs inside a
+//! read section and writes nothing. The [ref walk](ref_walk) holds references, and so may block.
+//!
+//! A call first asks the [path cache](cached), which knows where earlier walks have led. Otherwise it walks
+//! in RCU mode. At a step that would block it takes references, and goes on in ref mode from that step. If
+//! a writer interferes it starts again, a few times, and then uses ref mode throughout.
+//!
+//! `ops` enters by [`inspect`], [`find_or_create`], [`resolve`] or [`in_known_directory`].
 
 mod attempt;
 mod cached;
 mod context;
 mod context_cell;
 mod dots;
+mod end;
 mod heuristic;
 mod mode;
 mod permission;
@@ -23,7 +28,7 @@ mod steps;
 pub(crate) use attempt::{Attempt, retrying};
 pub(crate) use context::{Context, Settings};
 pub(crate) use context_cell::ContextCell;
-pub(crate) use mode::{Step, Stop};
+pub(crate) use end::{Rule, WalkEnd};
 pub(crate) use permission::{check_access, check_privacy, permits};
 pub(crate) use query::{Goal, LastName, Query};
 pub(crate) use rcu_walk::RcuWalk;
@@ -32,6 +37,8 @@ pub(crate) use ref_walk::{Freshness, ResolvedPlace};
 use std::hint::cold_path;
 
 use cached::CacheHit;
+use end::RcuEnd;
+use mode::{Step, Stop};
 use recorder::DependencyCell;
 use ref_walk::RefWalk;
 use steps::{End, Walk};
@@ -45,7 +52,7 @@ use crate::types::{Errno, Result};
 const RCU_TRIES: u32 = 3;
 
 /// What a call does with its place, inside the read section.
-pub(crate) trait Quick<T>: for<'g> Fn(&mut RcuWalk<'g>, PlaceRef<'g>) -> Step<T> {}
+trait Quick<T>: for<'g> Fn(&mut RcuWalk<'g>, PlaceRef<'g>) -> Step<T> {}
 
 impl<T, F: for<'g> Fn(&mut RcuWalk<'g>, PlaceRef<'g>) -> Step<T>> Quick<T> for F {}
 
@@ -59,16 +66,12 @@ fn uses_path_cache() -> bool {
     starts_in_rcu() && walk_mode() == WalkMode::PinnedFirst && path_cache_is_on()
 }
 
-/// Runs a call that needs no more than the place: [`inspect`], under [`retrying`].
+/// Runs a call that only looks: it walks, and applies `rule` to the place. The call is made again if a back
+/// end says that what was cached is stale.
 ///
 /// It is inlined into each call, so that a warm one keeps all it has in registers.
 #[inline(always)]
-pub(crate) fn look<T>(
-    task: &ContextCell,
-    query: &Query,
-    quick: impl Quick<T>,
-    slow: impl Fn(ResolvedPlace) -> Result<T>,
-) -> Result<T> {
+pub(crate) fn inspect<R: Rule>(task: &ContextCell, query: &Query, rule: R) -> Result<R::Output> {
     if uses_path_cache() {
         let (guard, attempt) = (pin(), Attempt::first(false));
         let mut rcu = RcuWalk::new(task.peek(&guard), &attempt, &guard);
@@ -76,7 +79,7 @@ pub(crate) fn look<T>(
             Some(CacheHit::Absent(..)) => return Err(Errno::ENOENT.into()),
             Some(CacheHit::Goal(at)) => {
                 rcu.adds_up = false;
-                match quick(&mut rcu, at) {
+                match rule.apply(&mut RcuEnd { walk: &mut rcu, at }) {
                     Ok(result) => return Ok(result),
                     Err(Stop::Failed(errno)) => return Err(errno.into()),
                     Err(Stop::Blocked | Stop::Conflict) => {}
@@ -86,24 +89,46 @@ pub(crate) fn look<T>(
         }
     }
     cold_path();
-    look_again(task, *query, quick, slow)
+    inspect_by_walking(task, *query, rule)
 }
 
 #[inline(never)]
-fn look_again<T>(
-    task: &ContextCell,
-    query: Query,
-    quick: impl Quick<T>,
-    slow: impl Fn(ResolvedPlace) -> Result<T>,
-) -> Result<T> {
-    retrying(false, |attempt| walk(task, &query, attempt, &quick, |resolved, _| slow(resolved)))
+fn inspect_by_walking<R: Rule>(task: &ContextCell, query: Query, rule: R) -> Result<R::Output> {
+    retrying(false, |attempt| {
+        walk(task, &query, attempt, &in_read_section(&rule), |resolved, _| resolved.apply(&rule))
+    })
 }
 
-/// Walks, and gives the place to `quick` inside the read section; or, if either would have to
-/// block, to `slow` with references taken. If a walk for `O_CREAT` finds its last name absent,
-/// `slow` gets the directory and that name, unless `fill` makes a result of them inside the read section.
 #[inline(always)]
-pub(crate) fn inspect<T>(
+fn in_read_section<R: Rule>(rule: &R) -> impl Quick<R::Output> {
+    #[inline(always)]
+    move |walk: &mut RcuWalk<'_>, at: PlaceRef<'_>| rule.apply(&mut RcuEnd { walk, at })
+}
+
+/// Walks for an `open`, and applies `rule` to the place. If a walk for `O_CREAT` finds its last name
+/// absent, the directory and that name go to `create_directly`, inside the read section. If that declines,
+/// they go to `create`, with references taken.
+#[inline(always)]
+pub(crate) fn find_or_create<R: Rule>(
+    task: &ContextCell,
+    query: &Query,
+    attempt: &Attempt,
+    rule: R,
+    create_directly: impl for<'g> FnOnce(&RcuWalk<'g>, PlaceRef<'g>, &[u8]) -> Option<R::Output>,
+    create: impl FnOnce(ResolvedPlace, &[u8]) -> Result<R::Output>,
+) -> Result<R::Output> {
+    let slow = |resolved: ResolvedPlace, absent: Option<&[u8]>| match absent {
+        Some(name) => create(resolved, name),
+        None => resolved.apply(&rule),
+    };
+    find(task, query, attempt, in_read_section(&rule), create_directly, slow)
+}
+
+/// Asks the path cache, or else walks. `quick` gets the place inside the read section. If that or the walk
+/// would have to block, `slow` gets the place with references taken; or the directory and the last name,
+/// if the name is absent and the query allows that. The path cache's absent names go to `fill` first.
+#[inline(always)]
+fn find<T>(
     task: &ContextCell,
     query: &Query,
     attempt: &Attempt,
@@ -157,7 +182,7 @@ pub(crate) fn in_known_directory<T>(
     change(&rcu, dir, name)
 }
 
-/// [`inspect`], where the path cache does not have the whole answer.
+/// [`find`], where the path cache does not have the whole answer.
 #[inline(never)]
 fn walk<T>(
     task: &ContextCell,
@@ -173,6 +198,8 @@ fn walk<T>(
         let uses_cache = try_number == 0 && path_cache_is_on();
         let (stop, end) = match walk.run_rcu(uses_cache.then_some(&dependencies)) {
             Ok(End::Absent) => (Stop::Blocked, Some(End::Absent)),
+            // Only the other mode can say why an inherited filesystem is refused.
+            Ok(end) if walk.at.sb().origin.refusal().is_some() => (Stop::Blocked, Some(end)),
             Ok(end) => {
                 walk.mode.came_by_name = end == End::Named;
                 match quick(&mut walk.mode, walk.at) {
@@ -205,7 +232,7 @@ pub(crate) fn resolve(
     query: &Query,
     attempt: &Attempt,
 ) -> Result<ResolvedPlace> {
-    inspect(
+    find(
         task,
         query,
         attempt,

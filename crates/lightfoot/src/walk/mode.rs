@@ -3,7 +3,7 @@
 use super::Context;
 use super::recorder::Recorder;
 use crate::mount::PlaceRef;
-use crate::sync::Guard;
+use crate::sync::{Guard, Ref};
 use crate::types::{Errno, Packed};
 
 /// Why a step was not taken. The walk then stands where it stood before.
@@ -28,7 +28,7 @@ pub(crate) type Step<T> = Result<T, Stop>;
 pub(super) trait Mode<'a> {
     type Place: Clone;
 
-    fn context(&self) -> &'a Context;
+    fn context(&self) -> Ref<'a, Context>;
 
     fn place_ref(place: &Self::Place) -> PlaceRef<'_>;
 

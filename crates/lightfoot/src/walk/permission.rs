@@ -1,7 +1,7 @@
 //! Who may read, write or search: the mode bits, and what a back end adds to them.
 
 use crate::backend::Credentials;
-use crate::names::{Entry, Operation};
+use crate::names::{ActiveCall, Entry};
 use crate::sync::Shared;
 use crate::types::{Access, Errno, Packed, Privacy, Result};
 
@@ -50,13 +50,13 @@ pub(crate) fn permits<const N: usize>(
 /// As [`permits`], and asks a back end that is the authority on access.
 #[inline(always)]
 pub(crate) fn check_access<const N: usize>(
-    op: &Operation,
+    op: &ActiveCall,
     entry: &Shared<Entry>,
     attributes: &Packed<N>,
     want: Access,
 ) -> Result<()> {
     permits(attributes, op.credentials(), want)?;
-    if op.sb.checks_access && !op.verdict(entry)?.contains(want) {
+    if op.sb.protocol.checks_access() && !op.backend_access(entry)?.contains(want) {
         return Err(Errno::EACCES.into());
     }
     Ok(())

@@ -120,7 +120,7 @@ impl<'a> Query<'a> {
     /// Whether the last name, which is in `dir`, is to be looked up whatever its lease.
     #[inline(always)]
     pub(super) fn rechecks_in(&self, dir: PlaceRef) -> bool {
-        self.acts && dir.mount.sb.rechecks_last_name
+        self.acts && dir.sb().protocol.rechecks_last_name()
     }
 
     #[inline]

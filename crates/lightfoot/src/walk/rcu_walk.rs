@@ -3,11 +3,12 @@
 //! Once warm it writes no shared memory. Before that it may add to the [path cache](super::cached), mark an
 //! entry as used since the last eviction, and lock a guest's namespace to inherit a mount.
 
+use super::end::{RcuEnd, WalkEnd};
 use super::mode::{Mode, Step, Stop};
 use super::recorder::Recorder;
 use super::ref_walk::{Freshness, Handover, ResolvedPlace};
 use super::steps::{End, Progress, Walk};
-use super::{Attempt, Context, Query, permits};
+use super::{Attempt, Context, Query};
 use crate::backend::Tokens;
 use crate::mount::PlaceRef;
 use crate::names::Name;
@@ -66,14 +67,14 @@ impl<'g> RcuWalk<'g> {
 
     /// The attributes, if their lease holds.
     #[inline(always)]
-    pub(crate) fn attributes_of(&mut self, node: &Node) -> Step<Packed> {
+    pub(super) fn attributes_of(&mut self, node: &Node) -> Step<Packed> {
         self.check_lease(node)?;
         node.try_attributes(self.adds_up).ok_or(Stop::Conflict)
     }
 
     /// The same, as far as a permission check needs them.
     #[inline(always)]
-    pub(crate) fn rights_of(&mut self, node: &Node) -> Step<Rights> {
+    pub(super) fn rights_of(&mut self, node: &Node) -> Step<Rights> {
         self.check_lease(node)?;
         node.try_rights().ok_or(Stop::Conflict)
     }
@@ -94,27 +95,14 @@ impl<'g> RcuWalk<'g> {
         Ok(())
     }
 
-    /// EACCES unless the caller may do all of `want` with `at`. Returns its owner and mode.
+    /// What a back end that checks access last allowed the caller, if that answer's lease holds.
     #[inline(always)]
-    pub(crate) fn check_access(&mut self, at: PlaceRef<'g>, want: Access) -> Step<Rights> {
-        let rights = self.rights_of(at.node())?;
-        permits(&rights, self.context.credentials(), want)?;
-        self.check_verdict(at, want)?;
-        Ok(rights)
-    }
-
-    #[inline(always)]
-    fn check_verdict(&mut self, at: PlaceRef<'g>, want: Access) -> Step<()> {
-        if !at.mount.sb.checks_access {
-            return Ok(());
-        }
-        let verdict = at
-            .node()
-            .leased()
-            .and_then(|leased| leased.verdict(self.context.credentials(), self.guard));
-        let (allowed, lease) = verdict.ok_or(Stop::Blocked)?;
+    pub(super) fn cached_access(&mut self, node: &Node) -> Step<Access> {
+        let known =
+            node.leased().and_then(|leased| leased.verdict(self.context.credentials(), self.guard));
+        let (allowed, lease) = known.ok_or(Stop::Blocked)?;
         self.rely_on(lease.deadline, lease.tokens.as_deref())?;
-        if allowed.contains(want) { Ok(()) } else { Err(Errno::EACCES.into()) }
+        Ok(allowed)
     }
 
     /// What `name` leads to in `dir`, in the same mount.
@@ -127,7 +115,7 @@ impl<'g> RcuWalk<'g> {
         if let Some(child) = found {
             self.recorder.note_entry(child.entry);
         }
-        let answer = match (dir.mount.sb.is_resident(), found) {
+        let answer = match (dir.sb().is_resident(), found) {
             (true, None) if dir.entry.is_shut_down() => Err(Stop::Conflict),
             (true, _) => Ok(found),
             (false, None) if dir.entry.is_removed() => Ok(None),
@@ -142,14 +130,17 @@ impl<'g> RcuWalk<'g> {
     /// Whether an entry of a name cache still serves as an answer.
     #[inline(always)]
     pub(super) fn revalidate(&mut self, PlaceRef { entry, mount }: PlaceRef<'g>) -> Step<()> {
-        if Idea::LockFreeProc.is_off() && mount.sb.kind == "proc" {
+        // After a fork, nobody may be left to end the leases. The other mode has the error to give.
+        if mount.sb().origin.refusal().is_some()
+            || Idea::LockFreeProc.is_off() && mount.sb().kind == "proc"
+        {
             return Err(Stop::Blocked);
         }
         let (deadline, tokens) = entry.terms(self.guard);
         self.rely_on(deadline, tokens)?;
         // The back end vouches for the names that it finds a node by, and these are not among them.
         if self.attempt.is_exact
-            && mount.sb.reaches_by_path
+            && mount.sb().protocol.reaches_by_path()
             && (entry.is_absent() || entry.is_symlink())
         {
             return Err(Stop::Blocked);
@@ -163,8 +154,8 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
     type Place = PlaceRef<'g>;
 
     #[inline]
-    fn context(&self) -> &'g Context {
-        self.context.get()
+    fn context(&self) -> Ref<'g, Context> {
+        self.context
     }
 
     #[inline]
@@ -204,17 +195,21 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
 
     #[inline(always)]
     fn may_search(&mut self, &dir: &PlaceRef<'g>) -> Step<()> {
-        if dir.mount.sb.reaches_by_path {
+        if dir.sb().protocol.reaches_by_path() {
             self.recorder.note_assumption();
             self.attempt.assume();
         }
-        if !self.context.credentials().is_privileged() {
+        if !dir.sb().protocol.checks_access() {
+            // The usual cases need no copy of the attributes.
+            if self.context.credentials().is_privileged() {
+                return Ok(());
+            }
             self.check_lease(dir.node())?;
-            if !Packed::is_searchable_by_all(dir.node().word(Packed::SUMMARY)) {
-                return self.check_access(dir, Access::EXECUTE).map(drop);
+            if Packed::is_searchable_by_all(dir.node().word(Packed::SUMMARY)) {
+                return Ok(());
             }
         }
-        self.check_verdict(dir, Access::EXECUTE)
+        RcuEnd { walk: self, at: dir }.check_access(Access::EXECUTE).map(drop)
     }
 
     #[inline(always)]
@@ -227,7 +222,7 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
         if fresh {
             return Err(Stop::Blocked);
         }
-        self.search(dir, &Name::new(name, &dir.mount.sb.keys))
+        self.search(dir, &Name::new(name, &dir.sb().keys))
     }
 
     #[inline]
@@ -253,7 +248,7 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
 impl<'g> Walk<'g, RcuWalk<'g>> {
     #[inline]
     pub(super) fn new(mode: RcuWalk<'g>, query: &'g Query<'g>) -> Self {
-        let at = query.first_place(mode.context.get());
+        let at = query.first_place(mode.context);
         Walk { mode, query, progress: Progress::new(query), at, trail: None }
     }
 

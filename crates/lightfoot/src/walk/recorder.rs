@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use crate::backend::Tokens;
 use crate::mount::PlaceRef;
 use crate::names::Entry;
-use crate::sync::{Object, Ref, VersionSet};
+use crate::sync::{Ref, VersionSet};
 use crate::testing::{Stall, stall};
 use crate::types::Deadline;
 

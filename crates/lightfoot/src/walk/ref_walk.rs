@@ -4,10 +4,9 @@ use super::mode::{Mode, Step, Stop};
 use super::recorder::Recorder;
 use super::steps::{End, Progress, Walk};
 use super::{Attempt, Context, Goal, LastName, Query, check_access};
-use crate::backend::Credentials;
 use crate::mount::{Place, PlaceRef};
-use crate::names::{NameBuffer, Operation};
-use crate::sync::{Guard, Shared, pin};
+use crate::names::{ActiveCall, NameBuffer};
+use crate::sync::{Guard, Ref, Shared, pin};
 use crate::types::{Access, Errno, Error, Packed, Result};
 
 /// The end of a walk, with references taken.
@@ -40,7 +39,7 @@ impl Freshness {
     }
 
     #[inline]
-    pub(crate) fn attributes(self, op: &Operation, place: &Place) -> Result<Packed> {
+    pub(crate) fn attributes(self, op: &ActiveCall, place: &Place) -> Result<Packed> {
         match self {
             Freshness::Current => Ok(place.node().attributes()),
             Freshness::Leased => op.attributes(&place.entry),
@@ -51,22 +50,17 @@ impl Freshness {
 
 impl ResolvedPlace {
     #[inline(always)]
-    pub(crate) fn begin_operation(&self) -> Result<Operation<'_>> {
-        Ok(self.place.begin_operation(&self.context.caller)?.by_name(self.came_by_name))
+    pub(crate) fn begin_call(&self) -> Result<ActiveCall<'_>> {
+        Ok(self.place.begin_call(&self.context.caller)?.by_name(self.came_by_name))
     }
 
     #[inline]
-    pub(crate) fn credentials(&self) -> &Credentials {
-        self.context.credentials()
-    }
-
-    #[inline]
-    pub(crate) fn attributes(&self, op: &Operation) -> Result<Packed> {
+    pub(crate) fn attributes(&self, op: &ActiveCall) -> Result<Packed> {
         self.freshness.attributes(op, &self.place)
     }
 
     /// The attributes that a change to them is worked out from.
-    pub(crate) fn exact_attributes(&self, op: &Operation) -> Result<Packed> {
+    pub(crate) fn exact_attributes(&self, op: &ActiveCall) -> Result<Packed> {
         match self.freshness {
             Freshness::Leased => op.exact_attributes(&self.place.entry),
             _ => self.attributes(op),
@@ -109,7 +103,7 @@ impl Handover {
     ) -> Result<(ResolvedPlace, Option<NameBuffer>)> {
         let Handover { at, context, progress, trail, .. } = self;
         let stand = |place| HeldPlace { place, freshness: Freshness::of(false, attempt) };
-        let mode = RefWalk { context: &context, attempt, error: None };
+        let mode = RefWalk { context: context.peek(), attempt, error: None };
         let trail = trail.map(|trail| trail.into_iter().map(stand).collect());
         let mut walk = Walk { mode, query, progress, at: stand(at), trail };
         let end = walk.run_ref(from_start).map_err(|stop| match stop {
@@ -131,7 +125,7 @@ fn absent(end: End, progress: &Progress, query: &Query) -> Option<NameBuffer> {
 }
 
 pub(super) struct RefWalk<'a> {
-    context: &'a Context,
+    context: Ref<'a, Context>,
     attempt: &'a Attempt,
     /// The whole of the error that stopped the walk.
     error: Option<Error>,
@@ -150,14 +144,14 @@ impl RefWalk<'_> {
         query: &Query,
         attempt: &Attempt,
     ) -> Result<(ResolvedPlace, Option<NameBuffer>)> {
-        let at = query.first_place(&context).try_hold().ok_or(Errno::ESTALE)?;
+        let at = query.first_place(context.peek()).try_hold().ok_or(Errno::ESTALE)?;
         let handover =
             Handover { at, context, progress: Progress::new(query), trail: None, end: None };
         handover.run(query, attempt, true)
     }
 
-    fn inside<T>(&mut self, place: &Place, call: impl FnOnce(&Operation) -> Result<T>) -> Step<T> {
-        place.begin_operation(&self.context.caller).and_then(|op| call(&op)).map_err(|error| {
+    fn inside<T>(&mut self, place: &Place, call: impl FnOnce(&ActiveCall) -> Result<T>) -> Step<T> {
+        place.begin_call(&self.context.caller).and_then(|op| call(&op)).map_err(|error| {
             let errno = error.errno();
             self.error = Some(error);
             errno.into()
@@ -199,7 +193,7 @@ impl<'a> Walk<'a, RefWalk<'a>> {
 impl<'a> Mode<'a> for RefWalk<'a> {
     type Place = HeldPlace;
 
-    fn context(&self) -> &'a Context {
+    fn context(&self) -> Ref<'a, Context> {
         self.context
     }
 
@@ -228,11 +222,11 @@ impl<'a> Mode<'a> for RefWalk<'a> {
     }
 
     fn may_search(&mut self, HeldPlace { place, freshness }: &HeldPlace) -> Step<()> {
-        let sb = &place.mount.sb;
-        if sb.reaches_by_path {
+        let sb = place.sb();
+        if sb.protocol.reaches_by_path() {
             self.attempt.assume();
         }
-        if self.context.credentials().is_privileged() && !sb.checks_access {
+        if self.context.credentials().is_privileged() && !sb.protocol.checks_access() {
             return Ok(());
         }
         self.inside(place, |op| {
@@ -247,7 +241,7 @@ impl<'a> Mode<'a> for RefWalk<'a> {
         fresh: bool,
     ) -> Step<Option<HeldPlace>> {
         let attempt = self.attempt;
-        let is_exact = attempt.is_exact && dir.mount.sb.reaches_by_path;
+        let is_exact = attempt.is_exact && dir.sb().protocol.reaches_by_path();
         let mut fresh = fresh || attempt.is_fresh;
         let mut child = self.inside(dir, |op| op.lookup(&dir.entry, name, fresh))?;
         // The back end vouches for a file or directory when it reaches it, but for nothing else.

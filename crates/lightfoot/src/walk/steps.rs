@@ -8,6 +8,7 @@ use super::rest::Remaining;
 use super::{check_privacy, dots};
 use crate::mount::{JumpCell, PlaceRef};
 use crate::node::LinkRef;
+use crate::sync::Ref;
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, NAME_MAX, Packed, Resolve};
 
@@ -62,17 +63,17 @@ impl Progress {
 impl<'a> Query<'a> {
     /// Where an absolute path starts, and `..` stops.
     #[inline]
-    fn root(&self, context: &'a super::Context) -> PlaceRef<'a> {
+    fn root(&self, context: Ref<'a, super::Context>) -> PlaceRef<'a> {
         if self.is_scoped() { self.relative_start(context) } else { context.root() }
     }
 
     #[inline]
-    fn relative_start(&self, context: &'a super::Context) -> PlaceRef<'a> {
+    fn relative_start(&self, context: Ref<'a, super::Context>) -> PlaceRef<'a> {
         self.start.map_or_else(|| context.cwd(), |place| place.place_ref())
     }
 
     #[inline(always)]
-    pub(super) fn first_place(&self, context: &'a super::Context) -> PlaceRef<'a> {
+    pub(super) fn first_place(&self, context: Ref<'a, super::Context>) -> PlaceRef<'a> {
         match self.path {
             Some([b'/', ..]) => self.root(context),
             _ => self.relative_start(context),
@@ -229,7 +230,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             return Ok(place);
         }
         let resolve = self.query.resolve;
-        let who = self.mode.context().credentials();
+        let who = self.mode.context().get().credentials();
         self.mode.go(&place, |at, guard, recorder| dots::descend(at, resolve, who, guard, recorder))
     }
 
@@ -277,7 +278,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
             LinkRef::Caller(which) => {
                 // Other tasks share the cache, and have other texts.
                 self.mode.recorder().abandon();
-                context.text(which)
+                context.get().text(which)
             }
             LinkRef::Jump(_) => {
                 self.at = self.jump(link, needs_dir)?;
@@ -304,11 +305,11 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
     /// Where a magic link leads.
     fn jump(&mut self, link: &M::Place, needs_dir: bool) -> Step<M::Place> {
         let (resolve, is_scoped) = (self.query.resolve, self.query.is_scoped());
-        let caller = &self.mode.context().caller;
+        let caller = &self.mode.context().get().caller;
         self.mode.go(link, |link, guard, recorder| {
             // Its back end moves it with no word to the path cache.
             recorder.abandon();
-            let target = JumpCell::target_of(link.node(), caller, guard)?;
+            let target = JumpCell::target_of(link, caller, guard)?;
             if resolve.contains(Resolve::NO_MAGICLINKS) {
                 Err(Errno::ELOOP.into())
             } else if is_scoped || resolve.contains(Resolve::NO_XDEV) && target.mount != link.mount

@@ -33,6 +33,7 @@ mod races;
 mod remote;
 mod scene;
 mod special;
+mod stacked_mounts;
 mod stress;
 mod striped;
 mod unmount;

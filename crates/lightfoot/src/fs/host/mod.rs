@@ -30,7 +30,7 @@ use recent::Recent;
 use status::Status;
 use watch::{Serves, Watcher};
 
-use crate::backend::{Invalidator, Traits};
+use crate::backend::{Invalidator, Reports, Traits};
 use crate::types::{Errno, Error, Result};
 
 const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
@@ -110,8 +110,10 @@ impl Host {
                 "a host directory needs /proc to be mounted",
             ));
         }
-        let traits =
-            Traits { sizes_at_open: true, ..Traits::cached().kind("host").reaches_by_path() };
+        let traits = Traits::cached()
+            .kind("host")
+            .reaches_by_path()
+            .with(|protocol| protocol.reports = Reports::SizeAtOpen);
         let trusts_birth_times = sys(|| rustix::fs::fstatfs(&root))?.f_type != OVERLAYFS_MAGIC;
         let cache = Cache::For(leases::SHORT);
         let (recent, checks_type, watcher) = Default::default();

@@ -116,7 +116,7 @@ fn view(proc: &Proc, call: &Call) -> (usize, Vec<(u64, &'static str, CacheCounts
     // A guest has its mounts in the order in which it came by them.
     let mut mounts: Vec<_> = lock.mounts().collect();
     mounts.sort_by_key(|mount| mount.id);
-    let trees = mounts.into_iter().map(|mount| &*mount.sb).filter(|tree| seen.insert(tree.dev));
+    let trees = mounts.into_iter().map(|mount| mount.sb()).filter(|tree| seen.insert(tree.dev));
     let caches = trees.filter_map(|tree| Some((tree.dev, tree.kind, tree.cache_counts()?)));
     (limit, caches.collect())
 }

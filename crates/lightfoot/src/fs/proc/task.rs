@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::text::Text;
 use super::{Proc, mounts, status};
 use crate::backend::Lease;
+use crate::ops;
 use crate::process::{Linked, Thread};
 use crate::sync::pin;
 use crate::types::FileType::{self, Directory, File, Symlink};
@@ -184,12 +185,12 @@ fn descriptor_info(thread: &Thread, number: u32, text: &mut Text) -> Result<(), 
         table.get(number).ok().zip(table.closes_on_exec(number).ok()).ok_or(Errno::ENOENT)?;
     let mut flags =
         file.flags.bits() & !(OpenFlags::CREAT | OpenFlags::EXCL | OpenFlags::TRUNC).bits();
-    if !file.flags.contains(OpenFlags::PATH) && !file.place.mount.sb.is_anonymous {
+    if !file.flags.contains(OpenFlags::PATH) && !file.place.sb().protocol.is_anonymous() {
         flags |= LARGEFILE;
     }
-    text.put("pos:\t").number(file.position());
+    text.put("pos:\t").number(ops::io::position(&file));
     text.put(format!("\nflags:\t0{:o}", if closes { flags | CLOEXEC } else { flags }));
-    text.put("\nmnt_id:\t").number(if file.place.mount.sb.is_anonymous {
+    text.put("\nmnt_id:\t").number(if file.place.sb().protocol.is_anonymous() {
         0
     } else {
         file.place.mount.id

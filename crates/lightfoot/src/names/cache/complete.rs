@@ -5,14 +5,14 @@ use super::flight::FlightGuard;
 use super::miss::Outcome;
 use crate::backend::Lease;
 use crate::names::table_lock::{DirName, TableLock};
-use crate::names::{Entry, Name, Operation};
+use crate::names::{ActiveCall, Entry, Name};
 use crate::node::{Answer, Refreshed};
 use crate::sync::{Shared, pin};
 use crate::types::{Errno, Error, Result};
 
 pub(super) struct Completion<'a> {
     pub(super) cache: &'a Cache,
-    pub(super) op: &'a Operation<'a>,
+    pub(super) op: &'a ActiveCall<'a>,
     pub(super) at: DirName<'a>,
     pub(super) flight_guard: &'a FlightGuard<'a>,
 }

@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Cache, DIRECTORY_BYTES, Usage, key};
+use super::{Cache, DIRECTORY_BYTES, Usage};
 use crate::names::table_lock::TableLock;
 use crate::names::{Entry, Superblock};
 use crate::sync::{Anchor, Ref, Shared, pin};
@@ -108,7 +108,7 @@ impl Sweep<'_> {
         let parent = dir.parent(&pin())?.try_share()?;
         let edit = TableLock::cached(self.sb, self.cache, [parent.peek(); 2]);
         let mut directories = self.cache.directories();
-        let key = key(dir.node_edge().peek());
+        let key = dir.node_address();
         if !dir.parent.is(parent.peek())
             || directories.get(&key).is_none_or(|mapped| mapped.peek() != dir.peek())
         {

@@ -3,20 +3,18 @@
 //! A flight is the placeholder that later misses of its name wait on. It also learns whether its
 //! answer has been overtaken, so that nothing stale is cached.
 
-use parking_lot::{Condvar, Mutex};
-
 use super::StripeGuard;
 use crate::backend::Call;
 use crate::names::Entry;
 use crate::node::order::{self, Rank};
-use crate::sync::Ref;
+use crate::sync::{Mutex, Ref, WaitQueue};
 use crate::types::{Errno, Result};
 
 /// The lock on some directories' tables, and their flights.
 #[derive(Default)]
 pub(super) struct Stripe {
     flights: Mutex<Flights>,
-    ended: Condvar,
+    ended: WaitQueue,
 }
 
 #[derive(Default)]
@@ -101,17 +99,17 @@ impl Stripe {
     }
 
     /// Waits for a flight that is under way to end, however it does.
-    pub(super) fn wait(
-        &self,
-        mut flights: StripeGuard<'_>,
+    pub(super) fn wait<'a>(
+        &'a self,
+        mut flights: StripeGuard<'a>,
         serial: u64,
         call: &Call,
     ) -> Result<()> {
-        let ended = call.gate.wait(|time| {
-            self.ended.wait_for(&mut flights, time);
-            flights.list.iter().all(|flight| flight.serial != serial).then_some(())
-        });
-        Ok(ended.ok_or(Errno::EIO)?)
+        while flights.list.iter().any(|flight| flight.serial == serial) {
+            self.ended.wait(flights, call.gate.interrupt()).map_err(|_| Errno::EIO)?;
+            flights = self.lock();
+        }
+        Ok(())
     }
 }
 
@@ -130,7 +128,8 @@ impl FlightGuard<'_> {
 
 impl Drop for FlightGuard<'_> {
     fn drop(&mut self) {
-        self.stripe.lock().list.retain(|flight| flight.serial != self.serial);
-        self.stripe.ended.notify_all();
+        let mut flights = self.stripe.lock();
+        flights.list.retain(|flight| flight.serial != self.serial);
+        self.stripe.ended.wake_all();
     }
 }

@@ -17,6 +17,9 @@ impl Superblock {
         names: impl Iterator<Item = &'n [u8]>,
         subtree: bool,
     ) {
+        if this.check_origin().is_err() {
+            return;
+        }
         let notice = this.observers.notice();
         let (Some(cache), Some(mut at)) = (&this.cache, this.root()) else { return };
         let mounted = Superblock::mounted(this);

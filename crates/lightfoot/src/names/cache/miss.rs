@@ -8,7 +8,7 @@ use crate::backend::Call;
 use crate::names::listing::is_valid_name;
 use crate::names::table_lock::{DirName, TableLock};
 use crate::names::target::CallTarget;
-use crate::names::{Child, DirLock, Entry, Name, Operation};
+use crate::names::{ActiveCall, Child, DirLock, Entry, Name};
 use crate::node::{Adopted, Answer, NodeArg};
 use crate::sync::{Guard, Ref, Shared, pin};
 use crate::testing::{Stall, stall};
@@ -48,7 +48,7 @@ impl Entry {
 impl Cache {
     pub(in crate::names) fn lookup(
         &self,
-        op: &Operation,
+        op: &ActiveCall,
         dir: &Shared<Entry>,
         name: &Name,
         fresh: bool,
@@ -67,7 +67,7 @@ impl Cache {
     pub(in crate::names) fn lookup_locked(
         &self,
         lock: &DirLock,
-        op: &Operation,
+        op: &ActiveCall,
         name: &Name,
         fresh: bool,
     ) -> Result<Option<Child>> {
@@ -80,7 +80,7 @@ impl Cache {
 
     fn try_lookup(
         &self,
-        op: &Operation,
+        op: &ActiveCall,
         at: DirName,
         fresh: bool,
         is_locked: bool,
@@ -126,7 +126,7 @@ impl Cache {
     /// Runs `list`, and caches the nodes that it finds along with their names.
     pub(in crate::names) fn fill(
         &self,
-        op: &Operation,
+        op: &ActiveCall,
         dir: &Shared<Entry>,
         list: impl FnOnce(NodeArg) -> Result<Vec<(Vec<u8>, Adopted)>>,
     ) -> Result<()> {

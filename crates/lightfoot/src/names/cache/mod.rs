@@ -14,16 +14,17 @@ use std::collections::{HashMap, hash_map};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
-
 pub(super) use claim::{Claim, InvalidateOnDrop};
 pub(super) use flight::Flights;
 use flight::Stripe;
 
 use super::Entry;
+use crate::node::LinkRef;
 use crate::node::order::{self, Rank, Ranked};
-use crate::node::{LinkRef, Node};
-use crate::sync::{NumberHash, Padded, Ref, Shared};
+use crate::sync::{
+    LongMutex, Mutex, MutexGuard, NumberHash, Padded, Ref, RwLock, RwLockReadGuard,
+    RwLockWriteGuard, Shared,
+};
 
 const STRIPES: usize = 16;
 
@@ -46,7 +47,8 @@ pub(super) struct Cache {
     paths: Padded<RwLock<()>>,
     all: Usage,
     absent: Usage,
-    sweeps: Mutex<usize>,
+    /// Held across a sweep, which releases nodes to the back end.
+    sweeps: LongMutex<usize>,
     evictions: AtomicUsize,
 }
 
@@ -82,7 +84,7 @@ impl Usage {
     }
 }
 
-fn cost(entry: &Entry) -> usize {
+fn cost(entry: Ref<Entry>) -> usize {
     let name = entry.name_len();
     let extra = if name > 16 { 64 + name } else { 0 };
     let node = match (!entry.is_absent()).then(|| entry.node().link()) {
@@ -93,19 +95,15 @@ fn cost(entry: &Entry) -> usize {
     ENTRY_BYTES + extra + node
 }
 
-fn key(node: Ref<'_, Node>) -> usize {
-    node.address()
-}
-
 impl Cache {
     pub(super) fn new(budget: usize, root: &Shared<Entry>) -> Box<Cache> {
         let cache = Box::new(Cache {
             stripes: Default::default(),
             directories: Mutex::default(),
-            paths: Padded::default(),
+            paths: Padded(RwLock::new(())),
             all: Usage::new(budget),
             absent: Usage::new(budget / 5),
-            sweeps: Mutex::new(0),
+            sweeps: LongMutex::new(0),
             evictions: AtomicUsize::new(0),
         });
         cache.register_directory(root);
@@ -143,17 +141,17 @@ impl Cache {
         [&self.all].into_iter().chain(entry.is_absent().then_some(&self.absent))
     }
 
-    pub(super) fn charge(&self, entry: &Entry) {
+    pub(super) fn charge(&self, entry: Ref<Entry>) {
         let cost = cost(entry);
-        for usage in self.usages(entry) {
+        for usage in self.usages(&entry) {
             usage.bytes.fetch_add(cost, Relaxed);
             usage.names.fetch_add(1, Relaxed);
         }
     }
 
-    pub(super) fn refund(&self, entry: &Entry) {
+    pub(super) fn refund(&self, entry: Ref<Entry>) {
         let cost = cost(entry);
-        for usage in self.usages(entry) {
+        for usage in self.usages(&entry) {
             usage.bytes.fetch_sub(cost, Relaxed);
             usage.names.fetch_sub(1, Relaxed);
         }
@@ -176,7 +174,7 @@ impl Cache {
 
     /// Makes `dir` its node's one entry, unless the node has one, which is returned.
     pub(super) fn register_directory(&self, dir: &Shared<Entry>) -> Option<Shared<Entry>> {
-        match self.directories().entry(key(dir.node_edge().peek())) {
+        match self.directories().entry(dir.node_address()) {
             hash_map::Entry::Occupied(other) => return Some(other.get().clone()),
             hash_map::Entry::Vacant(vacant) => vacant.insert(dir.clone()),
         };
@@ -185,7 +183,7 @@ impl Cache {
     }
 
     pub(super) fn forget_directory(&self, dir: &Shared<Entry>) {
-        let former = self.directories().remove(&key(dir.node_edge().peek()));
+        let former = self.directories().remove(&dir.node_address());
         if former.is_some() {
             self.all.bytes.fetch_sub(DIRECTORY_BYTES, Relaxed);
         }

@@ -7,5 +7,5 @@
 mod data;
 mod names;
 
-pub(super) use data::{mounted, wait_for_write};
+pub(super) use data::{read, wait_for_write, write};
 pub(super) use names::{create, unlink};

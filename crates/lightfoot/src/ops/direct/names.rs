@@ -1,11 +1,11 @@
 //! Creating and unlinking a tmpfs file inside the walk's read section.
 
+use crate::file::{OpenFile, SharedFile};
 use crate::mount::{Mount, Place, PlaceRef};
 use crate::names::{Entry, Name};
 use crate::ops::create::CreateRequest;
-use crate::ops::file::OpenFile;
 use crate::ops::rights::{CHANGE_NAMES, is_kept_by_sticky_bit};
-use crate::sync::{Anchor, Guard, Joint, Ref, Shared};
+use crate::sync::{Anchor, Guard, Ref, Shared};
 use crate::testing::{Stall, stall};
 use crate::types::{Clock, CoarseClock, FileType, OpenFlags};
 use crate::walk::{Context, RcuWalk, permits};
@@ -18,11 +18,11 @@ pub(crate) fn create(
     name: &[u8],
     (flags, mode): (OpenFlags, u32),
     guard: &Guard,
-) -> Option<Joint<OpenFile>> {
-    let sb = &*dir.mount.get().sb;
+) -> Option<SharedFile> {
+    let sb = dir.sb();
     let names = sb.direct_names()?;
     let Place { entry: parent, mount } = dir.try_hold()?;
-    let (_pass, writing) = dir.mount.get().begin_change()?;
+    let (_pass, writing) = dir.mount.begin_change()?;
     stall(Stall::BeforeLock);
     let name = Name::new(name, &sb.keys);
     let claimed = names.try_lock(dir.entry, &name, guard)?;
@@ -46,16 +46,16 @@ pub(crate) fn unlink(
     dir: PlaceRef,
     name: &[u8],
 ) -> Option<(Anchor<Entry>, Shared<Mount>)> {
-    let (context, sb) = (rcu.context, &*dir.mount.get().sb);
+    let (context, sb) = (rcu.context, dir.sb());
     let (names, mount) = (sb.direct_names()?, dir.mount.try_share()?);
-    let _changing = dir.mount.get().begin_change()?;
+    let _changing = dir.mount.begin_change()?;
     stall(Stall::BeforeLock);
     let name = Name::new(name, &sb.keys);
     let claimed = names.try_lock(dir.entry, &name, rcu.guard)?;
     let entry = claimed.entry.filter(|entry| !entry.is_dir())?;
     let (rights, who) = (dir.node().rights(), context.credentials());
     permits(&rights, who, CHANGE_NAMES).ok()?;
-    let victim = entry.get().node().try_lock()?;
+    let victim = entry.node().try_lock()?;
     let is_guarded = || {
         let (context, entry) = (context.try_share(), entry.try_share());
         context

@@ -21,10 +21,11 @@ use block::Block;
 use leaves::Leaf;
 use record::{Header, Record, USUAL_COUNTERS};
 
+use super::SpinLock;
 use super::epoch::Guard;
 use super::hash::Keys;
 use super::prefetch::prefetch;
-use super::primitive::{SpinLock, fence};
+use super::primitive::fence;
 use super::shared::{Object, Ref, Shared};
 use super::swap::Swap;
 use super::versioned::{VersionSet, VersionTag};

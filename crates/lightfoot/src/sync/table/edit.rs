@@ -4,7 +4,8 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::block::{Block, FreeBlock, Header, Item};
-use super::{EMPTY, Exclusive, Table, tag};
+use super::writer::{LockProof, Turn};
+use super::{EMPTY, Table, tag};
 use crate::sync::deferred::Deferred;
 use crate::sync::epoch::retire;
 use crate::sync::primitive::AtomicU32;
@@ -16,17 +17,26 @@ const MIN_CAPACITY: u32 = if cfg!(loom) { 1 } else { 3 };
 pub(crate) struct Editor<'a, T: Object, H> {
     table: &'a Table<T>,
     rehash: H,
+    _turn: Option<Turn<'a>>,
 }
 
 impl<T: Object> Table<T> {
-    /// Every writer of this table must pass the guard of one and the same lock.
-    #[inline]
+    /// The first lock that is shown here becomes the table's lock.
+    ///
+    /// # Panics
+    /// If `lock` is any other, or the table already has an editor.
+    #[inline(always)]
     pub(crate) fn edit<'a, H: Fn(&T) -> u64>(
         &'a self,
-        _lock: &'a impl Exclusive,
+        lock: LockProof<'a>,
         rehash: H,
     ) -> Editor<'a, T, H> {
-        Editor { table: self, rehash }
+        Editor { table: self, rehash, _turn: Some(self.writer.begin(lock)) }
+    }
+
+    /// For a table that is not shared yet, and so needs no lock.
+    pub(crate) fn edit_unshared<H: Fn(&T) -> u64>(&mut self, rehash: H) -> Editor<'_, T, H> {
+        Editor { table: self, rehash, _turn: None }
     }
 }
 
@@ -67,7 +77,7 @@ impl<T: Object, H: Fn(&T) -> u64> Editor<'_, T, H> {
     #[inline]
     fn block(&self) -> Option<Block<'_, T>> {
         // SAFETY: only this writer replaces the block, in methods that take `&mut self`.
-        NonNull::new(self.table.0.load(Relaxed)).map(|start| unsafe { Block::at(start) })
+        NonNull::new(self.table.block.load(Relaxed)).map(|start| unsafe { Block::at(start) })
     }
 
     #[inline]
@@ -177,7 +187,7 @@ impl<T: Object, H: Fn(&T) -> u64> Editor<'_, T, H> {
 
     fn publish(&mut self, new: *mut Header<T>) {
         let old = self.block().map(|old| Header::<T>::layout(old.header.mask, old.header.capacity));
-        let start = self.table.0.swap(new, Release);
+        let start = self.table.block.swap(new, Release);
         if let (Some(start), Some(layout)) = (NonNull::new(start), old) {
             // SAFETY: new readers find the new block, and a block is plain memory.
             retire(unsafe { Deferred::new::<FreeBlock, _>(start) }, layout.size());

@@ -6,12 +6,16 @@
 
 mod block;
 mod edit;
+mod writer;
 
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+pub(crate) use writer::LockProof;
+
 use block::{Block, FreeBlock, Header, Item};
+use writer::Writer;
 
 use super::deferred::Work;
 use super::epoch::Guard;
@@ -19,10 +23,11 @@ use super::prefetch::prefetch_to_write;
 use super::primitive::AtomicPtr;
 use super::shared::{Anchor, Object, Ref};
 
-/// The guard of the lock that a structure's writers take turns on.
-pub(crate) trait Exclusive {}
-
-pub(crate) struct Table<T: Object>(AtomicPtr<Header<T>>, PhantomData<Anchor<T>>);
+pub(crate) struct Table<T: Object> {
+    block: AtomicPtr<Header<T>>,
+    writer: Writer,
+    _items: PhantomData<Anchor<T>>,
+}
 
 /// An index slot is `EMPTY`; or `mask`, a tombstone; or hash bits above `mask` and a position
 /// plus one within it.
@@ -78,13 +83,13 @@ impl<T: Object> Item<T> {
 impl<T: Object> Table<T> {
     #[inline]
     pub(crate) fn new() -> Table<T> {
-        Table(AtomicPtr::new(ptr::null_mut()), PhantomData)
+        Table { block: AtomicPtr::new(ptr::null_mut()), writer: Writer::new(), _items: PhantomData }
     }
 
     #[inline]
     fn block<'g>(&'g self, _guard: &'g Guard) -> Option<Block<'g, T>> {
         // SAFETY: a block that is replaced is retired, so it outlasts the read section.
-        NonNull::new(self.0.load(Acquire)).map(|start| unsafe { Block::at(start) })
+        NonNull::new(self.block.load(Acquire)).map(|start| unsafe { Block::at(start) })
     }
 
     /// The object with `hash` that `matches`.
@@ -108,7 +113,7 @@ impl<T: Object> Table<T> {
     /// Starts fetching what every change writes.
     #[inline(always)]
     pub(crate) fn expect_change(&self) {
-        let header = self.0.load(Relaxed);
+        let header = self.block.load(Relaxed);
         prefetch_to_write(header);
         prefetch_to_write(header.wrapping_add(1).wrapping_byte_sub(1));
     }
@@ -123,6 +128,12 @@ impl<T: Object> Table<T> {
 
     pub(crate) fn len(&self, guard: &Guard) -> usize {
         self.block(guard).map_or(0, |block| block.header.live.load(Relaxed) as usize)
+    }
+
+    /// False only if it is empty. This needs no read section.
+    #[inline]
+    pub(crate) fn has_storage(&self) -> bool {
+        !self.block.load(Acquire).is_null()
     }
 
     pub(crate) fn is_empty(&self, guard: &Guard) -> bool {
@@ -168,7 +179,7 @@ impl<T: Object> Table<T> {
 impl<T: Object> Drop for Table<T> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(start) = NonNull::new(self.0.load(Relaxed)) {
+        if let Some(start) = NonNull::new(self.block.load(Relaxed)) {
             // SAFETY: no reader can see a table that is being dropped, and each item's anchor is
             // taken back once.
             unsafe {

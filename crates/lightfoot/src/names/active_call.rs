@@ -5,12 +5,12 @@ use super::observers::Notice;
 use super::superblock::RenameLock;
 use super::target::CallTarget;
 use super::{Entry, Name, Superblock};
-use crate::backend::{Call, Caller, Credentials};
+use crate::backend::{Call, Caller, Credentials, Writes};
 use crate::node::{DynBackend, MountedBackend, Node, NodeLock};
 use crate::sync::{Gate, Held, Idea, Pass, Shared, pin};
 use crate::types::{Access, Errno, Packed, Result, Rights, Timestamp};
 
-pub(crate) struct Operation<'a> {
+pub(crate) struct ActiveCall<'a> {
     pub(crate) sb: &'a Superblock,
     pub(crate) call: Call<'a>,
     pub(crate) driver: &'a dyn DynBackend,
@@ -26,15 +26,15 @@ pub(crate) struct Child {
     pub(crate) is_current: bool,
 }
 
-impl<'a> Operation<'a> {
+impl<'a> ActiveCall<'a> {
     /// EIO if the gate is closed.
     #[inline(always)]
     pub(crate) fn new(
         sb: Held<'a, Superblock>,
         gate: &'a Gate,
         caller: &'a Caller,
-    ) -> Result<Operation<'a>> {
-        Operation::through(gate, sb, gate, caller)
+    ) -> Result<ActiveCall<'a>> {
+        ActiveCall::through(gate, sb, gate, caller)
     }
 
     /// A visit by a mount whose `gate` is closed. EIO if the back end is shut down.
@@ -42,8 +42,8 @@ impl<'a> Operation<'a> {
         sb: Held<'a, Superblock>,
         gate: &'a Gate,
         caller: &'a Caller,
-    ) -> Result<Operation<'a>> {
-        Operation::through(&Superblock::mounted(sb).get().gate, sb, gate, caller)
+    ) -> Result<ActiveCall<'a>> {
+        ActiveCall::through(&Superblock::mounted(sb).get().gate, sb, gate, caller)
     }
 
     #[inline(always)]
@@ -52,13 +52,14 @@ impl<'a> Operation<'a> {
         sb: Held<'a, Superblock>,
         gate: &'a Gate,
         caller: &'a Caller,
-    ) -> Result<Operation<'a>> {
-        let pass = entrance.enter().ok_or(Errno::EIO)?;
+    ) -> Result<ActiveCall<'a>> {
+        sb.check_origin()?;
+        let pass = entrance.enter(sb.call_length).ok_or(Errno::EIO)?;
         let mounted = Superblock::mounted(sb);
         let call = Call { caller, gate, fresh: false, by_name: false };
         let driver = MountedBackend::driver(mounted);
         let notice = sb.get().observers.notice();
-        Ok(Operation { sb: sb.get(), call, driver, mounted, _pass: pass, notice })
+        Ok(ActiveCall { sb: sb.get(), call, driver, mounted, _pass: pass, notice })
     }
 
     #[inline(always)]
@@ -67,13 +68,13 @@ impl<'a> Operation<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn note_name(&self, dir: &Entry, name: &[u8]) {
+    pub(super) fn note_name(&self, dir: &Shared<Entry>, name: &[u8]) {
         self.notice.add(|| self.sb.name_event(dir, name));
     }
 
     /// Tells the back end whether a name led to the node.
     #[inline]
-    pub(crate) fn by_name(mut self, by_name: bool) -> Operation<'a> {
+    pub(crate) fn by_name(mut self, by_name: bool) -> ActiveCall<'a> {
         self.call.by_name = by_name;
         self
     }
@@ -174,12 +175,16 @@ impl<'a> Operation<'a> {
     /// The attributes that a change to them is worked out from.
     #[inline(always)]
     pub(crate) fn exact_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
-        if self.sb.reaches_by_path { self.fetch_attributes(entry) } else { self.attributes(entry) }
+        if self.sb.protocol.reaches_by_path() {
+            self.fetch_attributes(entry)
+        } else {
+            self.attributes(entry)
+        }
     }
 
     /// The attributes that say which set-id bits a write clears.
     pub(crate) fn attributes_for_write(&self, entry: &Shared<Entry>) -> Result<Packed> {
-        if self.mounted.traits.writes_behind {
+        if self.sb.protocol.writes == Writes::Behind {
             Ok(entry.node().attributes())
         } else {
             self.exact_attributes(entry)
@@ -206,7 +211,7 @@ impl<'a> Operation<'a> {
     }
 
     /// What a back end that checks access allows the caller.
-    pub(crate) fn verdict(&self, entry: &Shared<Entry>) -> Result<Access> {
+    pub(crate) fn backend_access(&self, entry: &Shared<Entry>) -> Result<Access> {
         let (leased, credentials) = (entry.node().leased(), self.credentials());
         let guard = pin();
         let known = leased.and_then(|leased| leased.verdict(credentials, &guard));

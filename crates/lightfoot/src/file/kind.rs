@@ -1,0 +1,143 @@
+//! The kinds of open file, and how each reaches what serves it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::backend::{Caller, Stream};
+use crate::mount::Place;
+use crate::names::{ActiveCall, Batch};
+use crate::node::{FileState, NodeArg};
+use crate::types::{Allocate, Result, Whence};
+
+pub(crate) enum Kind {
+    /// It only names a place, as with `O_PATH`. Any file is of this kind before its back end has opened
+    /// it, and after its back end has closed it.
+    Path,
+    Regular(RegularFile),
+    Directory(OpenDirectory),
+    /// A directory that was opened after its removal, and that its back end could no longer reach.
+    RemovedDirectory,
+    /// A device, or an embedder's pipe or socket.
+    Stream(StreamFile),
+}
+
+/// A regular file, with its back end's state for this open.
+pub(crate) struct RegularFile(pub(super) FileState);
+
+/// A directory, with its back end's state for this open.
+pub(crate) struct OpenDirectory(FileState);
+
+/// It keeps its own position, if it has one.
+pub(crate) struct StreamFile(pub(crate) Arc<dyn Stream>);
+
+impl Kind {
+    #[inline(always)]
+    pub(super) fn served_by_backend(place: &Place, state: FileState) -> Kind {
+        match place.entry.is_dir() {
+            true => Kind::Directory(OpenDirectory(state)),
+            false => Kind::Regular(RegularFile(state)),
+        }
+    }
+
+    pub(super) fn into_backend_state(self) -> Option<FileState> {
+        match self {
+            Kind::Regular(RegularFile(state)) | Kind::Directory(OpenDirectory(state)) => {
+                Some(state)
+            }
+            Kind::Path | Kind::RemovedDirectory | Kind::Stream(_) => None,
+        }
+    }
+}
+
+impl RegularFile {
+    #[inline(always)]
+    pub(crate) fn read(
+        &self,
+        op: &ActiveCall,
+        node: NodeArg,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
+        op.driver.read(&op.call, node, &self.0, buffer, offset)
+    }
+
+    /// With no `offset` it appends. Returns where it wrote, and how much.
+    #[inline(always)]
+    pub(crate) fn write(
+        &self,
+        op: &ActiveCall,
+        node: NodeArg,
+        data: &[u8],
+        offset: Option<u64>,
+    ) -> Result<(u64, usize)> {
+        op.driver.write(&op.call, node, &self.0, data, offset)
+    }
+
+    /// The next data or hole.
+    pub(crate) fn seek(
+        &self,
+        op: &ActiveCall,
+        node: NodeArg,
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
+        op.driver.seek(&op.call, node, &self.0, offset, whence)
+    }
+
+    pub(crate) fn allocate(
+        &self,
+        op: &ActiveCall,
+        node: NodeArg,
+        mode: Allocate,
+        range: Range<u64>,
+    ) -> Result<()> {
+        op.driver.allocate(&op.call, node, &self.0, mode, range)
+    }
+
+    pub(crate) fn sync(&self, op: &ActiveCall, node: NodeArg, data_only: bool) -> Result<()> {
+        op.driver.sync(&op.call, node, &self.0, data_only)
+    }
+}
+
+impl OpenDirectory {
+    pub(crate) fn list(&self, op: &ActiveCall, place: &Place, cookie: u64) -> Result<Batch> {
+        op.list(&place.entry, &self.0, cookie)
+    }
+
+    pub(crate) fn sync(&self, op: &ActiveCall, node: NodeArg, data_only: bool) -> Result<()> {
+        op.driver.sync(&op.call, node, &self.0, data_only)
+    }
+}
+
+/// A stream may block for any time, so its calls are no [`ActiveCall`] that an unmount would wait for.
+impl StreamFile {
+    pub(crate) fn read(
+        &self,
+        place: &Place,
+        user: &Caller,
+        buffer: &mut [u8],
+        offset: Option<u64>,
+    ) -> Result<usize> {
+        Ok(self.0.read(&place.mount.call(user)?, buffer, offset)?.min(buffer.len()))
+    }
+
+    pub(crate) fn write(
+        &self,
+        place: &Place,
+        user: &Caller,
+        data: &[u8],
+        offset: Option<u64>,
+    ) -> Result<usize> {
+        Ok(self.0.write(&place.mount.call(user)?, data, offset)?.min(data.len()))
+    }
+
+    pub(crate) fn seek(
+        &self,
+        place: &Place,
+        user: &Caller,
+        distance: i64,
+        whence: Whence,
+    ) -> Result<u64> {
+        self.0.seek(&place.mount.call(user)?, distance, whence)
+    }
+}

@@ -1,0 +1,131 @@
+//! Open files: what Linux calls an open file description, or `struct file`.
+//!
+//! An [`OpenFile`] has what every kind shares: a place, flags and an [offset](offset). Its [`Kind`] has
+//! the rest, and makes the calls to whatever serves the file. Which call is allowed, and with which
+//! error it is refused, is decided in `ops`. [`close`] has what happens at each close.
+
+mod close;
+mod kind;
+mod offset;
+
+use std::sync::Arc;
+
+pub(crate) use close::FileRef;
+pub(crate) use kind::{Kind, RegularFile, StreamFile};
+
+use offset::Offset;
+
+use crate::backend::{Caller, Stream};
+use crate::contents::{Contents, ContentsCell};
+use crate::mount::Place;
+use crate::names::Entry;
+use crate::node::{FileState, Node};
+use crate::sync::{self, CopyLock, Shared, WithPart, WriteAccess};
+use crate::types::{Errno, OpenFlags, Result};
+
+/// An open file, as descriptors share it.
+pub(crate) type SharedFile = sync::Arc<OpenFile>;
+
+pub(crate) struct OpenFile {
+    /// It also remembers where a tmpfs keeps the file's data.
+    pub(crate) place: WithPart<Place, CopyLock<Contents>>,
+    pub(crate) opener: Caller,
+    pub(crate) flags: OpenFlags,
+    pub(crate) kind: Kind,
+    pub(crate) offset: Offset,
+    /// It is counted among its mount's writers, and so keeps the mount from becoming read-only.
+    is_writer: bool,
+}
+
+impl OpenFile {
+    /// A file that exists, and that no back end has been asked to open: see [`OpenFile::open_in_backend`].
+    /// EROFS if it is to be written, and its mount is read-only.
+    #[inline(always)]
+    pub(crate) fn existing(
+        place: Place,
+        opener: &Caller,
+        flags: OpenFlags,
+    ) -> Result<SharedFile, Errno> {
+        if flags.writes() {
+            place.mount.peek().want_write()?.extend();
+        }
+        let kind = match place.sb().protocol.has_stateless_files() {
+            true => Kind::served_by_backend(&place, Box::new(())),
+            false => Kind::Path,
+        };
+        Ok(OpenFile::new(place, opener, flags, kind, flags.writes()))
+    }
+
+    /// A file that its back end has made and opened just now, under `writing`.
+    #[inline(always)]
+    pub(crate) fn created(
+        place: Place,
+        opener: &Caller,
+        flags: OpenFlags,
+        state: FileState,
+        writing: WriteAccess,
+    ) -> SharedFile {
+        if flags.writes() {
+            writing.extend();
+        }
+        OpenFile::new(place, opener, flags, Kind::Regular(RegularFile(state)), flags.writes())
+    }
+
+    /// `O_PATH`.
+    pub(crate) fn of_path(place: Place, opener: &Caller, flags: OpenFlags) -> SharedFile {
+        OpenFile::new(place, opener, flags, Kind::Path, false)
+    }
+
+    pub(crate) fn of_stream(
+        place: Place,
+        opener: &Caller,
+        flags: OpenFlags,
+        stream: Arc<dyn Stream>,
+    ) -> SharedFile {
+        OpenFile::new(place, opener, flags, Kind::Stream(StreamFile(stream)), false)
+    }
+
+    #[inline(always)]
+    fn new(
+        place: Place,
+        opener: &Caller,
+        flags: OpenFlags,
+        kind: Kind,
+        is_writer: bool,
+    ) -> SharedFile {
+        let memory = SharedFile::uninit();
+        let (place, opener, offset) = (WithPart::new(place), opener.clone(), Offset::new());
+        memory.fill(OpenFile { place, opener, flags, kind, offset, is_writer })
+    }
+
+    /// Has the back end open an [existing](OpenFile::existing) file, unless it keeps no state for that.
+    /// This is a step of its own because it may block, and so cannot be taken in a read section.
+    pub(crate) fn open_in_backend(&mut self, by_name: bool) -> Result<()> {
+        if matches!(self.kind, Kind::Path) {
+            let (op, entry) =
+                (self.place.begin_call(&self.opener)?.by_name(by_name), &self.place.entry);
+            self.kind = match op.driver.open(&op.call, op.read_target(entry).arg(), self.flags) {
+                Err(error) if error == Errno::ESTALE && entry.is_removed() && entry.is_dir() => {
+                    Kind::RemovedDirectory
+                }
+                opened => Kind::served_by_backend(&self.place, opened?),
+            };
+        }
+        Ok(())
+    }
+
+    /// The file's data, if the core may read and write it without calling the back end. That takes a
+    /// tmpfs file that has had data. A tmpfs with a user's clock is left out, since the clock would run
+    /// under the lock on the data.
+    #[inline(always)]
+    pub(crate) fn direct_contents(&self) -> Option<&CopyLock<Contents>> {
+        self.place
+            .part(|place| place.sb().direct_quota().and_then(|_| tmpfs_contents(&place.entry)))
+    }
+}
+
+/// The data of a file on any tmpfs, once it has had some.
+#[inline]
+pub(crate) fn tmpfs_contents(entry: &Shared<Entry>) -> Option<&CopyLock<Contents>> {
+    Node::state::<ContentsCell>(Entry::held_node(entry.held()))?.0.get()
+}

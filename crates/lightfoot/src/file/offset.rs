@@ -1,0 +1,98 @@
+//! An open file's offset, Linux's `f_pos`, and the lock that keeps two calls from using one offset twice.
+//!
+//! A direct write to a tmpfs moves the offset without taking that lock. It holds the lock on the file's
+//! data instead, and declines if it finds the offset locked. So whoever locks the offset then takes and
+//! releases the lock on the data, to wait for a direct write that has already looked.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::OpenFile;
+use crate::sync::{CopyLock, Inheritance, LongMutex, LongMutexGuard, Origin};
+use crate::types::{Errno, Error, Result};
+
+pub(crate) struct Offset {
+    position: AtomicU64,
+    lock: LongMutex<()>,
+    /// Whether direct writes may move it. The first write of some data sets this under the lock, so by
+    /// then the file has a lock on its data.
+    allows_direct_writes: AtomicBool,
+    origin: Origin,
+}
+
+/// The offset, locked.
+pub(crate) struct OffsetGuard<'a> {
+    offset: &'a Offset,
+    _guard: LongMutexGuard<'a, ()>,
+}
+
+impl Offset {
+    #[inline(always)]
+    pub(super) fn new() -> Offset {
+        Offset {
+            position: AtomicU64::new(0),
+            lock: LongMutex::new(()),
+            allows_direct_writes: AtomicBool::new(false),
+            origin: Origin::here(Inheritance::IfIdle),
+        }
+    }
+
+    /// Its value just now. This does not wait for a read or a write.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> u64 {
+        self.position.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn allows_direct_writes(&self) -> bool {
+        self.allows_direct_writes.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_locked(&self) -> bool {
+        self.lock.is_locked()
+    }
+
+    /// For a direct write, which holds the lock on the data and has found the offset unlocked.
+    #[inline(always)]
+    pub(crate) fn set_directly(&self, position: u64) {
+        self.position.store(position, Relaxed);
+    }
+
+    #[cold]
+    fn lock_contended(&self) -> Result<LongMutexGuard<'_, ()>> {
+        match self.origin.refusal() {
+            // The holder may be a thread that the fork has left behind.
+            Some(reason) => Err(Error::with_reason(Errno::EIO, reason)),
+            None => Ok(self.lock.lock()),
+        }
+    }
+}
+
+impl OpenFile {
+    #[inline]
+    pub(crate) fn lock_offset(&self) -> Result<OffsetGuard<'_>> {
+        let offset = &self.offset;
+        let guard = offset.lock.try_lock().map_or_else(|| offset.lock_contended(), Ok)?;
+        if offset.allows_direct_writes() {
+            drop(self.direct_contents().map(CopyLock::read));
+        }
+        Ok(OffsetGuard { offset, _guard: guard })
+    }
+}
+
+impl OffsetGuard<'_> {
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.offset.get()
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, position: u64) {
+        self.offset.position.store(position, Relaxed);
+    }
+
+    pub(crate) fn allow_direct_writes(&self) {
+        self.offset.allows_direct_writes.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,334 @@
+//! The calls on an open file: `read`, `write`, `lseek`, `ftruncate`, `fallocate`, `fsync` and listing.
+//!
+//! `user` is the caller whose credentials apply. They decide whether a write clears set-id bits.
+
+use super::attributes::{apply, resize};
+use super::{direct, set_id};
+use crate::backend::{Caller, Changes};
+use crate::file::{Kind, OpenFile, RegularFile, StreamFile};
+use crate::names::{ActiveCall, Batch};
+use crate::node::NodeLock;
+use crate::types::{
+    Allocate, Errno, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Packed, Result, Timestamp,
+    Whence,
+};
+
+/// The access time is brought up to date at least this often.
+const DAY_SECONDS: i64 = 24 * 60 * 60;
+
+#[inline]
+pub(super) fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
+    match offset.checked_add(len as u64) {
+        Some(..=MAX_FILE_SIZE) => Ok(()),
+        _ => Err(Errno::EINVAL),
+    }
+}
+
+/// EBADF if the file only names a place, or unless its access mode `allows` the call.
+#[inline(always)]
+fn check_open(file: &OpenFile, allows: bool) -> Result<(), Errno> {
+    if allows && !matches!(file.kind, Kind::Path) { Ok(()) } else { Err(Errno::EBADF) }
+}
+
+/// The checks before reading or writing `len` bytes at `offset` of anything but a stream.
+#[inline(always)]
+fn check_transfer(
+    file: &OpenFile,
+    allows: bool,
+    offset: u64,
+    len: usize,
+) -> Result<&RegularFile, Errno> {
+    check_range(offset, 0)?;
+    check_open(file, allows)?;
+    check_range(offset, len)?;
+    match &file.kind {
+        Kind::Regular(regular) => Ok(regular),
+        _ => Err(Errno::EISDIR),
+    }
+}
+
+/// The same for a stream. `offset` is given for `pread` and `pwrite`, which need one that can seek.
+fn check_stream_transfer(
+    file: &OpenFile,
+    stream: &StreamFile,
+    user: &Caller,
+    allows: bool,
+    offset: Option<u64>,
+) -> Result<()> {
+    if let Some(offset) = offset {
+        check_range(offset, 0)?;
+        stream.seek(&file.place, user, 0, Whence::Current)?;
+    }
+    Ok(check_open(file, allows)?)
+}
+
+pub(crate) fn metadata(file: &OpenFile, user: &Caller) -> Result<Metadata> {
+    let packed = file.place.begin_call(user)?.attributes(&file.place.entry)?;
+    Ok(Metadata { packed, dev: file.place.sb().dev })
+}
+
+/// The offset as `/proc/PID/fdinfo` shows it. This does not wait for a read or a write.
+pub(crate) fn position(file: &OpenFile) -> u64 {
+    match &file.kind {
+        Kind::Stream(stream) => {
+            stream.seek(&file.place, &file.opener, 0, Whence::Current).unwrap_or(0)
+        }
+        _ => file.offset.get(),
+    }
+}
+
+pub(crate) fn read_at(
+    file: &OpenFile,
+    user: &Caller,
+    buffer: &mut [u8],
+    offset: u64,
+) -> Result<usize> {
+    if let Kind::Stream(stream) = &file.kind {
+        check_stream_transfer(file, stream, user, file.flags.reads(), Some(offset))?;
+        return stream.read(&file.place, user, buffer, Some(offset));
+    }
+    let regular = check_transfer(file, file.flags.reads(), offset, buffer.len())?;
+    match direct::read(file, buffer, offset) {
+        Some(count) => Ok(count),
+        None => read_from_backend(file, regular, user, buffer, offset),
+    }
+}
+
+#[inline(never)]
+fn read_from_backend(
+    file: &OpenFile,
+    regular: &RegularFile,
+    user: &Caller,
+    buffer: &mut [u8],
+    offset: u64,
+) -> Result<usize> {
+    let op = file.place.begin_call(user)?;
+    let count = regular.read(&op, op.read_target(&file.place.entry).arg(), buffer, offset)?;
+    update_access_time(file);
+    Ok(count)
+}
+
+pub(crate) fn read(file: &OpenFile, user: &Caller, buffer: &mut [u8]) -> Result<usize> {
+    if let Kind::Stream(stream) = &file.kind {
+        check_stream_transfer(file, stream, user, file.flags.reads(), None)?;
+        return stream.read(&file.place, user, buffer, None);
+    }
+    let offset = file.lock_offset()?;
+    let count = read_at(file, user, buffer, offset.get())?;
+    offset.set(offset.get() + count as u64);
+    Ok(count)
+}
+
+pub(crate) fn list(file: &OpenFile, user: &Caller, cookie: u64) -> Result<Batch> {
+    let dir = match &file.kind {
+        Kind::Path => return Err(Errno::EBADF.into()),
+        Kind::Regular(_) | Kind::Stream(_) => return Err(Errno::ENOTDIR.into()),
+        Kind::Directory(dir) => Some(dir),
+        Kind::RemovedDirectory => None,
+    };
+    let op = file.place.begin_call(user)?;
+    let batch = dir.map(|dir| dir.list(&op, &file.place, cookie)).transpose()?;
+    update_access_time(file);
+    Ok(batch.unwrap_or_default())
+}
+
+/// Whether a read at `seconds` sets the access time, by the rule of Linux's `relatime`.
+#[inline(always)]
+pub(super) fn is_access_time_due(file: &OpenFile, seconds: i64) -> bool {
+    let known = file.place.node().attributes();
+    let last = known.accessed();
+    last <= known.modified()
+        || last <= known.changed()
+        || seconds.saturating_sub(last.seconds()) >= DAY_SECONDS
+}
+
+/// Follows a read. A back end that is not resident keeps access times itself.
+#[inline(never)]
+pub(super) fn update_access_time(file: &OpenFile) {
+    let place = &*file.place;
+    if !place.sb().is_resident()
+        || file.flags.contains(OpenFlags::NOATIME)
+        || place.mount.peek().is_read_only()
+    {
+        return;
+    }
+    let (node, now) = (place.node(), place.mounted_backend().now());
+    if is_access_time_due(file, now.seconds()) && node.attributes().accessed() != now {
+        node.update(|attributes| attributes.set_accessed(now));
+    }
+}
+
+/// Locks the file for a change to its contents, and clears the set-id bits that such a change costs it.
+#[inline]
+fn begin_change<'a>(file: &'a OpenFile, op: &ActiveCall) -> Result<NodeLock<'a>> {
+    let (entry, who) = (&file.place.entry, op.credentials());
+    let lock = op.lock_node(entry.node())?;
+    direct::wait_for_write(entry, &lock);
+    if !who.is_privileged()
+        && let Some(mode) = set_id::after_write(&op.attributes_for_write(entry)?, who)
+    {
+        match apply(op, entry, Changes { mode: Some(mode), ..Changes::default() }, &lock) {
+            // A source that lets only the owner do this clears the bits itself.
+            Err(error) if error == Errno::EPERM => {}
+            result => result?,
+        }
+    }
+    Ok(lock)
+}
+
+/// With `APPEND`, given to the write or to `open`, a write goes to the end whatever its offset.
+#[inline(always)]
+pub(super) fn appends(file: &OpenFile, flags: OpenFlags) -> bool {
+    (file.flags | flags).contains(OpenFlags::APPEND)
+}
+
+/// What a write that ended at `end` does to the attributes.
+#[inline(always)]
+pub(super) fn note_write(attributes: &mut Packed, end: u64, now: Timestamp) {
+    attributes.touch(now);
+    attributes.set_size(attributes.size().max(end));
+}
+
+/// Returns where it wrote, and how much.
+#[inline(never)]
+fn write_to_backend(
+    file: &OpenFile,
+    user: &Caller,
+    data: &[u8],
+    offset: u64,
+    flags: OpenFlags,
+) -> Result<(u64, usize)> {
+    let regular = check_transfer(file, file.flags.writes(), offset, data.len())?;
+    if data.is_empty() {
+        return Ok((offset, 0));
+    }
+    let op = file.place.begin_call(user)?;
+    let lock = begin_change(file, &op)?;
+    let (target, now) = (op.target(&file.place.entry), op.now());
+    let offset = (!appends(file, flags)).then_some(offset);
+    let (offset, count) = target.attempt(regular.write(&op, target.arg(), data, offset))?;
+    target.changed(|attributes| note_write(attributes, offset.saturating_add(count as u64), now));
+    drop(lock);
+    if file.flags.contains(OpenFlags::DSYNC) {
+        sync(file, user, !file.flags.contains(OpenFlags::SYNC))?;
+    }
+    Ok((offset, count))
+}
+
+pub(crate) fn write_at(file: &OpenFile, user: &Caller, data: &[u8], offset: u64) -> Result<usize> {
+    if let Kind::Stream(stream) = &file.kind {
+        check_stream_transfer(file, stream, user, file.flags.writes(), Some(offset))?;
+        return stream.write(&file.place, user, data, Some(offset));
+    }
+    if let Some(count) = direct::write(file, data, Some(offset), OpenFlags::empty()) {
+        return Ok(count);
+    }
+    Ok(write_to_backend(file, user, data, offset, OpenFlags::empty())?.1)
+}
+
+pub(crate) fn write(
+    file: &OpenFile,
+    user: &Caller,
+    data: &[u8],
+    flags: OpenFlags,
+) -> Result<usize> {
+    match direct::write(file, data, None, flags) {
+        Some(count) => Ok(count),
+        None => write_in_general(file, user, data, flags),
+    }
+}
+
+#[inline(never)]
+fn write_in_general(
+    file: &OpenFile,
+    user: &Caller,
+    data: &[u8],
+    flags: OpenFlags,
+) -> Result<usize> {
+    if let Kind::Stream(stream) = &file.kind {
+        check_stream_transfer(file, stream, user, file.flags.writes(), None)?;
+        return stream.write(&file.place, user, data, None);
+    }
+    let offset = file.lock_offset()?;
+    let (start, count) = write_to_backend(file, user, data, offset.get(), flags)?;
+    offset.set(start.saturating_add(count as u64));
+    if count > 0 {
+        offset.allow_direct_writes();
+    }
+    Ok(count)
+}
+
+pub(crate) fn seek(file: &OpenFile, user: &Caller, distance: i64, whence: Whence) -> Result<u64> {
+    if let Kind::Stream(stream) = &file.kind {
+        return stream.seek(&file.place, user, distance, whence);
+    }
+    check_open(file, true)?;
+    // In the order of a read, which holds the offset while it is in the filesystem.
+    let (offset, entry) = (file.lock_offset()?, &file.place.entry);
+    let op = file.place.begin_call(user)?;
+    let from = |base: u64| {
+        base.checked_add_signed(distance).filter(|&to| to <= MAX_FILE_SIZE).ok_or(Errno::EINVAL)
+    };
+    let position = match (whence, &file.kind) {
+        (Whence::Start, _) => from(0)?,
+        (Whence::Current, _) => from(offset.get())?,
+        (Whence::End, Kind::Regular(_)) => from(op.fetch_attributes(entry)?.size())?,
+        (Whence::Data | Whence::Hole, Kind::Regular(regular)) => {
+            let start = from(0).map_err(|_| Errno::ENXIO)?;
+            regular.seek(&op, op.target(entry).arg(), start, whence)?
+        }
+        _ => return Err(Errno::EINVAL.into()),
+    };
+    offset.set(position);
+    Ok(position)
+}
+
+pub(crate) fn set_len(file: &OpenFile, user: &Caller, size: u64) -> Result<()> {
+    check_range(size, 0)?;
+    check_open(file, true)?;
+    if !file.flags.writes() || !matches!(file.kind, Kind::Regular(_)) {
+        return Err(Errno::EINVAL.into());
+    }
+    resize(&file.place.begin_call(user)?, &file.place.entry, size, true)
+}
+
+pub(crate) fn allocate(
+    file: &OpenFile,
+    user: &Caller,
+    mode: Allocate,
+    offset: u64,
+    len: u64,
+) -> Result<()> {
+    check_open(file, true)?;
+    if len == 0 || offset.max(len) > MAX_FILE_SIZE {
+        return Err(Errno::EINVAL.into());
+    }
+    check_open(file, file.flags.writes())?;
+    let Kind::Regular(regular) = &file.kind else {
+        let is_fifo = file.place.node().file_type() == FileType::Fifo;
+        return Err(if is_fifo { Errno::ESPIPE } else { Errno::ENODEV }.into());
+    };
+    let end = Some(offset + len).filter(|&end| end <= MAX_FILE_SIZE).ok_or(Errno::EFBIG)?;
+    let op = file.place.begin_call(user)?;
+    let _lock = begin_change(file, &op)?;
+    let (target, now) = (op.target(&file.place.entry), op.now());
+    target.attempt(regular.allocate(&op, target.arg(), mode, offset..end))?;
+    target.changed(|attributes| {
+        attributes.touch(now);
+        if mode == Allocate::Extend {
+            attributes.set_size(attributes.size().max(end));
+        }
+    });
+    Ok(())
+}
+
+pub(crate) fn sync(file: &OpenFile, user: &Caller, data_only: bool) -> Result<()> {
+    check_open(file, true)?;
+    let (op, entry) = (file.place.begin_call(user)?, &file.place.entry);
+    match &file.kind {
+        Kind::Regular(regular) => regular.sync(&op, op.target(entry).arg(), data_only),
+        Kind::Directory(dir) => dir.sync(&op, op.target(entry).arg(), data_only),
+        Kind::RemovedDirectory => Ok(()),
+        Kind::Path | Kind::Stream(_) => Err(Errno::EINVAL.into()),
+    }
+}

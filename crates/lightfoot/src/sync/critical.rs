@@ -1,0 +1,79 @@
+//! Critical sections: the stretches in which a thread holds something that another may wait for.
+//!
+//! The child of `fork(2)` has only the thread that forked, so a lock that any other thread held would
+//! stay held for ever. Each lock's guard and each [pass](super::Gate) therefore counts itself in its
+//! thread's record. A thread that is about to [fork](super::fork) stops others from entering, and
+//! waits for their counts to reach zero.
+//!
+//! Entering takes no locked instruction. The forking thread pays for the barrier instead.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
+
+use super::primitive::{Padded, pause};
+use super::threads::ThreadRecord;
+
+/// How long a critical section may last. The value is what it adds to its thread's count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
+pub(crate) enum Length {
+    /// It runs no code but the library's own, and does no I/O. A fork always waits for its end.
+    Short = 1,
+    /// It may block in a back end, for any time. A fork waits for it only a little.
+    Long = 1 << 31,
+}
+
+/// The bits of a thread's count that sections of each length add to.
+pub(super) const SHORT: u64 = Length::Long as u64 - 1;
+pub(super) const LONG: u64 = SHORT << 31;
+
+/// 0, unless a thread is forking. Then another thread may enter a section only if its count already
+/// has one of these bits, since it has to finish what it is doing before the fork can go on.
+pub(super) static FORKING: Padded<AtomicU64> = Padded(AtomicU64::new(0));
+
+pub(crate) struct Critical {
+    record: &'static ThreadRecord,
+    length: Length,
+    _on_this_thread: PhantomData<*const ()>,
+}
+
+impl Critical {
+    #[inline(always)]
+    pub(crate) fn enter(length: Length) -> Critical {
+        let record = ThreadRecord::for_section();
+        let before = record.uses.load(Relaxed);
+        record.uses.store(before.wrapping_add(length as u64), Relaxed);
+        // With the forking thread's barrier: either it sees this count, or this thread sees the fork.
+        compiler_fence(SeqCst);
+        if FORKING.load(Acquire) != 0 {
+            wait_for_fork(record, before, length);
+        }
+        Critical { record, length, _on_this_thread: PhantomData }
+    }
+}
+
+#[cold]
+fn wait_for_fork(record: &ThreadRecord, before: u64, length: Length) {
+    let must_wait = || matches!(FORKING.load(Acquire), bits @ 1.. if before & bits == 0);
+    while must_wait() {
+        record.uses.store(before, Relaxed);
+        // The wait queue has locks of its own, so this polls.
+        while must_wait() {
+            pause();
+        }
+        record.uses.store(before.wrapping_add(length as u64), Relaxed);
+        compiler_fence(SeqCst);
+    }
+}
+
+impl Drop for Critical {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let left = self.record.uses.load(Relaxed).wrapping_sub(self.length as u64);
+        self.record.uses.store(left, Release);
+        if left == 0 {
+            self.record.give_back_if_unused();
+        }
+    }
+}

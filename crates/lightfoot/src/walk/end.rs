@@ -1,0 +1,248 @@
+//! The end of a walk, as a call's [`Rule`] sees it in either mode.
+//!
+//! A warm call applies its rule inside the read section. If that would have to block, the same rule is
+//! applied again with references taken. [`WalkEnd`] hides the difference, so each rule is written once.
+
+use super::{Context, RcuWalk, ResolvedPlace, Step, Stop, permits};
+use crate::mount::{JumpCell, Place, PlaceRef, Printed, print_lock_free, print_locked};
+use crate::sync::{Ref, pin};
+use crate::types::{Access, Errno, Error, Packed, Result, Rights};
+
+/// What a call checks and returns, once its walk has ended.
+pub(crate) trait Rule {
+    type Output;
+
+    /// It may be applied several times, so it changes nothing before its last step.
+    fn apply<'a, E: WalkEnd<'a>>(&self, end: &mut E) -> Result<Self::Output, E::Error>;
+}
+
+pub(crate) trait WalkEnd<'a> {
+    /// Besides an errno, it can tell the walk to go on in its other mode, or to start again.
+    type Error: From<Errno>;
+
+    fn place(&self) -> PlaceRef<'a>;
+
+    fn context(&self) -> Ref<'a, Context>;
+
+    /// The last step found a name, as opposed to a parent or a magic link's target.
+    fn came_by_name(&self) -> bool;
+
+    /// The path that was walked is known to be the place's real one.
+    fn is_canonical(&self) -> bool;
+
+    /// The error that has the path walked again, since what it led to has changed meanwhile.
+    fn restart(&self) -> Self::Error;
+
+    /// Restarts a lock-free walk whose mount has been unmounted under it.
+    fn confirm_mount(&self) -> Result<(), Self::Error>;
+
+    /// Gives the back end a chance to say that the node is stale, before anything is judged by its type.
+    fn confirm_node(&mut self) -> Result<(), Self::Error>;
+
+    fn attributes(&mut self) -> Result<Packed, Self::Error>;
+
+    /// The attributes, as far as a permission check needs them.
+    fn rights(&mut self) -> Result<Rights, Self::Error>;
+
+    /// What the back end allows the caller, if it [checks access](crate::backend::Traits::checks_access).
+    fn backend_access(&mut self) -> Result<Access, Self::Error>;
+
+    /// The place's path.
+    fn print(&self) -> Result<Printed, Self::Error>;
+
+    /// The path of what the place, a magic link, leads to.
+    fn print_link_target(&self) -> Result<Printed, Self::Error>;
+
+    /// Takes references on the place.
+    fn hold(&self) -> Result<Place, Self::Error> {
+        self.place().try_hold().ok_or_else(|| self.restart())
+    }
+
+    /// Runs a step that may block. A lock-free walk changes its mode first.
+    fn blocking<T>(&self, step: impl FnOnce(&ResolvedPlace) -> Result<T>)
+    -> Result<T, Self::Error>;
+
+    /// EACCES unless the caller may do all of `want`. Returns the owner and mode.
+    #[inline(always)]
+    fn check_access(&mut self, want: Access) -> Result<Rights, Self::Error> {
+        let rights = self.rights()?;
+        permits(&rights, self.context().credentials(), want)?;
+        if self.place().sb().protocol.checks_access() && !self.backend_access()?.contains(want) {
+            return Err(Errno::EACCES.into());
+        }
+        Ok(rights)
+    }
+}
+
+/// Inside the read section.
+pub(super) struct RcuEnd<'w, 'g> {
+    pub(super) walk: &'w mut RcuWalk<'g>,
+    pub(super) at: PlaceRef<'g>,
+}
+
+impl<'g> RcuEnd<'_, 'g> {
+    #[inline]
+    fn print_place(&self, at: PlaceRef<'g>) -> Step<Printed> {
+        Ok(print_lock_free(at, self.walk.context.root(), self.walk.guard)
+            .ok_or(Stop::Conflict)??)
+    }
+}
+
+impl<'g> WalkEnd<'g> for RcuEnd<'_, 'g> {
+    type Error = Stop;
+
+    #[inline(always)]
+    fn place(&self) -> PlaceRef<'g> {
+        self.at
+    }
+
+    #[inline(always)]
+    fn context(&self) -> Ref<'g, Context> {
+        self.walk.context
+    }
+
+    #[inline(always)]
+    fn came_by_name(&self) -> bool {
+        self.walk.came_by_name
+    }
+
+    #[inline(always)]
+    fn is_canonical(&self) -> bool {
+        self.walk.is_canonical
+    }
+
+    #[inline(always)]
+    fn restart(&self) -> Stop {
+        Stop::Conflict
+    }
+
+    #[inline(always)]
+    fn confirm_mount(&self) -> Step<()> {
+        if self.at.mount.has_left() { Err(Stop::Conflict) } else { Ok(()) }
+    }
+
+    /// The lease of its name has just been checked.
+    #[inline(always)]
+    fn confirm_node(&mut self) -> Step<()> {
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn attributes(&mut self) -> Step<Packed> {
+        let attributes = self.walk.attributes_of(self.at.node())?;
+        // The name was taken away between being found and these being read.
+        if attributes.nlink() == 0 && self.came_by_name() && self.at.entry.is_detached() {
+            return Err(Stop::Conflict);
+        }
+        Ok(attributes)
+    }
+
+    #[inline(always)]
+    fn rights(&mut self) -> Step<Rights> {
+        self.walk.rights_of(self.at.node())
+    }
+
+    #[inline(always)]
+    fn backend_access(&mut self) -> Step<Access> {
+        self.walk.cached_access(self.at.node())
+    }
+
+    #[inline(always)]
+    fn print(&self) -> Step<Printed> {
+        self.print_place(self.at)
+    }
+
+    #[inline(always)]
+    fn print_link_target(&self) -> Step<Printed> {
+        self.print_place(JumpCell::target_of(self.at, &self.walk.context.caller, self.walk.guard)?)
+    }
+
+    #[inline(always)]
+    fn hold(&self) -> Step<Place> {
+        self.at.try_hold().ok_or(Stop::Conflict)
+    }
+
+    #[inline(always)]
+    fn blocking<T>(&self, _: impl FnOnce(&ResolvedPlace) -> Result<T>) -> Step<T> {
+        Err(Stop::Blocked)
+    }
+}
+
+/// With references taken.
+struct RefEnd<'a> {
+    resolved: &'a ResolvedPlace,
+    /// Kept, so that the back end is asked at most once.
+    attributes: Option<Packed>,
+}
+
+impl ResolvedPlace {
+    #[inline(never)]
+    pub(crate) fn apply<R: Rule>(&self, rule: &R) -> Result<R::Output> {
+        rule.apply(&mut RefEnd { resolved: self, attributes: None })
+    }
+}
+
+impl<'a> WalkEnd<'a> for RefEnd<'a> {
+    type Error = Error;
+
+    fn place(&self) -> PlaceRef<'a> {
+        self.resolved.place.place_ref()
+    }
+
+    fn context(&self) -> Ref<'a, Context> {
+        self.resolved.context.peek()
+    }
+
+    fn came_by_name(&self) -> bool {
+        self.resolved.came_by_name
+    }
+
+    fn is_canonical(&self) -> bool {
+        false
+    }
+
+    fn restart(&self) -> Error {
+        Errno::ESTALE.into()
+    }
+
+    /// Its reference keeps the mount in use.
+    fn confirm_mount(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn confirm_node(&mut self) -> Result<()> {
+        self.attributes().map(drop)
+    }
+
+    fn attributes(&mut self) -> Result<Packed> {
+        match self.attributes {
+            Some(known) => Ok(known),
+            None => {
+                let fetched = self.resolved.attributes(&self.resolved.begin_call()?)?;
+                Ok(*self.attributes.insert(fetched))
+            }
+        }
+    }
+
+    fn rights(&mut self) -> Result<Rights> {
+        Ok(self.attributes()?.rights())
+    }
+
+    fn backend_access(&mut self) -> Result<Access> {
+        self.resolved.begin_call()?.backend_access(&self.resolved.place.entry)
+    }
+
+    fn print(&self) -> Result<Printed> {
+        print_locked(&self.resolved.place, self.context().root())
+    }
+
+    fn print_link_target(&self) -> Result<Printed> {
+        let caller = &self.resolved.context.caller;
+        let target = JumpCell::target_of(self.place(), caller, &pin()).map(PlaceRef::try_hold);
+        print_locked(&target?.ok_or(Errno::ESTALE)?, self.context().root())
+    }
+
+    fn blocking<T>(&self, step: impl FnOnce(&ResolvedPlace) -> Result<T>) -> Result<T> {
+        step(self.resolved)
+    }
+}

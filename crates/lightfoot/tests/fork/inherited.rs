@@ -1,0 +1,76 @@
+//! The filesystems that a child cannot go on using. They fail, and leave the parent's alone.
+
+use std::fmt::Debug;
+
+use lightfoot::{Errno, Result, Task, Tmpfs, Unmount};
+
+use crate::child::{alone, in_child};
+use crate::remote::Remote;
+use crate::scene::{Trap, start, tree};
+
+#[track_caller]
+pub fn assert_refused<T: Debug>(result: Result<T>) {
+    let error = result.unwrap_err();
+    assert_eq!(error, Errno::EIO);
+    assert!(error.to_string().contains("inherited through a fork"), "{error}");
+}
+
+#[test]
+fn an_idle_back_end_is_inherited() {
+    let _alone = alone();
+    let task = Remote::new(tree(&["/dir/file"])).mounted();
+    start(&task, |task| task.metadata("/dir/file")).finish().unwrap();
+    in_child(|| task.write("/dir/new", "data").unwrap());
+}
+
+#[test]
+fn a_back_end_that_a_thread_was_blocked_in_fails_in_the_child_and_nothing_hangs() {
+    let _alone = alone();
+    let (task, remote) = (tree(&["/mnt/", "/own"]), Remote::new(tree(&["/dir/file"])));
+    task.mount("/mnt", remote.clone()).unwrap();
+    let file = task.open("/mnt/dir/file").unwrap();
+    let trap = Trap::new();
+    let inner = trap.clone();
+    // It holds the lock on renames, both directories' locks and a claim on the name.
+    remote.once("lookup new", move || {
+        inner.enter();
+        Ok(())
+    });
+    let renamer = start(&task, |task| task.rename("/mnt/dir/file", "/mnt/new"));
+    let caught = trap.catch();
+
+    in_child(|| {
+        assert_refused(task.metadata("/mnt/new"));
+        assert_refused(task.create_dir("/mnt/dir/other"));
+        assert_refused(file.read_at(&mut [0], 0));
+        task.filesystem("/mnt").unwrap().invalidate_all();
+        task.mounts().unwrap();
+        task.write("/own", "a tmpfs still works").unwrap();
+        task.unmount_with("/mnt", Unmount::Forced).unwrap();
+        Remote::new(Task::new(Tmpfs::new())).mounted().write("/new", "").unwrap();
+    });
+    drop(caught);
+    renamer.finish().unwrap();
+}
+
+#[test]
+fn a_back_end_of_one_process_is_neither_called_nor_shut_down_in_the_child() {
+    let _alone = alone();
+    let remote = Remote::new(tree(&["/file"]))
+        .with(|remote| remote.traits = remote.traits.clone().only_in_process(std::process::id()));
+    let task = remote.mounted();
+    let mut file = Some(task.open("/file").unwrap());
+    (0..10).for_each(|_| assert!(task.exists("/file").unwrap()));
+    let (calls, mut task) = (remote.count(""), Some(task));
+    in_child(|| {
+        let task = task.take().unwrap();
+        // Not even from the cache, since nobody may be left to invalidate that.
+        assert_refused(task.metadata("/file"));
+        assert_refused(task.metadata("/"));
+        assert_refused(file.take().unwrap().close());
+        drop(task);
+        assert_refused(remote.mounted().metadata("/file"));
+        assert_eq!(remote.count(""), calls);
+    });
+    task.unwrap().read("/file").unwrap();
+}
