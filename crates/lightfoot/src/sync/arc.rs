@@ -1,5 +1,5 @@
-//! An `Arc` with no weak references. An only owner can then tell that it is one with a plain load, and
-//! drops the value with no locked instruction, where `std`'s takes two.
+//! An `Arc` with no weak references. Without them, a plain load tells an owner that it is the only one, so
+//! it drops the value with no locked instruction, where `std`'s `Arc` takes two.
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
@@ -21,7 +21,7 @@ unsafe impl<T: Send + Sync> Send for Arc<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T: Send + Sync> Sync for Arc<T> {}
 
-/// The memory for a [`Arc`]. Getting it first lets the value be built in place.
+/// The allocation for an [`Arc`]. Allocating first lets the value be built in place.
 pub(crate) struct Uninit<T>(Box<MaybeUninit<Owned<T>>>);
 
 impl<T> Uninit<T> {
@@ -40,7 +40,7 @@ impl<T> Arc<T> {
 
     #[inline]
     fn owned(&self) -> &Owned<T> {
-        // SAFETY: it has an owner.
+        // SAFETY: `self` is an owner, which keeps the allocation alive.
         unsafe { self.0.as_ref() }
     }
 
@@ -50,11 +50,11 @@ impl<T> Arc<T> {
         self.owned().owners.load(Acquire) == 1
     }
 
-    /// Returns whether this was the last owner. If not, the memory may be gone by then, so no
-    /// reference to more than the count is held meanwhile.
+    /// Decrements the count, and returns whether this was the last owner. If it was not, another owner may
+    /// free the memory at once, so only the count is borrowed during the decrement.
     #[inline]
     fn leave(&self) -> bool {
-        // SAFETY: it has an owner until the count is lowered.
+        // SAFETY: `self` keeps the allocation alive until the count is lowered.
         self.is_sole() || unsafe { &(*self.0.as_ptr()).owners }.fetch_sub(1, AcqRel) == 1
     }
 
@@ -64,11 +64,11 @@ impl<T> Arc<T> {
         if !self.is_sole() {
             return None;
         }
-        // SAFETY: only an owner can make another, and this one is borrowed.
+        // SAFETY: this is the only owner, and it cannot be cloned while it is mutably borrowed.
         Some(unsafe { &mut self.0.as_mut().value })
     }
 
-    /// Gives up this share. Of all who do, the last runs `finish` on the value before dropping it.
+    /// Drops this reference. If it is the last, runs `finish` on the value before dropping the value.
     pub(crate) fn with_last<R>(self, finish: impl FnOnce(&mut T) -> R) -> Option<R> {
         let this = ManuallyDrop::new(self);
         // SAFETY: it came from a box, and has no other owner.

@@ -1,10 +1,9 @@
-//! A reader-writer lock for copying to and from memory. It never runs a user's code.
+//! A reader-writer lock for copying to and from memory. No user's code runs while it is held.
 //!
-//! Whoever finds it free becomes its owner with one locked instruction, and leaves with a plain
-//! store, where a sleeping lock needs a second locked instruction. Readers who find another reader
-//! there count themselves as sharers. Nobody is woken: those who have to wait queue up, and the
-//! first of them polls. Newcomers join the queue, so a busy writer or a stream of readers starves
-//! nobody.
+//! Whoever finds it free becomes its owner with one locked instruction, and leaves with a plain store,
+//! where a sleeping lock needs a second locked instruction. Readers who find another reader there count
+//! themselves as sharers. Nobody is woken: those who have to wait queue up, and the first of them polls.
+//! Newcomers join the queue, so a busy writer or a stream of readers starves nobody.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
@@ -20,11 +19,12 @@ const WRITER: u16 = 2;
 
 pub(crate) struct CopyLock<T> {
     owner: AtomicU16,
-    /// The readers besides the owner. They may outstay it.
+    /// The readers besides the owner. They may still be reading after the owner has left.
     sharers: AtomicU32,
     /// Held by the waiter who polls.
     queue: Mutex<()>,
-    /// Only for fairness, so it needs no ordering.
+    /// Whether a waiter is polling, so that newcomers must queue. It is only for fairness, so it needs no
+    /// ordering.
     has_queue: AtomicBool,
     value: UnsafeCell<T>,
 }

@@ -1,12 +1,12 @@
 //! A reference count that spreads out under contention, like Linux's `percpu_ref`. It never retries.
 //!
 //! It starts as one exact word. If two threads collide on the word while the object has an
-//! [anchor](super::Anchor), the count *spreads*: each thread then counts in its own cell of the
-//! [`shards`] grid, and nobody knows the total. That is safe, because the anchor's own reference keeps
-//! the total above zero.
+//! [anchor](super::Anchor), the count *spreads*: each thread then counts in its own cell of the [`shards`]
+//! grid, and nobody knows the total. That is safe, because the anchor's own reference keeps the total above
+//! zero.
 //!
-//! Before the anchor lets go, it *folds* the count: it closes each cell with a swap, and adds the
-//! cell's value to the word. The word is then exact again, so the last drop can be detected. A thread
+//! Before the anchor drops its reference, it *folds* the count: it closes each cell with a swap, and adds
+//! the cell's value to the word. The word is then exact again, so the last drop can be detected. A thread
 //! that finds its cell closed uses the word instead.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -17,9 +17,12 @@ use super::{Idea, shards};
 
 /// No new reference can be taken.
 const DEAD: u64 = 1;
+/// An anchor holds one of the references, so the count may spread.
 const ANCHORED: u64 = 1 << 1;
+/// Part of the count is in the cells of its column.
 const SPREAD: u64 = 1 << 2;
-/// The column is kept until the memory is freed, as a latecomer may still add to a closed cell.
+/// The count owns a column of the grid. It keeps the column until its memory is freed, because a thread
+/// that saw `SPREAD` earlier may still add to a closed cell.
 const HAS_COLUMN: u64 = 1 << 3;
 const COLUMN_SHIFT: u32 = 4;
 /// References are the top bits, so that they can wrap below zero while the count is spread.
@@ -34,6 +37,7 @@ const MAX_REFERENCES: i64 = 1 << 38;
 const CELL_OPEN: u64 = 1;
 const CELL_ONE: u64 = 2;
 
+/// One word. From the lowest bit up, it has four flags, the number of a column, and the references.
 pub(super) struct Count(AtomicU64);
 
 #[inline]
@@ -46,7 +50,7 @@ fn is_sole(word: u64) -> bool {
     word & SPREAD == 0 && word >> REFERENCES_SHIFT == 1
 }
 
-/// It can be negative while the count is spread.
+/// The references that are counted in the word. This can be negative while the count is spread.
 #[inline(always)]
 fn references(word: u64) -> i64 {
     word as i64 >> REFERENCES_SHIFT
@@ -117,7 +121,8 @@ impl Count {
         })
     }
 
-    /// `None` unless the word is still as `seen`. It also loses the flags `cleared`.
+    /// Drops a reference and clears the flags `cleared`, and returns whether the reference was the last.
+    /// `None`, with nothing changed, if the word is no longer `seen`.
     #[inline(always)]
     fn try_release(&self, seen: u64, cleared: u64) -> Option<bool> {
         let next = if is_sole(seen) { seen | DEAD } else { seen.wrapping_sub(ONE) };
@@ -127,7 +132,8 @@ impl Count {
 
     #[cold]
     fn release_contended(&self) -> bool {
-        // At zero a reader may revive the count and end it, and this word must outlast that.
+        // Between the two steps below the count is zero but not dead, so a reader may take a reference,
+        // drop it, and retire the object. The read section keeps this word from being freed meanwhile.
         let _guard = pin();
         let before = self.0.fetch_sub(ONE, AcqRel);
         if before & DEAD != 0 {
@@ -152,7 +158,8 @@ impl Count {
         before & ANCHORED != 0
     }
 
-    /// Kills the count if the anchor's is its only reference, whose release then is the last.
+    /// Marks the count dead if the anchor holds its only reference, and returns whether it did. Dropping
+    /// the anchor then still counts as the last release.
     pub(super) fn try_kill(&self) -> bool {
         if !self.fold() {
             return false;
@@ -176,7 +183,8 @@ impl Count {
         is_sole(self.0.load(Acquire))
     }
 
-    /// The caller holds a reference.
+    /// Spreads an anchored count, unless the pool is busy or has no free column. The caller holds a
+    /// reference.
     #[cold]
     pub(super) fn spread(&self) {
         let Some(mut pool) = shards::pool().try_lock() else { return };
@@ -191,7 +199,8 @@ impl Count {
         } else {
             column(word)
         };
-        // The bit comes first: a fold either sees it and waits for the pool, or is seen here.
+        // `SPREAD` is set before the cells are opened. So a concurrent fold either sees the bit and waits
+        // for the pool's lock, or has already cleared `ANCHORED`, which is seen here.
         if self.0.fetch_or(SPREAD, AcqRel) & ANCHORED == 0 {
             self.0.fetch_and(!SPREAD, AcqRel);
             return;
@@ -223,7 +232,7 @@ impl Drop for Count {
     fn drop(&mut self) {
         let word = self.0.load(Relaxed);
         if word & HAS_COLUMN != 0 {
-            // A column goes back closed.
+            // The column's next owner expects its cells to be closed.
             self.add_up_cells();
             shards::pool().lock().give_back(column(word));
         }

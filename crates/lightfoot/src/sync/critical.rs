@@ -1,9 +1,9 @@
 //! Critical sections: the stretches in which a thread holds something that another may wait for.
 //!
-//! The child of `fork(2)` has only the thread that forked, so a lock that any other thread held would
-//! stay held for ever. Each lock's guard and each [pass](super::Gate) therefore counts itself in its
-//! thread's record. A thread that is about to [fork](super::fork) stops others from entering, and
-//! waits for their counts to reach zero.
+//! The child of `fork(2)` has only the thread that forked, so a lock that any other thread held would stay
+//! held for ever. Each lock's guard and each [pass](super::Gate) therefore counts itself in its thread's
+//! record. A thread that is about to [fork](super::fork) stops others from entering, and waits for their
+//! counts to reach zero. A read section is not a critical section: nobody has to wait for one.
 //!
 //! Entering takes no locked instruction. The forking thread pays for the barrier instead.
 
@@ -32,6 +32,7 @@ pub(super) const LONG: u64 = SHORT << 31;
 /// has one of these bits, since it has to finish what it is doing before the fork can go on.
 pub(super) static FORKING: Padded<AtomicU64> = Padded(AtomicU64::new(0));
 
+/// A guard that keeps the calling thread in a critical section until it is dropped.
 pub(crate) struct Critical {
     record: &'static ThreadRecord,
     length: Length,
@@ -44,7 +45,8 @@ impl Critical {
         let record = ThreadRecord::for_section();
         let before = record.uses.load(Relaxed);
         record.uses.store(before.wrapping_add(length as u64), Relaxed);
-        // With the forking thread's barrier: either it sees this count, or this thread sees the fork.
+        // Pairs with the barrier that the forking thread runs on all threads: either that thread sees this
+        // count, or this thread sees `FORKING`.
         compiler_fence(SeqCst);
         if FORKING.load(Acquire) != 0 {
             wait_for_fork(record, before, length);
@@ -53,6 +55,8 @@ impl Critical {
     }
 }
 
+/// Takes the new section back out of the thread's count until the fork allows it. `before` is the count
+/// without that section.
 #[cold]
 fn wait_for_fork(record: &ThreadRecord, before: u64, length: Length) {
     let must_wait = || matches!(FORKING.load(Acquire), bits @ 1.. if before & bits == 0);

@@ -1,4 +1,5 @@
-//! Work on a pointer that is to run later, in three words and with no allocation.
+//! A function call on a pointer that is put off until later, like Linux's `rcu_head`. It takes three words
+//! and no allocation.
 
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
@@ -8,10 +9,11 @@ pub(super) trait Work<T: ?Sized> {
     /// Returns any work that follows from it.
     ///
     /// # Safety
-    /// As each implementation needs; it is run once for a pointer.
+    /// `pointer` meets the implementation's own requirements, and the work is run only once for it.
     unsafe fn run(pointer: NonNull<T>) -> Option<Deferred>;
 }
 
+/// A [`Work`] and its pointer, with their types erased. Dropping it does not run it.
 pub(super) struct Deferred {
     /// A thin pointer or a wide one.
     pointer: MaybeUninit<[*mut (); 2]>,
@@ -23,12 +25,11 @@ unsafe impl Send for Deferred {}
 
 impl Deferred {
     /// # Safety
-    /// Wherever the result is handed, running `W` on `pointer` is sound at the time, and on the
-    /// thread, at which it will be run.
+    /// Running `W` on `pointer` must be sound at whatever time, and on whatever thread, the result is run.
     #[inline]
     pub(super) unsafe fn new<W: Work<T>, T: ?Sized>(pointer: NonNull<T>) -> Deferred {
         unsafe fn run<W: Work<T>, T: ?Sized>(this: &Deferred) -> Option<Deferred> {
-            // SAFETY: `new` wrote a `NonNull<T>` there, and its caller vouched for the work.
+            // SAFETY: `new` wrote a `NonNull<T>` there, and its caller promised that the work is sound.
             unsafe { W::run(this.pointer.as_ptr().cast::<NonNull<T>>().read()) }
         }
         const { assert!(size_of::<NonNull<T>>() <= size_of::<[*mut (); 2]>()) };
@@ -40,7 +41,7 @@ impl Deferred {
 
     #[inline(always)]
     pub(super) fn run(self) {
-        // SAFETY: vouched for in `new`, and each is consumed as it runs.
+        // SAFETY: the caller of `new` promised that the work is sound, and each `Deferred` runs only once.
         let run = |work: &Deferred| unsafe { (work.run)(work) };
         let mut next = run(&self);
         while let Some(work) = &next {

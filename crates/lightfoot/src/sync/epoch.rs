@@ -1,7 +1,7 @@
 //! Deferred freeing by epochs, which is this library's RCU.
 //!
-//! A reader announces the present epoch in its thread's record, and does nothing else: it never
-//! advances the epoch and never frees. A writer gathers what it has unlinked into a batch, seals the
+//! A reader announces the present epoch in its thread's record, and does nothing else: it never advances
+//! the epoch and never frees. A writer *retires* the objects that it has unlinked into a batch, seals the
 //! batch by advancing the epoch, and frees the batches that are older than every announcement.
 
 use std::collections::VecDeque;
@@ -26,8 +26,10 @@ global!(EPOCH: Padded<AtomicU64> = Padded(AtomicU64::new(0)));
 
 /// The reclaimer's part of a thread's record.
 pub(super) struct Reader {
+    /// The epoch in which the thread's read section began, plus the number of its live guards.
     announced: Padded<AtomicU64>,
-    /// The end of the read section has more to do: run postponed work, or give a borrowed record back.
+    /// Whether there is more to do when the read section ends: run postponed work, or give a borrowed
+    /// record back.
     needs_cleanup: AtomicBool,
     bag: SpinLock<Bag>,
 }
@@ -37,7 +39,7 @@ pub(super) struct Reader {
 struct Bag {
     open: Vec<Deferred>,
     open_bytes: usize,
-    /// Oldest first, each with the epoch that its sealing ended.
+    /// Batches that wait for readers, oldest first, each with the epoch in which it was sealed.
     sealed: VecDeque<(u64, Vec<Deferred>)>,
     /// An emptied batch, kept for its capacity.
     spare: Vec<Deferred>,
@@ -47,9 +49,9 @@ struct Bag {
 
 /// A read section: nothing that is reachable while it lasts is freed before it ends.
 ///
-/// A thread may have several guards, and drop them in any order; the section ends with the last. A
-/// section never waits long or runs a back end's code. So if an object's last reference is dropped
-/// inside one, the object ends when the section does.
+/// A thread may have several guards, and drop them in any order; the section ends with the last. A section
+/// never waits long or runs a back end's code. So if an object's last reference is dropped inside one, the
+/// object is finalized only when the section ends.
 pub(crate) struct Guard {
     record: &'static ThreadRecord,
     _on_this_thread: PhantomData<*const ()>,
@@ -115,7 +117,8 @@ pub(super) fn outside_read_section(work: impl Fn() -> Deferred) {
     }
 }
 
-/// Runs `garbage`, which frees about `bytes` bytes, once every present read section has ended.
+/// Runs `garbage`, which frees about `bytes` bytes, some time after every present read section has ended,
+/// as `call_rcu` does.
 #[inline(always)]
 pub(super) fn retire(garbage: Deferred, bytes: usize) {
     let reader = &ThreadRecord::any().reader;
@@ -137,7 +140,7 @@ impl Reader {
         }
     }
 
-    /// Only the record's own thread gets a certain answer.
+    /// Whether the thread is in a read section. Only the record's own thread gets a certain answer.
     #[inline(always)]
     pub(super) fn is_reading(&self) -> bool {
         self.announced.load(Relaxed) & GUARDS != 0
@@ -153,8 +156,8 @@ impl Reader {
         self.ask_for_cleanup();
     }
 
-    /// Ends the read section of a thread that a fork has left behind. Its garbage is freed as usual.
-    /// The objects that it was about to end are leaked, as they may belong to the parent's back ends.
+    /// Ends the read section of a thread that a fork has left behind. Its garbage is freed as usual. The
+    /// objects that it was about to finalize are leaked, as they may belong to the parent's back ends.
     ///
     /// # Safety
     /// The record's thread no longer exists.
@@ -207,9 +210,9 @@ pub(crate) fn wait_for_readers() {
     }
 }
 
-/// Frees all deferred memory, every thread's, but what a running call may still be reading.
+/// Frees the garbage of all threads, except what a running call may still be reading.
 pub(crate) fn reclaim() {
-    // What is freed may retire parts of its own, a few levels deep.
+    // Freeing an object may retire its parts, a few levels deep.
     for _ in 0..4 {
         if !collect_all() {
             break;

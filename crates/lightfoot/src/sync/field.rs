@@ -1,10 +1,11 @@
-//! Fields that end with their object's last user, earlier than the object's memory.
+//! Fields that are dropped when their object's last user goes, which is before the object's memory is
+//! freed.
 //!
-//! Such a field cannot be reached from `&self` alone, since `&self` is also what an object has while it
-//! is ending and while it is dropped. Each access takes a pointer to the owner as proof that the field is
+//! Such a field cannot be reached from `&self` alone, since an object also has `&self` while it is
+//! finalized and while it is dropped. Each access takes a pointer to the owner as proof that the field is
 //! still there, and checks that the field lies inside that owner. The optimiser removes those checks.
 //!
-//! A field that [`Last`] never takes is leaked.
+//! A field that is never taken through [`Last`] is leaked.
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
@@ -16,11 +17,12 @@ use super::epoch::Guard;
 use super::shared::{Counted, Held, Object, Ref, Shared};
 use super::swap::Swap;
 
-/// A reference to another object, which readers can follow even after its owner's last user has
-/// gone: the target is retired no earlier than that, so it outlasts their read sections.
+/// A counted reference from one object to another, such as an entry's to its node. Readers can follow it
+/// even after the owner's last user has gone: the target is retired no earlier than that, so it outlasts
+/// their read sections.
 pub(crate) struct Edge<T: Object + ?Sized>(NonNull<Counted<T>>);
 
-// SAFETY: it stands for a `Shared<T>`.
+// SAFETY: it owns the reference of a `Shared<T>`, which is `Send` and `Sync`.
 unsafe impl<T: Object + ?Sized> Send for Edge<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T: Object + ?Sized> Sync for Edge<T> {}
@@ -44,7 +46,7 @@ impl<T: Object + ?Sized> Edge<T> {
         Held(self.peek(owner.peek()))
     }
 
-    /// The target's address, which needs no proof because it leads nowhere.
+    /// The target's address, which needs no proof because it is not dereferenced.
     #[inline(always)]
     pub(crate) fn address(&self) -> usize {
         self.0.addr().get()
@@ -120,12 +122,13 @@ impl Last {
     const MAX_FIELDS: usize = 7;
 
     /// # Safety
-    /// `object` has just lost its last user.
+    /// `object` has just lost its last user, and no other `Last` is made for it.
     #[inline]
     pub(super) unsafe fn of<T: ?Sized>(object: &T) -> Last {
         Last { object: extent(object), taken: [0; Last::MAX_FIELDS], count: 0, next: None }
     }
 
+    /// Panics unless `field` lies in this object and has not been taken yet.
     #[inline]
     fn claim<F>(&mut self, field: &F) {
         assert!(contains(self.object.clone(), field));
@@ -136,6 +139,8 @@ impl Last {
         self.count += 1;
     }
 
+    /// Takes over the reference that `edge` holds. Readers that are in a read section can still follow the
+    /// edge.
     #[inline]
     pub(crate) fn cut<T: Object + ?Sized>(&mut self, edge: &Edge<T>) -> Shared<T> {
         self.claim(edge);
@@ -150,7 +155,8 @@ impl Last {
         unsafe { cell.0.take_alone() }
     }
 
-    /// Drops one reference after this object has ended, so that a chain ends without recursion.
+    /// Drops `next`. If that was its last reference, it is finalized after this object and not from inside
+    /// it, so a long chain cannot overflow the stack. At most one finalization can be put off in this way.
     #[inline]
     pub(crate) fn drop_next<T: Object + ?Sized>(&mut self, next: Shared<T>) {
         assert!(self.next.is_none());

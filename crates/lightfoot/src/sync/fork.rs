@@ -11,7 +11,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// How many forks lie between the first process and this one. Like the next, it changes only while
+/// How many forks lie between the first process and this one. Like `INTACT_SINCE`, it changes only while
 /// the process has one thread.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// Long locks that were made before this generation may be held by a thread that no longer exists.
@@ -20,11 +20,11 @@ static INTACT_SINCE: AtomicU32 = AtomicU32::new(0);
 /// Whether something can be used in the child of a fork.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Inheritance {
-    /// It is only ever locked in short sections.
+    /// It can, because it is only ever locked inside short sections, which a fork always waits for.
     Always,
-    /// Unless the fork gave up waiting for a long section.
+    /// It can, unless the fork gave up waiting for a long section.
     IfIdle,
-    /// It has a thread, a connection or a file that the parent goes on using.
+    /// It cannot, because it has a thread, a connection or a file that the parent goes on using.
     Never,
 }
 
@@ -47,7 +47,8 @@ impl Origin {
         Origin { generation, inheritance: Inheritance::Never }
     }
 
-    /// Why this process must not use it, if so. Nor may it drop it, which could lock or write.
+    /// The reason why this process must not use the object, or `None` if it may. An object that is refused
+    /// must not be dropped either, since its destructor could lock or write.
     #[inline(always)]
     pub(crate) fn refusal(&self) -> Option<&'static str> {
         if self.generation == GENERATION.load(Relaxed) {
@@ -121,8 +122,9 @@ mod handlers {
             pause();
         };
         SECTION.set(Some(ManuallyDrop::new(section)));
-        // A short section may be waiting for a thread that the second step has stopped. Going round
-        // again lets that thread go on.
+        // First wait for all sections, and if that times out, for the short ones alone. A thread in a short
+        // section may itself be waiting for a thread that the second step has stopped. Going round again
+        // lets the stopped thread go on.
         while !wait_for_sections(SHORT | LONG) && !wait_for_sections(SHORT) {}
         let is_in_long_section = |record: &ThreadRecord| record.uses.load(Relaxed) & LONG != 0;
         let gave_up = FORKING.load(Relaxed) == SHORT && other_threads().any(is_in_long_section);
@@ -159,7 +161,7 @@ mod handlers {
                 return;
             }
         }
-        // Without that call: a processor keeps a store to itself for microseconds at most.
+        // Without `membarrier`, wait for store buffers to drain, which takes microseconds at most.
         std::thread::sleep(Duration::from_millis(1));
     }
 

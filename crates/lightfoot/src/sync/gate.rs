@@ -5,13 +5,14 @@ use super::count::Count;
 use super::critical::{Critical, Length};
 use super::wait::{Interrupt, Wait, wake_all};
 
+/// A count of the calls in progress, which can be closed to new ones.
 pub(crate) struct Gate {
     /// One more than the number of calls inside. The extra reference is the anchor that lets it spread.
     inside: Count,
     closed: Interrupt,
 }
 
-/// One call's stay inside a [`Gate`].
+/// A guard that counts one call as inside a [`Gate`] until it is dropped.
 pub(crate) struct Pass<'a> {
     gate: &'a Gate,
     _section: Critical,
@@ -37,7 +38,8 @@ impl Gate {
         self.closed.is_raised()
     }
 
-    /// For the waits of a call that is inside, or that has already found the gate closed.
+    /// The interrupt that closing the gate raises. Only a call that is inside, or that has already found
+    /// the gate closed, may wait on it: `close` wakes nobody if the gate is empty.
     #[inline(always)]
     pub(crate) fn interrupt(&self) -> &Interrupt {
         &self.closed

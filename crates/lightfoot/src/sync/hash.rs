@@ -44,7 +44,7 @@ pub(crate) fn padded_chunk(bytes: &[u8]) -> Chunk {
     }
 }
 
-/// How many whole chunks come before the last byte of `len`.
+/// How many whole chunks come before the chunk that has the last of `len` bytes.
 #[inline(always)]
 pub(crate) fn leading_chunks(len: usize) -> usize {
     len.saturating_sub(1) / 16
@@ -81,7 +81,7 @@ impl Keys {
         mix(self.absorb(state, last), self.0[2] | 1)
     }
 
-    /// A seed for [`Keys::hash_seeded`], which no chunk of what follows can cancel.
+    /// A seed for [`Keys::hash_seeded`], made so that no choice of the hashed bytes can cancel it out.
     #[inline(always)]
     pub(super) fn hash_seed(&self, words: Chunk) -> u64 {
         self.absorb(self.0[2], words)

@@ -1,7 +1,7 @@
 //! Switches that take out one of the ideas behind lightfoot's speed, for the calling thread alone, so
 //! that its worth can be measured. Without the `ablation` feature they compile to nothing.
 
-/// Something that a kernel once did without.
+/// An optimisation that can be switched off. Each is one that a kernel once did without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Idea {
     /// Without it, a walk holds and locks each directory of a tmpfs in turn.

@@ -24,7 +24,8 @@ pub(crate) type LongMutex<T> = Lock<Sleeping<true>, T>;
 pub(crate) type LongMutexGuard<'a, T> = LockGuard<'a, Sleeping<true>, T>;
 
 /// # Safety
-/// Only one thread at a time holds it, and sees all that the last holder wrote. It is not zero-sized.
+/// Only one thread at a time holds the lock, and it sees all that the previous holder wrote. The type is
+/// not zero-sized, because a [`LockProof`] identifies a lock by its address.
 pub(crate) unsafe trait RawLock: Sync {
     const UNLOCKED: Self;
     const LENGTH: Length;
@@ -39,9 +40,10 @@ pub(crate) unsafe trait RawLock: Sync {
     unsafe fn unlock(&self);
 }
 
+/// The raw lock of a [`Mutex`], or with `IS_LONG` of a [`LongMutex`].
 pub(crate) struct Sleeping<const IS_LONG: bool>(RawMutex);
 
-// SAFETY: see `RawMutex`, which a model checks.
+// SAFETY: `RawMutex` takes one byte and admits one holder at a time, which a loom model checks.
 unsafe impl<const IS_LONG: bool> RawLock for Sleeping<IS_LONG> {
     const UNLOCKED: Self = Sleeping(RawMutex::new());
     const LENGTH: Length = if IS_LONG { Length::Long } else { Length::Short };
@@ -62,6 +64,7 @@ unsafe impl<const IS_LONG: bool> RawLock for Sleeping<IS_LONG> {
     }
 }
 
+/// A `T` that is guarded by the raw lock `R`.
 pub(crate) struct Lock<R, T> {
     raw: R,
     value: UnsafeCell<T>,
@@ -70,7 +73,7 @@ pub(crate) struct Lock<R, T> {
 // SAFETY: only the holder reaches the value, on whichever thread that is.
 unsafe impl<R: RawLock, T: Send> Sync for Lock<R, T> {}
 
-/// It stays on its thread, as its critical section does.
+/// A held lock. It is not `Send`, because its critical section is counted in its thread's record.
 pub(crate) struct LockGuard<'a, R: RawLock, T> {
     lock: &'a Lock<R, T>,
     _section: Critical,

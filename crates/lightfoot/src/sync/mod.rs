@@ -7,12 +7,12 @@
 //! | lock | `SpinLock`, `Mutex`, `LongMutex`, `RwLock`, [`CopyLock`] |
 //! | wait, interruptibly | [`WaitQueue`], [`Gate`] |
 //!
-//! An object has two ends. Its *last user* goes when the last [`Shared`] is dropped: that runs
-//! [`Object::last_user_gone`] at once, on that thread. Its *memory* is freed later, once every
-//! read section ([`pin`]) that could have seen it has ended.
+//! An object is destroyed in two steps. When the last [`Shared`] is dropped, its *last user* is gone and
+//! the object is *finalized*: that runs [`Object::last_user_gone`] at once, on that thread. Its *memory* is
+//! freed later, once every read section ([`pin`]) that could have seen it has ended.
 //!
-//! This module depends on nothing else in the crate, so that `sync-models` can build the same
-//! files against loom.
+//! This module depends on nothing else in the crate, so that `sync-models` can build the same files against
+//! loom.
 
 #![allow(unsafe_code)]
 

@@ -13,7 +13,7 @@ pub(crate) struct Field<O: ?Sized, F> {
 
 impl<O, F> Field<O, F> {
     /// # Safety
-    /// `pick` points to the field that lies at `offset`, which is aligned.
+    /// `_pick` returns a pointer to the field that lies at `offset`, and that field is aligned.
     pub(crate) const unsafe fn new(offset: usize, _pick: fn(&O) -> *const F) -> Field<O, F> {
         Field { offset, _types: PhantomData }
     }

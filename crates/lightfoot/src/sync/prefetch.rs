@@ -1,6 +1,6 @@
 //! Hints to the processor, so that cache misses overlap.
 
-/// Starts fetching the cache lines at these offsets from `address`, where there may be nothing.
+/// Starts fetching the cache lines at these offsets from `address`, which need not be valid.
 #[inline(always)]
 pub(super) fn prefetch<const N: usize>(_address: usize, _offsets: [usize; N]) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]

@@ -93,7 +93,7 @@ mod model {
 
     pub(crate) type SpinLock<T> = Mutex<T>;
 
-    /// loom's mutex with the methods of the library's own, which one model checks apart.
+    /// loom's mutex with the methods of the library's own, which a separate model checks.
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
     impl<T> Mutex<T> {

@@ -11,7 +11,7 @@ use super::primitive::AtomicU8;
 use super::wait::{Interrupt, Interrupted, Wait, Wakeup, wake_one};
 
 const LOCKED: u8 = 1;
-/// Threads may be asleep on it, so unlocking has to look in the queue.
+/// Threads may be asleep on the lock, so unlocking has to look in the wait queue.
 const CONTENDED: u8 = 2;
 
 const STARVING_AFTER: Duration = Duration::from_micros(if cfg!(loom) { 0 } else { 500 });
@@ -91,7 +91,7 @@ impl RawMutex {
         wake_one(self, |waiting| {
             let contended = if waiting.are_more { CONTENDED } else { 0 };
             if waiting.first_is_starving {
-                // It stays locked. Being woken orders the new holder after this one.
+                // The lock stays locked. The wake-up itself orders the new holder after this one.
                 self.0.swap(LOCKED | contended, Relaxed);
                 Wakeup::HandedOver
             } else {

@@ -1,7 +1,7 @@
 //! A reader-writer lock that may be held across I/O. Like a [`LongMutex`], it is a long critical section.
 //!
-//! A writer first takes its turn among the writers. That keeps the value as it is but lets readers in,
-//! so the writer can look at the value at leisure, and shut readers out only while it changes it.
+//! It wraps `std`'s lock, and ignores poisoning. A writer first takes a [`LongMutex`], whose guard is also
+//! the writer's critical section.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{self, PoisonError};

@@ -140,7 +140,8 @@ impl<const N: usize, A> SeqCell<N, A> {
         result
     }
 
-    /// For the holder of `writer`. Unlike an atomic load, it is compiled away if the word is not used.
+    /// Reads a word with a plain load; the caller holds `writer`. Unlike an atomic load, this is compiled
+    /// away if the word is not used.
     #[inline(always)]
     fn settled(&self, index: usize) -> u64 {
         // SAFETY: words are stored only under `writer`, so nothing but other loads can race with this.

@@ -1,7 +1,8 @@
-//! Where contended counts spread to: one grid for the process, a row a thread, a column a count.
+//! The per-thread cells that contended [counts](super::count) spread to. There is one grid for the process.
+//! A thread uses one row, and a count that is spread owns one column.
 //!
-//! A row is contiguous, so a thread's cells share cache lines only with each other. The grid is
-//! static, so a count needs no pointer and its cells no reclamation; untouched pages cost nothing.
+//! A row is contiguous, so a thread's cells share cache lines only with each other. The grid is static, so
+//! a count needs no pointer and its cells no reclamation; untouched pages cost nothing.
 
 use super::Mutex;
 use super::primitive::{AtomicU64, global};
@@ -10,7 +11,7 @@ use super::threads::thread_index;
 const ROWS: usize = if cfg!(loom) { 2 } else { 64 };
 /// A count that finds every column taken stays exact, which is only slower.
 pub(super) const COLUMNS: usize = if cfg!(loom) { 1 } else { 1 << 14 };
-/// A cache line more than a row needs, or a column's cells would all fall in one cache set.
+/// The distance between rows. Without the padding, a column's cells would all fall in one cache set.
 const STRIDE: usize = if cfg!(loom) { COLUMNS } else { COLUMNS + 16 };
 
 global!(GRID: [AtomicU64; ROWS * STRIDE] = AtomicU64::new(0));

@@ -1,4 +1,11 @@
 //! Counted pointers to objects that readers may also see without counting.
+//!
+//! | pointer | counts | guarantees |
+//! |---|---|---|
+//! | [`Shared`] | yes | the object has a user |
+//! | [`Anchor`] | yes | the same, and lets the count spread |
+//! | [`Held`] | no | the object has a user while the borrow lasts |
+//! | [`Ref`] | no | only that the memory is not freed, as for a pointer read under RCU |
 
 use std::alloc::{self, Layout};
 use std::marker::PhantomData;
@@ -58,7 +65,7 @@ impl<T> Counted<T> {
     }
 }
 
-/// Ends an object whose count is dead.
+/// The work of finalizing an object whose count is dead.
 struct Finish;
 
 impl<T: Object + ?Sized> Work<Counted<T>> for Finish {
@@ -75,7 +82,7 @@ unsafe fn finish<T: Object + ?Sized>(
     pointer: NonNull<Counted<T>>,
     last_user_gone: impl FnOnce(&T, &mut Last),
 ) -> Option<Deferred> {
-    // SAFETY: it is not retired yet.
+    // SAFETY: the object is not retired until the end of this function.
     let object = unsafe { Ref::new(pointer) };
     let value = object.get();
     if let Some(versioned) = object.versioned() {
@@ -85,18 +92,19 @@ unsafe fn finish<T: Object + ?Sized>(
     let mut last = unsafe { Last::of(value) };
     last_user_gone(value, &mut last);
     if object.weak_count().is_none_or(WeakCount::leave) {
-        // SAFETY: it has just ended, and nothing keeps its memory.
+        // SAFETY: the object has just been finalized, and no `Weak` is left.
         unsafe { retire_object(pointer) };
     }
     last.next
 }
 
 /// # Safety
-/// The object has ended, and has no keeper left. This is called once for it.
+/// The object has been finalized, and no `Weak` to it is left. This is called once for it.
 #[inline(always)]
 pub(super) unsafe fn retire_object<T: Object + ?Sized>(pointer: NonNull<Counted<T>>) {
-    // SAFETY: whatever a reader starts from holds a reference, or is a path's record that closing
-    // the watch has voided. So only present read sections can reach the object.
+    // SAFETY: a new reader can find an object only through a counted reference, and there is none, or
+    // through the path table, whose records were invalidated when the object's `Versioned` was closed. So
+    // only present read sections can reach the object.
     unsafe {
         let value = Ref::new(pointer).get();
         retire(Deferred::new::<Free, _>(pointer), allocated_size(value) + value.owned_bytes());
@@ -108,6 +116,7 @@ fn allocated_size<T: Object + ?Sized>(value: &T) -> usize {
     MAX_ALIGN + size_of_val(value).next_multiple_of(MAX_ALIGN) + tail_size(value)
 }
 
+/// The work of dropping a retired object and freeing its memory.
 struct Free;
 
 impl<T: Object + ?Sized> Work<Counted<T>> for Free {
@@ -124,7 +133,7 @@ impl<T: Object + ?Sized> Work<Counted<T>> for Free {
     }
 }
 
-/// A counted reference.
+/// A counted reference, like an `Arc` whose memory is freed only once no read section can see it.
 pub(crate) struct Shared<T: Object + ?Sized>(pub(super) NonNull<Counted<T>>);
 
 // SAFETY: an `Object` is `Send + Sync`, and the count is atomic.
@@ -164,23 +173,24 @@ impl<T: Object + ?Sized> Shared<T> {
         Held(self.peek())
     }
 
-    /// Drops the reference as part of another object's end. If it is the last, `last_user_gone` runs in
-    /// the place of the object's own method.
+    /// Drops the reference while another object is being finalized. If it is the last, `last_user_gone`
+    /// runs instead of [`Object::last_user_gone`].
     #[inline(always)]
     pub(crate) fn drop_with(self, _ending: &Last, last_user_gone: impl FnOnce(&T, &mut Last)) {
         let this = ManuallyDrop::new(self);
-        // SAFETY: this was the last reference. The other object's end is outside any read section.
+        // SAFETY: this was the last reference. `_ending` shows that another object is being finalized,
+        // which starts outside any read section.
         let next = this.peek().count().release().then(|| unsafe { finish(this.0, last_user_gone) });
         if let Some(next) = next.flatten() {
             next.run();
         }
     }
 
-    /// Gives up the reference, and returns the object's end if it was the last.
+    /// Gives up the reference, and if it was the last, returns the work of finalizing the object.
     #[inline]
     pub(super) fn release(self) -> Option<Deferred> {
         let this = ManuallyDrop::new(self);
-        // SAFETY: this was the last reference, and an `Object` may end on any thread.
+        // SAFETY: this was the last reference, and an `Object` may be finalized on any thread.
         this.peek().count().release().then(|| unsafe { Deferred::new::<Finish, _>(this.0) })
     }
 }
@@ -215,7 +225,7 @@ impl<T: Object + ?Sized> Drop for Shared<T> {
 /// The caller has just given up the object's last reference.
 #[inline(never)]
 unsafe fn end<T: Object + ?Sized>(pointer: NonNull<Counted<T>>) {
-    // SAFETY: its count is dead, and an `Object` may end on any thread.
+    // SAFETY: its count is dead, and an `Object` may be finalized on any thread.
     outside_read_section(|| unsafe { Deferred::new::<Finish, _>(pointer) });
 }
 

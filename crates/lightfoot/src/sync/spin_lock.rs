@@ -1,8 +1,8 @@
-//! A lock for a few instructions' work, which never runs a back end's or a user's code.
+//! A lock for a few instructions' work. No back end's or user's code runs while it is held.
 //!
-//! Nobody is woken, so unlocking is a plain store where a sleeping lock needs a second locked
-//! instruction. A waiter spins; then yields, in case the holder was preempted; then sleeps, in case
-//! the holder has a lower priority.
+//! Nobody is woken, so unlocking is a plain store where a sleeping lock needs a second locked instruction.
+//! A waiter spins; then yields, in case the holder was preempted; then sleeps, in case the holder has a
+//! lower priority.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

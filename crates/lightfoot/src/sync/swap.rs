@@ -29,7 +29,7 @@ impl<T: Object> Swap<T> {
         NonNull::new(self.0.load(Acquire)).map(|pointer| unsafe { Ref::new(pointer) })
     }
 
-    /// Of what it points to just now, or 0.
+    /// The address of the object that it points to just now, or 0.
     #[inline(always)]
     pub(crate) fn address(&self) -> usize {
         self.0.load(Relaxed).addr()

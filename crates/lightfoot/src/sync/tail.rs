@@ -62,8 +62,8 @@ impl<D> Tail<D> {
         usize::from(self.shape & !HAS_PART)
     }
 
-    /// Where the object ends. `self` gives no right to what lies there, but the allocation's has been
-    /// exposed.
+    /// The address just past the object. A pointer derived from `self` may not reach there, so this uses
+    /// the allocation's provenance, which `with_tail` exposed.
     #[inline(always)]
     fn start(&self) -> *mut Words {
         ptr::with_exposed_provenance_mut((ptr::from_ref(self).addr() | (MAX_ALIGN - 1)) + 1)

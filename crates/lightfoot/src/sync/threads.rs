@@ -1,8 +1,8 @@
 //! A record for each thread that uses the library, where other threads can see what it is doing.
 //!
-//! Records are never freed. When a thread ends, the next new thread takes its record over. A thread
-//! whose thread-locals are already being destroyed cannot be told when it ends, so it *borrows* a
-//! record instead, and gives it back as soon as it is in no section of either kind.
+//! Records are never freed. When a thread ends, the next new thread takes its record over. A thread whose
+//! thread-locals are already being destroyed cannot be told when it ends, so it *borrows* a record instead,
+//! and gives it back as soon as it is in neither a read section nor a critical section.
 
 use std::cell::Cell;
 use std::ptr;
@@ -19,9 +19,10 @@ global! {
     NEWEST: AtomicPtr<ThreadRecord> = AtomicPtr::new(ptr::null_mut())
 }
 
+/// One thread's state: its critical sections, its read section and its garbage.
 pub(super) struct ThreadRecord {
-    /// `OWNED`, and the counts of the [critical sections](super::critical) that the thread is in. Only
-    /// the thread itself writes it. It orders nothing, so the models leave it out.
+    /// `OWNED`, and the counts of the [critical sections](super::critical) that the thread is in. Only the
+    /// thread itself writes it. Only a fork reads it from another thread, so the loom models leave it out.
     pub(super) uses: Padded<std::sync::atomic::AtomicU64>,
     pub(super) reader: Reader,
     pub(super) index: usize,
@@ -72,7 +73,8 @@ impl ThreadRecord {
         ThreadRecord::own().unwrap_or_else(ThreadRecord::take)
     }
 
-    /// A record to leave garbage in. The caller may have given it back already.
+    /// The calling thread's record, or if the thread is ending, one that it has already given back. So use
+    /// it only for what any thread may do: leaving garbage, or reading its index.
     #[inline(always)]
     pub(super) fn any() -> &'static ThreadRecord {
         ThreadRecord::own().unwrap_or_else(ThreadRecord::take_briefly)

@@ -1,25 +1,28 @@
 //! Telling whether an object has changed since it was looked at, without touching the object.
 //!
-//! Each object that a cache may depend on has a [`Versioned`]. The first reader that depends on it gives
-//! it a [version counter](super::versions), and notes the version. A writer advances that counter
-//! before it changes the object, which voids exactly those notes. An object that no cache has ever
-//! depended on has no counter, and changing it costs other threads nothing.
+//! Each object that a cache may depend on has a [`Versioned`]. The first reader that depends on it gives it
+//! a [version counter](super::versions), and records the version. A writer advances that counter before it
+//! changes the object, which invalidates exactly those records. An object that no cache has ever depended
+//! on has no counter, and changing it costs other threads nothing.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::primitive::AtomicU32;
 use super::versions::{COUNTER_BITS, Counter, Role};
 
-/// The low bits are the number of its counter.
+/// The object owns its counter, and gives it back when dropped. The bits below this one are the counter's
+/// number.
 const OWNS_COUNTER: u32 = 1 << 20;
 const SEEN: u32 = 1 << 21;
 const CLOSED: u32 = 1 << 22;
-/// The top bits count changes in progress. Each is made under one of a handful of locks.
+/// The top bits count changes in progress. Each is made under one of a handful of locks, so the count stays
+/// small.
 const ONE_CHANGE: u32 = 1 << 23;
 
 /// The most objects that one [`VersionSet`] covers.
 const MAX_VERSIONS: usize = 128;
 
+/// An object's version: the number of its counter, some flags, and a count of the changes in progress.
 pub(crate) struct Versioned(AtomicU32);
 
 /// A change in progress, during which nothing can come to depend on the object.
@@ -31,7 +34,7 @@ impl Versioned {
         Versioned(AtomicU32::new(0))
     }
 
-    /// Voids all that depends on the object. Change it while the result lives.
+    /// Invalidates every record that depends on the object. Make the change while the returned guard lives.
     #[inline]
     pub(crate) fn change(&self) -> Change<'_> {
         let state = self.0.fetch_add(ONE_CHANGE, AcqRel);
@@ -42,7 +45,7 @@ impl Versioned {
         Change(self)
     }
 
-    /// Voids all that depends on the object, and lets nothing depend on it again.
+    /// Invalidates every record that depends on the object, and lets none depend on it again.
     #[inline]
     pub(crate) fn close(&self) {
         // `fetch_or` would be a loop, as its result is used.
@@ -52,7 +55,8 @@ impl Versioned {
         {
             state = now;
         }
-        // Even if it was closed: whoever did that may not have got this far.
+        // Advance even if it was closed already: the thread that closed it may not have advanced the
+        // counter yet.
         Counter::in_word(state).advance();
     }
 
@@ -61,7 +65,8 @@ impl Versioned {
         self.0.load(Acquire) & CLOSED != 0
     }
 
-    /// Whether this was asked since the last change. It writes only the first time.
+    /// Whether this method has been called before, since the object last changed. It writes only the first
+    /// time.
     #[inline]
     pub(crate) fn was_seen(&self) -> bool {
         let was_seen = self.0.load(Relaxed) & SEEN != 0;
@@ -71,12 +76,14 @@ impl Versioned {
         was_seen
     }
 
-    /// `None` if the object is changing or closed. Otherwise each change either is visible already or
-    /// will void the result, so check the object's state *afterwards*.
+    /// The object's counter and its value, or `None` if the object is changing or closed. Each change
+    /// either is visible already or will advance the counter past that value, so check the object's state
+    /// *afterwards*.
     fn version(&self, role: Role) -> Option<(Counter, u64)> {
         let counter = self.counter(role)?;
         let version = counter.version();
-        // A change that this version counts already is seen here to have begun.
+        // A writer marks its change as in progress before it advances the counter. So if `version` includes
+        // a change that has not finished, this load sees the mark.
         (self.0.load(Acquire) < CLOSED).then_some((counter, version))
     }
 
@@ -119,13 +126,14 @@ impl Drop for Change<'_> {
     }
 }
 
-/// One object's counter and its version, in a word. The version keeps 44 bits, which a change every
-/// 100 ns would take 20 days to go round, and it would have to be looked at just then.
+/// One object's counter and its version, in a word. The version keeps 44 bits, which one change every 100
+/// ns would take 20 days to wrap. Even then a stale tag would pass only if it were checked at that very
+/// moment.
 #[derive(Clone, Copy)]
 pub(super) struct VersionTag(pub(super) u64);
 
 impl VersionTag {
-    /// It never holds.
+    /// A tag that never holds: it expects version 1 of [`Counter::NONE`], which stays 0.
     pub(super) const VOID: VersionTag = VersionTag(1 << COUNTER_BITS);
 
     /// As [`VersionSet::include`].
@@ -141,7 +149,7 @@ impl VersionTag {
     }
 }
 
-/// The versions of several objects, as they stood.
+/// The versions of several objects, as they were when each was included.
 pub(crate) struct VersionSet {
     /// As counters only grow, the sum is unchanged only if each is.
     pub(super) sum: u64,
@@ -154,8 +162,9 @@ impl VersionSet {
         VersionSet { sum: 0, len: 0, counters: [Counter::NONE; MAX_VERSIONS] }
     }
 
-    /// Returns false if the object is changing or closed, or the stamp is full. After true, each change
-    /// either is visible already or will void the stamp, so check the object's state *afterwards*.
+    /// Adds an object's version. Returns false if the object is changing or closed, or the set is full.
+    /// After true, each change either is visible already or will invalidate the set, so check the object's
+    /// state *afterwards*.
     pub(crate) fn include(&mut self, versioned: &Versioned) -> bool {
         let Some((counter, version)) = versioned.version(Role::Ancestor) else { return false };
         if !self.counters().contains(&counter) {

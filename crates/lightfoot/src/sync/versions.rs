@@ -23,20 +23,21 @@ global! {
 }
 
 std::thread_local! {
-    /// The group that this thread takes each kind of counter from. Objects that are used together so
+    /// The group that this thread takes each kind of counter from. That way objects that are used together
     /// get neighbouring counters, and those of other threads lie in other cache lines.
     static GROUPS_IN_USE: [Cell<Option<usize>>; 2] = const { [Cell::new(None), Cell::new(None)] };
 }
 
-/// What an object first needed a counter for. Far fewer are on the way to others, and theirs stay in
-/// the processor's caches if they lie together.
+/// Whether an object first needed a counter as a step on the way to others, or as the end of a path. There
+/// are far fewer ancestors than leaves, and their counters stay in the processor's caches if they lie
+/// together.
 #[derive(Clone, Copy)]
 pub(super) enum Role {
     Ancestor,
     Leaf,
 }
 
-/// One counter. Number 0 is nobody's, and never moves.
+/// One counter. Number 0 is nobody's, and never advances.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub(super) struct Counter(u32);
@@ -72,7 +73,8 @@ impl Counter {
         None
     }
 
-    /// A counter to use along with its owner. Each then merely seems to change when the other does.
+    /// A counter to share with its owner, for when none is free. Each of the two objects then seems to
+    /// change when the other does, which only invalidates records early.
     pub(super) fn borrow(address: usize) -> Counter {
         Counter(1 + (address / 16 % (COUNTERS - 1)) as u32)
     }

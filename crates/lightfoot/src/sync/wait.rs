@@ -15,6 +15,7 @@ const BUCKETS: usize = if cfg!(loom) { 1 } else { 64 };
 
 global!(TABLE: [Line<SpinLock<VecDeque<Sleeper>>>; BUCKETS] = Line(SpinLock::new(VecDeque::new())));
 
+/// A sleeping thread's place in the queue.
 struct Sleeper {
     address: usize,
     /// The address of its [`Interrupt`], if it has one.
@@ -52,7 +53,7 @@ fn bucket(address: usize) -> &'static SpinLock<VecDeque<Sleeper>> {
 pub(super) struct Wait<'a, T> {
     pub(super) object: &'a T,
     pub(super) interrupt: Option<&'a Interrupt>,
-    /// It has waited long already, so it goes to the front of the queue.
+    /// The thread has waited long already, so it goes to the front of the queue.
     pub(super) is_starving: bool,
 }
 
@@ -151,12 +152,14 @@ impl Interrupt {
 
 /// Lets threads wait for a change to some data that a lock guards, as a condition variable does.
 pub(crate) struct WaitQueue {
-    /// Spares a waker the table. The data's lock orders it: a waiter sets it before unlocking.
+    /// Lets a waker skip the table if nobody waits. The data's lock orders it: a waiter sets it before
+    /// unlocking.
     may_have_waiters: AtomicBool,
 }
 
 impl WaitQueue {
-    /// Drops `guard`, which is of the data's lock, and sleeps until [`WaitQueue::wake_all`] is next called.
+    /// Drops `guard`, the guard of the data's lock, and sleeps until [`WaitQueue::wake_all`] is next
+    /// called.
     pub(crate) fn wait<G>(&self, guard: G, interrupt: &Interrupt) -> Result<(), Interrupted> {
         self.may_have_waiters.store(true, Relaxed);
         let wait = Wait { object: self, interrupt: Some(interrupt), is_starving: false };

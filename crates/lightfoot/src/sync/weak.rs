@@ -7,7 +7,8 @@ use super::epoch::{Guard, pin};
 use super::primitive::AtomicU64;
 use super::shared::{Counted, Held, Object, Ref, Shared, retire_object};
 
-/// How many keep an object's memory: each [`Weak`], and all of its users as one.
+/// The number of [`Weak`] references to an object, plus one for all of its users together, as in `std`'s
+/// `Arc`.
 pub(crate) struct WeakCount(AtomicU64);
 
 impl WeakCount {
@@ -15,12 +16,13 @@ impl WeakCount {
         WeakCount(AtomicU64::new(1))
     }
 
-    /// Returns whether that was the last.
+    /// Decrements the count, and returns whether it has reached zero.
     pub(super) fn leave(&self) -> bool {
         self.0.fetch_sub(1, AcqRel) == 1
     }
 }
 
+/// A reference that keeps an object's memory, but does not keep it from being finalized.
 pub(crate) struct Weak<T: Object>(NonNull<Counted<T>>);
 
 // SAFETY: an `Object` is `Send + Sync`, and both counts are atomic.
@@ -45,10 +47,11 @@ impl<T: Object> Ref<'_, T> {
 }
 
 impl<T: Object> Weak<T> {
-    /// Not to be handed out: the targets of a dead object's edges may have been freed.
+    /// A pointer to the object, which may have been finalized. It must not leave this module, because the
+    /// targets of a finalized object's edges may have been freed.
     #[inline]
     fn remains(&self) -> Ref<'_, T> {
-        // SAFETY: this is one of the memory's keepers.
+        // SAFETY: this `Weak` keeps the memory from being freed.
         unsafe { Ref::new(self.0) }
     }
 
@@ -72,7 +75,8 @@ impl<T: Object> Weak<T> {
 impl<T: Object> Drop for Weak<T> {
     fn drop(&mut self) {
         if self.remains().weak_count().is_some_and(WeakCount::leave) {
-            // SAFETY: the object has ended, and this was its last keeper.
+            // SAFETY: the weak count is zero, so the object has been finalized and this was its last
+            // `Weak`.
             unsafe { retire_object(self.0) };
         }
     }

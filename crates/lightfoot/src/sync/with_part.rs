@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::primitive::AtomicPtr;
 
-/// It dereferences to the owner, and never lends it mutably, so what the owner has once lent stays
-/// valid for as long as the owner lives.
+/// An owner `O`, and a cached pointer to a `P` that the owner keeps alive outside itself. The owner is
+/// never lent mutably, so a reference that it has once given out stays valid for as long as it lives.
 pub(crate) struct WithPart<O, P> {
     owner: O,
     part: AtomicPtr<P>,

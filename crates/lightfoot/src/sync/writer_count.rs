@@ -1,5 +1,6 @@
 //! The count of a mount's writers, like Linux's `mnt_writers`. It can be shut, which makes the mount
-//! read-only, but only while there are none. Nobody waits. The caller locks around shutting and opening.
+//! read-only, but only while there are none. Nobody waits. The caller must hold a lock around `shut` and
+//! `open`.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
@@ -17,7 +18,7 @@ pub(crate) struct WriterCount {
     state: AtomicU16,
 }
 
-/// One writer in a [`WriterCount`].
+/// One writer in a [`WriterCount`], as from Linux's `mnt_want_write` to `mnt_drop_write`.
 pub(crate) struct WriteAccess<'a>(&'a WriterCount);
 
 impl WriterCount {
@@ -42,7 +43,7 @@ impl WriterCount {
         is_in.then_some(access)
     }
 
-    /// Ends a [`WriteAccess`] that was [extended](Stay::extend).
+    /// Ends a [`WriteAccess`] that was [extended](WriteAccess::extend).
     #[inline]
     pub(crate) fn leave(&self) {
         self.inside.release();

@@ -1,4 +1,5 @@
-//! A table's storage, which has a fixed size, and moving to a new one.
+//! The storage of a [`PathTable`](super::PathTable). A block has a fixed size; when it fills up, its valid
+//! records are copied to a new one.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
@@ -17,17 +18,18 @@ const MIN_SLOTS: usize = if cfg!(loom) { 2 } else { 16 };
 const MAX_BYTES: usize = 64 << 20;
 /// A block may grow to this however much the others take.
 const ASSURED_BYTES: usize = 64 << 10;
-/// Beyond that, blocks grow only while all of the process's take less than this.
+/// Beyond that, blocks grow only while all the blocks of the process together take less than this.
 const PROCESS_BYTES: usize = 256 << 20;
 
 static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
-/// What readers need lies in the middle, and what insertions write at both ends.
+/// The fields that readers need lie in the middle, and those that insertions write lie at the two ends, so
+/// that they share no cache line.
 #[repr(C)]
 pub(super) struct Block<E, M, T> {
-    /// Each has the position of one of `directories`.
+    /// Each leaf has the position of a record in `directories`.
     pub(super) leaves: Leaves<E>,
-    /// It has no room, and a larger one is not allowed.
+    /// The block has no room, and a larger one is not allowed.
     pub(super) is_full: AtomicBool,
     pub(super) directories: Directories<E, M, T>,
     pub(super) bytes: usize,
@@ -46,9 +48,9 @@ impl<E, M, T> Drop for Block<E, M, T> {
 }
 
 impl<E, M, T: Copy> Block<E, M, T> {
-    /// One in which so many `words` of records and so many `leaves` leave room for a third as many again,
-    /// so that copying takes constant time for each insertion. `None` if that is more than is allowed,
-    /// and more than `present` bytes.
+    /// A block for `words` of records and for `leaves` leaves, with room for a third as many again, so that
+    /// copying takes amortised constant time for each insertion. `None` if it would exceed the limits and
+    /// also be larger than the block that it replaces, which takes `present` bytes.
     pub(super) fn with_room(words: usize, leaves: usize, present: usize) -> Option<Self> {
         let (words, slots) = ((words + 1) * 4 / 3, leaves * 16 / 9 + 1);
         // Either part filling up has the other copied too, so neither may be much the smaller.
@@ -56,7 +58,8 @@ impl<E, M, T: Copy> Block<E, M, T> {
         let (words, slots) = (words.next_power_of_two(), slots.max(MIN_SLOTS).next_power_of_two());
         let bytes = Directories::<E, M, T>::bytes(words) + Leaves::<E>::bytes(slots);
         if bytes > ASSURED_BYTES {
-            // A thread that only reads keeps the block that it has replaced until somebody asks.
+            // Replaced blocks count against the limit until they are freed, and a thread that only reads
+            // may not collect its own garbage for a long time.
             collect_all();
         }
         let is_allowed = bytes <= ASSURED_BYTES.max(present)
@@ -68,7 +71,8 @@ impl<E, M, T: Copy> Block<E, M, T> {
         })
     }
 
-    /// A copy of what can still be of use, with room for `words` more and another end.
+    /// A new block with the records and leaves that are still valid, and with room for a record of `words`
+    /// and for another leaf.
     pub(super) fn renewed(&self, words: usize, keys: &Keys) -> Option<Self> {
         let directories = self.directories.live(keys);
         let mut moved: HashMap<_, _> = directories.iter().map(|&(_, from)| (from, from)).collect();

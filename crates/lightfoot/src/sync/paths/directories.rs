@@ -1,7 +1,7 @@
 //! Directories' records one after another, and an index of their positions.
 //!
-//! A record is written once, and published by the store of its index slot. Nothing is removed: a
-//! void record stays until the live ones are copied elsewhere.
+//! A record is written once, and published by the store of its index slot. Nothing is removed: an invalid
+//! record stays until the live ones are copied elsewhere.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -17,12 +17,13 @@ use crate::sync::versions::Counter;
 
 /// An index slot is 0, or some bits of hash above a record's position in words.
 const POSITION_BITS: u32 = 23;
-/// So that no record's slot is 0.
+/// Word 0 is unused, so that no record's index slot is 0.
 const FIRST_POSITION: u32 = 1;
 
 #[repr(C)]
 pub(super) struct Directories<E, M, T> {
-    /// Its length is a power of two, and no record is so short that it could fill up.
+    /// Its length is a power of two, and it cannot fill up: it has a slot for every 8 words, and each
+    /// record is longer than that.
     index: Box<[AtomicU32]>,
     words: Box<[UnsafeCell<MaybeUninit<u64>>]>,
     /// Keeps `end` out of the cache line that readers need.
@@ -56,7 +57,7 @@ impl<E, M, T: Copy> Directories<E, M, T> {
         }
     }
 
-    /// What one of so many `words` takes.
+    /// The bytes that `words` words and their index take.
     pub(super) fn bytes(words: usize) -> usize {
         words * 8 + words / 2
     }
@@ -66,7 +67,7 @@ impl<E, M, T: Copy> Directories<E, M, T> {
     }
 
     /// # Safety
-    /// `position` is of one of these records, and was got after that was written.
+    /// `position` is the start of a record in `self`, and writing that record happened before this call.
     #[inline(always)]
     pub(super) unsafe fn get(&self, position: Position) -> Record<'_, E, M, T> {
         // SAFETY: the caller's promise.
@@ -114,7 +115,7 @@ impl<E, M, T: Copy> Directories<E, M, T> {
     ) -> Position {
         let (hash, words, position) = (key.hash(keys), header.words(), self.end.load(Relaxed));
         assert!(self.has_room_for(words));
-        // SAFETY: they are within the words, and no reader looks at them before the store below.
+        // SAFETY: the record fits, as asserted, and no reader looks at its words before the stores below.
         unsafe {
             let start = NonNull::from(&*self.words).cast().add(position as usize);
             header.write(start, key.leading, further);
@@ -124,7 +125,7 @@ impl<E, M, T: Copy> Directories<E, M, T> {
         Position(position)
     }
 
-    /// The records that can still be of use, oldest first.
+    /// The records that are still valid and have not been replaced, oldest first.
     pub(super) fn live(&self, keys: &Keys) -> Vec<(Record<'_, E, M, T>, Position)> {
         let (mut live, mut position) = (Vec::new(), Position(FIRST_POSITION));
         while position.0 < self.end.load(Acquire) {

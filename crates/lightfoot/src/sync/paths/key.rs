@@ -1,4 +1,4 @@
-//! A path made ready for searching.
+//! The key of the path table: a path, split into chunks for hashing and comparing, and its scope.
 
 use crate::sync::hash::{Chunk, Keys, chunk, padded_chunk};
 
@@ -20,9 +20,9 @@ impl Scope {
 pub(crate) struct PathKey<'a> {
     pub(super) scope: Scope,
     pub(super) len: usize,
-    /// Its whole chunks, up to the one that has its last byte.
+    /// The path's whole chunks that come before the chunk with its last byte.
     pub(super) leading: &'a [[u8; 16]],
-    /// Its last 16 bytes, which may overlap those.
+    /// The path's last 16 bytes, which may overlap `leading`. A shorter path is padded with zeros.
     pub(super) last: Chunk,
 }
 

@@ -14,30 +14,32 @@ use crate::sync::versioned::VersionTag;
 #[repr(C)]
 pub(super) struct Leaves<E> {
     filled: AtomicU32,
-    /// Keeps that count out of the cache line that readers need.
+    /// Keeps `filled` out of the cache line that readers need.
     _gap: [u64; 7],
     /// Its length is a power of two, and a quarter of it stays empty.
     slots: Box<[Bucket<E>]>,
 }
 
+/// One slot of the table. It holds a [`Leaf`] as atomics, so that readers can race with the writer.
 #[repr(C, align(32))]
 pub(super) struct Bucket<E> {
     /// The path's hash, and its directory's position. It is 0 while the slot is empty.
     head: AtomicU64,
-    /// It is void while the others are being written.
+    /// The entry's version. It is `VOID` while the other fields are being written, so it also serves as
+    /// their sequence count.
     mark: AtomicU64,
     entry: AtomicPtr<Counted<E>>,
     hint: AtomicU64,
 }
 
-/// What a slot says.
+/// The record of one whole path: a copy of a [`Bucket`]'s contents.
 pub(super) struct Leaf<E> {
     pub(super) hash: u32,
     pub(super) directory: Position,
-    /// Of the entry, which may have been freed unless this holds.
+    /// The version of `entry`. Unless it still holds, the entry may have been freed.
     pub(super) mark: VersionTag,
     pub(super) entry: NonNull<Counted<E>>,
-    /// The address of something else that a lookup will need. It is never read through.
+    /// The address of something else that a lookup will need. It is only prefetched, never dereferenced.
     pub(super) hint: u64,
 }
 
@@ -55,7 +57,8 @@ impl<E> Bucket<E> {
     }
 
     fn write(&self, end: Leaf<E>) {
-        // Whoever reads any of what follows then finds the mark changed.
+        // A reader that sees the new `entry` or `head` also sees that `mark` has changed, and discards its
+        // copy.
         self.mark.store(VersionTag::VOID.0, Relaxed);
         self.hint.store(end.hint, Relaxed);
         self.entry.store(end.entry.as_ptr(), Release);
@@ -80,7 +83,7 @@ impl<E> Leaves<E> {
         Leaves { filled: AtomicU32::new(0), _gap: [0; _], slots: all.into() }
     }
 
-    /// What one of so many `slots` takes.
+    /// The bytes that a table of `slots` slots takes.
     pub(super) fn bytes(slots: usize) -> usize {
         slots * size_of::<Bucket<E>>()
     }
@@ -119,8 +122,8 @@ impl<E> Leaves<E> {
         }
     }
 
-    /// Puts `end` in the place of one with its hash that `is_replaced`, or else in an empty slot. Only
-    /// one thread at a time may do this.
+    /// Stores the leaf `end` over one that has the same hash and for which `is_replaced` is true, or else
+    /// in an empty slot. Only one thread at a time may do this.
     pub(super) fn insert(&self, end: Leaf<E>, is_replaced: impl Fn(Leaf<E>) -> bool) {
         assert!(self.has_room());
         let replaced =

@@ -1,10 +1,13 @@
-//! A table from paths to the objects that they led to. Readers take no lock and write nothing.
+//! The path cache's table, from paths to the objects that they led to. Readers take no lock and write
+//! nothing.
 //!
-//! It owns no references, so objects come and go without looking here. Instead it has the
-//! [versions](super::watch) of the objects that an answer depends on, and gives it only while those stand.
+//! The table owns no references, and whoever changes or frees an object never looks here. Instead each
+//! answer records the [versions](super::versioned) of the objects that it depends on, and is given only
+//! while those are unchanged.
 //!
-//! A [directory's record](record) has the versions of everything on the way to it: entries `E` and mounts
-//! `M`. `T` is whatever else the caller keeps about it. A [path's end](ends) adds one step to that.
+//! A [directory's record](record) has the versions of everything on the way to the directory: entries `E`
+//! and mounts `M`. Its *terms*, `T`, are whatever else the caller keeps about it. A [leaf](leaves) is the
+//! record of a whole path, and adds the last name to a directory's record.
 
 mod block;
 mod directories;
@@ -49,7 +52,8 @@ pub(crate) struct CachedPath<'g, E, M, T> {
     pub(crate) terms: T,
 }
 
-/// For a caller that reads more of a path's entry than the table has vouched for.
+/// The version that a path's entry had when it was found. With it, a caller that goes on to read more of
+/// the entry can check afterwards that the entry has not been moved.
 pub(crate) struct Unmoved(VersionTag);
 
 impl Unmoved {
@@ -65,8 +69,9 @@ impl<'g, E: Object, M: Object, T: Copy> CachedPath<'g, E, M, T> {
     #[inline(always)]
     fn of(record: Record<E, M, T>, _guard: &'g Guard) -> Option<Self> {
         let &Header { entry, mount, terms, .. } = record.header();
-        // SAFETY: an object's watch is closed before it is retired. The record holds inside this read
-        // section, so neither object was retired before the section began.
+        // SAFETY: an object's `Versioned` is closed before the object is retired, which invalidates the
+        // record. The record is still valid inside this read section, so neither object was retired before
+        // the section began.
         record.holds().then(|| unsafe {
             CachedPath { entry: Ref::new(entry), mount: Ref::new(mount), terms }
         })
@@ -91,12 +96,14 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         guard: &'g Guard,
     ) -> Option<CachedPath<'g, E, M, T>> {
         let (record, _) = self.block.load(guard)?.get().directories.find(key, &self.keys)?;
-        // Its table is searched next, and where that lies in the entry depends on the name's length.
+        // The directory's table is searched next. Its offset in the entry depends on the length of the
+        // entry's name, so two lines are fetched.
         prefetch(record.header().entry.addr().get(), [48, 88]);
         CachedPath::of(record, guard)
     }
 
-    /// `has_name` says whether an entry's name is all of the path from a position on.
+    /// Looks up a whole path. `has_name` says whether an entry's name equals the rest of `path` from the
+    /// given offset.
     #[inline(always)]
     pub(crate) fn path<'g>(
         &self,
@@ -112,7 +119,8 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
             #[inline(always)]
             |slot| {
                 let Leaf { directory, mark, entry, hint, .. } = slot.read()?;
-                // SAFETY: an end is inserted after its directory's record.
+                // SAFETY: a leaf is inserted only after its directory's record was written to the same
+                // block.
                 let record = unsafe { block.directories.get(directory) };
                 prefetch(std::ptr::from_ref(record.header()).addr(), [64, 128, 192]);
                 prefetch(entry.addr().get(), [8, 64]);
@@ -120,10 +128,12 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
                 let name_start = record.header().len.into();
                 let directories = PathKey::new(scope, path.get(..name_start)?);
                 (record.has_key(&directories) && mark.holds()).then_some(())?;
-                // SAFETY: as for a directory.
+                // SAFETY: `mark` held inside this read section, so the entry was not retired before the
+                // section began, as in `CachedPath::of`.
                 let entry = unsafe { Ref::new(entry) };
                 has_name(entry.get(), name_start).then_some(())?;
-                // Whoever has read any of a rename sees that it has voided the mark.
+                // A rename advances the entry's version first. So if `has_name` read any of a new name, the
+                // check of `mark` below fails.
                 fence(Acquire);
                 let directory = CachedPath::of(record, guard).filter(|_| mark.holds())?;
                 Some((CachedPath { entry, ..directory }, Unmoved(mark)))
@@ -132,7 +142,7 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         found.ok()
     }
 
-    /// Whether it has outgrown a processor's own caches.
+    /// Whether the table has outgrown a processor's own caches.
     #[inline(always)]
     pub(crate) fn is_large(&self, guard: &Guard) -> bool {
         self.block.load(guard).is_some_and(|block| block.leaves.len() > 1 << 15)
@@ -159,8 +169,8 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         self.block.replace(None);
     }
 
-    /// Records a directory for as long as `versions` holds. A record that holds stays instead, unless it
-    /// `is_outdated`.
+    /// Records a directory, for as long as `versions` are unchanged. If `key` has a valid record already,
+    /// that one stays, unless `is_outdated` says so of its terms.
     pub(crate) fn add_directory(
         &self,
         key: &PathKey,
@@ -194,9 +204,12 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         Some(())
     }
 
-    /// Records that `path` ends at `entry`, for as long as that and the record of `directory` hold.
-    /// `is_there` gets where the latter leads, and is asked once a change would be noticed. `hint` is
-    /// the address of what lookups will read next.
+    /// Records that `path` leads to `entry`, for as long as `entry` is unchanged and the record of
+    /// `directory` is valid.
+    ///
+    /// `is_there` is given the cached directory, and must confirm that `entry` is in it. It is called after
+    /// the entry's version is read, so no change can go unnoticed. `hint` is an address for lookups to
+    /// prefetch.
     pub(crate) fn add_path(
         &self,
         [directory, path]: [&PathKey; 2],
@@ -211,7 +224,7 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         is_there(CachedPath::of(record, guard)?).then_some(())?;
         let hash = path.hash(&self.keys) as u32;
         leaves.insert(Leaf { hash, directory, mark, entry: entry.0, hint: hint as u64 }, |old| {
-            // SAFETY: an end is inserted after its directory's record.
+            // SAFETY: a leaf is inserted only after its directory's record was written to the same block.
             let is_void =
                 || !old.mark.holds() || !unsafe { directories.get(old.directory) }.holds();
             old.entry == entry.0 || is_void()
@@ -219,7 +232,7 @@ impl<E: Object, M: Object, T: Copy + Sync + 'static> PathTable<E, M, T> {
         Some(())
     }
 
-    /// The block, with room for a record of `words` and for an end. The caller has locked `writer`.
+    /// The block, with room for a record of `words` and for a leaf. The caller has locked `writer`.
     fn with_room<'g>(&self, words: usize, guard: &'g Guard) -> Option<&'g Block<E, M, T>> {
         let new = match self.block.load(guard).map(Ref::get) {
             Some(old) if old.directories.has_room_for(words) && old.leaves.has_room() => {

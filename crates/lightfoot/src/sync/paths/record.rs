@@ -19,16 +19,18 @@ pub(super) struct Header<E, M, T> {
     pub(super) entry: NonNull<Counted<E>>,
     pub(super) mount: NonNull<Counted<M>>,
     pub(super) terms: T,
+    /// The length of the key, in bytes.
     pub(super) len: u16,
     pub(super) further_counters: u16,
-    /// Of every object on the way, the two above included.
+    /// The version counters of the objects on the way, including `entry` and `mount`.
     pub(super) counters: [Counter; USUAL_COUNTERS],
+    /// The sum of all the record's counters when it was made.
     pub(super) sum: u64,
     pub(super) scope: [u64; 3],
     pub(super) last: Chunk,
 }
 
-/// A whole record, which lasts and is not written during `'a`.
+/// A pointer to a whole record, which is neither freed nor written during `'a`.
 pub(super) struct Record<'a, E, M, T>(NonNull<Header<E, M, T>>, PhantomData<&'a T>);
 
 impl<E, M, T> Clone for Record<'_, E, M, T> {
@@ -47,7 +49,7 @@ impl<E, M, T> Header<E, M, T> {
     }
 
     /// # Safety
-    /// `start` has room for its [`Header::words`], which nobody else is using.
+    /// `start` points to [`Header::words`] words that nobody else is using.
     pub(super) unsafe fn write(
         self,
         start: NonNull<u64>,

@@ -16,15 +16,16 @@ pub(super) struct Header<T> {
     pub(super) capacity: u32,
     /// Items from here on are unused.
     pub(super) end: AtomicU32,
-    /// Items that hold an object.
+    /// The number of items that hold an object.
     pub(super) live: AtomicU32,
-    /// Index slots that are not empty, tombstones included.
+    /// The number of index slots that are not empty, tombstones included.
     pub(super) filled: AtomicU32,
     pub(super) last_serial: AtomicU64,
     _items: PhantomData<Item<T>>,
 }
 
-/// The address of an anchor's object. Once that is removed: twice its serial, plus one.
+/// One position in the table. It holds the address of an object, whose anchor the table owns. Once the
+/// object is removed it holds an odd number instead: twice the object's serial, plus one.
 pub(super) struct Item<T>(AtomicU64, PhantomData<*mut T>);
 
 impl<T> Item<T> {
@@ -97,12 +98,12 @@ impl<T> Header<T> {
     }
 }
 
-/// Frees the block alone: its anchors have moved on or been dropped.
+/// Frees the block alone: its anchors have been moved out or dropped.
 pub(super) struct FreeBlock;
 
 impl<T> Work<Header<T>> for FreeBlock {
     unsafe fn run(this: NonNull<Header<T>>) -> Option<Deferred> {
-        // SAFETY: `allocate` made it with this layout, and the caller vouches that it is unused.
+        // SAFETY: `allocate` made it with this layout, and the caller promises that it is unused.
         unsafe {
             let layout = Header::<T>::layout(this.as_ref().mask, this.as_ref().capacity);
             alloc::dealloc(this.as_ptr().cast(), layout);

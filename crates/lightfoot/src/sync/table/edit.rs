@@ -21,7 +21,7 @@ pub(crate) struct Editor<'a, T: Object, H> {
 }
 
 impl<T: Object> Table<T> {
-    /// The first lock that is shown here becomes the table's lock.
+    /// Starts changing the table. The lock that the first call passes becomes the table's lock.
     ///
     /// # Panics
     /// If `lock` is any other, or the table already has an editor.
@@ -96,8 +96,8 @@ impl<T: Object, H: Fn(&T) -> u64> Editor<'_, T, H> {
         self.block().expect("a rebuilt table has a block")
     }
 
-    /// The serial for an object that is about to be inserted. `next` gets the last one, which starts
-    /// at 2, and returns a higher one.
+    /// The serial for an object that is about to be inserted. `next` is given the last serial, which is 2
+    /// in a new table, and returns a higher one.
     #[inline]
     pub(crate) fn next_serial(&mut self, next: impl FnOnce(u64) -> u64) -> u64 {
         let last = &self.with_room().header.last_serial;
@@ -129,7 +129,8 @@ impl<T: Object, H: Fn(&T) -> u64> Editor<'_, T, H> {
         self.remove_numbered(hash, object, 0)
     }
 
-    /// For an object that has a `serial`, which its place keeps.
+    /// Removes an object. Its position keeps its `serial`, so that [`Table::iter_below`] can still search
+    /// by serial.
     #[inline]
     pub(crate) fn remove_numbered(
         &mut self,
@@ -140,7 +141,7 @@ impl<T: Object, H: Fn(&T) -> u64> Editor<'_, T, H> {
         let (block, slot, item) = self.locate(hash, object)?;
         let header = block.header;
         item.clear(serial);
-        // No search needs to pass a slot that an empty one follows.
+        // If the next slot is empty, no search has to get past this one, so it needs no tombstone.
         if block.index[(slot + 1) & header.mask as usize].load(Relaxed) == EMPTY {
             block.index[slot].store(EMPTY, Release);
             add(&header.filled, -1);

@@ -1,8 +1,11 @@
 //! A hash table of objects with lock-free readers and one writer, which keeps insertion order.
 //!
-//! Items stand in an array, oldest first. An open-addressed index maps hashes to
-//! positions. Each change is published by one store; a full or sparse block
-//! is copied and retired. A reader finds every object that is present throughout its search.
+//! Items are kept in an array, oldest first. An open-addressed index maps hashes to positions. Each change
+//! is published by one store; a full or sparse block is copied and retired. A reader finds every object
+//! that is present throughout its search.
+//!
+//! The caller may give each object a *serial*, a number that rises in insertion order, and later resume an
+//! iteration from it. A directory uses serials as its listing cookies.
 
 mod block;
 mod edit;
@@ -29,8 +32,8 @@ pub(crate) struct Table<T: Object> {
     _items: PhantomData<Anchor<T>>,
 }
 
-/// An index slot is `EMPTY`; or `mask`, a tombstone; or hash bits above `mask` and a position
-/// plus one within it.
+/// An index slot is `EMPTY`; or equal to `mask`, which is a tombstone; or else it has bits of the hash
+/// above `mask`, and the item's position plus one within `mask`.
 const EMPTY: u32 = 0;
 
 #[inline]
@@ -74,8 +77,8 @@ impl<'a, T: Object> Block<'a, T> {
 impl<T: Object> Item<T> {
     #[inline]
     fn read<'g>(&self, _guard: &'g Guard) -> Result<Ref<'g, T>, u64> {
-        // SAFETY: the table held the object at some time in this read section, be it in a block
-        // that has since been replaced.
+        // SAFETY: the table held the object at some time in this read section, even if in a block that has
+        // since been replaced.
         self.get().map(|object| unsafe { Ref::new(object) })
     }
 }
@@ -110,7 +113,7 @@ impl<T: Object> Table<T> {
         )
     }
 
-    /// Starts fetching what every change writes.
+    /// Prefetches the header, which every change writes.
     #[inline(always)]
     pub(crate) fn expect_change(&self) {
         let header = self.block.load(Relaxed);
@@ -118,7 +121,7 @@ impl<T: Object> Table<T> {
         prefetch_to_write(header.wrapping_add(1).wrapping_byte_sub(1));
     }
 
-    /// Starts fetching the place of the next item.
+    /// Prefetches the position that the next insertion writes.
     #[inline(always)]
     pub(crate) fn expect_insertion(&self, guard: &Guard) {
         if let Some(block) = self.block(guard) {
@@ -130,7 +133,8 @@ impl<T: Object> Table<T> {
         self.block(guard).map_or(0, |block| block.header.live.load(Relaxed) as usize)
     }
 
-    /// False only if it is empty. This needs no read section.
+    /// Whether the table has a block. If not it is empty, but it may be empty even so. This needs no read
+    /// section.
     #[inline]
     pub(crate) fn has_storage(&self) -> bool {
         !self.block.load(Acquire).is_null()
@@ -162,8 +166,8 @@ impl<T: Object> Table<T> {
         guard: &'g Guard,
     ) -> impl Iterator<Item = (Ref<'g, T>, u64)> + use<'g, T, S> {
         let items = self.block(guard).map_or(&[][..], |block| block.used_items());
-        // Removed items keep their serials. A position is reused, with a higher one, only when
-        // nothing stands after it, so the search cannot pass over an item that stays.
+        // Removed items keep their serials. A position is reused, with a higher one, only when no item
+        // follows it, so the search cannot pass over an item that stays.
         let end = items.partition_point(|item| {
             item.read(guard).map_or_else(|former| former, |object| serial_of(&object)) < serial
         });

@@ -24,7 +24,8 @@ impl<'a> LockProof<'a> {
     }
 }
 
-/// The address of the table's lock, or one of these two, where no lock can be.
+/// The address of the table's lock, or else `UNCLAIMED` or `EDITING`, which no lock can have as its
+/// address.
 pub(super) struct Writer(AtomicUsize);
 
 const UNCLAIMED: usize = 0;
@@ -44,7 +45,8 @@ impl Writer {
 
     #[inline(always)]
     pub(super) fn begin<'a>(&'a self, lock: LockProof<'a>) -> Turn<'a> {
-        // Only a holder of this lock can pass, and the lock orders its holders. So plain stores do.
+        // Only a holder of this lock can pass, and the lock orders its holders. So plain loads and stores
+        // are enough.
         if self.0.load(Relaxed) != lock.address {
             self.claim(lock);
         }
