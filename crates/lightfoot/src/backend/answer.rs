@@ -67,6 +67,7 @@ pub struct Listing<'a, N> {
     pub(crate) found: Vec<(Vec<u8>, Found<N>)>,
 }
 
+/// The core's side of a [`Listing`], which collects the entries.
 pub(crate) trait Sink {
     /// Returns whether there is room for more.
     fn add(&mut self, name: &[u8], ino: u64, file_type: FileType, cookie: u64) -> bool;

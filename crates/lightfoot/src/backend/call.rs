@@ -11,7 +11,7 @@ pub(crate) struct Caller {
     pub(crate) credentials: Credentials,
     pub(crate) task: u32,
     pub(crate) process: u32,
-    /// Its innermost [confinement](super::Confinement).
+    /// The id of its innermost [confinement](super::Confinement), or 0 if it has none.
     pub(crate) confinement: u64,
 }
 

@@ -72,7 +72,8 @@ impl Credentials {
         self.privileged || self.uid == uid
     }
 
-    /// Whether the caller may look into a process that has these ids, and perhaps privilege.
+    /// Whether the caller may inspect a process with these ids and this privilege, as in Linux's
+    /// `ptrace_may_access`.
     #[inline]
     pub(crate) fn may_trace(&self, uid: u32, gid: u32, is_privileged: bool) -> bool {
         self.privileged || (self.uid, self.gid, false) == (uid, gid, is_privileged)
@@ -83,7 +84,8 @@ impl Credentials {
         self.privileged || self.is_in_group(gid)
     }
 
-    /// While this lasts, threads can copy these credentials without contending.
+    /// Anchors the list of groups, so that its reference count may spread. While the anchor lasts, threads
+    /// can clone these credentials without contending.
     pub(crate) fn anchor(&self) -> Option<Anchor<Groups>> {
         self.groups.clone().map(Anchor::from)
     }

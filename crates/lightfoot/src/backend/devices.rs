@@ -18,7 +18,7 @@ pub(crate) const STANDARD_DEVICES: [(&str, u64, Memory); 5] = [
 /// Whether it is a block device, and its number.
 type Key = (bool, u64);
 
-/// Copied on change, so that tasks share it.
+/// The devices that the embedder has added. Tasks share the map, and it is copied on write.
 #[derive(Clone, Default)]
 pub(crate) struct Devices(Option<Arc<BTreeMap<Key, Arc<dyn Device>>>>);
 
@@ -44,6 +44,7 @@ impl Devices {
     }
 }
 
+/// One of Linux's memory devices, as in `drivers/char/mem.c`.
 #[derive(Clone, Copy)]
 pub(crate) enum Memory {
     Null,

@@ -33,8 +33,9 @@ impl<'a, N> Inode<'a, N> {
         self.core.metadata()
     }
 
-    /// Tells the core of new attributes, learnt during this call. A change that reports none
-    /// ends the lease of the old ones, so this only saves asking. Not for resident back ends.
+    /// Tells the core of new attributes, learnt during this call. After a change that reports none, the
+    /// core ends the lease of the old attributes and asks again, so reporting only saves that call. Not for
+    /// resident back ends.
     pub fn report(&self, attributes: &Attributes, lease: Lease) {
         self.core.report(attributes, lease);
     }

@@ -8,26 +8,24 @@ use crate::types::{
 
 /// A filesystem that can be mounted.
 ///
-/// A read-only one needs [`root`](Self::root), [`lookup`](Self::lookup),
-/// [`read_dir`](Self::read_dir), [`open`](Self::open) and [`read`](Self::read), and
-/// [`attributes`](Self::attributes) if its leases end.
+/// A read-only one needs [`root`](Self::root), [`lookup`](Self::lookup), [`read_dir`](Self::read_dir),
+/// [`open`](Self::open) and [`read`](Self::read), and [`attributes`](Self::attributes) if its leases end.
 ///
 /// # What runs at once
-/// Lookups, listings, opens and reads run in parallel with everything. Changes to one directory's
-/// names take turns, as do changes to one node's data or attributes, and renames between
-/// directories.
+/// Lookups, listings, opens and reads run in parallel with everything. Changes to one directory's names
+/// take turns, as do changes to one node's data or attributes, and renames between directories.
 ///
 /// # Errors
-/// An error reaches the caller as it is, except ESTALE: then the core disregards its cache and
-/// walks the path again, a bounded number of times. A panic unwinds into the caller, and leaves
-/// other threads able to go on.
+/// An error reaches the caller as it is, except ESTALE: then the core disregards its cache and walks the
+/// path again, a bounded number of times. A panic unwinds into the caller, and leaves other threads able to
+/// go on.
 ///
 /// # Later releases
-/// New methods will have defaults. A mode that a back end does not know, such as a new
-/// [`Allocate`] or [`RenameMode`](crate::RenameMode), is for it to refuse.
+/// New methods will have defaults. A mode that a back end does not know, such as a new [`Allocate`] or
+/// [`RenameMode`](crate::RenameMode), must be refused by the back end.
 ///
-/// The `Node` and `File` of the back ends that come with lightfoot may change in any release. To wrap
-/// one, name them as in `<Tmpfs as Backend>::File`, and pass on every method, `traits` included.
+/// The `Node` and `File` of the back ends that come with lightfoot may change in any release. To wrap one,
+/// name them as in `<Tmpfs as Backend>::File`, and pass on every method, `traits` included.
 #[expect(unused_variables, reason = "the defaults name their parameters for the documentation")]
 pub trait Backend: Send + Sync + 'static {
     /// What the back end keeps for a file, directory or link that the core knows.
@@ -209,8 +207,8 @@ pub trait Backend: Send + Sync + 'static {
         Err(Errno::EROFS.into())
     }
 
-    /// Removes a name of `node`, which stays usable until it is released. Unless the back end is
-    /// resident, a directory that is not empty is its to refuse.
+    /// Removes a name of `node`, which stays usable until it is released. Unless the back end is resident,
+    /// it must itself refuse a directory that is not empty.
     fn remove(
         &self,
         call: &Call,
@@ -258,9 +256,9 @@ pub trait Backend: Send + Sync + 'static {
         Ok(Statistics::default())
     }
 
-    /// The core has done with a node, whose attributes were `last`: it was evicted, or lost
-    /// its last name and its last user. A lookup may already have found the same file anew.
-    /// Nothing can abort this, so it should not wait on a source that may be dead.
+    /// The core has finished with a node, whose attributes were `last`: it was evicted, or lost its last
+    /// name and its last user. A lookup may already have found the same file anew. Nothing can abort this,
+    /// so it should not wait on a source that may be dead.
     fn release(&self, node: Self::Node, last: &Metadata) {}
 
     /// A mount is being unmounted by force: wake the methods that are waiting, so that those for

@@ -19,7 +19,8 @@ impl Lease {
     pub const NEVER: Lease = Lease { deadline: Deadline::PAST, tokens: None };
     /// The answer holds until a change through lightfoot, or an invalidation, says otherwise.
     pub const FOREVER: Lease = Lease { deadline: Deadline::NONE, tokens: None };
-    /// Of an answer that was called off.
+    /// The lease of an answer that was invalidated. Unlike [`Lease::NEVER`], it does not suggest that the
+    /// next answer will be uncacheable too.
     pub(crate) const VOID: Lease = Lease { deadline: Deadline::VOID, tokens: None };
 
     /// Holds for at most `span` from now, so take it *before* asking the source. The clock is
@@ -46,7 +47,8 @@ impl Lease {
         Lease { deadline: self.deadline.min(other.deadline), tokens }
     }
 
-    /// A copy of the terms that the core has stored, or [`Lease::NEVER`] if they have ended.
+    /// Rebuilds a lease from the deadline and tokens that the core has stored, or gives [`Lease::NEVER`] if
+    /// it has ended.
     pub(crate) fn stored(deadline: Deadline, tokens: Option<&Tokens>) -> Lease {
         let tokens = tokens.map(|tokens| Shared::new(Tokens(tokens.0.clone())));
         Some(Lease { deadline, tokens }).filter(Lease::is_valid).unwrap_or(Lease::NEVER)
@@ -107,6 +109,7 @@ impl fmt::Debug for Token {
     }
 }
 
+/// The tokens of one lease. Revoking any of them ends it.
 pub(crate) struct Tokens(Box<[Token]>);
 
 impl Object for Tokens {}
@@ -116,7 +119,8 @@ impl Tokens {
         !self.0.iter().any(Token::is_revoked)
     }
 
-    /// Makes `versions` end with these tokens. False if it cannot.
+    /// Adds these tokens to `versions`, so that revoking one invalidates the set. False if one is revoked
+    /// already, or the set is full.
     pub(crate) fn include_in(&self, versions: &mut VersionSet) -> bool {
         self.0.iter().all(|token| versions.include(&token.0))
     }

@@ -1,4 +1,5 @@
-//! Where a link leads. What depends on the caller is data too, so the walk stays lock-free.
+//! Where a link leads. Even a target that depends on the caller is described by data, not by a callback, so
+//! the walk can follow it without locks.
 
 use std::any::Any;
 use std::fmt;
@@ -38,7 +39,8 @@ impl fmt::Debug for Jump {
     }
 }
 
-/// Hides the layers above, which know what a place is.
+/// The target of a [`Jump`], with its type erased: places are defined in `mount`, which this module cannot
+/// depend on.
 pub(crate) trait JumpTarget: Any + Send + Sync {
     fn clear(&self);
 }

@@ -60,6 +60,7 @@ pub(crate) enum Writes {
     Behind,
 }
 
+/// All of a back end's choices.
 #[derive(Clone, Copy)]
 pub(crate) struct Protocol {
     pub(crate) residence: Residence,
@@ -80,7 +81,7 @@ impl Protocol {
         writes: Writes::Through,
     };
 
-    /// Without the choices that mean nothing unless answers are cached.
+    /// Resets the choices that apply only to a cached back end, if this is not one.
     pub(super) fn in_effect(self) -> Protocol {
         match self.residence {
             Residence::Cached => self,

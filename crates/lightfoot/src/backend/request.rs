@@ -76,7 +76,7 @@ pub struct Rename<'a, N> {
     pub to_dir: Inode<'a, N>,
     /// The new name.
     pub to_name: &'a [u8],
-    /// What the new name leads to now. A directory that is not empty is the back end's to refuse.
+    /// What the new name leads to now. If it is a directory that is not empty, the back end must refuse.
     pub replaced: Option<Inode<'a, N>>,
     /// Whether to swap, replace, or leave alone a name that has appeared meanwhile.
     pub mode: crate::types::RenameMode,

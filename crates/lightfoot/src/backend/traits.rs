@@ -17,11 +17,12 @@ pub struct Traits {
     pub(crate) cache_budget: usize,
     /// The id of the one process that may use the back end, if no child of a fork may.
     pub(crate) process: Option<u32>,
-    /// The type that has promised that its methods never block or run a user's code, and that changes
-    /// to different names of a directory may run at once. A wrapper that passes these traits on has
-    /// another type, and has promised nothing.
+    /// The type of a back end which promises that its methods never block or run a user's code, and that
+    /// changes to different names of a directory may run at once. It is a type and not a flag so that a
+    /// wrapper which passes these traits on does not inherit the promise.
     pub(crate) in_memory: Option<TypeId>,
-    /// A tmpfs's, for the writes that the core makes itself if it is `in_memory`.
+    /// The quota of a tmpfs, which the core charges when it makes a change directly. That needs
+    /// `in_memory`.
     pub(crate) quota: Option<Arc<Quota>>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
     pub(crate) invalidator: Option<Invalidator>,
@@ -82,9 +83,10 @@ impl Traits {
         self.with(|protocol| protocol.authority = Authority::Backend)
     }
 
-    /// The back end finds each node by [`Inode::with_path`](super::Inode::with_path), and answers
-    /// ESTALE if another node is there. That vouches for the cached names on the way, so the core
-    /// makes opens and changes exact: it asks again about all that they rely on besides.
+    /// The back end finds each node by [`Inode::with_path`](super::Inode::with_path), and answers ESTALE if
+    /// another node is there. A call that succeeds has thereby confirmed the cached names on that path. The
+    /// core asks again about everything else that an open or a change relies on, so that neither acts on a
+    /// stale answer.
     pub fn reaches_by_path(self) -> Traits {
         self.with(|protocol| {
             protocol.consistency = match protocol.rechecks_last_name() {

@@ -1,4 +1,4 @@
-//! A stay inside a filesystem, during which its back end may be called and the caller may block.
+//! One call's access to a filesystem, during which the back end may be called and the caller may block.
 
 use super::children::Shard;
 use super::observers::Notice;
@@ -10,6 +10,8 @@ use crate::node::{DynBackend, MountedBackend, Node, NodeLock};
 use crate::sync::{Gate, Held, Idea, Pass, Shared, pin};
 use crate::types::{Access, Errno, Packed, Result, Rights, Timestamp};
 
+/// A call in progress on one filesystem. It is counted in a [`Gate`], so a forced unmount waits for it.
+/// When dropped, it leaves the gate and then announces the call's events.
 pub(crate) struct ActiveCall<'a> {
     pub(crate) sb: &'a Superblock,
     pub(crate) call: Call<'a>,
@@ -22,7 +24,7 @@ pub(crate) struct ActiveCall<'a> {
 /// What a name was found to lead to.
 pub(crate) struct Child {
     pub(crate) entry: Shared<Entry>,
-    /// The node's attributes came with this very lookup, so they serve whatever their lease.
+    /// The node's attributes came with this very lookup, so this call may use them whatever their lease.
     pub(crate) is_current: bool,
 }
 
@@ -37,7 +39,8 @@ impl<'a> ActiveCall<'a> {
         ActiveCall::through(gate, sb, gate, caller)
     }
 
-    /// A visit by a mount whose `gate` is closed. EIO if the back end is shut down.
+    /// Starts a call through a mount whose `gate` is closed. The call enters the back end's own gate
+    /// instead, so it is EIO only if the back end is shut down, or cannot be used after a fork.
     pub(crate) fn aborted(
         sb: Held<'a, Superblock>,
         gate: &'a Gate,
@@ -172,7 +175,7 @@ impl<'a> ActiveCall<'a> {
         Ok(self.attributes(entry)?.rights())
     }
 
-    /// The attributes that a change to them is worked out from.
+    /// The attributes to base a change on. A back end that reaches by path is asked afresh.
     #[inline(always)]
     pub(crate) fn exact_attributes(&self, entry: &Shared<Entry>) -> Result<Packed> {
         if self.sb.protocol.reaches_by_path() {
@@ -228,7 +231,8 @@ impl<'a> ActiveCall<'a> {
     }
 }
 
-/// The outer `None` means that the entry found was removed meanwhile.
+/// Takes a reference to the entry for `name`, or gives `Some(None)` if there is none. The outer `None`
+/// means that the entry found was removed meanwhile.
 #[inline(always)]
 pub(super) fn resident_child(shard: &Shard, name: &Name) -> Option<Option<Shared<Entry>>> {
     let guard = pin();

@@ -1,4 +1,5 @@
-//! One mount's use of a tree. With the last of them the back end is shut down.
+//! The references that keep a filesystem mounted, like Linux's `s_active`. When the last goes, the back end
+//! is shut down.
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
@@ -7,24 +8,26 @@ use crate::backend::Backend;
 use crate::sync::{Ref, Shared};
 use crate::types::{Result, Unmount};
 
-/// To be ended or dropped with no lock held.
+/// A mount's active reference to a [`Superblock`]. End or drop it with no lock held, since that may shut
+/// the back end down.
 pub(crate) struct ActiveSuperblock(Option<Shared<Superblock>>);
 
 impl ActiveSuperblock {
-    /// The first use of a new tree, and its root.
+    /// Makes a filesystem, and returns its first active reference and its root.
     pub(crate) fn new(backend: impl Backend) -> (ActiveSuperblock, Shared<Entry>) {
         let (sb, root) = Superblock::new(backend);
         (ActiveSuperblock(Some(sb)), root)
     }
 
-    /// A further use of a tree that has one throughout this call.
+    /// Takes another active reference. The filesystem must have one throughout this call.
     pub(crate) fn join(sb: Ref<'_, Superblock>) -> ActiveSuperblock {
         let before = sb.uses.fetch_add(1, Relaxed);
         debug_assert_ne!(before, 0, "a tree that is shut down cannot be mounted");
         ActiveSuperblock(sb.try_share())
     }
 
-    /// Makes it a plain reference, which is to be resumed once.
+    /// Turns this into a plain reference that still counts as active. Pass that to
+    /// [`ActiveSuperblock::resume`] exactly once.
     pub(crate) fn suspend(mut self) -> Shared<Superblock> {
         self.0.take().expect("only its end empties it")
     }
@@ -33,7 +36,7 @@ impl ActiveSuperblock {
         ActiveSuperblock(Some(sb))
     }
 
-    /// Returns the back end's failure to shut down, if this was the last use.
+    /// Drops the reference. If it was the last, shuts the back end down and returns the result.
     pub(crate) fn end(mut self, how: Unmount) -> Result<()> {
         self.leave(how)
     }

@@ -4,7 +4,7 @@
 //! removing a name are single stores, and leave the count alone.
 //!
 //! In a resident directory each entry has a serial, which is its listing cookie. Serials rise within a
-//! table, and no two tables give the same.
+//! table, and no two tables give out the same serial.
 
 use std::collections::BinaryHeap;
 use std::sync::atomic::AtomicU64;
@@ -19,11 +19,12 @@ use crate::sync::{Anchor, Guard, Keys, Line, LockProof, Ref, SeqCount, Table, pi
 
 pub(crate) struct Children {
     whole: Shard,
-    /// Once it is set, `whole` is empty, and no read of that validates.
+    /// A table for each stripe. Once this is set, `whole` is empty and its sequence count is closed, so a
+    /// reader that is still there has to retry.
     split: OnceBox<Split>,
 }
 
-/// One table.
+/// One table of entries, with its sequence count.
 pub(crate) struct Shard {
     pub(crate) seq: SeqCount,
     pub(super) table: Table<Entry>,
@@ -77,7 +78,8 @@ impl Children {
         split.iter().map(|shard| &**shard).chain(split.is_empty().then_some(&self.whole))
     }
 
-    /// Certain only while the whole directory is locked.
+    /// Whether the directory has no entries. The answer is certain only while the whole directory is
+    /// locked.
     pub(super) fn is_empty(&self, guard: &Guard) -> bool {
         self.shards().all(|shard| shard.table.is_empty(guard))
     }
@@ -113,7 +115,8 @@ impl Children {
         table.remove_numbered(hash, entry, entry.serial())
     }
 
-    /// The same, for an entry that gets no other name.
+    /// As [`Children::take`], for an entry that is being removed and not renamed. It also invalidates the
+    /// cached paths that depend on the entry.
     #[inline(always)]
     pub(super) fn detach(
         &self,
@@ -144,8 +147,8 @@ impl Children {
         self.split.get_or_init(|| split);
     }
 
-    /// What `describe` says of at most `count` entries below `serial`, newest first, or with `None` of
-    /// the newest. The result is `None` if a rename interfered.
+    /// Maps at most `count` entries with `describe`, newest first. It starts below `serial`, or with `None`
+    /// at the newest entry. The result is `None` if a rename or a split interfered.
     pub(super) fn list<T>(
         &self,
         serial: Option<u64>,

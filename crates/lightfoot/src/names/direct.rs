@@ -1,4 +1,8 @@
-//! Changing a name of a tmpfs from inside a read section, with no visit and no call into its back end.
+//! Changing a name of a tmpfs from inside a read section, with no [`ActiveCall`](super::ActiveCall) and no
+//! call into its back end.
+//!
+//! Nothing here waits for a directory's lock. If one is held, or anything else is unusual, the caller falls
+//! back to the general code.
 
 use super::directory::count_resident;
 use super::lock::is_due_to_split;
@@ -9,7 +13,7 @@ use crate::node::{NodeLock, NodeUse};
 use crate::sync::{Anchor, Guard, Ref, Shared};
 use crate::types::{Packed, Timestamp};
 
-/// A tree whose names may be changed so.
+/// A filesystem whose names may be changed directly.
 #[derive(Clone, Copy)]
 pub(crate) struct DirectNames<'g> {
     sb: &'g Superblock,
@@ -33,7 +37,8 @@ impl Superblock {
         Some(DirectNames { sb: self, quota })
     }
 
-    /// Follows a direct change and its read section, for a listener that has come meanwhile.
+    /// Call this after a direct change, once its read section has ended. A listener that subscribed during
+    /// the change is told that anything may have changed.
     #[inline(always)]
     pub(crate) fn announce_direct_change(&self) {
         self.observers.tell(|| Event::Everything);

@@ -37,17 +37,19 @@ pub(super) fn count_resident(
     }
 }
 
-/// One name in a locked directory, and what it leads to, which stays so.
+/// One name in a locked directory, and the entry that it leads to. Nobody else can change the name
+/// meanwhile.
 pub(crate) struct LockedName<'a> {
     lock: &'a DirLock<'a>,
     name: &'a Name<'a>,
     pub(crate) entry: Option<Shared<Entry>>,
-    /// Boxed, so that a resident directory's slot is small.
+    /// `None` for a resident directory. Boxed, so that the struct is small in that case.
     claim: Option<Box<Claim<'a>>>,
 }
 
 impl<'a> DirLock<'a> {
-    /// ENOENT if the directory was removed. With `fresh`, whatever is cached is disregarded.
+    /// Looks `name` up in order to change it. ENOENT if the directory was removed. With `fresh`, whatever
+    /// is cached is disregarded.
     #[inline(always)]
     pub(crate) fn claim(&'a self, name: &'a Name<'a>, fresh: bool) -> Result<LockedName<'a>> {
         self.claim_walked(name, fresh || self.op.sb.protocol.rechecks_last_name())
@@ -136,7 +138,8 @@ impl<'a> LockedName<'a> {
         }
     }
 
-    /// Runs the back end's part of a change. If it fails, what is cached was probably wrong.
+    /// Runs the back end's part of a change. If it fails, the name's lease ends, since the cache was
+    /// probably stale.
     #[inline(always)]
     fn call<T>(&self, dir: &CallTarget, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.lock.op.note_name(self.dir(), self.name());
@@ -185,7 +188,8 @@ impl<'a> LockedName<'a> {
         if entry.is_dir()
             && let Some(_moved_already) = cache.register_directory(&entry)
         {
-            // Another process has renamed it, and a lookup has found it there.
+            // Another process has already renamed the new directory, and a lookup has cached it under that
+            // name.
             drop(edit);
             drop(claim.invalidate_on_drop());
             return;

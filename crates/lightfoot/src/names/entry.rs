@@ -1,4 +1,4 @@
-//! An entry: one name in one directory. It follows its file through renames.
+//! An entry: one name in one directory, like Linux's dentry. It follows its file through renames.
 //!
 //! A directory's [`Children`] hold its entries, and each of those holds its parent. The name lies behind
 //! the entry, in the same allocation, and a directory's children behind that.
@@ -27,10 +27,12 @@ const REMOVED: u8 = 1 << 3;
 const MOUNTED: u8 = 1 << 4;
 /// Not looked at since eviction last came by.
 const IDLE: u8 = 1 << 5;
-/// A directory that was emptied because its filesystem is unmounted, so that a miss is no answer.
+/// A directory that was emptied because its filesystem is unmounted, so a miss in it does not mean that the
+/// name is absent.
 const SHUT_DOWN: u8 = 1 << 6;
 
-/// With its count and a name of up to 16 bytes it takes 72 bytes, which fill a block of glibc's.
+/// One name in one directory. With its reference count and a name of up to 16 bytes it takes 72 bytes,
+/// which exactly fill one of glibc's allocation sizes.
 #[repr(C)]
 pub(crate) struct Entry {
     /// Empty for a filesystem's root, and once the last user is gone.
@@ -45,11 +47,12 @@ pub(crate) struct Entry {
     len: AtomicU8,
     /// The name's stripe, which tells whose sequence count covers it.
     stripe: AtomicU8,
-    /// The name, if it fits. The room for it stays as it was first made.
+    /// The name, if it fits, and a directory's children. The room for the name is fixed when the entry is
+    /// made.
     tail: Tail<Children>,
 }
 
-/// What few entries have.
+/// The parts that few entries need: a name that does not fit inline, and a lease's tokens.
 struct Extra {
     /// Empty if the name fits in the entry.
     name: Box<[u8]>,
@@ -59,7 +62,7 @@ struct Extra {
 impl Object for Extra {}
 
 impl Extra {
-    /// For an entry that has `room` for so many chunks.
+    /// The extra parts, if any are needed, for an entry that has `room` chunks for its name.
     #[inline(always)]
     fn of(name: &Name, room: usize, tokens: Option<Shared<Tokens>>) -> Option<Shared<Extra>> {
         let apart = if name.leading().len() < room { &[][..] } else { name.bytes };
@@ -241,25 +244,26 @@ impl Entry {
         self.state.fetch_or(IDLE, Relaxed) & IDLE != 0
     }
 
-    /// Voids every cached path that depends on this entry, and keeps it out of new ones meanwhile.
+    /// Invalidates every cached path that depends on this entry, and keeps it out of new ones while the
+    /// guard lives.
     #[inline]
     pub(crate) fn change(&self) -> Change<'_> {
         self.versioned.change()
     }
 
-    /// The same for good, for an entry that is about to lose its name.
+    /// As [`Entry::change`], but permanently, for an entry that is about to lose its name.
     #[inline]
     pub(super) fn close(&self) {
         self.versioned.close();
     }
 
-    /// Whether a walk has ended here before. It writes only the first time.
+    /// Whether a walk has ended here since the entry last changed. It writes only the first time.
     #[inline]
     pub(crate) fn was_seen(&self) -> bool {
         self.versioned.was_seen()
     }
 
-    /// Only an entry that is not absent has one. Every entry that a walk stands on does.
+    /// Panics if the entry records an absent name. A walk's place is never such an entry.
     #[inline(always)]
     fn node_edge(&self) -> &Edge<Node> {
         self.node.as_ref().expect("the entry is not absent")
@@ -318,8 +322,8 @@ impl Entry {
         self.stripe.load(Acquire).into()
     }
 
-    /// The last step in giving the entry `name`. Until then, readers check the count of the table that
-    /// it is leaving, which is odd.
+    /// The last step in renaming the entry to `name`. Until then, readers check the sequence count of the
+    /// table that it is leaving, which is odd, so they retry.
     #[inline]
     pub(super) fn set_stripe(&self, name: &Name) {
         self.stripe.store(name.stripe() as u8, Release);
@@ -343,12 +347,13 @@ impl Entry {
         self.word.store(deadline.0, Release);
     }
 
-    /// The terms of a cached name's lease. While it is being renewed, they may be void.
+    /// The deadline and tokens of a cached name's lease. During a renewal the deadline may be `VOID`.
     #[inline]
     pub(crate) fn terms<'g>(&self, guard: &'g Guard) -> (Deadline, Option<&'g Tokens>) {
         let deadline = Deadline(self.word.load(Acquire));
         let tokens = self.extra.load(guard).and_then(|extra| extra.get().tokens.as_deref());
-        // `renew` voids the deadline first, so one that has not moved belongs with these tokens.
+        // `renew` sets the deadline to `VOID` before it replaces the tokens, so a deadline that has not
+        // changed belongs with these tokens.
         (if self.word.load(Relaxed) == deadline.0 { deadline } else { Deadline::VOID }, tokens)
     }
 
@@ -376,7 +381,7 @@ impl Entry {
             }
     }
 
-    /// Whether its name is all of `path` from `start` on.
+    /// Whether the entry's name equals `path[start..]`.
     #[inline(always)]
     pub(crate) fn ends(&self, path: &[u8], start: usize, guard: &Guard) -> bool {
         self.is_named(&Name::unhashed(path, start), guard)
@@ -402,7 +407,7 @@ impl Entry {
         }
     }
 
-    /// Its table is locked.
+    /// The hash of the entry's name. The caller has locked the entry's table.
     pub(super) fn hash(&self, keys: &Keys) -> u64 {
         match self.tail.chunks().get(..=leading_chunks(self.name_len())) {
             Some([leading @ .., last]) => keys.hash(leading.iter().map(load), load(last)),

@@ -9,6 +9,7 @@ use crate::types::{Errno, Error, FileType, NAME_MAX, Packed, Result};
 /// The most entries in a batch.
 const BATCH: usize = 256;
 
+/// One name in a listing, like Linux's `dirent`.
 pub(crate) struct Listed {
     pub(crate) name: NameBuffer,
     pub(crate) ino: u64,

@@ -6,7 +6,8 @@ use crate::sync::{Ref, Shared, pin};
 use crate::testing::{Stall, splits_directories, stall};
 use crate::types::Errno;
 
-/// A directory in which nobody else changes the names that it was locked for.
+/// A directory's lock, held: Linux's `i_rwsem`. It covers all of the directory's names, or only those of
+/// one stripe.
 pub(crate) struct DirLock<'a> {
     pub(super) op: &'a ActiveCall<'a>,
     pub(crate) dir: &'a Shared<Entry>,
@@ -53,8 +54,8 @@ impl<'a> ActiveCall<'a> {
 
     /// Locks two names, with one lock if that covers both.
     ///
-    /// It never waits while it holds a lock, so it needs no order between the directories, and with
-    /// that no lock on renames.
+    /// It never waits while it holds a lock, so it needs no order between the directories, and therefore no
+    /// rename lock.
     #[inline(always)]
     pub(crate) fn lock_names(
         &'a self,
@@ -82,7 +83,7 @@ impl<'a> ActiveCall<'a> {
 impl<'a> DirLock<'a> {
     /// Locks all of another directory while this one is locked.
     pub(crate) fn then_lock(&self, other: &'a Shared<Entry>) -> Result<DirLock<'a>, Errno> {
-        // Only so far up, or removing a deep tree would be quadratic in debug builds.
+        // Check only 64 ancestors, or removing a deep tree would be quadratic in debug builds.
         debug_assert!(
             !self.dir.ancestors(&pin()).take(64).any(|above| std::ptr::eq(above, &**other)),
             "lock order: a directory after one below it"

@@ -1,6 +1,11 @@
 //! Names: the entries of one filesystem's directories, and how they are found and changed.
 //!
 //! For a resident back end the entries *are* the tree. For any other they are a cache.
+//!
+//! An [`Entry`] is Linux's dentry, and a [`Superblock`] is one filesystem. Readers search a directory's
+//! table inside a read section, with no lock. A change starts an [`ActiveCall`], locks the directory
+//! ([`DirLock`]), claims a name ([`LockedName`]), calls the back end, and then updates the table. The
+//! commonest changes to a tmpfs take the shorter way in [`direct`].
 
 mod active_call;
 mod active_superblock;

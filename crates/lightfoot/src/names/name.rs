@@ -44,7 +44,7 @@ impl<'a> Name<'a> {
         Name { bytes, last, hash: keys.hash(leading(bytes).iter().map(chunk), last) }
     }
 
-    /// The same, only to be compared.
+    /// As [`Name::ending`], but with no hash, for a name that is only compared.
     #[inline(always)]
     pub(super) fn unhashed(path: &'a [u8], start: usize) -> Name<'a> {
         let bytes = &path[start..];
@@ -64,7 +64,7 @@ impl<'a> Name<'a> {
         if self.bytes.len() > NAME_MAX { Err(Errno::ENAMETOOLONG) } else { Ok(()) }
     }
 
-    /// Its whole chunks, up to the one that has its last byte.
+    /// The name's whole chunks that come before the chunk with its last byte.
     #[inline(always)]
     pub(super) fn leading(&self) -> &'a [[u8; 16]] {
         leading(self.bytes)

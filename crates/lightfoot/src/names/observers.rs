@@ -31,7 +31,7 @@ pub enum Event {
         /// The inode number.
         ino: u64,
     },
-    /// Anything may be.
+    /// Anything may have changed.
     Everything,
 }
 
@@ -40,7 +40,8 @@ type Listener = dyn Fn(&Event) + Send + Sync;
 /// A listener for [`Event`]s, which hears them until it is dropped.
 ///
 /// It is called on the thread that made the change, before that call returns, and with none of that
-/// filesystem's locks held. Of another process's change, it hears on the thread that watches or catches up.
+/// filesystem's locks held. For another process's change, it is called on the thread that watches the
+/// source or catches up with it.
 #[must_use = "it hears nothing once it is dropped"]
 pub struct Subscription(Arc<Listener>);
 
@@ -58,9 +59,11 @@ impl fmt::Debug for Subscription {
     }
 }
 
+/// The listeners to one source of events, and the lease that its next event ends.
 #[derive(Default)]
 pub(crate) struct Observers {
-    /// Never cleared. A change to a filesystem that nobody observes only reads it.
+    /// Whether there has ever been an observer. It is never cleared, and until it is set a change only
+    /// reads this flag.
     are_any: AtomicBool,
     all: Mutex<Option<Box<All>>>,
 }
@@ -80,7 +83,7 @@ impl Observers {
         join(all.get_or_insert_default())
     }
 
-    /// Holds until the next event.
+    /// A lease that holds until the next event.
     pub(crate) fn lease(&self) -> Lease {
         let fresh = || {
             let token = Token::new();
@@ -118,7 +121,8 @@ impl Observers {
     #[cold]
     fn announce(&self, events: &[Event]) {
         let listeners: Vec<_> = self.join(|all| {
-            // Under the lock, so that a change which finds no token returns after it was revoked.
+            // Revoke under the lock, so that a concurrent change which finds no token cannot return before
+            // the token is revoked.
             all.current.take().inspect(|(token, _)| token.revoke());
             all.listeners.iter().filter_map(Weak::upgrade).collect()
         });
@@ -136,7 +140,8 @@ type Calls = Vec<(Arc<Listener>, Event)>;
 
 thread_local!(static POSTPONED: Cell<Option<Calls>> = const { Cell::new(None) });
 
-/// Runs `work`, which holds a lock of its own, and only then the listeners to its events.
+/// Runs `work`, and puts off calling the listeners to its events until it has returned. This is for `work`
+/// that holds a lock of its own, which a listener might need.
 #[cfg(target_os = "linux")]
 pub(crate) fn announce_after(work: impl FnOnce()) {
     use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

@@ -8,8 +8,8 @@ use super::{Entry, NameBuffer, Superblock};
 use crate::sync::{Critical, Guard, Ref, Shared, pin};
 
 impl Entry {
-    /// The parent and name that the entry had at one moment, and a number that differs once it has
-    /// another. `None` if a writer interfered, or for a filesystem's root.
+    /// The parent and name that the entry had at one moment, and a number that changes when the entry is
+    /// renamed. `None` if a writer interfered, or for a filesystem's root.
     #[inline]
     pub(crate) fn link<'g>(
         &self,
@@ -40,7 +40,8 @@ impl Superblock {
     /// As [`Entry::link`], waiting for writers. `None` only for the root.
     pub(crate) fn link_locked(&self, entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)> {
         if self.check_origin().is_err() {
-            // Nothing changes it in this process, and its locks may be held for ever.
+            // The filesystem was inherited through a fork. Nothing changes it in this process, and its
+            // locks may be held for ever.
             let guard = pin();
             return Some((entry.parent(&guard)?.try_share()?, entry.name(&guard).to_buffer()));
         }

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use super::NameBuffer;
 use crate::sync::Chunk;
 
-/// The most chunks of a name that an entry has room for. It keeps that room if it gets a shorter name,
-/// and with more it could take much more memory than a tmpfs charges for one.
+/// The most chunks of a name that an entry stores inline. An entry keeps its room when it is renamed, so
+/// with more room it could take much more memory than a tmpfs charges for a short name.
 pub(super) const MAX_CHUNKS: usize = 4;
 
 pub(crate) struct StoredName<'g> {

@@ -1,4 +1,4 @@
-//! One mounted filesystem: its root, its back end, and what its entries share.
+//! One mounted filesystem, like Linux's `super_block`: its root, its back end, and what its entries share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -17,12 +17,14 @@ use crate::sync::{
 };
 use crate::types::{Errno, Error, Packed, Result, Unmount, anonymous_device};
 
-/// What mounting writes comes first and what walks read last, so that no cache line has both.
+/// The fields that mounting writes come first and those that walks read come last, so that no cache line
+/// has both.
 #[repr(C)]
 pub(crate) struct Superblock {
+    /// The number of [`ActiveSuperblock`](super::ActiveSuperblock)s: Linux's `s_active`.
     pub(super) uses: AtomicUsize,
     renames: LongMutex<()>,
-    /// `None` once the tree is shut down.
+    /// `None` once the filesystem is shut down.
     root: Mutex<Option<Anchor<Entry>>>,
     pub(crate) kind: &'static str,
     _gap: [u64; 4],
@@ -31,14 +33,16 @@ pub(crate) struct Superblock {
     pub(super) cache: Option<Box<Cache>>,
     pub(crate) keys: Keys,
     pub(crate) dev: u64,
-    /// These three are copies of what `mounted` has, for the walk, which holds no reference to reach that.
+    /// This field and the next two are copied from `mounted`, which an RCU walk cannot reach because it
+    /// holds no reference.
     pub(crate) protocol: Protocol,
     pub(crate) origin: Origin,
     pub(crate) call_length: Length,
-    /// It is a tmpfs, so only moves of directories need take turns.
+    /// Whether it is a tmpfs, in which only moving a directory needs the rename lock.
     pub(crate) is_in_memory: bool,
-    /// The quota of a tmpfs that has the system's clock. Its names may be changed [directly](super::direct),
-    /// and its directories may get stripes, which would not keep the order of a user's own clock.
+    /// The quota of a tmpfs that has the system's clock. Its names may be changed
+    /// [directly](super::direct), and its directories may get stripes. A tmpfs with a user's own clock gets
+    /// none, because stripes would not keep its timestamps in order.
     direct_quota: Option<Arc<Quota>>,
     pub(crate) observers: Observers,
 }
@@ -49,13 +53,13 @@ impl Object for Superblock {
     }
 }
 
-/// The lock that keeps each directory's ancestors as they are.
+/// The lock that keeps each directory's ancestors as they are: Linux's `s_vfs_rename_mutex`.
 pub(crate) struct RenameLock<'a> {
     _guard: Ranked<LongMutexGuard<'a, ()>>,
 }
 
 impl Superblock {
-    /// A tree that has one use, and its root.
+    /// A new filesystem, whose count of active references is one, and its root.
     pub(super) fn new(backend: impl Backend) -> (Shared<Superblock>, Shared<Entry>) {
         let dev = anonymous_device();
         let mounted = MountedBackend::new(backend, dev);
@@ -116,7 +120,7 @@ impl Superblock {
         this.get().mounted.get(this).held()
     }
 
-    /// For a change to a file that was made with no visit.
+    /// Tells observers of a change to a file that was made without an [`ActiveCall`](super::ActiveCall).
     #[inline(always)]
     pub(crate) fn announce_change(&self, node: &Node) {
         self.observers.tell(|| self.file_event(node));
@@ -156,7 +160,7 @@ impl Superblock {
         Some(RenameLock { _guard: order::try_lock(Rank::Rename, take)? })
     }
 
-    /// For a caller that has come through no mount.
+    /// Waits uninterruptibly, for a caller that has come through no mount and so has no gate.
     pub(super) fn lock_renames(&self) -> RenameLock<'_> {
         RenameLock { _guard: order::lock(Rank::Rename, || self.renames.lock()) }
     }
@@ -169,7 +173,8 @@ impl Superblock {
     /// Drops the entries, and shuts the back end down.
     pub(super) fn shut_down(this: Held<'_, Superblock>, how: Unmount) -> Result<()> {
         if this.check_origin().is_err() {
-            // It is the parent's to flush, and its locks may be held for ever. So it is leaked.
+            // The filesystem was inherited through a fork. Flushing it is the parent's job, and its locks
+            // may be held for ever, so it is leaked.
             return Ok(());
         }
         Superblock::mounted(this)

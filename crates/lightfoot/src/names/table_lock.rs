@@ -1,9 +1,11 @@
 //! The changes to directories' tables, each of which readers see as one step.
 //!
-//! A resident directory's table is locked by its node's lock, or by a stripe of that. A cached one's is locked by a stripe
-//! of the cache, as answers land in it while the node's lock is held across the back end.
+//! A resident directory's table is guarded by its node's lock, or by one stripe of that lock. A cached
+//! directory's table is guarded by a stripe of the cache instead, because lookups must be able to add their
+//! answers while a change holds the node's lock across a call into the back end.
 //!
-//! What an edit takes out is returned, to be dropped after the lock: that may call the back end.
+//! A method that takes an entry out returns it. Drop it only after unlocking, since that may call the back
+//! end.
 
 use super::cache::{Cache, Flights, StripeGuard};
 use super::children::Shard;
@@ -22,7 +24,8 @@ pub(super) struct TableLock<'a> {
     first: &'a Entry,
     /// For a resident back end: the caller's locks on the two.
     nodes: Option<[&'a NodeLock<'a>; 2]>,
-    /// Otherwise the cache's. There is no second if the first covers both.
+    /// For a cached back end: the cache's stripes, locked. There is no second if the first covers both
+    /// directories.
     stripes: [Option<StripeGuard<'a>>; 2],
 }
 
@@ -69,7 +72,7 @@ impl<'a> TableLock<'a> {
         TableLock { sb, first: dirs[0].get(), nodes: None, stripes: cache.lock_stripes(dirs) }
     }
 
-    /// Of the lock on the table that `dir` has for the names of `stripe`.
+    /// Proof of holding the lock on the table in which `dir` keeps the names of `stripe`.
     #[inline(always)]
     fn proof(&self, dir: &Entry, stripe: usize) -> LockProof<'_> {
         let is_first = std::ptr::eq(dir, self.first);
@@ -88,11 +91,11 @@ impl<'a> TableLock<'a> {
 
     /// The flights of a cached directory: of the first, if two are locked.
     pub(super) fn flights(&self) -> &Flights {
-        self.stripes[0].as_ref().expect("the tree is cached")
+        self.stripes[0].as_ref().expect("the back end is cached")
     }
 
     pub(super) fn flights_mut(&mut self) -> &mut Flights {
-        self.stripes[0].as_mut().expect("the tree is cached")
+        self.stripes[0].as_mut().expect("the back end is cached")
     }
 
     #[inline(always)]
@@ -109,7 +112,8 @@ impl<'a> TableLock<'a> {
             .insert(at.name.hash, entry);
     }
 
-    /// The caller is writing under the table's `seq`.
+    /// Puts `new` in the place of `old`, and returns the anchor of `old`. The caller is writing under the
+    /// table's `seq`.
     fn replace(
         &self,
         at: DirName,
@@ -148,7 +152,7 @@ impl<'a> TableLock<'a> {
         taken
     }
 
-    /// Enters a new entry, in the place of any that the name has.
+    /// Adds a new entry, and returns any stale one that had its name.
     #[inline(always)]
     pub(super) fn put(
         &self,

@@ -8,6 +8,8 @@ use crate::node::{Node, NodeArg};
 use crate::sync::Held;
 use crate::types::{Attributes, Errno, Error, Metadata, Packed, Result};
 
+/// The core's side of an [`Inode`](crate::backend::Inode) during one call. Its ticket is taken before the
+/// call, to order the attributes that the back end reports against other answers and changes.
 pub(crate) struct CallTarget<'a> {
     op: &'a ActiveCall<'a>,
     entry: Held<'a, Entry>,
@@ -27,7 +29,8 @@ impl<'a> CallTarget<'a> {
     /// For `open`, `read` or `close`.
     #[inline(always)]
     pub(super) fn for_reading(op: &'a ActiveCall<'a>, entry: Held<'a, Entry>) -> CallTarget<'a> {
-        // With the oldest of tickets, a report that came even so would be thrown away.
+        // Ticket 0 is older than any other, so if the back end reports despite its promise, the report is
+        // ignored.
         let ticket = if op.sb.protocol.reports == Reports::Never { 0 } else { op.mounted.ticket() };
         CallTarget { op, entry, ticket, reported: Cell::new(false), paths_are_locked: false }
     }
@@ -52,9 +55,10 @@ impl<'a> CallTarget<'a> {
         }
     }
 
-    /// Ends a change that succeeded. `apply` is what Linux would do to the attributes: the truth
-    /// if the back end is resident, and otherwise a stand-in for when it cannot be asked. It may
-    /// meet attributes that already show the change, so it sets values and adds none.
+    /// Records a change that succeeded. `apply` does to the attributes what Linux would. For a resident
+    /// back end the result is the truth; for a cached one it is a guess, used only if the back end can no
+    /// longer be asked. The attributes may already show the change, so `apply` must set values and never
+    /// add to them.
     #[inline(always)]
     pub(crate) fn changed(&self, apply: impl FnOnce(&mut Packed)) {
         let node = self.node();
@@ -69,7 +73,8 @@ impl<'a> CallTarget<'a> {
         }
     }
 
-    /// Passes on the result of a change. One that failed may have been made in part.
+    /// Passes on the result of a change. One that failed may have been made in part, so it ends the lease
+    /// of the attributes and is announced all the same.
     #[inline(always)]
     pub(crate) fn attempt<T>(&self, result: Result<T>) -> Result<T> {
         if result.is_err() {

@@ -1,7 +1,8 @@
 //! The part of a node whose type varies: the back end's state, a lease, a link's target.
 //!
-//! It is stored inline, so that a node is one allocation and a plain file pays for no extras. A
-//! resident file does not even point to its store: its last entry finds that through its directory.
+//! It is stored inline, so that a node is one allocation and a plain file pays for no extras. A resident
+//! file does not even point to its [`MountedBackend`]: to release the file, its last entry finds the back
+//! end through the parent directory.
 
 use std::any::Any;
 use std::sync::atomic::AtomicU8;
@@ -13,13 +14,14 @@ use crate::backend::{CallerText, JumpTarget, Link};
 use crate::sync::{Counted, Edge, Held, Last, LongMutex, MAX_ALIGN, Private, SeqCell, Shared};
 use crate::types::{Attributes, Packed};
 
+/// Access to a node's optional parts, with their types erased.
 pub(crate) trait Body: Send + Sync + 'static {
     fn state<'a>(&'a self, node: Held<'a, Node>) -> &'a dyn Any;
     fn mounted(&self) -> Option<&Edge<MountedBackend>>;
     fn stripes(&self) -> Option<&OnceBox<Stripes>>;
     fn leased(&self) -> Option<&Leased>;
     fn link(&self) -> Option<LinkRef<'_>>;
-    /// Hands the state back to the back end: of its own store, or else of `mounted`.
+    /// Releases the state to the node's own back end, or to `mounted` if the node does not point to one.
     fn release(&self, last: &mut Last, node: &Node, mounted: Option<Held<MountedBackend>>);
 }
 
@@ -96,7 +98,8 @@ impl<N: Send + Sync + 'static> State for Box<N> {
     }
 }
 
-/// In this order, the lease is next to the attributes that it covers.
+/// The one implementation of [`Body`]. The fields are in this order so that the lease is next to the
+/// attributes that it covers.
 #[repr(C)]
 struct Parts<N, A, L, S, D> {
     leased: A,

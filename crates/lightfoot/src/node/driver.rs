@@ -26,10 +26,12 @@ pub(crate) struct NodeArg<'a> {
     pub(crate) node: Held<'a, Node>,
     pub(crate) mounted: Held<'a, MountedBackend>,
     pub(crate) core: &'a dyn CoreInode,
-    /// Taken before the call, for the nodes that it finds.
+    /// The [ticket](MountedBackend::ticket) taken before the call, which dates the attributes of any nodes
+    /// that it finds.
     pub(crate) ticket: u64,
 }
 
+/// [`Lookup`], erased.
 pub(crate) enum Answer {
     Found(Adopted),
     Absent(Lease),

@@ -1,7 +1,9 @@
 //! How long a cached node's attributes, and its back end's verdicts on access, hold.
 //!
-//! Answers arrive in any order, so each question takes a ticket first, and an answer is kept only
-//! if its ticket is later than that of what the node has. A change takes its ticket last.
+//! Answers arrive in any order. So each call to the back end first takes a *ticket*, a number from a
+//! counter of the filesystem's, and its answer is kept only if that is no older than the ticket of the
+//! node's present attributes. A change takes a ticket when it has finished, so that it overrides every
+//! answer that was asked for earlier.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -14,9 +16,10 @@ use crate::types::{Access, Deadline, Packed};
 /// Verdicts are kept for this many sets of credentials, the latest.
 const MAX_VERDICTS: usize = 8;
 
+/// The lease on a cached node's attributes, and the back end's cached verdicts on access.
 #[repr(C)]
 pub(crate) struct Leased {
-    /// Stored after the attributes and tokens, so that it never vouches for older ones.
+    /// Stored after the attributes and tokens, so that a reader never applies a new deadline to older ones.
     deadline: AtomicU64,
     tokens: Swap<Tokens>,
     verdicts: Swap<Verdicts>,
@@ -29,7 +32,7 @@ struct Verdicts(Vec<(Credentials, Access, Lease)>);
 
 impl Object for Verdicts {}
 
-/// What became of an answer.
+/// Whether new attributes were kept, and whether they changed anything that permission checks depend on.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Refreshed {
     pub(crate) kept: bool,
@@ -47,7 +50,7 @@ impl Leased {
         }
     }
 
-    /// The terms of the attributes. Read them first, and the attributes after.
+    /// The deadline and tokens of the attributes' lease. Read these first, and the attributes after.
     #[inline]
     pub(crate) fn terms<'g>(&self, guard: &'g Guard) -> (Deadline, Option<&'g Tokens>) {
         let deadline = Deadline(self.deadline.load(Acquire));
@@ -108,9 +111,9 @@ impl Leased {
         Refreshed { kept: true, rights_changed }
     }
 
-    /// Ends a change, or an invalidation, at ticket `now`. If the node has the attributes that
-    /// were reported with the ticket `reported`, they stay; otherwise the lease ends, and `guess`
-    /// amends them for the case that the back end can no longer be asked.
+    /// Records that a change or an invalidation finished at ticket `now`. If the node still has the
+    /// attributes that the change itself reported, with the ticket `reported`, they stay. Otherwise the
+    /// lease ends, and `guess` amends the attributes in case the back end can no longer be asked.
     pub(crate) fn settle(
         &self,
         node: &Node,

@@ -27,7 +27,7 @@ impl NodeLock<'_> {
         self.stripe.is_none_or(|own| own.index == stripe)
     }
 
-    /// Of the one lock that guards the table which has the names of `stripe`.
+    /// Proof of holding the one lock that guards the table with the names of `stripe`.
     #[inline(always)]
     pub(crate) fn proof(&self, stripe: usize) -> LockProof<'_> {
         self.all_stripes.as_ref().map_or(&*self.guard, |all| &all[stripe % STRIPES]).proof()
@@ -58,18 +58,19 @@ impl Node {
         self.small().lock.is_locked()
     }
 
-    /// For a caller that has come through no mount.
+    /// Waits uninterruptibly, for a caller that has come through no mount and so has no gate.
     pub(crate) fn lock(&self) -> NodeLock<'_> {
         self.lock_rest(order::lock(self.rank(), || self.small().lock.lock()))
     }
 
-    /// `None` if it would have to wait.
+    /// `None` if the node's own lock is held. A striped directory's stripes are still waited for.
     #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<NodeLock<'_>> {
         Some(self.lock_rest(order::try_lock(self.rank(), || self.small().lock.try_lock())?))
     }
 
-    /// Gives up once `gate` is closed: the holder may be stuck in the back end, by another mount.
+    /// Gives up once `gate` is closed: the holder may be stuck in the back end, in a call that came through
+    /// another mount.
     #[inline(always)]
     pub(crate) fn lock_within(&self, gate: &Gate) -> Option<NodeLock<'_>> {
         let take = || self.small().lock.try_lock().or_else(|| self.lock_contended(gate));
@@ -82,7 +83,8 @@ impl Node {
         NodeLock { stripe: None, all_stripes: ManuallyDrop::new(all), guard }
     }
 
-    /// Whoever holds them all may set the attributes, so these are made whole first.
+    /// Locks every stripe, and folds their changes into the node's own attributes, because the holder may
+    /// go on to set those.
     #[cold]
     fn lock_stripes<'a>(&self, stripes: &'a Stripes) -> Box<[LongMutexGuard<'a, ()>; STRIPES]> {
         let all = stripes.lock_all();
@@ -127,8 +129,9 @@ impl Node {
         Some(guard)
     }
 
-    /// Handing a node over moves a dozen cache lines, which takes longer than a change. So a
-    /// waiter first keeps away for some microseconds, and the holder gets through a run of them.
+    /// Passing a node to another core moves a dozen cache lines, which takes longer than a change. So a
+    /// waiter first spins for some microseconds without touching the lock, which lets the holder make
+    /// several changes in a row.
     #[cold]
     fn lock_contended(&self, gate: &Gate) -> Option<LongMutexGuard<'_, ()>> {
         let lock = &self.small().lock;
@@ -145,7 +148,8 @@ impl Node {
         self.small().flags.load(Relaxed) & COLLISIONS == COLLISIONS
     }
 
-    /// Gives a resident directory stripes if there may be more, once `prepare` has run. `lock` is its own.
+    /// Gives a resident directory stripes, unless it has them or too many directories do. `lock` is the
+    /// directory's. `prepare` runs just before the stripes are published.
     #[cold]
     pub(crate) fn add_stripes(&self, lock: NodeLock, prepare: impl FnOnce(&NodeLock)) {
         self.small().flags.fetch_and(!COLLISIONS, Relaxed);

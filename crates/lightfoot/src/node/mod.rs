@@ -1,4 +1,7 @@
-//! Nodes: a file's attributes and its back end's state, whatever names it has.
+//! Nodes, which are Linux's inodes: a file's attributes and its back end's state, whatever names it has.
+//!
+//! The attributes are under a sequence count, so reading them takes no lock. This module is also the only
+//! caller of back ends ([`driver`]), and defines the lock [`order`].
 
 mod body;
 mod driver;
@@ -37,7 +40,8 @@ const EXTENDED: u8 = 1 << 3;
 const COLLISIONS: u8 = 0xf0;
 const ONE_COLLISION: u8 = 0x10;
 
-/// With its count and one word of state, a tmpfs file's takes 104 bytes, which fill a block of glibc's.
+/// A file, directory or link. With its reference count and one word of state, a tmpfs file's node takes 104
+/// bytes, which exactly fill one of glibc's allocation sizes.
 #[repr(C)]
 pub(crate) struct Node<B: ?Sized = dyn Body> {
     attributes: SeqCell<{ Packed::WORDS }, Small>,
@@ -110,8 +114,8 @@ impl Node {
         Packed(self.attributes.read())
     }
 
-    /// The attributes as last known. `None` if a writer interfered, or if they are a striped
-    /// directory's and the caller `adds_up` none.
+    /// The attributes as last known. `None` if a writer interfered, or if this is a striped directory and
+    /// `adds_up` is false, which says not to add up its stripes.
     #[inline(always)]
     pub(crate) fn try_attributes(&self, adds_up: bool) -> Option<Packed> {
         if self.has(STRIPED) {
@@ -151,8 +155,9 @@ impl Node {
         )
     }
 
-    /// The same, for a change that has its time from the system's clock. Not every change holds the
-    /// node's lock, so a later one may have come first. The clock is then read again.
+    /// As [`Node::update`], for a change whose time came from the system's clock. Not every change holds
+    /// the node's lock, so one with a later time may have been applied first. The clock is then read again,
+    /// so that the change time does not go backwards.
     #[inline(always)]
     pub(crate) fn update_in_order(&self, change: impl FnOnce(&mut Packed)) {
         self.update(

@@ -20,16 +20,19 @@ use crate::types::{
 
 const SHARDS: usize = 16;
 
+/// A back end while it is mounted, with the map of its nodes.
 pub(crate) struct MountedBackend {
     pub(crate) traits: Traits,
     pub(crate) origin: Origin,
     dev: u64,
     driver: Private<Box<dyn DynBackend>>,
-    /// Around the calls that no mount's gate stands behind, such as releasing a node.
+    /// Counts the calls that no mount's gate counts, such as releasing a node. Shutting down closes and
+    /// drains it.
     pub(crate) gate: Gate,
     known: Option<Box<NodeMap>>,
 }
 
+/// A cached back end's nodes by id, like Linux's inode hash table, and its counter of tickets.
 struct NodeMap {
     tickets: Padded<AtomicU64>,
     shards: [Padded<Mutex<Shard>>; SHARDS],
@@ -38,8 +41,8 @@ struct NodeMap {
 #[derive(Default)]
 struct Shard {
     nodes: HashMap<NodeId, Anchor<Node>, NumberHash>,
-    /// The latest ticket of any node that was dropped from here. An answer that is older may
-    /// miss a change which that node saw.
+    /// The latest ticket of any node that was dropped from this shard. An answer with an older ticket may
+    /// predate a change to that node, so its attributes get no lease.
     forgotten: u64,
 }
 
@@ -99,14 +102,16 @@ impl MountedBackend {
         }
     }
 
-    /// A number that orders questions and changes. A resident back end needs none.
+    /// Takes a [ticket](super::leased), which orders the back end's answers and changes. A resident back
+    /// end needs none, and gets 0.
     #[inline]
     pub(crate) fn ticket(&self) -> u64 {
         self.known.as_ref().map_or(0, |known| known.tickets.fetch_add(1, AcqRel))
     }
 
-    /// Takes in a node that was asked for with `ticket`. One that `is_new` was made just now, so any
-    /// known node with its id is a dead one whose number it was given.
+    /// Finds or makes the core's node for `found`, which was asked for with `ticket`, like Linux's `iget`.
+    /// If it `is_new`, the file was made just now, so any known node with its id is a deleted file whose
+    /// number was reused.
     #[inline(always)]
     pub(crate) fn adopt<N: Send + Sync + 'static>(
         this: Held<'_, MountedBackend>,
@@ -179,7 +184,7 @@ impl MountedBackend {
         if this.origin.refusal().is_some() {
             return mem::forget(state);
         }
-        // A tmpfs has no shutting down that this could come after.
+        // A tmpfs does nothing at shutdown, so it can take a release at any time and needs no gate.
         let pass = this.traits.in_memory.is_none().then(|| this.gate.enter(Length::Long));
         if pass.as_ref().is_none_or(Option::is_some) {
             let last = Metadata { packed: node.attributes(), dev: this.dev };
@@ -187,7 +192,7 @@ impl MountedBackend {
         }
     }
 
-    /// Shuts the back end down. Nodes that are still in use end without it.
+    /// Shuts the back end down. Nodes that are still in use are later dropped without being released to it.
     pub(crate) fn shut_down(this: Held<'_, MountedBackend>, how: Unmount) -> Result<()> {
         for shard in this.known.iter().flat_map(|known| &known.shards) {
             let nodes = mem::take(&mut shard.lock().nodes);
@@ -235,13 +240,15 @@ impl NodeUse {
         NodeUse(Some(body::resident_file(state, attributes)))
     }
 
-    /// The edge is to be cut back into a `NodeUse`.
+    /// Turns this into an entry's edge. When that edge is cut, wrap the reference in a `NodeUse` again, so
+    /// that the node can leave the map.
     #[inline]
     pub(crate) fn into_edge(mut self) -> Option<Edge<Node>> {
         self.0.take().map(Edge::new)
     }
 
-    /// Drops it as part of the end of an entry in `dir`, whose store a resident file is released to.
+    /// Drops the reference while its entry, which was in `dir`, is being finalized. A resident file does
+    /// not point to its back end, so it is released to that of `dir`.
     #[inline(always)]
     pub(crate) fn leave(mut self, dir: Option<Held<'_, Node>>, ending: &Last) {
         if let Some(node) = self.0.take_if(|node| node.leased().is_none()) {
@@ -259,7 +266,8 @@ impl NodeUse {
         let Some(known) = &mounted.known else { return };
         let mut shard = known.shard(id);
         if shard.maps(id, &node) {
-            // Under the lock, so that the last of several to leave finds the map's alone.
+            // Drop it under the lock, so that of several users that leave at once, the last sees that only
+            // the map's reference remains.
             drop(node);
             let unused = shard.nodes[&id].peek().try_kill().then(|| shard.remove(id));
             drop(shard);

@@ -18,12 +18,15 @@ const MAX_STRIPED: usize = 1024;
 
 static STRIPED: AtomicUsize = AtomicUsize::new(0);
 
-/// What was added to the size and to the link count, and the moment and time of day of the last change.
-/// The moment, 0 if there was none, orders the stripes even if the time of day is set back.
+/// One stripe's changes: what was added to the size, what was added to the link count, and the monotonic
+/// [`Moment`] and the time of day of the last change. The moment is 0 if there was no change, and orders
+/// the stripes even if the time of day is set back.
 type Changes = [u64; 4];
 
+/// All of a directory's stripes.
 pub(crate) struct Stripes(SeqRow<4, STRIPES, LongMutex<()>>);
 
+/// One stripe: a lock, and the changes that were made under it.
 #[derive(Clone, Copy)]
 pub(crate) struct Stripe<'a> {
     cell: &'a SeqCell<4, LongMutex<()>>,
@@ -110,7 +113,8 @@ impl<'a> Stripe<'a> {
 
     /// Records a change to the directory's names.
     pub(crate) fn record(self, size: i64, nlink: i32, mut now: Timestamp) {
-        // The two clocks tick together. A late moment with an early time would set the directory's back.
+        // The two clocks tick together, so retry until both are read within one tick. A later moment paired
+        // with an earlier time of day would set the directory's time back.
         let moment = loop {
             let moment = Moment::now().max(1);
             if std::mem::replace(&mut now, CoarseClock.now()) == now {

@@ -3,7 +3,7 @@
 //! The child of `fork(2)` has only the thread that forked, so a lock that any other thread held would stay
 //! held for ever. Each lock's guard and each [pass](super::Gate) therefore counts itself in its thread's
 //! record. A thread that is about to [fork](super::fork) stops others from entering, and waits for their
-//! counts to reach zero. A read section is not a critical section: nobody has to wait for one.
+//! counts to reach zero. A read section is not a critical section: a fork does not wait for one.
 //!
 //! Entering takes no locked instruction. The forking thread pays for the barrier instead.
 

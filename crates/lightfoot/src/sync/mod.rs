@@ -2,7 +2,7 @@
 //!
 //! | to | use |
 //! |---|---|
-//! | read shared objects with no lock, as under RCU | [`pin`], [`Swap`], [`Table`], [`SeqCell`], [`PathTable`] |
+//! | read with no lock, as under RCU | [`pin`], [`Swap`], [`Table`], [`SeqCell`], [`PathTable`] |
 //! | own or borrow an [`Object`] | [`Shared`], [`Anchor`], [`Weak`]; [`Ref`], [`Held`] |
 //! | lock | `SpinLock`, `Mutex`, `LongMutex`, `RwLock`, [`CopyLock`] |
 //! | wait, interruptibly | [`WaitQueue`], [`Gate`] |

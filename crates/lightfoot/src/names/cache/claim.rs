@@ -1,5 +1,5 @@
-//! A claim on a name that is about to change. Lookups of it that are under way are void, and new
-//! ones wait, so none lands between the back end's change and the cache's.
+//! Claiming a cached name that is about to change. Lookups of it that are under way are invalidated, and
+//! new ones wait, so no answer is cached between the back end's change and the cache's.
 
 use super::Cache;
 use super::flight::{FlightGuard, Purpose};
@@ -8,6 +8,7 @@ use crate::names::{Entry, Name, Superblock};
 use crate::sync::Shared;
 use crate::types::Deadline;
 
+/// A claim on one name, which lasts until it is dropped.
 pub(in crate::names) struct Claim<'a> {
     cache: &'a Cache,
     sb: &'a Superblock,
@@ -16,7 +17,8 @@ pub(in crate::names) struct Claim<'a> {
     flight_guard: FlightGuard<'a>,
 }
 
-/// Ends the lease of a claimed name, unless it is dispelled first.
+/// Ends the lease of a claimed name when dropped, unless it is disarmed first. It covers a change that
+/// fails or panics.
 pub(in crate::names) struct InvalidateOnDrop<'a>(Option<&'a Claim<'a>>);
 
 impl Cache {
@@ -40,7 +42,8 @@ impl<'a> Claim<'a> {
         InvalidateOnDrop(Some(self))
     }
 
-    /// `granted`, unless an invalidation has come since the claim was made.
+    /// The deadline to cache the name with: `granted`, or `VOID` if an invalidation has come since the
+    /// claim was made.
     pub(in crate::names) fn deadline(&self, edit: &TableLock, granted: Deadline) -> Deadline {
         if self.flight_guard.flight(edit.flights()).is_void { Deadline::VOID } else { granted }
     }

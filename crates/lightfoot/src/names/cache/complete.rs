@@ -1,4 +1,5 @@
-//! Putting a back end's answer in the cache: one entry for a name, and one for a directory.
+//! Putting a back end's answer in the cache. A name has at most one entry, and so has a directory, even if
+//! it turns up under another name.
 
 use super::Cache;
 use super::flight::FlightGuard;
@@ -10,6 +11,7 @@ use crate::node::{Answer, Refreshed};
 use crate::sync::{Shared, pin};
 use crate::types::{Errno, Error, Result};
 
+/// A lookup of one name that the back end has answered, and whose answer is yet to be cached.
 pub(super) struct Completion<'a> {
     pub(super) cache: &'a Cache,
     pub(super) op: &'a ActiveCall<'a>,
@@ -17,6 +19,7 @@ pub(super) struct Completion<'a> {
     pub(super) flight_guard: &'a FlightGuard<'a>,
 }
 
+/// The result of trying to cache an answer.
 pub(super) enum Entered {
     Here(Outcome),
     /// The answer is a directory that the cache has under another name.
@@ -24,7 +27,8 @@ pub(super) enum Entered {
 }
 
 impl Completion<'_> {
-    /// With `is_locked` the caller holds the directory's lock, and takes even a void answer.
+    /// Caches `answer`, unless a change, an invalidation or a later lookup has overtaken it. With
+    /// `is_locked` the caller holds the directory's lock, and uses even an answer that was invalidated.
     pub(super) fn complete(&self, mut answer: Answer, is_locked: bool) -> Result<Outcome> {
         let dir = self.at.dir.peek();
         let edit = TableLock::cached(self.op.sb, self.cache, [dir; 2]);
@@ -41,7 +45,8 @@ impl Completion<'_> {
             if !is_locked {
                 return Ok(Outcome::Again);
             }
-            // Only an invalidation can have overtaken it: it serves this call, and no other.
+            // With the directory locked, only an invalidation can have overtaken the answer. It serves this
+            // call, and no other.
             match &mut answer {
                 Answer::Absent(lease) => *lease = Lease::VOID,
                 Answer::Found(found) => {
@@ -92,7 +97,8 @@ impl Completion<'_> {
         Entered::Here(outcome)
     }
 
-    /// No invalidation by path can find `stale` from now on, but a handle still can.
+    /// Ends the leases of an entry that has lost its name, and of all below it. No invalidation by path can
+    /// find `stale` from now on, but a handle can still use it.
     fn expire_displaced(&self, stale: &Shared<Entry>) {
         if !stale.is_absent() {
             self.op.mounted.expire(stale.node());
@@ -113,10 +119,11 @@ impl Completion<'_> {
         let Some(parent) = known.parent(&pin()).and_then(|parent| parent.try_share()) else {
             return Ok(Outcome::Again);
         };
-        // It may be a new directory that was given a removed one's number.
+        // This may really be a new directory that has reused a removed one's inode number, so nothing
+        // cached below it can be trusted.
         self.cache.expire_below(sb, &self.op.mounted, known);
 
-        // With its parent locked, no change has the directory in hand.
+        // With the old parent locked, no rename or removal of the directory is under way.
         let _lock = self.op.lock_node(parent.node())?;
         let paths = self.cache.write_paths();
         let mut edit = TableLock::cached(sb, self.cache, [dir, parent.peek()]);
@@ -131,7 +138,8 @@ impl Completion<'_> {
         edit.flights_mut().supersede(dir, &flight);
         drop((edit, paths));
         stale.flatten().inspect(|stale| self.expire_displaced(stale));
-        // A lease that was taken below it meanwhile would be called off by the old path.
+        // Expire again: an invalidation of the new path that came before the move would have missed any
+        // lease that was taken below the directory meanwhile.
         self.cache.expire_below(sb, &self.op.mounted, known);
         Ok(Outcome::of(known.peek(), false))
     }

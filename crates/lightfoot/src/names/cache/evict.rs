@@ -11,8 +11,8 @@ use crate::names::table_lock::TableLock;
 use crate::names::{Entry, Superblock};
 use crate::sync::{Anchor, Ref, Shared, pin};
 
-/// Idle entries go first; after one pass, all that were not used since are idle; a last pass
-/// takes those in use too.
+/// The first pass takes idle entries, and marks the rest idle. The second takes those that were not used
+/// since. The last takes even recently used ones.
 const PASSES: usize = 3;
 
 impl Usage {
@@ -25,6 +25,7 @@ impl Usage {
     }
 }
 
+/// One pass of eviction over the cache.
 struct Sweep<'a> {
     cache: &'a Cache,
     sb: &'a Superblock,
@@ -34,7 +35,7 @@ struct Sweep<'a> {
 }
 
 impl Cache {
-    /// The caller holds no stripe.
+    /// Evicts entries if the cache is over its budget. The caller holds none of the cache's stripes.
     #[inline]
     pub(in crate::names) fn trim(&self, sb: &Superblock) {
         if self.all.is_over() || self.absent.is_over() {
@@ -44,7 +45,8 @@ impl Cache {
 
     #[cold]
     fn sweep(&self, sb: &Superblock) {
-        // Others who go over the budget wait here, so that it is not outrun.
+        // Others who go over the budget wait here, so that they cannot add entries faster than the sweep
+        // evicts them.
         let mut sweeps = self.sweeps.lock();
         for (usage, only_absent) in [(&self.absent, true), (&self.all, false)] {
             if !usage.is_over() {
@@ -52,7 +54,7 @@ impl Cache {
             }
             for pass in (1..=PASSES).take_while(|_| usage.is_above_target()) {
                 let mut dirs: Vec<_> = self.directories().values().cloned().collect();
-                // Each pass starts somewhere else, or the first directories would bear them all.
+                // Each pass starts somewhere else, or the first directories would suffer all the evictions.
                 *sweeps += 1;
                 let start = sweeps.wrapping_mul(0x9e37_79b1) % dirs.len().max(1);
                 dirs.rotate_left(start);
@@ -60,7 +62,8 @@ impl Cache {
                     Sweep { cache: self, sb, usage, only_absent, spares_used: pass < PASSES };
                 dirs.into_iter().for_each(|dir| sweep.sweep_directory(dir));
             }
-            // If most of it is held, sweeping again before it has grown would be quadratic.
+            // If most entries are held and cannot be evicted, sweeping again before the cache has grown
+            // would take quadratic time.
             let left = usage.bytes.load(Relaxed);
             usage.limit.store(usage.budget.max(left + left / 8), Relaxed);
         }
@@ -97,7 +100,8 @@ impl Sweep<'_> {
         if !entry.parent.is(dir) || entry.is_detached() || !entry.try_kill() {
             return None;
         }
-        // Nothing that changes the name from now on will find this entry to void its paths.
+        // A later change to the name will not find this entry, so the cached paths that depend on it are
+        // invalidated now.
         entry.close();
         self.cache.evictions.fetch_add(1, Relaxed);
         edit.take(&dir, entry.hash(&self.sb.keys), entry)
@@ -115,7 +119,8 @@ impl Sweep<'_> {
             drop((directories, edit));
             return None;
         }
-        // Leave the directory with its anchor alone, if it has no other user.
+        // `try_kill` succeeds only if an anchor is the sole reference, so drop this function's and the
+        // map's. A detached directory has no anchor in its parent's table, so it gets a temporary one.
         let stand_in = dir.is_detached().then(|| Anchor::from(dir.clone()));
         let guard = pin();
         let entry = dir.peek_in(&guard);

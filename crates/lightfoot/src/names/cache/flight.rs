@@ -1,7 +1,8 @@
 //! The record of questions that a back end has not yet answered, and of changes in progress.
 //!
-//! A flight is the placeholder that later misses of its name wait on. It also learns whether its
-//! answer has been overtaken, so that nothing stale is cached.
+//! A *flight* is one such lookup, listing or change. Later misses of the same name wait on it, as they do
+//! on an in-lookup dentry in Linux's `d_alloc_parallel`. It also learns whether its answer has been
+//! overtaken, so that nothing stale is cached.
 
 use super::StripeGuard;
 use crate::backend::Call;
@@ -10,22 +11,23 @@ use crate::node::order::{self, Rank};
 use crate::sync::{Mutex, Ref, WaitQueue};
 use crate::types::{Errno, Result};
 
-/// The lock on some directories' tables, and their flights.
+/// One of the cache's locks. It guards the tables and the flights of the directories that hash to it.
 #[derive(Default)]
 pub(super) struct Stripe {
     flights: Mutex<Flights>,
     ended: WaitQueue,
 }
 
+/// The flights that are under way in one stripe.
 #[derive(Default)]
 pub(in crate::names) struct Flights {
     list: Vec<Flight>,
     last_serial: u64,
-    /// How many lookups have boarded.
+    /// How many lookups have gone to the back end, for the cache's statistics.
     pub(super) lookups: usize,
 }
 
-/// Names are told apart by their keyed hashes.
+/// What a flight is for. A name is identified by its keyed hash.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Lookup(u64),
@@ -59,7 +61,8 @@ impl Flights {
         self.list.iter_mut().filter(move |flight| flight.dir == dir.address())
     }
 
-    /// Voids what concerns the name with `hash`, or with `None` all that is in `dir`.
+    /// Invalidates the flights in `dir` for the name with `hash`, or with `None` for any name. Listings of
+    /// `dir` are invalidated either way.
     pub(super) fn void(&mut self, dir: Ref<'_, Entry>, hash: Option<u64>) {
         for flight in self.in_dir(dir) {
             flight.is_void |= match flight.purpose {
@@ -69,7 +72,7 @@ impl Flights {
         }
     }
 
-    /// Tells earlier lookups of the name of `landed` that it has answered for them.
+    /// Marks earlier lookups of the same name as superseded by `landed`, whose answer has been cached.
     pub(super) fn supersede(&mut self, dir: Ref<'_, Entry>, landed: &Flight) {
         for flight in self.in_dir(dir) {
             flight.is_superseded |= flight.purpose == landed.purpose
@@ -122,7 +125,7 @@ pub(super) struct FlightGuard<'a> {
 impl FlightGuard<'_> {
     pub(super) fn flight(&self, flights: &Flights) -> Flight {
         let own = flights.list.iter().find(|flight| flight.serial == self.serial);
-        *own.expect("only its boarding ends a flight")
+        *own.expect("only its guard ends a flight")
     }
 }
 

@@ -23,7 +23,7 @@ impl Superblock {
         let notice = this.observers.notice();
         let (Some(cache), Some(mut at)) = (&this.cache, this.root()) else { return };
         let mounted = Superblock::mounted(this);
-        // Or a rename could carry a part of the tree past the sweep.
+        // Without this lock, a rename could move a subtree out of the way before it is invalidated.
         let _renames = this.lock_renames();
         let mut names = names.peekable();
         if names.peek().is_none() && subtree {
@@ -43,7 +43,7 @@ impl Superblock {
                 at = next;
                 continue;
             }
-            // The last name, or one that the cache wrongly takes for no directory.
+            // This is the last name, or the cache does not have it as a directory, which may be stale too.
             mounted.expire(at.node());
             notice.add(|| this.file_event(at.node()));
             notice.add(|| this.name_event(&at, name.bytes));
@@ -90,7 +90,8 @@ impl Cache {
         (!entry.is_absent()).then(|| entry.try_share())?
     }
 
-    /// Unless the caller holds the rename lock, what lightfoot renames meanwhile may be missed.
+    /// Ends the leases of everything below `top`. Unless the caller holds the rename lock, a subtree that
+    /// lightfoot renames meanwhile may be missed.
     pub(super) fn expire_below(
         &self,
         sb: &Superblock,

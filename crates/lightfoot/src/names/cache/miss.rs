@@ -24,7 +24,7 @@ pub(super) enum Outcome {
 }
 
 impl Outcome {
-    /// The answer that `entry` stands for.
+    /// The outcome of finding `entry`, which may record an absent name.
     pub(super) fn of(entry: Ref<'_, Entry>, is_current: bool) -> Outcome {
         entry.mark_used();
         if entry.is_absent() {
@@ -63,7 +63,7 @@ impl Cache {
         self.lookup_locked(&op.lock(dir)?, op, name, fresh)
     }
 
-    /// A lookup that no change can overtake, and that waits for nobody.
+    /// A lookup with the directory locked, so that no change can overtake it. It waits for no other flight.
     pub(in crate::names) fn lookup_locked(
         &self,
         lock: &DirLock,
@@ -73,7 +73,9 @@ impl Cache {
     ) -> Result<Option<Child>> {
         match self.try_lookup(op, DirName { dir: lock.dir.held(), name }, fresh, true)? {
             Outcome::Done(child) => Ok(child),
-            // A directory has to be moved here, which a walk does before it locks anything.
+            // The answer is a directory that is cached under another name, and it cannot be moved here
+            // under this lock. ESTALE makes the call walk again, and a walk moves it before locking
+            // anything.
             Outcome::Again => Err(Errno::ESTALE.into()),
         }
     }
@@ -96,7 +98,8 @@ impl Cache {
         {
             return Ok(Outcome::of(entry, false));
         }
-        // An answer that will have no lease is of no use to those who would wait for it.
+        // If the last answer had no lease, the next is unlikely to have one, and waiting for another
+        // thread's lookup would gain nothing.
         let is_shareable = !fresh && known.is_none_or(|known| known.deadline() != Deadline::PAST);
         drop(guard);
 

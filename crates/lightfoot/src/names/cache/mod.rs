@@ -1,7 +1,7 @@
 //! The name cache of a back end that is not resident.
 //!
-//! Its entries stand in their directories' tables like any others. What it adds is the record of
-//! questions in flight, a budget, and a map that keeps each directory to one entry.
+//! Its entries are in their directories' tables, like a resident back end's. The cache adds a record of the
+//! lookups and changes in [flight], a memory budget, and a map that keeps each directory to one entry.
 
 mod claim;
 mod complete;
@@ -28,9 +28,9 @@ use crate::sync::{
 
 const STRIPES: usize = 16;
 
-/// The memory of an entry and its place in a table; of a node and its place in the map; and of a
-/// directory's table and its place in the map. Each has the allocator's overhead, and the room that a map
-/// or table keeps after evictions.
+/// The bytes charged for an entry and its slot in a table; for a node and its slot in the map of nodes; and
+/// for a directory's table and its slot in the map of directories. Each includes the allocator's overhead,
+/// and the room that a map or table keeps after evictions.
 const ENTRY_BYTES: usize = 128;
 const NODE_BYTES: usize = 352;
 const DIRECTORY_BYTES: usize = 832;
@@ -44,10 +44,11 @@ pub(super) struct Cache {
     /// Every directory's one entry, by its node's address. One that has lost its name stays until
     /// it is evicted, as it may turn up under another.
     directories: Mutex<Directories>,
+    /// For a back end that reaches by path: read while it uses a node's path, and written by a rename.
     paths: Padded<RwLock<()>>,
     all: Usage,
     absent: Usage,
-    /// Held across a sweep, which releases nodes to the back end.
+    /// Counts the passes of eviction. It is held across a sweep, which releases nodes to the back end.
     sweeps: LongMutex<usize>,
     evictions: AtomicUsize,
 }
@@ -64,12 +65,14 @@ pub(crate) struct CacheCounts {
     pub(crate) evictions: usize,
 }
 
+/// The memory that all entries take, or the absent ones alone, and its budget.
 #[repr(align(128))]
 struct Usage {
     bytes: AtomicUsize,
     names: AtomicUsize,
     budget: usize,
-    /// Where the next sweep starts: above the budget if too much is in use to get below it.
+    /// The size at which the next sweep starts. It is above the budget if too many entries were held to get
+    /// below that.
     limit: AtomicUsize,
 }
 

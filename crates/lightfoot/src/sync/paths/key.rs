@@ -2,7 +2,7 @@
 
 use crate::sync::hash::{Chunk, Keys, chunk, padded_chunk};
 
-/// All that a path's meaning depends on, besides its bytes and the state of the tree.
+/// All that a path's meaning depends on, besides its bytes and the state of the namespace.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope {
     pub(super) words: [u64; 3],

@@ -23,7 +23,7 @@ pub(super) struct Leaves<E> {
 /// One slot of the table. It holds a [`Leaf`] as atomics, so that readers can race with the writer.
 #[repr(C, align(32))]
 pub(super) struct Bucket<E> {
-    /// The path's hash, and its directory's position. It is 0 while the slot is empty.
+    /// The path's hash, and its directory's position. This is 0 while the slot is empty.
     head: AtomicU64,
     /// The entry's version. It is `VOID` while the other fields are being written, so it also serves as
     /// their sequence count.
