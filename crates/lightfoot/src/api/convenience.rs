@@ -161,7 +161,7 @@ fn was_sized_at_open(file: &File) -> bool {
     file.open.place.sb().protocol.reports == Reports::SizeAtOpen
 }
 
-/// Somebody else's removal is as good as ours.
+/// Treats ENOENT as success: somebody else has already removed the name.
 fn unless_gone(result: Result<()>) -> Result<()> {
     result.or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })
 }
@@ -177,8 +177,8 @@ fn write_all(file: &File, mut data: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Copies up to the end of `source`, which need not be at the `len` that it claims.
-/// `announce` hears of each part before it is written.
+/// Copies up to the end of `source`, which may differ from `len`, its reported length. `announce` gets the
+/// size of each part before it is written.
 pub(super) fn copy_contents(
     source: &File,
     copy: &File,

@@ -46,7 +46,7 @@ impl Descriptors<'_> {
         Ok(self.table().add(file.open.into_shared(), 0, close_on_exec)?)
     }
 
-    /// Gives `file` this number, in the place of any that has it. EBADF at or past the limit.
+    /// Gives `file` this number, closing any file that has it. EBADF at or past the limit.
     pub fn insert_at(&self, number: u32, file: File, close_on_exec: bool) -> Result<()> {
         let open = file.open.into_shared();
         Ok(self.table().replace(number, close_on_exec, || Ok(SharedFile::clone(&open)))?)

@@ -27,12 +27,9 @@ impl Task {
         ops::stream::adopt(&context.caller, stream, looks, flags).map(File::from_open)
     }
 
-    /// Has nodes of this type and [number](crate::device_number) open `device`, for this process
-    /// and those that it spawns from now on. Only a mount that
-    /// [allows devices](crate::MountOptions::devices) serves them.
-    ///
-    /// # Errors
-    /// EINVAL unless `file_type` is a character or block device.
+    /// Makes device nodes of this type and [number](crate::device_number) open `device`, for this process
+    /// and those that it spawns from now on. Only a mount that [allows
+    /// devices](crate::MountOptions::devices) serves them.
     pub fn add_device(&self, file_type: FileType, number: u64, device: impl Device) -> Result<()> {
         if !file_type.is_device() {
             return Err(Error::with_reason(Errno::EINVAL, "that type of file is no device"));

@@ -67,7 +67,8 @@ impl Task {
         self.open_shared(location, flags, mode).map(File::from_open)
     }
 
-    /// One word comes back, so that the caller can keep the file in registers.
+    /// Returns a single pointer and not a `File`, so that the inlined caller can keep the file in
+    /// registers.
     #[inline(never)]
     fn open_shared(&self, location: Location, flags: OpenFlags, mode: u32) -> Result<SharedFile> {
         open(self.context(), location.query(true), flags, mode)
@@ -82,7 +83,7 @@ impl File {
         File { open: FileRef::descriptor(open, process), user: None }
     }
 
-    /// As `task` uses it.
+    /// A file that acts with the present credentials of `task`.
     #[inline]
     pub(super) fn for_task(open: FileRef, task: &Task) -> File {
         let guard = pin();
@@ -102,7 +103,7 @@ impl File {
         Ok(File { open, user: self.user.clone() })
     }
 
-    /// Another reference, whose drop is no close.
+    /// Another reference to the file, whose drop does not count as closing a descriptor.
     pub(super) fn temporary(&self) -> File {
         File { open: FileRef::temporary(SharedFile::clone(&self.open)), user: self.user.clone() }
     }

@@ -8,13 +8,13 @@ use crate::names::{Subscription, Superblock};
 use crate::sync::Shared;
 use crate::types::{AsBytes, Errno, Error, Result};
 
-/// A mounted filesystem, whose cached answers can be called off. It does not keep the filesystem
-/// mounted. For a tmpfs, which caches nothing, the methods do nothing.
+/// A mounted filesystem, whose cached answers can be invalidated. It does not keep the filesystem mounted.
+/// For a tmpfs, which caches nothing, the methods do nothing.
 ///
-/// Paths start at the filesystem's own root, wherever it is mounted. So strip a `Host`'s directory
-/// from what a file watcher reports: paths need not exist, and a wrong one gives no error. They are
-/// taken name by name, with no symlink followed. Once a method has returned, no call that starts on
-/// any thread gets an answer that is older.
+/// Paths start at the filesystem's own root, wherever it is mounted. So strip a `Host`'s directory from the
+/// paths that a file watcher reports: paths need not exist, and a wrong one gives no error. They are taken
+/// name by name, with no symlink followed. Once a method has returned, no call that starts later, on any
+/// thread, gets an answer that was cached before it.
 #[derive(Clone)]
 pub struct Filesystem(Shared<Superblock>);
 
@@ -49,12 +49,13 @@ impl Filesystem {
         Superblock::invalidate(self.0.held(), std::iter::empty(), true);
     }
 
-    /// Takes in every change to the source that finished before this call: for "run a program, then
-    /// look". With a `Host`'s `Cache::Watch` it forgets only what has changed, and what
-    /// is not watched. A filesystem that hears of no changes forgets everything.
+    /// Makes visible every change to the source that finished before this call: for "run a program, then
+    /// look". With a `Host`'s `Cache::Watch` it forgets only what has changed, and what is not watched. A
+    /// filesystem that is not told of changes forgets everything.
     ///
-    /// An overlay has its lower tree catch up. With a [watch](crate::overlay::Options::watch) it takes in
-    /// what that has reported, and the leases of what is not watched run their course.
+    /// An overlay makes its lower tree catch up. With a [watch](crate::overlay::Options::watch) it applies
+    /// the changes that the watch has reported; answers about unwatched files stay cached until their
+    /// leases expire.
     pub fn catch_up(&self) {
         let invalidator = Superblock::mounted(self.0.held()).get().traits.invalidator.as_ref();
         // A watcher that was inherited through a fork would take the events that the parent is waiting for.
@@ -63,8 +64,8 @@ impl Filesystem {
         }
     }
 
-    /// Has `subscription` hear of each change to this filesystem that is made through lightfoot, by
-    /// any mount, and of each invalidation.
+    /// Notifies `subscription` of each change to this filesystem that is made through lightfoot, by any
+    /// mount, and of each invalidation.
     pub fn subscribe(&self, subscription: &Subscription) {
         self.0.observers.subscribe(subscription);
     }

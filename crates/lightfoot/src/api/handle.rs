@@ -1,4 +1,4 @@
-//! A place in the tree, held.
+//! `Handle`: an owned reference to a place in the tree.
 
 use std::fmt;
 

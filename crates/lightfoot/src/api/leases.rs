@@ -1,4 +1,4 @@
-//! For those who cache on top of a filesystem: how long its answers hold.
+//! How long a filesystem's answers stay valid, for code that keeps its own cache on top of one.
 
 use super::{Handle, Task};
 use crate::backend::Lease;
@@ -7,8 +7,8 @@ use crate::sync::pin;
 use crate::types::{AsBytes, Attributes, Result};
 
 impl Handle {
-    /// The lease of the attributes that are cached now, which covers those that are asked for after
-    /// taking it. A change through lightfoot does not end it: for those, see
+    /// The lease of the attributes that are cached now. It also covers attributes that are read after this
+    /// call. A change through lightfoot does not revoke it: for those, see
     /// [`Filesystem::subscribe`](super::Filesystem::subscribe).
     pub fn attribute_lease(&self) -> Lease {
         self.0.node().leased().map_or(Lease::FOREVER, |leased| {
@@ -36,13 +36,13 @@ impl Handle {
         lease.filter(|_| shard.seq.validate(ticket)).unwrap_or(Lease::NEVER)
     }
 
-    /// Holds until anything in its filesystem is changed through lightfoot, or invalidated. The
-    /// other leases do not end then.
+    /// A lease that is revoked when anything in the handle's filesystem is changed through lightfoot, or
+    /// invalidated. The other leases do not cover changes through lightfoot.
     pub(crate) fn until_changed(&self) -> Lease {
         self.0.sb().observers.lease()
     }
 
-    /// Whatever their lease.
+    /// The cached attributes, even if their lease has expired.
     pub(crate) fn last_attributes(&self) -> Attributes {
         self.0.node().attributes().unpack()
     }
@@ -52,7 +52,7 @@ impl Handle {
         self.0.entry.is_detached()
     }
 
-    /// Whether its mount has others on it.
+    /// Whether anything is mounted anywhere in its mount.
     pub(crate) fn has_submounts(&self) -> bool {
         self.0.mount.has_children()
     }

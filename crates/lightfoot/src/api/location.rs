@@ -93,7 +93,7 @@ impl fmt::Debug for Location<'_> {
 }
 
 /// Anything that a call can be aimed at: a path in any string type, a [`Location`], or a
-/// [`Handle`](super::Handle) or [`File`](super::File), which stands for its own object.
+/// [`Handle`](super::Handle) or [`File`](super::File), which means the object that it refers to.
 ///
 /// Only `/` separates names, on every platform. On Windows, `Path::join` puts in a `\`.
 pub trait ToLocation {

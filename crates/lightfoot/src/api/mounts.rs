@@ -95,12 +95,13 @@ impl Task {
         self.announce(ops::mount::unmount(self.context(), &path.to_location().query(true), how))
     }
 
-    /// Puts the mount at `new_root` in the place of the task's root, and that at `put_old`, which
-    /// is at or below `new_root`. Every root and working directory that was the old root moves.
+    /// Makes the mount at `new_root` the task's root mount, and moves the old root mount to `put_old`,
+    /// which is at or below `new_root`. Every root and working directory that was the old root moves to the
+    /// new one.
     ///
     /// # Errors
-    /// EBUSY if either path is in the root's own mount. EINVAL if the root or `new_root` is no
-    /// mount's root, or `put_old` lies elsewhere.
+    /// EBUSY if either path is in the root's own mount. EINVAL if the root or `new_root` is no mount's
+    /// root, or `put_old` lies elsewhere.
     pub fn pivot_root(&self, new_root: impl ToLocation, put_old: impl ToLocation) -> Result<()> {
         let (new, old) = (new_root.to_location().query(true), put_old.to_location().query(true));
         let [old, new] = ops::mount::pivot_root(self.context(), &new, &old)?;
@@ -122,13 +123,14 @@ impl Task {
         Ok(())
     }
 
-    /// Has `subscription` hear [`Event::Everything`] after each call that may have changed the mounts
-    /// of the task's present namespace.
+    /// Sends [`Event::Everything`] to `subscription` after each call that may have changed the mounts of
+    /// the task's present namespace.
     pub fn subscribe_to_mounts(&self, subscription: &Subscription) {
         Context::namespace(self.context().hold().held()).observers.subscribe(subscription);
     }
 
-    /// Even an unmount that fails may have been made.
+    /// Notifies the namespace's subscribers, and passes `result` on. It does so even on failure, because an
+    /// unmount that returns the back end's error has still removed the mount.
     fn announce(&self, result: Result<()>) -> Result<()> {
         Context::namespace(self.context().hold().held())
             .observers

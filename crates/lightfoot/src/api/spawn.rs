@@ -92,7 +92,7 @@ impl TaskBuilder<'_> {
         TaskBuilder { program: Some(program), ..self }
     }
 
-    /// The task's id, in the place of the next free one.
+    /// The task's id, instead of the next free one.
     pub fn id(self, id: u32) -> Self {
         TaskBuilder { id: Some(id), ..self }
     }
@@ -117,7 +117,8 @@ impl TaskBuilder<'_> {
         settings.umask = self.umask.unwrap_or(settings.umask);
         let mut inherited_dir = None;
         if self.has_own_namespace {
-            // By its path, as the directory itself may lie under one of the mounts.
+            // Find the working directory again by its path, as the directory itself may be hidden under a
+            // mount.
             inherited_dir = (settings.cwd.place_ref() != settings.root.place_ref())
                 .then(|| self.parent.current_dir().ok())
                 .flatten();
@@ -131,7 +132,7 @@ impl TaskBuilder<'_> {
             false => parent.confinement.clone(),
         };
         settings.caller.confinement = confinement.innermost();
-        // If it cannot go there, it stays at its root.
+        // If the new task cannot enter that directory, it stays at its root.
         inherited_dir.inspect(|path| drop(change_dir(&mut settings, path)));
         self.current_dir.map(|path| change_dir(&mut settings, path)).transpose()?;
         let descriptors = match self.inherits_descriptors.unwrap_or(!is_confined) {
@@ -151,7 +152,7 @@ impl TaskBuilder<'_> {
     }
 }
 
-/// Before the task exists, so that /proc never shows it elsewhere.
+/// Changes the working directory before the task exists, so that /proc never shows it anywhere else.
 fn change_dir(settings: &mut Settings, dir: impl ToLocation) -> Result<()> {
     settings.cwd = enterable(&ContextCell::new(settings.clone()), &dir.to_location().query(true))?;
     Ok(())

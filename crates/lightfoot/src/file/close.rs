@@ -1,8 +1,8 @@
-//! What happens when a file is closed. As on Linux there are two events.
+//! What happens when a file is closed. As on Linux there are two events, `flush` and `release`.
 //!
-//! - Each time that a process closes a descriptor, the node's [extensions](crate::node::Extension) hear of
-//!   it. A `File` that the embedder holds counts as a descriptor of the process that uses it.
-//! - When the last reference goes, the extensions hear of that too, and the back end closes the file.
+//! - Each time that a process closes a descriptor, the node's [extensions](crate::node::Extension) are
+//!   told. A `File` that the embedder holds counts as a descriptor of the process that uses it.
+//! - When the last reference is dropped, the extensions are told again, and the back end closes the file.
 //!
 //! As on Linux, a file that was opened with `O_PATH` causes neither.
 
@@ -13,33 +13,34 @@ use crate::mount::Mount;
 use crate::node::Extension;
 use crate::types::{Errno, Result};
 
-/// A reference to an open file, and whose descriptor it is, if anybody's.
+/// A reference to an open file. If it counts as a descriptor, it also has the id of the owning process.
 pub(crate) struct FileRef {
-    /// `None` only while it is being taken apart.
+    /// `None` only after [`FileRef::into_shared`] has taken it.
     file: Option<SharedFile>,
     process: Option<u32>,
 }
 
 impl FileRef {
-    /// Dropping it is a close by `process`.
+    /// A reference whose drop counts as `process` closing a descriptor.
     #[inline(always)]
     pub(crate) fn descriptor(file: SharedFile, process: u32) -> FileRef {
         FileRef { file: Some(file), process: Some(process) }
     }
 
-    /// Dropping it is no close. It is like the reference that a system call takes on a descriptor's file.
+    /// A reference whose drop closes no descriptor, like the one that a system call takes with `fget`.
     #[inline(always)]
     pub(crate) fn temporary(file: SharedFile) -> FileRef {
         FileRef { file: Some(file), process: None }
     }
 
-    /// For moving the file into a descriptor table, which is no close.
+    /// Gives up the reference without closing a descriptor, as when the file moves into a descriptor table.
     #[inline]
     pub(crate) fn into_shared(mut self) -> SharedFile {
         self.file.take().expect("it is taken once")
     }
 
-    /// As dropping it, but if it is the last reference this returns the back end's error.
+    /// Like dropping it, but returns the back end's error if this was the last reference. EIO after a
+    /// forced unmount.
     #[inline]
     pub(crate) fn close(self) -> Result<()> {
         self.process.inspect(|&process| self.descriptor_closed(process));
@@ -89,7 +90,7 @@ impl OpenFile {
         }
     }
 
-    /// It leaves a [`Kind::Path`], so running it again does nothing.
+    /// The work of the last close. It changes the kind to [`Kind::Path`], so running it again does nothing.
     #[inline(never)]
     fn release(&mut self) -> Result<()> {
         if self.place.node().has_extensions() {
@@ -100,7 +101,8 @@ impl OpenFile {
             return Ok(());
         };
         if let Err(error) = self.place.sb().check_origin() {
-            // The parent goes on using it, and dropping it could flush or unlock.
+            // The state was inherited through a fork. The parent process goes on using it, and dropping it
+            // could flush or unlock.
             std::mem::forget(state);
             return Err(error);
         }

@@ -1,4 +1,5 @@
-//! The kinds of open file, and how each reaches what serves it.
+//! The kinds of open file. Each has its own state, and forwards calls to its back end or stream. The checks
+//! before a call are in `ops::io`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use crate::names::{ActiveCall, Batch};
 use crate::node::{FileState, NodeArg};
 use crate::types::{Allocate, Result, Whence};
 
+/// The part of an open file that depends on what was opened: Linux's `f_op` and `private_data`.
 pub(crate) enum Kind {
     /// It only names a place, as with `O_PATH`. Any file is of this kind before its back end has opened
     /// it, and after its back end has closed it.
@@ -27,7 +29,7 @@ pub(crate) struct RegularFile(pub(super) FileState);
 /// A directory, with its back end's state for this open.
 pub(crate) struct OpenDirectory(FileState);
 
-/// It keeps its own position, if it has one.
+/// A file that a [`Stream`] serves. The stream keeps its own position, if it has one.
 pub(crate) struct StreamFile(pub(crate) Arc<dyn Stream>);
 
 impl Kind {
@@ -73,7 +75,7 @@ impl RegularFile {
         op.driver.write(&op.call, node, &self.0, data, offset)
     }
 
-    /// The next data or hole.
+    /// `SEEK_DATA` or `SEEK_HOLE`.
     pub(crate) fn seek(
         &self,
         op: &ActiveCall,
@@ -109,7 +111,8 @@ impl OpenDirectory {
     }
 }
 
-/// A stream may block for any time, so its calls are no [`ActiveCall`] that an unmount would wait for.
+/// A stream may block indefinitely, so its calls make no [`ActiveCall`], which a forced unmount would wait
+/// for.
 impl StreamFile {
     pub(crate) fn read(
         &self,

@@ -1,8 +1,8 @@
 //! Open files: what Linux calls an open file description, or `struct file`.
 //!
-//! An [`OpenFile`] has what every kind shares: a place, flags and an [offset](offset). Its [`Kind`] has
-//! the rest, and makes the calls to whatever serves the file. Which call is allowed, and with which
-//! error it is refused, is decided in `ops`. [`close`] has what happens at each close.
+//! An [`OpenFile`] has the parts that every kind shares: a place, flags and an [`offset`]. Its [`Kind`] has
+//! the rest, and makes the calls to the back end or stream. `ops` decides which calls are allowed, and with
+//! which error the others fail. [`close`] has what happens at each close.
 
 mod close;
 mod kind;
@@ -26,8 +26,9 @@ use crate::types::{Errno, OpenFlags, Result};
 /// An open file, as descriptors share it.
 pub(crate) type SharedFile = sync::Arc<OpenFile>;
 
+/// An open file description. Its reference to its mount makes a plain unmount EBUSY.
 pub(crate) struct OpenFile {
-    /// It also remembers where a tmpfs keeps the file's data.
+    /// The file's place. It also caches a pointer to a tmpfs file's data, for direct reads and writes.
     pub(crate) place: WithPart<Place, CopyLock<Contents>>,
     pub(crate) opener: Caller,
     pub(crate) flags: OpenFlags,
@@ -38,8 +39,8 @@ pub(crate) struct OpenFile {
 }
 
 impl OpenFile {
-    /// A file that exists, and that no back end has been asked to open: see [`OpenFile::open_in_backend`].
-    /// EROFS if it is to be written, and its mount is read-only.
+    /// An open of an existing file. Unless the back end keeps no state for open files, finish it with
+    /// [`OpenFile::open_in_backend`]. EROFS if `flags` ask for writing and the mount is read-only.
     #[inline(always)]
     pub(crate) fn existing(
         place: Place,
@@ -56,7 +57,8 @@ impl OpenFile {
         Ok(OpenFile::new(place, opener, flags, kind, flags.writes()))
     }
 
-    /// A file that its back end has made and opened just now, under `writing`.
+    /// A file that its back end has just created and opened. If it is open for writing, it keeps `writing`,
+    /// the mount's write access, until it is dropped.
     #[inline(always)]
     pub(crate) fn created(
         place: Place,
@@ -98,8 +100,8 @@ impl OpenFile {
         memory.fill(OpenFile { place, opener, flags, kind, offset, is_writer })
     }
 
-    /// Has the back end open an [existing](OpenFile::existing) file, unless it keeps no state for that.
-    /// This is a step of its own because it may block, and so cannot be taken in a read section.
+    /// Has the back end open an [existing](OpenFile::existing) file, unless it keeps no state for open
+    /// files. This is a separate step because it may block, and so cannot run in a read section.
     pub(crate) fn open_in_backend(&mut self, by_name: bool) -> Result<()> {
         if matches!(self.kind, Kind::Path) {
             let (op, entry) =
@@ -114,8 +116,8 @@ impl OpenFile {
         Ok(())
     }
 
-    /// The file's data, if the core may read and write it without calling the back end. That takes a
-    /// tmpfs file that has had data. A tmpfs with a user's clock is left out, since the clock would run
+    /// The file's data, if the core may read and write it without calling the back end. Only a tmpfs file
+    /// that has had data qualifies. A tmpfs with a user's clock does not, since the clock's code would run
     /// under the lock on the data.
     #[inline(always)]
     pub(crate) fn direct_contents(&self) -> Option<&CopyLock<Contents>> {

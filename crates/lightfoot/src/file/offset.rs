@@ -1,8 +1,9 @@
 //! An open file's offset, Linux's `f_pos`, and the lock that keeps two calls from using one offset twice.
 //!
 //! A direct write to a tmpfs moves the offset without taking that lock. It holds the lock on the file's
-//! data instead, and declines if it finds the offset locked. So whoever locks the offset then takes and
-//! releases the lock on the data, to wait for a direct write that has already looked.
+//! data instead, and declines if it finds the offset locked. So a thread that locks the offset then takes
+//! and releases the lock on the data, to wait for any direct write that had already found the offset
+//! unlocked.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -14,8 +15,8 @@ use crate::types::{Errno, Error, Result};
 pub(crate) struct Offset {
     position: AtomicU64,
     lock: LongMutex<()>,
-    /// Whether direct writes may move it. The first write of some data sets this under the lock, so by
-    /// then the file has a lock on its data.
+    /// Whether direct writes may move the offset. The first write of at least one byte sets this with the
+    /// offset locked. By then the file has data, and so has the lock that direct writes rely on.
     allows_direct_writes: AtomicBool,
     origin: Origin,
 }
@@ -37,7 +38,7 @@ impl Offset {
         }
     }
 
-    /// Its value just now. This does not wait for a read or a write.
+    /// The offset's present value. This does not wait for a read or a write.
     #[inline(always)]
     pub(crate) fn get(&self) -> u64 {
         self.position.load(Relaxed)
@@ -62,7 +63,8 @@ impl Offset {
     #[cold]
     fn lock_contended(&self) -> Result<LongMutexGuard<'_, ()>> {
         match self.origin.refusal() {
-            // The holder may be a thread that the fork has left behind.
+            // This process is the child of a fork, and the lock's holder may be a thread that exists only
+            // in the parent.
             Some(reason) => Err(Error::with_reason(Errno::EIO, reason)),
             None => Ok(self.lock.lock()),
         }

@@ -1,5 +1,6 @@
-//! Places for what lies in no filesystem, such as a pipe or a namespace, so that a magic link can
-//! lead there. They hang on one mount that no task has, and each prints as its bare name.
+//! Places for objects that are in no filesystem, such as a pipe or a namespace, so that a magic link can
+//! lead to one. Linux uses pipefs and nsfs for this. They all belong to one mount that is in no task's
+//! namespace, and the path of each prints as its bare name.
 
 use std::sync::Weak;
 
@@ -13,15 +14,16 @@ use crate::names::{Entry, Superblock};
 use crate::node::{Extension, Node};
 use crate::types::{Errno, FileType, OpenFlags, Result};
 
-/// The stream that a node was made for. It is weak, because a stream ends with its open file, and a
-/// handle on its place is no open file.
+/// The stream that a node was made for. The reference is weak because the stream must be dropped with its
+/// last open file, even if a handle on its place remains.
 struct StreamOfNode(Weak<dyn Stream>);
 
 impl Extension for StreamOfNode {}
 
+/// The back end of the one mount that holds every anonymous place.
 struct Anonymous;
 
-/// What an anonymous node stands for.
+/// The kind of object that an anonymous node represents.
 #[derive(PartialEq)]
 enum Purpose {
     Stream,
@@ -57,7 +59,8 @@ impl Backend for Anonymous {
 }
 
 impl Place {
-    /// A place for `stream`, or with none for a namespace. `name` is 1 to 255 bytes, with no NUL.
+    /// A new place for `stream`, or for a namespace if that is `None`. `name` is 1 to 255 bytes, with no
+    /// NUL.
     pub(crate) fn anonymous(
         name: &[u8],
         attributes: Attributes,

@@ -1,7 +1,8 @@
-//! What joins a mount to its mount point.
+//! The link between a mount and its mount point.
 //!
-//! It stands in the parent's table, and counts only while the child points back at it. So one store
-//! attaches, moves or detaches a mount for every reader.
+//! An attachment is stored in the parent mount's table of children, but it is in effect only while the
+//! child mount points back at it. So one store to that pointer attaches, moves or detaches a mount for
+//! every reader at once.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -10,19 +11,22 @@ use super::{Mount, MountLock, Place, PlaceRef, points};
 use crate::names::Entry;
 use crate::sync::{Anchor, Edge, Guard, Last, Object, Ref, Shared, SpinLock, Weak, pin};
 
+/// Says that `child` is mounted on the entry `point` of `parent`: Linux's `mnt_parent` and
+/// `mnt_mountpoint`. Both mounts are referred to weakly, so an attachment makes neither busy.
 pub(super) struct Attachment {
     pub(super) point: Edge<Entry>,
     pub(super) parent: Weak<Mount>,
     pub(super) child: Weak<Mount>,
     pub(super) namespace: u64,
     hash: u64,
-    /// The namespace's newest id when the mount was attached. The parent's table is in this order
-    /// too, except for the mounts that were inherited late.
+    /// The highest mount id that the namespace had given out when the mount was attached. The parent's
+    /// table is in this order too, except for the mounts that were inherited late.
     pub(super) order: u64,
-    /// A child that has left its namespace along with its parent, and still covers its point.
+    /// Owns a child that has left its namespace along with its parent, and still covers its mount point.
     pub(super) kept: SpinLock<Option<Anchor<Mount>>>,
-    /// The child has been taken off a parent that left with it. As on Linux, what it hid stays
-    /// closed to the unprivileged.
+    /// The child was taken off its mount point when it and its parent left the namespace together. The
+    /// attachment stays in the parent's table so that, as on Linux, only a privileged task can enter the
+    /// directory that the child hid.
     pub(super) is_disconnected: AtomicBool,
 }
 
@@ -47,7 +51,7 @@ impl<'a> Ref<'a, Attachment> {
 }
 
 impl Attachment {
-    /// The mount that it attaches, unless that is gone or attached otherwise.
+    /// The child mount. `None` if that mount is dead, or no longer points back at this attachment.
     #[inline]
     pub(super) fn mount<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, Mount>> {
         self.child.peek(guard).filter(|child| {
@@ -57,8 +61,8 @@ impl Attachment {
 }
 
 impl Mount {
-    /// The mount directly on `point`, which is one of this mount's entries. It may have to be
-    /// inherited, so the caller does not hold the namespace's lock.
+    /// The mount directly on `point`, which is one of this mount's entries: Linux's `__lookup_mnt`. The
+    /// caller must not hold the namespace's lock, since inheriting the child takes that lock.
     #[inline]
     pub(super) fn child<'g>(
         this: Ref<'g, Mount>,
@@ -71,14 +75,14 @@ impl Mount {
             if child.is_none() && !this.template.is_empty() {
                 child = Mount::inherit_child(this, point, guard);
             }
-            // Only a further shift repeats the search.
+            // A miss is trusted only if no pivot or dropping of the template overlapped the search.
             if child.is_some() || this.shifts.load(Acquire) == shifts {
                 return child;
             }
         }
     }
 
-    /// The mounts in this mount's own table.
+    /// The children in this mount's own table, without those that it has yet to inherit.
     pub(super) fn attached<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = Child<'g>> {
         self.children.iter(guard).filter_map(|attachment| {
             Some(Child {
@@ -89,7 +93,7 @@ impl Mount {
         })
     }
 
-    /// Where it is mounted, if anywhere.
+    /// This mount's mount point. `None` for a namespace's root, and for a disconnected mount.
     #[inline]
     pub(crate) fn point<'g>(&self, guard: &'g Guard) -> Option<PlaceRef<'g>> {
         let attachment = self.attachment.load(guard)?;
@@ -98,12 +102,12 @@ impl Mount {
 
     pub(crate) fn has_children(&self) -> bool {
         let guard = pin();
-        // The template first: by the time that it is gone, its children have been inherited.
+        // Look at the template first: it is dropped only after its children have been inherited.
         self.template.load(&guard).is_some_and(|template| !template.children.is_empty(&guard))
             || !self.children.is_empty(&guard)
     }
 
-    /// Empties the table of a mount that has no user left, and so gains no children.
+    /// Moves all attachments into `taken`. The mount has no user left, so it can gain no more children.
     pub(super) fn take_children(&self, taken: &mut Vec<Anchor<Attachment>>) {
         if self.children.has_storage() {
             let lock = self.children_lock.lock();
@@ -113,7 +117,7 @@ impl Mount {
 }
 
 impl<'g> Ref<'g, Mount> {
-    /// The mount that this mount's own table has on `point`.
+    /// The child on `point` in this mount's own table. Unlike [`Mount::child`], this inherits nothing.
     #[inline(always)]
     pub(super) fn attached_on(
         self,
@@ -129,6 +133,7 @@ impl<'g> Ref<'g, Mount> {
         child
     }
 
+    /// Whether a [disconnected](Attachment::is_disconnected) attachment is on `point`.
     #[cold]
     pub(super) fn had_mount_on(self, point: Ref<'_, Entry>, guard: &Guard) -> bool {
         let found = self.children.find(self.hash(point), guard, |attachment| {
@@ -145,7 +150,8 @@ impl<'g> Ref<'g, Mount> {
 }
 
 impl MountLock<'_> {
-    /// Puts a new mount on `point`, which is new too or whose entry's [change](Entry::change) has begun.
+    /// Attaches the new mount `child` on `point`. Unless `parent` is new too, the caller has begun a
+    /// [change](Entry::change) of `point`, so that no cached path misses the new mount.
     pub(crate) fn attach(
         &mut self,
         child: &Shared<Mount>,
@@ -156,7 +162,8 @@ impl MountLock<'_> {
         self.join(child, point, parent, self.state.last_id);
     }
 
-    /// As [`MountLock::attach`], for a mount that counts as having been there all along.
+    /// As [`MountLock::attach`], but keeps the templates and takes an explicit `order`. An inherited mount
+    /// needs both, because it counts as having been there all along.
     pub(super) fn join(
         &self,
         child: &Shared<Mount>,
@@ -171,7 +178,7 @@ impl MountLock<'_> {
         }
     }
 
-    /// Moves a mount to `point`, or makes it the top.
+    /// Moves `child` to `point`. With `None` it gets no mount point, as befits a namespace's root.
     pub(crate) fn reattach(&mut self, child: &Shared<Mount>, point: Option<&Place>) {
         self.forget_templates();
         let (_change, order) = (child.versioned.change(), self.state.last_id);
@@ -181,9 +188,11 @@ impl MountLock<'_> {
         self.push_on_stack(child.peek());
     }
 
-    /// Puts `new` in the place of `old`, which is never seen uncovered, and moves `old` to `point`.
+    /// Puts `new` on the mount point of `old`, and moves `old` to `point`. No reader sees that mount point
+    /// uncovered in between.
     pub(crate) fn pivot(&mut self, old: &Shared<Mount>, new: &Shared<Mount>, point: &Place) {
-        // The old root can be unmounted from now on, and must take its filesystems along.
+        // The old root can be unmounted after this, which must release the filesystems below it. A template
+        // would go on holding them, so inherit every mount and drop the templates first.
         self.inherit_all();
         let top = old.point(&pin()).and_then(PlaceRef::try_hold);
         self.reattach(new, top.as_ref());
@@ -194,19 +203,22 @@ impl MountLock<'_> {
         }
     }
 
-    /// Takes a mount that has left the namespace off its point.
+    /// Takes a mount that has left the namespace off its mount point, and removes the attachment.
     pub(super) fn disconnect(&mut self, child: Ref<'_, Mount>) {
         self.pop_from_stack(child);
         self.retract(child.attachment.replace(None));
     }
 
-    /// As [`MountLock::disconnect`], from a parent that has left too and keeps the attachment.
+    /// As [`MountLock::disconnect`], for a child whose parent has left too. The attachment stays in the
+    /// parent's table, marked as disconnected.
     pub(super) fn leave_disconnected(&mut self, child: Ref<'_, Mount>) {
         self.pop_from_stack(child);
         child.attachment.load(&pin()).inspect(|own| own.is_disconnected.store(true, Release));
         self.released.attachments.extend(child.attachment.replace(None));
     }
 
+    /// Makes an attachment and adds it to the parent's table and to [`points`]. It takes effect only once
+    /// `child` points at it.
     fn enter(
         &self,
         child: &Shared<Mount>,
@@ -232,6 +244,7 @@ impl MountLock<'_> {
         shared
     }
 
+    /// Undoes [`MountLock::enter`] for an attachment that its child no longer points at.
     fn retract(&mut self, old: Option<Shared<Attachment>>) {
         let Some(old) = old else { return };
         points::remove(&old);

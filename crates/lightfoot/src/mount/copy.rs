@@ -7,13 +7,15 @@ use super::{Mount, MountLock, Namespace, Place, PlaceRef};
 use crate::names::{ActiveSuperblock, Entry};
 use crate::sync::{Guard, Ref, Shared, pin};
 
-/// Mounts to be copied, each after its parent. Their namespace stays locked meanwhile.
+/// The mounts that are to be copied, each listed after its parent. Their namespace must stay locked for as
+/// long as this exists.
 pub(crate) struct Subtree<'g>(Vec<Original<'g>>);
 
+/// One mount of a [`Subtree`], and the entry that becomes the root of its copy.
 struct Original<'g> {
     mount: Ref<'g, Mount>,
     root: Ref<'g, Entry>,
-    /// The parent's position, and the entry there; `None` for the first.
+    /// The parent's index in the subtree, and the mount point in that parent. `None` for the first mount.
     point: Option<(usize, Ref<'g, Entry>)>,
 }
 
@@ -21,17 +23,17 @@ struct Original<'g> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Copying {
     pub(crate) makes_read_only: bool,
-    /// Each is locked to its parent, and its restrictions are fixed.
+    /// Each copy is locked to its parent, and its restrictions can no longer be lifted.
     pub(crate) locks: bool,
 }
 
 impl<'g> Subtree<'g> {
-    /// The mount of `top`, from there down.
+    /// Only the mount of `top`, with `top` as the root of the copy.
     pub(crate) fn alone(top: PlaceRef<'g>) -> Subtree<'g> {
         Subtree(vec![Original { mount: top.mount, root: top.entry, point: None }])
     }
 
-    /// The mounts on `top`'s own that a copy from `top` down includes.
+    /// The children of `top`'s mount whose mount points are at or below `top`.
     pub(super) fn children_below(
         top: PlaceRef<'g>,
         guard: &'g Guard,
@@ -39,7 +41,7 @@ impl<'g> Subtree<'g> {
         copyable(top.mount, guard).filter(move |child| child.point.is_within(&top.entry))
     }
 
-    /// The mount of `top`, with the given mounts on it and all that are on those.
+    /// The mount of `top`, its children `first`, and all descendants of those children.
     fn gather(
         top: PlaceRef<'g>,
         first: impl Iterator<Item = Child<'g>>,
@@ -61,7 +63,7 @@ impl<'g> Subtree<'g> {
         Subtree(all)
     }
 
-    /// The same mounts, with the first one showing all that its original does.
+    /// The same mounts, but the first copy gets the root of its original instead of `top`.
     pub(super) fn widened(mut self) -> Subtree<'g> {
         self.0[0].root = self.0[0].mount.root();
         self
@@ -76,12 +78,13 @@ impl<'g> Subtree<'g> {
     }
 }
 
-/// The mounts on `mount`, but for those that are about to be detached with their points.
+/// The children of `mount`, except those whose mount point was removed and that are about to be detached.
 fn copyable<'g>(mount: Ref<'g, Mount>, guard: &'g Guard) -> impl Iterator<Item = Child<'g>> {
     mount.get().attached(guard).filter(|child| !child.point.is_removed())
 }
 
-/// What a mount in a locked namespace holds is in use.
+/// Takes a reference to a mount's root or mount point. That cannot fail while the namespace is locked,
+/// because the mount keeps both entries alive.
 pub(super) fn share(entry: Ref<'_, Entry>) -> Shared<Entry> {
     entry.try_share().expect("a mount holds its root and its point")
 }
@@ -93,7 +96,7 @@ impl MountLock<'_> {
         Subtree::gather(top, Subtree::children_below(top, guard), guard)
     }
 
-    /// Whether a copy of `top` without the mounts below would show what a locked one hides.
+    /// Whether a non-recursive bind of `top` would reveal a directory that a locked mount hides.
     pub(crate) fn would_uncover(&self, top: PlaceRef<'_>) -> bool {
         let guard = pin();
         let is_hiding = |child: Child| child.mount.is_locked() && child.point.is_within(&top.entry);
@@ -123,7 +126,8 @@ impl MountLock<'_> {
 }
 
 impl Namespace {
-    /// A copy of the whole namespace, to which each of `places` that is in it moves.
+    /// A copy of the whole namespace. Each of `places` that is in this namespace is moved to the same place
+    /// in the copy.
     pub(crate) fn copy(&self, places: [&mut Place; 2]) -> Namespace {
         let (mut lock, guard) = (self.lock(), pin());
         lock.inherit_all();

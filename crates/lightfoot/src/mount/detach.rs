@@ -1,4 +1,8 @@
-//! Taking mounts out of a namespace. Nothing here waits for a reader.
+//! Taking mounts out of a namespace: by an unmount, when the namespace is dropped, or when a mount point is
+//! removed. `docs/mounts.md` goes through the three kinds of unmount.
+//!
+//! Nothing here waits for a lock-free reader. Nor is a back end shut down under the namespace's lock: the
+//! references that are taken out go to `MountLock::released`, which is dropped after unlocking.
 
 use std::sync::Arc;
 
@@ -10,7 +14,8 @@ use crate::names::{ActiveSuperblock, Entry};
 use crate::sync::{Anchor, Guard, Shared, pin};
 use crate::types::{Errno, Result};
 
-/// Which of the mounts below a detached one go on covering their points, for those who are inside.
+/// Which descendants of a detached mount stay on their mount points, for the tasks that are still inside
+/// it. The others are disconnected from their parents.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keep {
     Locked,
@@ -18,14 +23,17 @@ pub(super) enum Keep {
 }
 
 impl MountLock<'_> {
-    /// Takes out the mount in `slot`, if nobody uses it, and returns its use of its filesystem.
+    /// A plain unmount of the mount in `slot`. EBUSY if it has a child or a user; the caller must have
+    /// dropped its own references. Returns the mount's active reference to its filesystem, which the caller
+    /// ends after unlocking.
     pub(crate) fn unmount(&mut self, slot: u32) -> Result<Option<ActiveSuperblock>> {
         let guard = pin();
         let mount = self.state.mounts.get(slot).ok_or(Errno::EINVAL)?;
         if mount.has_children() {
             return Err(Errno::EBUSY.into());
         }
-        // Condemning it is the unmount, as far as readers can tell, so no cached path may outlast that.
+        // Readers see the mount as gone as soon as `try_kill` succeeds, so the cached paths through it must
+        // be invalidated first. `try_kill` succeeds only if the namespace holds the sole reference.
         let _change = mount.peek_in(&guard).get().versioned.change();
         if !mount.peek().try_kill() {
             return Err(Errno::EBUSY.into());
@@ -35,11 +43,13 @@ impl MountLock<'_> {
         Ok(sb)
     }
 
-    /// Takes out `mount` and all below it. Each ends with its last user.
+    /// A lazy unmount: takes `mount` and all its descendants out of the namespace, in use or not. Each is
+    /// released when its last user goes.
     pub(crate) fn unmount_lazily(&mut self, mount: &Mount) {
         self.detach(mount.slot, Keep::Locked);
     }
 
+    /// Takes the mount in `slot` and its descendants out of the namespace, like Linux's `umount_tree`.
     pub(super) fn detach(&mut self, slot: u32, keep: Keep) {
         self.forget_templates();
         let guard = pin();
@@ -48,13 +58,14 @@ impl MountLock<'_> {
         leaving.extend(self.state.mounts.remove(slot));
         let mut next = 0;
         while let Some(mount) = leaving.get(next).map(|mount| mount.peek_in(&guard).get()) {
-            // First, so that a reader which then finds no way up knows why.
+            // Mark the mount as having left before disconnecting it. A reader that then finds no mount
+            // point sees the mark, and starts again.
             mount.versioned.close();
             let children = mount.attached(&guard);
             leaving.extend(children.filter_map(|child| self.state.mounts.remove(child.mount.slot)));
             next += 1;
         }
-        // Children end first, as a filesystem may rest on the one that it is mounted in.
+        // Release children first, as a child's back end may depend on the filesystem that it is mounted in.
         leaving.reverse();
         for mount in &leaving {
             if mount.slot == slot {
@@ -66,7 +77,8 @@ impl MountLock<'_> {
         leaving.drain(..).for_each(|mount| self.keep_or_release(mount, &guard));
     }
 
-    /// Hands a mount that has left to its parent, if it still covers its point there.
+    /// Disposes of the namespace's reference to a mount that has left. If the mount is still attached, its
+    /// attachment takes the reference. Otherwise the reference is dropped after unlocking.
     pub(super) fn keep_or_release(&mut self, mount: Anchor<Mount>, guard: &Guard) {
         match mount.attachment.load(guard) {
             Some(attachment) => *attachment.kept.lock() = Some(mount),
@@ -75,8 +87,9 @@ impl MountLock<'_> {
     }
 }
 
-/// Detaches whatever is mounted on `point`, which has lost its name, in every namespace. This
-/// ends, because nothing is mounted on such an entry anew and copies leave its mounts out.
+/// Detaches every mount on `point`, an entry that was removed, in every namespace: Linux's `detach_mounts`.
+/// The loop terminates because nothing new can be mounted on a removed entry, and a copy of a namespace
+/// leaves out the mounts on one.
 #[cold]
 pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
     point.set_removed();
@@ -84,7 +97,7 @@ pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
         let table = attachment.child.peek(&pin()).map(|child| Arc::clone(&child.table));
         if let Some(table) = table {
             let mut lock = MountLock::new(&table);
-            // If the parent has ended, that end does this work.
+            // If the parent has lost its last user, `drop_children` releases the child instead.
             if let Some(parent) = attachment.parent.upgrade() {
                 lock.released.others.push(parent);
                 let guard = pin();
@@ -102,7 +115,7 @@ pub(crate) fn detach_mounts_on(point: &Shared<Entry>) {
     }
 }
 
-/// Lets go of the mounts that were kept on `mount`, whose last user has gone.
+/// Releases the children that stayed attached to `mount`, whose last user has gone.
 pub(super) fn drop_children(mount: &Mount) {
     let (mut pending, mut ending) = (Vec::new(), SmallVec::<[_; USUAL_MOUNTS]>::new());
     mount.take_children(&mut pending);
@@ -110,7 +123,8 @@ pub(super) fn drop_children(mount: &Mount) {
         points::remove(&attachment);
         let Some(child) = attachment.kept.lock().take() else { continue };
         child.attachment.replace(None);
-        // Its own end would do this, but by recursion.
+        // Dropping the child would release its children too, but by recursion, which could overflow the
+        // stack.
         if child.peek().try_kill() {
             child.take_children(&mut pending);
         }

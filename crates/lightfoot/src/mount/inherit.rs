@@ -1,9 +1,9 @@
 //! A guest's mounts, each copied from its [template](super::template) when it is first needed.
 //!
-//! An inherited mount points to its counterpart in the template. A mount on that counterpart is on
-//! the inherited mount too, whether it has been copied yet or not, so copying it changes nothing
-//! that a task can see. The template cannot become wrong, because a guest can neither move nor
-//! unmount what it was given, and removing a point detaches the template's mount as well. The one
+//! An inherited mount points to its counterpart in the template. A child of that counterpart counts as a
+//! child of the inherited mount too, whether or not it has been copied yet, so copying it changes nothing
+//! that a task can see. The template cannot get out of date, because a guest can neither move nor unmount
+//! the mounts that it was given, and removing a mount point detaches the template's mount as well. The one
 //! exception is `pivot_root`, which therefore inherits everything first.
 
 use std::sync::atomic::Ordering::AcqRel;
@@ -15,14 +15,15 @@ use crate::names::{ActiveSuperblock, Entry};
 use crate::sync::{Guard, Ref, Shared, pin};
 
 impl Mount {
-    /// The mount that the template has on `point`, copied now unless somebody else has just done so.
+    /// Inherits the template's mount on `point`, if it has one, and returns the copy. Another thread may
+    /// have made the copy already.
     #[cold]
     pub(super) fn inherit_child<'g>(
         this: Ref<'g, Mount>,
         point: Ref<'_, Entry>,
         guard: &'g Guard,
     ) -> Option<Ref<'g, Mount>> {
-        // Without the lock, as the point may be covered only in other namespaces.
+        // Check before locking: the entry may be a mount point only in other namespaces.
         this.template.load(guard)?.attached_on(point, guard)?;
         let parent = this.try_share()?;
         let child = MountLock::new(&parent.table).inherit_on(&parent, point, guard)?;
@@ -56,18 +57,20 @@ impl MountLock<'_> {
         }
     }
 
-    /// Copies those below `top`, which is in this namespace, and lets go of their templates.
+    /// Inherits every mount below `top`, which is in this namespace, and drops the pointers to the
+    /// template.
     pub(super) fn inherit_below<'g>(&mut self, top: Ref<'g, Mount>, guard: &'g Guard) {
         let (mut next, mut pending) = (Some(top), Vec::new());
         while let Some(mount) = next.take().or_else(|| pending.pop()) {
-            // Below a mount that has no template, none has.
+            // If a mount has no template, none of its descendants has one.
             let Some(template) = mount.template.load(guard) else { continue };
             let parent = mount.try_share().expect("a namespace holds its mounts");
             for original in template.get().attached(guard) {
                 let child = self.inherit_on(&parent, original.point, guard);
                 pending.extend(child.map(|child| child.peek_in(guard)));
             }
-            // A reader may have searched the mount too early and then the template too late.
+            // A reader may have searched the mount's table before the copies were added, and find the
+            // template gone afterwards. This makes it search again.
             mount.shifts.fetch_add(1, AcqRel);
             self.released.others.extend(mount.template.replace(None));
         }
@@ -84,12 +87,14 @@ impl MountLock<'_> {
             return child.try_share();
         }
         let template = parent.template.load(guard).filter(|_| !point.is_removed())?;
-        // Whoever removes the point from now on waits here, and then finds the copy too.
+        // A thread that removes the mount point from here on waits for this lock to detach the original,
+        // and afterwards finds the copy too.
         let _original_stays = MountLock::new(&template.table);
         let original = template.attached_on(point, guard)?.try_share()?;
         let root = share(original.peek().root());
         let child = self.add_inherited(original, root);
-        // A handle may outlast its namespace, and what was locked stays covered for it.
+        // A handle may outlive its namespace, and a locked mount must still cover its mount point for that
+        // handle. So the copy is made even then, as a mount that has left the namespace.
         let has_left = parent.has_left();
         if has_left {
             child.versioned.close();

@@ -1,4 +1,5 @@
-//! Where a magic link leads.
+//! The targets of magic links, such as `/proc/PID/cwd`, which lead to a place and not to a path. Following
+//! one is Linux's `nd_jump_link`.
 
 use std::any::Any;
 
@@ -8,9 +9,10 @@ use crate::node::LinkRef;
 use crate::sync::{Counted, Guard, Shared, Swap};
 use crate::types::Errno;
 
+/// The target of one magic link. It can be replaced while walks read it.
 pub(crate) struct JumpCell {
     target: Swap<StoredPlace>,
-    /// Of the process that it belongs to, if any.
+    /// The confinement of the process that the link belongs to, if any. It decides who may follow the link.
     owner: Option<Confinement>,
 }
 
@@ -19,7 +21,8 @@ fn cell(target: &dyn JumpTarget) -> Option<&JumpCell> {
 }
 
 impl JumpCell {
-    /// Where the magic `link` takes `caller`. ENOENT if it is cleared.
+    /// Where the magic `link` takes `caller`. ENOENT if it has no target, and EACCES if the caller is
+    /// confined away from the link's process.
     pub(crate) fn target_of<'g>(
         link: PlaceRef<'_>,
         caller: &Caller,
@@ -49,7 +52,7 @@ impl Jump {
         Jump(cell.into())
     }
 
-    /// A cleared link of a process that is confined so.
+    /// A link with no target yet, for a process whose confinement is `owner`.
     pub(crate) fn owned_by(owner: &Confinement) -> Jump {
         Jump::cleared(Some(owner.clone()))
     }

@@ -40,18 +40,18 @@ impl MountInfo {
         self.dev
     }
 
-    /// What its back end [calls itself](crate::backend::Traits::kind), such as `tmpfs`.
+    /// The [name of its back end's type](crate::backend::Traits::kind), such as `tmpfs`.
     pub fn kind(&self) -> &str {
         self.kind
     }
 
-    /// What it shows of its filesystem: `/`, unless it is a bind. As on Linux, `//deleted` is added
-    /// if that has been removed.
+    /// The path of the mount's root within its filesystem: `/`, unless it is a bind. As on Linux,
+    /// `//deleted` is added if that file or directory has been removed.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// Where it is, from the task's root.
+    /// The path of its mount point, from the task's root.
     pub fn mount_point(&self) -> &Path {
         &self.mount_point
     }
@@ -67,7 +67,7 @@ impl MountInfo {
     }
 }
 
-/// A mount as it stood. It holds no mount, so that listing makes none busy.
+/// A snapshot of one mount. It holds no reference to the mount, so that listing makes no mount busy.
 struct Seen {
     id: u64,
     options: MountOptions,

@@ -1,10 +1,13 @@
 //! Mounts: which filesystem shows at which entry, for the tasks of one namespace.
 //!
-//! A namespace holds its mounts, and an [`attachment`] joins each to its parent without holding
-//! either. So a mount's count is one more than its users, which is all that unmounting has to ask.
-//! Crossing a mount is a flag test and a lookup in the parent's own table, with no lock.
+//! A namespace holds one reference to each of its mounts, and an [`attachment`] joins each mount to its
+//! parent without holding either. So a mount's reference count is one more than its number of users, and a
+//! plain unmount need only check that the count is one. Crossing a mount takes no lock: it is a test of a
+//! flag on the entry, and a lookup in the parent mount's own table.
 //!
 //! Guests share a [`template`] of the mounts that they are given, and [`inherit`] each on first use.
+//! [`detach`] takes mounts out, and [`stack`] finds the top of several on one mount point. `docs/mounts.md`
+//! has the whole design.
 
 mod anonymous;
 mod attachment;
@@ -49,10 +52,12 @@ use crate::sync::{
 };
 use crate::types::{Errno, Result, Unmount};
 
-/// The counts come first and what walks read last, so that no cache line has both.
+/// A filesystem, or a part of one, shown in a namespace: Linux's `struct mount`.
+///
+/// The counters come first and the fields that walks read come last, so that no cache line has both.
 #[repr(C)]
 pub(crate) struct Mount {
-    /// Around every call into the back end through this mount. A forced unmount closes it.
+    /// Counts the calls that are in the back end through this mount. A forced unmount closes it.
     gate: Gate,
     weak_count: WeakCount,
     /// Changes in progress, and files that are open for writing. Shut if the mount is read-only.
@@ -61,15 +66,17 @@ pub(crate) struct Mount {
     children_lock: SpinLock<()>,
     _gap: [u64; 3],
     table: Arc<MountTable>,
-    /// Rises within a namespace.
+    /// Unique within a namespace, and higher for a later mount.
     pub(crate) id: u64,
-    /// Where its namespace keeps it, until it has left.
+    /// Its index in the namespace's slab of mounts. Meaningless once it has left the namespace.
     pub(crate) slot: u32,
     /// The restrictions that cannot be lifted.
     pub(crate) fixed: MountOptions,
-    /// It may not be taken off its parent, as that would uncover what it hides.
+    /// Linux's `MNT_LOCKED`: it may not be unmounted or moved by itself, as that would uncover what it
+    /// hides.
     is_locked: AtomicBool,
-    /// Its use of the tree is yet to be ended.
+    /// `sb` still counts as an [`ActiveSuperblock`]. A plain or forced unmount clears this as it takes that
+    /// over.
     is_active: AtomicBool,
     pub(crate) sb: Edge<Superblock>,
     pub(crate) root: Edge<Entry>,
@@ -80,12 +87,13 @@ pub(crate) struct Mount {
     stack: Swap<Stack>,
     /// Its counterpart in a guest's template, whose children it may have yet to inherit.
     template: Swap<Mount>,
-    /// Advances when a search could miss a child: while a pivot has two of them on one point, and
-    /// before the template is dropped.
+    /// Incremented when a concurrent search for a child could wrongly miss, so that [`Mount::child`]
+    /// searches again: while a pivot has two children on one mount point, and before `template` is dropped.
     shifts: AtomicU32,
-    /// Changes with its options, its place and the mounts on it. Closed once it has left its namespace.
+    /// Invalidates the cached paths through the mount when it is moved, remounted or unmounted. It is
+    /// closed once the mount has left its namespace.
     versioned: Versioned,
-    /// Whether it is read-only is for `writers` to say.
+    /// The bits of its [`MountOptions`]. The read-only bit is not to be trusted: `writers` decides that.
     options: AtomicU8,
 }
 
@@ -96,7 +104,7 @@ impl Object for Mount {
     fn last_user_gone(&self, last: &mut Last) {
         detach::drop_children(self);
         if !self.stack.is_empty() {
-            // The stack refers to its top, so it would keep that mount's memory for ever.
+            // The stack has a weak reference to its top mount. That cycle would keep the memory for ever.
             self.stack.replace(None);
         }
         if !self.template.is_empty() {
@@ -112,7 +120,7 @@ impl Object for Mount {
 }
 
 impl Mount {
-    /// Enters the filesystem on behalf of `caller`.
+    /// Begins a call into the filesystem on behalf of `caller`. EIO after a forced unmount.
     #[inline(always)]
     pub(crate) fn begin_call<'a>(
         this: Held<'a, Mount>,
@@ -121,7 +129,8 @@ impl Mount {
         ActiveCall::new(this.get().sb.held(this), &this.get().gate, caller)
     }
 
-    /// As [`Mount::begin_call`], even after a forced unmount, for as long as the back end runs.
+    /// As [`Mount::begin_call`], for closing a file. This works even after a forced unmount, until the back
+    /// end is shut down.
     pub(crate) fn begin_close<'a>(
         this: Held<'a, Mount>,
         caller: &'a Caller,
@@ -130,7 +139,8 @@ impl Mount {
             .or_else(|_| ActiveCall::aborted(this.get().sb.held(this), &this.get().gate, caller))
     }
 
-    /// The context for a stream's method, which no unmount waits for.
+    /// The [`Call`] for a stream's method. It does not enter the gate, so a forced unmount does not wait
+    /// for the method. EIO after a forced unmount.
     pub(crate) fn call<'a>(&'a self, caller: &'a Caller) -> Result<Call<'a>, Errno> {
         if self.is_killed() {
             return Err(Errno::EIO);
@@ -141,7 +151,7 @@ impl Mount {
     /// Whether it was unmounted by force.
     #[inline]
     pub(crate) fn is_killed(&self) -> bool {
-        // The first is in a cache line that calls do not write.
+        // Test `has_left` first: calls write to the gate's cache line, but not to that one.
         self.has_left() && self.gate.is_closed()
     }
 
@@ -163,7 +173,7 @@ impl Mount {
         self.walk_options().read_only(self.writers.is_shut())
     }
 
-    /// All but whether it is read-only.
+    /// The mount's options, for a caller that does not ask whether it is read-only.
     #[inline]
     pub(crate) fn walk_options(&self) -> MountOptions {
         MountOptions(self.options.load(Acquire))
@@ -183,22 +193,26 @@ impl Mount {
         Ok(())
     }
 
-    /// Ends a [`WriteAccess`] that was extended.
+    /// Ends a [`WriteAccess`] that was [extended](WriteAccess::extend) for a file that is open for writing.
     #[inline]
     pub(crate) fn end_write(&self) {
         self.writers.leave();
     }
 
-    /// Takes over the mount's use of its tree, so as to learn how the back end ends.
+    /// Takes over the mount's active reference to its filesystem, so that the caller can end it and get the
+    /// back end's error from shutting down. `None` if it was taken already.
     fn take_active(this: Held<'_, Mount>) -> Option<ActiveSuperblock> {
         let sb = this.get().sb.held(this);
         this.is_active.swap(false, AcqRel).then(|| ActiveSuperblock::resume(sb.share()))
     }
 
-    /// Fails the calls that are in a mount which has left its namespace, and all later ones.
+    /// The second half of a forced unmount, for a mount that has left its namespace. It closes the gate,
+    /// wakes the calls inside and waits for them to leave. Then it shuts the back end down, if no other
+    /// mount uses it. The caller must not hold the namespace's lock.
     pub(crate) fn kill(this: Held<'_, Mount>) -> Result<()> {
         this.gate.close();
-        // The calls that an inherited filesystem counts as inside it may be the parent's, and never leave.
+        // After a fork, the gate may count calls of the parent's threads, which never leave in this
+        // process.
         if this.peek().sb().check_origin().is_ok() {
             Superblock::wake(this.get().sb.held(this));
             this.gate.drain();
@@ -236,7 +250,8 @@ impl<'a> Ref<'a, Mount> {
         writers.and_then(WriterCount::enter).ok_or(Errno::EROFS)
     }
 
-    /// What an [`ActiveCall`] and `want_write` hold, for a direct change to a tmpfs, which needs neither.
+    /// Enters the gate and gets write access, for a direct change to a tmpfs, which makes no
+    /// [`ActiveCall`]. `None` if the mount is read-only or was unmounted by force.
     #[inline(always)]
     pub(crate) fn begin_change(self) -> Option<(Pass<'a>, WriteAccess<'a>)> {
         Some((self.get().gate.enter(Length::Short)?, self.want_write().ok()?))

@@ -1,7 +1,7 @@
-//! A namespace: a tree of mounts, and the lock on changing it.
+//! A mount namespace: a tree of mounts, and the lock on changing it.
 //!
-//! The lock is never held across a back end, nor while waiting for a lock that may be. So a
-//! filesystem that hangs cannot hold up its own unmount.
+//! The lock is never held across a call into a back end, nor while waiting for a lock that may be held
+//! across one. So a filesystem that hangs cannot hold up its own unmount.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
@@ -25,26 +25,30 @@ use crate::types::{Errno, FileType, Result, unique};
 /// As Linux's `fs.mount-max`.
 const DEFAULT_LIMIT: usize = 100_000;
 
-/// Held by tasks. With the last of them, every mount is detached.
+/// Linux's `mnt_namespace`. Tasks hold it, and when the last of them lets go every mount is detached.
 pub(crate) struct Namespace {
     pub(super) table: Arc<MountTable>,
-    /// The points of the mounts that a guest was given, by address. They stay guarded in each copy,
-    /// whatever becomes of the mounts there.
+    /// The mount points of the mounts that a guest was given, sorted by address. The guest may not remove
+    /// or rename them. They stay guarded in each copy of the namespace, whatever becomes of the mounts
+    /// there.
     pub(super) guarded: Option<Arc<[Shared<Entry>]>>,
-    /// For a guest, the namespace that it was copied from and the first such: their ids, and those of their
-    /// latest mounts then. A bind may show the guest the points of mounts that it was not given.
+    /// For a guest, the namespace that it was copied from, and the first namespace in that line of copies.
+    /// Each is given by its id and its highest mount id at the time of the copy. Their mount points are
+    /// protected too, because a bind may show the guest the mount point of a mount that it was not given.
     pub(super) origins: Option<[(u64, u64); 2]>,
     place: OnceBox<Place>,
     pub(crate) observers: Observers,
     pub(crate) paths: Anchor<PathCache>,
 }
 
-/// The part of a namespace that its mounts share, which outlives it.
+/// The part of a namespace that its mounts refer to. It lives as long as they do, which may be longer than
+/// the [`Namespace`].
 pub(super) struct MountTable {
     pub(super) id: u64,
     state: Mutex<State>,
 }
 
+/// The data that the namespace's lock guards.
 #[derive(Default)]
 pub(super) struct State {
     pub(super) mounts: MountSlab,
@@ -56,11 +60,11 @@ pub(super) struct State {
     pub(super) has_locks: bool,
     /// At most this many mounts are yet to be inherited.
     pub(super) inheritable: usize,
-    /// What guests were given since the last change, newest first.
+    /// The templates that were made for guests since the mounts last changed, newest first.
     pub(super) templates: Vec<Template>,
 }
 
-/// What a mount is made of.
+/// The arguments for making a mount.
 pub(crate) struct NewMount {
     pub(super) sb: ActiveSuperblock,
     pub(super) root: Shared<Entry>,
@@ -82,19 +86,21 @@ impl NewMount {
     }
 }
 
+/// A locked namespace, like Linux's `namespace_sem`. Every change to the tree of mounts needs one.
 pub(crate) struct MountLock<'a> {
     pub(super) state: Ranked<MutexGuard<'a, State>>,
     table: &'a Arc<MountTable>,
-    /// Declared after the guard, because dropping it may call a back end.
+    /// Declared after `state` so that it is dropped after unlocking, since dropping it may call a back end.
     pub(super) released: Released,
 }
 
+/// The references that were given up under the lock, to be dropped after it.
 #[derive(Default)]
 pub(super) struct Released {
-    /// Before the mounts, so that no mount point outlasts its back end.
+    /// Dropped before the mounts, so that no mount point's entry outlives its back end.
     pub(super) attachments: SmallVec<[Shared<Attachment>; 2]>,
     pub(super) mounts: Few<Anchor<Mount>>,
-    /// Mounts that were merely held, and templates.
+    /// Temporary references to mounts, and references to templates.
     pub(super) others: Vec<Shared<Mount>>,
 }
 
@@ -107,7 +113,7 @@ impl Namespace {
         (namespace, Place::root_of(mount.held()))
     }
 
-    /// Its first mount becomes its root.
+    /// A namespace with no mounts. The first one that is added becomes its root.
     pub(super) fn empty(limit: usize) -> Namespace {
         let id = unique();
         let state = State { limit, ..State::default() };
@@ -126,7 +132,7 @@ impl Namespace {
         MountLock::new(&self.table)
     }
 
-    /// What stands for the namespace at the end of a magic link.
+    /// The anonymous place that `/proc/PID/ns/mnt` leads to.
     pub(crate) fn place(&self) -> &Place {
         self.place.get_or_init(|| {
             let id = self.table.id;
@@ -143,7 +149,9 @@ impl Namespace {
         !self.guarded().is_empty()
     }
 
-    /// Whether `entry` is a mount point in this namespace, through any mount, or is guarded.
+    /// Whether removing or renaming `entry` is EBUSY here. It is if `entry` is a mount point in this
+    /// namespace, through any mount; has been one in an [origin](Namespace::origins) since before the copy;
+    /// or is guarded.
     #[inline]
     pub(crate) fn has_mount_on(&self, entry: &Shared<Entry>) -> bool {
         let address = |entry: &Shared<Entry>| entry.peek().address();
@@ -152,7 +160,8 @@ impl Namespace {
             || self.guarded().binary_search_by_key(&address(entry), address).is_ok()
     }
 
-    /// Whether moving `dir` could carry a guarded point into a bind that does not cover it.
+    /// Whether a guarded mount point lies in `dir`. Moving `dir` could then carry the mount point into a
+    /// bind where no mount covers it.
     pub(crate) fn guards_below(&self, dir: &Entry) -> bool {
         self.guarded().iter().any(|point| !point.is_removed() && point.is_within(dir))
     }
@@ -177,7 +186,7 @@ impl<'a> MountLock<'a> {
         Arc::ptr_eq(&mount.table, self.table) && !mount.has_left()
     }
 
-    /// Unlocks, and returns what has been taken out, for the caller to drop.
+    /// Unlocks, and returns the [`Released`] references, so that the caller can choose when to drop them.
     pub(crate) fn unlock(self) -> impl Sized + use<> {
         self.released
     }
@@ -198,7 +207,7 @@ impl<'a> MountLock<'a> {
     /// ENOSPC unless `more` mounts can be added.
     pub(crate) fn check_room(&mut self, more: usize) -> Result<()> {
         if self.state.mounts.len() + self.state.inheritable + more > self.state.limit {
-            // Only that makes the count exact.
+            // `inheritable` is only an upper bound. Inheriting the rest makes the count exact.
             self.inherit_all();
         }
         if self.state.mounts.len() + more > self.state.limit {

@@ -74,8 +74,8 @@ impl MountOptions {
         MountOptions(if on { self.0 | bit } else { self.0 & !bit })
     }
 
-    /// Those of its restrictions that a guest cannot lift. Not following links protects only the
-    /// guest itself, so as on Linux that is left to it.
+    /// The restrictions that become permanent in a guest's copy. `no_symfollow` protects only the guest
+    /// itself, so as on Linux the guest may lift it.
     pub(super) fn fixable(self) -> MountOptions {
         self.no_symfollow(false)
     }

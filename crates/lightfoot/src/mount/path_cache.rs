@@ -1,4 +1,5 @@
-//! What walks have learnt in a namespace, for all of its tasks. The walk fills and reads it.
+//! A namespace's path cache: where earlier walks have led, shared by all of its tasks. This module owns the
+//! table and makes its keys. `walk::cached` fills it and reads it.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,11 +12,13 @@ use crate::names::Entry;
 use crate::sync::{Guard, Last, Mutex, Object, PathTable, Scope};
 use crate::types::{Deadline, Resolve};
 
-/// Many a namespace ends after a few calls, so nothing is recorded of its first misses.
+/// Many namespaces are dropped after a few calls, so this many first misses are not recorded.
 const IGNORED_MISSES: u8 = 4;
-/// The latest this many views keep their numbers for tasks to come.
+/// How many of the latest [viewers](PathCache::viewer) are remembered, so that new tasks can share their
+/// records.
 const MAX_VIEWERS: usize = 256;
 
+/// Maps a path to the place that it led to. Linux has no counterpart: its dcache maps single names.
 #[repr(C)]
 pub(crate) struct PathCache {
     pub(crate) table: PathTable<Entry, Mount, PathTerms>,
@@ -23,23 +26,25 @@ pub(crate) struct PathCache {
     viewers: Mutex<Viewers>,
 }
 
-/// What else a walk to a directory found on its way.
+/// What a directory's record keeps about the walk that made it, besides the place.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 pub(crate) struct PathTerms {
-    /// When the first of the leases on the way ends.
+    /// When the earliest of the leases on the way expires.
     pub(crate) deadline: Deadline,
     /// How many symlinks were followed.
     pub(crate) links: u8,
-    /// The way leads through a back end that reaches by path, so it does not serve an exact call.
+    /// The walk used cached names of a back end that reaches by path. An exact call (an open or a change)
+    /// must not use this record.
     pub(crate) has_assumed: bool,
     /// The path is the directory's real one, with a slash added.
     pub(crate) is_canonical: bool,
 }
 
+/// The viewer numbers that were given out lately.
 #[derive(Default)]
 struct Viewers {
-    /// Credentials and a root's addresses, with their number.
+    /// Credentials, the addresses of a root's entry and mount, and the number for that pair. Oldest first.
     latest: SmallVec<[(Credentials, [usize; 2], u64); 1]>,
     count: u64,
 }
@@ -55,10 +60,11 @@ impl PathCache {
         PathCache { table: PathTable::new(), misses: AtomicU8::new(0), viewers: Mutex::default() }
     }
 
-    /// A number that stands for these rights and this root. Tasks with one number share their records.
+    /// The *viewer*: a number that identifies these credentials with this root. It is part of each key, so
+    /// tasks share records only if a walk would treat them alike.
     ///
-    /// A later root at the same addresses may get the number too. That is safe: a record that relies
-    /// on having met the root depends on its entry and mount, and so is void by then.
+    /// A later root that is allocated at the same addresses may get the same number. That is safe: a record
+    /// whose walk met the root depends on the root's entry and mount, and so has been invalidated by then.
     pub(crate) fn viewer(&self, credentials: &Credentials, root: PlaceRef<'_>) -> u64 {
         let (viewers, root) = (&mut *self.viewers.lock(), root.addresses());
         let mut latest = viewers.latest.iter().rev();
@@ -73,15 +79,16 @@ impl PathCache {
         viewers.count
     }
 
-    /// Of the paths that a task with `viewer` walks from `start`.
+    /// The part of the key that is common to all paths that `viewer` walks from `start` with `resolve`.
     #[inline]
     pub(crate) fn scope(&self, viewer: u64, start: PlaceRef<'_>, resolve: Resolve) -> Scope {
-        // A record depends on where it starts, so nothing else gets those addresses while it holds.
+        // Addresses are safe in a key. A record depends on the versions of its starting entry and mount, so
+        // it is invalid before their memory can be reused.
         let [entry, mount] = start.addresses();
         self.table.scope([viewer << 8 | u64::from(resolve.bits()), entry as u64, mount as u64])
     }
 
-    /// Whether what a walk is about to find out may be recorded.
+    /// Counts a miss, and returns whether the walk that follows should be recorded.
     pub(crate) fn wants_more(&self, guard: &Guard) -> bool {
         let misses = self.misses.load(Relaxed);
         if misses < IGNORED_MISSES {

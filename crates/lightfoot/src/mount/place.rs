@@ -1,4 +1,5 @@
-//! A place in a namespace, an entry as seen through a mount, and the ways up and down from it.
+//! Places. A place is an entry as seen through a mount: Linux's `struct path`. This module has its three
+//! forms (owned, borrowed and stored), and the steps across a mount point in both directions.
 
 use super::{Mount, MountLock};
 use crate::backend::Caller;
@@ -7,21 +8,22 @@ use crate::node::{MountedBackend, Node};
 use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, pin};
 use crate::types::Result;
 
-/// A place, owned. The entry is dropped first, as the mount's end shuts the back end down.
+/// A place that owns a reference to each part. The entry is dropped first, because dropping the mount may
+/// shut the back end down.
 #[derive(Clone)]
 pub(crate) struct Place {
     pub(crate) entry: Shared<Entry>,
     pub(crate) mount: Shared<Mount>,
 }
 
-/// A place, merely seen.
+/// A borrowed place. It holds no references, so it does not make its mount busy.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PlaceRef<'g> {
     pub(crate) entry: Ref<'g, Entry>,
     pub(crate) mount: Ref<'g, Mount>,
 }
 
-/// A place that is owned by an object which readers may be looking at.
+/// A place that is owned by an object which lock-free readers may be reading, such as a context.
 pub(crate) struct StoredPlace {
     entry: Edge<Entry>,
     mount: Edge<Mount>,
@@ -66,7 +68,7 @@ impl Place {
         }
         let (guard, mut top) = (pin(), None);
         let mut at = self.place_ref();
-        // One that cannot be held was unmounted just now, and nothing was on it.
+        // A mount that cannot be held was unmounted just now by a plain unmount, so nothing was on it.
         while let Some(above) = step(at, &guard)
             && let Some(place) = above.try_hold()
         {
@@ -82,8 +84,8 @@ impl Place {
 }
 
 impl MountLock<'_> {
-    /// As [`Place::covering`], which may need this lock. It passes over the mounts that are yet to
-    /// be inherited, so call that first, to inherit those on `place`.
+    /// As [`Place::covering`], for a caller that holds the namespace's lock. This cannot inherit mounts,
+    /// and skips those that are yet to be inherited. So call `Place::covering` before locking.
     pub(crate) fn covering(&self, place: &Place) -> Option<Place> {
         place.topmost(|at, guard| {
             Some(PlaceRef::root_of(at.mount.attached_on(at.entry, guard)?.top_of_stack(guard)))
@@ -134,7 +136,7 @@ impl<'g> PlaceRef<'g> {
         Some(PlaceRef::root_of(Mount::child(self.mount, self.entry, guard)?.top_of_stack(guard)))
     }
 
-    /// Whether a mount was on this place until its own mount was unmounted lazily.
+    /// Whether a child mount covered this place until a lazy unmount of this place's mount disconnected it.
     #[inline]
     pub(crate) fn was_covered(self, guard: &Guard) -> bool {
         self.entry.is_mounted_on() && self.mount.had_mount_on(self.entry, guard)
@@ -146,7 +148,7 @@ impl<'g> PlaceRef<'g> {
         self.mount.point(guard)
     }
 
-    /// Each place that this one is mounted under: itself, its mount's point, and so on up.
+    /// This place, then its mount's mount point, then that mount's mount point, and so on up.
     fn points(self, guard: &'g Guard) -> impl Iterator<Item = PlaceRef<'g>> {
         std::iter::successors(Some(self), |at| at.mount_point(guard))
     }

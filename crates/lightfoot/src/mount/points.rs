@@ -1,5 +1,7 @@
-//! What is mounted on each entry, in every namespace. Walks never look here: it is for removing a
-//! name, and it keeps the entry's flag true.
+//! The attachments on each entry, across all namespaces: like Linux's `struct mountpoint`.
+//!
+//! Walks never look here. The map serves the removal and renaming of a mount point, and it keeps each
+//! entry's `is_mounted_on` flag set exactly while the entry has an attachment.
 
 use std::collections::BTreeMap;
 use std::ops::{DerefMut, RangeInclusive};
@@ -40,7 +42,7 @@ pub(super) fn add(attachment: &Shared<Attachment>) {
     }
 }
 
-/// It may have been removed already.
+/// Removes `attachment`, unless that was done already. Clears the entry's flag with its last attachment.
 pub(super) fn remove(attachment: &Shared<Attachment>) {
     let point = attachment.peek().point();
     let mut shard = shard(point);
@@ -57,7 +59,8 @@ pub(super) fn any(point: Ref<'_, Entry>) -> Option<Shared<Attachment>> {
     shard(point).range(keys(point, 0..=u64::MAX)).next().map(|(_, attachment)| attachment.clone())
 }
 
-/// Whether a mount that is in the namespace is on `point`, and was there when `last_id` was its latest.
+/// Whether a mount that is still in `namespace` is on `point`, and was already there when the namespace's
+/// highest mount id was `last_id`.
 pub(super) fn is_covered_in(point: Ref<'_, Entry>, (namespace, last_id): (u64, u64)) -> bool {
     let shard = shard(point);
     let mut all = shard.range(keys(point, namespace..=namespace));

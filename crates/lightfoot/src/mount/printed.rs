@@ -4,6 +4,7 @@ use super::{Place, PlaceRef};
 use crate::sync::{Guard, pin};
 use crate::types::{Errno, PATH_MAX, Result};
 
+/// A place's path, with the two conditions that Linux's `d_path` and `getcwd` report besides.
 pub(crate) struct Printed {
     pub(crate) path: Vec<u8>,
     /// The place has lost its name.
@@ -15,7 +16,7 @@ pub(crate) struct Printed {
 /// One step up from a place.
 enum Above<'g> {
     Root,
-    /// The top of the mounts, or of a filesystem whose mount does not contain the place.
+    /// There is no way further up: the place is the root of a mount that has no mount point.
     Top,
     MountPoint(PlaceRef<'g>),
     Parent,
@@ -32,7 +33,7 @@ fn above<'g>(at: PlaceRef<'g>, root: PlaceRef<'_>, guard: &'g Guard) -> Above<'g
     }
 }
 
-/// What a climb saw. Two that agree saw nothing move in between.
+/// A summary of one climb to the root. If two climbs agree, no entry on the way moved between them.
 #[derive(PartialEq)]
 struct Climb {
     len: usize,
@@ -40,8 +41,8 @@ struct Climb {
     reached_root: bool,
 }
 
-/// Climbs to the root, and fills `out` from its end unless it is empty. Stops once the path is too
-/// long. `None` if a writer interfered.
+/// Climbs from `at` to the root. Unless `out` is empty, writes the names into it from the back. Stops once
+/// the path is too long. `None` if a writer interfered.
 #[inline]
 fn climb<'g>(
     mut at: PlaceRef<'g>,

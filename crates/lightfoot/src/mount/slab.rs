@@ -36,7 +36,7 @@ impl MountSlab {
         self.vacant.reserve(more);
     }
 
-    /// `make` is told the slot.
+    /// Stores the mount that `make` returns. `make` gets the number of the slot.
     pub(super) fn insert(&mut self, make: impl FnOnce(u32) -> Anchor<Mount>) -> &Anchor<Mount> {
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.mounts.push(None);

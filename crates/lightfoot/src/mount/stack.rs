@@ -11,11 +11,12 @@
 use super::{Mount, MountLock};
 use crate::sync::{Guard, Object, Ref, Shared, Swap, Weak, pin};
 
+/// The pointer to the highest mount of a chain, which the chain's mounts share. Empty once it is cleared.
 pub(super) struct Stack {
     top: Swap<Top>,
 }
 
-/// Weak, so that it does not make the mount busy.
+/// The highest mount. The reference is weak, so that it does not make the mount busy.
 struct Top(Weak<Mount>);
 
 impl Object for Stack {}
@@ -46,7 +47,8 @@ impl<'g> Ref<'g, Mount> {
 }
 
 impl MountLock<'_> {
-    /// Follows the attaching of `mount`.
+    /// Call this after attaching `mount`. If it covers another mount's root, it becomes the top of that
+    /// stack.
     pub(super) fn push_on_stack(&self, mount: Ref<'_, Mount>) {
         let guard = pin();
         let Some(below) = mount.below_in_stack(&guard) else { return };
@@ -62,7 +64,8 @@ impl MountLock<'_> {
         mount.stack.replace(Some(stack)).inspect(|old| clear(old, &guard));
     }
 
-    /// Comes before `mount` is taken off its mount point.
+    /// Call this before taking `mount` off its mount point. If it is the top, the mount below becomes the
+    /// top. Otherwise the shortcut is cleared.
     pub(super) fn pop_from_stack(&self, mount: Ref<'_, Mount>) {
         if mount.stack.is_empty() {
             return;
@@ -79,7 +82,8 @@ impl MountLock<'_> {
 }
 
 fn clear(stack: &Stack, guard: &Guard) {
-    // A cached path that took the shortcut depends on the top, and on none of the mounts that it skipped.
+    // A cached path that took the shortcut depends on the top mount, but not on the mounts that it skipped.
+    // So invalidate it through the top.
     if let Some(top) = stack.top.replace(None).and_then(|top| top.0.peek(guard)) {
         top.versioned.change();
     }

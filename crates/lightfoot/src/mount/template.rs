@@ -1,9 +1,9 @@
 //! The mounts that guests are given, copied once for all of them.
 //!
-//! A template is a locked copy of some mounts whose own namespace has ended. No task is ever in it,
-//! and each of its mounts keeps those on it. So it holds its filesystems as any copy would, and
-//! loses a mount whose point is removed. A guest starts with a copy of the template's root alone,
-//! and [inherits](super::inherit) the other mounts as it comes to them.
+//! A template is a copy of some mounts, each locked to its parent, whose own namespace has been dropped. No
+//! task is ever in it, and each of its mounts owns its children. So, like any copy, it keeps its
+//! filesystems active, and loses a mount whose mount point is removed. A guest starts with a copy of the
+//! template's root alone, and [inherits](super::inherit) the other mounts as its walks reach them.
 
 use std::sync::Arc;
 
@@ -16,10 +16,12 @@ use crate::types::{Errno, Result};
 /// How many templates a namespace keeps, for guests whose roots have different mounts below them.
 const KEPT_TEMPLATES: usize = 8;
 
+/// One such copy, with what is needed to tell whether it suits a new guest.
 pub(super) struct Template {
     /// The id of the mount that `root` is a copy of.
     original: u64,
-    /// It was copied from the root of that mount's filesystem, which no point can leave.
+    /// It was copied from the root of that mount's filesystem, so no rename can move a mount point out of
+    /// it.
     is_whole: bool,
     root: Anchor<Mount>,
     len: usize,
@@ -35,7 +37,8 @@ impl Template {
         top: PlaceRef<'_>,
         guard: &Guard,
     ) -> Template {
-        // Each guest holds its own `top`. Held here, it would outlast its removal.
+        // Widen the root, so that the template holds no reference to `top`. Each guest holds its own, and
+        // one held here would keep the directory alive after its removal.
         let subtree = lock.subtree(top, guard).widened();
         let (own_namespace, copies) =
             lock.copy_to_new(&subtree, Copying { locks: true, ..Copying::default() });
@@ -54,8 +57,9 @@ impl Template {
         }
     }
 
-    /// Whether a copy from `top` down would have these mounts. No mount has changed since this one
-    /// was made, but a rename may have carried a point into `top` or out of it.
+    /// Whether a fresh copy from `top` down would have the same mounts as this template. No mount has
+    /// changed since the template was made, but a rename may have moved a mount point into `top` or out of
+    /// it.
     fn fits(&self, top: PlaceRef<'_>, guard: &Guard) -> bool {
         if self.original != top.mount.id {
             return false;
@@ -77,7 +81,7 @@ impl Template {
 }
 
 impl Namespace {
-    /// A namespace of what shows at `top` and below, locked as it is, and its root.
+    /// A guest's namespace, and its root. It has a locked copy of the mounts at and below `top`.
     pub(crate) fn copy_for_guest(&self, top: &Place) -> Result<(Namespace, Place)> {
         let above;
         let (mut lock, guard) = (self.lock(), pin());
@@ -105,9 +109,10 @@ impl Namespace {
 }
 
 impl MountLock<'_> {
-    /// To be called *before* each change. Until then the namespace's own mounts hold all that its
-    /// templates do, so dropping those calls no back end and can be done under the lock. Dropped
-    /// any later, a template could keep an unmount from shutting its back end down.
+    /// Call this *before* each change to the mounts. Until the change, the namespace's own mounts keep
+    /// active every filesystem that its templates do. So dropping the templates calls no back end, and is
+    /// safe under the lock. Dropped any later, a template could keep an unmount from shutting its back end
+    /// down.
     pub(super) fn forget_templates(&mut self) {
         self.state.templates.clear();
     }

@@ -118,7 +118,7 @@ pub(crate) fn set_times(
     })
 }
 
-/// Sets the length of a regular file that the caller may write.
+/// Sets the length of a regular file that the caller may write. `is_open` is false for `truncate` by path.
 pub(super) fn resize(
     op: &ActiveCall,
     entry: &Shared<Entry>,
@@ -128,7 +128,8 @@ pub(super) fn resize(
     let lock = op.lock_node(entry.node())?;
     let old = op.exact_attributes(entry)?;
     let mode = set_id::after_write(&old, op.credentials());
-    // As on Linux's tmpfs, `truncate` by path to the same size leaves a blockless file's times.
+    // As on Linux's tmpfs, `truncate` by path keeps the times if the size is the same and the file has no
+    // blocks.
     let is_known = op.call.by_name || !op.sb.protocol.rechecks_last_name();
     if !is_open && is_known && size == old.size() && old.blocks() == 0 {
         return mode

@@ -7,7 +7,7 @@ use crate::names::{ActiveCall, LockedName};
 use crate::types::{Errno, FileType, OpenFlags, PATH_MAX, Result, Rights, Timestamp};
 use crate::walk::{Attempt, ContextCell, LastName, Query, ResolvedPlace, resolve, retrying};
 
-/// Only the counter limits the names of a file; a back end may refuse earlier.
+/// The most hard links to one file. Only the counter's width limits them; a back end may refuse earlier.
 const MAX_LINKS: u32 = u32::MAX - 1;
 
 /// What the caller of a creating call asks for.
@@ -24,7 +24,8 @@ impl<'a> CreateRequest<'a> {
         CreateRequest { file_type, mode, rdev: 0, target: b"" }
     }
 
-    /// The node that this makes in a directory with the owner and mode `dir`.
+    /// The node to make in a directory whose owner and mode are `dir`, after the umask and set-group-id
+    /// rules.
     #[inline(always)]
     pub(super) fn granted(
         &self,

@@ -1,4 +1,5 @@
-//! The calls that only look. Warm, each runs wholly inside the walk's read section.
+//! The calls that change nothing: `stat`, `access`, `readlink`, `realpath` and the like. All but `statfs`
+//! are a [`Rule`], and when warm run wholly inside the walk's read section.
 
 use crate::mount::{Place, Printed};
 use crate::node::LinkRef;
@@ -93,7 +94,7 @@ pub(crate) fn real_path(task: &ContextCell, query: &Query) -> Result<Vec<u8>> {
     inspect(task, query, RealPath(query.path))
 }
 
-/// With the path that was asked about.
+/// The rule for `realpath`. It has the path that was asked about, which is the answer if it is canonical.
 struct RealPath<'p>(Option<&'p [u8]>);
 
 impl Rule for RealPath<'_> {
@@ -105,12 +106,12 @@ impl Rule for RealPath<'_> {
             return Ok(path.to_vec());
         }
         let printed = end.print()?;
-        // It has lost the name that it was found by, which something else may have now.
+        // The file has just lost the name that it was found by, and another file may have that name by now.
         if printed.is_deleted && end.came_by_name() {
             return Err(end.restart());
         }
         end.confirm_mount()?;
-        // A bind mount goes by the name of its mount point, though its source may have lost its own.
+        // The root of a bind mount is named by its mount point, even if the bind's source was removed.
         let is_named_by_point =
             end.place().is_mount_root() && self.0.is_some_and(|path| path != b".");
         if printed.is_unreachable || printed.is_deleted && !is_named_by_point {

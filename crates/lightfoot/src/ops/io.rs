@@ -24,7 +24,7 @@ pub(super) fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
     }
 }
 
-/// EBADF if the file only names a place, or unless its access mode `allows` the call.
+/// EBADF if the file was opened with `O_PATH`, or if `allows`, the verdict of its access mode, is false.
 #[inline(always)]
 fn check_open(file: &OpenFile, allows: bool) -> Result<(), Errno> {
     if allows && !matches!(file.kind, Kind::Path) { Ok(()) } else { Err(Errno::EBADF) }
@@ -47,7 +47,8 @@ fn check_transfer(
     }
 }
 
-/// The same for a stream. `offset` is given for `pread` and `pwrite`, which need one that can seek.
+/// As [`check_transfer`], for a stream. `offset` is given for `pread` and `pwrite`, which need a stream
+/// that can seek.
 fn check_stream_transfer(
     file: &OpenFile,
     stream: &StreamFile,
@@ -142,7 +143,7 @@ pub(super) fn is_access_time_due(file: &OpenFile, seconds: i64) -> bool {
         || seconds.saturating_sub(last.seconds()) >= DAY_SECONDS
 }
 
-/// Follows a read. A back end that is not resident keeps access times itself.
+/// Updates the access time after a read. A back end that is not resident keeps access times itself.
 #[inline(never)]
 pub(super) fn update_access_time(file: &OpenFile) {
     let place = &*file.place;
@@ -158,7 +159,7 @@ pub(super) fn update_access_time(file: &OpenFile) {
     }
 }
 
-/// Locks the file for a change to its contents, and clears the set-id bits that such a change costs it.
+/// Locks the file for a change to its contents, and clears its set-id bits as such a change requires.
 #[inline]
 fn begin_change<'a>(file: &'a OpenFile, op: &ActiveCall) -> Result<NodeLock<'a>> {
     let (entry, who) = (&file.place.entry, op.credentials());
@@ -168,7 +169,8 @@ fn begin_change<'a>(file: &'a OpenFile, op: &ActiveCall) -> Result<NodeLock<'a>>
         && let Some(mode) = set_id::after_write(&op.attributes_for_write(entry)?, who)
     {
         match apply(op, entry, Changes { mode: Some(mode), ..Changes::default() }, &lock) {
-            // A source that lets only the owner do this clears the bits itself.
+            // If the back end's source lets only the owner change the mode, it clears the bits itself on
+            // the write.
             Err(error) if error == Errno::EPERM => {}
             result => result?,
         }
@@ -182,7 +184,7 @@ pub(super) fn appends(file: &OpenFile, flags: OpenFlags) -> bool {
     (file.flags | flags).contains(OpenFlags::APPEND)
 }
 
-/// What a write that ended at `end` does to the attributes.
+/// Updates the times and the size after a write whose last byte is just before `end`.
 #[inline(always)]
 pub(super) fn note_write(attributes: &mut Packed, end: u64, now: Timestamp) {
     attributes.touch(now);
@@ -263,7 +265,7 @@ pub(crate) fn seek(file: &OpenFile, user: &Caller, distance: i64, whence: Whence
         return stream.seek(&file.place, user, distance, whence);
     }
     check_open(file, true)?;
-    // In the order of a read, which holds the offset while it is in the filesystem.
+    // Lock the offset before entering the filesystem, in the same order as a read does.
     let (offset, entry) = (file.lock_offset()?, &file.place.entry);
     let op = file.place.begin_call(user)?;
     let from = |base: u64| {

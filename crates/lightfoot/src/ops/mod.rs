@@ -1,6 +1,6 @@
 //! Linux's rules for each call: what is checked, in which order, and with which error.
 //!
-//! Each rule stands once, here, and never in a back end.
+//! Each rule is written once, here, and never in a back end.
 
 pub(crate) mod attributes;
 pub(crate) mod create;

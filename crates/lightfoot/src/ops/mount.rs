@@ -1,4 +1,5 @@
-//! `mount`, in its four forms, `umount` and `pivot_root`.
+//! `mount` in its four forms (new, bind, move and remount), `umount` and `pivot_root`. This has the checks
+//! and the order of the steps; the `mount` module changes the tree.
 
 use crate::backend::Backend;
 use crate::mount::{
@@ -22,7 +23,7 @@ fn find(task: &ContextCell, query: &Query) -> Result<ResolvedPlace> {
     retrying(false, |attempt| resolve(task, query, attempt))
 }
 
-/// The place that a call is aimed at, which Linux looks up before it asks for privilege.
+/// Resolves a call's target, and then checks for privilege. Linux does it in that order.
 fn find_target(task: &ContextCell, query: &Query) -> Result<ResolvedPlace> {
     let target = find(task, query)?;
     may_mount(&target.context)?;
@@ -42,7 +43,8 @@ fn on_top_of(
 ) -> Result<()> {
     let above = target.place.covering();
     let first = above.as_ref().unwrap_or(&target.place);
-    // With its node locked, the point is either removed already or seen to be a mount point.
+    // With its node locked, the mount point cannot be removed: a removal either has finished already, or
+    // will see the new mount.
     let op = first.begin_call(&target.context.caller)?;
     let node = op.lock_node(first.node())?;
     let higher;
@@ -50,12 +52,13 @@ fn on_top_of(
     higher = lock.covering(first);
     let point = higher.as_ref().unwrap_or(first);
     require(!point.entry.is_detached() && !point.mount.has_left(), Errno::ENOENT)?;
-    // No cached path may take the point for uncovered.
+    // Invalidate the cached paths through the mount point, which would miss the new mount.
     let covering = point.entry.change();
     let result = change(&mut lock, point);
     drop((covering, lock, node));
     drop(op);
-    // A point that came on top only just now was not locked.
+    // If another mount came on top meanwhile, the real mount point was not locked, and may have been
+    // removed.
     if higher.is_some() && point.entry.is_detached() {
         detach_mounts_on(&point.entry);
     }
@@ -68,7 +71,7 @@ pub(crate) fn mount(
     backend: impl Backend,
     options: MountOptions,
 ) -> Result<()> {
-    // First, so that the back end is shut down whatever fails, and with no lock held.
+    // Do this first, so that the back end is shut down on any failure, and with no lock held.
     let mut new = Some(ActiveSuperblock::new(backend));
     on_top_of(&find_target(task, query)?, |lock, point| {
         require(lock.contains(&point.mount), Errno::EINVAL)?;
@@ -97,7 +100,7 @@ pub(crate) fn bind(task: &ContextCell, from: &Query, to: &Query, how: BindOption
         lock.check_room(subtree.len())?;
         let copies =
             lock.add_copies(&subtree, Copying { makes_read_only: how.read_only, locks: false });
-        // It hides only what its maker could see before.
+        // The top of a bind is never locked: it hides only what the caller could see before.
         copies[0].set_locked(false, lock);
         lock.attach(&copies[0], point.entry.clone(), &point.mount);
         Ok(())
@@ -126,6 +129,12 @@ pub(crate) fn remount(task: &ContextCell, query: &Query, options: MountOptions) 
     place.mount.set_options(options, &mut lock)
 }
 
+/// `umount2`, of the topmost mount at the path.
+///
+/// - A plain unmount is EBUSY if the mount is in use. Otherwise it takes the mount out of the namespace,
+///   and shuts the back end down if no other mount uses it.
+/// - A lazy one takes the mount and its descendants out at once. Each lives on until its last user goes.
+/// - A forced one is a lazy one followed by [`Mount::kill`], which makes the calls in this mount fail.
 pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result<()> {
     let ResolvedPlace { place, context, .. } = find_target(task, query)?;
     let place = place.covering().unwrap_or(place);
@@ -134,7 +143,8 @@ pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result
     require(!place.mount.is_locked(), Errno::EINVAL)?;
     if how == Unmount::Plain {
         let slot = place.mount.slot;
-        // The namespace holds the mount, and the mount its root, so this ends neither.
+        // This call's own references would make the mount busy. Dropping them under the lock frees nothing:
+        // the namespace holds the mount, and the mount holds its root.
         drop(place);
         let sb = lock.unmount(slot)?;
         drop(lock);
@@ -147,7 +157,8 @@ pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result
     if how == Unmount::Lazy {
         return Ok(());
     }
-    // The mounts below may end only after this one's callers have been woken: they may rest on it.
+    // Release the mounts below only after this mount's callers have been woken. Their back ends may depend
+    // on this filesystem, and could block in it while they shut down.
     let below = lock.unlock();
     let result = Mount::kill(place.mount.held());
     drop(below);

@@ -15,7 +15,8 @@ use crate::walk::{
     find_or_create, permits, resolve, retrying,
 };
 
-/// How often the name may turn into a symlink between the walk and the lock.
+/// How often `O_CREAT` walks again because the name became a symlink or mount point between the walk and
+/// locking its directory.
 const MAX_SURPRISES: u32 = 40;
 /// The bit that `TMPFILE` has besides `DIRECTORY`.
 const UNNAMED: u32 = OpenFlags::TMPFILE.bits() & !OpenFlags::DIRECTORY.bits();
@@ -54,8 +55,8 @@ pub(crate) fn open(
     })
 }
 
-/// `None` if the walk has to be made again. Inlined into the loops above, it would keep far less
-/// in registers.
+/// One try at an open. `None` if the path has to be walked again. It is not inlined into the retry loops,
+/// where far less of its state would stay in registers.
 #[inline(never)]
 fn try_open(
     task: &ContextCell,
@@ -102,11 +103,12 @@ fn try_open(
 /// How a walk for an open ended.
 enum Found {
     Open(SharedFile),
-    /// It is open, and was made [directly](direct).
+    /// The file is open, and was created [directly](direct). Observers are yet to be told.
     Made(SharedFile),
-    /// A name led to it and the caller may open it, which is yet to be done.
+    /// A name led to the file and the caller may open it. The back end's open or `O_TRUNC` is yet to be
+    /// done.
     Named(SharedFile),
-    /// The same, but no name led to it.
+    /// As `Named`, but the last step was no name: `..` or a magic link, say.
     Reached(SharedFile),
 }
 
@@ -134,7 +136,8 @@ impl Found {
 struct MayOpen(OpenFlags);
 
 impl Rule for MayOpen {
-    /// It is never `None`, which is how [`create`] asks for another walk.
+    /// This rule never gives `None`. The type is shared with [`create`], where `None` asks for another
+    /// walk.
     type Output = Option<Found>;
 
     #[inline(always)]
@@ -156,7 +159,8 @@ impl Rule for MayOpen {
     }
 }
 
-/// Whether it is not for a back end to open.
+/// Whether [`stream::open`] handles the place instead of a back end: it is anonymous, or is neither a
+/// regular file nor a directory.
 #[inline]
 fn is_stream(at: PlaceRef) -> bool {
     !matches!(at.node().file_type(), FileType::File | FileType::Directory)
@@ -210,12 +214,14 @@ fn check_use(rights: &Rights, who: &Credentials, flags: OpenFlags) -> Result<(),
     Ok(())
 }
 
+/// Finishes an open that has passed its checks, outside the read section: the back end's open, then
+/// `O_TRUNC`.
 #[inline(never)]
 fn open_allowed(mut file: SharedFile, by_name: bool) -> Result<SharedFile> {
     file.get_mut().map_or(Ok(()), |file| file.open_in_backend(by_name))?;
     let opener = &file.opener;
     if !file.place.sb().is_resident() && !opener.credentials.is_privileged() {
-        // The check so far went by what was cached, and opening may have brought news.
+        // The earlier check used cached attributes, and the open may have refreshed them.
         permits(&io::metadata(&file, opener)?.packed, &opener.credentials, wanted(file.flags))?;
     }
     if file.flags.contains(OpenFlags::TRUNC) {
@@ -225,7 +231,8 @@ fn open_allowed(mut file: SharedFile, by_name: bool) -> Result<SharedFile> {
     Ok(file)
 }
 
-/// The walk found `name` absent from where it ended. `None` if it has to be made again.
+/// Creates `name`, which the walk found absent from `parent`, or opens the file if one has appeared since.
+/// `None` if the path has to be walked again.
 #[inline(never)]
 fn create(
     parent: ResolvedPlace,
@@ -270,7 +277,7 @@ fn create(
                 writing,
             ))))
         }
-        // Another process got there first, and its file is the one to open.
+        // Another process created the file first. ESTALE retries the call, which then opens that file.
         Err(error) if error == Errno::EEXIST && !flags.contains(OpenFlags::EXCL) => {
             Err(Errno::ESTALE.into())
         }

@@ -11,7 +11,7 @@ use crate::walk::{Context, ContextCell, LastName, Query, in_known_directory, res
 pub(crate) fn remove(task: &ContextCell, query: &Query, as_dir: bool) -> Result<()> {
     if !as_dir && let Some((entry, mount)) = in_known_directory(task, query, direct::unlink) {
         mount.peek().sb().announce_direct_change();
-        // Before the mount, whose end may shut the filesystem down.
+        // Drop the entry before the mount, since dropping the mount may shut the filesystem down.
         drop(entry);
         return Ok(());
     }
@@ -30,7 +30,8 @@ fn remove_in_general(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
             (LastName::DotDot, _) => return Err(Errno::ENOTEMPTY.into()),
         };
         let _writing = parent.place.mount.peek().want_write()?;
-        // It outlasts the locks, so that a large file's data is freed after them.
+        // Declared here so that it is dropped after the locks, since freeing a large file's data takes
+        // time.
         let entry;
         {
             let op = parent.begin_call()?;

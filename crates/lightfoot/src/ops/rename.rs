@@ -42,7 +42,8 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
             crosses: from_dir.peek() != to_dir.peek(),
             is_fresh: attempt.is_fresh,
         };
-        // Only a directory that changes its parent needs the ancestors to stand still.
+        // Only a directory that changes its parent needs the filesystem's rename lock, which keeps
+        // ancestors from moving. A tmpfs therefore tries without it even across directories.
         if !request.crosses || op.sb.is_in_memory {
             let (first, second) = op.lock_names((from_dir, &from_name), (to_dir, &to_name))?;
             let claimed = request.claim_both([&first, second.as_ref().unwrap_or(&first)])?;
@@ -66,6 +67,7 @@ pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameM
     Ok(())
 }
 
+/// The arguments of one rename, once both directories are resolved.
 struct Request<'a> {
     op: &'a ActiveCall<'a>,
     namespace: &'a Namespace,
@@ -87,7 +89,8 @@ impl<'a> Request<'a> {
         Ok([from, to.claim(self.names[1], self.is_fresh)?])
     }
 
-    /// Returns the entry that was replaced, if it is a mount point elsewhere.
+    /// Checks and makes the rename. Returns the replaced entry if it is a mount point in another namespace,
+    /// for the caller to detach those mounts.
     fn carry_out(&self, [from, to]: [LockedName; 2]) -> Result<Option<Shared<Entry>>> {
         let (from, to) = (&from, &to);
         let Request { namespace, mode, crosses, .. } = *self;
@@ -98,7 +101,7 @@ impl<'a> Request<'a> {
         }
         self.check_rights(from, to, source)?;
 
-        // Its `..` changes, which for a back end is a change to the directory.
+        // Lock a directory that changes parent: its `..` changes, which for a back end is a change to it.
         let _source = (crosses && source.is_dir()).then(|| from.then_lock(source)).transpose()?;
         let swapped =
             other.filter(|other| mode == RenameMode::Exchange && crosses && other.is_dir());
@@ -121,7 +124,7 @@ impl<'a> Request<'a> {
         Ok(replaced.filter(|other| other.is_mounted_on()).cloned())
     }
 
-    /// What is wrong whoever asks.
+    /// The checks that do not depend on the caller's credentials.
     fn check_shape(
         &self,
         from: &LockedName,

@@ -13,7 +13,7 @@ pub(super) const STICKY: u32 = 0o1000;
 pub(super) const CHANGE_NAMES: Access =
     Access::from_bits_truncate(Access::WRITE.bits() | Access::EXECUTE.bits());
 
-/// Returns the directory's owner and mode.
+/// EACCES unless the caller may add a name to `dir`. Returns the directory's owner and mode.
 #[inline(always)]
 pub(super) fn may_add(op: &ActiveCall, dir: &Shared<Entry>) -> Result<Rights> {
     let rights = op.rights(dir)?;
@@ -21,7 +21,7 @@ pub(super) fn may_add(op: &ActiveCall, dir: &Shared<Entry>) -> Result<Rights> {
     Ok(rights)
 }
 
-/// Whether `dir` keeps `who` from removing a name of the file that has `owner`.
+/// Whether the sticky bit of `dir` forbids `who` to remove a name of a file that `owner` owns.
 #[inline(always)]
 pub(super) fn is_kept_by_sticky_bit(
     dir: &Rights,
@@ -31,7 +31,7 @@ pub(super) fn is_kept_by_sticky_bit(
     Ok(dir.mode() & STICKY != 0 && !who.acts_as_owner(dir.uid()) && who.uid() != owner()?)
 }
 
-/// `as_dir` says whether the call takes `victim` for a directory.
+/// Linux's `may_delete`. `as_dir` says whether the call expects `victim` to be a directory.
 #[inline(always)]
 pub(super) fn may_remove(
     op: &ActiveCall,
@@ -62,8 +62,9 @@ pub(super) fn may_link(op: &ActiveCall, source: &Shared<Entry>, attributes: &Pac
     if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
 }
 
-/// In a sticky directory that all may write, `O_CREAT` refuses what a third user has put there,
-/// even to a privileged caller. Linux's `protected_*` settings, here 0, exempt files and FIFOs.
+/// Linux's `may_create_in_sticky`. In a world-writable sticky directory, `O_CREAT` refuses an existing node
+/// that belongs to neither the caller nor the directory's owner, even to a privileged caller. Regular files
+/// and FIFOs are exempt, as with Linux's `protected_regular` and `protected_fifos` set to 0.
 pub(super) fn may_open_planted(op: &ActiveCall, entry: &Entry, owner: u32) -> Result<()> {
     let Some(dir) = entry.parent(&pin()).and_then(|dir| dir.try_share()) else { return Ok(()) };
     let dir = op.rights(&dir)?;

@@ -10,7 +10,7 @@ use crate::types::{
 };
 use crate::walk::{Context, ResolvedPlace};
 
-/// The caller has the right to open the place.
+/// Opens a device node or an anonymous place. The caller has already checked permission.
 pub(super) fn open(resolved: &ResolvedPlace, flags: OpenFlags) -> Result<SharedFile> {
     let ResolvedPlace { place, context, .. } = resolved;
     let (file_type, rdev) = (place.node().file_type(), place.node().attributes().rdev());
@@ -36,7 +36,7 @@ struct Inert;
 
 impl Stream for Inert {}
 
-/// Gives `stream` a place of its own, which prints as `text`.
+/// Makes an open file of `stream`, at a new anonymous place whose path prints as `text`.
 pub(crate) fn adopt(
     opener: &Caller,
     stream: Arc<dyn Stream>,

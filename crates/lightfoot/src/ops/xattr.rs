@@ -24,7 +24,7 @@ fn check_rights(
     want: Access,
 ) -> Result<()> {
     let (who, writes) = (op.credentials(), want == Access::WRITE);
-    // What may not be read is made out to be absent.
+    // As on Linux, an attribute that the caller may not read is reported as absent.
     let refusal = Err(if writes { Errno::EPERM } else { Errno::ENODATA }.into());
     let (namespace, key) =
         name.split_at(name.iter().position(|&byte| byte == b'.').map_or(0, |dot| dot + 1));
@@ -121,7 +121,8 @@ pub(crate) fn remove(task: &ContextCell, query: &Query, name: &[u8]) -> Result<(
     change(task, query, may_write(name), |op, node| op.driver.remove_xattr(&op.call, node, name))
 }
 
-/// An ACL or the flags of a file on a `Host`, which no other call serves.
+/// Reads an ACL or the inode flags of a file on a `Host`. The public calls do not serve those, but
+/// `copy_tree` has to carry them over.
 pub(crate) fn get_unserved(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<u8>> {
     retrying(false, |attempt| {
         let resolved = resolve(task, query, attempt)?;
@@ -131,7 +132,8 @@ pub(crate) fn get_unserved(task: &ContextCell, query: &Query, name: &[u8]) -> Re
     })
 }
 
-/// Only a file's owner may. With no value it removes the attribute.
+/// Sets what [`get_unserved`] reads, or removes it if `value` is `None`. EPERM unless the caller owns the
+/// file or is privileged.
 pub(crate) fn set_unserved(
     task: &ContextCell,
     query: &Query,

@@ -1,4 +1,6 @@
-//! A process's descriptors. Looking one up takes no lock; changes take turns.
+//! A process's descriptor table. Looking a descriptor up takes no lock; changes are made under one.
+//!
+//! A file is never closed under that lock, since closing may call a back end.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +19,7 @@ use crate::types::{Errno, OpenFlags, Result};
 pub(crate) const MAX_DESCRIPTORS: u32 = 1 << 20;
 const DEFAULT_LIMIT: u32 = 1024;
 
+/// Linux's `files_struct`.
 pub(crate) struct DescriptorTable {
     /// The id of its process, in whose name descriptors are closed. It is 0 until that has started.
     pub(super) process: u32,
@@ -34,9 +37,10 @@ struct Descriptor {
 
 struct State {
     numbers: Numbers,
-    /// Those that /proc has looked at, with their magic links.
+    /// The descriptors that /proc has looked at. Each has a token that is revoked when the descriptor is
+    /// closed or replaced, and its magic link.
     watched: BTreeMap<u32, (LazyToken, Jump)>,
-    /// Ends when a number is taken.
+    /// Revoked when any number is taken, since /proc may have cached that number as absent.
     vacancies: LazyToken,
 }
 
@@ -46,7 +50,7 @@ impl Object for Descriptor {
     }
 }
 
-/// Keyed, as `dup2` lets a guest choose the numbers.
+/// The hash has a secret key, because `dup2` lets a guest choose numbers that would collide.
 #[inline]
 fn hash(number: u32) -> u64 {
     Keys::of_process().hash_address(number as usize)
@@ -106,7 +110,8 @@ impl DescriptorTable {
 
     #[inline]
     fn hold(&self, number: u32) -> Result<Shared<Descriptor>, Errno> {
-        // A try fails only if the descriptor is closed or replaced within it.
+        // A try fails only if the descriptor is closed or replaced between the lookup and taking the
+        // reference.
         for _ in 0..4 {
             if let Some(descriptor) = self.find(number, &pin())?.try_share() {
                 return Ok(descriptor);
@@ -130,7 +135,7 @@ impl DescriptorTable {
         Ok(())
     }
 
-    /// Returns what had the number, to be dropped after the lock.
+    /// Installs `file` at `number`. Returns the descriptor that it replaces, to be closed after unlocking.
     fn put(
         &self,
         state: &mut MutexGuard<State>,
@@ -139,7 +144,8 @@ impl DescriptorTable {
         closes_on_exec: bool,
     ) -> Option<Anchor<Descriptor>> {
         if let Some((token, jump)) = state.watched.get_mut(&number) {
-            // The link stays, so that a descriptor which is being replaced is never absent.
+            // Redirect the existing link, so that /proc never shows a descriptor as absent while it is
+            // replaced.
             token.end();
             jump.set_place(Some(&file.place));
         }
@@ -172,8 +178,8 @@ impl DescriptorTable {
         Ok(number)
     }
 
-    /// Gives `number` to the file that `source` finds with the table locked. As with `dup2`, an
-    /// error in closing what had it is lost.
+    /// Gives `number` to the file that `source` returns; `source` runs with the table locked. As with
+    /// `dup2`, an error in closing the replaced file is lost.
     pub(crate) fn replace(
         &self,
         number: u32,
@@ -236,7 +242,7 @@ impl DescriptorTable {
         self.state.lock().numbers.taken_from(from).take(count).collect()
     }
 
-    /// How many numbers it has room for, as Linux would.
+    /// The size that Linux's table would have: `FDSize` in `/proc/PID/status`.
     pub(crate) fn capacity(&self) -> u32 {
         self.capacity.load(Relaxed)
     }
@@ -249,7 +255,8 @@ impl DescriptorTable {
         self.limit.store(limit, Relaxed);
     }
 
-    /// A descriptor's magic link and its file's flags, or its absence; and how long that holds.
+    /// For /proc: a descriptor's magic link and its file's flags, or `None` if it is not open. The lease is
+    /// revoked when that answer may change.
     pub(crate) fn watch(
         &self,
         number: u32,

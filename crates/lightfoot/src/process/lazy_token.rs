@@ -3,16 +3,17 @@
 
 use crate::backend::{Lease, Token};
 
-/// It stands under the lock of what it vouches for.
+/// Keep it under the same lock as the data that it guards, so that no lease is given out during a change.
 #[derive(Default)]
 pub(crate) struct LazyToken(Option<Token>);
 
 impl LazyToken {
-    /// Makes `lease` end with the next [`LazyToken::end`].
+    /// Returns `lease`, limited so that the next [`LazyToken::end`] revokes it.
     pub(crate) fn cover(&mut self, lease: Lease) -> Lease {
         lease.until(self.0.get_or_insert_default())
     }
 
+    /// Revokes every lease that was given out so far.
     #[inline]
     pub(crate) fn end(&mut self) {
         self.0.take().inspect(Token::revoke);

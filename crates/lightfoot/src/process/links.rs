@@ -1,10 +1,12 @@
-//! The magic links of a process, which are kept in step with it.
+//! A process's magic links in /proc: `root`, `cwd`, `ns/mnt` and `exe`. They are made on first use, and
+//! from then on are updated under the process's lock whenever their targets change.
 
 use super::Process;
 use crate::backend::Jump;
 use crate::mount::Place;
 use crate::walk::{Context, Settings};
 
+/// Names one of a process's magic links.
 #[derive(Clone, Copy)]
 pub(crate) enum Linked {
     Root,
@@ -20,7 +22,8 @@ impl Links {
         &self.0[which as usize]
     }
 
-    /// The caller still holds the old targets, so none ends here.
+    /// Points the links at the places in `settings`. The caller still holds the old targets, so no
+    /// filesystem is shut down under the process's lock.
     pub(super) fn follow(&self, settings: &Settings) {
         self.of(Linked::Root).set_place(Some(&settings.root));
         self.of(Linked::WorkingDirectory).set_place(Some(&settings.cwd));
@@ -37,7 +40,7 @@ impl Links {
 }
 
 impl Process {
-    /// `None` once the process has ended.
+    /// One of the process's magic links. `None` once the process has exited.
     pub(crate) fn link(&self, which: Linked) -> Option<Jump> {
         let state = &mut *self.state.lock();
         let first = &state.first.as_ref()?.thread;

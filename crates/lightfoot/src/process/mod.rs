@@ -1,11 +1,12 @@
 //! Processes and their threads: ids, programs, descriptors, and the leases that /proc needs on them.
 //!
-//! Threads share everything but their id and name. Each has a context of its own, and a change
-//! replaces them all at once. Records outlive their tasks, emptied, because /proc's nodes hold them;
-//! so a node can never come to describe a later task with the same id.
+//! Threads share everything but their id and name. Each has a context of its own, and a change replaces
+//! them all at once. A [`Process`] or [`Thread`] lives on, emptied, after it exits, for as long as /proc's
+//! nodes hold it. So a node can never come to describe a later task with the same id.
 //!
-//! A process's lock comes before the table's, its descriptors' and a namespace's. What is taken out
-//! under it is dropped after it, as that may end a filesystem.
+//! A process's lock is taken before those of the process table, its descriptors and a namespace. A
+//! reference that is removed under the lock is dropped after unlocking, since that may shut a filesystem
+//! down.
 
 mod descriptors;
 mod lazy_token;
@@ -37,33 +38,36 @@ use crate::sync::{Guard, Mutex, Shared, Swap, pin};
 use crate::types::{Result, Timestamp};
 use crate::walk::{Context, ContextCell, Settings};
 
+/// A thread group, and the state that its threads share.
 pub(crate) struct Process {
     pub(crate) id: u32,
     pub(crate) table: Arc<ProcessTable>,
     pub(crate) confinement: Confinement,
     pub(crate) descriptors: DescriptorTable,
     pub(crate) started: (Instant, Timestamp),
-    /// Weak, so that a long line of descendants neither keeps its ancestors nor ends by recursion.
+    /// Weak, so that a long line of descendants neither keeps its ancestors alive nor is dropped by
+    /// recursion.
     parent: Weak<Process>,
     image: Swap<Image>,
-    /// Changed only under the lock. 0 once the process has ended.
+    /// Changed only under the lock. 0 once the process has exited.
     thread_count: AtomicU32,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// It stays until the process ends, even if it has exited: it stands for the process.
+    /// The thread group's leader. It represents the process, so it stays until the last thread exits, even
+    /// if it has exited itself.
     first: Option<Member>,
     others: BTreeMap<u32, Member>,
     executable: Option<Place>,
     /// Made when /proc first asks for one.
     links: Option<Box<Links>>,
-    /// Ends when the last thread exits.
+    /// Revoked when the last thread exits.
     life: LazyToken,
-    /// Ends when the credentials change.
+    /// Revoked when the credentials change.
     ownership: LazyToken,
-    /// Ends when a thread comes or goes.
+    /// Revoked when a thread starts or exits.
     membership: LazyToken,
     extension: Option<Arc<dyn ProcessExtension>>,
 }
@@ -77,12 +81,13 @@ impl State {
     }
 }
 
+/// A thread of the process, with the token that is revoked when the thread exits.
 struct Member {
     thread: Arc<Thread>,
     alive: LazyToken,
 }
 
-/// What a layer above keeps for a process, and lets go of when that ends.
+/// State that a higher layer, such as /proc, keeps for a process. `clear` is called when the process exits.
 pub(crate) trait ProcessExtension: Any + Send + Sync {
     fn clear(&self);
 }
@@ -183,14 +188,15 @@ impl Process {
         }
     }
 
-    /// Replaces every thread's context with one that `change` has changed. `None` after the end.
+    /// Applies `change` to the process's settings, and gives every thread a new context from them. `None`
+    /// once the process has exited.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut Settings) -> R) -> Option<R> {
         let mut state = self.state.lock();
         let present = state.first.as_ref()?.thread.context.hold();
         let mut settings = Context::settings(present.held());
         let result = change(&mut settings);
         if settings.caller.credentials != present.caller.credentials {
-            // First: whoever then asks again waits for the lock, and gets the new owner.
+            // Revoke first: a reader that then asks again waits for the lock, and gets the new owner.
             state.ownership.end();
         }
         if let Some(links) = &state.links {
@@ -249,7 +255,7 @@ impl Process {
         self.thread_count() == 0
     }
 
-    /// A lease that ends with the process. `None` if that has ended already.
+    /// A lease that is revoked when the process exits. `None` if it has exited already.
     pub(crate) fn life(&self) -> Option<Lease> {
         let mut state = self.state.lock();
         (!self.has_ended()).then(|| state.life.cover(Lease::FOREVER))
@@ -267,7 +273,8 @@ impl Process {
         ids
     }
 
-    /// The thread with `id` and a lease on its life, or else a lease on its absence.
+    /// The thread with `id`, and a lease that lasts until it exits. If there is none, the lease lasts until
+    /// any thread of the process starts or exits.
     pub(crate) fn find_thread(&self, id: u32) -> (Option<Arc<Thread>>, Lease) {
         let mut state = self.state.lock();
         match state.member(id).filter(|member| !member.thread.has_exited()) {
@@ -276,17 +283,17 @@ impl Process {
         }
     }
 
-    /// Makes `lease` end when the credentials next change. Read them afterwards.
+    /// Limits `lease` to the next change of credentials. Read the credentials after this call, not before.
     pub(crate) fn while_owned(&self, lease: Lease) -> Lease {
         self.state.lock().ownership.cover(lease)
     }
 
-    /// Makes `lease` end when a thread next comes or goes. Count them afterwards.
+    /// Limits `lease` to the next start or exit of a thread. Count the threads after this call, not before.
     pub(crate) fn while_unchanged(&self, lease: Lease) -> Lease {
         self.state.lock().membership.cover(lease)
     }
 
-    /// `None` once the process has ended.
+    /// The process's extension, made on first use. `None` once the process has exited.
     pub(crate) fn extension<T: ProcessExtension + Default>(&self) -> Option<Arc<T>> {
         let mut state = self.state.lock();
         state.first.as_ref()?;

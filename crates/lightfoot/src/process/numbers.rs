@@ -1,5 +1,6 @@
 //! Which descriptor numbers are taken.
 
+/// A bitmap of the open numbers: Linux's `open_fds`.
 #[derive(Default)]
 pub(super) struct Numbers {
     bits: Vec<u64>,
@@ -19,7 +20,7 @@ impl Numbers {
         }
     }
 
-    /// `number` is taken.
+    /// Frees `number`, which must be taken.
     pub(super) fn free(&mut self, number: u32) {
         self.bits[number as usize / 64] &= !(1 << (number % 64));
         self.first_open_word = self.first_open_word.min(number as usize / 64);

@@ -1,4 +1,4 @@
-//! The threads that descend from one first task, by id.
+//! The process table: every thread that descends from one `Task::new`, by id. It is like a pid namespace.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ struct State {
     last_id: u32,
     limit: u32,
     ever_started: u64,
-    /// Ends when an id is taken.
+    /// Revoked when any id is taken, since /proc may have cached that id as absent.
     vacancies: LazyToken,
 }
 
@@ -58,7 +58,7 @@ impl ProcessTable {
         Arc::new(ProcessTable { started: now(), state: Mutex::new(state) })
     }
 
-    /// Enters the thread that `make` makes, with `wanted` or else the next free id.
+    /// Adds the thread that `make` returns, under the id `wanted` or else the next free one.
     pub(super) fn add(
         &self,
         wanted: Option<u32>,
@@ -87,7 +87,7 @@ impl ProcessTable {
         self.state.lock().limit = limit.min(MAX_LIMIT);
     }
 
-    /// The thread with `id`, which may be exiting; and a lease that ends when any id is next taken.
+    /// The thread with `id`, which may be exiting; and a lease that is revoked when any id is next taken.
     pub(crate) fn find(&self, id: u32) -> (Option<Arc<Thread>>, Lease) {
         let mut state = self.state.lock();
         (state.threads.get(&id).cloned(), state.vacancies.cover(Lease::FOREVER))

@@ -1,4 +1,4 @@
-//! One thread of a process, which is what a `Task` stands for.
+//! One thread of a process: Linux's `task_struct`. A `Task` is a handle on one.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -16,7 +16,7 @@ pub(crate) struct Thread {
     pub(crate) serial: u64,
     pub(crate) process: Arc<Process>,
     name: SeqCell<2>,
-    /// The clones of its `Task`. With the last of them it exits.
+    /// The number of clones of its `Task`. The thread exits when the last is dropped.
     holders: AtomicUsize,
 }
 
@@ -33,7 +33,7 @@ impl Thread {
         Thread { context, id, serial: unique(), process, name, holders: AtomicUsize::new(1) }
     }
 
-    /// The caller is a holder already.
+    /// Counts one more clone of the `Task`. The caller has one already, so the count is not 0.
     pub(crate) fn add_holder(&self) {
         self.holders.fetch_add(1, Relaxed);
     }

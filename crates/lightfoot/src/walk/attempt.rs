@@ -1,21 +1,21 @@
-//! Trying a call again when what was cached turns out to be stale.
+//! Trying a call again when cached answers turn out to be stale, as Linux does with `LOOKUP_REVAL`.
 
 use std::cell::Cell;
 
 use crate::types::{Errno, Result};
 
-/// How often a call is tried while it gets ESTALE. Each try loses only if another process replaces
-/// the file within microseconds, so the bound is met only by what stays stale.
+/// How often a call is tried while it gets ESTALE. A retry fails only if another process replaces the file
+/// within microseconds, so only a file that stays stale reaches this limit.
 const MAX_ATTEMPTS: u32 = 32;
 
 /// One try at a call.
 pub(crate) struct Attempt {
-    /// Every lease is disregarded.
+    /// This is a retry: the back end is asked about every name, whatever its lease.
     pub(crate) is_fresh: bool,
-    /// The call is an open or a change. Where the back end reaches by path, it must not act or
-    /// fail on a stale answer, even under a lease.
+    /// The call is an open or a change. If the back end reaches its files by path, such a call must neither
+    /// act nor fail because of a stale cached answer, even one whose lease is still valid.
     pub(super) is_exact: bool,
-    /// An exact call has relied on an answer that the back end has not yet vouched for.
+    /// An exact call has relied on a cached answer that the back end has not yet confirmed.
     pub(super) has_assumed: Cell<bool>,
     /// A path was walked, so trying again may reach something else.
     pub(super) has_walked: Cell<bool>,
@@ -40,7 +40,8 @@ impl Attempt {
     }
 }
 
-/// Runs `call`, and again with the cache disregarded if that may mend its failure.
+/// Runs `call`. Runs it again, bypassing the caches, if it failed with ESTALE after walking a path, or if
+/// its first try failed in any way while relying on an unconfirmed answer.
 #[inline(always)]
 pub(crate) fn retrying<T>(
     is_exact: bool,

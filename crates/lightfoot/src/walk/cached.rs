@@ -1,8 +1,9 @@
 //! Answering from the namespace's path cache, and adding to it.
 //!
-//! The cache holds the outcomes of steps that walks have taken. A directory's record stands for every
-//! step but the last, and for the right to search there. A whole path's record adds the last step.
-//! Whatever is more than a plain name leading to a plain end is left to the [walk](super::steps).
+//! The cache has two kinds of record. A directory's record replaces every step of a path but the last,
+//! including the check that the directory may be searched. A whole path's record adds the last step. The
+//! [walk](super::steps) takes over if the last name is `.`, `..`, a mount point, a symlink to follow or a
+//! private node, or has a slash after it.
 
 use super::mode::{Mode, Step};
 use super::query::split_last_name;
@@ -15,11 +16,11 @@ use crate::sync::{CachedPath, Guard, PathKey, Ref, Scope, Unmoved};
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, NAME_MAX, PATH_MAX, Packed, Resolve};
 
-/// Where the cache has led a query.
+/// The path cache's answer to a query.
 pub(super) enum CacheHit<'g, 'p> {
-    /// To its goal.
+    /// The place that the query asks for.
     Goal(PlaceRef<'g>),
-    /// To a directory that lacks this last name.
+    /// The directory, and the last name, which is absent from it.
     Absent(PlaceRef<'g>, &'p [u8]),
 }
 
@@ -32,7 +33,7 @@ fn scope(context: Ref<Context>, query: &Query) -> Scope {
     }
 }
 
-/// `path` is the query's, or the start of that.
+/// The cache key for `path`, which is the query's path or a prefix of it.
 #[inline(always)]
 fn key<'p>(context: Ref<Context>, query: &Query, path: &'p [u8]) -> PathKey<'p> {
     PathKey::new(scope(context, query), path)
@@ -51,7 +52,8 @@ impl<'g> RcuWalk<'g> {
         Some((PlaceRef { entry: known.entry, mount: known.mount }, known.terms))
     }
 
-    /// `None` if the query needs the walk, be it only for an error.
+    /// Answers `query` from the path cache. `None` if it needs the walk, even if only to find the right
+    /// error.
     #[inline(always)]
     pub(super) fn lookup_cached<'p>(&mut self, query: &Query<'p>) -> Option<CacheHit<'g, 'p>> {
         let path = query.path.filter(|path| path.len() < PATH_MAX)?;
@@ -60,7 +62,8 @@ impl<'g> RcuWalk<'g> {
         let at = match whole {
             Some((at, _)) if at.node().is_resident() => at,
             Some((at, _)) if query.rechecks_in(at) => return None,
-            // An entry that has moved meanwhile has the lease of another name.
+            // Check `unmoved` after the lease: an entry that was renamed meanwhile has the lease of its new
+            // name.
             Some((at, unmoved)) => {
                 (self.revalidate(at).is_ok() && unmoved.holds()).then_some(at)?
             }
@@ -82,7 +85,8 @@ impl<'g> RcuWalk<'g> {
                     heuristic::note_found(at.entry);
                 }
                 (!at.entry.is_mounted_on()).then_some(())?;
-                // Most files are looked up once or not at all, and a record of those would be wasted.
+                // Record a path only on its second lookup. Most files are looked up once at most, and a
+                // record of those would be wasted.
                 if is_whole && at.entry.was_seen() {
                     record_path(self.context, *query, name, at, self.guard);
                 }
@@ -95,7 +99,8 @@ impl<'g> RcuWalk<'g> {
         is_the_end.then_some(CacheHit::Goal(at))
     }
 
-    /// The directory of the query's last name, and that name, if it is a plain one.
+    /// The cached directory of the query's last name, and that name. `None` unless the name is a plain one:
+    /// not empty, `.`, `..` or too long.
     #[inline(always)]
     pub(super) fn lookup_cached_parent<'p>(
         &mut self,
@@ -155,14 +160,15 @@ fn record_path(context: Ref<Context>, query: Query, name: &[u8], end: PlaceRef, 
 }
 
 impl<'g> Walk<'g, RcuWalk<'g>> {
-    /// Walks as far as it can without blocking. With a `dependencies` it uses the cache, and adds to it.
+    /// Walks as far as it can without blocking. Given `dependencies`, it skips to the last directory if the
+    /// path cache has that, and otherwise records the directory there.
     pub(super) fn run_rcu(&mut self, dependencies: Option<&'g DependencyCell>) -> Step<End> {
         if self.at.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
         let Some(path) = self.query.path else { return Ok(End::Object) };
         let directories = self.progress.rest.directories(path);
-        // NO_XDEV depends on more of the way than a record keeps.
+        // A record does not say whether its walk crossed a mount, which NO_XDEV has to know.
         let is_cached = directories.len() < path.len()
             && !self.query.resolve.contains(Resolve::NO_XDEV)
             && !path[directories.len()..].contains(&0);
@@ -172,7 +178,7 @@ impl<'g> Walk<'g, RcuWalk<'g>> {
                 (self.at, self.progress.links) = (dir, terms.links);
                 self.progress.rest.advance(directories.len());
             }
-            // A record that serves other calls is left as it is.
+            // This exact call cannot use the record, but other calls can, so do not replace it.
             Some((_, terms)) if !self.mode.now.is_past(terms.deadline) => {
                 self.reach_last_and_record(directories, None)?
             }

@@ -1,5 +1,5 @@
-//! What a walk needs to know of its task. A context never changes: `chdir` and the like replace it
-//! whole, so a walk sees one state.
+//! What a walk needs to know of its task. A context is immutable: `chdir` and the like replace it whole, so
+//! a walk sees one consistent state.
 
 use std::sync::Arc;
 
@@ -20,15 +20,18 @@ pub(crate) struct Settings {
     pub(crate) devices: Devices,
 }
 
+/// A thread's credentials, umask, root, working directory and namespace: Linux's `cred`, `fs_struct` and
+/// `mnt_ns` in one.
 pub(crate) struct Context {
-    /// Its namespace's, and the [view](PathCache::view) that it has there.
+    /// The namespace's path cache, and this context's [viewer](PathCache::viewer) number in it.
     paths: Edge<PathCache>,
     pub(super) viewer: u64,
-    /// Of paths with no resolve flags, from the working directory and from the root.
+    /// The path cache's scopes for paths with no resolve flags: relative ones first, then absolute ones.
     pub(super) scopes: [Scope; 2],
     pub(crate) caller: Caller,
     pub(crate) umask: u32,
-    /// Of its namespace, which a read section cannot look into.
+    /// A copy of [`Namespace::has_guarded_points`], since `namespace` cannot be reached without a reference
+    /// to the context.
     pub(crate) has_guarded_points: bool,
     root: StoredPlace,
     cwd: StoredPlace,
@@ -52,7 +55,7 @@ impl Object for Context {
 impl Context {
     pub(super) fn new(settings: Settings) -> Anchor<Context> {
         let Settings { caller, umask, root, cwd, namespace, devices } = settings;
-        // A copy of its own, as only one anchor can let a count spread.
+        // Give the context its own copy of the groups: a count can spread only under a single anchor.
         let credentials = caller.credentials.clone().with_groups(caller.credentials.groups());
         let digits = &mut itoa::Buffer::new();
         let mut thread_text = NameBuffer::from_slice(digits.format(caller.process).as_bytes());

@@ -1,4 +1,4 @@
-//! A task's present context, and replacing it under readers.
+//! A task's present context, and replacing it while other threads read it.
 
 use std::hint::cold_path;
 
@@ -9,10 +9,11 @@ use crate::sync::{Anchor, Guard, Mutex, Ref, Shared, Swap, pin};
 
 const IS_LIVE: &str = "a task that can make calls has a context";
 
+/// Holds one thread's context. A reader takes no lock unless it meets a replacement in progress.
 pub(crate) struct ContextCell {
-    /// Empty after the task's end, and while several threads' contexts are being replaced.
+    /// Empty after the task has exited, and while several threads' contexts are being replaced.
     present: Swap<Context>,
-    /// The same context. It is locked while that is replaced.
+    /// Owns the same context. The lock is held while the context is replaced.
     anchor: Mutex<Option<Anchor<Context>>>,
 }
 
@@ -27,12 +28,12 @@ impl ContextCell {
         self.try_peek(guard).expect(IS_LIVE)
     }
 
-    /// `None` after the task's end.
+    /// `None` once the task has exited.
     #[inline(always)]
     pub(crate) fn try_peek<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, Context>> {
         self.present.load(guard).or_else(|| {
             cold_path();
-            // It is being replaced.
+            // The context is being replaced, so wait for the new one.
             Some(self.anchor.lock().as_ref()?.peek_in(guard))
         })
     }
@@ -41,14 +42,14 @@ impl ContextCell {
         self.try_hold().expect(IS_LIVE)
     }
 
-    /// `None` after the task's end.
+    /// `None` once the task has exited.
     pub(crate) fn try_hold(&self) -> Option<Shared<Context>> {
         let present = self.present.load(&pin()).and_then(Ref::try_share);
         present.or_else(|| self.anchor.lock().as_deref().cloned())
     }
 
-    /// Gives each thread, named by its cell and id, a context with `settings`. Once any of them has
-    /// seen the new one, none sees the old. Returns those, to be dropped with no lock held.
+    /// Gives each thread, named by its cell and id, a context with `settings`. Once any thread has seen its
+    /// new context, none sees its old one. Returns the old contexts, to be dropped with no lock held.
     pub(crate) fn replace_all<'a>(
         threads: impl Iterator<Item = (&'a ContextCell, u32)>,
         settings: &Settings,
@@ -60,7 +61,8 @@ impl ContextCell {
         });
         let all: SmallVec<[_; 1]> = with_new.collect();
         let locks: SmallVec<[_; 1]> = all.iter().map(|(cell, _)| cell.anchor.lock()).collect();
-        // The first changes in one store, by which time the others' readers have to wait.
+        // Empty every cell but the first, so that their readers wait for the locks. The store to the first
+        // cell is then the moment of the change for all threads.
         all.iter().skip(1).for_each(|(cell, _)| drop(cell.present.replace(None)));
         let replaced = all.into_iter().zip(locks).filter_map(|((cell, new), mut anchor)| {
             cell.present.replace(Some(new.clone()));

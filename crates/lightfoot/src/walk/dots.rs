@@ -23,7 +23,8 @@ pub(super) fn descend<'g>(
         }
         stall(Stall::BeforeCrossing);
         recorder.note_place(above);
-        // A move that came before the mark has voided nothing.
+        // If the mount was moved before its version was noted, nothing would invalidate the record. So
+        // check again that it is still here.
         if recorder.is_recording() && at.covered_by(guard) != Some(above) {
             recorder.abandon();
         }

@@ -1,23 +1,25 @@
 //! The end of a walk, as a call's [`Rule`] sees it in either mode.
 //!
-//! A warm call applies its rule inside the read section. If that would have to block, the same rule is
-//! applied again with references taken. [`WalkEnd`] hides the difference, so each rule is written once.
+//! A warm call applies its rule inside the read section. If the rule would have to block, it is applied
+//! again with references taken. [`WalkEnd`] hides the difference, so each rule is written once.
 
 use super::{Context, RcuWalk, ResolvedPlace, Step, Stop, permits};
 use crate::mount::{JumpCell, Place, PlaceRef, Printed, print_lock_free, print_locked};
 use crate::sync::{Ref, pin};
 use crate::types::{Access, Errno, Error, Packed, Result, Rights};
 
-/// What a call checks and returns, once its walk has ended.
+/// What a call checks and returns, once its walk has found the place.
 pub(crate) trait Rule {
     type Output;
 
-    /// It may be applied several times, so it changes nothing before its last step.
+    /// This may run several times for one call, so it must have no side effect before its last fallible
+    /// step.
     fn apply<'a, E: WalkEnd<'a>>(&self, end: &mut E) -> Result<Self::Output, E::Error>;
 }
 
+/// The place that a walk found, and the questions that a [`Rule`] may ask about it.
 pub(crate) trait WalkEnd<'a> {
-    /// Besides an errno, it can tell the walk to go on in its other mode, or to start again.
+    /// An errno. In an RCU walk it can also mean "go on as a ref walk" or "start again".
     type Error: From<Errno>;
 
     fn place(&self) -> PlaceRef<'a>;
@@ -27,16 +29,17 @@ pub(crate) trait WalkEnd<'a> {
     /// The last step found a name, as opposed to a parent or a magic link's target.
     fn came_by_name(&self) -> bool;
 
-    /// The path that was walked is known to be the place's real one.
+    /// The path that was walked is known to be the place's canonical path, as `realpath` would give it.
     fn is_canonical(&self) -> bool;
 
-    /// The error that has the path walked again, since what it led to has changed meanwhile.
+    /// The error to return so that the path is walked again, because its result has changed meanwhile.
     fn restart(&self) -> Self::Error;
 
-    /// Restarts a lock-free walk whose mount has been unmounted under it.
+    /// Restarts an RCU walk if the place's mount has left its namespace.
     fn confirm_mount(&self) -> Result<(), Self::Error>;
 
-    /// Gives the back end a chance to say that the node is stale, before anything is judged by its type.
+    /// Lets the back end report that the node is stale, before the rule decides anything from the node's
+    /// type.
     fn confirm_node(&mut self) -> Result<(), Self::Error>;
 
     fn attributes(&mut self) -> Result<Packed, Self::Error>;
@@ -50,7 +53,7 @@ pub(crate) trait WalkEnd<'a> {
     /// The place's path.
     fn print(&self) -> Result<Printed, Self::Error>;
 
-    /// The path of what the place, a magic link, leads to.
+    /// The path of the target, if the place is a magic link.
     fn print_link_target(&self) -> Result<Printed, Self::Error>;
 
     /// Takes references on the place.
@@ -58,7 +61,8 @@ pub(crate) trait WalkEnd<'a> {
         self.place().try_hold().ok_or_else(|| self.restart())
     }
 
-    /// Runs a step that may block. A lock-free walk changes its mode first.
+    /// Runs a step that may block. An RCU walk fails with [`Stop::Blocked`] instead, and the whole rule is
+    /// applied again with references taken.
     fn blocking<T>(&self, step: impl FnOnce(&ResolvedPlace) -> Result<T>)
     -> Result<T, Self::Error>;
 
@@ -74,7 +78,7 @@ pub(crate) trait WalkEnd<'a> {
     }
 }
 
-/// Inside the read section.
+/// The end of an RCU walk, still inside the read section.
 pub(super) struct RcuEnd<'w, 'g> {
     pub(super) walk: &'w mut RcuWalk<'g>,
     pub(super) at: PlaceRef<'g>,
@@ -121,7 +125,7 @@ impl<'g> WalkEnd<'g> for RcuEnd<'_, 'g> {
         if self.at.mount.has_left() { Err(Stop::Conflict) } else { Ok(()) }
     }
 
-    /// The lease of its name has just been checked.
+    /// Nothing to do: the walk has just checked the lease of the name.
     #[inline(always)]
     fn confirm_node(&mut self) -> Step<()> {
         Ok(())
@@ -130,7 +134,7 @@ impl<'g> WalkEnd<'g> for RcuEnd<'_, 'g> {
     #[inline(always)]
     fn attributes(&mut self) -> Step<Packed> {
         let attributes = self.walk.attributes_of(self.at.node())?;
-        // The name was taken away between being found and these being read.
+        // The file was unlinked after the lookup. A `stat` by name must not report a link count of 0.
         if attributes.nlink() == 0 && self.came_by_name() && self.at.entry.is_detached() {
             return Err(Stop::Conflict);
         }
@@ -168,7 +172,7 @@ impl<'g> WalkEnd<'g> for RcuEnd<'_, 'g> {
     }
 }
 
-/// With references taken.
+/// The end of a walk that holds references, and so may block.
 struct RefEnd<'a> {
     resolved: &'a ResolvedPlace,
     /// Kept, so that the back end is asked at most once.
@@ -205,7 +209,7 @@ impl<'a> WalkEnd<'a> for RefEnd<'a> {
         Errno::ESTALE.into()
     }
 
-    /// Its reference keeps the mount in use.
+    /// Nothing to do: the reference keeps the mount usable, even after a lazy unmount.
     fn confirm_mount(&self) -> Result<()> {
         Ok(())
     }

@@ -1,9 +1,9 @@
-//! Whether a thread's lookups do better by whole path or by directory.
+//! Guesses whether a thread's lookups are faster by the whole path's record or by the directory's.
 //!
-//! A missing name has no record of its own. And while a thread goes through the names of one directory,
-//! as `find` does, that directory's table is in the processor's caches, where each name's own record
-//! would not be. So a thread whose last lookups were mostly like that goes straight to the directory.
-//! This is only a guess, and no answer depends on it.
+//! A missing name has no record of its own. And while a thread goes through the names of one directory, as
+//! `find` does, that directory's table is in the processor's caches, whereas each name's own record would
+//! not be. So a thread whose last lookups were mostly of those two kinds goes straight to the directory.
+//! The guess affects only speed, never an answer.
 
 use std::cell::Cell;
 
@@ -13,7 +13,7 @@ use crate::sync::Ref;
 const MAX_SCORE: u8 = 7;
 
 thread_local! {
-    /// Rises with each lookup of those kinds, and falls with each other.
+    /// Rises with each lookup of a missing name or of a sibling of the last one, and falls with any other.
     static SCORE: Cell<u8> = const { Cell::new(0) };
     /// The addresses of the entry that was last found, and of its directory.
     static LAST: Cell<(usize, usize)> = const { Cell::new((0, 0)) };

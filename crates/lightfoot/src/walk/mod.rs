@@ -48,7 +48,7 @@ use crate::sync::{Idea, pin};
 use crate::testing::{WalkMode, path_cache_is_on, walk_mode};
 use crate::types::{Errno, Result};
 
-/// How often a walk starts pinned before it runs held.
+/// How often a walk is tried in RCU mode before it uses ref mode throughout.
 const RCU_TRIES: u32 = 3;
 
 /// What a call does with its place, inside the read section.
@@ -66,10 +66,10 @@ fn uses_path_cache() -> bool {
     starts_in_rcu() && walk_mode() == WalkMode::PinnedFirst && path_cache_is_on()
 }
 
-/// Runs a call that only looks: it walks, and applies `rule` to the place. The call is made again if a back
-/// end says that what was cached is stale.
+/// Runs a call that changes nothing, such as `stat`: it walks, and applies `rule` to the place. The call is
+/// retried if a back end says that a cached answer is stale.
 ///
-/// It is inlined into each call, so that a warm one keeps all it has in registers.
+/// It is inlined into each call, so that a warm call keeps its state in registers.
 #[inline(always)]
 pub(crate) fn inspect<R: Rule>(task: &ContextCell, query: &Query, rule: R) -> Result<R::Output> {
     if uses_path_cache() {
@@ -124,9 +124,13 @@ pub(crate) fn find_or_create<R: Rule>(
     find(task, query, attempt, in_read_section(&rule), create_directly, slow)
 }
 
-/// Asks the path cache, or else walks. `quick` gets the place inside the read section. If that or the walk
-/// would have to block, `slow` gets the place with references taken; or the directory and the last name,
-/// if the name is absent and the query allows that. The path cache's absent names go to `fill` first.
+/// Asks the path cache, or else walks. One of three closures finishes the call.
+///
+/// - `quick` gets the place inside the read section.
+/// - `slow` gets the place with references taken, if `quick` or the walk would have to block. If the last
+///   name is absent and the query allows that, `slow` gets the directory and the name instead.
+/// - `fill` gets such an absent name before `slow` does, inside the read section, if the path cache found
+///   it.
 #[inline(always)]
 fn find<T>(
     task: &ContextCell,
@@ -182,7 +186,7 @@ pub(crate) fn in_known_directory<T>(
     change(&rcu, dir, name)
 }
 
-/// [`find`], where the path cache does not have the whole answer.
+/// The rest of [`find`], for when the path cache does not have the whole answer.
 #[inline(never)]
 fn walk<T>(
     task: &ContextCell,
@@ -198,7 +202,8 @@ fn walk<T>(
         let uses_cache = try_number == 0 && path_cache_is_on();
         let (stop, end) = match walk.run_rcu(uses_cache.then_some(&dependencies)) {
             Ok(End::Absent) => (Stop::Blocked, Some(End::Absent)),
-            // Only the other mode can say why an inherited filesystem is refused.
+            // The filesystem was inherited through a fork and is refused. Only a ref walk can return an
+            // error with a reason.
             Ok(end) if walk.at.sb().origin.refusal().is_some() => (Stop::Blocked, Some(end)),
             Ok(end) => {
                 walk.mode.came_by_name = end == End::Named;

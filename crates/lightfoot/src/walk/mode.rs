@@ -1,4 +1,4 @@
-//! What the one walk needs from each of its two modes.
+//! The interface between the walk in [`steps`](super::steps) and its two modes, RCU and ref.
 
 use super::Context;
 use super::recorder::Recorder;
@@ -6,13 +6,13 @@ use crate::mount::PlaceRef;
 use crate::sync::{Guard, Ref};
 use crate::types::{Errno, Packed};
 
-/// Why a step was not taken. The walk then stands where it stood before.
+/// Why a step was not taken. The walk stays where it was before the step.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
     Failed(Errno),
-    /// It needs a lock or the back end.
+    /// The step needs a lock or the back end, so it must be taken in ref mode: Linux's `ECHILD`.
     Blocked,
-    /// A writer interfered, so what was read is no answer.
+    /// A writer interfered, so what was read cannot be trusted, and the walk must start again.
     Conflict,
 }
 
@@ -25,6 +25,7 @@ impl From<Errno> for Stop {
 
 pub(crate) type Step<T> = Result<T, Stop>;
 
+/// The operations that differ between an RCU walk and a ref walk.
 pub(super) trait Mode<'a> {
     type Place: Clone;
 
@@ -32,13 +33,13 @@ pub(super) trait Mode<'a> {
 
     fn place_ref(place: &Self::Place) -> PlaceRef<'_>;
 
-    /// A place that the context or the query holds.
+    /// Converts a place that the context or the query keeps alive into this mode's form.
     fn adopt(&mut self, at: PlaceRef<'a>) -> Step<Self::Place>;
 
     /// Called before each step.
     fn begin_step(&mut self) -> Step<()>;
 
-    /// The attributes, under a lease that holds.
+    /// The node's attributes, either fresh or under a valid lease.
     fn attributes(&mut self, place: &Self::Place) -> Step<Packed>;
 
     fn may_search(&mut self, dir: &Self::Place) -> Step<()>;
@@ -46,7 +47,8 @@ pub(super) trait Mode<'a> {
     /// What `name` leads to in `dir`, in the same mount. With `fresh`, the back end is asked.
     fn child(&mut self, dir: &Self::Place, name: &[u8], fresh: bool) -> Step<Option<Self::Place>>;
 
-    /// Goes where `route` says, which only reads.
+    /// Moves from `from` to the place that `route` returns. `route` runs in a read section and must not
+    /// block.
     fn go(
         &mut self,
         from: &Self::Place,

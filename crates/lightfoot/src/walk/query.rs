@@ -4,6 +4,7 @@ use super::Attempt;
 use crate::mount::{Place, PlaceRef};
 use crate::types::{Errno, PATH_MAX, Resolve};
 
+/// Where a walk is to stop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Goal {
     /// What the whole path leads to.
@@ -14,6 +15,7 @@ pub(crate) enum Goal {
     Parent,
 }
 
+/// The arguments of a walk: like the `dfd`, name and `LOOKUP_*` flags of Linux's `nameidata`.
 #[derive(Clone, Copy)]
 pub(crate) struct Query<'a> {
     /// Where a relative path starts, if not at the working directory.
@@ -24,7 +26,7 @@ pub(crate) struct Query<'a> {
     /// Whether to follow a symlink at the end. A trailing slash follows it anyway.
     pub(crate) follow: bool,
     pub(crate) goal: Goal,
-    /// What it finds is to be opened or changed.
+    /// The call will open or change the file that is found.
     pub(crate) acts: bool,
 }
 
@@ -67,12 +69,13 @@ pub(super) fn split_last_name(path: &[u8]) -> Option<(&[u8], &[u8])> {
     (directories.last() != Some(&0)).then_some((directories, name))
 }
 
-/// It looks at 16 bytes at a time, which is enough for most names.
+/// The index after the last slash or NUL, or 0. It tests 16 bytes at a time, which covers most names.
 #[inline(always)]
 fn after_last_slash_or_nul(mut path: &[u8]) -> usize {
     const ONES: u128 = u128::MAX / 0xff;
     while let Some((before, bytes)) = path.split_last_chunk() {
-        // Big-endian, as a borrow spoils the bytes above the first that is zero.
+        // Big-endian, so that the last byte is the lowest. The subtraction's borrow can cause false
+        // matches, but only above the lowest true one.
         let word = u128::from_be_bytes(*bytes);
         let borrowed =
             word.wrapping_sub(ONES) | (word ^ (ONES * u128::from(b'/'))).wrapping_sub(ONES);
@@ -104,7 +107,7 @@ impl<'a> Query<'a> {
         (LastName::of(&path[start..end]), end < path.len())
     }
 
-    /// Whether a walk to this query's parent would only repeat the one to `other`'s.
+    /// Whether both paths spell the same parent directory, so that one walk to it serves both.
     #[inline]
     pub(crate) fn is_beside(&self, other: &Query) -> bool {
         let (Some(path), Some(other_path)) = (self.path, other.path) else { return false };
@@ -117,7 +120,8 @@ impl<'a> Query<'a> {
             && !name.contains(&0)
     }
 
-    /// Whether the last name, which is in `dir`, is to be looked up whatever its lease.
+    /// Whether the back end must be asked about the last name, which is in `dir`, even if its lease is
+    /// valid.
     #[inline(always)]
     pub(super) fn rechecks_in(&self, dir: PlaceRef) -> bool {
         self.acts && dir.sb().protocol.rechecks_last_name()
@@ -128,8 +132,8 @@ impl<'a> Query<'a> {
         self.resolve.intersects(Resolve::BENEATH | Resolve::IN_ROOT)
     }
 
-    /// What is wrong with the query whatever the tree holds. A NUL is looked for by the walk, as
-    /// the path cache can vouch for most of a path.
+    /// The checks that do not depend on the files. The check for a NUL is left to the walk, because a hit
+    /// in the path cache proves that most of the path has none.
     #[inline]
     pub(super) fn check(&self, attempt: &Attempt) -> Result<(), Errno> {
         if self.resolve.contains(Resolve::BENEATH | Resolve::IN_ROOT) {

@@ -1,4 +1,5 @@
-//! The lock-free mode. It takes no lock and no reference, and runs no back end's code.
+//! The lock-free mode of the walk, Linux's RCU-walk. It runs in a read section, takes no lock and no
+//! reference, and runs no back end's code.
 //!
 //! Once warm it writes no shared memory. Before that it may add to the [path cache](super::cached), mark an
 //! entry as used since the last eviction, and lock a guest's namespace to inherit a mount.
@@ -17,20 +18,21 @@ use crate::sync::{Guard, Idea, Ref};
 use crate::testing::{Stall, WalkMode, stall, walk_mode};
 use crate::types::{Access, Deadline, Errno, Moment, Packed, Rights};
 
+/// The state of a walk in RCU mode. Everything that it borrows is valid until `guard` is dropped.
 pub(crate) struct RcuWalk<'g> {
     pub(crate) context: Ref<'g, Context>,
     pub(crate) guard: &'g Guard,
     attempt: &'g Attempt,
-    /// Every lease is held against one moment of the call, as reading the clock is not free.
+    /// The time that every lease is compared with. The clock is read at most once, as that is not free.
     pub(super) now: Moment,
     pub(super) recorder: Recorder<'g>,
     steps: u32,
-    /// Whether to add up a striped directory's attributes. A call that may not is tried again, and the
-    /// usual one keeps attributes in registers.
+    /// Whether to add up a striped directory's attributes. The warm path turns this off, so that it can
+    /// keep attributes in registers; on a striped directory it then falls back to the walk.
     pub(super) adds_up: bool,
-    /// The last step found a name, as opposed to a parent or a jump's target.
+    /// The last step found a name, as opposed to a parent or a magic link's target.
     pub(crate) came_by_name: bool,
-    /// The path that was walked is known to be the place's real one.
+    /// The path that was walked is known to be the place's canonical path, as `realpath` would give it.
     pub(crate) is_canonical: bool,
 }
 
@@ -54,7 +56,8 @@ impl<'g> RcuWalk<'g> {
         }
     }
 
-    /// Takes references on the walk's end.
+    /// Takes references on the place that was found, and on the context. `None` if one has lost its last
+    /// user.
     #[inline(always)]
     pub(super) fn arrive(&self, at: PlaceRef<'g>) -> Option<ResolvedPlace> {
         Some(ResolvedPlace {
@@ -65,7 +68,7 @@ impl<'g> RcuWalk<'g> {
         })
     }
 
-    /// The attributes, if their lease holds.
+    /// The node's attributes. [`Stop::Blocked`] if their lease has expired or was revoked.
     #[inline(always)]
     pub(super) fn attributes_of(&mut self, node: &Node) -> Step<Packed> {
         self.check_lease(node)?;
@@ -127,10 +130,11 @@ impl<'g> RcuWalk<'g> {
         if shard.seq.validate(ticket) { answer } else { Err(Stop::Conflict) }
     }
 
-    /// Whether an entry of a name cache still serves as an answer.
+    /// Checks that an entry of a name cache may still be used, like Linux's `d_revalidate` in RCU mode.
+    /// [`Stop::Blocked`] if the back end has to be asked.
     #[inline(always)]
     pub(super) fn revalidate(&mut self, PlaceRef { entry, mount }: PlaceRef<'g>) -> Step<()> {
-        // After a fork, nobody may be left to end the leases. The other mode has the error to give.
+        // After a fork, the thread that revokes the leases may be gone. The ref walk reports the error.
         if mount.sb().origin.refusal().is_some()
             || Idea::LockFreeProc.is_off() && mount.sb().kind == "proc"
         {
@@ -138,7 +142,8 @@ impl<'g> RcuWalk<'g> {
         }
         let (deadline, tokens) = entry.terms(self.guard);
         self.rely_on(deadline, tokens)?;
-        // The back end vouches for the names that it finds a node by, and these are not among them.
+        // A back end that reaches by path confirms the names on the way to a node when it uses that node.
+        // An absent name or a symlink is on no such path, so an exact call has to ask about it.
         if self.attempt.is_exact
             && mount.sb().protocol.reaches_by_path()
             && (entry.is_absent() || entry.is_symlink())
@@ -237,7 +242,8 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
         route: impl for<'r> FnOnce(PlaceRef<'r>, &'r Guard, Recorder) -> Step<PlaceRef<'r>>,
     ) -> Step<PlaceRef<'g>> {
         let to = route(*from, self.guard, self.recorder);
-        // An unmount does not wait for this walk, and may have taken the way away under it.
+        // An unmount does not wait for this walk, and may have disconnected the mounts that `route` just
+        // read.
         if from.mount.has_left() || to.is_ok_and(|to| to.mount.is_killed()) {
             return Err(Stop::Conflict);
         }
@@ -252,7 +258,8 @@ impl<'g> Walk<'g, RcuWalk<'g>> {
         Walk { mode, query, progress: Progress::new(query), at, trail: None }
     }
 
-    /// Takes references on where the walk stands, or `None` if it has to start again.
+    /// Takes references on the walk's present place, so that a ref walk can go on from there: Linux's
+    /// `try_to_unlazy`. `None` if the walk has to start again.
     pub(super) fn handover(self, end: Option<End>) -> Option<Handover> {
         let trail = match self.trail {
             _ if end.is_some() || !self.query.is_scoped() => None,

@@ -1,4 +1,5 @@
-//! What a walk has relied on, noted as it goes so that the path cache can tell when it no longer holds.
+//! Recording the entries, mounts and leases that a walk relies on, so that the path cache can tell when the
+//! walk's result is no longer valid.
 
 use std::cell::RefCell;
 
@@ -12,13 +13,14 @@ use crate::types::Deadline;
 /// Empty unless the walk can still be recorded.
 pub(super) type DependencyCell = RefCell<Option<Dependencies>>;
 
+/// What a walk has relied on so far: the versions of objects, and the earliest deadline of a lease.
 pub(super) struct Dependencies {
     pub(super) versions: VersionSet,
     pub(super) deadline: Deadline,
     pub(super) has_assumed: bool,
 }
 
-/// Where a walk takes its notes, if it takes any.
+/// Adds to a walk's [`Dependencies`]. It does nothing if the walk is not being recorded.
 #[derive(Clone, Copy)]
 pub(super) struct Recorder<'a>(Option<&'a DependencyCell>);
 
@@ -36,13 +38,13 @@ impl<'a> Recorder<'a> {
         self.0.is_some()
     }
 
-    /// The walk relies on something that could change unnoticed.
+    /// Gives up recording, because the walk relies on something that could change without invalidating it.
     #[inline]
     pub(super) fn abandon(self) {
         self.amend(|_| false);
     }
 
-    /// The notes are abandoned unless `amend` returns true.
+    /// Updates the dependencies, and gives up recording unless `amend` returns true.
     #[inline(always)]
     fn amend(self, amend: impl FnOnce(&mut Dependencies) -> bool) {
         #[inline(never)]
@@ -57,7 +59,8 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Anything about the entry that was read before this has to be validated after it.
+    /// Makes the record depend on `entry`. Only later changes invalidate the record, so the caller must
+    /// validate again anything that it read about the entry before this call.
     #[inline(always)]
     pub(super) fn note_entry(self, entry: Ref<'_, Entry>) {
         self.amend(move |recorded| {

@@ -1,4 +1,5 @@
-//! The mode that owns a reference to where it stands, and so may lock and call back ends.
+//! The mode of the walk that may block, Linux's ref-walk. It owns a reference to its present place, and so
+//! may take locks and call back ends.
 
 use super::mode::{Mode, Step, Stop};
 use super::recorder::Recorder;
@@ -14,18 +15,18 @@ pub(crate) struct ResolvedPlace {
     pub(crate) place: Place,
     pub(crate) context: Shared<Context>,
     pub(crate) freshness: Freshness,
-    /// The last step found a name, as opposed to a parent or a jump's target.
+    /// The last step found a name, as opposed to a parent or a magic link's target.
     pub(crate) came_by_name: bool,
 }
 
-/// What to make of the attributes that a node has.
+/// How far a node's cached attributes can be trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
-    /// They came during this call.
+    /// They were fetched during this call.
     Current,
-    /// They serve if their lease holds.
+    /// They may be used while their lease is valid.
     Leased,
-    /// The call disregards leases.
+    /// The call is a retry, so they must be fetched again whatever their lease.
     Suspect,
 }
 
@@ -59,7 +60,8 @@ impl ResolvedPlace {
         self.freshness.attributes(op, &self.place)
     }
 
-    /// The attributes that a change to them is worked out from.
+    /// The attributes to base a change on. A back end that reaches by path is asked even under a valid
+    /// lease.
     pub(crate) fn exact_attributes(&self, op: &ActiveCall) -> Result<Packed> {
         match self.freshness {
             Freshness::Leased => op.exact_attributes(&self.place.entry),
@@ -68,7 +70,8 @@ impl ResolvedPlace {
     }
 }
 
-/// A pinned walk's state, carried out of its read section.
+/// An RCU walk's state with references taken, so that it can leave its read section and go on as a ref
+/// walk.
 pub(super) struct Handover {
     pub(super) at: Place,
     pub(super) context: Shared<Context>,
@@ -108,7 +111,8 @@ impl Handover {
         let mut walk = Walk { mode, query, progress, at: stand(at), trail };
         let end = walk.run_ref(from_start).map_err(|stop| match stop {
             Stop::Failed(errno) => walk.mode.error.take().unwrap_or(errno.into()),
-            // What it was about to step on lost its last user, which takes a rare race.
+            // A ref walk gets these only in a rare race: the next place lost its last user. ESTALE retries
+            // the call.
             Stop::Blocked | Stop::Conflict => Errno::ESTALE.into(),
         })?;
         let absent = absent(end, &walk.progress, query);
@@ -124,13 +128,15 @@ fn absent(end: End, progress: &Progress, query: &Query) -> Option<NameBuffer> {
         .then(|| NameBuffer::from_slice(progress.rest.last(query.path.unwrap_or_default()).0))
 }
 
+/// The state of a walk in ref mode.
 pub(super) struct RefWalk<'a> {
     context: Ref<'a, Context>,
     attempt: &'a Attempt,
-    /// The whole of the error that stopped the walk.
+    /// The error that stopped the walk, with its reason. A [`Stop`] has room only for the errno.
     error: Option<Error>,
 }
 
+/// A ref walk's present place, and how fresh its attributes are.
 #[derive(Clone)]
 pub(super) struct HeldPlace {
     place: Place,
@@ -138,7 +144,7 @@ pub(super) struct HeldPlace {
 }
 
 impl RefWalk<'_> {
-    /// Runs a whole walk held.
+    /// Runs a whole walk in ref mode.
     pub(super) fn walk(
         context: Shared<Context>,
         query: &Query,
@@ -182,8 +188,9 @@ impl<'a> Walk<'a, RefWalk<'a>> {
         if let (Goal::Parent, true, (LastName::Name(name), _)) =
             (self.query.goal, self.mode.attempt.is_fresh, self.query.last())
         {
-            // If it is a directory that has moved here, it can be followed only before the
-            // parent is locked. An error will come again then, in its proper turn.
+            // Look the last name up now. If it is a directory that was moved here behind the cache's back,
+            // its entry can be moved only before the parent is locked. Any error will recur under the lock,
+            // in the right order among the call's checks.
             let _ = self.mode.child(&self.at, name, false);
         }
         self.finish()
@@ -244,12 +251,14 @@ impl<'a> Mode<'a> for RefWalk<'a> {
         let is_exact = attempt.is_exact && dir.sb().protocol.reaches_by_path();
         let mut fresh = fresh || attempt.is_fresh;
         let mut child = self.inside(dir, |op| op.lookup(&dir.entry, name, fresh))?;
-        // The back end vouches for a file or directory when it reaches it, but for nothing else.
+        // The back end confirms a file or directory when it reaches it by path. It never reaches an absent
+        // name or a symlink that way, so ask about those afresh.
         if is_exact && !fresh && child.as_ref().is_none_or(|child| child.entry.is_symlink()) {
             fresh = true;
             child = self.inside(dir, |op| op.lookup(&dir.entry, name, true))?;
         }
-        // That vouches for the way here, but what is found is yet to be checked against.
+        // That fresh lookup has confirmed the path so far. A file or directory stays unconfirmed until the
+        // back end reaches it, since checks on its cached attributes are still to come.
         if is_exact && fresh && child.as_ref().is_none_or(|child| child.entry.is_symlink()) {
             attempt.confirm();
         }

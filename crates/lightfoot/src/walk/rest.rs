@@ -15,7 +15,7 @@ thread_local! {
 /// How far a walk has got through its path. It borrows nothing, so that it can outlive a read
 /// section; its methods take the path.
 pub(super) struct Remaining {
-    /// Once a link is followed, this stands in for the path.
+    /// Empty until a symlink is followed. From then on it is used instead of the path.
     spliced: Vec<u8>,
     start: usize,
     /// The lengths of the last component with its trailing slashes, and without.

@@ -1,4 +1,8 @@
-//! The one walk, a component at a time.
+//! The walk itself, a component at a time, written once for both [modes](super::mode): Linux's
+//! `link_path_walk`.
+//!
+//! A step that fails leaves the walk where it was, so an RCU walk that would block can be resumed at the
+//! same step as a ref walk.
 
 use smallvec::SmallVec;
 
@@ -19,7 +23,8 @@ const MAX_LINKS: u8 = 40;
 pub(super) enum End {
     /// At its goal, which the last name led to.
     Named,
-    /// At its goal, by any other way.
+    /// At its goal, but not by a name: by `.`, `..`, a magic link or a mount's root, or at the start or
+    /// parent.
     Object,
     /// In the directory that lacks the last name.
     Absent,
@@ -33,13 +38,15 @@ pub(super) struct Progress {
     knows_root: bool,
 }
 
+/// One walk in progress: Linux's `nameidata`.
 pub(super) struct Walk<'a, M: Mode<'a>> {
     pub(super) mode: M,
     pub(super) query: &'a Query<'a>,
     pub(super) progress: Progress,
     pub(super) at: M::Place,
-    /// For a scoped walk, the directories that it came through. `..` goes back along them and not
-    /// to a parent, so that no rename can lead it outside. `None` if the path cache skipped them.
+    /// For a walk with `BENEATH` or `IN_ROOT`, the directories that it came through. `..` goes back along
+    /// them and not to the entry's parent, so that no rename can lead it outside. `None` for any other
+    /// walk, and if the path cache skipped those directories.
     pub(super) trail: Option<SmallVec<[M::Place; 8]>>,
 }
 
@@ -162,7 +169,8 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
                 }
                 Reached::Below(next) => {
                     self.at = next;
-                    // A mount's root may have lost its own name long ago.
+                    // The name led to the mount point, not to the mount's root, whose own name may be long
+                    // gone.
                     let is_named = !M::place_ref(&self.at).is_mount_root();
                     return Ok(if is_named { End::Named } else { End::Object });
                 }
@@ -237,7 +245,8 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
     /// Where `..` leads.
     #[inline(never)]
     fn up(&mut self) -> Step<M::Place> {
-        // It leaves the names that the back end would have vouched for.
+        // The back end confirms only the names on the final path, and `..` takes a name off that path. So
+        // retry with fresh lookups.
         if self.mode.attempt().has_assumed.get() && !self.mode.attempt().is_fresh {
             return Err(Errno::ESTALE.into());
         }
@@ -276,7 +285,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         let text = match node.link().ok_or(Errno::EIO)? {
             LinkRef::Text(text) => text,
             LinkRef::Caller(which) => {
-                // Other tasks share the cache, and have other texts.
+                // The link's text depends on the caller, and other tasks share the path cache.
                 self.mode.recorder().abandon();
                 context.get().text(which)
             }
@@ -289,7 +298,8 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         };
         if text.starts_with(b"/") {
             let root = self.query.root(context);
-            // Linux compares with a root that it has not yet set, if the walk has had no need of it.
+            // For NO_XDEV, Linux compares with the walk's root, which it sets only once the walk needs it.
+            // An unset root counts as another mount.
             let crosses = !self.progress.knows_root || root.mount != M::place_ref(&self.at).mount;
             if resolve.contains(Resolve::BENEATH) || resolve.contains(Resolve::NO_XDEV) && crosses {
                 return Err(Errno::EXDEV.into());
@@ -307,7 +317,7 @@ impl<'a, M: Mode<'a>> Walk<'a, M> {
         let (resolve, is_scoped) = (self.query.resolve, self.query.is_scoped());
         let caller = &self.mode.context().get().caller;
         self.mode.go(link, |link, guard, recorder| {
-            // Its back end moves it with no word to the path cache.
+            // A magic link's target changes without invalidating the path cache.
             recorder.abandon();
             let target = JumpCell::target_of(link, caller, guard)?;
             if resolve.contains(Resolve::NO_MAGICLINKS) {

@@ -13,6 +13,7 @@ pub use options::{Copied, CopyOptions};
 use super::{DirEntry, Handle, Location, Task, ToLocation};
 use crate::types::{Errno, Error, Metadata, Result};
 
+/// The state of one call of [`Task::copy_tree`].
 struct Copier<'a, 'b> {
     source: &'a Task,
     target: &'a Task,
@@ -26,9 +27,10 @@ struct Copier<'a, 'b> {
 struct Level {
     from: Handle,
     to: Handle,
-    /// The original's attributes, to be given to a copy that is new once it is filled.
+    /// The original's attributes, to be set on the copy once it is filled. `None` if the copy existed
+    /// before.
     original: Option<Metadata>,
-    /// The names to come, in reverse, and the one in hand.
+    /// The names still to copy, last first, and the name that is being copied.
     rest: Vec<Vec<u8>>,
     name: Vec<u8>,
 }
@@ -109,8 +111,9 @@ impl Copier<'_, '_> {
         Ok(())
     }
 
-    /// An overlay or a second host mount shows a directory under another device number. So one that
-    /// looks like the copy is tried, with a name that is there for a moment.
+    /// Whether `dir` is the top of the copy, which must not be copied into itself. An overlay or a second
+    /// host mount shows a directory under another device number. So if `dir` only resembles the copy, this
+    /// makes a temporary name in the copy and looks for it in `dir`.
     fn is_the_copy(&self, dir: &Handle, (copy, known): (&Handle, &Metadata)) -> Result<bool> {
         let found = self.source.metadata(dir)?;
         let is_twin = found.created().ok().is_some_and(|born| known.created().ok() == Some(born));

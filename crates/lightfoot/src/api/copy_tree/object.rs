@@ -1,4 +1,4 @@
-//! Copying one thing that is no directory, and the attributes of anything.
+//! Copying one file that is not a directory, and copying the attributes of any file.
 
 use super::{Copier, identity};
 use crate::api::convenience::copy_contents;
@@ -11,6 +11,7 @@ use crate::types::{
 /// How many names for a temporary file are tried, should earlier copies have left some.
 const TEMPORARY_NAMES: u32 = 1000;
 
+/// An existing file that the copy replaces.
 struct Replaced {
     metadata: Metadata,
     handle: Handle,
@@ -40,14 +41,14 @@ impl Copier<'_, '_> {
                 made => made?,
             }
             let renamed = self.target.rename(dir.at(&temporary), dir.at(name));
-            // It is left by a failure, and by a rename between two names of one file.
+            // The temporary name remains if the rename failed, or if both names were links to one file.
             let _ = self.target.remove_file(dir.at(&temporary));
             return renamed;
         }
         Err(Errno::EEXIST.into())
     }
 
-    /// Makes the copy at a name that is absent, and that on failure is absent again.
+    /// Makes the copy at `at`, a name that does not exist. On failure the name is removed again.
     fn make(
         &mut self,
         from: &Handle,
@@ -72,7 +73,7 @@ impl Copier<'_, '_> {
         let fill = || {
             let copy = file.as_ref().map_or_else(|| target.handle(at), |file| Ok(file.handle()))?;
             let replaced = old.filter(|old| old.metadata.is_file() && original.is_file());
-            // Before the data, as some flags only take on an empty file.
+            // Do this before writing the data, as some flags can be set only on an empty file.
             replaced.map(|old| self.pass_on_xattrs(&old.handle, &copy)).transpose()?;
             if let Some(file) = file {
                 let mut unpaid = 0;
@@ -94,8 +95,9 @@ impl Copier<'_, '_> {
         fill().inspect_err(|_| drop(target.remove_file(at)))
     }
 
-    /// Gives a file's replacement its extended attributes, ACL and flags, as writing in place would
-    /// have kept them. A write drops capabilities, and what signs the old contents is void.
+    /// Gives a file's replacement its extended attributes, ACL and flags, as writing in place would have
+    /// kept them. Capabilities are left out, since a write drops them, and so are signatures of the old
+    /// contents.
     fn pass_on_xattrs(&self, old: &Handle, new: &Handle) -> Result<()> {
         let target = self.target;
         let harmless = |result: Result<()>| match result.as_ref().map_err(Error::errno) {

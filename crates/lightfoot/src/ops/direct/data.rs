@@ -1,14 +1,14 @@
 //! Reading and writing a tmpfs file without a call into its back end.
 //!
-//! The copy is so short that each lock around it shows. So a direct call takes only the lock on the
-//! file's contents.
+//! The copy is so short that each lock around it is a measurable cost. So a direct call takes only the lock
+//! on the file's contents.
 //!
-//! A direct write also stands in for the node's lock and the offset's. It declines if it finds either
-//! held. Whoever takes one of them then takes and releases the lock on the contents, and so waits for a
-//! direct write that has already looked.
+//! A direct write must still exclude the holders of the node's lock and of the offset's lock. It declines
+//! if it finds either held. A thread that takes one of them then takes and releases the lock on the
+//! contents, and so waits for any direct write that had already found them free.
 //!
-//! A forced unmount does not wait for a direct call. The call asks about the unmount while it holds
-//! the contents, so any read that follows the unmount sees the data as it will stay.
+//! A forced unmount does not wait for a direct read or write. The call checks for the unmount while it
+//! holds the lock on the contents, so any read that follows the unmount sees the final data.
 
 use std::hint::cold_path;
 use std::sync::atomic::Ordering::Acquire;
@@ -25,7 +25,8 @@ use crate::types::{Clock, CoarseClock, OpenFlags};
 /// A longer write gains nothing from being direct, and a forced unmount should wait for it.
 const MAX_WRITE: usize = 64 << 10;
 
-/// Comes between locking a node and changing its data or attributes.
+/// Waits for a direct write in progress. Call it after locking a node, before changing its data or
+/// attributes.
 #[inline]
 pub(in crate::ops) fn wait_for_write(entry: &Shared<Entry>, _lock: &NodeLock) {
     drop(tmpfs_contents(entry).map(CopyLock::read));
@@ -39,7 +40,7 @@ pub(in crate::ops) fn read(file: &OpenFile, buffer: &mut [u8], offset: u64) -> O
     }
     let count = contents.data.read(buffer, offset);
     drop(contents);
-    // Most reads leave the access time as it is, and the system tells its seconds faster than its time.
+    // Most reads leave the access time alone, and reading only the clock's seconds is faster.
     if is_access_time_due(file, CoarseClock::seconds()) {
         update_access_time(file);
     }
@@ -71,7 +72,7 @@ pub(in crate::ops) fn write(
         cold_path();
         return None;
     }
-    // The mode and the offset are to be as the last holders of those locks left them.
+    // Synchronise with the last holders of those locks, so as to see the mode and offset that they left.
     fence(Acquire);
     if node.rights().mode() & (SET_UID | SET_GID) != 0 {
         cold_path();

@@ -1,8 +1,8 @@
 //! The commonest calls on a tmpfs, made without a call into its back end.
 //!
-//! A direct call decides nothing. It goes ahead only where every rule lets it pass and no lock is
-//! held by another. Anywhere else it declines, having changed nothing, and the call is made in the
-//! general way, which waits and knows which error comes first.
+//! A direct call never reports an error. It goes ahead only if every check passes and no other thread holds
+//! a lock that it needs. Otherwise it *declines*: it returns `None`, having changed nothing. The general
+//! code then makes the call, waiting for locks and giving errors in Linux's order.
 
 mod data;
 mod names;

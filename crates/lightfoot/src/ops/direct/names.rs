@@ -39,7 +39,7 @@ pub(crate) fn create(
     Some(OpenFile::created(place, &context.caller, flags, Box::new(()), writing))
 }
 
-/// Removes `name` from `dir`. What it returns is to be dropped after the read section, which ends the file.
+/// Removes `name` from `dir`. Drop the result after the read section, since that may free the file.
 #[inline(always)]
 pub(crate) fn unlink(
     rcu: &RcuWalk,
