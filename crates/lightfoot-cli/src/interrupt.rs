@@ -17,7 +17,8 @@ pub fn after_cleanup<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let arrived = SIGNAL.get_or_init(Arc::default);
     let may_end = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        // They run in this order, so the first signal finds the flag clear.
+        // The handlers run in the order of their registration. So the first signal finds `may_end`
+        // clear and sets it, and a second one ends the process.
         flag::register_conditional_default(signal, Arc::clone(&may_end))?;
         flag::register(signal, Arc::clone(&may_end))?;
         flag::register_usize(signal, Arc::clone(arrived), signal as usize)?;
@@ -32,7 +33,19 @@ pub fn after_cleanup<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     outcome
 }
 
+/// Fails if a signal has arrived during [`after_cleanup`]. Long work calls this often.
 pub fn check() -> Result<()> {
     ensure!(SIGNAL.get().is_none_or(|signal| signal.load(Relaxed) == 0), "interrupted");
     Ok(())
+}
+
+/// Whether a signal is ignored, as SIGHUP is under `nohup`.
+#[expect(unsafe_code)]
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new one the call only fills that in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }

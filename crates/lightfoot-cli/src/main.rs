@@ -6,7 +6,6 @@ mod files;
 mod interrupt;
 mod mount;
 mod progress;
-mod quote;
 mod review;
 mod run;
 mod script;
@@ -52,8 +51,6 @@ enum Command {
     Mount(serve::Args),
     /// Run a command with an overlay on the current directory
     Run(run::Args),
-    #[command(name = run::inside::NAME, hide = true)]
-    RunInside(run::inside::Args),
     /// List what has been changed in an overlay
     Diff(review::diff::Args),
     /// Write an overlay's changes to the real tree
@@ -61,7 +58,7 @@ enum Command {
     /// Take back the last apply
     Undo(review::undo::Args),
     /// Throw an overlay's changes away
-    Discard(review::Upper),
+    Discard(review::SetArgs),
     /// Make and check FreeBSD disk images
     #[command(subcommand)]
     Ufs(ufs::Command),
@@ -73,11 +70,11 @@ enum Command {
 }
 
 fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
-    // The generator would offer hidden commands too, and panics if it cannot write.
+    // The generator panics if it cannot write, so it writes to memory.
     let (all, mut script) = (Cli::command(), Vec::new());
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    let mut command =
-        clap::Command::new("lightfoot").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut command = clap::Command::new("lightfoot")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommands(all.get_subcommands().cloned());
     clap_complete::generate(shell, &mut command, "lightfoot", &mut script);
     io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
@@ -93,11 +90,10 @@ fn main() -> ExitCode {
         Command::Put(args) => files::copy::put(args),
         Command::Mount(args) => serve::run(args),
         Command::Run(args) => Ok(run::run(args)),
-        Command::RunInside(args) => Ok(run::inside::run(args)),
         Command::Diff(args) => review::diff::run(args),
         Command::Apply(args) => review::apply::run(args),
         Command::Undo(args) => review::undo::run(args),
-        Command::Discard(upper) => review::undo::discard(upper),
+        Command::Discard(set) => review::undo::discard(set),
         Command::Ufs(command) => ufs::run(command),
         #[cfg(feature = "wasm")]
         Command::Wasm(args) => wasm::run(args),

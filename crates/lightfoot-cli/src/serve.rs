@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::descriptor_limit;
 use crate::mount::{Intent, Mounts};
+use crate::{descriptor_limit, interrupt};
 
 #[derive(clap::Args)]
 #[command(
@@ -39,7 +39,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         cannot()
     );
     let is_asked_to_stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
+    for signal in
+        [SIGINT, SIGTERM].into_iter().chain((!interrupt::is_ignored(SIGHUP)).then_some(SIGHUP))
+    {
         flag::register_conditional_default(signal, Arc::clone(&is_asked_to_stop))?;
         flag::register(signal, Arc::clone(&is_asked_to_stop))?;
     }
@@ -51,21 +53,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             std::thread::sleep(Duration::from_millis(50));
         }
         if !mounted.has_ended() {
-            // For pages that programs have written through a mapping, and still have mapped.
+            // This flushes the pages that programs have written through a mapping, and still have
+            // mapped.
             let _ = std::fs::File::open(&dir).map(rustix::fs::syncfs);
         }
         mounted.unmount().context("cannot unmount")
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// As `nohup` leaves SIGHUP.
-#[expect(unsafe_code)]
-fn is_ignored(signal: i32) -> bool {
-    // SAFETY: all zeros are a valid `sigaction`, and with no new one the call only fills that in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
 }

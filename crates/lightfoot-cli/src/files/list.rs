@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use lightfoot::{FileType, Handle, Location, Metadata, Task, device_parts};
+use lightfoot_sandbox::quote::quoted;
 
 use crate::mount::{Intent, Mounts};
-use crate::quote::quoted;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,28 +1,27 @@
-//! `lightfoot apply`.
+//! `lightfoot apply`: applies a set's changes with a progress bar, and prints the result or the conflicts.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use lightfoot::Errno;
-use lightfoot::overlay::{Applied, Apply, Change, ChangeSet, Conflict, ConflictKind, Progress};
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+use lightfoot_sandbox::{
+    Applied, ApplyEvent, ApplyOptions, ApplyOutcome, Conflict, ConflictKind, ErrorKind, Warning,
+};
 
-use super::change::{self, OVERWRITTEN, conflict_words};
-use super::git::{self, Folded, Rules, Updates};
-use super::selection::Selection;
-use super::{Upper, counted, merge, note, shown, undo};
+use super::{SetArgs, counted, note, paths, quoted_path, undo};
 use crate::{interrupt, progress};
 
-const MOVED_REMEDY: &str = "A ref that has moved is never overwritten. --no-git applies all but the top .git; to leave \
-     out a nested one, name the other paths.";
+const BAR_LENGTH: u64 = 1000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if the changes were applied, 1 if nothing was because of \
                         conflicts, 2 for other trouble.")]
 pub struct Args {
     #[command(flatten)]
-    upper: Upper,
+    set: SetArgs,
 
     /// Go ahead in spite of conflicts, and save what that overwrites
     #[arg(long)]
@@ -49,274 +48,152 @@ pub struct Args {
     paths: Vec<PathBuf>,
 }
 
-/// A set of changes that is open.
-struct Target {
-    set: ChangeSet,
-    tree: PathBuf,
-    upper: PathBuf,
+impl Args {
+    fn options(&self) -> ApplyOptions {
+        let options = ApplyOptions::new().force(self.force).merge(self.merge).dry_run(self.dry_run);
+        let options = options.skip_undo(self.no_undo).skip_git(self.no_git);
+        self.paths.iter().map(paths::parse).fold(options, ApplyOptions::path)
+    }
 }
 
-/// An apply that is ready to be made.
-struct Request {
-    options: Apply,
-    rules: Rules,
-    merged: Vec<PathBuf>,
-    /// The conflicts that `--merge` may settle.
-    mergeable: usize,
-    overwritten: Vec<PathBuf>,
+/// Prints what happens during an apply.
+struct Reporter<'a> {
+    args: &'a Args,
+    /// The progress bar, while files are being written.
+    bar: Option<ProgressBar>,
+    /// Whether finishing an interrupted apply has changed anything.
+    has_resumed: bool,
+    /// A failure to print, which cancels the apply.
+    error: Option<io::Error>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let upper = match args.upper.find()? {
-        Ok(upper) => upper,
-        Err(why) if args.upper.is_named() => bail!(why),
-        Err(why) => {
-            return Ok(writeln!(io::stdout(), "There was nothing to apply: {why}.")
-                .map(|()| ExitCode::SUCCESS)?);
+    let sandbox = args.set.open()?;
+    match args.set.explain_if_missing(&sandbox) {
+        None => {}
+        Some(why) if args.set.has_name() => bail!(why),
+        Some(why) => {
+            writeln!(io::stdout(), "There was nothing to apply: {why}.")?;
+            return Ok(ExitCode::SUCCESS);
         }
-    };
-    let set = args.upper.open(&upper, |upper| {
-        if args.dry_run { ChangeSet::open_read_only(upper) } else { ChangeSet::open(upper) }
+    }
+    let mut reporter = Reporter { args: &args, bar: None, has_resumed: false, error: None };
+    let outcome = interrupt::after_cleanup(|| {
+        let outcome = sandbox.apply_with(&args.options(), |event| reporter.on_event(event));
+        reporter.bar = None;
+        // A signal ends the process when this closure returns, before `main` could print the error.
+        if let (Err(error), Err(_)) = (&outcome, interrupt::check()) {
+            let _ = note(error);
+        }
+        Ok(outcome)
     })?;
-    let target = Target { tree: set.host_path().unwrap_or_default(), set, upper };
-    if args.dry_run && target.set.last_apply().is_some_and(|last| last.is_interrupted) {
-        writeln!(
-            io::stdout(),
-            "Would first finish what was interrupted; `lightfoot diff` shows what is left."
-        )?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let has_resumed = target.resume(&args)?;
-    let request = target.prepare(&args)?;
-    if !may_go_ahead(&args, &request.rules)? {
-        return Ok(ExitCode::FAILURE);
-    }
-    match target.carry_out(|progress| target.set.apply_with(&request.options, progress))? {
-        Applied::Conflicts(conflicts) => {
-            return explain(&target.tree, &conflicts, &request).map(|()| ExitCode::FAILURE);
-        }
-        Applied::Done { names: 0, .. } if has_resumed => {}
-        Applied::Done { names: 0, .. } => writeln!(io::stdout(), "There was nothing to apply.")?,
-        done => {
-            target.report(&args, done)?;
-            report_files(&args, &request)?;
-        }
-    }
-    if !args.dry_run && target.set.diff()?.is_empty() {
-        args.upper.set_idle(&target.upper, &target.set)?;
-    }
-    Ok(ExitCode::SUCCESS)
-}
+    reporter.error.map_or(Ok(()), Err)?;
 
-impl Target {
-    /// Finishes an apply that was interrupted, as anything more has to be judged after it. Returns whether there was one.
-    fn resume(&self, args: &Args) -> Result<bool> {
-        let Some(last) = self.set.last_apply().filter(|last| last.is_interrupted) else {
-            return Ok(false);
-        };
-        let updates = Updates::from_note(&last.note)?;
-        // Finishing it would overwrite what the user has staged since.
-        if last.time.is_some() || updates.has_index_changed(&self.tree) {
-            return undo::take_back(&self.set, &self.upper, &last, false).map(|_| false);
-        }
-        updates.reverse(&self.tree, &self.upper)?;
-        match self.carry_out(|progress| self.set.resume(progress)) {
-            Ok(done @ Applied::Done { names, .. }) => {
-                self.report(args, done)?;
-                updates
-                    .remarks
-                    .iter()
-                    .filter(|_| names > 0)
-                    .try_for_each(|remark| writeln!(io::stdout(), "{remark}"))?;
-                Ok(names > 0)
+    match outcome {
+        Ok(ApplyOutcome::Applied(applied)) => {
+            if applied.names > 0 {
+                print_applied(&args, &applied)?;
+            } else if !reporter.has_resumed {
+                writeln!(io::stdout(), "There was nothing to apply.")?;
             }
-            Err(error) if self.set.last_apply().is_some_and(|last| last.is_interrupted) => {
-                Err(error)
-            }
-            // The tree is back as it was, and what has stopped it will show again.
-            _ => Ok(false),
-        }
-    }
-
-    fn prepare(&self, args: &Args) -> Result<Request> {
-        let (tree, git) = (&self.tree, Path::new(git::DIRECTORY));
-        let mut changes = self.set.diff()?;
-        let selection = Selection::new(&args.paths, tree, &changes)?;
-        for path in &selection.0 {
-            ensure!(
-                path == git || !path.starts_with(git),
-                "{path:?} is a part of .git, which is applied whole or not at all"
-            );
-        }
-        let is_selected =
-            |path: &Path| selection.has(path) && !(args.no_git && path.starts_with(git));
-        let is_notable = |change: &Change| {
-            change.conflict().is_some()
-                || change.renamed_from().is_some() && change::file_type(change).is_dir()
-                || change.overwrites_edit()
-                || change::paths(change).any(git::is_in_git)
-        };
-        changes.retain(|change| is_notable(change) && change::paths(change).any(is_selected));
-        changes.shrink_to_fit();
-
-        let rules = Rules::new(tree, &self.upper, &self.set, &changes, is_selected)?;
-        rules.updates.check_unlocked(tree)?;
-        let mut options = selection
-            .0
-            .iter()
-            .fold(Apply::new().force(args.force).dry_run(args.dry_run), Apply::path);
-        options = rules.add_to(if is_selected(git) { options } else { options.except(git) })?;
-        if args.no_undo {
-            options = options.undo_limit(0);
-        }
-        let (mut merged, mut mergeable) = (Vec::new(), 0);
-        for change in changes
-            .iter()
-            .filter(|change| !rules.settles(change.path()) && !rules.forbids(change.path()))
-        {
-            let Some(texts) = merge::texts(change) else { continue };
-            if !args.merge {
-                mergeable += 1;
-            } else if let Some(contents) = merge::merged(texts) {
-                options = options.resolve(change, contents);
-                merged.push(change.path().to_owned());
+            match applied.warnings.iter().find(|one| matches!(one, Warning::StepFailed(_))) {
+                Some(failure) => bail!("{failure}"),
+                None => Ok(ExitCode::SUCCESS),
             }
         }
-        // What a build or git has rewritten is nobody's edit.
-        changes.retain(Change::overwrites_edit);
-        let overwritten = Folded::new(tree, changes)
-            .plain
-            .iter()
-            .map(|change| change.path().to_owned())
-            .collect();
-        Ok(Request { options, rules, merged, mergeable, overwritten })
-    }
-
-    /// With a progress bar, and with the refs as its last step. Ctrl-C takes it all back.
-    fn carry_out(
-        &self,
-        apply: impl FnOnce(
-            &mut dyn FnMut(Progress) -> lightfoot::Result<()>,
-        ) -> lightfoot::Result<Applied>,
-    ) -> Result<Applied> {
-        interrupt::after_cleanup(|| {
-            let (bar, mut updates, mut failure) = (progress::bar("applying", 1000), None, None);
-            let applied = apply(&mut |progress| {
-                bar.set_position(
-                    (progress.done as f64 / progress.total.max(1) as f64 * 1000.0) as u64,
-                );
-                interrupt::check().map_err(|_| Errno::EINTR)?;
-                let mut finish =
-                    || updates.insert(Updates::from_note(progress.note)?).carry_out(&self.tree);
-                failure = progress.is_finishing.then(&mut finish).and_then(Result::err);
-                failure.as_ref().map_or(Ok(()), |_| Err(Errno::EIO.into()))
-            });
-            drop(bar);
-            applied.map_err(|error| {
-                let reversed = updates
-                    .map(|updates| updates.reverse(&self.tree, &self.upper))
-                    .and_then(Result::err);
-                let is_back = self.set.last_apply().is_none_or(|last| !last.is_interrupted);
-                let error = interrupt::check().err().or(failure).unwrap_or(error.into());
-                let error = match reversed {
-                    Some(second) => anyhow!("{error:#}; and then, {second:#}"),
-                    None if is_back => anyhow!("{error:#}; nothing was applied"),
-                    None => error,
-                };
-                // The signal ends the process before it could be printed.
-                interrupt::check().is_err().then(|| note(&error));
-                error
-            })
-        })
-    }
-
-    fn report(&self, args: &Args, applied: Applied) -> Result<()> {
-        let Applied::Done { names, saved, can_undo, .. } = applied else {
-            bail!("applying ended with {applied:?}")
-        };
-        let (mut output, tree) = (io::stdout().lock(), shown(&self.tree));
-        let [verb, is, can] = if args.dry_run {
-            ["Would apply", "would be", "could not"]
-        } else {
-            ["Applied", "is", "cannot"]
-        };
-        if names > 0 {
-            writeln!(output, "{verb} changes to {} in {tree}.", counted(names, "name"))?;
+        Ok(ApplyOutcome::Conflicts { conflicts, mergeable, .. }) => {
+            print_conflicts(&conflicts, mergeable)?;
+            Ok(ExitCode::FAILURE)
         }
-        saved.iter().try_for_each(|dir| {
-            writeln!(output, "What is overwritten {is} saved in {}.", shown(&self.tree.join(dir)))
-        })?;
-        if !can_undo {
-            let why = if args.no_undo {
-                ""
-            } else {
-                ": what it replaces is over the limit, does not fit on the disk, or cannot be read"
-            };
-            writeln!(output, "This apply {can} be undone{why}.")?;
-        }
-        Ok(())
-    }
-}
-
-/// Says why not.
-fn may_go_ahead(args: &Args, rules: &Rules) -> Result<bool> {
-    let mut errors = io::stderr().lock();
-    rules.warnings.iter().try_for_each(|warning| note(format_args!("warning: {warning}")))?;
-    if !rules.blocked.is_empty() {
-        rules.blocked.iter().try_for_each(|git| {
-            writeln!(errors, "conflict: a ref in {} may have moved", shown(git))
-        })?;
-        writeln!(errors, "Nothing was applied. {MOVED_REMEDY}")?;
-    } else if !rules.lost.is_empty() && !args.force {
-        rules.lost.iter().try_for_each(|git| {
+        Ok(other) => bail!("applying ended with {other:?}"),
+        Err(error) if error.kind() == ErrorKind::UnfinishedApply => {
             writeln!(
-                errors,
-                "conflict: {} is a repository, and would be removed with all its history",
-                shown(git)
-            )
-        })?;
-        writeln!(
-            errors,
-            "Nothing was applied. If that is meant, use --force. --no-git applies all but the top .git."
-        )?;
+                io::stdout(),
+                "Would first finish what was interrupted; `lightfoot diff` shows what is left."
+            )?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(error) => Err(paths::explain(error, &args.paths)),
     }
-    Ok(rules.blocked.is_empty() && (rules.lost.is_empty() || args.force))
 }
 
-fn report_files(args: &Args, request: &Request) -> Result<()> {
-    let (mut output, verb) =
-        (io::stdout().lock(), if args.dry_run { "Would merge" } else { "Merged" });
-    request
-        .merged
-        .iter()
-        .try_for_each(|path| writeln!(output, "{verb} both sides' edits to {}.", shown(path)))?;
-    request.rules.updates.remarks.iter().try_for_each(|remark| writeln!(output, "{remark}"))?;
-    request
-        .overwritten
-        .iter()
-        .try_for_each(|path| note(format_args!("warning: {} {OVERWRITTEN}", shown(path))))?;
-    Ok(())
+impl Reporter<'_> {
+    /// Cancels the apply after Ctrl-C, which makes the library put everything back.
+    fn on_event(&mut self, event: ApplyEvent) -> ControlFlow<()> {
+        self.error = self.print(event).err();
+        let goes_on = self.error.is_none() && interrupt::check().is_ok();
+        if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    fn print(&mut self, event: ApplyEvent) -> io::Result<()> {
+        if let ApplyEvent::Progress { done, total, .. } = event {
+            let bar = self.bar.get_or_insert_with(|| progress::bar("applying", BAR_LENGTH));
+            bar.set_position((done as f64 / total.max(1) as f64 * BAR_LENGTH as f64) as u64);
+            return Ok(());
+        }
+        // Dropping the bar clears its line for the text.
+        self.bar = None;
+        match event {
+            ApplyEvent::Resumed(applied) => {
+                self.has_resumed = applied.names > 0;
+                print_applied(self.args, applied)
+            }
+            ApplyEvent::RolledBack(undone) => undo::print_undone(undone),
+            ApplyEvent::Warning(warning) => note(format_args!("warning: {warning}")),
+            _ => Ok(()),
+        }
+    }
 }
 
-fn explain(tree: &Path, conflicts: &[Conflict], request: &Request) -> Result<()> {
-    let (mut errors, rules) = (io::stderr().lock(), &request.rules);
-    for conflict in conflicts {
-        let (path, kind) = (conflict.path(), conflict.kind());
-        let what = if kind != ConflictKind::Hidden && rules.forbids(path) {
-            "has moved"
-        } else {
-            conflict_words(tree, path, kind)
+fn print_applied(args: &Args, applied: &Applied) -> io::Result<()> {
+    let mut output = io::stdout().lock();
+    let [apply, is, cannot, merge] = match args.dry_run {
+        true => ["Would apply", "would be", "could not", "Would merge"],
+        false => ["Applied", "is", "cannot", "Merged"],
+    };
+    if applied.names > 0 {
+        let (names, tree) = (counted(applied.names, "name"), quoted_path(&applied.tree));
+        writeln!(output, "{apply} changes to {names} in {tree}.")?;
+    }
+    for dir in &applied.saved {
+        writeln!(output, "What is overwritten {is} saved in {}.", quoted_path(dir))?;
+    }
+    if !applied.can_undo {
+        let why = match args.no_undo {
+            true => "",
+            false => {
+                ": what it replaces is over the limit, does not fit on the disk, or cannot be read"
+            }
         };
-        writeln!(errors, "conflict: {} {what}", shown(path))?;
+        writeln!(output, "This apply {cannot} be undone{why}.")?;
     }
-    let remedy = if conflicts.iter().any(|conflict| conflict.kind() == ConflictKind::Hidden) {
+    for path in &applied.merged {
+        writeln!(output, "{merge} both sides' edits to {}.", quoted_path(path))?;
+    }
+    applied.warnings.iter().try_for_each(|warning| match warning {
+        Warning::RefDiverged(_) => writeln!(output, "{warning}"),
+        // The first kind has been printed as an event, and `run` reports the second as an error.
+        Warning::Git(_) | Warning::StepFailed(_) => Ok(()),
+        _ => note(format_args!("warning: {warning}")),
+    })
+}
+
+/// Lists the conflicts, and gives the remedy for the kind that is hardest to get past.
+fn print_conflicts(conflicts: &[Conflict], mergeable: usize) -> io::Result<()> {
+    let mut errors = io::stderr().lock();
+    conflicts.iter().try_for_each(|conflict| writeln!(errors, "conflict: {conflict}"))?;
+    let has = |kind| conflicts.iter().any(|conflict| conflict.kind() == kind);
+    let remedy = if has(ConflictKind::Hidden) {
         "Hidden paths are never overwritten; name the other paths to apply them."
-    } else if conflicts.iter().any(|conflict| rules.forbids(conflict.path())) {
-        MOVED_REMEDY
+    } else if has(ConflictKind::RefMoved) || has(ConflictKind::RefMayHaveMoved) {
+        "A ref that has moved is never overwritten. --no-git applies all but the top .git; to leave \
+         out a nested one, name the other paths."
+    } else if has(ConflictKind::RepositoryRemoved) {
+        "If that is meant, use --force. --no-git applies all but the top .git."
     } else {
         "Name other paths to apply those, or use --force, which saves what it overwrites."
     };
-    let merge = (request.mergeable > 0)
-        .then(|| format!(" --merge may settle {}.", counted(request.mergeable, "conflict")));
-    Ok(writeln!(errors, "Nothing was applied.{} {remedy}", merge.unwrap_or_default())?)
+    let merge =
+        (mergeable > 0).then(|| format!(" --merge may settle {}.", counted(mergeable, "conflict")));
+    writeln!(errors, "Nothing was applied.{} {remedy}", merge.unwrap_or_default())
 }

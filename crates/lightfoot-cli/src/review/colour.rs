@@ -1,4 +1,4 @@
-//! Colours as git has them.
+//! The colours of `diff`, which are git's, and the choice of whether to use them.
 
 use anstyle::{AnsiColor, Style};
 
@@ -14,7 +14,7 @@ pub const PLAIN: Style = Style::new();
 pub struct Colours(bool);
 
 impl Colours {
-    /// For standard output.
+    /// Decides whether standard output gets colours.
     pub fn new(choice: clap::ColorChoice) -> Colours {
         Colours(match choice {
             clap::ColorChoice::Auto => {
@@ -24,7 +24,7 @@ impl Colours {
         })
     }
 
-    /// It is written as `{style}text{style:#}`.
+    /// Returns `style`, or no style if colours are off. Use it as `{style}text{style:#}`.
     pub fn of(self, style: Style) -> Style {
         if self.0 { style } else { PLAIN }
     }

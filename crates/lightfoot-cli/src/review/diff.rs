@@ -1,25 +1,21 @@
-//! `lightfoot diff`.
+//! `lightfoot diff`: prints a set's changes as a list, as counts of lines, as a patch or as JSON.
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use lightfoot::overlay::{Change, ChangeSet};
+use lightfoot_sandbox::{PatchLine, Review, ReviewOptions, Sandbox, Unfinished};
 
-use super::change::paths;
-use super::colour::Colours;
-use super::git::{self, Folded, Rules};
-use super::selection::Selection;
-use super::status::Review;
-use super::{Upper, note, patch, stat};
-use crate::run::outside;
+use super::colour::{self, Colours};
+use super::{SetArgs, note, paths, quoted_path, stat, status};
+use crate::run::remote_diff;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("form"))]
 pub struct Args {
     #[command(flatten)]
-    upper: Upper,
+    set: SetArgs,
 
     /// Print a patch that `git apply` takes
     #[arg(long, group = "form")]
@@ -46,81 +42,80 @@ pub struct Args {
     paths: Vec<PathBuf>,
 }
 
-/// As `diff` lists them.
-pub fn summary(tree: &Path, upper: &Path, set: &ChangeSet, changes: Vec<Change>) -> Result<String> {
-    let (rules, mut text) = (Rules::new(tree, upper, set, &changes, |_| true)?, Vec::new());
-    Review { tree, folded: Folded::new(tree, changes), rules }
-        .write(Colours::default(), &mut text)?;
-    Ok(String::from_utf8(text)?)
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
-    let running = std::env::var_os(outside::SET_VARIABLE).map(PathBuf::from);
-    if running.is_none()
-        && let Some(status) = outside::ask_for_diff(&args.upper)?
+    let running_set = std::env::var_os(remote_diff::SET_VARIABLE).map(PathBuf::from);
+    if running_set.is_none()
+        && let Some(status) = remote_diff::request(&args.set)?
     {
         return Ok(status);
     }
-    let upper = match running
-        .filter(|set| set.exists())
-        .map_or_else(|| args.upper.find(), |set| Ok(Ok(set)))?
-    {
-        Ok(upper) => upper,
-        Err(why) => return Ok(note(why).map(|()| ExitCode::SUCCESS)?),
+    let sandbox = match running_set.filter(|upper| upper.exists()) {
+        Some(upper) => Sandbox::builder(std::env::current_dir()?).upper(upper).open()?,
+        None => {
+            let sandbox = args.set.open()?;
+            if let Some(why) = args.set.explain_if_missing(&sandbox) {
+                return Ok(note(why).map(|()| ExitCode::SUCCESS)?);
+            }
+            sandbox
+        }
     };
-    let set = args.upper.open(&upper, |upper| ChangeSet::open_read_only(upper))?;
-    let (tree, colours) = (&set.host_path().unwrap_or_default(), Colours::new(args.color));
-    if let Some(last) = set.last_apply().filter(|last| last.is_interrupted) {
-        let options = args.upper.options();
-        note(match last.time {
-            Some(_) => format!("an undo was interrupted; `lightfoot undo{options}` finishes it"),
-            None => format!(
-                "an apply was interrupted, and this is what it has left to do; `lightfoot apply{options}` finishes it"
-            ),
-        })?;
+    let options = ReviewOptions::new().all(args.all).each_file(args.patch);
+    let options = args.paths.iter().map(paths::parse).fold(options, ReviewOptions::path);
+    let review = sandbox.review(&options).map_err(|error| paths::explain(error, &args.paths))?;
+    let set = args.set.as_option();
+    match review.unfinished() {
+        None => {}
+        Some(Unfinished::Undo) => {
+            note(format_args!("an undo was interrupted; `lightfoot undo{set}` finishes it"))?
+        }
+        Some(_) => note(format_args!(
+            "an apply was interrupted, and this is what it has left to do; `lightfoot apply{set}` finishes it"
+        ))?,
     }
-    let mut changes = if args.patch { set.diff_each_file()? } else { set.diff()? };
-    let selection = Selection::new(&args.paths, tree, &changes)?;
-    changes.retain(|change| paths(change).any(|path| selection.has(path)));
-    // A run that is going on has not dropped them yet.
-    changes.retain(|change| args.all || !git::is_leftover(tree, &upper, change));
-    let rules = Rules::new(tree, &upper, &set, &changes, |path| selection.has(path))?;
-    let folded = if args.all {
-        Folded::unfolded(changes)
-    } else {
-        Folded::except(tree, changes, &selection.0)
-    };
-    let (review, mut output) =
-        (Review { tree, folded, rules }, BufWriter::new(io::stdout().lock()));
+
+    let (colours, mut output) = (Colours::new(args.color), BufWriter::new(io::stdout().lock()));
     if args.patch {
         write_patch(&review, colours, &mut output)?;
     } else if args.json {
-        review.write_json(&mut output)?;
+        status::write_json(&review, &mut output)?;
     } else if args.stat {
-        stat::write(&review.folded.plain, colours, &mut output)?;
-        review.folded.write(&review.rules, colours, &mut output)?;
-        review.write_warnings(colours, &mut output)?;
+        let summary = review.summary();
+        stat::write(&review, colours, &mut output)?;
+        status::write_lines(&summary.folded, colours, &mut output)?;
+        status::write_warnings(&summary, colours, &mut output)?;
     } else {
-        review.write(colours, &mut output)?;
+        status::write(&review.summary(), colours, &mut output)?;
     }
     output.flush()?;
     Ok(ExitCode::SUCCESS)
 }
 
+/// Writes the patch to `output`, and says on standard error what the patch leaves out.
 fn write_patch(review: &Review, colours: Colours, output: &mut impl Write) -> Result<()> {
-    let left_out = patch::write(review.tree, &review.folded.plain, colours, output)?;
+    let omitted = review.for_each_patch_line(|kind, line| {
+        let style = colours.of(match kind {
+            PatchLine::FileHeader => colour::HEADING,
+            PatchLine::HunkHeader => colour::POSITION,
+            PatchLine::Added => colour::ADDED,
+            PatchLine::Removed => colour::REMOVED,
+            _ => colour::PLAIN,
+        });
+        write!(output, "{style}")?;
+        output.write_all(line)?;
+        writeln!(output, "{style:#}")
+    })?;
     output.flush()?;
-    if left_out.inexpressible > 0 {
-        let count = left_out.inexpressible;
+    if omitted.inexpressible > 0 {
+        let count = omitted.inexpressible;
         note(format_args!(
             "a patch cannot express {count} of the changes, such as times and empty directories"
         ))?;
     }
-    let mut lines = Vec::new();
-    left_out.lines.iter().try_for_each(|line| writeln!(lines, "!! {line}"))?;
-    review.folded.write(&review.rules, Colours::default(), &mut lines)?;
+    let summary = review.summary();
+    let files = omitted.files.iter().map(|(path, why)| format!("!! {}: {why}", quoted_path(path)));
+    let lines: Vec<_> = files.chain(summary.folded.iter().map(ToString::to_string)).collect();
     if !lines.is_empty() {
-        note(format_args!("left out of the patch:\n{}", String::from_utf8(lines)?.trim_end()))?;
+        note(format_args!("left out of the patch:\n{}", lines.join("\n")))?;
     }
-    Ok(review.write_warnings(Colours::default(), &mut io::stderr())?)
+    Ok(status::write_warnings(&summary, Colours::default(), &mut io::stderr())?)
 }

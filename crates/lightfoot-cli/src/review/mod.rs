@@ -1,35 +1,34 @@
-//! `lightfoot diff`, `apply`, `undo` and `discard`: what becomes of an overlay's directory of changes.
+//! `lightfoot diff`, `apply`, `undo` and `discard`.
+//!
+//! `lightfoot-sandbox` does the work. These modules parse the arguments, print the results, and
+//! add the advice that names the command's own options.
 
 pub mod apply;
-mod change;
 mod colour;
 pub mod diff;
-pub mod git;
-mod lines;
-mod merge;
-mod patch;
-mod selection;
-mod sets;
+mod paths;
+mod set;
 mod stat;
-mod status;
+pub mod status;
 pub mod undo;
-mod upper;
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use sets::{remember_hidden, sweep};
-pub use upper::Upper;
+pub use colour::Colours;
+pub use set::SetArgs;
 
+/// Prints a message from lightfoot on standard error.
 fn note(message: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stderr(), "lightfoot: {message}")
 }
 
-fn shown(path: &Path) -> String {
-    crate::quote::quoted(path.as_os_str().as_bytes())
+fn quoted_path(path: &Path) -> String {
+    lightfoot_sandbox::quote::quoted(path.as_os_str().as_bytes())
 }
 
+/// The count and the noun, which gets an `s` unless there is one.
 fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -1,15 +1,15 @@
 //! `lightfoot undo` and `lightfoot discard`.
+//!
+//! Both hold Ctrl-C back until they are done, since a half-restored tree would help nobody.
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use lightfoot::Errno;
-use lightfoot::overlay::{ChangeSet, LastApply, Undo};
+use lightfoot_sandbox::{UndoOptions, Undone};
 
-use super::git::Updates;
-use super::{Upper, note, sets, shown};
+use super::set::with_advice;
+use super::{SetArgs, note, quoted_path};
 use crate::interrupt;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ use crate::interrupt;
 )]
 pub struct Args {
     #[command(flatten)]
-    upper: Upper,
+    set: SetArgs,
 
     /// Take back the files that have been edited since too, and save those edits
     #[arg(long)]
@@ -30,117 +30,57 @@ pub struct Args {
     forget: bool,
 }
 
-/// Returns whether all of it could be taken back.
-pub(super) fn take_back(
-    set: &ChangeSet,
-    upper: &Path,
-    last: &LastApply,
-    force: bool,
-) -> Result<bool> {
-    let (tree, updates) = (set.host_path().unwrap_or_default(), Updates::from_note(&last.note)?);
-    let (mut moved, mut failure) = (Vec::new(), None);
-    // Ctrl-C waits for it, as stopping half-way would help nobody.
-    let undone = interrupt::after_cleanup(|| {
-        let undone = set.undo_with(|| {
-            match updates.reverse(&tree, upper) {
-                Ok(refs) => moved = refs,
-                Err(error) => failure = Some(error),
-            }
-            let options = updates.add_to(&tree, &mut moved, Undo::new().force(force));
-            if failure.is_none() || force { Ok(options) } else { Err(Errno::EIO.into()) }
-        });
-        match failure.take() {
-            Some(error) if force => note(format_args!("{error:#}"))?,
-            Some(error) => {
-                // So that the refs fit the files again.
-                let _ = (!last.is_interrupted).then(|| updates.carry_out(&tree));
-                return Err(error);
-            }
-            None => {}
-        }
-        Ok(undone?)
-    })?;
-    let conflicts = moved
+/// Prints what an undo has left in place, and what it has saved.
+pub(super) fn print_undone(undone: &Undone) -> io::Result<()> {
+    undone.warnings.iter().try_for_each(note)?;
+    undone
+        .conflicts
         .iter()
-        .map(|path| &**path)
-        .chain(undone.conflicts.iter().map(|conflict| conflict.path()));
-    for path in conflicts {
-        writeln!(
-            io::stderr(),
-            "conflict: {} has changed since the apply or is in use, and stays",
-            shown(path)
-        )?;
-    }
-    let what = if force { "What was in the way" } else { "What was there before the apply" };
-    undone.saved.iter().try_for_each(|dir| {
-        writeln!(io::stdout(), "{what} is saved in {}.", shown(&tree.join(dir)))
-    })?;
-    Ok(moved.is_empty() && undone.conflicts.is_empty())
+        .try_for_each(|conflict| writeln!(io::stderr(), "conflict: {conflict}"))?;
+    let what =
+        if undone.was_forced { "What was in the way" } else { "What was there before the apply" };
+    let mut saved = undone.saved.iter().map(|dir| quoted_path(dir));
+    saved.try_for_each(|dir| writeln!(io::stdout(), "{what} is saved in {dir}."))
 }
 
-fn but(is_whole: bool) -> &'static str {
-    if is_whole { "" } else { ", but for the conflicts" }
+fn mention_of_conflicts(undone: &Undone) -> &'static str {
+    if undone.conflicts.is_empty() { "" } else { ", but for the conflicts" }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let upper = args.upper.locate()?;
-    let set = (upper.exists() || !args.upper.is_implicit())
-        .then(|| args.upper.open(&upper, |upper| ChangeSet::open(upper)))
-        .transpose()?;
+    let sandbox = args.set.open()?;
     if args.forget {
-        return Ok(set.map_or(Ok(()), |set| set.forget_applies()).map(|()| ExitCode::SUCCESS)?);
+        sandbox.forget_applies().map_err(with_advice)?;
+        return Ok(ExitCode::SUCCESS);
     }
-    let Some((set, last)) = set.and_then(|set| set.last_apply().map(|last| (set, last))) else {
-        bail!("there is no apply that can be undone")
-    };
-    Upper::wake(&upper)?;
-    let is_whole = take_back(&set, &upper, &last, args.force)?;
-    let tree = shown(&set.host_path().unwrap_or_default());
+    let options = UndoOptions::new().force(args.force);
+    let undone = interrupt::after_cleanup(|| sandbox.undo(&options).map_err(with_advice))?;
+    print_undone(&undone)?;
     writeln!(
         io::stdout(),
-        "Took back the last apply in {tree}{}. Its changes are pending again.",
-        but(is_whole)
+        "Took back the last apply in {}{}. Its changes are pending again.",
+        quoted_path(&undone.tree),
+        mention_of_conflicts(&undone)
     )?;
-    Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if undone.conflicts.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub fn discard(upper: Upper) -> Result<ExitCode> {
-    let path = match upper.find()? {
-        Ok(path) => path,
-        Err(why) if upper.is_named() => bail!(why),
-        Err(why) => return Ok(note(why).map(|()| ExitCode::SUCCESS)?),
-    };
-    // Whatever fails here, the library's discard still copes with.
-    if let Ok(set) = upper.open(&path, |path| ChangeSet::open(path)) {
-        if let Some(last) = set.last_apply().filter(|last| last.is_interrupted) {
-            match take_back(&set, &path, &last, false)
-                .or_else(|_| take_back(&set, &path, &last, true))
-            {
-                Ok(is_whole) => writeln!(
-                    io::stdout(),
-                    "Took back the apply that was interrupted{}.",
-                    but(is_whole)
-                )?,
-                Err(error) => note(format_args!("{error:#}"))?,
-            }
-        }
-        // Earlier applies can still be undone.
-        if upper.is_implicit()
-            && set.last_apply().is_some()
-            && set.revert("").is_ok()
-            && upper.set_idle(&path, &set).is_ok()
-        {
-            return Ok(ExitCode::SUCCESS);
-        }
+pub fn discard(set: SetArgs) -> Result<ExitCode> {
+    let sandbox = set.open()?;
+    match set.explain_if_missing(&sandbox) {
+        None => {}
+        Some(why) if set.has_name() => bail!(why),
+        Some(why) => return Ok(note(why).map(|()| ExitCode::SUCCESS)?),
     }
-    sets::remove(&path)?;
-    let rescued = path.with_added_extension("rescued");
-    if rescued.exists() {
-        note(format_args!(
-            "files that could not be put back in the tree are in {}",
-            shown(&rescued)
-        ))?;
+    let discarded = interrupt::after_cleanup(|| Ok(sandbox.discard()?))?;
+    if let Some(undone) = &discarded.undone {
+        print_undone(undone)?;
+        let conflicts = mention_of_conflicts(undone);
+        writeln!(io::stdout(), "Took back the apply that was interrupted{conflicts}.")?;
     }
-    let _ = path.parent().filter(|_| upper.is_implicit()).map(std::fs::remove_dir);
+    discarded.warnings.iter().try_for_each(note)?;
+    if let Some(dir) = discarded.rescued.as_deref().map(quoted_path) {
+        note(format_args!("files that could not be put back in the tree are in {dir}"))?;
+    }
     Ok(ExitCode::SUCCESS)
 }

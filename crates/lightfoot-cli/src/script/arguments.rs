@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail};
 use lightfoot::{Access, OpenFlags, Resolve, SetTime, Timestamp};
 
-use super::call::{OpenHow, Place};
+use super::call::{OpenHow, PathArg};
 use super::words::{excerpt, unquote};
 
 const OPEN_FLAGS: &[(&str, OpenFlags)] = &[
@@ -55,12 +55,12 @@ impl<'a> Arguments<'a, '_> {
         self.bytes("a path")
     }
 
-    pub fn place(&mut self) -> Result<Place<'a>> {
+    pub fn path_arg(&mut self) -> Result<PathArg<'a>> {
         let start = self.0.first().and_then(|word| word.strip_prefix('@'));
         if start.is_some() {
             self.0 = &self.0[1..];
         }
-        Ok(Place { start, path: self.path()? })
+        Ok(PathArg { start, path: self.path()? })
     }
 
     pub fn number(&mut self, what: &str) -> Result<i64> {

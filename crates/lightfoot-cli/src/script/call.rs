@@ -6,8 +6,8 @@ use lightfoot::{
     Access, MountOptions, OpenFlags, RenameMode, Resolve, SetTime, Unmount, Whence, XattrMode,
 };
 
-/// `[@HANDLE] PATH`.
-pub struct Place<'a> {
+/// A path argument, `[@HANDLE] PATH`. With a handle, it is resolved from there, as by `openat`.
+pub struct PathArg<'a> {
     pub start: Option<&'a str>,
     pub path: Vec<u8>,
 }
@@ -38,33 +38,33 @@ pub enum Call<'a> {
     Chroot { path: Vec<u8> },
     Getcwd,
 
-    Mkdir { place: Place<'a>, mode: u32 },
-    Mksock { place: Place<'a>, mode: u32 },
-    Rmdir { place: Place<'a> },
-    Unlink { place: Place<'a> },
-    Symlink { target: Vec<u8>, place: Place<'a> },
-    Link { from: Place<'a>, to: Place<'a>, source: LinkSource },
-    Rename { from: Place<'a>, to: Place<'a>, mode: RenameMode },
-    Readlink { place: Place<'a> },
+    Mkdir { arg: PathArg<'a>, mode: u32 },
+    Mksock { arg: PathArg<'a>, mode: u32 },
+    Rmdir { arg: PathArg<'a> },
+    Unlink { arg: PathArg<'a> },
+    Symlink { target: Vec<u8>, arg: PathArg<'a> },
+    Link { from: PathArg<'a>, to: PathArg<'a>, source: LinkSource },
+    Rename { from: PathArg<'a>, to: PathArg<'a>, mode: RenameMode },
+    Readlink { arg: PathArg<'a> },
     Realpath { path: Vec<u8> },
-    Ls { place: Place<'a> },
+    Ls { arg: PathArg<'a> },
 
-    Stat { place: Place<'a> },
-    Lstat { place: Place<'a> },
+    Stat { arg: PathArg<'a> },
+    Lstat { arg: PathArg<'a> },
     Fstat { handle: &'a str },
-    Same { first: Place<'a>, second: Place<'a> },
-    Access { place: Place<'a>, wanted: Access },
-    Chmod { place: Place<'a>, mode: u32 },
-    Chown { place: Place<'a>, uid: Option<u32>, gid: Option<u32> },
-    Lchown { place: Place<'a>, uid: Option<u32>, gid: Option<u32> },
-    Utimes { place: Place<'a>, time: SetTime },
+    Same { first: PathArg<'a>, second: PathArg<'a> },
+    Access { arg: PathArg<'a>, wanted: Access },
+    Chmod { arg: PathArg<'a>, mode: u32 },
+    Chown { arg: PathArg<'a>, uid: Option<u32>, gid: Option<u32> },
+    Lchown { arg: PathArg<'a>, uid: Option<u32>, gid: Option<u32> },
+    Utimes { arg: PathArg<'a>, time: SetTime },
     Truncate { path: Vec<u8>, size: i64 },
     Setxattr { path: Vec<u8>, name: Vec<u8>, value: Vec<u8>, mode: XattrMode },
     Getxattr { path: Vec<u8>, name: Vec<u8> },
     Listxattr { path: Vec<u8> },
     Removexattr { path: Vec<u8>, name: Vec<u8> },
 
-    Open { handle: &'a str, place: Place<'a>, how: OpenHow },
+    Open { handle: &'a str, arg: PathArg<'a>, how: OpenHow },
     Close { handle: &'a str },
     Dup { new: &'a str, handle: &'a str },
     Read { handle: &'a str, count: i64 },

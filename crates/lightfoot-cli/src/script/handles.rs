@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use lightfoot::{Errno, File, Location, Resolve, Result};
 
-use super::call::Place;
+use super::call::PathArg;
 
 /// Linux refuses a path of this many bytes before it looks at the descriptor.
 const PATH_MAX: usize = 4096;
@@ -28,23 +28,23 @@ impl Handles {
         self.0.insert(name.to_owned(), file);
     }
 
-    /// Makes a call on one place.
-    pub fn at<T>(&self, place: &Place, call: impl FnOnce(Location) -> Result<T>) -> Result<T> {
-        self.at_each([place], Resolve::empty(), |[location]| call(location))
+    /// Makes a call on one path argument.
+    pub fn at<T>(&self, arg: &PathArg, call: impl FnOnce(Location) -> Result<T>) -> Result<T> {
+        self.at_each([arg], Resolve::empty(), |[location]| call(location))
     }
 
-    /// Makes a call on some places.
+    /// Makes a call on several path arguments.
     ///
     /// Linux notices a bad descriptor only as it starts to walk from it, so bad flags, or the other
     /// path of a `rename`, can fail first. To keep that order without repeating its rules, the
     /// call is made with a location that fails at the same moment, with `EXDEV`.
     pub fn at_each<const N: usize, T>(
         &self,
-        places: [&Place; N],
+        args: [&PathArg; N],
         resolve: Resolve,
         call: impl FnOnce([Location; N]) -> Result<T>,
     ) -> Result<T> {
-        let locations = places.map(|place| self.locate(place, resolve));
+        let locations = args.map(|arg| self.locate(arg, resolve));
         let unknown = locations.iter().any(Option::is_none);
         // A script's own `BENEATH` may come with `IN_ROOT`, a mistake that has to be kept.
         let scope = if resolve.contains(Resolve::BENEATH) { resolve } else { Resolve::BENEATH };
@@ -56,11 +56,11 @@ impl Handles {
     }
 
     /// `None` if the walk would have to start from an unknown handle.
-    fn locate<'a>(&'a self, place: &'a Place, resolve: Resolve) -> Option<Location<'a>> {
-        let path = &place.path[..];
+    fn locate<'a>(&'a self, arg: &'a PathArg, resolve: Resolve) -> Option<Location<'a>> {
+        let path = &arg.path[..];
         let from_root = path.starts_with(b"/") && !resolve.contains(Resolve::IN_ROOT);
         let never_walked = path.is_empty() || path.len() >= PATH_MAX;
-        let location = match place.start.map(|name| self.0.get(name)) {
+        let location = match arg.start.map(|name| self.0.get(name)) {
             Some(Some(file)) => file.at(path),
             Some(None) if !from_root && !never_walked => return None,
             _ => Location::new(path),

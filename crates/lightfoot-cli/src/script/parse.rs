@@ -57,34 +57,36 @@ fn call<'a>(name: &str, mut args: Arguments<'a, '_>) -> Result<Call<'a>> {
         "chroot" => Call::Chroot { path: args.path()? },
         "getcwd" => Call::Getcwd,
 
-        "mkdir" => Call::Mkdir { place: args.place()?, mode: args.mode()? },
-        "mksock" => Call::Mksock { place: args.place()?, mode: args.mode()? },
-        "rmdir" => Call::Rmdir { place: args.place()? },
-        "unlink" => Call::Unlink { place: args.place()? },
-        "symlink" => Call::Symlink { target: args.bytes("a target")?, place: args.place()? },
+        "mkdir" => Call::Mkdir { arg: args.path_arg()?, mode: args.mode()? },
+        "mksock" => Call::Mksock { arg: args.path_arg()?, mode: args.mode()? },
+        "rmdir" => Call::Rmdir { arg: args.path_arg()? },
+        "unlink" => Call::Unlink { arg: args.path_arg()? },
+        "symlink" => Call::Symlink { target: args.bytes("a target")?, arg: args.path_arg()? },
         "link" => Call::Link {
-            from: args.place()?,
-            to: args.place()?,
+            from: args.path_arg()?,
+            to: args.path_arg()?,
             source: args.choice_or(LinkSource::Name, LINK_SOURCES)?,
         },
         "rename" => Call::Rename {
-            from: args.place()?,
-            to: args.place()?,
+            from: args.path_arg()?,
+            to: args.path_arg()?,
             mode: args.choice_or(RenameMode::Replace, RENAME_MODES)?,
         },
-        "readlink" => Call::Readlink { place: args.place()? },
+        "readlink" => Call::Readlink { arg: args.path_arg()? },
         "realpath" => Call::Realpath { path: args.path()? },
-        "ls" => Call::Ls { place: args.place()? },
+        "ls" => Call::Ls { arg: args.path_arg()? },
 
-        "stat" => Call::Stat { place: args.place()? },
-        "lstat" => Call::Lstat { place: args.place()? },
+        "stat" => Call::Stat { arg: args.path_arg()? },
+        "lstat" => Call::Lstat { arg: args.path_arg()? },
         "fstat" => Call::Fstat { handle: args.handle()? },
-        "same" => Call::Same { first: args.place()?, second: args.place()? },
-        "access" => Call::Access { place: args.place()?, wanted: args.access()? },
-        "chmod" => Call::Chmod { place: args.place()?, mode: args.mode()? },
-        "chown" => Call::Chown { place: args.place()?, uid: args.new_id()?, gid: args.new_id()? },
-        "lchown" => Call::Lchown { place: args.place()?, uid: args.new_id()?, gid: args.new_id()? },
-        "utimes" => Call::Utimes { place: args.place()?, time: args.time()? },
+        "same" => Call::Same { first: args.path_arg()?, second: args.path_arg()? },
+        "access" => Call::Access { arg: args.path_arg()?, wanted: args.access()? },
+        "chmod" => Call::Chmod { arg: args.path_arg()?, mode: args.mode()? },
+        "chown" => Call::Chown { arg: args.path_arg()?, uid: args.new_id()?, gid: args.new_id()? },
+        "lchown" => {
+            Call::Lchown { arg: args.path_arg()?, uid: args.new_id()?, gid: args.new_id()? }
+        }
+        "utimes" => Call::Utimes { arg: args.path_arg()?, time: args.time()? },
         "truncate" => Call::Truncate { path: args.path()?, size: args.number("a size")? },
         "setxattr" => Call::Setxattr {
             path: args.path()?,
@@ -97,7 +99,7 @@ fn call<'a>(name: &str, mut args: Arguments<'a, '_>) -> Result<Call<'a>> {
         "removexattr" => Call::Removexattr { path: args.path()?, name: args.bytes("a name")? },
 
         "open" => {
-            Call::Open { handle: args.handle()?, place: args.place()?, how: args.open_how()? }
+            Call::Open { handle: args.handle()?, arg: args.path_arg()?, how: args.open_how()? }
         }
         "close" => Call::Close { handle: args.handle()? },
         "dup" => Call::Dup { new: args.handle()?, handle: args.handle()? },

@@ -10,7 +10,7 @@ use lightfoot::{
     Result, Task, Tmpfs,
 };
 
-use super::call::{Call, LinkSource, OpenHow, Place};
+use super::call::{Call, LinkSource, OpenHow, PathArg};
 use super::handles::Handles;
 use super::result::Value;
 use super::tasks::Tasks;
@@ -59,55 +59,51 @@ impl Runner {
             Call::Chroot { path } => task.set_root(path)?.into(),
             Call::Getcwd => Value::Path(task.current_dir()?),
 
-            Call::Mkdir { place, mode } => {
-                handles.at(place, |at| task.create_dir_with_mode(at, *mode))?.into()
+            Call::Mkdir { arg, mode } => {
+                handles.at(arg, |at| task.create_dir_with_mode(at, *mode))?.into()
             }
-            Call::Mksock { place, mode } => {
+            Call::Mksock { arg, mode } => {
                 require(mode & !(SOCKET_BITS | PERMISSION_BITS) == 0)?;
                 let mode = mode & PERMISSION_BITS;
-                handles.at(place, |at| task.make_node(at, FileType::Socket, mode, 0))?.into()
+                handles.at(arg, |at| task.make_node(at, FileType::Socket, mode, 0))?.into()
             }
-            Call::Rmdir { place } => handles.at(place, |at| task.remove_dir(at))?.into(),
-            Call::Unlink { place } => handles.at(place, |at| task.remove_file(at))?.into(),
-            Call::Symlink { target, place } => {
-                handles.at(place, |at| task.symlink(&target[..], at))?.into()
+            Call::Rmdir { arg } => handles.at(arg, |at| task.remove_dir(at))?.into(),
+            Call::Unlink { arg } => handles.at(arg, |at| task.remove_file(at))?.into(),
+            Call::Symlink { target, arg } => {
+                handles.at(arg, |at| task.symlink(&target[..], at))?.into()
             }
             Call::Link { from, to, source } => self.link(from, to, *source)?.into(),
             Call::Rename { from, to, mode } => handles
                 .at_each([from, to], Resolve::empty(), |[a, b]| task.rename_with(a, b, *mode))?
                 .into(),
-            Call::Readlink { place } => Value::Path(self.readlink(place)?),
+            Call::Readlink { arg } => Value::Path(self.readlink(arg)?),
             Call::Realpath { path } => Value::Path(task.describe(path)?),
-            Call::Ls { place } => {
-                let entries = handles.at(place, |at| task.read_dir(at))?;
+            Call::Ls { arg } => {
+                let entries = handles.at(arg, |at| task.read_dir(at))?;
                 Value::Names(entries.map(|entry| Ok(entry?.name().into())).collect::<Result<_>>()?)
             }
 
-            Call::Stat { place } => Value::Status(handles.at(place, |at| task.metadata(at))?),
-            Call::Lstat { place } => {
-                Value::Status(handles.at(place, |at| task.symlink_metadata(at))?)
-            }
+            Call::Stat { arg } => Value::Status(handles.at(arg, |at| task.metadata(at))?),
+            Call::Lstat { arg } => Value::Status(handles.at(arg, |at| task.symlink_metadata(at))?),
             Call::Fstat { handle } => Value::Status(handles.get(handle)?.metadata()?),
             Call::Same { first, second } => {
                 let first = handles.at(first, |at| task.symlink_metadata(at))?;
                 let second = handles.at(second, |at| task.symlink_metadata(at))?;
                 Value::Same((first.dev(), first.ino()) == (second.dev(), second.ino()))
             }
-            Call::Access { place, wanted } => {
-                handles.at(place, |at| task.access(at, *wanted))?.into()
-            }
-            Call::Chmod { place, mode } => {
+            Call::Access { arg, wanted } => handles.at(arg, |at| task.access(at, *wanted))?.into(),
+            Call::Chmod { arg, mode } => {
                 let permissions = Permissions::from_mode(*mode);
-                handles.at(place, |at| task.set_permissions(at, permissions))?.into()
+                handles.at(arg, |at| task.set_permissions(at, permissions))?.into()
             }
-            Call::Chown { place, uid, gid } => {
-                handles.at(place, |at| task.chown(at, *uid, *gid))?.into()
+            Call::Chown { arg, uid, gid } => {
+                handles.at(arg, |at| task.chown(at, *uid, *gid))?.into()
             }
-            Call::Lchown { place, uid, gid } => {
-                handles.at(place, |at| task.lchown(at, *uid, *gid))?.into()
+            Call::Lchown { arg, uid, gid } => {
+                handles.at(arg, |at| task.lchown(at, *uid, *gid))?.into()
             }
-            Call::Utimes { place, time } => {
-                handles.at(place, |at| task.set_times(at, *time, *time))?.into()
+            Call::Utimes { arg, time } => {
+                handles.at(arg, |at| task.set_times(at, *time, *time))?.into()
             }
             Call::Truncate { path, size } => task.truncate(path, unsigned(*size)?)?.into(),
             Call::Setxattr { path, name, value, mode } => {
@@ -117,7 +113,7 @@ impl Runner {
             Call::Listxattr { path } => Value::Names(task.list_xattrs(path)?),
             Call::Removexattr { path, name } => task.remove_xattr(path, &name[..])?.into(),
 
-            Call::Open { handle, place, how } => self.open(handle, place, how)?.into(),
+            Call::Open { handle, arg, how } => self.open(handle, arg, how)?.into(),
             Call::Close { handle } => handles.take(handle)?.close()?.into(),
             Call::Dup { new, handle } => {
                 handles.put(new, handles.get(handle)?.try_clone()?);
@@ -172,7 +168,7 @@ impl Runner {
         })
     }
 
-    fn link(&self, from: &Place, to: &Place, source: LinkSource) -> Result<()> {
+    fn link(&self, from: &PathArg, to: &PathArg, source: LinkSource) -> Result<()> {
         let Self { task, handles, .. } = self;
         if source == LinkSource::HandleIfEmpty && from.path.is_empty() {
             return match from.start.map(|name| handles.get(name)).transpose()? {
@@ -185,20 +181,20 @@ impl Runner {
         })
     }
 
-    fn readlink(&self, place: &Place) -> Result<PathBuf> {
+    fn readlink(&self, arg: &PathArg) -> Result<PathBuf> {
         let Self { task, handles, .. } = self;
-        match place.start {
+        match arg.start {
             // Here alone an empty path means the handle itself without a flag to say so.
-            Some(name) if place.path.is_empty() => task.read_link(handles.get(name)?),
-            _ => handles.at(place, |at| task.read_link(at)),
+            Some(name) if arg.path.is_empty() => task.read_link(handles.get(name)?),
+            _ => handles.at(arg, |at| task.read_link(at)),
         }
     }
 
-    fn open(&mut self, name: &str, place: &Place, how: &OpenHow) -> Result<()> {
+    fn open(&mut self, name: &str, arg: &PathArg, how: &OpenHow) -> Result<()> {
         let mut options = OpenOptions::from_flags(how.flags);
         options.mode(how.mode);
         let opened = check_openat2(how).and_then(|()| {
-            self.handles.at_each([place], how.resolve, |[at]| self.task.open_with(at, &options))
+            self.handles.at_each([arg], how.resolve, |[at]| self.task.open_with(at, &options))
         });
         // The old handle goes only now, for the path may have started from it.
         drop(self.handles.take(name));

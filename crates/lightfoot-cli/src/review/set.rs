@@ -1,0 +1,102 @@
+//! The options that choose a set of changes, which `run` and the four commands in this folder share.
+
+use std::env;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use lightfoot_sandbox::quote::shell_word;
+use lightfoot_sandbox::{Builder, Error, ErrorKind, Sandbox};
+
+use super::{note, quoted_path};
+
+#[derive(clap::Args)]
+pub struct SetArgs {
+    /// The directory of changes [default: one for the current directory, in ~/.local/state/lightfoot]
+    #[arg(long = "upper", value_name = "DIR", conflicts_with = "name")]
+    path: Option<PathBuf>,
+
+    /// Which of the current directory's sets of changes, to keep several apart
+    #[arg(long, value_parser = parse_name)]
+    name: Option<String>,
+
+    /// Take over the changes that were made to this directory before it was copied or moved to another disk
+    #[arg(long, value_name = "OLD_DIR")]
+    moved_from: Option<PathBuf>,
+}
+
+fn parse_name(name: &str) -> Result<String, &'static str> {
+    match Sandbox::is_valid_name(name) {
+        true => Ok(name.into()),
+        false => Err("expected up to 100 letters, digits and `._-`, with no `.` or `-` first"),
+    }
+}
+
+/// Adds the option that would help to an error from the library, which knows of no options.
+pub fn with_advice(error: Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::NoStateDirectory => anyhow!("{error}, or give --upper"),
+        ErrorKind::TreeMissing => anyhow!(
+            "{error}; if it has moved, run this there, with --moved-from if that is on another disk"
+        ),
+        _ => error.into(),
+    }
+}
+
+impl SetArgs {
+    fn builder(&self) -> Result<Builder> {
+        let tree = match env::current_dir() {
+            // A set that is given by its path knows its own tree, so it works from a removed directory.
+            Err(_) if self.has_upper() && self.moved_from.is_none() => "/".into(),
+            dir => dir.context("cannot find the current directory")?,
+        };
+        let builder = self.path.iter().fold(Sandbox::builder(tree), Builder::upper);
+        let builder = self.name.iter().fold(builder, Builder::name);
+        Ok(self.moved_from.iter().fold(builder, Builder::moved_from))
+    }
+
+    /// Where the set is or would be kept. This changes nothing on disk.
+    pub fn upper_path(&self) -> Result<PathBuf> {
+        self.builder()?.upper_path().map_err(with_advice)
+    }
+
+    /// Finds the set, and prints any warnings about that.
+    pub fn open(&self) -> Result<Sandbox> {
+        let sandbox = self.builder()?.open().map_err(with_advice)?;
+        sandbox
+            .warnings()
+            .iter()
+            .try_for_each(|warning| note(format_args!("warning: {warning}")))?;
+        Ok(sandbox)
+    }
+
+    /// If no changes are kept, a message that says so, and points to other sets that the user may
+    /// have meant. With `--upper` this is `None`, so that a wrong path becomes an error.
+    pub fn explain_if_missing(&self, sandbox: &Sandbox) -> Option<String> {
+        if self.has_upper() || sandbox.exists() {
+            return None;
+        }
+        let named = self.name.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
+        let names = sandbox.names().into_iter().map(|name| format!("--name {name}"));
+        let others = names.chain(sandbox.enclosing_tree().map(quoted_path));
+        let others: String = others.map(|other| format!("; {other} has some")).collect();
+        Some(format!("no changes{named} are kept for this directory{others}"))
+    }
+
+    pub fn has_upper(&self) -> bool {
+        self.path.is_some()
+    }
+
+    pub fn has_name(&self) -> bool {
+        self.name.is_some()
+    }
+
+    /// The option that selects this set in a command for the user to paste, with a space before it.
+    pub fn as_option(&self) -> String {
+        match (&self.path, &self.name) {
+            (Some(path), _) => format!(" --upper={}", shell_word(path.as_os_str().as_bytes())),
+            (None, Some(name)) => format!(" --name {name}"),
+            (None, None) => String::new(),
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! Applying a set of changes to the real tree.
+//!
+//! An apply has these steps, all under the set's lock:
+//!
+//! 1. If an earlier apply or undo was interrupted, it is finished or rolled back.
+//! 2. `plan` decides what becomes of the changes in git directories, and merges text files.
+//! 3. The overlay checks for conflicts and writes the files, all or none.
+//! 4. While the overlay can still put the files back, git updates the refs. The list of updates is
+//!    stored as the apply's note, so it can be repeated after a kill, and reversed by an undo.
+//! 5. If no change is left, the set is marked idle.
+
+mod merge;
+mod plan;
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use anyhow::bail;
+use lightfoot::Errno;
+use lightfoot::overlay::{self, ChangeSet, LastApply, Progress};
+
+use crate::conflict::Conflict;
+use crate::error::{Error, ErrorKind, Result, public};
+use crate::git::Updates;
+use crate::sandbox::Sandbox;
+use crate::undo::{Undone, undo_apply};
+use crate::warning::Warning;
+use plan::Plan;
+
+/// Which changes [`Sandbox::apply`] applies, and what it does about conflicts.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ApplyOptions {
+    paths: Vec<PathBuf>,
+    force: bool,
+    merge: bool,
+    dry_run: bool,
+    skip_undo: bool,
+    skip_git: bool,
+}
+
+impl ApplyOptions {
+    /// All changes are applied, any conflict stops the apply, and it can be undone.
+    pub fn new() -> ApplyOptions {
+        ApplyOptions::default()
+    }
+
+    /// Applies only the changes at or below this path, and those that cannot be separated from
+    /// them, such as the other end of a rename. It can be repeated. A relative path starts at the
+    /// tree's root. The top `.git` can only be named as a whole.
+    pub fn path(mut self, path: impl Into<PathBuf>) -> ApplyOptions {
+        self.paths.push(path.into());
+        self
+    }
+
+    /// Overrides the conflicts [that can be overridden](crate::ConflictKind), and saves the files
+    /// that this overwrites in a new directory of the tree.
+    pub fn force(self, force: bool) -> ApplyOptions {
+        ApplyOptions { force, ..self }
+    }
+
+    /// Keeps both sides' edits where they have changed different lines of a text file.
+    pub fn merge(self, merge: bool) -> ApplyOptions {
+        ApplyOptions { merge, ..self }
+    }
+
+    /// Finds the conflicts and obstacles, and reports what would be done, but changes nothing.
+    /// A dry run also works during a session.
+    pub fn dry_run(self, dry_run: bool) -> ApplyOptions {
+        ApplyOptions { dry_run, ..self }
+    }
+
+    /// Keeps nothing for [`Sandbox::undo`]. Earlier applies then cannot be undone either.
+    pub fn skip_undo(self, skip_undo: bool) -> ApplyOptions {
+        ApplyOptions { skip_undo, ..self }
+    }
+
+    /// Leaves the changes to the tree's top `.git` pending.
+    pub fn skip_git(self, skip_git: bool) -> ApplyOptions {
+        ApplyOptions { skip_git, ..self }
+    }
+}
+
+/// How an apply has ended.
+#[derive(Clone, Debug)]
+#[must_use = "conflicts may have stopped the apply"]
+#[non_exhaustive]
+pub enum ApplyOutcome {
+    /// The changes were applied, or in a dry run would be.
+    Applied(Applied),
+    /// Nothing was applied.
+    #[non_exhaustive]
+    Conflicts {
+        /// At least one conflict. Those about a whole repository are looked for first, and if there
+        /// are any, the conflicts between files are not listed.
+        conflicts: Vec<Conflict>,
+        /// How many conflicts between text files [`ApplyOptions::merge`] may resolve.
+        mergeable: usize,
+    },
+}
+
+/// What an apply has done, or in a dry run would do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Applied {
+    /// The directory that the changes were applied to.
+    pub tree: PathBuf,
+    /// How many directory entries were added, replaced, renamed or removed. It is 0 if there was
+    /// nothing to apply.
+    pub names: u64,
+    /// The absolute paths of new directories in the tree that hold the files which were overwritten
+    /// in spite of a conflict.
+    pub saved: Vec<PathBuf>,
+    /// The files in which both sides' edits were merged.
+    pub merged: Vec<PathBuf>,
+    /// Whether [`Sandbox::undo`] can take the apply back. It cannot if the replaced files exceed
+    /// the limit, do not fit on the disk, or could not be read.
+    pub can_undo: bool,
+    /// What else the user should know.
+    pub warnings: Vec<Warning>,
+}
+
+/// What [`Sandbox::apply_with`] tells its callback.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum ApplyEvent<'a> {
+    /// An earlier apply had been interrupted, and has now been finished.
+    Resumed(&'a Applied),
+    /// An earlier apply or undo had been interrupted, and that apply has now been taken back. Its
+    /// changes are pending again.
+    RolledBack(&'a Undone),
+    /// Something was found before any file was written. If the apply goes ahead, the warning is in
+    /// [`Applied::warnings`] too.
+    Warning(&'a Warning),
+    /// Files are being written. This comes often.
+    #[non_exhaustive]
+    Progress {
+        /// How much of `total` is done.
+        done: u64,
+        /// The amount of work, in no particular unit.
+        total: u64,
+    },
+}
+
+impl Sandbox {
+    /// Writes the changes to the real tree: all of them, or after a conflict or an error none.
+    /// Refs and stashes are merged with the user's, and not overwritten as files.
+    ///
+    /// If an earlier apply or undo was interrupted, it is dealt with first. Only
+    /// [`Sandbox::apply_with`] reports that.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Busy`] during a session. [`ErrorKind::UnknownPath`] and
+    /// [`ErrorKind::InvalidInput`] for the selected paths. [`ErrorKind::UnfinishedApply`] in a dry
+    /// run. Obstacles in the tree, such as a full disk, and failures of git are
+    /// [`ErrorKind::Other`].
+    pub fn apply(&self, options: &ApplyOptions) -> Result<ApplyOutcome> {
+        self.apply_with(options, |_| ControlFlow::Continue(()))
+    }
+
+    /// As [`Sandbox::apply`], and tells `on_event` what is happening. The callback must not use
+    /// this set of changes.
+    ///
+    /// # Errors
+    /// Those of [`Sandbox::apply`]. If the callback returns `Break`, the tree is put back and the
+    /// error is [`ErrorKind::Cancelled`].
+    pub fn apply_with(
+        &self,
+        options: &ApplyOptions,
+        mut on_event: impl FnMut(ApplyEvent<'_>) -> ControlFlow<()>,
+    ) -> Result<ApplyOutcome> {
+        public(|| {
+            if self.is_known_empty() {
+                return Ok(ApplyOutcome::Applied(Applied::nothing(self.tree().to_owned())));
+            }
+            let set = if options.dry_run { self.open_read_only()? } else { self.lock()? };
+            let tree = set.host_path().unwrap_or_default();
+            Applier { sandbox: self, set, tree, on_event: &mut on_event }.apply(options)
+        })
+    }
+}
+
+impl Applied {
+    fn nothing(tree: PathBuf) -> Applied {
+        let (saved, merged, warnings) = Default::default();
+        Applied { tree, names: 0, saved, merged, can_undo: true, warnings }
+    }
+}
+
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "interrupted")
+}
+
+/// The overlay's progress callback.
+type OnProgress<'a> = &'a mut dyn FnMut(Progress) -> lightfoot::Result<()>;
+
+/// One call of [`Sandbox::apply_with`].
+struct Applier<'a> {
+    sandbox: &'a Sandbox,
+    set: ChangeSet,
+    tree: PathBuf,
+    on_event: &'a mut dyn FnMut(ApplyEvent) -> ControlFlow<()>,
+}
+
+impl Applier<'_> {
+    fn apply(&mut self, options: &ApplyOptions) -> anyhow::Result<ApplyOutcome> {
+        if let Some(last) = self.interrupted() {
+            if options.dry_run {
+                let message = "an interrupted apply has to be finished or undone first";
+                bail!(Error::new(ErrorKind::UnfinishedApply, message));
+            }
+            self.recover(&last)?;
+        }
+        let plan = Plan::new(&self.tree, self.sandbox.upper(), &self.set, options)?;
+        for warning in &plan.rules.warnings {
+            self.tell(ApplyEvent::Warning(warning))?;
+        }
+        let conflicts = plan.repository_conflicts(options.force);
+        if !conflicts.is_empty() {
+            return Ok(ApplyOutcome::Conflicts { conflicts, mergeable: 0 });
+        }
+
+        let mut applied =
+            match self.write(|set, progress| set.apply_with(&plan.options, progress))? {
+                overlay::Applied::Conflicts(found) => {
+                    let conflicts =
+                        found.iter().map(|one| plan.file_conflict(&self.tree, one)).collect();
+                    return Ok(ApplyOutcome::Conflicts { conflicts, mergeable: plan.mergeable });
+                }
+                done => self.report(done, &plan.rules.updates)?,
+            };
+        applied.warnings.extend(plan.rules.warnings);
+        if applied.names > 0 {
+            applied.merged = plan.merged;
+            applied.warnings.extend(plan.overwritten.into_iter().map(Warning::EditOverwritten));
+        }
+        // The changes are applied by now, so a failure here must not look like a failed apply.
+        if let Some(Err(error)) = (!options.dry_run).then(|| self.set_idle_if_empty()) {
+            applied.warnings.push(Warning::step_failed(&error));
+        }
+        Ok(ApplyOutcome::Applied(applied))
+    }
+
+    fn interrupted(&self) -> Option<LastApply> {
+        self.set.last_apply().filter(|last| last.is_interrupted)
+    }
+
+    fn tell(&mut self, event: ApplyEvent) -> Result<()> {
+        (self.on_event)(event).continue_value().ok_or_else(cancelled)
+    }
+
+    /// Finishes or rolls back an interrupted apply. This comes before planning, because conflicts
+    /// can only be judged against a tree that is not half applied.
+    fn recover(&mut self, last: &LastApply) -> anyhow::Result<()> {
+        let (updates, upper) = (Updates::from_note(&last.note)?, self.sandbox.upper());
+        // An apply that has a time was complete, so it is its undo that was interrupted. And if the
+        // user has staged something since, finishing the apply would overwrite that index.
+        if last.time.is_some() || updates.has_index_changed(&self.tree) {
+            let undone = undo_apply(&self.set, upper, last, false)?;
+            return Ok(self.tell(ApplyEvent::RolledBack(&undone))?);
+        }
+        updates.reverse(&self.tree, upper)?;
+        match self.write(|set, progress| set.resume(progress)) {
+            Ok(done @ overlay::Applied::Done { .. }) => {
+                let applied = self.report(done, &updates)?;
+                Ok(self.tell(ApplyEvent::Resumed(&applied))?)
+            }
+            Err(error) if error.kind() == ErrorKind::Cancelled || self.interrupted().is_some() => {
+                Err(error.into())
+            }
+            // The tree is back as it was, and the new apply will meet the same obstacle and report it.
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs one of the overlay's applies, with the refs as its last step. After an error or a
+    /// cancellation the overlay puts the files back, and this puts the refs back.
+    fn write(
+        &mut self,
+        apply: impl FnOnce(&ChangeSet, OnProgress) -> lightfoot::Result<overlay::Applied>,
+    ) -> Result<overlay::Applied> {
+        // The overlay's callback can only return an errno, so the real error is kept in `failure`.
+        let (mut updates, mut failure) = (None, None);
+        let applied = apply(&self.set, &mut |progress| {
+            let event = ApplyEvent::Progress { done: progress.done, total: progress.total };
+            if (self.on_event)(event).is_break() {
+                failure = Some(cancelled());
+                return Err(Errno::EINTR.into());
+            }
+            let update_refs =
+                || updates.insert(Updates::from_note(progress.note)?).apply(&self.tree);
+            failure = progress.is_finishing.then(|| public(update_refs)).and_then(Result::err);
+            failure.as_ref().map_or(Ok(()), |_| Err(Errno::EIO.into()))
+        });
+        applied.map_err(|error| {
+            let error = failure.unwrap_or_else(|| Error::from_chain(error.into()));
+            match updates.map(|updates| updates.reverse(&self.tree, self.sandbox.upper())) {
+                Some(Err(second)) => error.followed_by(format_args!("; and then, {second:#}")),
+                _ if self.interrupted().is_none() => error.followed_by("; nothing was applied"),
+                _ => error,
+            }
+        })
+    }
+
+    fn report(&self, done: overlay::Applied, updates: &Updates) -> anyhow::Result<Applied> {
+        let overlay::Applied::Done { names, saved, can_undo, .. } = done else {
+            bail!("applying ended with {done:?}")
+        };
+        let saved = saved.iter().map(|dir| self.tree.join(dir)).collect();
+        let warnings = updates.divergences().filter(|_| names > 0).collect();
+        Ok(Applied { names, saved, can_undo, warnings, ..Applied::nothing(self.tree.clone()) })
+    }
+
+    /// Marking a set idle drops whatever it holds, so this asks the overlay what is left and does not
+    /// infer it from the plan. The comparison covers only the remaining changes.
+    fn set_idle_if_empty(&self) -> anyhow::Result<()> {
+        if self.sandbox.in_state_dir().is_some() && self.set.diff()?.is_empty() {
+            self.sandbox.set_idle(&self.set)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,269 @@
+//! Looking at a set of changes: as data, as a summary like `git status --short`, or as a patch.
+//!
+//! A review takes no lock, so it works during a session. It runs the same rules for git directories
+//! as an apply does, so the conflicts and warnings that it shows are those that an apply would meet.
+
+mod lines;
+mod patch;
+mod summary;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use lightfoot::FileType;
+use lightfoot::overlay::{self, Change, ChangeSet, Version};
+
+use crate::change;
+use crate::conflict::Conflict;
+use crate::error::{Result, public};
+use crate::git::{self, Group, Grouped, RefChange, Rules};
+use crate::sandbox::Sandbox;
+use crate::selection::Selection;
+pub use patch::{Omitted, PatchLine};
+pub use summary::{StatusLine, Summary};
+
+/// Which changes [`Sandbox::review`] looks at.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ReviewOptions {
+    paths: Vec<PathBuf>,
+    all: bool,
+    each_file: bool,
+}
+
+impl ReviewOptions {
+    /// The whole tree is reviewed, with git directories and ignored files in [groups](Group) of
+    /// their own, and with a renamed directory as one change.
+    pub fn new() -> ReviewOptions {
+        ReviewOptions::default()
+    }
+
+    /// Reviews only the changes at or below this path. It can be repeated. A relative path starts at
+    /// the tree's root. A file that is named here does not count as ignored.
+    pub fn path(mut self, path: impl Into<PathBuf>) -> ReviewOptions {
+        self.paths.push(path.into());
+        self
+    }
+
+    /// Treats git directories and ignored files like any others.
+    pub fn all(self, all: bool) -> ReviewOptions {
+        ReviewOptions { all, ..self }
+    }
+
+    /// Has a change for each file in a renamed directory, as a patch does.
+    pub fn each_file(self, each_file: bool) -> ReviewOptions {
+        ReviewOptions { each_file, ..self }
+    }
+}
+
+/// An operation that was interrupted, by a kill or a power cut, and has left the tree half changed.
+/// An apply, an undo or a discard deals with it. No session can start until then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unfinished {
+    /// An apply. The review lists only the changes that it has not made yet.
+    Apply,
+    /// An undo.
+    Undo,
+}
+
+/// The changes in a set when it was reviewed, and what an apply would make of them.
+///
+/// It does not lock the set. The files' contents are read only on demand, so take a new review
+/// after a session or an apply.
+pub struct Review {
+    tree: PathBuf,
+    changes: Grouped,
+    rules: Rules,
+    unfinished: Option<Unfinished>,
+    /// The set and the options, if a patch needs the changes listed again, file by file.
+    patch_source: Option<(ChangeSet, PathBuf, ReviewOptions)>,
+}
+
+/// One change in a [`Review`]. [`Display`](fmt::Display) gives its path as `git status --short`
+/// would: quoted if need be, as `OLD -> NEW` for a rename, and with a `/` after a directory.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    review: &'a Review,
+    change: &'a Change,
+    group: Group,
+}
+
+impl Sandbox {
+    /// Lists the pending changes. A set that does not exist yet has none.
+    ///
+    /// # Errors
+    /// [`UnknownPath`](crate::ErrorKind::UnknownPath) and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for the selected paths, and
+    /// [`TreeMissing`](crate::ErrorKind::TreeMissing). It is also an error if a
+    /// [chosen directory](crate::Builder::upper) holds no set of changes.
+    pub fn review(&self, options: &ReviewOptions) -> Result<Review> {
+        public(|| match self.is_known_empty() {
+            true => Ok(Review::of(self.tree().to_owned(), Grouped::default(), Rules::default())),
+            false => Review::new(self.open_read_only()?, self.upper(), options),
+        })
+    }
+}
+
+impl Review {
+    fn of(tree: PathBuf, changes: Grouped, rules: Rules) -> Review {
+        Review { tree, changes, rules, unfinished: None, patch_source: None }
+    }
+
+    fn new(set: ChangeSet, upper: &Path, options: &ReviewOptions) -> anyhow::Result<Review> {
+        let tree = set.host_path().unwrap_or_default();
+        let unfinished = set.last_apply().filter(|last| last.is_interrupted).map(|last| {
+            // Only an apply that was complete has a time.
+            if last.time.is_some() { Unfinished::Undo } else { Unfinished::Apply }
+        });
+        let mut changes = if options.each_file { set.diff_each_file()? } else { set.diff()? };
+        let needs_files = !options.each_file && changes.iter().any(change::is_renamed_dir);
+        let selection = Selection::new(&options.paths, &tree, &changes)?;
+        changes.retain(|change| change::paths(change).any(|path| selection.contains(path)));
+        // A session drops git's leftovers when it ends, so one that is still going on has them.
+        changes.retain(|change| options.all || !git::is_leftover(&tree, upper, change));
+        let rules = Rules::new(&tree, upper, &set, &changes, |path| selection.contains(path))?;
+        let patch_source =
+            needs_files.then(|| (set, upper.to_owned(), options.clone().each_file(true)));
+        let changes = match options.all {
+            true => Grouped::all_plain(changes),
+            false => Grouped::with_named(&tree, changes, selection.paths()),
+        };
+        Ok(Review { unfinished, patch_source, ..Review::of(tree, changes, rules) })
+    }
+
+    /// Summarises all the changes of a set that the caller has open and has listed.
+    pub(crate) fn summarise(
+        tree: &Path,
+        upper: &Path,
+        set: &ChangeSet,
+        changes: Vec<Change>,
+    ) -> anyhow::Result<Summary> {
+        let rules = Rules::new(tree, upper, set, &changes, |_| true)?;
+        Ok(Review::of(tree.to_owned(), Grouped::new(tree, changes), rules).summary())
+    }
+
+    /// Whether an apply or an undo was interrupted.
+    pub fn unfinished(&self) -> Option<Unfinished> {
+        self.unfinished
+    }
+
+    /// Every change: first the plain ones, then the ignored ones, then those in git directories.
+    /// Each group is sorted by path.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.changes.iter().map(|(change, group)| Entry { review: self, change, group })
+    }
+
+    /// The refs and stashes that an apply would make, move or delete.
+    pub fn refs(&self) -> Vec<RefChange> {
+        self.rules.updates.ref_changes()
+    }
+
+    /// Writes a patch of the [plain](Group::Plain) changes that `git apply` takes. It is against the
+    /// versions that the command started from, so it never reverts an edit of the user's. A file that
+    /// has control characters is written as binary, so the patch is safe to show on a terminal.
+    ///
+    /// # Errors
+    /// Those of `output`, and of listing the files in a renamed directory. A file that cannot be
+    /// read is [omitted](Omitted) instead.
+    pub fn write_patch(&self, mut output: impl Write) -> io::Result<Omitted> {
+        self.for_each_patch_line(|_, line| {
+            output.write_all(line).and_then(|()| output.write_all(b"\n"))
+        })
+    }
+
+    /// As [`Review::write_patch`], for a caller that colours the patch. `each` gets every line without
+    /// its newline. The two headers for a change of mode come in one call, with a newline between them.
+    ///
+    /// # Errors
+    /// Those of `each`, and of listing the files in a renamed directory.
+    pub fn for_each_patch_line(
+        &self,
+        mut each: impl FnMut(PatchLine, &[u8]) -> io::Result<()>,
+    ) -> io::Result<Omitted> {
+        let by_file = self.patch_source.as_ref().map(|(set, upper, options)| {
+            public(|| Review::new(set.clone(), upper, options)).map_err(io::Error::other)
+        });
+        let by_file = by_file.transpose()?;
+        patch::write(&self.tree, &by_file.as_ref().unwrap_or(self).changes.plain, &mut each)
+    }
+}
+
+impl fmt::Debug for Review {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Review").field("tree", &self.tree).finish_non_exhaustive()
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// The overlay's change, with its paths and the file's versions.
+    pub fn change(&self) -> &'a Change {
+        self.change
+    }
+
+    /// Whether the change is in a git directory, is ignored by git, or is neither.
+    pub fn group(&self) -> Group {
+        self.group
+    }
+
+    /// The file's type after the change, or before it if the file is removed.
+    pub fn file_type(&self) -> FileType {
+        change::file_type(self.change)
+    }
+
+    /// The conflict that would stop an apply. Unlike [`Change::conflict`], this leaves out those that
+    /// an apply resolves by itself, as when both sides have written to a reflog.
+    pub fn conflict(&self) -> Option<Conflict> {
+        let (change, Review { tree, rules, .. }) = (self.change, self.review);
+        let kind = change.conflict()?;
+        if kind != overlay::ConflictKind::Hidden && rules.resolves_conflict(change.path()) {
+            return None;
+        }
+        // The real tree has a renamed file under its old path.
+        let old_path = change.renamed_from().filter(|_| kind == overlay::ConflictKind::Changed);
+        Some(Conflict::of_file(tree, old_path.unwrap_or(change.path()), kind))
+    }
+
+    /// How many lines the change adds, and how many it removes. `None` if either version is binary,
+    /// or has 1 GiB or more.
+    ///
+    /// # Errors
+    /// If a version of the file cannot be read.
+    pub fn lines_added_and_removed(&self) -> Result<Option<(usize, usize)>> {
+        let (change, base) = (self.change, self.change.base());
+        let (old, new) = (base.as_ref().or(change.before()), change.after());
+        if old.into_iter().chain(new).any(|file| file.len() >= patch::MAX_LEN) {
+            return Ok(None);
+        }
+        let read = |version: Option<&Version>| {
+            let data = version.map_or(Ok(Vec::new()), Version::read);
+            data.with_context(|| format!("cannot read {:?}", change.path()))
+        };
+        public(|| {
+            let (old, new, mut counts) = (read(old)?, read(new)?, (0, 0));
+            if old.contains(&0) || new.contains(&0) {
+                return Ok(None);
+            }
+            lines::each_replacement([&old, &new], |[removed, added]| {
+                counts.0 += lines::lines(&new[added]).count();
+                counts.1 += lines::lines(&old[removed]).count();
+                Ok(())
+            })?;
+            Ok(Some(counts))
+        })
+    }
+}
+
+impl fmt::Display for Entry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&change::label(self.change))
+    }
+}
+
+impl fmt::Debug for Entry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entry").field("change", self.change).field("group", &self.group).finish()
+    }
+}

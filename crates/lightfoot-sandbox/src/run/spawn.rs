@@ -1,0 +1,138 @@
+//! Starting a command inside a session's namespace.
+//!
+//! A command gets SIGHUP if the server dies, through `PR_SET_PDEATHSIG`. Linux sends that signal when
+//! the *thread* that forked ends. The caller's thread may belong to a pool and end at any time, so
+//! all commands are forked by one thread that lives as long as the session.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use anyhow::{Context, Result, bail};
+use rustix::io::Errno;
+use rustix::process::{
+    Resource, Rlimit, Signal, chdir, getrlimit, set_parent_process_death_signal, setrlimit,
+};
+
+use super::descriptors;
+use super::namespace::{Namespace, at, c_path};
+use crate::error::{Error, ErrorKind};
+
+/// The steps at which a child can fail before its `exec`.
+const JOIN: u8 = 1;
+const CHDIR: u8 = 2;
+
+/// The thread that forks the commands. Dropping this ends the thread, which sends them SIGHUP.
+pub struct Spawner(mpsc::Sender<(Command, mpsc::Sender<io::Result<Child>>)>);
+
+/// What the forked child needs. It is prepared beforehand, since the child must not allocate.
+struct ChildSetup {
+    namespace: Arc<Namespace>,
+    tree: CString,
+    working_dir: CString,
+    parent: UnixStream,
+}
+
+impl Spawner {
+    pub fn start() -> io::Result<Spawner> {
+        let (sender, requests) = mpsc::channel::<(Command, mpsc::Sender<_>)>();
+        thread::Builder::new().name("lightfoot-spawn".into()).spawn(move || {
+            for (mut command, reply) in requests {
+                let child = command.spawn();
+                // The command holds the namespace, and the child's ends of the caller's pipes.
+                drop(command);
+                let _ = reply.send(child);
+            }
+        })?;
+        Ok(Spawner(sender))
+    }
+
+    #[expect(unsafe_code)]
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        namespace: &Arc<Namespace>,
+        tree: &Path,
+    ) -> Result<Child> {
+        let dir = command.get_current_dir().map_or(tree.to_owned(), |dir| tree.join(dir));
+        let (program, (socket, parent)) = (command.get_program().to_owned(), UnixStream::pair()?);
+        let namespace = Arc::clone(namespace);
+        let setup =
+            ChildSetup { namespace, tree: c_path(tree)?, working_dir: c_path(&dir)?, parent };
+        // `Command` changes directory before the hook runs, when it still sees the real tree.
+        command.current_dir("/");
+        let hook = move || {
+            // SAFETY: `Command` runs the hook in its forked child, which then executes or exits.
+            unsafe { setup.run() }.map_err(|failure| {
+                let _ = descriptors::send(&setup.parent, Some(failure), &[]);
+                io::Error::from(failure.1)
+            })
+        };
+        // SAFETY: the hook is async-signal-safe. It makes only system calls, with buffers on the
+        // stack, and an `io::Error` that is made from an errno allocates nothing.
+        unsafe { command.pre_exec(hook) };
+
+        let (reply, outcome) = mpsc::channel();
+        let _ = self.0.send((command, reply));
+        let child = outcome.recv().context("the thread that starts commands has ended")?;
+        let mut stdin = None;
+        while let Some(message) = descriptors::receive(&socket) {
+            match message.failure {
+                Some((CHDIR, errno)) => {
+                    bail!(Error::caused(
+                        ErrorKind::Other,
+                        format!("cannot enter {dir:?}"),
+                        errno.into()
+                    ))
+                }
+                Some((_, errno)) => {
+                    bail!(Error::caused(
+                        ErrorKind::Other,
+                        "cannot join the namespace",
+                        errno.into()
+                    ))
+                }
+                None => stdin = <[_; 2]>::try_from(message.descriptors).ok(),
+            }
+        }
+        let child = child.map_err(|error| {
+            let kind = match error.kind() {
+                io::ErrorKind::NotFound => ErrorKind::CommandNotFound,
+                _ => ErrorKind::CommandNotExecutable,
+            };
+            Error::caused(kind, format_args!("cannot run {program:?}"), error)
+        })?;
+        if let Some([mut file, mut pipe]) = stdin.map(|ends| ends.map(File::from)) {
+            thread::spawn(move || io::copy(&mut file, &mut pipe));
+        }
+        Ok(child)
+    }
+}
+
+impl ChildSetup {
+    /// Cuts the child off from the real tree, and moves it into the overlay.
+    ///
+    /// # Safety
+    /// The process must be a forked child with one thread, which will only `exec` or `_exit`.
+    #[expect(unsafe_code)]
+    unsafe fn run(&self) -> Result<(), (u8, Errno)> {
+        // Until `exec`, the child has all of the server's descriptors, which may fill its limit.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        // SAFETY: the caller's guarantee is the one that `withhold` needs.
+        unsafe { descriptors::withhold(&self.tree) }
+            .and_then(|()| descriptors::pipe_stdin(&self.tree, &self.parent))
+            .and_then(|()| setrlimit(Resource::Nofile, limit))
+            .and_then(|()| self.namespace.join())
+            // Joining a user namespace can clear this setting, so it comes afterwards.
+            .and_then(|()| set_parent_process_death_signal(Some(Signal::HUP)))
+            .map_err(at(JOIN))?;
+        chdir(&*self.working_dir).map_err(at(CHDIR))
+    }
+}

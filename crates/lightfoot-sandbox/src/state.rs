@@ -1,0 +1,191 @@
+//! The state directory, where sets of changes are kept unless the caller chooses another place.
+//!
+//! ```text
+//! STATE/swept             an empty file, last written by the last sweep
+//! STATE/HASH/             one tree's sets; HASH is the SHA-1 of the tree's path
+//! STATE/HASH/@hidden      the patterns that the tree's last session hid
+//! STATE/HASH/NAME/        a set: the overlay's upper directory. The unnamed one is `@default`
+//! STATE/HASH/NAME/tree    the inode number and birth time of the tree
+//! STATE/HASH/NAME/idle    an empty file, present if the set has no changes left
+//! ```
+//!
+//! An idle set is kept for a week, because it still has the files that an undo needs, and the record
+//! of which files the commands have read.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+use std::{env, fs};
+
+use anyhow::Result;
+use lightfoot::overlay::ChangeSet;
+
+use crate::git;
+
+const IDLE: &str = "idle";
+const IDENTITY: &str = "tree";
+/// No set's name can start with `@`, so these two never clash with one.
+const HIDDEN: &str = "@hidden";
+pub const UNNAMED: &str = "@default";
+const SWEPT: &str = "swept";
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_IDLE: Duration = DAY.saturating_mul(7);
+
+#[derive(Clone, Debug)]
+pub struct StateDir(pub PathBuf);
+
+/// The paths of a directory's entries. A directory that cannot be read has none.
+pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn is_idle(set: &Path) -> bool {
+    set.join(IDLE).exists()
+}
+
+/// Whether the set exists and is not idle.
+pub fn is_active(set: &Path) -> bool {
+    set.exists() && !is_idle(set)
+}
+
+/// The caller must hold the set's lock.
+pub fn mark_idle(set: &Path) {
+    // Without the mark, the set is only kept for longer.
+    let _ = fs::write(set.join(IDLE), "");
+}
+
+/// Call this before a set gets changes, or a sweep could remove them. The caller must hold the set's lock.
+pub fn mark_active(set: &Path) -> Result<()> {
+    if is_idle(set) {
+        fs::remove_file(set.join(IDLE))?;
+    }
+    Ok(())
+}
+
+/// Identifies a directory across renames. `None` if its filesystem keeps no birth times.
+fn identity(tree: &Path) -> Option<String> {
+    let found = tree.symlink_metadata().ok()?;
+    let born = found.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(format!("{} {}", found.ino(), born.as_nanos()))
+}
+
+/// Records which directory the set belongs to. If that fails, the set is known only by the tree's path.
+pub fn record_identity(set: &Path, tree: &Path) {
+    let _ = identity(tree).map(|identity| fs::write(set.join(IDENTITY), identity));
+}
+
+/// Removes a set, with the files that this crate keeps in it.
+pub fn remove(set: &Path) -> lightfoot::Result<()> {
+    ChangeSet::discard(set)?;
+    git::remove_baseline(set);
+    [IDLE, IDENTITY].iter().for_each(|name| _ = fs::remove_file(set.join(name)));
+    // The directory stays if the user has put anything else in it.
+    let _ = fs::remove_dir(set);
+    Ok(())
+}
+
+impl StateDir {
+    /// `None` if there is neither an absolute `XDG_STATE_HOME` nor a home directory.
+    pub fn from_environment() -> Option<StateDir> {
+        let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+        let state = xdg.or_else(|| Some(env::home_dir()?.join(".local/state")))?;
+        Some(StateDir(state.join("lightfoot")))
+    }
+
+    /// The directory that holds all of a tree's sets.
+    pub fn sets_of(&self, tree: &Path) -> PathBuf {
+        self.0.join(sha1_smol::Sha1::from(tree.as_os_str().as_bytes()).digest().to_string())
+    }
+
+    /// Checks that `set` was made for the directory that is at `tree` now. If another directory has
+    /// taken that path, this looks for the original among its siblings, and moves the set to the
+    /// original's new path. Returns false if the set has another directory's changes and stays.
+    pub fn check_owner(&self, set: &Path, tree: &Path) -> bool {
+        let owner = fs::read_to_string(set.join(IDENTITY)).ok().filter(|owner| !owner.is_empty());
+        if owner.is_none() || identity(tree).is_none_or(|identity| Some(identity) == owner) {
+            return true;
+        }
+        let mut siblings = tree.parent().into_iter().flat_map(entries);
+        if let Some(renamed) = siblings.find(|sibling| identity(sibling) == owner) {
+            let _ = self.adopt(set, &renamed, true);
+        }
+        !is_active(set)
+    }
+
+    /// Moves `set` among the sets of `tree`, unless `tree` has changes under that name already.
+    /// Without `force`, this happens only if `tree` is the set's own directory under a new path.
+    pub fn adopt(&self, set: &Path, tree: &Path, force: bool) -> Result<()> {
+        let sets = self.sets_of(tree);
+        let new = sets.join(set.file_name().unwrap_or_default());
+        if !is_active(&new) && ChangeSet::follow(set, tree, force)? {
+            record_identity(set, tree);
+            new.exists().then(|| remove(&new)).transpose()?;
+            fs::create_dir_all(&sets).and_then(|()| fs::rename(set, new))?;
+            let _ = set.parent().map(fs::remove_dir);
+        }
+        Ok(())
+    }
+
+    /// Takes over the sets that `tree` had before it was renamed.
+    pub fn adopt_after_rename(&self, tree: &Path) {
+        let own = self.sets_of(tree);
+        for set in entries(&self.0).filter(|other| *other != own).flat_map(|other| entries(&other))
+        {
+            // The entry may be no set at all, or be in use.
+            let _ = self.adopt(&set, tree, false);
+        }
+    }
+
+    /// Records the patterns that a session hides. Returns those that the tree's last session hid and
+    /// this one does not.
+    pub fn replace_hidden(&self, tree: &Path, patterns: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+        let (sets, text) = (self.sets_of(tree), patterns.join(&b'\n'));
+        let lines = |text: &[u8]| -> Vec<Vec<u8>> {
+            let lines = text.split(|&byte| byte == b'\n');
+            lines.filter(|line| !line.is_empty()).map(<[u8]>::to_vec).collect()
+        };
+        let (mut former, now) =
+            (lines(&fs::read(sets.join(HIDDEN)).unwrap_or_default()), lines(&text));
+        if !now.is_empty() {
+            fs::create_dir_all(&sets).and_then(|()| fs::write(sets.join(HIDDEN), text))?;
+        } else if !former.is_empty() {
+            fs::remove_file(sets.join(HIDDEN))?;
+        }
+        former.retain(|line| !now.contains(line));
+        Ok(former)
+    }
+
+    /// Removes every tree's expired idle sets, undo files and lists of hidden patterns. It does
+    /// nothing if the last sweep was less than a day ago.
+    pub fn sweep(&self) -> Result<()> {
+        let is_older = |path: &Path, age| {
+            path.metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|time| time > age))
+        };
+        let swept = self.0.join(SWEPT);
+        if swept.exists() && !is_older(&swept, DAY) {
+            return Ok(());
+        }
+        fs::write(swept, "")?;
+        for sets in entries(&self.0) {
+            for path in entries(&sets) {
+                let applies = path.join("applies");
+                if is_older(&path.join(IDLE), MAX_IDLE) {
+                    let _ = remove(&path);
+                } else if is_older(&applies, MAX_IDLE) && entries(&applies).next().is_some() {
+                    // Opening a set drops its expired applies.
+                    let _ = ChangeSet::open(&path);
+                } else if path.file_name() == Some(OsStr::new(HIDDEN))
+                    && is_older(&path, MAX_IDLE * 4)
+                {
+                    let _ = fs::remove_file(&path);
+                }
+            }
+            let _ = fs::remove_dir(&sets);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Things that a user should be told, but that stop nothing. The crate never prints them.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use crate::quote::{self, quoted_path};
+
+/// Something that the user should know. [`Display`](fmt::Display) gives one line for a person.
+///
+/// Paths start at the tree's root, unless they are absolute.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Warning {
+    /// The changes were made to another directory that had the tree's path, and that directory
+    /// could not be found.
+    OtherDirectory,
+    /// This path was to be hidden, but lies outside the tree.
+    NotHidden(PathBuf),
+    /// These files are hidden, but git tracks them, so it can still print their contents.
+    HiddenButTracked(Vec<PathBuf>),
+    /// The tree's last session hid these patterns, and this session does not.
+    NoLongerHidden(Vec<OsString>),
+    /// The tree's git directory lies outside the tree, so git's writes to it are not held back.
+    GitDirectoryOutside(PathBuf),
+    /// The user edited this file after the command first read it, and the command has rewritten it.
+    EditOverwritten(PathBuf),
+    /// The changes remove or replace this git directory. Only a forced apply does that.
+    RepositoryRemoved(PathBuf),
+    /// Both sides have moved a ref. The text says which value is kept, and how to merge the other.
+    RefDiverged(String),
+    /// Some refs or an index cannot be followed or merged. The text says what happens instead.
+    Git(String),
+    /// A step has failed, and the call has gone on without it. The text is that step's error.
+    StepFailed(String),
+}
+
+impl Warning {
+    pub(crate) fn step_failed(error: &anyhow::Error) -> Warning {
+        Warning::StepFailed(format!("{error:#}"))
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Warning::OtherDirectory => f.write_str(
+                "these changes were made to another directory that had this path; if that has been \
+                 moved, run lightfoot there first",
+            ),
+            Warning::NotHidden(path) => {
+                write!(f, "{} lies outside this directory, so it is not hidden", quoted_path(path))
+            }
+            Warning::HiddenButTracked(paths) => {
+                let first = paths.first().map(|path| quoted_path(path)).unwrap_or_default();
+                match paths.len() {
+                    0 | 1 => write!(f, "{first} is")?,
+                    count => write!(f, "{first} and {} more are", count - 1)?,
+                }
+                f.write_str(
+                    " hidden but tracked by git, which will show a deletion and can still print the \
+                     contents",
+                )
+            }
+            Warning::NoLongerHidden(patterns) => {
+                let patterns: Vec<_> =
+                    patterns.iter().map(|pattern| quote::quoted(pattern.as_bytes())).collect();
+                write!(f, "this run no longer hides what the last one did: {}", patterns.join(", "))
+            }
+            Warning::GitDirectoryOutside(dir) => write!(
+                f,
+                "the git directory {} lies outside the overlay, so git's changes to it are real",
+                quoted_path(dir)
+            ),
+            Warning::EditOverwritten(path) => write!(
+                f,
+                "{} was edited after the program first read it, and the program has rewritten it",
+                quoted_path(path)
+            ),
+            Warning::RepositoryRemoved(dir) => {
+                write!(f, "the repository {} is removed", quoted_path(dir))
+            }
+            Warning::RefDiverged(text) | Warning::Git(text) | Warning::StepFailed(text) => {
+                f.write_str(text)
+            }
+        }
+    }
+}
