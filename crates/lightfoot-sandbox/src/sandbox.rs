@@ -278,7 +278,7 @@ impl Sandbox {
     ) -> anyhow::Result<ChangeSet> {
         match open() {
             Err(error) if error == Errno::ENOENT && self.upper.join("journal").exists() => {
-                if ChangeSet::follow(&self.upper, &self.tree, false)? {
+                if self.tree.exists() && ChangeSet::follow(&self.upper, &self.tree, false)? {
                     return Ok(open()?);
                 }
                 Err(Error::new(ErrorKind::TreeMissing, error).into())
