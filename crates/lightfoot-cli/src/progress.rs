@@ -12,7 +12,7 @@ pub fn bar(activity: &'static str, total: u64) -> ProgressBar {
     bar.with_finish(ProgressFinish::AndClear)
 }
 
-/// For work of unknown size, which sets the message. It clears itself when dropped.
+/// A spinner, for work of unknown size. The caller sets its message. It clears itself when dropped.
 pub fn spinner() -> ProgressBar {
     ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear)
 }

@@ -23,7 +23,8 @@ pub trait Subject: Sync {
 
     fn enter_thread(&self);
 
-    /// Makes what `thread` needs. Runs on that thread, once, after the threads numbered below it.
+    /// Makes the files that `thread` needs for a workload. This runs once, on that thread, after
+    /// the threads with lower numbers have done theirs.
     fn prepare(&self, _workload: Workload, _thread: usize) -> Result<()> {
         Ok(())
     }
@@ -35,9 +36,10 @@ pub trait Subject: Sync {
 #[derive(Clone, Copy)]
 pub struct Seat {
     pub thread: usize,
-    /// The extra thread of a workload that has one. Its operations are not counted.
+    /// Whether this is the extra thread that disturbs the others in some workloads. Its operations
+    /// are not counted.
     pub is_bystander: bool,
-    /// Differs by thread and round, but not by system.
+    /// The random seed. It differs by thread and round, but is the same for every system.
     pub seed: u64,
 }
 

@@ -15,7 +15,8 @@ use super::options::Options;
 use super::system::System;
 use super::workload::{Group, Workload};
 
-/// Lasts for milliseconds at any likely speed, which hides the threads' uneven start.
+/// Using up this many names takes milliseconds at any likely speed, which hides the threads' uneven
+/// start.
 const STOCK_PER_THREAD: usize = 32_768;
 const STOCK_IN_ALL: usize = 4 * STOCK_PER_THREAD;
 
@@ -48,7 +49,8 @@ impl<'a, S: System> Fxmark<'a, S> {
         format!("{}/{thread}", self.layout.home(workload))
     }
 
-    /// The way to the file that one thread has to itself, which comes last.
+    /// The paths of the directories that lead to one thread's private file, and last the path of
+    /// that file.
     fn own_way(&self, thread: usize) -> Result<Vec<S::Path>> {
         let top = self.own_directory(Workload::OpenApart, thread);
         (0..LEVELS).map(|depth| path::<S>(&(top.clone() + &"/a".repeat(depth)))).collect()

@@ -7,11 +7,11 @@ use anyhow::Result;
 
 use crate::interrupt;
 
-/// Refills the processor's caches after other cases have run.
+/// An untimed warm-up of this length refills the processor's caches after other cases have run.
 const WARM_UP: Duration = Duration::from_millis(3);
 /// A batch grows until it lasts this long, which hides the cost of reading the clock.
 const BATCH_TIME: Duration = Duration::from_micros(20);
-/// The threads meet before the timed part and after it.
+/// The threads wait at the barrier twice: before the timed part, and after it.
 const MEETINGS: u32 = 2;
 
 /// What the threads of one round share. None of it is touched inside a timed loop.
@@ -53,8 +53,9 @@ impl<'a> Lap<'a> {
         self.time(u64::MAX, batch, &mut operation)
     }
 
-    /// Instead of `repeat`, for an operation that cannot be done twice on one item. It is given the
-    /// indexes below `stock` in turn, until they or the round run out. `undo` is not timed.
+    /// Use this instead of `repeat` for an operation that cannot be done twice on one item. The
+    /// operation gets each index below `stock` in turn, until the indexes run out or the round
+    /// ends. `undo` is not timed.
     pub fn use_up(
         &mut self,
         stock: usize,
@@ -104,7 +105,7 @@ impl<'a> Lap<'a> {
     }
 }
 
-// Out of line, so that the warm-up runs the very code that is then timed.
+// This is not inlined, so that the warm-up runs the very machine code that is then timed.
 #[inline(never)]
 fn run_until(
     deadline: Instant,

@@ -9,11 +9,11 @@ pub const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 pub const LEVELS: usize = 5;
 
 pub struct Layout {
-    /// The prefix of every path, as a rule two names long.
+    /// The prefix of every path. It usually has two names, as `/dev/shm` does.
     pub base: String,
     /// The tree's first level, directly under `base`.
     pub tops: Vec<String>,
-    /// Beside them, the home of the workloads that need files.
+    /// A directory beside `tops`, for the workloads that need files.
     pub work: String,
 }
 

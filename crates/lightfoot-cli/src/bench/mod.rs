@@ -74,7 +74,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    // First, so that a mistake in its path costs no measuring.
+    // The chart's file is created first, so that a mistake in its path is found before any time is
+    // spent.
     let create = |path| File::create(path).with_context(|| format!("cannot write {path:?}"));
     let chart = args.chart.as_ref().map(create).transpose()?;
     let mut report = Report::default();

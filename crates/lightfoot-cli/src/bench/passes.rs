@@ -15,7 +15,7 @@ use crate::{interrupt, progress};
 pub struct Passes {
     pub workload: Workload,
     pub count: u32,
-    /// In one pass.
+    /// How many operations one pass makes.
     pub operations: usize,
 }
 

@@ -20,7 +20,8 @@ use super::workload::{Group, Workload};
 
 const TASKS: usize = 200;
 const USER: u32 = 1000;
-/// Each child runs an empty script from a pipe, so it ends when this process does, however that is.
+/// Each child runs `lightfoot script` on a pipe that stays empty, so it exits when this process
+/// ends, even by a kill.
 const ARGUMENTS: [&str; 2] = ["script", "-"];
 
 pub struct Children {
@@ -136,7 +137,7 @@ struct Paths {
 
 pub struct Processes<R> {
     reader: R,
-    /// In the order of their ids.
+    /// The paths for each task, sorted by its id.
     tasks: Vec<Paths>,
 }
 
@@ -162,7 +163,7 @@ impl<R: Reader> Processes<R> {
         Ok(())
     }
 
-    /// The machine's other processes are listed, but left out.
+    /// Lists /proc, and keeps only the benchmark's own tasks in `found`.
     fn list<'a>(&'a self, found: &mut Vec<&'a Paths>) -> Result<()> {
         self.reader.list_proc(|name| {
             let id = str::from_utf8(name).ok().and_then(|name| name.parse::<u32>().ok());

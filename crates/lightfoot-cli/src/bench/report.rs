@@ -11,7 +11,8 @@ use super::workload::Workload;
 const BAR_WIDTH: usize = 20;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
-/// Workloads that are another one under harder conditions.
+/// Pairs of workloads, of which one repeats the other under harder conditions, with a description
+/// for the report.
 const DISTURBED: [(Workload, Workload, &str); 8] = [
     (Workload::OverlayLstat, Workload::Lstat, "Through an overlay"),
     (Workload::ForkLstat, Workload::Lstat, "In a fork"),
@@ -29,7 +30,7 @@ pub struct Measurement {
     pub system: &'static str,
     pub threads: usize,
     pub rounds: u32,
-    /// Of all threads together, in the best round.
+    /// The operations of all threads together, in the best round.
     pub ops_per_sec: f64,
 }
 
@@ -113,7 +114,8 @@ impl Report {
         lines.iter().map(|line| line.trim_end().to_owned()).collect()
     }
 
-    /// Throughput over that of the same case on the fewest threads.
+    /// The cell's throughput, divided by that of the same system and workload on the fewest
+    /// threads.
     fn gain(&self, cell: &Measurement) -> String {
         let same =
             |other: &&Measurement| (other.workload, other.system) == (cell.workload, cell.system);

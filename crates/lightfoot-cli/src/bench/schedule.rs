@@ -16,7 +16,7 @@ use super::workload::Workload;
 use crate::progress;
 
 const ROUND: Duration = Duration::from_millis(15);
-/// About one turn on a core. A round is long enough for every thread to get one.
+/// About one time slice of the scheduler. A round lasts long enough for every thread to get one.
 const TIME_SLICE: Duration = Duration::from_millis(4);
 const MIN_ROUNDS: u32 = 3;
 

@@ -43,7 +43,7 @@ impl<'a, S: System> Synthetic<'a, S> {
         Self::existing(system, layout)
     }
 
-    /// For a system that has the tree already.
+    /// Uses a system in which the tree has been built already.
     pub fn existing(system: S, layout: &'a Layout) -> Result<Self> {
         let paths = |level, suffix| -> Result<Vec<_>> {
             layout.level(level).iter().map(|directory| join::<S>(directory, suffix)).collect()
@@ -58,7 +58,7 @@ impl<'a, S: System> Synthetic<'a, S> {
         })
     }
 
-    /// The name that one thread has to itself in the workload's directory.
+    /// The path of one thread's private file in the workload's directory.
     fn own(&self, workload: Workload, thread: usize) -> String {
         format!("{}/{thread}", self.layout.home(workload))
     }

@@ -8,7 +8,7 @@ use super::workload::Workload;
 
 pub struct Variant<S> {
     pub subject: S,
-    /// Each workload, and the one that it repeats.
+    /// Each of the variant's workloads, with the synthetic workload that it repeats.
     pub repeats: &'static [(Workload, Workload)],
 }
 

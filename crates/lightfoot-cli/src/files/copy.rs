@@ -22,7 +22,8 @@ pub struct Choices {
     #[arg(long)]
     pub devices: bool,
 
-    /// For files that a guest may have written.
+    /// Whether to drop set-id bits, as is needed for files that a WebAssembly guest may have
+    /// written.
     #[arg(skip)]
     pub drops_set_id: bool,
 }
@@ -51,7 +52,8 @@ pub struct PutArgs {
     path: PathBuf,
 }
 
-/// A destination on the host. The directory that holds it is fixed when this is made.
+/// A destination on the host. Its directory is opened when this is made, so a symlink that appears
+/// later cannot redirect the copy.
 pub struct HostTarget {
     host: Task,
     to: PathBuf,
@@ -75,7 +77,7 @@ impl HostTarget {
         choices: &Choices,
     ) -> Result<ExitCode> {
         let HostTarget { host, to, given, real } = self;
-        // `on_host` drops the slash.
+        // `on_host` drops a trailing slash, so the path is checked as it was given.
         let wants_dir = given.as_os_str().as_bytes().ends_with(b"/") && !given.is_dir();
         let is_file = task.metadata(path).is_ok_and(|found| !found.is_dir());
         ensure!(!(wants_dir && is_file), "{given:?} is no directory");
@@ -112,15 +114,17 @@ fn nearest(path: &Path, canonical: impl Fn(&Path) -> Option<PathBuf>) -> PathBuf
     Path::new(".").join(path).ancestors().find_map(canonical).unwrap_or_default()
 }
 
-/// The library notices that it is copying its own copy only on reaching it, with a part written.
+/// Fails if a destination lies inside the source. The library would notice that only on reaching
+/// its own copy, with a part already written.
 fn check_apart(from: Option<PathBuf>, to: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     let is_inside = from.is_some_and(|from| to.into_iter().any(|to| to.starts_with(&from)));
     ensure!(!is_inside, "the destination lies in the source, which would be copied into itself");
     Ok(())
 }
 
-/// A task that sees as little of the host as has `path`, and the path for it. It is privileged, so
-/// that the host alone decides what this process may do.
+/// Returns a task whose root is `path` if that is a directory, and otherwise its parent, with the
+/// path to use in that task. The task is privileged, so that the host alone decides what this
+/// process may do.
 pub fn on_host(path: &Path) -> Result<(Task, PathBuf)> {
     let real = path.canonicalize().unwrap_or(path.to_owned());
     let (dir, name) = match real.file_name().filter(|_| !real.is_dir()) {
@@ -142,7 +146,8 @@ fn destination(target: &Task, to: &Path, from: &Path) -> PathBuf {
     }
 }
 
-/// The user's own paths have been followed; no symlink at or below `to` is.
+/// Copies a file or tree. Symlinks in the paths that the user typed have been resolved already, and
+/// no symlink at or below `to` is followed.
 pub fn copy(
     source: &Task,
     from: &Path,
@@ -150,7 +155,8 @@ pub fn copy(
     to: &Path,
     choices: &Choices,
 ) -> Result<ExitCode> {
-    // `cp` would write into one, such as /dev/null. A copy would take its place.
+    // `cp` would write into a device or FIFO, such as /dev/null. This copy would replace it, so it
+    // is refused.
     let is_stream = |task: &Task, path| {
         let file_type = task.metadata(path).map(|found| found.file_type());
         matches!(file_type, Ok(FileType::CharDevice | FileType::BlockDevice | FileType::Fifo))

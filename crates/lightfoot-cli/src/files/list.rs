@@ -1,4 +1,4 @@
-//! `lightfoot ls`.
+//! `lightfoot ls`: lists directories in the mounts, in the manner of `ls -A`.
 
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;

@@ -51,8 +51,8 @@ pub enum Intent {
 }
 
 impl Mounts {
-    /// Gives `work` a privileged task at the root of a new namespace that holds these mounts. Once
-    /// it has dropped that, a failure to write anything back is an error too.
+    /// Gives `work` a privileged task at the root of a new namespace that holds these mounts.
+    /// Dropping the task writes disk images back, and a failure to do so is an error too.
     pub fn run<T>(&self, intent: Intent, work: impl FnOnce(Task) -> Result<T>) -> Result<T> {
         let (task, images) = namespace::build(&self.specs, intent)?;
         let result = work(task);
@@ -85,7 +85,8 @@ impl Mounts {
             }
             _ => None,
         });
-        // A source itself is opened before it is covered.
+        // Mounting on a source itself is harmless, because the source is opened before it is
+        // covered.
         sources.into_iter().any(|source| host_dir.starts_with(&source) && host_dir != source)
     }
 

@@ -110,7 +110,8 @@ impl Builder {
         Ok(self.task.insert(task))
     }
 
-    /// Goes a name at a time, because a symlink can lead from one filesystem into another.
+    /// Finds or makes the mount point. It goes one name at a time, because a symlink can lead from
+    /// one filesystem into another.
     fn mount_point(&self, task: &Task, target: &Path) -> Result<Handle> {
         let mut directory = task.handle("/")?;
         for name in target.iter().skip(1) {
@@ -131,7 +132,8 @@ impl Builder {
     }
 }
 
-/// Who runs the command. Its task is root in the mounts.
+/// The credentials of the user who runs the command. The command's task has other ones: it is root
+/// in the mounts.
 pub fn own_user() -> Result<lightfoot::Credentials> {
     use rustix::process::{getegid, geteuid, getgroups};
     let groups: Vec<_> = getgroups()?.iter().map(|group| group.as_raw()).collect();

@@ -175,7 +175,8 @@ fn proc(fields: &Fields) -> Result<Filesystem> {
     let hide = fields.optional(&HIDE_PID, |text| match &*value::word(text)? {
         "0" | "off" => Some(HidePid::Off),
         "1" | "noaccess" => Some(HidePid::NoAccess),
-        // They differ only in a group that Linux can exempt.
+        // On Linux, these two differ only in whether a group can be exempted, which lightfoot does
+        // not offer.
         "2" | "invisible" | "4" | "ptraceable" => Some(HidePid::Invisible),
         _ => None,
     })?;

@@ -68,7 +68,8 @@ pub fn seconds(value: &[u8]) -> Option<Duration> {
     Some(Duration::from_nanos(scaled(&word(value)?, 1_000_000_000)?.try_into().ok()?))
 }
 
-/// A plain decimal number times `unit`. It is rounded up, because zero has a meaning of its own.
+/// A plain decimal number times `unit`. It is rounded up, so that a tiny value never becomes zero,
+/// which has a meaning of its own.
 fn scaled(number: &str, unit: u128) -> Option<u128> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = [whole, fraction].concat();
@@ -79,7 +80,7 @@ fn scaled(number: &str, unit: u128) -> Option<u128> {
     Some(digits.parse::<u128>().ok()?.checked_mul(unit)?.div_ceil(divisor))
 }
 
-/// To Linux and to Docker, a size of zero is no limit.
+/// Converts a size to a limit. As in Linux and Docker, a size of zero means no limit.
 pub fn limit(size: u64) -> u64 {
     if size == 0 { u64::MAX } else { size }
 }

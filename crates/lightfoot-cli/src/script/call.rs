@@ -23,7 +23,7 @@ pub enum LinkSource {
     HandleIfEmpty,
 }
 
-/// The arguments of `open` that say how.
+/// The arguments of `open` other than its path, as in `struct open_how`.
 pub struct OpenHow {
     pub flags: OpenFlags,
     pub resolve: Resolve,

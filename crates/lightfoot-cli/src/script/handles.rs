@@ -46,7 +46,8 @@ impl Handles {
     ) -> Result<T> {
         let locations = args.map(|arg| self.locate(arg, resolve));
         let unknown = locations.iter().any(Option::is_none);
-        // A script's own `BENEATH` may come with `IN_ROOT`, a mistake that has to be kept.
+        // If the script has asked for `BENEATH` together with `IN_ROOT`, that invalid pair is kept,
+        // so that the call fails as it does on Linux.
         let scope = if resolve.contains(Resolve::BENEATH) { resolve } else { Resolve::BENEATH };
         let failing = Location::new("/").resolve(scope);
         match call(locations.map(|location| location.unwrap_or(failing))) {

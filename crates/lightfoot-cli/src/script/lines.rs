@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::runner::MAX_READ;
 
-/// Room for the longest result, where each byte that was read takes four.
+/// This leaves room for the longest result, in which each byte that was read is escaped as four.
 const MAX_LINE: usize = 4 * MAX_READ + (1 << 20);
 
 pub struct Lines<R> {

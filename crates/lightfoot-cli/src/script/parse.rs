@@ -47,7 +47,8 @@ pub fn parse(line: &str) -> Result<Option<Statement<'_>>> {
     Ok(Some(Statement { text, call, recorded }))
 }
 
-/// Fields are evaluated as they are written, which is the order of the arguments.
+/// Parses the arguments of the call `name`. Rust evaluates fields in the order in which they are
+/// written, so that must be the order of the arguments.
 fn call<'a>(name: &str, mut args: Arguments<'a, '_>) -> Result<Call<'a>> {
     let call = match name {
         "as" => Call::As { uid: args.id()?, gid: args.id()?, groups: args.groups()? },

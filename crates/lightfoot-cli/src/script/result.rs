@@ -81,7 +81,7 @@ fn describe(metadata: &Metadata, f: &mut fmt::Formatter) -> fmt::Result {
     Ok(())
 }
 
-/// Whether a recorded result is the one got, tabs and extra spaces outside quotes aside.
+/// Whether a recorded result equals the actual one, ignoring tabs and extra spaces outside quotes.
 pub fn agrees(recorded: &str, got: &str) -> bool {
     recorded == got || tidy(recorded) == got
 }

@@ -126,7 +126,8 @@ impl Runner {
             Call::Pread { handle, count, offset } => {
                 let (count, offset) = (unsigned(*count)?, unsigned(*offset)?);
                 let file = handles.get(handle)?;
-                // Linux judges the whole range, once it knows that the file may be read.
+                // Linux checks that the file may be read, and then that the whole range is valid.
+                // An empty read makes the first check.
                 file.read_at(&mut [], offset)?;
                 require(offset + count <= i64::MAX as u64)?;
                 Value::Data(read_in_pieces(count, |into, done| file.read_at(into, offset + done))?)
@@ -184,7 +185,8 @@ impl Runner {
     fn readlink(&self, arg: &PathArg) -> Result<PathBuf> {
         let Self { task, handles, .. } = self;
         match arg.start {
-            // Here alone an empty path means the handle itself without a flag to say so.
+            // `readlinkat` is the only call for which an empty path means the handle itself,
+            // without `AT_EMPTY_PATH`.
             Some(name) if arg.path.is_empty() => task.read_link(handles.get(name)?),
             _ => handles.at(arg, |at| task.read_link(at)),
         }
@@ -196,7 +198,8 @@ impl Runner {
         let opened = check_openat2(how).and_then(|()| {
             self.handles.at_each([arg], how.resolve, |[at]| self.task.open_with(at, &options))
         });
-        // The old handle goes only now, for the path may have started from it.
+        // An older handle of this name is closed only now, because the path may have started from
+        // it.
         drop(self.handles.take(name));
         self.handles.put(name, opened?);
         Ok(())

@@ -60,12 +60,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut wasi = WasiCtx::builder();
     wasi.inherit_stdio().envs(&args.variables).allow_blocking_current_thread(true);
     let module = PathBuf::from(&args.command[0]);
-    // Where the module is kept is none of the guest's business.
+    // The guest gets only the module's file name, so that it learns no path of the host.
     wasi.arg(module.file_name().unwrap_or_default().to_string_lossy());
     for arg in &args.command[1..] {
         wasi.arg(arg.to_str().with_context(|| format!("{arg:?} is not UTF-8, which WASI needs"))?);
     }
-    // Before the guest runs, since through a host mount it could put a symlink in the way.
+    // The destinations are opened before the guest runs, since through a host mount it could put a
+    // symlink in the way.
     let targets = args.exports.iter().map(|(_, host)| HostTarget::new(host));
     let targets = targets.collect::<Result<Vec<_>>>().context("--export")?;
     let program = Program::load(&module).with_context(|| format!("cannot load {module:?}"))?;

@@ -52,7 +52,8 @@ impl Program {
                 lightfoot_wasi::p1::add_to_linker_sync(&mut linker, |guest| {
                     (&mut guest.wasi, &mut guest.files)
                 })?;
-                // Wasmtime's own takes a status from 126 up for a trap.
+                // This replaces Wasmtime's `proc_exit`, which treats a status of 126 or more as a
+                // trap.
                 let exit = |status| -> Result<()> { Err(I32Exit(status).into()) };
                 linker.allow_shadowing(true).func_wrap(
                     "wasi_snapshot_preview1",

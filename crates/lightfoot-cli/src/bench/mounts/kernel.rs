@@ -18,7 +18,7 @@ use super::Namespace;
 
 pub struct KernelNamespace {
     descriptor: OwnedFd,
-    /// No /proc is mounted inside.
+    /// A descriptor of the process's own /proc, since none is mounted in the namespace.
     proc: Arc<OwnedFd>,
 }
 
@@ -99,7 +99,7 @@ impl Namespace for KernelNamespace {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
         let written = rustix::io::write(fs::open(file, flags, Mode::from_raw_mode(0o666))?, data)?;
         ensure!(written == data.len(), "a write was short");
-        // Leaving the copy ends it.
+        // The kernel destroys the copy when its only thread leaves it.
         self.switch()
     }
 }

@@ -18,7 +18,8 @@ use super::crew::{Seat, Subject};
 use super::lap::Lap;
 use super::workload::{Group, Workload};
 
-/// With the root, ten mounts. The first three are crossed on the way to [`FAR`].
+/// The mount points, which with the root make ten mounts. A lookup of [`FAR`] crosses the first
+/// three.
 const POINTS: [&str; 9] = ["/a", "/a/b/c", "/a/b/c/d/e", "/m1", "/m2", "/m3", "/m4", "/m5", "/m6"];
 const FAR: &CStr = c"/a/b/c/d/e/f/g";
 const OTHER_MOUNTS: usize = 10_000;
@@ -27,7 +28,7 @@ const OTHER_MOUNTS: usize = 10_000;
 pub trait Namespace: Sized + Send + Sync {
     const NAME: &'static str;
 
-    /// A copy, which `fill` has entered.
+    /// Copies the namespace, and calls `fill` on a thread that has entered the copy.
     fn copy(&self, fill: impl FnOnce(&Self) -> Result<()> + Send) -> Result<Self>;
     fn enter(&self) -> Result<()>;
 
@@ -42,7 +43,8 @@ pub trait Namespace: Sized + Send + Sync {
 
 pub struct Mounts<N> {
     base: Arc<N>,
-    /// The namespaces that are not `base`, by the thread that has one or `None` if all share it.
+    /// The copies of `base`. The key is the number of the thread that uses a copy, or `None` if all
+    /// threads share it.
     copies: Mutex<HashMap<Option<usize>, Arc<N>>>,
 }
 

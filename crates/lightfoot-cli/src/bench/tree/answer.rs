@@ -13,17 +13,17 @@ pub struct Answer(Result<Attributes, i32>);
 
 #[derive(Clone, PartialEq, Eq)]
 struct Attributes {
-    /// With the type's bits.
+    /// The whole `st_mode`, including the file type.
     mode: u32,
     owner: (u32, u32),
     size: u64,
     nlink: u64,
     mtime: (i64, i64),
-    /// Not a `PathBuf`, whose comparison overlooks a trailing slash.
+    /// A symlink's target. It is not a `PathBuf`, whose comparison overlooks a trailing slash.
     target: Option<Result<OsString, i32>>,
 }
 
-/// The kernel's answer, with what shows a change that was undone again.
+/// The kernel's answer, with enough extra to reveal a change that was made and then reverted.
 #[derive(PartialEq, Eq)]
 pub struct Sighting {
     pub answer: Answer,

@@ -51,7 +51,7 @@ enum Finding {
     Differs { ours: Answer, kernel: Answer },
 }
 
-/// Leaves every path in `task`'s cache.
+/// Compares every listed path. Afterwards all of them are in `task`'s cache.
 pub fn compare(listing: &Listing, task: &Task) -> Result<Verdict> {
     let mut verdict = Verdict::default();
     let bar = progress::bar("checking", listing.entries.len() as u64);
@@ -70,7 +70,8 @@ pub fn compare(listing: &Listing, task: &Task) -> Result<Verdict> {
 
 fn examine(listing: &Listing, entry: &Entry, task: &Task) -> Result<Finding> {
     let kernel = Sighting::now(&entry.path).answer;
-    // Twice: the first answer comes from the host, the second from the cache.
+    // lightfoot is asked twice: the first answer comes from the host, and the second from the
+    // cache.
     let mut answers = (0..2).map(|_| Answer::of_lightfoot(task, &entry.path));
     match answers.find(|ours| *ours != kernel) {
         None => Ok(Finding::Agreed),
@@ -93,7 +94,8 @@ fn recheck(listing: &Listing, entry: &Entry) -> Result<Finding> {
         if ours == kernel {
             return Ok(Finding::Agreed);
         }
-        // Changes within one tick leave no trace, so a busy path is given time to show another.
+        // Two changes within one tick get the same time, so this waits a tick for a further change
+        // to show.
         thread::sleep(TICK);
         if sight() != before {
             return Ok(Finding::Unsettled);

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::answer::Sighting;
 use crate::progress;
 
-/// Keeps a run on a huge tree within a minute.
+/// Listing no more paths than this keeps a run on a huge tree within a minute.
 const MAX_PATHS: usize = 250_000;
 
 pub struct Entry {
@@ -27,7 +27,7 @@ pub struct Entry {
 
 #[derive(Default)]
 pub struct Listing {
-    /// The root first. A directory's entries are adjacent, and come after it.
+    /// The root comes first. A directory's entries are adjacent, and come after the directory.
     pub entries: Vec<Entry>,
     unreadable: usize,
     mount_points: usize,
@@ -73,7 +73,8 @@ impl Listing {
                 self.is_cut_short = true;
                 break;
             }
-            // By whole path, as it will be timed: one that is too long is left out here.
+            // The lookup uses the whole path, as the timed one will, so a path that is too long is
+            // left out here.
             match child.and_then(|child| Ok((fs::symlink_metadata(child.path())?, child.path()))) {
                 Err(_) => self.unreadable += 1,
                 Ok((metadata, _)) if metadata.is_dir() && metadata.dev() != device => {

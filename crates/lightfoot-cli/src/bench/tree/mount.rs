@@ -7,7 +7,8 @@ use lightfoot::{Cache, Host, MountOptions, Task, Tmpfs};
 
 use super::listing::Listing;
 
-/// Ample for an entry with the longest name, so that the warm pass never meets an eviction.
+/// Bytes of cache for each path. That is ample for an entry with the longest name, so the warm pass
+/// never meets an eviction.
 const BUDGET_PER_PATH: usize = 2048;
 const MIN_BUDGET: usize = 128 << 20;
 
@@ -16,7 +17,7 @@ pub fn fresh(listing: &Listing) -> Result<Task> {
     fresh_at(listing.root(), listing.entries.len())
 }
 
-/// The same for any directory, with room in the cache for so many paths.
+/// As [`fresh`], for any directory, with room in the cache for `paths` entries.
 pub fn fresh_at(root: &Path, paths: usize) -> Result<Task> {
     let host = Host::open(root)
         .with_context(|| format!("cannot mount {root:?}"))?

@@ -24,7 +24,7 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// The same files, in the same random order, on each run over the same tree.
+    /// Draws the sample. Each run over the same tree gets the same files, in the same random order.
     pub fn draw(listing: &'a Listing) -> Self {
         let is_small = |entry: &&Entry| entry.stored_len.is_some_and(|len| len <= MAX_BYTES);
         let mut files: Vec<_> = listing.entries.iter().filter(is_small).collect();

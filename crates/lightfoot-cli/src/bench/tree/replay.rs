@@ -26,7 +26,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const PASSES: u32 = 20;
 
 pub struct Replay {
-    /// Absolute, in the file's order.
+    /// Absolute paths, in the order of the file's lines.
     paths: Vec<PathBuf>,
 }
 

@@ -24,7 +24,8 @@ pub struct Lookups<'a, S: System> {
     listing: &'a Listing,
     /// Indexes into the listing.
     order: &'a [usize],
-    /// Allocated in that order, so that fetching the next path costs no cache miss.
+    /// The paths, allocated in the order of `order`, so that fetching the next one costs no cache
+    /// miss.
     paths: Vec<S::Path>,
 }
 
@@ -41,7 +42,7 @@ impl<'a, S: System> Lookups<'a, S> {
             .or_else(|error| self.excuse(position, error))
     }
 
-    /// A failure is in order only if the tree has changed there.
+    /// Returns `error` unless the tree has changed at that path, which would explain the failure.
     #[cold]
     fn excuse(&self, position: usize, error: anyhow::Error) -> Result<()> {
         let entry = &self.listing.entries[self.order[position]];
