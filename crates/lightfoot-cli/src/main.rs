@@ -10,6 +10,7 @@ mod review;
 mod run;
 mod script;
 mod serve;
+mod signal_disposition;
 mod ufs;
 #[cfg(feature = "wasm")]
 mod wasm;

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
+use crate::descriptor_limit;
 use crate::mount::{Intent, Mounts};
-use crate::{descriptor_limit, interrupt};
+use crate::signal_disposition::is_ignored;
 
 #[derive(clap::Args)]
 #[command(
@@ -39,9 +40,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         cannot()
     );
     let is_asked_to_stop = Arc::new(AtomicBool::new(false));
-    for signal in
-        [SIGINT, SIGTERM].into_iter().chain((!interrupt::is_ignored(SIGHUP)).then_some(SIGHUP))
-    {
+    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
         flag::register_conditional_default(signal, Arc::clone(&is_asked_to_stop))?;
         flag::register(signal, Arc::clone(&is_asked_to_stop))?;
     }

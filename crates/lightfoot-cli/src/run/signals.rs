@@ -12,7 +12,7 @@ use signal_hook::consts::{
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::interrupt;
+use crate::signal_disposition::is_ignored;
 
 /// All but SIGCHLD are forwarded. That one wakes the loop that waits for the command.
 const CAUGHT: [i32; 9] =
@@ -25,9 +25,8 @@ impl Forwarder {
     /// still starts with the dispositions that this process was given, as by `nohup`.
     #[expect(unsafe_code)]
     pub fn install(command: &mut Command) -> Result<Forwarder> {
-        let original = CAUGHT.map(|signal| {
-            (signal, if interrupt::is_ignored(signal) { libc::SIG_IGN } else { libc::SIG_DFL })
-        });
+        let original = CAUGHT
+            .map(|signal| (signal, if is_ignored(signal) { libc::SIG_IGN } else { libc::SIG_DFL }));
         let restore = move || {
             for (signal, disposition) in original {
                 // SAFETY: the disposition is SIG_IGN or SIG_DFL, so no handler is installed.
