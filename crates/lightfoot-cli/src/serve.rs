@@ -12,6 +12,7 @@ use signal_hook::flag;
 
 use crate::descriptor_limit;
 use crate::mount::{Intent, Mounts};
+use crate::signal_disposition::is_ignored;
 
 #[derive(clap::Args)]
 #[command(
@@ -51,21 +52,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             std::thread::sleep(Duration::from_millis(50));
         }
         if !mounted.has_ended() {
-            // For pages that programs have written through a mapping, and still have mapped.
+            // This flushes the pages that programs have written through a mapping, and still have
+            // mapped.
             let _ = std::fs::File::open(&dir).map(rustix::fs::syncfs);
         }
         mounted.unmount().context("cannot unmount")
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// As `nohup` leaves SIGHUP.
-#[expect(unsafe_code)]
-fn is_ignored(signal: i32) -> bool {
-    // SAFETY: all zeros are a valid `sigaction`, and with no new one the call only fills that in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
 }

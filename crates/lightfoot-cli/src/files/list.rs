@@ -1,4 +1,4 @@
-//! `lightfoot ls`.
+//! `lightfoot ls`: lists directories in the mounts, in the manner of `ls -A`.
 
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use lightfoot::{FileType, Handle, Location, Metadata, Task, device_parts};
+use lightfoot_sandbox::quote::quoted;
 
 use crate::mount::{Intent, Mounts};
-use crate::quote::quoted;
 
 #[derive(clap::Args)]
 pub struct Args {
