@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Acquire;
 
 use parking_lot::RwLockReadGuard;
 
-use super::data::Open;
+use super::data::OpenFile;
 use super::faults::Operation;
-use super::listing::Listed;
-use super::names::At;
-use super::node::{Home, Node};
-use super::view::{Object, View};
-use super::{Layers, Overlay};
+use super::listing::ListedName;
+use super::names::ChildName;
+use super::node::{LowerLocation, OverlayNode};
+use super::view::{MergedFile, MergedView};
+use super::{MergedFs, Overlay};
 use crate::backend::{
     Attributes, Backend, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode,
     Rename, Traits,
@@ -22,101 +22,106 @@ use crate::types::{
     XattrMode,
 };
 
-type Ref<'a> = Inode<'a, Arc<Node>>;
+type Ref<'a> = Inode<'a, Arc<OverlayNode>>;
 
-fn at<'a>(dir: Ref<'a>, name: &'a [u8]) -> At<'a> {
-    At { dir: dir.get(), name }
+fn at<'a>(dir: Ref<'a>, name: &'a [u8]) -> ChildName<'a> {
+    ChildName { dir: dir.get(), name }
 }
 
 fn describe(
-    view: View,
-    node: Arc<Node>,
-    object: &Object,
+    view: MergedView,
+    node: Arc<OverlayNode>,
+    merged: &MergedFile,
     lease: Lease,
-) -> Result<Found<Arc<Node>>> {
-    let found = Found::new(node, object.attributes, lease).generation(object.generation);
+) -> Result<Found<Arc<OverlayNode>>> {
+    let found = Found::new(node, merged.attributes, lease).generation(merged.generation);
     let target =
-        object.attributes.file_type.is_symlink().then(|| view.link_target(object)).transpose()?;
+        merged.attributes.file_type.is_symlink().then(|| view.link_target(merged)).transpose()?;
     Ok(target.map(Link::Text).into_iter().fold(found, Found::link))
 }
 
-impl Layers {
+impl MergedFs {
     /// Leave to change the file, or the name in it.
     fn begin(
         &self,
         operation: Operation,
-        node: &Node,
+        node: &OverlayNode,
         name: Option<&[u8]>,
     ) -> Result<RwLockReadGuard<'_, ()>> {
         self.inject(operation, node, name)?;
-        self.leave_to_change()
+        self.begin_change()
     }
 
     /// ESTALE if the name that led to `node` has been given away below since, as by an apply.
-    fn check_named(&self, is_by_name: bool, node: &Node) -> Result<()> {
+    fn check_named(&self, is_by_name: bool, node: &OverlayNode) -> Result<()> {
         let is_stale = is_by_name
-            && node.home().is_ok_and(|home| home.handle.has_lost_its_name())
+            && node
+                .lower_location()
+                .is_ok_and(|lower_location| lower_location.handle.has_lost_its_name())
             && self.state.read().record_of(node).is_none();
         if is_stale { Err(Errno::ESTALE.into()) } else { Ok(()) }
     }
 
-    pub(super) fn leave_to_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
+    pub(super) fn begin_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
         let leave = self.changing.read();
         self.state.read().check_settled().map(|()| leave)
     }
 }
 
 impl Backend for Overlay {
-    type Node = Arc<Node>;
-    type File = Open;
+    type Node = Arc<OverlayNode>;
+    type File = OpenFile;
 
     fn traits(&self) -> Traits {
         let (recall, clock) = (Some(self.0.recall.clone()), self.0.clock.clone());
         Traits { recall, clock, ..Traits::cached().kind("overlay").silent_reads() }
     }
 
-    fn root(&self) -> Found<Arc<Node>> {
+    fn root(&self) -> Found<Arc<OverlayNode>> {
         let state = self.0.state.read();
-        let root = Node::new(state.settings.root, 0);
+        let root = OverlayNode::new(state.settings.root, 0);
         let attributes = state.records[&root.ino].attributes;
         Found::new(Arc::new(root), attributes, Lease::NEVER)
     }
 
-    fn lookup(&self, call: &Call, dir: Ref, name: &[u8]) -> Result<Lookup<Arc<Node>>> {
+    fn lookup(&self, call: &Call, dir: Ref, name: &[u8]) -> Result<Lookup<Arc<OverlayNode>>> {
         let (uncached, epoch) = (self.0.inject_lookup(&dir, name)?, self.0.epoch.load(Acquire));
         self.0.view(|view| {
-            let (sight, lease) = view.find(&view.dir(&dir)?, name, call.wants_fresh())?;
+            let (outcome, lease) = view.find(&view.dir(&dir)?, name, call.wants_fresh())?;
             let lease = if uncached { Lease::NEVER } else { lease };
-            let Some(object) = sight.found() else { return Ok(Lookup::Absent(lease)) };
-            let home = object.original.as_ref().filter(|_| object.is_home).map(|original| Home {
-                handle: original.handle.clone(),
-                parent: Arc::clone(&dir),
-                name: name.to_vec(),
-                path_hash: object.path_hash,
-                epoch,
-            });
-            let node = self.0.nodes.get(object.ino(), object.generation, home);
-            describe(view, node, &object, lease).map(Lookup::Found)
+            let Some(merged) = outcome.found() else { return Ok(Lookup::Absent(lease)) };
+            let lower_location =
+                merged.original.as_ref().filter(|_| merged.is_at_origin).map(|original| {
+                    LowerLocation {
+                        handle: original.handle.clone(),
+                        parent: Arc::clone(&dir),
+                        name: name.to_vec(),
+                        path_hash: merged.path_hash,
+                        epoch,
+                    }
+                });
+            let node = self.0.nodes.get(merged.ino(), merged.generation, lower_location);
+            describe(view, node, &merged, lease).map(Lookup::Found)
         })
     }
 
     fn attributes(&self, _: &Call, node: Ref) -> Result<(Attributes, Lease)> {
-        self.0.view(|view| view.object(&node)).map(|(object, lease)| (object.attributes, lease))
+        self.0.view(|view| view.merged(&node)).map(|(merged, lease)| (merged.attributes, lease))
     }
 
     fn read_dir(
         &self,
         _: &Call,
         dir: Ref,
-        open: &Open,
+        open: &OpenFile,
         cookie: u64,
-        listing: &mut Listing<Arc<Node>>,
+        listing: &mut Listing<Arc<OverlayNode>>,
     ) -> Result<()> {
         let known = open.cursor.lock().names().filter(|_| cookie != 0);
         let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
             self.0.inject(Operation::List, &dir, None)?;
             let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
-            names.sort_by_cached_key(Listed::cookie);
+            names.sort_by_cached_key(ListedName::cookie);
             let names = Arc::new(names);
             self.0.long_listings.keep(&mut open.cursor.lock(), &names);
             Ok(names)
@@ -126,9 +131,9 @@ impl Backend for Overlay {
         Ok(())
     }
 
-    fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<Open> {
+    fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<OpenFile> {
         self.0.inject(Operation::Open, &node, None)?;
-        let _leave = flags.writes().then(|| self.0.leave_to_change()).transpose()?;
+        let _changing = flags.writes().then(|| self.0.begin_change()).transpose()?;
         self.0.check_named(call.is_by_name(), &node)?;
         self.0.open(&node, flags)
     }
@@ -137,7 +142,7 @@ impl Backend for Overlay {
         &self,
         _: &Call,
         node: Ref,
-        open: &Open,
+        open: &OpenFile,
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
@@ -145,24 +150,38 @@ impl Backend for Overlay {
         self.0.to_read(&node, open)?.read_at(&mut buffer[..len], offset)
     }
 
-    fn seek(&self, _: &Call, node: Ref, open: &Open, offset: u64, whence: Whence) -> Result<u64> {
+    fn seek(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &OpenFile,
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
         self.0.to_read(&node, open)?.seek_to(offset as i64, whence)
     }
 
-    fn close(&self, _: &Call, node: Ref, open: Open) -> Result<()> {
+    fn close(&self, _: &Call, node: Ref, open: OpenFile) -> Result<()> {
         self.0.close(&node, open)?;
         self.0.inject(Operation::Close, &node, None).map(drop)
     }
 
-    fn write(&self, _: &Call, node: Ref, open: &Open, data: &[u8], offset: u64) -> Result<usize> {
+    fn write(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &OpenFile,
+        data: &[u8],
+        offset: u64,
+    ) -> Result<usize> {
         let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
-        let _leave = self.0.leave_to_change()?;
+        let _changing = self.0.begin_change()?;
         self.0.store.write(self.0.to_write(&node, open, u64::MAX)?, &data[..len], offset)
     }
 
-    fn append(&self, _: &Call, node: Ref, open: &Open, data: &[u8]) -> Result<(u64, usize)> {
+    fn append(&self, _: &Call, node: Ref, open: &OpenFile, data: &[u8]) -> Result<(u64, usize)> {
         let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
-        let _leave = self.0.leave_to_change()?;
+        let _changing = self.0.begin_change()?;
         let file = self.0.to_write(&node, open, u64::MAX)?;
         let end = file.metadata()?.len();
         let room = (crate::types::MAX_FILE_SIZE - end).min(len as u64) as usize;
@@ -176,15 +195,15 @@ impl Backend for Overlay {
         &self,
         _: &Call,
         node: Ref,
-        open: &Open,
+        open: &OpenFile,
         mode: Allocate,
         range: Range<u64>,
     ) -> Result<()> {
-        let _leave = self.0.begin(Operation::Resize, &node, None)?;
+        let _changing = self.0.begin(Operation::Resize, &node, None)?;
         self.0.store.allocate(self.0.to_write(&node, open, u64::MAX)?, mode, range)
     }
 
-    fn sync(&self, _: &Call, node: Ref, open: &Open, _: bool) -> Result<()> {
+    fn sync(&self, _: &Call, node: Ref, open: &OpenFile, _: bool) -> Result<()> {
         self.0.inject(Operation::Sync, &node, None)?;
         self.0.store.sync(self.0.own_data(&node, open)?)
     }
@@ -192,10 +211,10 @@ impl Backend for Overlay {
     fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
         let operation =
             if changes.size.is_some() { Operation::Resize } else { Operation::SetAttributes };
-        let _leave = self.0.begin(operation, &node, None)?;
+        let _changing = self.0.begin(operation, &node, None)?;
         self.0.check_named(call.is_by_name(), &node)?;
         if let Some(size) = changes.size {
-            self.0.store.resize(self.0.to_write(&node, &Open::default(), size)?, size)?;
+            self.0.store.resize(self.0.to_write(&node, &OpenFile::default(), size)?, size)?;
         }
         self.0.edit().set_attributes(&node, changes)
     }
@@ -207,45 +226,51 @@ impl Backend for Overlay {
         name: Option<&[u8]>,
         new: &NewNode,
         flags: OpenFlags,
-    ) -> Result<(Found<Arc<Node>>, Open)> {
+    ) -> Result<(Found<Arc<OverlayNode>>, OpenFile)> {
         self.0.inject(Operation::Open, &dir, name)?;
-        let _leave = self.0.begin(Operation::Create, &dir, name)?;
+        let _changing = self.0.begin(Operation::Create, &dir, name)?;
         let (node, data) = self.0.edit().make(&dir, name, new)?;
         let open = self.0.open_new(&node, data, flags);
         Ok((self.made(node)?, open))
     }
 
-    fn make(&self, _: &Call, dir: Ref, name: &[u8], new: &NewNode) -> Result<Found<Arc<Node>>> {
-        let _leave = self.0.begin(Operation::Create, &dir, Some(name))?;
+    fn make(
+        &self,
+        _: &Call,
+        dir: Ref,
+        name: &[u8],
+        new: &NewNode,
+    ) -> Result<Found<Arc<OverlayNode>>> {
+        let _changing = self.0.begin(Operation::Create, &dir, Some(name))?;
         let (node, _) = self.0.edit().make(&dir, Some(name), new)?;
         self.made(node)
     }
 
     fn link(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
-        let _leave = self.0.begin(Operation::Create, &dir, Some(name))?;
+        let _changing = self.0.begin(Operation::Create, &dir, Some(name))?;
         self.0.check_named(true, &node)?;
         self.0.edit().link(at(dir, name), &node)
     }
 
     fn remove(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
-        let _leave = self.0.begin(Operation::Remove, &dir, Some(name))?;
+        let _changing = self.0.begin(Operation::Remove, &dir, Some(name))?;
         self.0.edit().remove(at(dir, name), &node)
     }
 
-    fn rename(&self, _: &Call, rename: &Rename<Arc<Node>>) -> Result<()> {
+    fn rename(&self, _: &Call, rename: &Rename<Arc<OverlayNode>>) -> Result<()> {
         let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
         self.0.inject_rename([from, to])?;
-        let (_leave, other) =
-            (self.0.leave_to_change()?, rename.replaced.map(|other| &**other.get()));
+        let (_changing, other) =
+            (self.0.begin_change()?, rename.replaced.map(|other| &**other.get()));
         self.0.edit().rename(from, &rename.node, to, other, rename.mode == RenameMode::Exchange)
     }
 
     fn get_xattr(&self, _: &Call, node: Ref, name: &[u8]) -> Result<Vec<u8>> {
-        self.0.view(|view| view.xattr(&view.object(&node)?.0, name))
+        self.0.view(|view| view.xattr(&view.merged(&node)?.0, name))
     }
 
     fn list_xattrs(&self, _: &Call, node: Ref) -> Result<Vec<Vec<u8>>> {
-        self.0.view(|view| view.xattr_names(&view.object(&node)?.0))
+        self.0.view(|view| view.xattr_names(&view.merged(&node)?.0))
     }
 
     fn set_xattr(
@@ -256,13 +281,13 @@ impl Backend for Overlay {
         value: &[u8],
         mode: XattrMode,
     ) -> Result<()> {
-        let _leave = self.0.begin(Operation::SetAttributes, &node, None)?;
+        let _changing = self.0.begin(Operation::SetAttributes, &node, None)?;
         self.0.check_named(call.is_by_name(), &node)?;
         self.0.edit().set_xattr(&node, name, Some(value), mode)
     }
 
     fn remove_xattr(&self, call: &Call, node: Ref, name: &[u8]) -> Result<()> {
-        let _leave = self.0.begin(Operation::SetAttributes, &node, None)?;
+        let _changing = self.0.begin(Operation::SetAttributes, &node, None)?;
         self.0.check_named(call.is_by_name(), &node)?;
         self.0.edit().set_xattr(&node, name, None, XattrMode::Replace)
     }
@@ -271,11 +296,11 @@ impl Backend for Overlay {
         self.0.store.statistics(self.0.state.read().made)
     }
 
-    fn release(&self, node: Arc<Node>, last: &Metadata) {
+    fn release(&self, node: Arc<OverlayNode>, last: &Metadata) {
         if last.nlink() == 0 {
-            let _leave = self.0.changing.read();
+            let _changing = self.0.changing.read();
             // If this fails, the space is freed when the changes are next opened.
-            let _ = self.0.edit().bury(&node);
+            let _ = self.0.edit().release_unlinked(&node);
         }
     }
 
@@ -287,11 +312,11 @@ impl Backend for Overlay {
 }
 
 impl Overlay {
-    fn made(&self, node: Arc<Node>) -> Result<Found<Arc<Node>>> {
+    fn made(&self, node: Arc<OverlayNode>) -> Result<Found<Arc<OverlayNode>>> {
         let lease = if self.0.faults.concern_lookups() { Lease::NEVER } else { Lease::FOREVER };
         self.0.view(|view| {
-            let (object, _) = view.object(&node)?;
-            describe(view, node, &object, lease)
+            let (merged, _) = view.merged(&node)?;
+            describe(view, node, &merged, lease)
         })
     }
 }

@@ -11,16 +11,16 @@ use super::lower::Sharing;
 use super::path::{names, tidied};
 use super::review::{Paths, Renames, compare, describe};
 #[cfg(target_os = "linux")]
-use super::store::{Directory, Use};
-use super::view::View;
-use super::{Applied, Apply, Change, LastApply, Layers, Progress, Undo, Undone};
+use super::store::{UpperAccess, UpperDir};
+use super::view::MergedView;
+use super::{Applied, Apply, Change, LastApply, MergedFs, Progress, Undo, Undone};
 use crate::types::{AsBytes, Errno, Error, Result};
 
 /// What an overlay has changed. Clones are the same set.
 ///
 /// Paths start at the overlay's root, with no leading `/`.
 #[derive(Clone)]
-pub struct ChangeSet(pub(super) Arc<Layers>);
+pub struct ChangeSet(pub(super) Arc<MergedFs>);
 
 impl ChangeSet {
     /// The changes, sorted by path. A directory that was renamed is one change. After an interrupted
@@ -41,22 +41,22 @@ impl ChangeSet {
     }
 
     fn changes(&self, renames: Renames) -> Result<Vec<Change>> {
-        let (layers, mut paths) = (&self.0, Paths::new());
-        let (_no_apply, current) = (layers.changing.read(), layers.state.read());
+        let (fs, mut paths) = (&self.0, Paths::new());
+        let (_no_apply, current) = (fs.changing.read(), fs.state.read());
         let is_settled = current.check_settled().is_ok();
         // From a copy, so that the overlay's users need not wait. If it has none, the memory is saved.
         let copy = match is_settled {
-            true => (Arc::strong_count(layers) > 1).then(|| current.clone()),
-            false => Some(layers.with_steps_taken(&current)),
+            true => (Arc::strong_count(fs) > 1).then(|| current.clone()),
+            false => Some(fs.with_steps_taken(&current)),
         };
         let current = Some(current).filter(|_| copy.is_none());
         let state = copy.as_ref().or(current.as_deref()).ok_or(Errno::EINVAL)?;
-        let compared = compare(View { layers, state }, renames, &mut paths);
-        (!is_settled).then(|| layers.origins.lock().clear());
+        let compared = compare(MergedView { fs, state }, renames, &mut paths);
+        (!is_settled).then(|| fs.origins.lock().clear());
         let mut items = compared?.items;
         paths.close();
         items.retain(|item| is_settled || item.is_remaining(&paths));
-        Ok(describe(layers, state, &paths, &items))
+        Ok(describe(fs, state, &paths, &items))
     }
 
     /// Writes changes to the lower tree: all of them, or after an error none. Files are replaced by rename,
@@ -83,7 +83,7 @@ impl ChangeSet {
         if self.0.lower.sharing == Sharing::Frozen {
             return Err(Error::with_reason(Errno::EROFS, "a fork's lower tree is frozen"));
         }
-        self.alone(!options.is_dry_run(), |layers| layers.apply(options, &mut progress))
+        self.alone(!options.is_dry_run(), |fs| fs.apply(options, &mut progress))
     }
 
     /// Finishes an apply or an undo that was interrupted, if there is one, and does nothing more. Whatever
@@ -92,7 +92,7 @@ impl ChangeSet {
     /// # Errors
     /// Those of [`ChangeSet::apply_with`] and [`ChangeSet::undo`].
     pub fn resume(&self, mut progress: impl FnMut(Progress) -> Result<()>) -> Result<Applied> {
-        self.alone(true, |layers| layers.forget_lower().and_then(|()| layers.resume(&mut progress)))
+        self.alone(true, |fs| fs.forget_lower().and_then(|()| fs.resume(&mut progress)))
     }
 
     /// Takes back the last apply, even an interrupted one. The lower tree is as it was, and the changes
@@ -108,7 +108,7 @@ impl ChangeSet {
     /// As [`ChangeSet::undo`]. It calls `begin` once the undo counts as interrupted, and before the tree is
     /// touched: so the caller can take back a step of its own. That gives the options, and must not use the overlay.
     pub fn undo_with(&self, begin: impl FnOnce() -> Result<Undo>) -> Result<Undone> {
-        self.alone(true, |layers| layers.undo(begin))
+        self.alone(true, |fs| fs.undo(begin))
     }
 
     /// The apply that [`ChangeSet::undo`] would take back.
@@ -121,7 +121,7 @@ impl ChangeSet {
     /// # Errors
     /// EBUSY if an apply was interrupted.
     pub fn forget_applies(&self) -> Result<()> {
-        self.alone(true, Layers::forget_applies)
+        self.alone(true, MergedFs::forget_applies)
     }
 
     /// Drops the changes at and below a path, so that the lower tree shows there again. Others go with
@@ -131,7 +131,7 @@ impl ChangeSet {
     /// EBUSY if such a file is open for writing. EINVAL for a path inside a directory that was removed,
     /// renamed or replaced.
     pub fn revert(&self, path: impl AsBytes) -> Result<()> {
-        self.alone(true, |layers| layers.revert(path.as_path_bytes()))
+        self.alone(true, |fs| fs.revert(path.as_path_bytes()))
     }
 
     /// Drops all changes, and from the next start on hides nothing. What the program has read still counts for
@@ -140,7 +140,7 @@ impl ChangeSet {
     /// # Errors
     /// EBUSY if a file is open for writing, or an apply was interrupted.
     pub fn reset(&self) -> Result<()> {
-        self.alone(true, Layers::reset)
+        self.alone(true, MergedFs::reset)
     }
 
     /// The patterns that it [hides](super::Options::hide), as they were given.
@@ -155,13 +155,13 @@ impl ChangeSet {
         let state = self.0.state.read();
         let mut dir = state.settings.root;
         for name in names(&tidied(path.as_path_bytes())) {
-            let Some(slot) = state.slot(dir, name) else { return false };
-            if slot.was.is_none() {
-                let Some((moved, _)) = slot.node else { return false };
+            let Some(entry) = state.entry(dir, name) else { return false };
+            if entry.was.is_none() {
+                let Some((moved, _)) = entry.node else { return false };
                 dir = moved;
                 continue;
             }
-            match slot.origin.filter(|&origin| slot.node.is_some_and(|node| node.0 == origin)) {
+            match entry.origin.filter(|&origin| entry.node.is_some_and(|node| node.0 == origin)) {
                 Some(origin) => dir = origin,
                 None => return true,
             }
@@ -169,7 +169,7 @@ impl ChangeSet {
         false
     }
 
-    fn alone<T>(&self, writes: bool, work: impl FnOnce(&Layers) -> Result<T>) -> Result<T> {
+    fn alone<T>(&self, writes: bool, work: impl FnOnce(&MergedFs) -> Result<T>) -> Result<T> {
         if writes && !self.0.store.is_writable() {
             return Err(Error::with_reason(Errno::EROFS, "they were opened only to be listed"));
         }
@@ -192,16 +192,16 @@ impl ChangeSet {
     /// # Errors
     /// EBUSY if it is in use. EINVAL if it is no directory of changes. EUCLEAN if it is damaged.
     pub fn open(upper: impl AsRef<Path>) -> Result<ChangeSet> {
-        ChangeSet::open_for(upper.as_ref(), Use::Change)
+        ChangeSet::open_for(upper.as_ref(), UpperAccess::Change)
     }
 
     /// As [`ChangeSet::open`], only to list the changes as they are now, even if they are in use.
     pub fn open_read_only(upper: impl AsRef<Path>) -> Result<ChangeSet> {
-        ChangeSet::open_for(upper.as_ref(), Use::Read)
+        ChangeSet::open_for(upper.as_ref(), UpperAccess::Read)
     }
 
-    fn open_for(upper: &Path, usage: Use) -> Result<ChangeSet> {
-        let (directory, state) = Directory::open(upper, usage)?;
+    fn open_for(upper: &Path, usage: UpperAccess) -> Result<ChangeSet> {
+        let (directory, state) = UpperDir::open(upper, usage)?;
         if state.settings.lower.is_empty() {
             return Err(Error::with_reason(
                 Errno::EINVAL,
@@ -235,7 +235,7 @@ impl ChangeSet {
     /// # Errors
     /// Those of [`ChangeSet::open`].
     pub fn follow(upper: impl AsRef<Path>, tree: impl AsRef<Path>, force: bool) -> Result<bool> {
-        Directory::follow(upper.as_ref(), tree.as_ref(), force)
+        UpperDir::follow(upper.as_ref(), tree.as_ref(), force)
     }
 
     /// Removes a directory of changes. If an apply was interrupted, the tree is put back first. What the
@@ -245,16 +245,16 @@ impl ChangeSet {
     /// EINVAL if it is not one. EBUSY if it is in use.
     pub fn discard(upper: impl AsRef<Path>) -> Result<()> {
         let upper = upper.as_ref();
-        let is_settled = Directory::lock(upper)?.is_settled()?;
+        let is_settled = UpperDir::lock(upper)?.is_settled()?;
         let put_back = || {
             let changes = ChangeSet::open(upper)?;
             changes.undo(&Undo::new()).or_else(|_| changes.undo(&Undo::new().force(true)))
         };
         // If the journal is damaged, any of the applies may be unfinished.
         if !is_settled.is_some_and(|is_settled| is_settled || put_back().is_ok()) {
-            super::apply::rescue(&Directory::lock(upper)?)?;
+            super::apply::rescue(&UpperDir::lock(upper)?)?;
         }
-        Directory::lock(upper)?.remove()
+        UpperDir::lock(upper)?.remove()
     }
 }
 

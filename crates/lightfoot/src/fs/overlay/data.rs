@@ -6,38 +6,38 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
-use super::Layers;
-use super::bases::Fate;
-use super::listing::Cursor;
+use super::MergedFs;
+use super::bases::Displacement;
+use super::fingerprint::Fingerprint;
+use super::listing::ListingCursor;
 use super::lower::Sharing;
-use super::node::Node;
-use super::stamp::Stamp;
+use super::node::OverlayNode;
 use super::state::{DataId, Op, Record};
 use crate::api::File;
 use crate::types::{Attributes, Errno, OpenFlags, Result};
 
 #[derive(Default)]
-pub struct Open {
+pub struct OpenFile {
     /// The original, unless the file had its own data when it was opened.
     original: Option<File>,
     /// Of `original`, as it was opened.
-    stamp: Option<Stamp>,
+    fingerprint: Option<Fingerprint>,
     own: OnceLock<File>,
     pub(super) is_writer: bool,
-    pub(super) cursor: Mutex<Cursor>,
+    pub(super) cursor: Mutex<ListingCursor>,
 }
 
-impl Layers {
-    pub(super) fn open(&self, node: &Node, flags: OpenFlags) -> Result<Open> {
-        let (object, _) = self.view(|view| view.object(node))?;
-        let mut open = Open { is_writer: flags.writes(), ..Open::default() };
+impl MergedFs {
+    pub(super) fn open(&self, node: &OverlayNode, flags: OpenFlags) -> Result<OpenFile> {
+        let (merged, _) = self.view(|view| view.merged(node))?;
+        let mut open = OpenFile { is_writer: flags.writes(), ..OpenFile::default() };
         // Emptying a file is already the change, and reads nothing.
         let reads_original =
-            object.attributes.file_type.is_file() && !flags.contains(OpenFlags::TRUNC);
-        if let Some(original) = object.original.filter(|_| reads_original) {
+            merged.attributes.file_type.is_file() && !flags.contains(OpenFlags::TRUNC);
+        if let Some(original) = merged.original.filter(|_| reads_original) {
             let file = open.original.insert(self.lower.task.open(&original.handle)?);
             if self.lower.sharing != Sharing::Frozen {
-                open.stamp = Some(self.note_opened(node, file, object.path_hash)?);
+                open.fingerprint = Some(self.note_read(node, file, merged.path_hash)?);
             }
         } else if let Some(data) = self.data_of(node) {
             open.own = self.store.open(data)?.into();
@@ -45,19 +45,24 @@ impl Layers {
         Ok(self.counted(node, open))
     }
 
-    pub(super) fn open_new(&self, node: &Node, data: Option<File>, flags: OpenFlags) -> Open {
+    pub(super) fn open_new(
+        &self,
+        node: &OverlayNode,
+        data: Option<File>,
+        flags: OpenFlags,
+    ) -> OpenFile {
         let own = data.map(OnceLock::from).unwrap_or_default();
-        self.counted(node, Open { own, is_writer: flags.writes(), ..Open::default() })
+        self.counted(node, OpenFile { own, is_writer: flags.writes(), ..OpenFile::default() })
     }
 
-    fn counted(&self, node: &Node, open: Open) -> Open {
+    fn counted(&self, node: &OverlayNode, open: OpenFile) -> OpenFile {
         if open.is_writer {
             *self.writers.lock().entry(node.ino).or_default() += 1;
         }
         open
     }
 
-    pub(super) fn close(&self, node: &Node, open: Open) -> Result<()> {
+    pub(super) fn close(&self, node: &OverlayNode, open: OpenFile) -> Result<()> {
         if open.is_writer {
             let mut writers = self.writers.lock();
             let left = writers.remove(&node.ino).unwrap_or(1) - 1;
@@ -67,12 +72,16 @@ impl Layers {
         open.own.into_inner().map_or(Ok(()), File::close)
     }
 
-    fn data_of(&self, node: &Node) -> Option<DataId> {
+    fn data_of(&self, node: &OverlayNode) -> Option<DataId> {
         self.state.read().record_of(node)?.data
     }
 
     /// The file's own data, if it has any by now.
-    pub(super) fn own_data<'a>(&self, node: &Node, open: &'a Open) -> Result<Option<&'a File>> {
+    pub(super) fn own_data<'a>(
+        &self,
+        node: &OverlayNode,
+        open: &'a OpenFile,
+    ) -> Result<Option<&'a File>> {
         if open.own.get().is_none()
             && let Some(data) = self.data_of(node)
         {
@@ -81,63 +90,68 @@ impl Layers {
         Ok(open.own.get())
     }
 
-    pub(super) fn to_read<'a>(&self, node: &Node, open: &'a Open) -> Result<&'a File> {
+    pub(super) fn to_read<'a>(&self, node: &OverlayNode, open: &'a OpenFile) -> Result<&'a File> {
         Ok(self.own_data(node, open)?.or(open.original.as_ref()).ok_or(Errno::ESTALE)?)
     }
 
     /// Of the original, no more than `kept` bytes are copied. The caller holds `changing`.
-    pub(super) fn to_write<'a>(&self, node: &Node, open: &'a Open, kept: u64) -> Result<&'a File> {
+    pub(super) fn to_write<'a>(
+        &self,
+        node: &OverlayNode,
+        open: &'a OpenFile,
+        kept: u64,
+    ) -> Result<&'a File> {
         if open.own.get().is_none() && self.data_of(node).is_none() {
             self.copy_up(node, open, kept)?;
         }
         self.to_read(node, open)
     }
 
-    fn copy_up(&self, node: &Node, open: &Open, kept: u64) -> Result<()> {
-        let (object, xattrs) = self.view(|view| {
-            let (object, _) = view.object(node)?;
-            view.xattrs(&object).map(|xattrs| (object, xattrs))
+    fn copy_up(&self, node: &OverlayNode, open: &OpenFile, kept: u64) -> Result<()> {
+        let (merged, xattrs) = self.view(|view| {
+            let (merged, _) = view.merged(node)?;
+            view.xattrs(&merged).map(|xattrs| (merged, xattrs))
         })?;
         // Before the copy, so that a change during it is a conflict.
         let mut edit = self.edit();
         edit.ensure_record(node)?;
-        edit.restamp(&object);
+        edit.update_fingerprint(&merged);
         edit.commit()?;
         // The path may lead to another file by now, and having seen that one vouches for nothing.
-        if let Some(file) = open.original.as_ref().filter(|_| open.stamp.is_some())
+        if let Some(file) = open.original.as_ref().filter(|_| open.fingerprint.is_some())
             && let Some((dir, name)) = edit.state.records[&node.ino].origin.clone()
-            && let Some(slot) = edit.state.slot(dir, &name)
-            && slot.origin == Some(node.ino)
-            && slot.was.map(|was| was.fields)
-                != Some(Stamp::bare(&file.metadata()?.attributes()).fields)
+            && let Some(entry) = edit.state.entry(dir, &name)
+            && entry.origin == Some(node.ino)
+            && entry.was.map(|was| was.fields)
+                != Some(Fingerprint::bare(&file.metadata()?.attributes()).fields)
         {
-            edit.change_slot(dir, &name, |slot| slot.was = open.stamp);
+            edit.change_entry(dir, &name, |entry| entry.was = open.fingerprint);
             edit.commit()?;
         }
         if let Some((dir, name)) = edit.state.records[&node.ino].origin.clone() {
-            edit.keep_base(dir, &name, Fate::Replaced);
+            edit.keep_base(dir, &name, Displacement::Replaced);
             edit.commit()?;
         }
         drop(edit);
 
-        let reopened = match (&open.original, &object.original) {
+        let reopened = match (&open.original, &merged.original) {
             (None, Some(original)) if kept > 0 => Some(self.lower.task.open(&original.handle)?),
             _ => None,
         };
         let (data, copy) = self.store.create()?;
         let copy_and_record = || {
             let source = open.original.as_ref().or(reopened.as_ref()).filter(|_| kept > 0);
-            self.store.fill(&copy, source, kept, &object.attributes)?;
+            self.store.fill(&copy, source, kept, &merged.attributes)?;
             let mut edit = self.edit();
             let record = edit.record(node.ino);
             // Names may have come or gone meanwhile.
             let nlink = if record.own & Record::LINKS == 0 {
-                object.attributes.nlink.max(1)
+                merged.attributes.nlink.max(1)
             } else {
                 record.attributes.nlink
             };
             (record.attributes, record.data) =
-                (Attributes { nlink, ..object.attributes }, Some(data));
+                (Attributes { nlink, ..merged.attributes }, Some(data));
             edit.ops.extend(
                 xattrs.into_iter().map(|(name, value)| Op::Xattr(node.ino, name, Some(value))),
             );

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use parking_lot::RwLockUpgradableReadGuard;
 
-use super::Layers;
-use super::node::Node;
-use super::state::{Ino, Op, Record, Slot, State};
-use super::view::{Object, View};
+use super::MergedFs;
+use super::node::OverlayNode;
+use super::state::{Ino, Op, Record, State, UpperEntry};
+use super::view::{MergedFile, MergedView};
 use crate::types::{Errno, Result};
 
-pub(super) struct Edit<'a> {
-    pub(super) layers: &'a Layers,
+pub(super) struct Mutation<'a> {
+    pub(super) fs: &'a MergedFs,
     pub(super) state: RwLockUpgradableReadGuard<'a, State>,
     /// At most one for each thing.
     pub(super) ops: Vec<Op>,
@@ -19,26 +19,26 @@ pub(super) struct Edit<'a> {
     pub(super) may_overdraw: bool,
 }
 
-impl Layers {
+impl MergedFs {
     /// The caller holds `changing`.
-    pub(super) fn edit(&self) -> Edit<'_> {
-        Edit {
-            layers: self,
+    pub(super) fn edit(&self) -> Mutation<'_> {
+        Mutation {
+            fs: self,
             state: self.state.upgradable_read(),
             ops: Vec::new(),
             may_overdraw: false,
         }
     }
 
-    pub(super) fn view<T>(&self, look: impl FnOnce(View) -> T) -> T {
-        look(View { layers: self, state: &self.state.read() })
+    pub(super) fn view<T>(&self, look: impl FnOnce(MergedView) -> T) -> T {
+        look(MergedView { fs: self, state: &self.state.read() })
     }
 }
 
-impl Edit<'_> {
+impl Mutation<'_> {
     /// Without the steps that are not yet committed.
-    pub(super) fn view(&self) -> View<'_> {
-        View { layers: self.layers, state: &self.state }
+    pub(super) fn view(&self) -> MergedView<'_> {
+        MergedView { fs: self.fs, state: &self.state }
     }
 
     pub(super) fn record(&mut self, ino: Ino) -> &mut Record {
@@ -51,45 +51,56 @@ impl Edit<'_> {
         record
     }
 
-    pub(super) fn change_slot(&mut self, dir: Ino, name: &[u8], change: impl FnOnce(&mut Slot)) {
+    pub(super) fn change_entry(
+        &mut self,
+        dir: Ino,
+        name: &[u8],
+        change: impl FnOnce(&mut UpperEntry),
+    ) {
         let at = self
             .ops
             .iter()
-            .position(|op| matches!(op, Op::Slot(ino, other, _) if *ino == dir && other == name));
-        let mut slot = match at.map(|at| self.ops.remove(at)) {
-            Some(Op::Slot(_, _, slot)) => slot,
-            _ => self.state.slot(dir, name).cloned(),
+            .position(|op| matches!(op, Op::Entry(ino, other, _) if *ino == dir && other == name));
+        let mut entry = match at.map(|at| self.ops.remove(at)) {
+            Some(Op::Entry(_, _, entry)) => entry,
+            _ => self.state.entry(dir, name).cloned(),
         };
-        change(slot.get_or_insert_default());
-        self.ops.push(Op::Slot(dir, name.to_vec(), slot.filter(|slot| *slot != Slot::default())));
+        change(entry.get_or_insert_default());
+        self.ops.push(Op::Entry(
+            dir,
+            name.to_vec(),
+            entry.filter(|entry| *entry != UpperEntry::default()),
+        ));
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {
         let ops = std::mem::take(&mut self.ops);
         if !ops.is_empty() {
-            self.layers.store.record(&self.state, &ops, self.may_overdraw)?;
+            self.fs.store.record(&self.state, &ops, self.may_overdraw)?;
             self.state.with_upgraded(|state| ops.into_iter().for_each(|op| state.apply(op)));
         }
         Ok(())
     }
 
     /// Gives a record to `node` and the directories above it, which shows nowhere. It commits.
-    pub(super) fn ensure_record(&mut self, node: &Node) -> Result<()> {
+    pub(super) fn ensure_record(&mut self, node: &OverlayNode) -> Result<()> {
         let mut above = None;
         while let at = above.as_deref().unwrap_or(node)
             && self.state.record_of(at).is_none()
         {
-            let (home, is_number_taken) =
-                (self.view().home(at)?, self.state.records.contains_key(&at.ino));
-            let parent = &*home.parent;
-            let (original, _) = self.layers.lower.examine(&home.handle)?;
-            let slot =
-                self.state.record_of(parent).and_then(|_| self.state.slot(parent.ino, &home.name));
+            let (lower_location, is_number_taken) =
+                (self.view().lower_location(at)?, self.state.records.contains_key(&at.ino));
+            let parent = &*lower_location.parent;
+            let (original, _) = self.fs.lower.examine(&lower_location.handle)?;
+            let entry = self
+                .state
+                .record_of(parent)
+                .and_then(|_| self.state.entry(parent.ino, &lower_location.name));
             // A slot is in the way unless its record has gone along with its original.
-            let is_taken = slot.is_some() && {
+            let is_taken = entry.is_some() && {
                 let view = self.view();
                 !view
-                    .find(&view.dir(parent)?, &home.name, false)?
+                    .find(&view.dir(parent)?, &lower_location.name, false)?
                     .0
                     .found()
                     .is_some_and(|found| found.is(at))
@@ -98,45 +109,51 @@ impl Edit<'_> {
             if is_taken || is_number_taken || file_type.is_dir() && original.attributes.nlink == 0 {
                 return Err(Errno::ESTALE.into());
             }
-            let origin = (parent.ino, home.name.clone());
-            let record =
-                Record::of(&original.attributes, at.ino, at.generation, origin, home.path_hash);
-            let was = Some(self.layers.stamp(&original, home.path_hash));
-            let slot = Slot { node: Some((at.ino, file_type)), was, origin: Some(at.ino) };
+            let origin = (parent.ino, lower_location.name.clone());
+            let record = Record::of(
+                &original.attributes,
+                at.ino,
+                at.generation,
+                origin,
+                lower_location.path_hash,
+            );
+            let was = Some(self.fs.fingerprint(&original, lower_location.path_hash));
+            let entry = UpperEntry { node: Some((at.ino, file_type)), was, origin: Some(at.ino) };
             self.ops.extend([
                 Op::Record(at.ino, Some(record)),
-                Op::Slot(parent.ino, home.name.clone(), Some(slot)),
+                Op::Entry(parent.ino, lower_location.name.clone(), Some(entry)),
             ]);
-            above = Some(Arc::clone(&home.parent));
+            above = Some(Arc::clone(&lower_location.parent));
         }
         self.commit()
     }
 
     /// For a recorded file that is about to change. While its original still shows through, what
     /// the program has seen of that is what counts.
-    pub(super) fn restamp(&mut self, object: &Object) {
-        let Some(original) = &object.original else { return };
+    pub(super) fn update_fingerprint(&mut self, merged: &MergedFile) {
+        let Some(original) = &merged.original else { return };
         let Some(Record { origin: Some((dir, name)), path_hash, .. }) =
-            self.state.record(object.ino()).cloned()
+            self.state.record(merged.ino()).cloned()
         else {
             return;
         };
-        let ino = object.ino();
-        let Some(slot) = self.state.slot(dir, &name).filter(|slot| slot.origin == Some(ino)) else {
+        let ino = merged.ino();
+        let Some(entry) = self.state.entry(dir, &name).filter(|entry| entry.origin == Some(ino))
+        else {
             return;
         };
-        let was = match slot.node {
-            Some((there, _)) if there == ino => Some(self.layers.stamp(original, path_hash)),
+        let was = match entry.node {
+            Some((there, _)) if there == ino => Some(self.fs.fingerprint(original, path_hash)),
             // The path has been changed already, and only a look at the file can vouch for more.
-            None => self.layers.last_opened(original, path_hash).or(slot.was),
+            None => self.fs.last_read(original, path_hash).or(entry.was),
             Some(_) => return,
         };
-        let is_known = slot
+        let is_known = entry
             .was
             .zip(was)
             .is_some_and(|(old, new)| old.agrees_with(&new) && new.contents.is_none());
-        if slot.was != was && !is_known {
-            self.change_slot(dir, &name, |slot| slot.was = was);
+        if entry.was != was && !is_known {
+            self.change_entry(dir, &name, |entry| entry.was = was);
         }
     }
 }

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 
-use super::Layers;
-use super::names::At;
-use super::node::Node;
+use super::MergedFs;
+use super::names::ChildName;
+use super::node::OverlayNode;
 use super::path::join;
 use super::patterns::Patterns;
 use crate::types::{AsBytes, Errno, Result};
@@ -99,7 +99,7 @@ impl Fault {
 
 /// An overlay's rules for failing calls. With none set, they cost a cached lookup nothing.
 #[derive(Clone)]
-pub struct Faults(pub(super) Arc<Layers>);
+pub struct Faults(pub(super) Arc<MergedFs>);
 
 impl Faults {
     /// Adds a rule, for every call that starts after this. Each rule counts the calls that it
@@ -130,13 +130,13 @@ impl fmt::Debug for Faults {
 }
 
 #[derive(Default)]
-pub(super) struct Rules {
+pub(super) struct FaultRules {
     are_any: AtomicBool,
     /// With the number of calls that were struck.
     list: Mutex<(Vec<Fault>, u64)>,
 }
 
-impl Rules {
+impl FaultRules {
     /// While this is so, no name is cached.
     pub(super) fn concern_lookups(&self) -> bool {
         let is_for_lookups = |fault: &Fault| fault.operation == Operation::Lookup && fault.left > 0;
@@ -162,12 +162,16 @@ impl Rules {
     }
 }
 
-impl Layers {
-    fn inject_at(&self, operation: Operation, places: &[(&Node, Option<&[u8]>)]) -> Result<usize> {
+impl MergedFs {
+    fn inject_at(
+        &self,
+        operation: Operation,
+        places: &[(&OverlayNode, Option<&[u8]>)],
+    ) -> Result<usize> {
         if !self.faults.are_any.load(SeqCst) {
             return Ok(usize::MAX);
         }
-        let path = |&(node, name): &(&Node, Option<&[u8]>)| {
+        let path = |&(node, name): &(&OverlayNode, Option<&[u8]>)| {
             let path = self.state.read().view_path(node).ok()?;
             Some(name.map(|name| join(&path, name)).unwrap_or(path))
         };
@@ -178,18 +182,18 @@ impl Layers {
     pub(super) fn inject(
         &self,
         operation: Operation,
-        node: &Node,
+        node: &OverlayNode,
         name: Option<&[u8]>,
     ) -> Result<usize> {
         self.inject_at(operation, &[(node, name)])
     }
 
-    pub(super) fn inject_rename(&self, ends: [At; 2]) -> Result<()> {
+    pub(super) fn inject_rename(&self, ends: [ChildName; 2]) -> Result<()> {
         self.inject_at(Operation::Rename, &ends.map(|at| (at.dir, Some(at.name)))).map(drop)
     }
 
     /// Returns whether the answer must not be cached.
-    pub(super) fn inject_lookup(&self, dir: &Node, name: &[u8]) -> Result<bool> {
+    pub(super) fn inject_lookup(&self, dir: &OverlayNode, name: &[u8]) -> Result<bool> {
         self.inject(Operation::Lookup, dir, Some(name)).map(|_| self.faults.concern_lookups())
     }
 }

@@ -1,17 +1,17 @@
 //! Passing on the changes that a watched lower tree reports.
 
-use super::Layers;
+use super::MergedFs;
 use super::path::join;
 use super::state::State;
 
-impl Layers {
+impl MergedFs {
     /// The lower tree has forgotten `path` already.
     pub(super) fn follow(&self, path: &[u8], subtree: bool) {
         self.origins.lock().clear();
         if subtree {
-            self.join_all_twins();
+            self.merge_all_new_dirs();
         } else {
-            self.join_twins(|state| Vec::from_iter(state.place_of(path)));
+            self.merge_new_dirs(|state| Vec::from_iter(state.entry_key_of(path)));
         }
         // Nothing can have been moved out of a directory that has no record, so these show all of it.
         let shown = self.state.read().shown_at(path);
@@ -29,7 +29,7 @@ impl State {
         let (mut at, mut names) = (self.settings.root, path.split(|&byte| byte == b'/'));
         let mut paths = Vec::new();
         while let Some(name) = names.next().filter(|name| !name.is_empty()) {
-            let origin = self.slot(at, name).and_then(|slot| slot.origin);
+            let origin = self.entry(at, name).and_then(|entry| entry.origin);
             if origin.is_none() || names.clone().next().is_none() {
                 let named = join(&self.location(at).ok()?, name);
                 paths.push(names.by_ref().fold(named, |path, name| join(&path, name)));

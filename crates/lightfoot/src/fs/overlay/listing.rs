@@ -5,18 +5,18 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::stamp::digest;
+use super::fingerprint::digest;
 use super::state::{Ino, Name};
-use super::view::{Dir, View};
+use super::view::{MergedDir, MergedView};
 use crate::types::{FileType, Result};
 
-pub(super) struct Listed {
+pub(super) struct ListedName {
     pub(super) name: Name,
     pub(super) ino: Ino,
     pub(super) file_type: FileType,
 }
 
-impl Listed {
+impl ListedName {
     /// It depends on the name alone, so a listing can resume whatever has come and gone.
     pub(super) fn cookie(&self) -> u64 {
         (digest(0, &self.name) >> 1).max(1)
@@ -29,24 +29,24 @@ const MAX_LONG_LISTINGS: usize = 16;
 
 /// A directory's names as of the start of its listing, in the order of their cookies.
 #[derive(Default)]
-pub(super) struct Cursor {
-    names: Weak<Vec<Listed>>,
-    _own: Option<Arc<Vec<Listed>>>,
+pub(super) struct ListingCursor {
+    names: Weak<Vec<ListedName>>,
+    _own: Option<Arc<Vec<ListedName>>>,
 }
 
 /// The latest long listings. Nobody is charged for them, so they are few; one that is dropped while
 /// it is being read is made again.
 #[derive(Default)]
-pub(super) struct LongListings(Mutex<VecDeque<Arc<Vec<Listed>>>>);
+pub(super) struct LongListings(Mutex<VecDeque<Arc<Vec<ListedName>>>>);
 
-impl Cursor {
-    pub(super) fn names(&self) -> Option<Arc<Vec<Listed>>> {
+impl ListingCursor {
+    pub(super) fn names(&self) -> Option<Arc<Vec<ListedName>>> {
         self.names.upgrade()
     }
 }
 
 impl LongListings {
-    pub(super) fn keep(&self, cursor: &mut Cursor, names: &Arc<Vec<Listed>>) {
+    pub(super) fn keep(&self, cursor: &mut ListingCursor, names: &Arc<Vec<ListedName>>) {
         self.release(cursor);
         let own = (names.len() <= MAX_OWN_NAMES).then(|| Arc::clone(names));
         if own.is_none() {
@@ -54,23 +54,23 @@ impl LongListings {
             all.truncate(MAX_LONG_LISTINGS - 1);
             all.push_front(Arc::clone(names));
         }
-        *cursor = Cursor { names: Arc::downgrade(names), _own: own };
+        *cursor = ListingCursor { names: Arc::downgrade(names), _own: own };
     }
 
-    pub(super) fn release(&self, cursor: &Cursor) {
+    pub(super) fn release(&self, cursor: &ListingCursor) {
         if let Some(long) = cursor.names().filter(|names| names.len() > MAX_OWN_NAMES) {
             self.0.lock().retain(|names| !Arc::ptr_eq(names, &long));
         }
     }
 }
 
-impl View<'_> {
+impl MergedView<'_> {
     /// The lower directory's own, hidden ones included.
-    pub(super) fn lower_names(self, dir: &Dir) -> Result<Vec<Listed>> {
+    pub(super) fn lower_names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
         let entries =
-            dir.lower.as_ref().map(|lower| self.layers.lower.task.read_dir(lower)).transpose()?;
+            dir.lower.as_ref().map(|lower| self.fs.lower.task.read_dir(lower)).transpose()?;
         let entries = entries.into_iter().flatten();
-        let listed = |entry: crate::DirEntry| Listed {
+        let listed = |entry: crate::DirEntry| ListedName {
             name: entry.name().to_vec(),
             ino: entry.ino(),
             file_type: entry.file_type(),
@@ -79,13 +79,13 @@ impl View<'_> {
     }
 
     /// In no order.
-    pub(super) fn names(self, dir: &Dir) -> Result<Vec<Listed>> {
-        let slots = dir.record.into_iter().flat_map(|dir| self.state.slots(dir));
+    pub(super) fn names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
+        let entries = dir.record.into_iter().flat_map(|dir| self.state.entries(dir));
         let mut doubtful: Vec<_> =
-            slots.filter(|slot| slot.1.node.is_some()).map(|slot| slot.0.clone()).collect();
-        let (mut all, has_submounts) = (Vec::new(), self.layers.lower.root.has_submounts());
+            entries.filter(|entry| entry.1.node.is_some()).map(|entry| entry.0.clone()).collect();
+        let (mut all, has_submounts) = (Vec::new(), self.fs.lower.root.has_submounts());
         for listed in self.lower_names(dir)? {
-            if dir.record.is_some_and(|dir| self.state.slot(dir, &listed.name).is_some()) {
+            if dir.record.is_some_and(|dir| self.state.entry(dir, &listed.name).is_some()) {
                 continue;
             } else if has_submounts || self.state.records.contains_key(&listed.ino) {
                 doubtful.push(listed.name);
@@ -95,7 +95,7 @@ impl View<'_> {
         }
         for name in doubtful {
             let found = self.find(dir, &name, false)?.0.found();
-            all.extend(found.map(|found| Listed {
+            all.extend(found.map(|found| ListedName {
                 name,
                 ino: found.ino(),
                 file_type: found.attributes.file_type,

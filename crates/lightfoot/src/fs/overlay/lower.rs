@@ -3,7 +3,7 @@
 #[cfg(target_os = "linux")]
 use std::{os::fd::OwnedFd, sync::Arc};
 
-use super::Layers;
+use super::MergedFs;
 use crate::api::{Handle, Task};
 use crate::backend::{Backend, Lease};
 use crate::fs::disk::{Fd, TaskFile};
@@ -32,26 +32,26 @@ pub(super) enum Sharing {
 
 /// Something in the lower tree.
 #[derive(Clone)]
-pub(super) struct Original {
+pub(super) struct LowerFile {
     pub(super) handle: Handle,
     pub(super) attributes: Attributes,
 }
 
 /// What a name leads to.
 #[derive(Clone)]
-pub(super) enum Sight<T> {
+pub(super) enum LookupResult<T> {
     Absent,
     Hidden,
     Found(T),
 }
 
-impl<T> Sight<T> {
+impl<T> LookupResult<T> {
     pub(super) fn found(self) -> Option<T> {
-        if let Sight::Found(found) = self { Some(found) } else { None }
+        if let LookupResult::Found(found) = self { Some(found) } else { None }
     }
 }
 
-impl Layers {
+impl MergedFs {
     /// So that what is asked of the lower tree next is asked of its source.
     pub(super) fn forget_lower(&self) -> Result<()> {
         self.lower.task.filesystem(&self.lower.root)?.invalidate_all();
@@ -92,7 +92,7 @@ impl Lower {
         Ok(Lower { sharing, host: root, ..Lower::private(host.reading_as_owner()) })
     }
 
-    /// Its root, to be changed. Afterwards [`Layers::forget_lower`] is due.
+    /// Its root, to be changed. Afterwards [`MergedFs::forget_lower`] is due.
     pub(super) fn disk(&self) -> Result<Fd> {
         #[cfg(target_os = "linux")]
         if let Some(root) = &self.host {
@@ -133,14 +133,14 @@ impl Lower {
     }
 
     /// The attributes of `handle`, and how long they hold.
-    pub(super) fn examine(&self, handle: &Handle) -> Result<(Original, Lease)> {
+    pub(super) fn examine(&self, handle: &Handle) -> Result<(LowerFile, Lease)> {
         let (whole, mut attributes) =
             (self.until_changed(), self.task.metadata(handle)?.attributes());
         let lease = handle.attribute_lease();
         if lease.is_valid() {
             attributes = handle.last_attributes();
         }
-        Ok((Original { handle: handle.clone(), attributes }, whole.and(&lease)))
+        Ok((LowerFile { handle: handle.clone(), attributes }, whole.and(&lease)))
     }
 
     pub(super) fn look(
@@ -148,7 +148,7 @@ impl Lower {
         dir: &Handle,
         name: &[u8],
         fresh: bool,
-    ) -> Result<(Sight<Original>, Lease)> {
+    ) -> Result<(LookupResult<LowerFile>, Lease)> {
         match self.look_once(dir, name, fresh) {
             Err(error) if error == Errno::ESTALE && !fresh => self.look_once(dir, name, true),
             result => result,
@@ -160,11 +160,11 @@ impl Lower {
         dir: &Handle,
         name: &[u8],
         fresh: bool,
-    ) -> Result<(Sight<Original>, Lease)> {
+    ) -> Result<(LookupResult<LowerFile>, Lease)> {
         let ask = || match self.task.handle(dir.at(name).follow(false).resolve(Resolve::NO_XDEV)) {
-            Err(error) if error == Errno::ENOENT => Ok(Sight::Absent),
-            Err(error) if error == Errno::EXDEV => Ok(Sight::Hidden),
-            found => found.map(Sight::Found),
+            Err(error) if error == Errno::ENOENT => Ok(LookupResult::Absent),
+            Err(error) if error == Errno::EXDEV => Ok(LookupResult::Hidden),
+            found => found.map(LookupResult::Found),
         };
         let whole = self.until_changed();
         if fresh {
@@ -172,15 +172,15 @@ impl Lower {
         }
         // The first answer fills the cache, and its lease then covers the second.
         let (first, lease) = (ask()?, dir.name_lease(name));
-        let (sight, lease) = (if lease.is_valid() { ask()? } else { first }, whole.and(&lease));
-        Ok(match sight {
-            Sight::Found(handle) => {
+        let (outcome, lease) = (if lease.is_valid() { ask()? } else { first }, whole.and(&lease));
+        Ok(match outcome {
+            LookupResult::Found(handle) => {
                 let (original, attribute_lease) = self.examine(&handle)?;
-                (Sight::Found(original), lease.and(&attribute_lease))
+                (LookupResult::Found(original), lease.and(&attribute_lease))
             }
-            Sight::Absent => (Sight::Absent, lease),
+            LookupResult::Absent => (LookupResult::Absent, lease),
             // An unmount is no change to this filesystem.
-            Sight::Hidden => (Sight::Hidden, Lease::NEVER),
+            LookupResult::Hidden => (LookupResult::Hidden, Lease::NEVER),
         })
     }
 

@@ -12,6 +12,7 @@ mod change_set;
 mod data;
 mod edit;
 mod faults;
+mod fingerprint;
 #[cfg(target_os = "linux")]
 mod follow;
 mod frozen;
@@ -25,7 +26,6 @@ mod path;
 mod patterns;
 mod properties;
 mod review;
-mod stamp;
 mod state;
 mod store;
 mod twins;
@@ -52,15 +52,15 @@ use crate::types::{Clock, CoarseClock, Timestamp};
 /// A filesystem that behaves as a private copy of a lower tree would.
 ///
 /// Where it has not written, changes to the lower tree show through, within that tree's leases.
-pub struct Overlay(Arc<Layers>);
+pub struct Overlay(Arc<MergedFs>);
 
-struct Layers {
+struct MergedFs {
     lower: lower::Lower,
     hidden: patterns::Patterns,
     /// An edit holds it upgradable, so edits take turns and lookups wait only for their last step.
     state: RwLock<state::State>,
     store: store::Store,
-    nodes: node::Nodes,
+    nodes: node::NodeTable,
     /// Shared by all changes, and an apply's alone. Taken before `state`.
     changing: RwLock<()>,
     /// It grows at the start and the end of each apply and undo, which may move anything in the lower tree.
@@ -68,16 +68,16 @@ struct Layers {
     /// The lower directories that recorded ones stand for.
     origins: Mutex<HashMap<u64, (Handle, Lease)>>,
     /// How each lower file was when it was last opened.
-    opened: Mutex<HashMap<u64, opened::Opened>>,
+    opened: Mutex<HashMap<u64, opened::LastRead>>,
     /// How often each inode is open for writing.
     writers: Mutex<HashMap<u64, usize>>,
     long_listings: listing::LongListings,
-    faults: faults::Rules,
+    faults: faults::FaultRules,
     recall: Recall,
     clock: Option<Arc<dyn Clock>>,
 }
 
-impl Layers {
+impl MergedFs {
     fn now(&self) -> Timestamp {
         self.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now())
     }

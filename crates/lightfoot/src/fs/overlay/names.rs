@@ -2,29 +2,29 @@
 
 use std::sync::Arc;
 
-use super::bases::Fate;
-use super::edit::Edit;
-use super::lower::{Original, Sight};
-use super::node::Node;
+use super::bases::Displacement;
+use super::edit::Mutation;
+use super::fingerprint::{digest, time_digest};
+use super::lower::{LookupResult, LowerFile};
+use super::node::OverlayNode;
 use super::path::join;
-use super::stamp::{digest, of_time};
 use super::state::{Op, Record};
-use super::view::Object;
+use super::view::MergedFile;
 use crate::api::File;
 use crate::backend::{Changes, NewNode};
 use crate::types::{Attributes, Errno, FileType, Result, SetTime, XattrMode};
 
 /// A name in a directory.
 #[derive(Clone, Copy)]
-pub(super) struct At<'a> {
-    pub(super) dir: &'a Node,
+pub(super) struct ChildName<'a> {
+    pub(super) dir: &'a OverlayNode,
     pub(super) name: &'a [u8],
 }
 
-impl Edit<'_> {
+impl Mutation<'_> {
     /// EACCES if something of this type would be hidden there.
-    fn check_unhidden(&self, at: At, file_type: FileType) -> Result<()> {
-        let (view, hidden, is_dir) = (self.view(), &self.layers.hidden, file_type.is_dir());
+    fn check_unhidden(&self, at: ChildName, file_type: FileType) -> Result<()> {
+        let (view, hidden, is_dir) = (self.view(), &self.fs.hidden, file_type.is_dir());
         let is_hidden = !hidden.is_empty()
             && (view.hides(&view.dir(at.dir)?, at.name, is_dir)
                 || hidden.covers(&join(&self.state.view_path(at.dir)?, at.name), is_dir));
@@ -32,69 +32,71 @@ impl Edit<'_> {
     }
 
     /// Readies a name that is to be absent for something of this type. It commits.
-    fn claim_vacant(&mut self, at: At, file_type: FileType) -> Result<()> {
+    fn claim_vacant(&mut self, at: ChildName, file_type: FileType) -> Result<()> {
         self.check_unhidden(at, file_type)?;
         match self.view().find(&self.view().dir(at.dir)?, at.name, false)?.0 {
-            Sight::Absent => self.ensure_record(at.dir),
-            Sight::Hidden => Err(Errno::EACCES.into()),
-            Sight::Found(_) => Err(Errno::EEXIST.into()),
+            LookupResult::Absent => self.ensure_record(at.dir),
+            LookupResult::Hidden => Err(Errno::EACCES.into()),
+            LookupResult::Found(_) => Err(Errno::EEXIST.into()),
         }
     }
 
     /// Readies a name that is to lead to `node` for a change. It commits.
-    fn claim(&mut self, at: At, node: &Node) -> Result<Object> {
+    fn claim(&mut self, at: ChildName, node: &OverlayNode) -> Result<MergedFile> {
         let dir = self.view().dir(at.dir)?;
         let found = self.view().find(&dir, at.name, true)?.0.found();
-        let object = found.filter(|found| found.is(node)).ok_or(Errno::ESTALE)?;
+        let merged = found.filter(|found| found.is(node)).ok_or(Errno::ESTALE)?;
         self.ensure_record(at.dir)?;
         self.ensure_record(node)?;
-        if self.state.slot(at.dir.ino, at.name).is_none() {
+        if self.state.entry(at.dir.ino, at.name).is_none() {
             // It is another name of a file that has several.
             let below = self.view().below(&dir, at.name, false)?.0.found();
-            let was = below.map(|below| self.layers.stamp(&below, digest(dir.path_hash, at.name)));
-            let node = Some((node.ino, object.attributes.file_type));
-            self.change_slot(at.dir.ino, at.name, |slot| (slot.node, slot.was) = (node, was));
+            let was =
+                below.map(|below| self.fs.fingerprint(&below, digest(dir.path_hash, at.name)));
+            let node = Some((node.ino, merged.attributes.file_type));
+            self.change_entry(at.dir.ino, at.name, |entry| (entry.node, entry.was) = (node, was));
         }
-        self.restamp(&object);
-        self.commit().map(|()| object)
+        self.update_fingerprint(&merged);
+        self.commit().map(|()| merged)
     }
 
-    fn point(&mut self, at: At, object: Option<&Attributes>) {
-        let now = self.layers.now();
-        object.and_then(|_| self.keep_base(at.dir.ino, at.name, Fate::Replaced));
-        self.change_slot(at.dir.ino, at.name, |slot| {
-            slot.node = object.map(|object| (object.ino, object.file_type))
+    fn point(&mut self, at: ChildName, merged: Option<&Attributes>) {
+        let now = self.fs.now();
+        merged.and_then(|_| self.keep_base(at.dir.ino, at.name, Displacement::Replaced));
+        self.change_entry(at.dir.ino, at.name, |entry| {
+            entry.node = merged.map(|merged| (merged.ino, merged.file_type))
         });
-        object.inspect(|object| self.record(object.ino).attributes.changed = now);
+        merged.inspect(|merged| self.record(merged.ino).attributes.changed = now);
         let dir = self.record(at.dir.ino);
         (dir.attributes.modified, dir.attributes.changed) = (now, now);
         dir.own = dir.own & !Record::MODIFIED | Record::TOUCHED;
     }
 
-    fn count_names(&mut self, object: &Object, change: i32) {
-        let (now, Attributes { nlink, file_type, .. }) = (self.layers.now(), object.attributes);
+    fn count_names(&mut self, merged: &MergedFile, change: i32) {
+        let (now, Attributes { nlink, file_type, .. }) = (self.fs.now(), merged.attributes);
         let mut count = if file_type.is_dir() { 0 } else { nlink.saturating_add_signed(change) };
-        if count == 0 && self.may_have_more_names(object) {
+        if count == 0 && self.may_have_more_names(merged) {
             count = 1;
         }
-        let record = self.record(object.ino());
+        let record = self.record(merged.ino());
         record.attributes.nlink = count;
         (record.attributes.changed, record.own) = (now, record.own | Record::LINKS);
     }
 
     /// The lower tree may have added or moved a name since they were counted. What was written to
     /// the file must then stay, for that name.
-    fn may_have_more_names(&self, object: &Object) -> bool {
-        let record = &self.state.records[&object.ino()];
+    fn may_have_more_names(&self, merged: &MergedFile) -> bool {
+        let record = &self.state.records[&merged.ino()];
         record.had_several_names() && {
-            let original = self.view().original(object.ino(), true).ok().and_then(|found| found.0);
-            original
-                .is_none_or(|original| of_time(original.attributes.changed) != record.names_stamp)
+            let original = self.view().original(merged.ino(), true).ok().and_then(|found| found.0);
+            original.is_none_or(|original| {
+                time_digest(original.attributes.changed) != record.ctime_digest
+            })
         }
     }
 
-    fn check_empty(&self, node: &Node, object: &Object) -> Result<()> {
-        if object.attributes.file_type.is_dir()
+    fn check_empty(&self, node: &OverlayNode, merged: &MergedFile) -> Result<()> {
+        if merged.attributes.file_type.is_dir()
             && !self.view().names(&self.view().dir(node)?)?.is_empty()
         {
             return Err(Errno::ENOTEMPTY.into());
@@ -105,11 +107,11 @@ impl Edit<'_> {
     /// With its data, if it is a regular file.
     pub(super) fn make(
         &mut self,
-        dir: &Node,
+        dir: &OverlayNode,
         name: Option<&[u8]>,
         new: &NewNode,
-    ) -> Result<(Arc<Node>, Option<File>)> {
-        let (store, at) = (&self.layers.store, name.map(|name| At { dir, name }));
+    ) -> Result<(Arc<OverlayNode>, Option<File>)> {
+        let (store, at) = (&self.fs.store, name.map(|name| ChildName { dir, name }));
         at.map(|at| self.claim_vacant(at, new.file_type)).transpose()?;
         store.check_inodes(self.state.made)?;
         let ino = (self.state.last_ino + 1..)
@@ -126,46 +128,46 @@ impl Edit<'_> {
             origin: None,
             path_hash: 0,
             data,
-            names_stamp: 0,
+            ctime_digest: 0,
             target,
         };
         self.ops.push(Op::Record(ino, Some(record)));
         at.inspect(|&at| self.point(at, Some(&attributes)));
         self.commit().inspect_err(|_| _ = data.map(|data| store.remove(data)))?;
-        Ok((self.layers.nodes.get(ino, generation, None), file))
+        Ok((self.fs.nodes.get(ino, generation, None), file))
     }
 
-    pub(super) fn link(&mut self, at: At, node: &Node) -> Result<()> {
-        let (object, _) = self.view().object(node)?;
-        self.claim_vacant(at, object.attributes.file_type)?;
+    pub(super) fn link(&mut self, at: ChildName, node: &OverlayNode) -> Result<()> {
+        let (merged, _) = self.view().merged(node)?;
+        self.claim_vacant(at, merged.attributes.file_type)?;
         self.ensure_record(node)?;
-        self.point(at, Some(&object.attributes));
-        self.count_names(&object, 1);
+        self.point(at, Some(&merged.attributes));
+        self.count_names(&merged, 1);
         self.commit()
     }
 
-    pub(super) fn remove(&mut self, at: At, node: &Node) -> Result<()> {
+    pub(super) fn remove(&mut self, at: ChildName, node: &OverlayNode) -> Result<()> {
         self.may_overdraw = true;
-        let object = self.claim(at, node)?;
-        self.check_empty(node, &object)?;
-        self.keep_base(at.dir.ino, at.name, Fate::Removed);
+        let merged = self.claim(at, node)?;
+        self.check_empty(node, &merged)?;
+        self.keep_base(at.dir.ino, at.name, Displacement::Removed);
         self.point(at, None);
-        self.count_names(&object, -1);
+        self.count_names(&merged, -1);
         self.commit()
     }
 
     pub(super) fn rename(
         &mut self,
-        from: At,
-        node: &Node,
-        to: At,
-        other: Option<&Node>,
+        from: ChildName,
+        node: &OverlayNode,
+        to: ChildName,
+        other: Option<&OverlayNode>,
         exchange: bool,
     ) -> Result<()> {
-        let object = self.claim(from, node)?;
+        let merged = self.claim(from, node)?;
         let mut back = None;
         if let Some(node) = other {
-            self.check_unhidden(to, object.attributes.file_type)?;
+            self.check_unhidden(to, merged.attributes.file_type)?;
             let other = self.claim(to, node)?;
             if exchange {
                 self.check_unhidden(from, other.attributes.file_type)?;
@@ -175,17 +177,17 @@ impl Edit<'_> {
                 self.count_names(&other, -1);
             }
         } else {
-            self.claim_vacant(to, object.attributes.file_type)?;
+            self.claim_vacant(to, merged.attributes.file_type)?;
         }
         self.point(from, back.as_ref());
-        self.point(to, Some(&object.attributes));
+        self.point(to, Some(&merged.attributes));
         self.commit()
     }
 
     /// All but the size. The times of a file with data are the store's.
-    pub(super) fn set_attributes(&mut self, node: &Node, changes: &Changes) -> Result<()> {
+    pub(super) fn set_attributes(&mut self, node: &OverlayNode, changes: &Changes) -> Result<()> {
         self.ensure_record(node)?;
-        let store = &self.layers.store;
+        let store = &self.fs.store;
         let time = |time| match time {
             SetTime::Keep => None,
             SetTime::Now => Some(changes.now),
@@ -212,23 +214,23 @@ impl Edit<'_> {
     /// With no value it removes the attribute.
     pub(super) fn set_xattr(
         &mut self,
-        node: &Node,
+        node: &OverlayNode,
         name: &[u8],
         value: Option<&[u8]>,
         mode: XattrMode,
     ) -> Result<()> {
-        let (object, _) = self.view().object(node)?;
-        match (mode, self.view().xattr(&object, name)) {
+        let (merged, _) = self.view().merged(node)?;
+        match (mode, self.view().xattr(&merged, name)) {
             (XattrMode::Create, Ok(_)) => return Err(Errno::EEXIST.into()),
             (XattrMode::Replace, Err(error)) => return Err(error),
             _ => {}
         }
         self.may_overdraw = value.is_none();
         self.ensure_record(node)?;
-        self.record(node.ino).attributes.changed = self.layers.now();
+        self.record(node.ino).attributes.changed = self.fs.now();
         let is_below =
-            |original: &Original| self.layers.lower.task.get_xattr(&original.handle, name).is_ok();
-        let is_kept = value.is_some() || object.original.as_ref().is_some_and(is_below);
+            |original: &LowerFile| self.fs.lower.task.get_xattr(&original.handle, name).is_ok();
+        let is_kept = value.is_some() || merged.original.as_ref().is_some_and(is_below);
         self.ops.push(Op::Xattr(
             node.ino,
             name.to_vec(),
@@ -238,7 +240,7 @@ impl Edit<'_> {
     }
 
     /// Frees what a file with no name and no user still takes.
-    pub(super) fn bury(&mut self, node: &Node) -> Result<()> {
+    pub(super) fn release_unlinked(&mut self, node: &OverlayNode) -> Result<()> {
         let Some(record) = self.state.record_of(node).filter(|record| record.is_removed()) else {
             return Ok(());
         };
@@ -251,6 +253,6 @@ impl Edit<'_> {
             self.record(node.ino).data = None;
         }
         self.commit()?;
-        data.map_or(Ok(()), |data| self.layers.store.retire(data))
+        data.map_or(Ok(()), |data| self.fs.store.retire(data))
     }
 }

@@ -12,9 +12,9 @@ use super::lower::Lower;
 use super::patterns::Patterns;
 use super::state::{Settings, State};
 #[cfg(target_os = "linux")]
-use super::store::Directory;
+use super::store::UpperDir;
 use super::store::{Limits, Store};
-use super::{Layers, Overlay};
+use super::{MergedFs, Overlay};
 use crate::api::{Task, ToLocation};
 use crate::backend::Backend;
 use crate::types::{AsBytes, Clock, Errno, Result};
@@ -89,7 +89,7 @@ impl Options {
         let fresh = State::new(settings, lower.root.last_attributes());
         #[cfg(target_os = "linux")]
         if let Some(upper) = &self.upper {
-            let (directory, state) = Directory::resume(upper, fresh)?;
+            let (directory, state) = UpperDir::resume(upper, fresh)?;
             return self.in_directory(lower, directory, state);
         }
         let (store, hidden) =
@@ -98,7 +98,7 @@ impl Options {
     }
 
     fn assemble(self, lower: Lower, hidden: Patterns, state: State, store: Store) -> Overlay {
-        let layers = Arc::new(Layers {
+        let fs = Arc::new(MergedFs {
             lower,
             hidden,
             state: RwLock::new(state),
@@ -114,9 +114,9 @@ impl Options {
             recall: Default::default(),
             clock: self.clock,
         });
-        let weak = Arc::downgrade(&layers);
-        layers.recall.on_catch_up(move || _ = weak.upgrade().inspect(|layers| layers.catch_up()));
-        Overlay(layers)
+        let weak = Arc::downgrade(&fs);
+        fs.recall.on_catch_up(move || _ = weak.upgrade().inspect(|fs| fs.catch_up()));
+        Overlay(fs)
     }
 
     pub(super) fn over_frozen(self, lower: &Lower) -> Result<Overlay> {
@@ -149,9 +149,9 @@ impl Options {
         }
         let path = dir.as_ref().canonicalize()?.into_os_string().into_encoded_bytes();
         let overlay = self.start(Lower::host(host)?, Some(path))?;
-        let layers = Arc::downgrade(&overlay.0);
+        let fs = Arc::downgrade(&overlay.0);
         changed.bind(Some(Arc::new(move |path, subtree| {
-            layers.upgrade().inspect(|layers| layers.follow(path, subtree));
+            fs.upgrade().inspect(|fs| fs.follow(path, subtree));
         })));
         if overlay.is_watching() {
             // What changed until now was not passed on.
@@ -172,17 +172,17 @@ impl Options {
     pub(super) fn in_directory(
         self,
         lower: Lower,
-        mut directory: Directory,
+        mut directory: UpperDir,
         state: State,
     ) -> Result<Overlay> {
         let mut hidden = Patterns::new(&state.settings.patterns);
         hidden.add_path(directory.path_within(&state.settings.lower));
-        let opened = directory.load_opened()?;
+        let opened = directory.load_reads()?;
         let store = Store::in_directory(directory, self.limits, &state)?;
         let overlay = self.assemble(lower, hidden, state, store);
         *overlay.0.opened.lock() = opened;
         if overlay.0.store.is_writable() {
-            overlay.0.tidy();
+            overlay.0.clean_up();
         }
         Ok(overlay)
     }

@@ -40,7 +40,7 @@ pub(super) fn to_path(path: &[u8]) -> PathBuf {
     os_string(if path.is_empty() { b".".to_vec() } else { path.to_vec() }).into()
 }
 
-pub(super) fn located(what: &str, path: &[u8], error: Error) -> Error {
+pub(super) fn error_at(what: &str, path: &[u8], error: Error) -> Error {
     let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
     Error::with_reason(error.errno(), format!("{what} {:?}{cause}", to_path(path)))
 }

@@ -2,7 +2,7 @@
 
 use super::state::{Ino, Record, State};
 use super::store::wire::{Wire, structs};
-use super::view::{Object, View};
+use super::view::{MergedFile, MergedView};
 use crate::fs::disk::DiskFile;
 use crate::types::{Attributes, Errno, Result, SetTime, Timestamp, Xattr, unserved_xattrs};
 
@@ -18,7 +18,7 @@ pub(super) struct Properties {
 
 structs! { Properties { mode, uid, gid, accessed, modified, xattrs } }
 
-pub(super) fn allowing<T: Default>(result: Result<T>, harmless: &[Errno]) -> Result<T> {
+pub(super) fn ignoring<T: Default>(result: Result<T>, harmless: &[Errno]) -> Result<T> {
     result.or_else(
         |error| if harmless.contains(&error.errno()) { Ok(T::default()) } else { Err(error) },
     )
@@ -35,7 +35,7 @@ pub(super) fn set_xattrs(file: &dyn DiskFile, xattrs: &[Xattr]) -> Result<()> {
         let result = file.set_xattr(name, value.as_deref());
         if name.starts_with(b"user.") || !result.as_ref().is_err_and(|error| *error == Errno::EPERM)
         {
-            allowing(result, &[Errno::ENODATA, Errno::EOPNOTSUPP])?;
+            ignoring(result, &[Errno::ENODATA, Errno::EOPNOTSUPP])?;
         }
     }
     Ok(())
@@ -62,22 +62,22 @@ impl Properties {
     /// All that a copy of `file` is to have.
     pub(super) fn of(file: &dyn DiskFile, attributes: &Attributes) -> Result<Properties> {
         let mut xattrs = unserved(file)?;
-        for name in allowing(file.xattr_names(), &[Errno::EOPNOTSUPP])? {
-            let value = allowing(file.xattr(&name).map(Some), &[Errno::ENODATA, Errno::EACCES])?;
+        for name in ignoring(file.xattr_names(), &[Errno::EOPNOTSUPP])? {
+            let value = ignoring(file.xattr(&name).map(Some), &[Errno::ENODATA, Errno::EACCES])?;
             xattrs.push((name, value));
         }
         Ok(Properties::new(attributes, xattrs))
     }
 
-    /// Where `object` differs from what shows through it.
-    pub(super) fn differences(view: View, object: &Object) -> Properties {
-        let Some((record, original)) = view.record(object).zip(object.original.as_ref()) else {
+    /// Where `merged` differs from what shows through it.
+    pub(super) fn differences(view: MergedView, merged: &MergedFile) -> Properties {
+        let Some((record, original)) = view.record(merged).zip(merged.original.as_ref()) else {
             return Properties::default();
         };
-        let (new, old) = (&object.attributes, &original.attributes);
+        let (new, old) = (&merged.attributes, &original.attributes);
         let xattrs =
-            view.state.xattrs(object.ino()).map(|(name, value)| (name.clone(), value.clone()));
-        let task = &view.layers.lower.task;
+            view.state.xattrs(merged.ino()).map(|(name, value)| (name.clone(), value.clone()));
+        let task = &view.fs.lower.task;
         let xattrs: Vec<_> = xattrs
             .filter(|(name, value)| task.get_xattr(&original.handle, name).ok() != *value)
             .collect();
@@ -173,7 +173,7 @@ impl Properties {
         if sets_owner {
             // EINVAL is for an id that this user namespace lacks.
             let chown = |uid, gid| {
-                allowing(file.chown(uid, gid).map(|()| true), &[Errno::EPERM, Errno::EINVAL])
+                ignoring(file.chown(uid, gid).map(|()| true), &[Errno::EPERM, Errno::EINVAL])
             };
             if !chown(uid, gid)? {
                 // The mode's group bits are meant for that group.

@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::apply::format1;
-use super::stamp::{self, Stamp};
+use super::fingerprint::{self, Fingerprint};
 use crate::types::{Attributes, FileType, Timestamp};
 
 pub(super) type Ino = u64;
@@ -42,7 +42,7 @@ pub(super) struct Record {
     /// Its data, if the store has that.
     pub(super) data: Option<DataId>,
     /// Of its original's change time when it was recorded. While that holds, no name has come or gone.
-    pub(super) names_stamp: u64,
+    pub(super) ctime_digest: u64,
     /// Of a new symlink.
     pub(super) target: Vec<u8>,
 }
@@ -74,7 +74,7 @@ impl Record {
             origin: Some(origin),
             path_hash,
             data: None,
-            names_stamp: stamp::of_time(original.changed),
+            ctime_digest: fingerprint::time_digest(original.changed),
             target: Vec::new(),
         }
     }
@@ -88,7 +88,7 @@ impl Record {
         let with_one = Attributes { nlink: 1, ..self.attributes };
         self.origin.is_some()
             && !with_one.file_type.is_dir()
-            && stamp::generation(&with_one, self.path_hash) != self.generation
+            && fingerprint::generation_of(&with_one, self.path_hash) != self.generation
     }
 
     /// Whether nothing of it comes from the lower tree any more.
@@ -102,11 +102,11 @@ impl Record {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Slot {
+pub(super) struct UpperEntry {
     /// What the name leads to; `None` if it was removed.
     pub(super) node: Option<(Ino, FileType)>,
     /// What the lower tree had here, which conflicts are judged against.
-    pub(super) was: Option<Stamp>,
+    pub(super) was: Option<Fingerprint>,
     /// The record of that, if this is the name by which it was recorded.
     pub(super) origin: Option<Ino>,
 }
@@ -115,12 +115,12 @@ pub(super) struct Slot {
 #[derive(Clone)]
 pub(super) enum Op {
     Record(Ino, Option<Record>),
-    Slot(Ino, Name, Option<Slot>),
+    Entry(Ino, Name, Option<UpperEntry>),
     /// `Some(None)` removes an attribute of the original.
     Xattr(Ino, Name, Option<Option<Vec<u8>>>),
     Settings(Settings),
     /// An apply that format 1 has begun, and whether all its new files are ready.
-    Plan(Option<(format1::Plan, bool)>),
+    Plan(Option<(format1::Format1Plan, bool)>),
     /// Takes out all of a directory's slots.
     Clear(Ino),
     /// Takes out the records that nothing leads to, but for new files that are open with no name.
@@ -152,11 +152,11 @@ pub(super) struct State {
     pub(super) settings: Settings,
     /// Boxed, as a table has up to three times the room that it needs while it grows.
     pub(super) records: HashMap<Ino, Box<Record>>,
-    slots: HashMap<Ino, Slots>,
+    entries: HashMap<Ino, DirEntries>,
     xattrs: HashMap<Ino, BTreeMap<Name, Option<Vec<u8>>>>,
     /// The last name that each record was given.
     pub(super) locations: HashMap<Ino, (Ino, Name)>,
-    pub(super) plan: Option<(format1::Plan, bool)>,
+    pub(super) plan: Option<(format1::Format1Plan, bool)>,
     pub(super) history: History,
     /// How many records are new.
     pub(super) made: u64,
@@ -165,16 +165,16 @@ pub(super) struct State {
 }
 
 #[derive(Clone, Default)]
-struct Slots {
-    by_name: BTreeMap<Name, Slot>,
+struct DirEntries {
+    by_name: BTreeMap<Name, UpperEntry>,
     /// How many more subdirectories it has than its original.
     subdirs: i64,
 }
 
-fn subdirs(slot: Option<&Slot>) -> i64 {
-    slot.map_or(0, |slot| {
-        i64::from(slot.node.is_some_and(|node| node.1.is_dir()))
-            - i64::from(slot.was.is_some_and(|was| was.is_dir))
+fn subdirs(entry: Option<&UpperEntry>) -> i64 {
+    entry.map_or(0, |entry| {
+        i64::from(entry.node.is_some_and(|node| node.1.is_dir()))
+            - i64::from(entry.was.is_some_and(|was| was.is_dir))
     })
 }
 
@@ -197,11 +197,11 @@ impl State {
 
     pub(super) fn empty(settings: Settings) -> State {
         let last_ino = (settings.tag >> 42 | 1 << 21) << 40;
-        let (records, slots, xattrs, locations, history) = Default::default();
+        let (records, entries, xattrs, locations, history) = Default::default();
         State {
             settings,
             records,
-            slots,
+            entries,
             xattrs,
             locations,
             history,
@@ -218,28 +218,28 @@ impl State {
     /// A map that has been filled in order is half empty.
     #[cfg(target_os = "linux")]
     pub(super) fn shrink_to_fit(&mut self) {
-        for slots in self.slots.values_mut() {
-            slots.by_name = std::mem::take(&mut slots.by_name).into_iter().collect();
+        for entries in self.entries.values_mut() {
+            entries.by_name = std::mem::take(&mut entries.by_name).into_iter().collect();
         }
     }
 
     /// Changes what each slot knows of the lower tree.
-    pub(super) fn restamp(&mut self, new: impl Fn(Stamp) -> Option<Stamp>) {
-        for slot in self.slots.values_mut().flat_map(|slots| slots.by_name.values_mut()) {
-            slot.was = slot.was.and_then(&new).or(slot.was);
+    pub(super) fn update_fingerprint(&mut self, new: impl Fn(Fingerprint) -> Option<Fingerprint>) {
+        for entry in self.entries.values_mut().flat_map(|entries| entries.by_name.values_mut()) {
+            entry.was = entry.was.and_then(&new).or(entry.was);
         }
     }
 
-    pub(super) fn slot(&self, dir: Ino, name: &[u8]) -> Option<&Slot> {
-        self.slots.get(&dir)?.by_name.get(name)
+    pub(super) fn entry(&self, dir: Ino, name: &[u8]) -> Option<&UpperEntry> {
+        self.entries.get(&dir)?.by_name.get(name)
     }
 
-    pub(super) fn slots(&self, dir: Ino) -> impl Iterator<Item = (&Name, &Slot)> {
-        self.slots.get(&dir).into_iter().flat_map(|slots| &slots.by_name)
+    pub(super) fn entries(&self, dir: Ino) -> impl Iterator<Item = (&Name, &UpperEntry)> {
+        self.entries.get(&dir).into_iter().flat_map(|entries| &entries.by_name)
     }
 
     pub(super) fn extra_subdirs(&self, dir: Ino) -> i64 {
-        self.slots.get(&dir).map_or(0, |slots| slots.subdirs)
+        self.entries.get(&dir).map_or(0, |entries| entries.subdirs)
     }
 
     pub(super) fn xattr(&self, ino: Ino, name: &[u8]) -> Option<&Option<Vec<u8>>> {
@@ -254,8 +254,8 @@ impl State {
     pub(super) fn growth(&self, op: &Op) -> i64 {
         match op {
             Op::Record(ino, new) => record_cost(new.as_ref()) - record_cost(self.record(*ino)),
-            Op::Slot(dir, name, new) => {
-                (i64::from(new.is_some()) - i64::from(self.slot(*dir, name).is_some()))
+            Op::Entry(dir, name, new) => {
+                (i64::from(new.is_some()) - i64::from(self.entry(*dir, name).is_some()))
                     * (256 + 2 * name.len() as i64)
             }
             Op::Xattr(ino, name, new) => {
@@ -281,14 +281,14 @@ impl State {
                 };
                 self.made -= u64::from(old.is_some_and(|old| old.origin.is_none()));
             }
-            Op::Slot(dir, name, new) => {
-                let slots = self.slots.entry(dir).or_default();
-                slots.subdirs += subdirs(new.as_ref()) - subdirs(slots.by_name.get(&name));
+            Op::Entry(dir, name, new) => {
+                let entries = self.entries.entry(dir).or_default();
+                entries.subdirs += subdirs(new.as_ref()) - subdirs(entries.by_name.get(&name));
                 if let Some((ino, _)) = new.as_ref().and_then(|new| new.node) {
                     self.locations.insert(ino, (dir, name.clone()));
                 }
-                if !put(&mut slots.by_name, name, new) {
-                    self.slots.remove(&dir);
+                if !put(&mut entries.by_name, name, new) {
+                    self.entries.remove(&dir);
                 }
             }
             Op::Xattr(ino, name, new) => {
@@ -299,7 +299,7 @@ impl State {
             Op::Settings(settings) => self.settings = settings,
             Op::Plan(plan) => self.plan = plan,
             Op::History(history) => self.history = history,
-            Op::Clear(dir) => drop(self.slots.remove(&dir)),
+            Op::Clear(dir) => drop(self.entries.remove(&dir)),
             Op::Prune => self.prune(|record| record.origin.is_none() && record.is_removed()),
         }
     }
@@ -316,13 +316,13 @@ impl State {
 
     /// What makes a record, with all that hangs on it.
     pub(super) fn record_ops(&self, ino: Ino) -> impl Iterator<Item = Op> {
-        let slots = self
-            .slots(ino)
-            .map(move |(name, slot)| Op::Slot(ino, name.clone(), Some(slot.clone())));
+        let entries = self
+            .entries(ino)
+            .map(move |(name, entry)| Op::Entry(ino, name.clone(), Some(entry.clone())));
         let xattrs = self
             .xattrs(ino)
             .map(move |(name, value)| Op::Xattr(ino, name.clone(), Some(value.clone())));
-        [Op::Record(ino, self.record(ino).cloned())].into_iter().chain(slots).chain(xattrs)
+        [Op::Record(ino, self.record(ino).cloned())].into_iter().chain(entries).chain(xattrs)
     }
 
     /// The origin of something that was moved from or to a path that `hidden` picks. It would stay
@@ -336,12 +336,12 @@ impl State {
         while let Some((dir, is_dir_hidden)) = pending.pop() {
             let below =
                 self.records[&dir].origin.as_ref().map(|_| self.origin_path(dir)).transpose()?;
-            for (name, slot) in self.slots(dir) {
-                let Some((ino, file_type)) = slot.node else { continue };
+            for (name, entry) in self.entries(dir) {
+                let Some((ino, file_type)) = entry.node else { continue };
                 let place = below.as_ref().map(|dir| super::path::join(dir, name));
                 let is_hidden = is_dir_hidden
                     || place.is_some_and(|path| hidden.matches(&path, file_type.is_dir()));
-                if slot.origin != Some(ino) && self.records[&ino].origin.is_some() {
+                if entry.origin != Some(ino) && self.records[&ino].origin.is_some() {
                     let origin = self.origin_path(ino)?;
                     if is_hidden || hidden.covers(&origin, file_type.is_dir()) {
                         return Ok(Some(origin));
@@ -355,9 +355,9 @@ impl State {
 
     /// What takes a record out, with all that hangs on it.
     pub(super) fn removal(&self, ino: Ino) -> impl Iterator<Item = Op> {
-        let slots = self.slots(ino).map(move |(name, _)| Op::Slot(ino, name.clone(), None));
+        let entries = self.entries(ino).map(move |(name, _)| Op::Entry(ino, name.clone(), None));
         let xattrs = self.xattrs(ino).map(move |(name, _)| Op::Xattr(ino, name.clone(), None));
-        slots.chain(xattrs).chain([Op::Record(ino, None)])
+        entries.chain(xattrs).chain([Op::Record(ino, None)])
     }
 
     /// Takes out the records that nothing leads to from the root, unless `stays` picks them.
@@ -368,32 +368,32 @@ impl State {
                 pending.extend(
                     self.records.get(&ino).and_then(|record| Some(record.origin.as_ref()?.0)),
                 );
-                pending.extend(self.slots(ino).flat_map(|(_, slot)| slot.records()));
+                pending.extend(self.entries(ino).flat_map(|(_, entry)| entry.records()));
             }
         }
         self.records.retain(|ino, record| reached.contains(ino) || stays(record));
         let records = &self.records;
-        self.slots.retain(|ino, _| records.contains_key(ino));
+        self.entries.retain(|ino, _| records.contains_key(ino));
         self.xattrs.retain(|ino, _| records.contains_key(ino));
         self.locations.retain(|ino, _| records.contains_key(ino));
         self.made = records.values().filter(|record| record.origin.is_none()).count() as u64;
     }
 
     /// Every slot, with its directory and name.
-    pub(super) fn all_slots(&self) -> impl Iterator<Item = (Ino, &Name, &Slot)> {
-        self.slots
+    pub(super) fn all_entries(&self) -> impl Iterator<Item = (Ino, &Name, &UpperEntry)> {
+        self.entries
             .keys()
-            .flat_map(|&dir| self.slots(dir).map(move |(name, slot)| (dir, name, slot)))
+            .flat_map(|&dir| self.entries(dir).map(move |(name, entry)| (dir, name, entry)))
     }
 
     /// The slot at the name by which a record was found in the lower tree.
-    pub(super) fn origin_slot(&self, ino: Ino) -> Option<(Ino, &Name, &Slot)> {
+    pub(super) fn origin_entry(&self, ino: Ino) -> Option<(Ino, &Name, &UpperEntry)> {
         let (dir, name) = self.records.get(&ino)?.origin.as_ref()?;
-        Some((*dir, name, self.slot(*dir, name).filter(|slot| slot.origin == Some(ino))?))
+        Some((*dir, name, self.entry(*dir, name).filter(|entry| entry.origin == Some(ino))?))
     }
 }
 
-impl Slot {
+impl UpperEntry {
     /// Those that it refers to.
     pub(super) fn records(&self) -> impl Iterator<Item = Ino> + use<> {
         [self.node.map(|node| node.0), self.origin].into_iter().flatten()

@@ -4,38 +4,38 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::Layers;
-use super::lower::{Original, Sight};
-use super::node::{Home, Node};
+use super::MergedFs;
+use super::fingerprint::{self, digest, mix};
+use super::lower::{LookupResult, LowerFile};
+use super::node::{LowerLocation, OverlayNode};
 use super::path::join;
-use super::stamp::{self, digest, mix};
 use super::state::{Ino, Name, Record, State};
 use crate::api::Handle;
 use crate::backend::Lease;
 use crate::types::{Attributes, Errno, Result};
 
 #[derive(Clone, Copy)]
-pub(super) struct View<'a> {
-    pub(super) layers: &'a Layers,
+pub(super) struct MergedView<'a> {
+    pub(super) fs: &'a MergedFs,
     pub(super) state: &'a State,
 }
 
 /// A file as the overlay shows it.
 #[derive(Clone)]
-pub(super) struct Object {
+pub(super) struct MergedFile {
     pub(super) generation: u64,
     pub(super) attributes: Attributes,
     pub(super) is_recorded: bool,
     /// What shows through, unless it is whole.
-    pub(super) original: Option<Original>,
+    pub(super) original: Option<LowerFile>,
     /// Its place in the lower tree is the name by which it was found.
-    pub(super) is_home: bool,
+    pub(super) is_at_origin: bool,
     pub(super) path_hash: u64,
 }
 
 /// A directory, ready to be searched.
 #[derive(Clone)]
-pub(super) struct Dir {
+pub(super) struct MergedDir {
     pub(super) record: Option<Ino>,
     pub(super) lower: Option<Handle>,
     /// Of `lower` being the one that is meant.
@@ -45,9 +45,9 @@ pub(super) struct Dir {
     pub(super) path: Option<Vec<u8>>,
 }
 
-impl Object {
+impl MergedFile {
     /// Something in the lower tree, as it is there.
-    pub(super) fn of(original: &Original) -> Object {
+    pub(super) fn of(original: &LowerFile) -> MergedFile {
         unchanged(original.clone(), original.attributes.ino, 0, 0)
     }
 
@@ -55,7 +55,7 @@ impl Object {
         self.attributes.ino
     }
 
-    pub(super) fn is(&self, node: &Node) -> bool {
+    pub(super) fn is(&self, node: &OverlayNode) -> bool {
         (self.ino(), self.generation) == (node.ino, node.generation)
     }
 }
@@ -79,25 +79,25 @@ impl Record {
     }
 }
 
-impl<'a> View<'a> {
-    pub(super) fn record(self, object: &Object) -> Option<&'a Record> {
-        self.state.record(object.ino()).filter(|_| object.is_recorded)
+impl<'a> MergedView<'a> {
+    pub(super) fn record(self, merged: &MergedFile) -> Option<&'a Record> {
+        self.state.record(merged.ino()).filter(|_| merged.is_recorded)
     }
 
     /// What the lower tree now has at a record's origin, if that may show through it.
-    pub(super) fn original(self, ino: Ino, fresh: bool) -> Result<(Option<Original>, Lease)> {
+    pub(super) fn original(self, ino: Ino, fresh: bool) -> Result<(Option<LowerFile>, Lease)> {
         match self.original_from_known(ino, fresh) {
             // A directory on the way has been replaced within its lease.
             Err(error) if error == Errno::ESTALE => {
-                self.layers.origins.lock().clear();
+                self.fs.origins.lock().clear();
                 self.original_from_known(ino, true)
             }
             result => result,
         }
     }
 
-    fn original_from_known(self, ino: Ino, fresh: bool) -> Result<(Option<Original>, Lease)> {
-        let (Layers { lower, origins, .. }, root) = (self.layers, self.state.settings.root);
+    fn original_from_known(self, ino: Ino, fresh: bool) -> Result<(Option<LowerFile>, Lease)> {
+        let (MergedFs { lower, origins, .. }, root) = (self.fs, self.state.settings.root);
         if ino == root {
             return lower.examine(&lower.root).map(|(root, lease)| (Some(root), lease));
         }
@@ -115,9 +115,9 @@ impl<'a> View<'a> {
         };
         let mut last = None;
         for (ino, name, record) in way.into_iter().rev() {
-            let (sight, own_lease) = lower.look(&dir, name, fresh)?;
+            let (outcome, own_lease) = lower.look(&dir, name, fresh)?;
             lease = lease.and(&own_lease);
-            last = sight.found().filter(|found| record.may_show(&found.attributes));
+            last = outcome.found().filter(|found| record.may_show(&found.attributes));
             let Some(found) = &last else { break };
             dir = found.handle.clone();
             if record.attributes.file_type.is_dir() {
@@ -128,7 +128,7 @@ impl<'a> View<'a> {
         Ok((last, lease))
     }
 
-    pub(super) fn merge(self, record: &Record, original: Option<Original>) -> Result<Object> {
+    pub(super) fn merge(self, record: &Record, original: Option<LowerFile>) -> Result<MergedFile> {
         let (own, ino) = (&record.attributes, record.attributes.ino);
         let mut shown = original.as_ref().map_or(*own, |original| original.attributes);
         let has = |field| record.own & field != 0;
@@ -150,18 +150,18 @@ impl<'a> View<'a> {
             shown.nlink = count.clamp(2, u32::MAX.into()) as u32;
         }
         if let Some(data) = record.data {
-            let data = self.layers.store.examine(data)?;
+            let data = self.fs.store.examine(data)?;
             (shown.size, shown.blocks, shown.changed) =
                 (data.size, data.blocks, shown.changed.max(data.changed));
             (shown.accessed, shown.modified) = (data.accessed, data.modified);
         }
         let Record { generation, path_hash, .. } = *record;
-        Ok(Object {
+        Ok(MergedFile {
             generation,
             attributes: shown,
             is_recorded: true,
             original,
-            is_home: false,
+            is_at_origin: false,
             path_hash,
         })
     }
@@ -170,10 +170,10 @@ impl<'a> View<'a> {
     fn has_own_contents(self, dir: Ino) -> bool {
         let mut pending = vec![dir];
         while let Some(dir) = pending.pop() {
-            for (_, slot) in self.state.slots(dir) {
-                match slot.node {
+            for (_, entry) in self.state.entries(dir) {
+                match entry.node {
                     Some((ino, _))
-                        if slot.origin != Some(ino) || self.state.records[&ino].has_data() =>
+                        if entry.origin != Some(ino) || self.state.records[&ino].has_data() =>
                     {
                         return true;
                     }
@@ -185,7 +185,7 @@ impl<'a> View<'a> {
     }
 
     /// `None` if it has gone along with its original.
-    pub(super) fn recorded(self, ino: Ino, fresh: bool) -> Result<(Option<Object>, Lease)> {
+    pub(super) fn recorded(self, ino: Ino, fresh: bool) -> Result<(Option<MergedFile>, Lease)> {
         let record = &self.state.records[&ino];
         let (original, lease) =
             if record.is_whole() { (None, Lease::FOREVER) } else { self.original(ino, fresh)? };
@@ -207,32 +207,32 @@ impl<'a> View<'a> {
     }
 
     /// ESTALE if it is gone.
-    pub(super) fn object(self, node: &Node) -> Result<(Object, Lease)> {
+    pub(super) fn merged(self, node: &OverlayNode) -> Result<(MergedFile, Lease)> {
         let record = self.state.record_of(node);
         if record.is_some()
-            && let (Some(object), lease) = self.recorded(node.ino, false)?
+            && let (Some(merged), lease) = self.recorded(node.ino, false)?
         {
-            return Ok((object, lease));
+            return Ok((merged, lease));
         }
-        let home = node.home()?;
-        let (original, lease) = self.layers.lower.examine(&home.handle)?;
-        let object = match record {
+        let lower_location = node.lower_location()?;
+        let (original, lease) = self.fs.lower.examine(&lower_location.handle)?;
+        let merged = match record {
             Some(record) => self.merge(record, Some(original))?,
-            None => unchanged(original, node.ino, node.generation, home.path_hash),
+            None => unchanged(original, node.ino, node.generation, lower_location.path_hash),
         };
-        Ok((object, lease))
+        Ok((merged, lease))
     }
 
-    pub(super) fn dir(self, node: &Node) -> Result<Dir> {
+    pub(super) fn dir(self, node: &OverlayNode) -> Result<MergedDir> {
         let mut dir = match self.state.record_of(node) {
             Some(record) => {
                 let (lower, lease) = match node.ino == self.state.settings.root {
-                    true => (Some(self.layers.lower.root.clone()), Lease::FOREVER),
+                    true => (Some(self.fs.lower.root.clone()), Lease::FOREVER),
                     false => self
                         .original(node.ino, false)
                         .map(|(found, lease)| (found.map(|found| found.handle), lease))?,
                 };
-                Dir {
+                MergedDir {
                     record: Some(node.ino),
                     lower,
                     lease,
@@ -241,36 +241,39 @@ impl<'a> View<'a> {
                 }
             }
             None => {
-                let home = node.home()?;
-                let lower = Some(home.handle.clone());
-                Dir {
+                let lower_location = node.lower_location()?;
+                let lower = Some(lower_location.handle.clone());
+                MergedDir {
                     record: None,
                     lower,
                     lease: Lease::FOREVER,
-                    path_hash: home.path_hash,
+                    path_hash: lower_location.path_hash,
                     path: None,
                 }
             }
         };
-        if dir.lower.is_some() && !self.layers.hidden.is_empty() {
+        if dir.lower.is_some() && !self.fs.hidden.is_empty() {
             dir.path = Some(self.state.lower_path(node)?);
         }
         Ok(dir)
     }
 
     /// Of a node without a record. ESTALE if an apply has moved or replaced it since it was looked up.
-    pub(super) fn home(self, node: &Node) -> Result<Arc<Home>> {
-        let home = node.home()?;
-        if home.epoch != self.layers.epoch.load(Acquire) {
-            let found = self.find(&self.dir(&home.parent)?, &home.name, false)?.0.found();
+    pub(super) fn lower_location(self, node: &OverlayNode) -> Result<Arc<LowerLocation>> {
+        let lower_location = node.lower_location()?;
+        if lower_location.epoch != self.fs.epoch.load(Acquire) {
+            let found = self
+                .find(&self.dir(&lower_location.parent)?, &lower_location.name, false)?
+                .0
+                .found();
             found.filter(|found| found.is(node)).ok_or(Errno::ESTALE)?;
         }
-        Ok(home)
+        Ok(lower_location)
     }
 
     /// Paths are hidden by where they are in the lower tree, so no rename uncovers one.
-    pub(super) fn hides(self, dir: &Dir, name: &[u8], is_dir: bool) -> bool {
-        let hidden = &self.layers.hidden;
+    pub(super) fn hides(self, dir: &MergedDir, name: &[u8], is_dir: bool) -> bool {
+        let hidden = &self.fs.hidden;
         !hidden.is_empty()
             && dir.path.as_ref().is_some_and(|path| hidden.matches(&join(path, name), is_dir))
     }
@@ -278,77 +281,79 @@ impl<'a> View<'a> {
     /// What the lower tree has at a name.
     pub(super) fn below(
         self,
-        dir: &Dir,
+        dir: &MergedDir,
         name: &[u8],
         fresh: bool,
-    ) -> Result<(Sight<Original>, Lease)> {
-        let Some(lower) = &dir.lower else { return Ok((Sight::Absent, dir.lease.clone())) };
-        let (sight, lease) = self.layers.lower.look(lower, name, fresh)?;
-        let is_hidden = matches!(&sight, Sight::Found(found) if self.hides(dir, name, found.attributes.file_type.is_dir()));
-        Ok((if is_hidden { Sight::Hidden } else { sight }, lease.and(&dir.lease)))
+    ) -> Result<(LookupResult<LowerFile>, Lease)> {
+        let Some(lower) = &dir.lower else { return Ok((LookupResult::Absent, dir.lease.clone())) };
+        let (outcome, lease) = self.fs.lower.look(lower, name, fresh)?;
+        let is_hidden = matches!(&outcome, LookupResult::Found(found) if self.hides(dir, name, found.attributes.file_type.is_dir()));
+        Ok((if is_hidden { LookupResult::Hidden } else { outcome }, lease.and(&dir.lease)))
     }
 
     pub(super) fn find(
         self,
-        dir: &Dir,
+        dir: &MergedDir,
         name: &[u8],
         fresh: bool,
-    ) -> Result<(Sight<Object>, Lease)> {
+    ) -> Result<(LookupResult<MergedFile>, Lease)> {
         let (mut vanished, mut only) = (Lease::FOREVER, None);
-        if let Some(slot) = dir.record.and_then(|dir| self.state.slot(dir, name)) {
-            let Some((ino, file_type)) = slot.node else {
-                return Ok((Sight::Absent, Lease::FOREVER));
+        if let Some(entry) = dir.record.and_then(|dir| self.state.entry(dir, name)) {
+            let Some((ino, file_type)) = entry.node else {
+                return Ok((LookupResult::Absent, Lease::FOREVER));
             };
             if self.hides(dir, name, file_type.is_dir()) {
-                return Ok((Sight::Hidden, Lease::FOREVER));
+                return Ok((LookupResult::Hidden, Lease::FOREVER));
             }
-            let is_home = slot.origin == Some(ino);
+            let is_at_origin = entry.origin == Some(ino);
             match self.recorded(ino, fresh)? {
-                (Some(object), lease) => {
-                    return Ok((Sight::Found(Object { is_home, ..object }), lease));
+                (Some(merged), lease) => {
+                    return Ok((LookupResult::Found(MergedFile { is_at_origin, ..merged }), lease));
                 }
                 // Away from its origin, only another name of the same file can stand in for it.
-                (None, lease) => (vanished, only) = (lease, (!is_home).then_some(ino)),
+                (None, lease) => (vanished, only) = (lease, (!is_at_origin).then_some(ino)),
             }
         }
-        let (sight, lease) = self.below(dir, name, fresh)?;
-        let sight = match sight {
-            Sight::Found(original) if only.is_some_and(|ino| ino != original.attributes.ino) => {
-                Sight::Absent
+        let (outcome, lease) = self.below(dir, name, fresh)?;
+        let outcome = match outcome {
+            LookupResult::Found(original)
+                if only.is_some_and(|ino| ino != original.attributes.ino) =>
+            {
+                LookupResult::Absent
             }
-            Sight::Found(original) => {
+            LookupResult::Found(original) => {
                 let path_hash = digest(dir.path_hash, name);
-                let generation = stamp::generation(&original.attributes, path_hash);
+                let generation = fingerprint::generation_of(&original.attributes, path_hash);
                 let ino = self.number(original.attributes.ino, generation);
-                Sight::Found(match self.state.record(ino) {
+                LookupResult::Found(match self.state.record(ino) {
                     // It was recorded by another of its names.
-                    Some(record) => Object {
-                        is_home: true,
+                    Some(record) => MergedFile {
+                        is_at_origin: true,
                         ..self.merge(record, (!record.has_data()).then_some(original))?
                     },
                     None => unchanged(original, ino, generation, path_hash),
                 })
             }
-            Sight::Absent => Sight::Absent,
-            Sight::Hidden => Sight::Hidden,
+            LookupResult::Absent => LookupResult::Absent,
+            LookupResult::Hidden => LookupResult::Hidden,
         };
-        Ok((sight, lease.and(&vanished)))
+        Ok((outcome, lease.and(&vanished)))
     }
 
-    pub(super) fn link_target(self, link: &Object) -> Result<Vec<u8>> {
+    pub(super) fn link_target(self, link: &MergedFile) -> Result<Vec<u8>> {
         match &link.original {
-            Some(original) => self.layers.lower.link_target(&original.handle),
+            Some(original) => self.fs.lower.link_target(&original.handle),
             None => Ok(self.record(link).ok_or(Errno::ESTALE)?.target.clone()),
         }
     }
 
-    pub(super) fn xattr(self, object: &Object, name: &[u8]) -> Result<Vec<u8>> {
-        let own = self.state.xattr(object.ino(), name).filter(|_| object.is_recorded);
-        match own.cloned().or_else(|| object.original.is_none().then_some(None)) {
+    pub(super) fn xattr(self, merged: &MergedFile, name: &[u8]) -> Result<Vec<u8>> {
+        let own = self.state.xattr(merged.ino(), name).filter(|_| merged.is_recorded);
+        match own.cloned().or_else(|| merged.original.is_none().then_some(None)) {
             Some(value) => Ok(value.ok_or(Errno::ENODATA)?),
             None => {
-                let original = object.original.as_ref().ok_or(Errno::ENODATA)?;
-                let value = self.layers.lower.task.get_xattr(&original.handle, name);
+                let original = merged.original.as_ref().ok_or(Errno::ENODATA)?;
+                let value = self.fs.lower.task.get_xattr(&original.handle, name);
                 value.map_err(|error| {
                     if error == Errno::EOPNOTSUPP { Errno::ENODATA.into() } else { error }
                 })
@@ -356,35 +361,35 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(super) fn xattr_names(self, object: &Object) -> Result<Vec<Name>> {
-        let below = object
+    pub(super) fn xattr_names(self, merged: &MergedFile) -> Result<Vec<Name>> {
+        let below = merged
             .original
             .as_ref()
-            .map(|original| self.layers.lower.task.list_xattrs(&original.handle));
+            .map(|original| self.fs.lower.task.list_xattrs(&original.handle));
         let below =
             below.filter(|names| !names.as_ref().is_err_and(|error| *error == Errno::EOPNOTSUPP));
         let mut all: BTreeMap<_, _> =
             below.transpose()?.into_iter().flatten().map(|name| (name, true)).collect();
-        let own = self.state.xattrs(object.ino()).filter(|_| object.is_recorded);
+        let own = self.state.xattrs(merged.ino()).filter(|_| merged.is_recorded);
         all.extend(own.map(|(name, value)| (name.clone(), value.is_some())));
         Ok(all.into_iter().filter(|xattr| xattr.1).map(|xattr| xattr.0).collect())
     }
 
     /// With their values, for a copy.
-    pub(super) fn xattrs(self, object: &Object) -> Result<Vec<(Name, Option<Vec<u8>>)>> {
-        let names = self.xattr_names(object)?.into_iter();
-        names.map(|name| self.xattr(object, &name).map(|value| (name, Some(value)))).collect()
+    pub(super) fn xattrs(self, merged: &MergedFile) -> Result<Vec<(Name, Option<Vec<u8>>)>> {
+        let names = self.xattr_names(merged)?.into_iter();
+        names.map(|name| self.xattr(merged, &name).map(|value| (name, Some(value)))).collect()
     }
 }
 
-fn unchanged(original: Original, ino: Ino, generation: u64, path_hash: u64) -> Object {
+fn unchanged(original: LowerFile, ino: Ino, generation: u64, path_hash: u64) -> MergedFile {
     let attributes = Attributes { ino, ..original.attributes };
-    Object {
+    MergedFile {
         generation,
         attributes,
         is_recorded: false,
         original: Some(original),
-        is_home: true,
+        is_at_origin: true,
         path_hash,
     }
 }

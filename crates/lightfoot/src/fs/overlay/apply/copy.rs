@@ -1,17 +1,17 @@
 //! Making one file from another, and a digest by which it is known again.
 
-use super::log::Made;
+use super::log::NewFile;
 use crate::fs::disk::{DiskFile, Fd};
-use crate::fs::overlay::stamp::{digest, identity, mix, rights};
+use crate::fs::overlay::fingerprint::{digest, identity, mix, rights};
 use crate::types::{Attributes, Errno, FileType, Result, Whence};
 
 const BLOCK: u64 = 4096;
 const AT_ONCE: u64 = 256 << 10;
 
 /// Is told how many bytes have been copied since its last call. An error stops the copy.
-pub(super) type Tick<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
+pub(super) type OnProgress<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 
-pub(super) struct Source<'a> {
+pub(super) struct CopySource<'a> {
     pub(super) file_type: FileType,
     pub(super) rdev: u64,
     pub(super) contents: Contents<'a>,
@@ -43,18 +43,18 @@ fn next_data(file: &dyn DiskFile, like: &Attributes, offset: u64) -> Result<(u64
     Ok((start - start % BLOCK, end.min(like.size)))
 }
 
-impl Source<'_> {
+impl CopySource<'_> {
     pub(super) fn at(
         dir: &dyn DiskFile,
         name: &[u8],
         like: &Attributes,
-    ) -> Result<Source<'static>> {
+    ) -> Result<CopySource<'static>> {
         let contents = match like.file_type {
             FileType::File => Contents::File(dir.open(name)?, *like),
             FileType::Symlink => Contents::Bytes(dir.reach(name)?.link_target()?.into()),
             _ => Contents::Bytes(Vec::new().into()),
         };
-        Ok(Source { file_type: like.file_type, rdev: like.rdev, contents })
+        Ok(CopySource { file_type: like.file_type, rdev: like.rdev, contents })
     }
 
     /// Returns their digest.
@@ -90,7 +90,12 @@ impl Source<'_> {
     }
 
     /// Returns the copy, which only its owner can use, and the digest of its contents.
-    pub(super) fn copy_to(&self, dir: &dyn DiskFile, name: &[u8], tick: Tick) -> Result<(Fd, u64)> {
+    pub(super) fn copy_to(
+        &self,
+        dir: &dyn DiskFile,
+        name: &[u8],
+        tick: OnProgress,
+    ) -> Result<(Fd, u64)> {
         if let (Contents::Bytes(target), false) = (&self.contents, self.file_type.is_file()) {
             dir.make(name, self.file_type, self.rdev, target)?;
             return Ok((dir.reach(name)?, self.digest()?));
@@ -108,9 +113,9 @@ impl Source<'_> {
     }
 }
 
-impl Made {
+impl NewFile {
     /// `contents` is their digest.
-    pub(super) fn copy(file: &dyn DiskFile, contents: u64) -> Result<Made> {
+    pub(super) fn copy(file: &dyn DiskFile, contents: u64) -> Result<NewFile> {
         let like = file.status()?.attributes;
         let mut names = file.xattr_names().unwrap_or_default();
         names.retain(|name| name.starts_with(b"user."));
@@ -119,6 +124,6 @@ impl Made {
             names.iter().filter_map(|name| Some(digest(digest(0, name), &file.xattr(name).ok()?)));
         let extras = xattrs.fold(rights(&like), u64::wrapping_add);
         let digest = mix(contents, (like.file_type.to_mode() | like.mode).into());
-        Ok(Made { identity: identity(&like), digest, extras, ..Made::default() })
+        Ok(NewFile { identity: identity(&like), digest, extras, ..NewFile::default() })
     }
 }

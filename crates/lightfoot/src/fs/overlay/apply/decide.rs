@@ -5,8 +5,10 @@ use std::collections::{HashMap, HashSet};
 use super::options::Merge;
 use super::select::{Selection, numbered, select};
 use super::{Apply, OnConflict};
-use crate::fs::overlay::path::located;
-use crate::fs::overlay::review::{Comparison, Conflict, ConflictKind, Item, PathId, Paths, ROOT};
+use crate::fs::overlay::path::error_at;
+use crate::fs::overlay::review::{
+    Comparison, Conflict, ConflictKind, DiffItem, PathId, Paths, ROOT,
+};
 use crate::fs::overlay::state::Ino;
 use crate::types::{Errno, Error, Result};
 
@@ -40,14 +42,14 @@ impl Verdict {
 }
 
 /// Not if other changes depend on it: those in a directory, or the removal of a file's old name.
-fn can_be_dropped(item: &Item) -> bool {
+fn can_be_dropped(item: &DiffItem) -> bool {
     let changes_type = item.old.is_some() && item.new.is_some() && item.is_dir() != item.was_dir();
     !changes_type && item.moved_from().is_none()
 }
 
 /// Those whose lower file is still the one that went into them.
 fn current_merges<'a>(
-    items: &[Item],
+    items: &[DiffItem],
     paths: &mut Paths,
     options: &'a Apply,
 ) -> HashMap<Ino, &'a Merge> {
@@ -85,7 +87,7 @@ pub(super) fn decide<'a>(
     (0..is_pinned.len()).for_each(|path| is_pinned[path] |= spared[path] || omitted[path]);
     let added = items.iter().filter(|item| item.new.is_some() && selection.has(item.path));
     let above = paths.above(added.map(|item| item.path));
-    let is_displaced = |item: &&Item| {
+    let is_displaced = |item: &&DiffItem| {
         item.old.is_some_and(|old| !old.is_renamed)
             && item.was_dir()
             && item.new.is_some()
@@ -95,7 +97,7 @@ pub(super) fn decide<'a>(
     let merged: HashSet<_> = merges.values().map(|merge| merge.fields).collect();
 
     let (mut needed, mut conflicts, mut is_stopped) = (Vec::new(), Vec::new(), false);
-    let mut judge = |item: &Item| {
+    let mut judge = |item: &DiffItem| {
         let (path, old_path) = (item.path as usize, item.old_path as usize);
         if !selection.has(item.path) {
             if !above[path] || !item.is_dir() || item.is_in_place() {
@@ -106,7 +108,7 @@ pub(super) fn decide<'a>(
         let may_stay = item.old.is_none() || !displaced[paths.parent(item.old_path) as usize];
         if omitted[path] && item.source().is_some_and(|source| !omitted[source as usize]) {
             let reason = Error::with_reason(Errno::EINVAL, "something was moved there");
-            return Err(located("cannot leave out", &paths.bytes(item.path), reason));
+            return Err(error_at("cannot leave out", &paths.bytes(item.path), reason));
         } else if may_stay
             && (omitted[path]
                 || item.is_moot

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::decide::{Decision, Verdict};
-use super::log::{Dir, DirId, Entry, Kept, Known, Log, TOP};
-use crate::fs::overlay::review::{Comparison, Item, New, PathId, Paths, ROOT};
+use super::log::{Backup, DirId, Log, LogDir, OldFile, TOP, TreeName};
+use crate::fs::overlay::review::{Comparison, DiffItem, MergedSide, PathId, Paths, ROOT};
 
-/// An index into [`Draft::cells`].
-pub(super) type CellId = u32;
+/// An index into [`Draft::changes`].
+pub(super) type NameChangeId = u32;
 
-pub(super) struct Cell {
-    pub(super) at: Entry,
+pub(super) struct NameChange {
+    pub(super) at: TreeName,
     pub(super) item: u32,
     pub(super) leaves: Leaves,
     pub(super) arrives: Arrives,
@@ -18,11 +18,11 @@ pub(super) struct Cell {
 
 pub(super) enum Leaves {
     Nothing,
-    File(Box<Kept>),
+    File(Box<Backup>),
     Dir(DirId),
     /// To that cell.
-    MovedFile(CellId, Box<Known>),
-    MovedDir(CellId, DirId),
+    MovedFile(NameChangeId, Box<OldFile>),
+    MovedDir(NameChangeId, DirId),
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub(super) enum Arrives {
     File(Recipe),
     Dir(DirId),
     /// From that cell.
-    Moved(CellId),
+    Moved(NameChangeId),
 }
 
 /// How a new file is made, from the item with this index.
@@ -54,13 +54,13 @@ pub(super) struct Unmovable {
 }
 
 pub(super) struct Draft<'a> {
-    pub(super) items: &'a [Item],
+    pub(super) items: &'a [DiffItem],
     pub(super) paths: &'a Paths,
     /// It has no steps yet.
     pub(super) log: Log,
-    pub(super) cells: Vec<Cell>,
+    pub(super) changes: Vec<NameChange>,
     /// The files that stay or move and get other attributes, by item and new name.
-    pub(super) settings: Vec<(u32, Entry)>,
+    pub(super) settings: Vec<(u32, TreeName)>,
     /// The directories that get an item's attributes.
     pub(super) dir_items: Vec<(DirId, u32)>,
     /// By lower path.
@@ -70,7 +70,7 @@ pub(super) struct Draft<'a> {
 }
 
 /// A file with several names may have some outside the tree, which must not see its new attributes.
-fn needs_copy(new: &New) -> bool {
+fn needs_copy(new: &MergedSide) -> bool {
     !new.has_original || new.original_has_links && new.differences.is_some()
 }
 
@@ -87,21 +87,21 @@ impl<'a> Draft<'a> {
         decision: &Decision,
         linked: &HashSet<PathId>,
     ) -> Draft<'a> {
-        let (cells, settings, dir_items, unmovable) = Default::default();
+        let (changes, settings, dir_items, unmovable) = Default::default();
         let (log, old_dirs) =
-            (Log { dirs: vec![Dir::default()], ..Log::default() }, [(ROOT, TOP)].into());
+            (Log { dirs: vec![LogDir::default()], ..Log::default() }, [(ROOT, TOP)].into());
         let mut draft = Draft {
             items: &comparison.items,
             paths,
             log,
-            cells,
+            changes,
             settings,
             dir_items,
             old_dirs,
             unmovable,
         };
         draft
-            .cells
+            .changes
             .reserve_exact(decision.verdicts.iter().filter(|verdict| verdict.is_written()).count());
         let (mut new_dirs, occupied) = (HashMap::new(), draft.occupied(comparison, decision));
         for (index, item) in
@@ -110,17 +110,17 @@ impl<'a> Draft<'a> {
             let at = match item.has_old_dir {
                 true => draft.old_entry(item.old_path),
                 // With no such directory, the draft is not going to be used.
-                false => Entry {
+                false => TreeName {
                     dir: *new_dirs.get(&paths.parent(item.path)).unwrap_or(&TOP),
                     name: paths.name(item.path).clone(),
                 },
             };
-            let cell = draft.cell(index as u32, at, occupied.contains(&item.old_path));
-            if let Arrives::Dir(dir) = cell.arrives {
+            let change = draft.change(index as u32, at, occupied.contains(&item.old_path));
+            if let Arrives::Dir(dir) = change.arrives {
                 new_dirs.insert(item.path, dir);
             }
-            if !matches!((&cell.leaves, cell.arrives), (Leaves::Nothing, Arrives::Nothing)) {
-                draft.cells.push(cell);
+            if !matches!((&change.leaves, change.arrives), (Leaves::Nothing, Arrives::Nothing)) {
+                draft.changes.push(change);
             }
         }
         draft.pair_moves(decision, linked);
@@ -144,31 +144,31 @@ impl<'a> Draft<'a> {
         let unknown: Vec<_> =
             self.paths.upwards(path).take_while(|path| !self.old_dirs.contains_key(path)).collect();
         for path in unknown.into_iter().rev() {
-            let at = Entry {
+            let at = TreeName {
                 dir: self.old_dirs[&self.paths.parent(path)],
                 name: self.paths.name(path).clone(),
             };
-            let dir = self.add_dir(Dir { at, ..Dir::default() });
+            let dir = self.add_dir(LogDir { at, ..LogDir::default() });
             self.old_dirs.insert(path, dir);
         }
         self.old_dirs[&path]
     }
 
-    pub(super) fn old_entry(&mut self, path: PathId) -> Entry {
-        Entry { dir: self.old_dir(self.paths.parent(path)), name: self.paths.name(path).clone() }
+    pub(super) fn old_entry(&mut self, path: PathId) -> TreeName {
+        TreeName { dir: self.old_dir(self.paths.parent(path)), name: self.paths.name(path).clone() }
     }
 
-    fn add_dir(&mut self, dir: Dir) -> DirId {
+    fn add_dir(&mut self, dir: LogDir) -> DirId {
         self.log.dirs.push(dir);
         (self.log.dirs.len() - 1) as DirId
     }
 
-    fn new_dir(&mut self, at: &Entry) -> DirId {
-        self.add_dir(Dir { at: at.clone(), is_new: true, ..Dir::default() })
+    fn new_dir(&mut self, at: &TreeName) -> DirId {
+        self.add_dir(LogDir { at: at.clone(), is_new: true, ..LogDir::default() })
     }
 
     /// As if nothing moved: `pair_moves` sees to that.
-    fn cell(&mut self, index: u32, at: Entry, is_occupied: bool) -> Cell {
+    fn change(&mut self, index: u32, at: TreeName, is_occupied: bool) -> NameChange {
         let item = &self.items[index as usize];
         let is_renamed_here = item.new.as_ref().is_some_and(|new| new.is_renamed);
         let keeps_dir = item.old.is_some_and(|old| {
@@ -181,14 +181,14 @@ impl<'a> Draft<'a> {
         let leaves = match item.old.filter(|_| !keeps_dir && !keeps_file) {
             None => Leaves::Nothing,
             Some(old) if old.file_type.is_dir() => Leaves::Dir(self.old_dir(item.old_path)),
-            Some(_) => Leaves::File(Box::new(Kept {
-                file: Known::default(),
+            Some(_) => Leaves::File(Box::new(Backup {
+                file: OldFile::default(),
                 is_linked: false,
                 copy: None,
             })),
         };
         let Some(new) = &item.new else {
-            return Cell { at, item: index, leaves, arrives: Arrives::Nothing };
+            return NameChange { at, item: index, leaves, arrives: Arrives::Nothing };
         };
         // Its attributes are read from there.
         if let Some(source) = new.source {
@@ -202,7 +202,7 @@ impl<'a> Draft<'a> {
             let (dir, arrives) = match new.source.filter(|_| is_renamed_here) {
                 Some(source) => {
                     self.unmovable.dirs.extend(keeps_dir.then_some(source));
-                    (self.old_dir(source), Arrives::Moved(CellId::MAX))
+                    (self.old_dir(source), Arrives::Moved(NameChangeId::MAX))
                 }
                 None if keeps_dir => (self.old_dir(item.old_path), Arrives::Nothing),
                 None => (self.new_dir(&at), Arrives::Dir(self.log.dirs.len() as DirId - 1)),
@@ -215,37 +215,40 @@ impl<'a> Draft<'a> {
             self.settings.extend(new.differences.as_ref().map(|_| (index, at.clone())));
             if keeps_file { Arrives::Nothing } else { Arrives::File(Recipe::Link(index)) }
         };
-        Cell { at, item: index, leaves, arrives }
+        NameChange { at, item: index, leaves, arrives }
     }
 
     /// Turns each link to a file that is leaving its name into a rename.
     fn pair_moves(&mut self, decision: &Decision, linked: &HashSet<PathId>) {
-        let left =
-            (0..).zip(&self.cells).filter(|(_, cell)| !matches!(cell.leaves, Leaves::Nothing));
-        let mut left: HashMap<_, CellId> =
-            left.map(|(id, cell)| (self.items[cell.item as usize].old_path, id)).collect();
-        for to in 0..self.cells.len() {
-            let Some(source) = self.items[self.cells[to].item as usize].source() else { continue };
-            match self.cells[to].arrives {
+        let left = (0..)
+            .zip(&self.changes)
+            .filter(|(_, change)| !matches!(change.leaves, Leaves::Nothing));
+        let mut left: HashMap<_, NameChangeId> =
+            left.map(|(id, change)| (self.items[change.item as usize].old_path, id)).collect();
+        for to in 0..self.changes.len() {
+            let Some(source) = self.items[self.changes[to].item as usize].source() else {
+                continue;
+            };
+            match self.changes[to].arrives {
                 // Each of them, as an undo may come to any of them last.
                 Arrives::File(Recipe::Link(item))
                     if linked.contains(&source) && left.contains_key(&source) =>
                 {
-                    self.cells[to].arrives = Arrives::File(Recipe::LinkToMove(item));
+                    self.changes[to].arrives = Arrives::File(Recipe::LinkToMove(item));
                 }
                 Arrives::File(Recipe::Link(_)) => {
                     if let Some(from) = left.remove(&source) {
-                        self.cells[from as usize].leaves =
-                            Leaves::MovedFile(to as CellId, Box::default());
-                        self.cells[to].arrives = Arrives::Moved(from);
+                        self.changes[from as usize].leaves =
+                            Leaves::MovedFile(to as NameChangeId, Box::default());
+                        self.changes[to].arrives = Arrives::Moved(from);
                     }
                 }
                 Arrives::Moved(_) => {
                     match left.remove(&source).filter(|_| !decision.is_pinned[source as usize]) {
                         Some(from) => {
-                            self.cells[from as usize].leaves =
-                                Leaves::MovedDir(to as CellId, self.old_dirs[&source]);
-                            self.cells[to].arrives = Arrives::Moved(from);
+                            self.changes[from as usize].leaves =
+                                Leaves::MovedDir(to as NameChangeId, self.old_dirs[&source]);
+                            self.changes[to].arrives = Arrives::Moved(from);
                         }
                         None => drop(self.unmovable.dirs.insert(source)),
                     }
@@ -253,8 +256,8 @@ impl<'a> Draft<'a> {
                 _ => {}
             }
         }
-        let is_renamed = |cell: CellId| {
-            self.items[self.cells[cell as usize].item as usize]
+        let is_renamed = |change: NameChangeId| {
+            self.items[self.changes[change as usize].item as usize]
                 .old
                 .is_some_and(|old| old.is_renamed)
         };
@@ -266,11 +269,11 @@ impl<'a> Draft<'a> {
     /// Adds a directory called `name`, with a copy of whatever is overwritten by force. Returns whether
     /// there is any such thing.
     pub(super) fn save_forced(&mut self, verdicts: &[Verdict], name: &[u8]) -> bool {
-        let is_lost = |cell: &&Cell| {
-            verdicts[cell.item as usize] == Verdict::Forced
-                && matches!(cell.leaves, Leaves::File(_) | Leaves::Dir(_))
+        let is_lost = |change: &&NameChange| {
+            verdicts[change.item as usize] == Verdict::Forced
+                && matches!(change.leaves, Leaves::File(_) | Leaves::Dir(_))
         };
-        let lost: Vec<_> = self.cells.iter().filter(is_lost).map(|cell| cell.item).collect();
+        let lost: Vec<_> = self.changes.iter().filter(is_lost).map(|change| change.item).collect();
         let lost = lost.into_iter().filter(|&item| {
             let item = &self.items[item as usize];
             !item.was_dir() || item.conflict == Some(crate::overlay::ConflictKind::Appeared)
@@ -282,19 +285,19 @@ impl<'a> Draft<'a> {
             let way = self.paths.upwards(path).skip(usize::from(!was_dir)).chain([ROOT]);
             let unmade: Vec<_> = way.take_while(|path| !dirs.contains_key(path)).collect();
             let entry = |dirs: &HashMap<_, _>, path| match path {
-                ROOT => Entry { dir: TOP, name: name.into() },
-                _ => Entry {
+                ROOT => TreeName { dir: TOP, name: name.into() },
+                _ => TreeName {
                     dir: dirs[&self.paths.parent(path)],
                     name: self.paths.name(path).clone(),
                 },
             };
             for path in unmade.into_iter().rev() {
                 let at = entry(&dirs, path);
-                let mut made = Dir { at: at.clone(), is_new: true, ..Dir::default() };
+                let mut made = LogDir { at: at.clone(), is_new: true, ..LogDir::default() };
                 // The files may come from a directory that others cannot read.
                 made.after.mode = Some(if path == ROOT { 0o700 } else { 0o755 });
                 dirs.insert(path, self.log.dirs.len() as DirId);
-                self.cells.push(Cell {
+                self.changes.push(NameChange {
                     at,
                     item,
                     leaves: Leaves::Nothing,
@@ -303,7 +306,7 @@ impl<'a> Draft<'a> {
                 self.log.dirs.push(made);
             }
             let file = (!was_dir).then(|| entry(&dirs, path));
-            self.cells.extend(file.map(|at| Cell {
+            self.changes.extend(file.map(|at| NameChange {
                 at,
                 item,
                 leaves: Leaves::Nothing,

@@ -3,47 +3,47 @@
 use std::collections::{HashMap, HashSet};
 
 use super::select::{numbered, select};
-use crate::fs::overlay::Layers;
-use crate::fs::overlay::path::{located, tidied};
-use crate::fs::overlay::review::{Item, PathId, Paths, ROOT, Renames, compare};
-use crate::fs::overlay::stamp::{Stamp, digest};
-use crate::fs::overlay::state::{History, Ino, Name, Op, Record, Settings, Slot, State};
-use crate::fs::overlay::view::View;
+use crate::fs::overlay::MergedFs;
+use crate::fs::overlay::fingerprint::{Fingerprint, digest};
+use crate::fs::overlay::path::{error_at, tidied};
+use crate::fs::overlay::review::{DiffItem, PathId, Paths, ROOT, Renames, compare};
+use crate::fs::overlay::state::{History, Ino, Name, Op, Record, Settings, State, UpperEntry};
+use crate::fs::overlay::view::MergedView;
 use crate::types::{Attributes, Errno, Error, Result};
 
-type Place = (Ino, Name);
+type EntryKey = (Ino, Name);
 
 /// What leaves the overlay.
 #[derive(Default)]
-pub(super) struct Scope {
+pub(super) struct ChangeSubset {
     is_all: bool,
     /// Each with all that is below it.
-    slots: Vec<Place>,
+    entries: Vec<EntryKey>,
     /// The new directories above those, which become the lower tree's. Parents come first.
-    adopted: Vec<(Place, Ino, u64)>,
+    adopted: Vec<(EntryKey, Ino, u64)>,
     /// The slots that lead to them, each with its directory's record.
-    way: Vec<(Place, Ino)>,
+    way: Vec<(EntryKey, Ino)>,
     /// For every path, whether what the program has read there no longer counts.
     is_outdated: Vec<bool>,
 }
 
-impl Scope {
+impl ChangeSubset {
     pub(super) fn new<'a>(
         state: &State,
         paths: &Paths,
         tops: &[PathId],
         needed: &[PathId],
-        items: impl Iterator<Item = &'a Item>,
-    ) -> Scope {
+        items: impl Iterator<Item = &'a DiffItem>,
+    ) -> ChangeSubset {
         // A directory that was removed is still found as its slot's origin.
         let dirs = paths.derive(Some(state.settings.root), |dir, path| {
-            let slot = state.slot(dir?, paths.name(path))?;
+            let entry = state.entry(dir?, paths.name(path))?;
             let is_dir = |ino: &Ino| state.records[ino].attributes.file_type.is_dir();
-            slot.node.map(|node| node.0).filter(is_dir).or(slot.origin.filter(is_dir))
+            entry.node.map(|node| node.0).filter(is_dir).or(entry.origin.filter(is_dir))
         });
         let place = |path: PathId| {
             let (dir, name) = (dirs[paths.parent(path) as usize]?, paths.name(path));
-            state.slot(dir, name).map(|_| (dir, name.to_vec()))
+            state.entry(dir, name).map(|_| (dir, name.to_vec()))
         };
         let dir = |path: PathId| place(path).zip(dirs[path as usize]);
         let hashes = paths.derive(0, |hash, path| digest(hash, paths.name(path)));
@@ -51,9 +51,13 @@ impl Scope {
             paths.above(tops.iter().copied().filter(|&top| top != ROOT && place(top).is_some()));
         // Linking to a file changes its change time, which is then no sign of anybody else.
         let changed = items.filter(|item| !item.is_dir() || !item.is_in_place());
-        Scope {
+        ChangeSubset {
             is_all: tops.contains(&ROOT),
-            slots: tops.iter().filter(|&&top| top != ROOT).filter_map(|&top| place(top)).collect(),
+            entries: tops
+                .iter()
+                .filter(|&&top| top != ROOT)
+                .filter_map(|&top| place(top))
+                .collect(),
             adopted: needed
                 .iter()
                 .filter_map(|&path| {
@@ -82,11 +86,11 @@ impl Scope {
             };
             ops.extend(state.xattrs(*ino).map(|(name, _)| Op::Xattr(*ino, name.clone(), None)));
             ops.extend([
-                Op::Slot(*dir, name.clone(), Some(in_place(&record))),
+                Op::Entry(*dir, name.clone(), Some(in_place(&record))),
                 Op::Record(*ino, Some(record)),
             ]);
         }
-        ops.extend(self.slots.iter().map(|(dir, name)| Op::Slot(*dir, name.clone(), None)));
+        ops.extend(self.entries.iter().map(|(dir, name)| Op::Entry(*dir, name.clone(), None)));
         if self.is_all {
             ops.extend(state.xattrs(root).map(|(name, _)| Op::Xattr(root, name.clone(), None)));
             ops.extend([
@@ -99,23 +103,25 @@ impl Scope {
     }
 
     /// What leaves, as a state of its own.
-    pub(super) fn part<'a>(&'a self, state: &'a State) -> Part<'a> {
-        let slot = |(dir, name): &Place| state.slot(*dir, name).into_iter().flat_map(Slot::records);
+    pub(super) fn part<'a>(&'a self, state: &'a State) -> AppliedChanges<'a> {
+        let entry = |(dir, name): &EntryKey| {
+            state.entry(*dir, name).into_iter().flat_map(UpperEntry::records)
+        };
         let mut pending: Vec<_> = self
-            .slots
+            .entries
             .iter()
-            .flat_map(slot)
+            .flat_map(entry)
             .chain(self.is_all.then_some(state.settings.root))
             .collect();
         pending.extend(
             self.adopted
                 .iter()
-                .flat_map(|(place, ino, _)| slot(place).filter(move |other| other != ino)),
+                .flat_map(|(place, ino, _)| entry(place).filter(move |other| other != ino)),
         );
         let mut whole = HashSet::new();
         while let Some(ino) = pending.pop() {
             if whole.insert(ino) {
-                pending.extend(state.slots(ino).flat_map(|slot| slot.1.records()));
+                pending.extend(state.entries(ino).flat_map(|entry| entry.1.records()));
             }
         }
         let mut above: HashMap<_, _> =
@@ -131,33 +137,34 @@ impl Scope {
                 at = *dir;
             }
         }
-        Part { scope: self, state, whole, above }
+        AppliedChanges { subset: self, state, whole, above }
     }
 }
 
-fn in_place(dir: &Record) -> Slot {
+fn in_place(dir: &Record) -> UpperEntry {
     let Attributes { ino, file_type, .. } = dir.attributes;
-    Slot {
+    UpperEntry {
         node: Some((ino, file_type)),
-        was: Some(Stamp::bare(&dir.attributes)),
+        was: Some(Fingerprint::bare(&dir.attributes)),
         origin: Some(ino),
     }
 }
 
-pub(super) struct Part<'a> {
-    scope: &'a Scope,
+pub(super) struct AppliedChanges<'a> {
+    subset: &'a ChangeSubset,
     state: &'a State,
     /// The records that leave with all that hangs on them.
     whole: HashSet<Ino>,
     /// The directories that only lead to those.
-    above: HashMap<Ino, Option<&'a Place>>,
+    above: HashMap<Ino, Option<&'a EntryKey>>,
 }
 
-impl Part<'_> {
+impl AppliedChanges<'_> {
     pub(super) fn ops(&self) -> impl Iterator<Item = Op> {
-        let Part { scope, state, whole, above } = self;
-        let slot =
-            |(dir, name): &Place| Op::Slot(*dir, name.clone(), state.slot(*dir, name).cloned());
+        let AppliedChanges { subset, state, whole, above } = self;
+        let entry = |(dir, name): &EntryKey| {
+            Op::Entry(*dir, name.clone(), state.entry(*dir, name).cloned())
+        };
         // Their own changes stay in the overlay.
         let unchanged = above.iter().flat_map(|(&ino, place)| {
             let mut record = Record {
@@ -165,15 +172,18 @@ impl Part<'_> {
                 ..Record::clone(&state.records[&ino])
             };
             record.attributes.nlink = record.attributes.nlink.max(1);
-            let slot =
-                place.map(|(dir, name)| Op::Slot(*dir, name.clone(), Some(in_place(&record))));
-            slot.into_iter().chain([Op::Record(ino, Some(record))])
+            let entry =
+                place.map(|(dir, name)| Op::Entry(*dir, name.clone(), Some(in_place(&record))));
+            entry.into_iter().chain([Op::Record(ino, Some(record))])
         });
-        let adopted = scope.adopted.iter().flat_map(move |(place, ino, _)| {
-            state.record_ops(*ino).filter(|op| !matches!(op, Op::Slot(..))).chain([slot(place)])
+        let adopted = subset.adopted.iter().flat_map(move |(place, ino, _)| {
+            state.record_ops(*ino).filter(|op| !matches!(op, Op::Entry(..))).chain([entry(place)])
         });
-        let rest =
-            scope.slots.iter().map(slot).chain(whole.iter().flat_map(|&ino| state.record_ops(ino)));
+        let rest = subset
+            .entries
+            .iter()
+            .map(entry)
+            .chain(whole.iter().flat_map(|&ino| state.record_ops(ino)));
         [
             Op::Settings(state.settings.clone()),
             Op::History(History { since: state.history.since, ..History::default() }),
@@ -188,30 +198,35 @@ impl Part<'_> {
     pub(super) fn stored(&self) -> impl Iterator<Item = u64> {
         self.ops().filter_map(|op| match op {
             Op::Record(_, record) => record?.data,
-            Op::Slot(_, _, slot) => slot?.was?.contents,
+            Op::Entry(_, _, entry) => entry?.was?.contents,
             _ => None,
         })
     }
 }
 
-impl Layers {
+impl MergedFs {
     /// In one step, which is on storage afterwards.
-    pub(super) fn forget(&self, scope: &Scope, paths: &Paths, mut history: History) -> Result<()> {
-        if scope.is_all {
+    pub(super) fn forget(
+        &self,
+        subset: &ChangeSubset,
+        paths: &Paths,
+        mut history: History,
+    ) -> Result<()> {
+        if subset.is_all {
             history.since = History::now();
         }
-        let mut ops = scope.ops(&self.state.read());
+        let mut ops = subset.ops(&self.state.read());
         ops.extend([Op::Plan(None), Op::History(history)]);
         self.commit_now(ops)?;
         let hashes = paths.derive(0, |hash, path| digest(hash, paths.name(path)));
         let outdated: HashSet<_> = hashes
             .into_iter()
-            .zip(&scope.is_outdated)
+            .zip(&subset.is_outdated)
             .filter(|path| *path.1)
             .map(|path| path.0)
             .collect();
         self.forget_opened(|key, opened| {
-            outdated.contains(&key) || scope.is_outdated[paths.nearest(&opened.path) as usize]
+            outdated.contains(&key) || subset.is_outdated[paths.nearest(&opened.path) as usize]
         });
         Ok(())
     }
@@ -237,22 +252,23 @@ impl Layers {
             ));
         }
         self.date_opened();
-        let mut ops = Scope { is_all: true, ..Scope::default() }.ops(&self.state.read());
+        let mut ops =
+            ChangeSubset { is_all: true, ..ChangeSubset::default() }.ops(&self.state.read());
         ops.extend([
             Op::Settings(Settings { patterns: Vec::new(), ..settings }),
             Op::History(History { since: History::now(), ..history }),
         ]);
-        self.commit_now(ops).map(|()| self.tidy())
+        self.commit_now(ops).map(|()| self.clean_up())
     }
 
     /// The caller has `changing` to itself.
     pub(in crate::fs::overlay) fn revert(&self, path: &[u8]) -> Result<()> {
         let (state, mut paths) = (self.state.read(), Paths::new());
         state.check_settled()?;
-        let view = View { layers: self, state: &state };
+        let view = MergedView { fs: self, state: &state };
         // Everything can be dropped without a look at the lower tree.
-        let scope = if tidied(path).is_empty() && self.writers.lock().is_empty() {
-            Scope { is_all: true, is_outdated: vec![true], ..Scope::default() }
+        let subset = if tidied(path).is_empty() && self.writers.lock().is_empty() {
+            ChangeSubset { is_all: true, is_outdated: vec![true], ..ChangeSubset::default() }
         } else {
             let comparison = compare(view, Renames::WholeExcept(&HashSet::new()), &mut paths)?;
             let asked = numbered(&mut paths, &[path.to_vec()])?;
@@ -262,7 +278,7 @@ impl Layers {
                 comparison.items.iter().find(|item| above[item.path as usize] && !item.is_dir())
             {
                 let reason = Error::with_reason(Errno::EINVAL, "it was removed");
-                return Err(located(
+                return Err(error_at(
                     "cannot revert only a part of",
                     &paths.bytes(dir.path),
                     reason,
@@ -270,10 +286,10 @@ impl Layers {
             }
             let selected = comparison.items.iter().filter(|item| selection.has(item.path));
             view.check_not_written(&paths, selected.clone())?;
-            Scope::new(&state, &paths, &selection.tops, &[], selected)
+            ChangeSubset::new(&state, &paths, &selection.tops, &[], selected)
         };
         let history = state.history.clone();
         drop(state);
-        self.forget(&scope, &paths, history).map(|()| self.tidy())
+        self.forget(&subset, &paths, history).map(|()| self.clean_up())
     }
 }

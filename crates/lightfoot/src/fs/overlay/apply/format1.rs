@@ -6,16 +6,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::copy::{Contents, Source};
-use super::forget::Scope;
+use super::copy::{Contents, CopySource};
+use super::forget::ChangeSubset;
 use super::save::Saver;
 use super::{Applied, Undone};
 use crate::fs::disk::{DiskFile, Fd};
-use crate::fs::overlay::Layers;
-use crate::fs::overlay::path::{join, last_name, located, names, parent};
-use crate::fs::overlay::properties::{Properties, allowing};
+use crate::fs::overlay::MergedFs;
+use crate::fs::overlay::fingerprint::{Fingerprint, digest, identity};
+use crate::fs::overlay::path::{error_at, join, last_name, names, parent};
+use crate::fs::overlay::properties::{Properties, ignoring};
 use crate::fs::overlay::review::{Conflict, ConflictKind, Paths};
-use crate::fs::overlay::stamp::{Stamp, digest, identity};
 use crate::fs::overlay::state::{Ino, Op};
 use crate::fs::overlay::store;
 use crate::fs::overlay::store::wire::{Format1, Wire, enums, structs};
@@ -26,12 +26,12 @@ type TreePath = Vec<u8>;
 
 /// A file that is not as its step expects is saved first.
 #[derive(Clone)]
-enum Step {
-    RemoveFile(TreePath, Option<Format1<Stamp>>),
+enum Format1Step {
+    RemoveFile(TreePath, Option<Format1<Fingerprint>>),
     RemoveDir(TreePath),
     MakeDir(TreePath),
     /// Renames a temporary file, the second path, to the first.
-    Put(TreePath, TreePath, Option<Format1<Stamp>>),
+    Put(TreePath, TreePath, Option<Format1<Fingerprint>>),
     Set(TreePath, Properties),
 }
 
@@ -47,7 +47,7 @@ struct Temporary {
 }
 
 #[derive(Clone)]
-pub(in crate::fs::overlay) struct Plan {
+pub(in crate::fs::overlay) struct Format1Plan {
     /// What leaves the overlay at the end.
     selected: Vec<TreePath>,
     /// The new directories above that. Parents come first.
@@ -56,18 +56,18 @@ pub(in crate::fs::overlay) struct Plan {
     unlocked: Vec<(TreePath, u32)>,
     /// One for each `Put`, in order.
     temporaries: Vec<Temporary>,
-    steps: Vec<Step>,
+    steps: Vec<Format1Step>,
     /// Where it saves files, if it does.
     saved: TreePath,
 }
 
 structs! {
     Temporary { path, record, source, made }
-    Plan { selected, directories, unlocked, temporaries, steps, saved }
+    Format1Plan { selected, directories, unlocked, temporaries, steps, saved }
 }
 
 enums! {
-    Step {
+    Format1Step {
         1 RemoveFile(path, expected),
         2 RemoveDir(path),
         3 MakeDir(path),
@@ -76,22 +76,22 @@ enums! {
     }
 }
 
-impl Step {
+impl Format1Step {
     fn path(&self) -> &[u8] {
-        let (Step::RemoveFile(path, _)
-        | Step::RemoveDir(path)
-        | Step::MakeDir(path)
-        | Step::Put(path, ..)
-        | Step::Set(path, _)) = self;
+        let (Format1Step::RemoveFile(path, _)
+        | Format1Step::RemoveDir(path)
+        | Format1Step::MakeDir(path)
+        | Format1Step::Put(path, ..)
+        | Format1Step::Set(path, _)) = self;
         path
     }
 }
 
-impl Plan {
+impl Format1Plan {
     fn targets(&self) -> Vec<TreePath> {
         self.steps
             .iter()
-            .filter(|step| matches!(step, Step::Put(..)))
+            .filter(|step| matches!(step, Format1Step::Put(..)))
             .map(|step| step.path().to_vec())
             .collect()
     }
@@ -99,18 +99,14 @@ impl Plan {
 
 /// The lower tree, by paths.
 struct Finisher<'a> {
-    layers: &'a Layers,
+    fs: &'a MergedFs,
     root: Fd,
     saver: Saver,
 }
 
 impl<'a> Finisher<'a> {
-    fn new(layers: &'a Layers) -> Result<Finisher<'a>> {
-        Ok(Finisher {
-            layers,
-            root: layers.lower.disk()?,
-            saver: Saver::new(layers.lower.disk()?.into()),
-        })
+    fn new(fs: &'a MergedFs) -> Result<Finisher<'a>> {
+        Ok(Finisher { fs, root: fs.lower.disk()?, saver: Saver::new(fs.lower.disk()?.into()) })
     }
 
     fn reach(&self, path: &[u8]) -> Result<Fd> {
@@ -122,7 +118,7 @@ impl<'a> Finisher<'a> {
     /// `None` also if something on the way is no directory.
     fn examine(&self, path: &[u8]) -> Result<Option<Attributes>> {
         let found = self.reach(path).and_then(|file| Ok(Some(file.status()?.attributes)));
-        allowing(found, &[Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP])
+        ignoring(found, &[Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP])
     }
 
     fn identity_at(&self, path: &[u8]) -> Result<Option<u64>> {
@@ -153,7 +149,7 @@ impl<'a> Finisher<'a> {
 
     fn set_mode(&self, dir: &[u8], mode: u32) -> Result<()> {
         // If it is somebody else's, what we may do in it will show.
-        allowing(
+        ignoring(
             self.is_dir(dir)?.then(|| self.reach(dir)?.chmod(mode)).transpose(),
             &[Errno::EPERM],
         )
@@ -161,14 +157,14 @@ impl<'a> Finisher<'a> {
     }
 
     /// Gives the plan's closed directories their modes, with `more`.
-    fn set_locks(&self, plan: &Plan, more: u32) -> Result<()> {
+    fn set_locks(&self, plan: &Format1Plan, more: u32) -> Result<()> {
         plan.unlocked.iter().try_for_each(|(dir, mode)| self.set_mode(dir, mode | more))
     }
 
     /// Lets us into the directories that the plan may have closed already, parents first.
-    fn reopen(&self, plan: &Plan) -> Result<()> {
+    fn reopen(&self, plan: &Format1Plan) -> Result<()> {
         for step in plan.steps.iter().rev() {
-            if let Step::Set(path, Properties { mode: Some(mode), .. }) = step
+            if let Format1Step::Set(path, Properties { mode: Some(mode), .. }) = step
                 && mode & 0o700 != 0o700
             {
                 self.set_mode(path, mode | 0o700)?;
@@ -178,7 +174,7 @@ impl<'a> Finisher<'a> {
     }
 
     /// A temporary file that is neither there nor in its place has been removed by somebody.
-    fn stage_again(&mut self, plan: &mut Plan) -> Result<()> {
+    fn stage_again(&mut self, plan: &mut Format1Plan) -> Result<()> {
         let (mut places, mut lost, targets) = (HashMap::new(), Vec::new(), plan.targets());
         for (temporary, target) in plan.temporaries.iter_mut().zip(targets) {
             if let Some(found) = self.identity_at(&temporary.path)? {
@@ -216,7 +212,7 @@ impl<'a> Finisher<'a> {
         dir: &dyn DiskFile,
         part: &[u8],
     ) -> Result<bool> {
-        let (state, link) = (self.layers.state.read(), |path: &[u8]| {
+        let (state, link) = (self.fs.state.read(), |path: &[u8]| {
             self.reach(parent(path))?.link(last_name(path), dir, part)
         });
         let record = temporary.record.and_then(|ino| state.record(ino));
@@ -230,8 +226,8 @@ impl<'a> Finisher<'a> {
             }
             (_, Some((path, _)), _) => {
                 let (original, view) = (
-                    self.layers.lower.examine(&self.layers.lower.handle(path)?)?.0,
-                    crate::fs::overlay::view::View { layers: self.layers, state: &state },
+                    self.fs.lower.examine(&self.fs.lower.handle(path)?)?.0,
+                    crate::fs::overlay::view::MergedView { fs: self.fs, state: &state },
                 );
                 let (like, shown) = (
                     original.attributes,
@@ -240,7 +236,7 @@ impl<'a> Finisher<'a> {
                 let differences =
                     shown.map(|shown| Properties::differences(view, &shown)).unwrap_or_default();
                 (
-                    Source::at(&*self.reach(parent(path))?, last_name(path), &like)?,
+                    CopySource::at(&*self.reach(parent(path))?, last_name(path), &like)?,
                     Properties::of(&*self.reach(path)?, &like)?.with(&differences),
                 )
             }
@@ -251,12 +247,12 @@ impl<'a> Finisher<'a> {
                     Contents::Bytes(record.target.clone().into()),
                 );
                 if let Some(data) = record.data {
-                    let file = self.layers.store.data_dir()?.open(store::name(data).as_bytes())?;
+                    let file = self.fs.store.data_dir()?.open(store::hex_name(data).as_bytes())?;
                     let like = file.status()?.attributes;
                     (properties.modified, contents) =
                         (Some(like.modified), Contents::File(file, like));
                 }
-                (Source { file_type, rdev, contents }, properties)
+                (CopySource { file_type, rdev, contents }, properties)
             }
             (_, None, None) => return Ok(false),
         };
@@ -265,49 +261,54 @@ impl<'a> Finisher<'a> {
         source.file_type.is_file().then(|| copy.sync()).transpose().map(|_| true)
     }
 
-    fn take(&mut self, step: &Step) -> Result<()> {
+    fn take(&mut self, step: &Format1Step) -> Result<()> {
         let (path, found) = (step.path(), self.examine(step.path())?);
         let is_dir = found.is_some_and(|found| found.file_type.is_dir());
-        let is_expected = |expected: &Option<Format1<Stamp>>| {
+        let is_expected = |expected: &Option<Format1<Fingerprint>>| {
             found.is_none_or(|found| {
-                !is_dir && expected.is_some_and(|stamp| stamp.0.agrees_with(&Stamp::bare(&found)))
+                !is_dir
+                    && expected.is_some_and(|fingerprint| {
+                        fingerprint.0.agrees_with(&Fingerprint::bare(&found))
+                    })
             })
         };
         match step {
-            Step::RemoveFile(_, expected) if found.is_some() && !is_dir => {
+            Format1Step::RemoveFile(_, expected) if found.is_some() && !is_dir => {
                 match is_expected(expected) {
                     true => self.reach(parent(path))?.remove_file(last_name(path)),
                     false => self.save(path, path),
                 }
             }
             // What has appeared in it is not ours to remove.
-            Step::RemoveDir(_) if is_dir => {
-                allowing(self.reach(parent(path))?.remove_dir(last_name(path)), &[Errno::ENOTEMPTY])
+            Format1Step::RemoveDir(_) if is_dir => {
+                ignoring(self.reach(parent(path))?.remove_dir(last_name(path)), &[Errno::ENOTEMPTY])
             }
-            Step::MakeDir(_) if !is_dir => {
+            Format1Step::MakeDir(_) if !is_dir => {
                 found.map(|_| self.save(path, path)).transpose()?;
                 self.make_dirs(parent(path))?.make(last_name(path), FileType::Directory, 0, b"")
             }
-            Step::Put(_, temporary, expected) if self.examine(temporary)?.is_some() => {
+            Format1Step::Put(_, temporary, expected) if self.examine(temporary)?.is_some() => {
                 (!is_expected(expected)).then(|| self.save(path, path)).transpose()?;
                 let (from, to) = (self.reach(parent(temporary))?, self.make_dirs(parent(path))?);
                 // A rename between two names of one file leaves both.
                 from.rename(last_name(temporary), &*to, last_name(path), RenameMode::Replace)
                     .and_then(|()| from.remove_all(last_name(temporary)))
             }
-            Step::Set(_, properties) if found.is_some() => properties.give(&*self.reach(path)?),
+            Format1Step::Set(_, properties) if found.is_some() => {
+                properties.give(&*self.reach(path)?)
+            }
             _ => Ok(()),
         }
     }
 
-    fn take_all(&mut self, steps: &[Step]) -> Result<()> {
+    fn take_all(&mut self, steps: &[Format1Step]) -> Result<()> {
         for step in steps {
             stall(Stall::OverlayStep);
-            self.take(step).map_err(|error| located("cannot apply", step.path(), error))?;
+            self.take(step).map_err(|error| error_at("cannot apply", step.path(), error))?;
         }
         let dirs: BTreeSet<_> = steps.iter().map(|step| parent(step.path())).collect();
         dirs.into_iter().try_for_each(|dir| {
-            allowing(
+            ignoring(
                 self.reach(dir).and_then(|dir| dir.sync()),
                 &[Errno::ENOENT, Errno::ENOTDIR, Errno::EACCES],
             )
@@ -315,8 +316,8 @@ impl<'a> Finisher<'a> {
     }
 }
 
-impl Layers {
-    pub(super) fn finish_format_1(&self, mut plan: Plan, is_ready: bool) -> Result<Applied> {
+impl MergedFs {
+    pub(super) fn finish_format_1(&self, mut plan: Format1Plan, is_ready: bool) -> Result<Applied> {
         if !is_ready {
             return self.undo_format_1(&plan, false, false).map(|_| Applied::Done {
                 names: 0,
@@ -328,8 +329,9 @@ impl Layers {
         tree.reopen(&plan)?;
         tree.stage_again(&mut plan)?;
         self.commit_now(vec![Op::Plan(Some((plan.clone(), true)))])?;
-        let (on_names, settings) =
-            plan.steps.split_at(plan.steps.partition_point(|step| !matches!(step, Step::Set(..))));
+        let (on_names, settings) = plan
+            .steps
+            .split_at(plan.steps.partition_point(|step| !matches!(step, Format1Step::Set(..))));
         tree.take_all(on_names)?;
         let earlier =
             tree.is_dir(&plan.saved)?.then(|| crate::fs::overlay::path::to_path(&plan.saved));
@@ -338,18 +340,18 @@ impl Layers {
         tree.take_all(settings)?;
 
         let (changed, mut paths): (BTreeSet<_>, _) =
-            (plan.steps.iter().map(Step::path).collect(), Paths::new());
+            (plan.steps.iter().map(Format1Step::path).collect(), Paths::new());
         let [tops, needed] = [&plan.selected, &plan.directories]
             .map(|all| Vec::from_iter(all.iter().map(|path| paths.add(path))));
-        let (scope, history) = self.view(|view| {
+        let (subset, history) = self.view(|view| {
             (
-                Scope::new(view.state, &paths, &tops, &needed, [].into_iter()),
+                ChangeSubset::new(view.state, &paths, &tops, &needed, [].into_iter()),
                 view.state.history.clone(),
             )
         });
         self.set_opened(changed.iter().map(|path| (names(path).fold(0, digest), None)).collect());
-        self.forget(&scope, &paths, history)?;
-        self.tidy();
+        self.forget(&subset, &paths, history)?;
+        self.clean_up();
         self.forget_lower().map(|()| Applied::Done {
             names: changed.len() as u64,
             saved: saved.into_iter().collect(),
@@ -358,7 +360,12 @@ impl Layers {
     }
 
     /// With force it leaves the steps that were taken, as conflicts, and saves the files that were being moved.
-    pub(super) fn undo_format_1(&self, plan: &Plan, is_ready: bool, force: bool) -> Result<Undone> {
+    pub(super) fn undo_format_1(
+        &self,
+        plan: &Format1Plan,
+        is_ready: bool,
+        force: bool,
+    ) -> Result<Undone> {
         if is_ready && !force {
             let reason = "an earlier lightfoot began this apply, and kept nothing to undo it with; apply again to finish";
             return Err(Error::with_reason(Errno::EOPNOTSUPP, reason));
@@ -367,8 +374,10 @@ impl Layers {
         let mut taken = BTreeSet::new();
         for step in plan.steps.iter().filter(|_| is_ready) {
             match step {
-                Step::RemoveFile(path, _) if tree.examine(path)?.is_none() => taken.insert(path),
-                Step::Put(path, temporary, _) if tree.examine(temporary)?.is_none() => {
+                Format1Step::RemoveFile(path, _) if tree.examine(path)?.is_none() => {
+                    taken.insert(path)
+                }
+                Format1Step::Put(path, temporary, _) if tree.examine(temporary)?.is_none() => {
                     taken.insert(path)
                 }
                 _ => false,

@@ -5,34 +5,34 @@
 
 use std::collections::HashMap;
 
-use crate::fs::overlay::Layers;
-use crate::fs::overlay::lower::Original;
-use crate::fs::overlay::stamp::{Stamp, generation, of_time};
-use crate::fs::overlay::state::{Ino, Op, Record, Settings, Slot, State};
+use crate::fs::overlay::MergedFs;
+use crate::fs::overlay::fingerprint::{Fingerprint, generation_of, time_digest};
+use crate::fs::overlay::lower::LowerFile;
+use crate::fs::overlay::state::{Ino, Op, Record, Settings, State, UpperEntry};
 use crate::fs::overlay::store::Store;
-use crate::fs::overlay::view::{View, renumbered};
+use crate::fs::overlay::view::{MergedView, renumbered};
 use crate::types::{Attributes, Result, SetTime};
 
-type Numbers = HashMap<Ino, (Ino, bool)>;
+type Renumbering = HashMap<Ino, (Ino, bool)>;
 
 /// The earlier changes, over the tree that has been put back.
-struct Earlier<'a> {
-    view: View<'a>,
+struct EarlierChanges<'a> {
+    view: MergedView<'a>,
     has_links: bool,
 }
 
-impl Earlier<'_> {
+impl EarlierChanges<'_> {
     /// For a name without an earlier slot, in a later directory: the earlier record that it leads to all the
     /// same, as another name of a lower file, and that file's stamp.
     fn other_name(
         &self,
         later: &State,
-        numbers: &Numbers,
+        numbers: &Renumbering,
         dir: Ino,
         name: &[u8],
-    ) -> Option<(Ino, Stamp)> {
+    ) -> Option<(Ino, Fingerprint)> {
         let (lower, mut way, mut at) =
-            (&self.view.layers.lower, vec![name], self.has_links.then_some(dir)?);
+            (&self.view.fs.lower, vec![name], self.has_links.then_some(dir)?);
         while !numbers[&at].1 {
             let (parent, name) = later.records[&at].origin.as_ref()?;
             way.push(name);
@@ -40,14 +40,14 @@ impl Earlier<'_> {
         }
         let top = self.view.original(numbers[&at].0, false).ok()?.0?;
         let down =
-            |dir: Original, name: &&[u8]| lower.look(&dir.handle, name, false).ok()?.0.found();
+            |dir: LowerFile, name: &&[u8]| lower.look(&dir.handle, name, false).ok()?.0.found();
         let file = way.iter().rev().try_fold(top, down)?;
-        let ino = self.view.number(file.attributes.ino, generation(&file.attributes, 0));
-        self.view.state.records.contains_key(&ino).then(|| (ino, lower.stamp(&file)))
+        let ino = self.view.number(file.attributes.ino, generation_of(&file.attributes, 0));
+        self.view.state.records.contains_key(&ino).then(|| (ino, lower.fingerprint(&file)))
     }
 
     /// The number that each later record gets, and whether that is an earlier record's.
-    fn numbers(&self, later: &State) -> Numbers {
+    fn numbers(&self, later: &State) -> Renumbering {
         let earlier = self.view.state;
         let mut all = HashMap::from([(later.settings.root, (earlier.settings.root, true))]);
         let mut last_ino = earlier.last_ino.max(later.last_ino);
@@ -58,8 +58,8 @@ impl Earlier<'_> {
             for ino in way.into_iter().rev() {
                 let record = &later.records[&ino];
                 let shown = record.origin.as_ref().and_then(|(dir, name)| {
-                    match earlier.slot(all[dir].0, name).filter(|_| all[dir].1) {
-                        Some(slot) => Some(slot.node?.0),
+                    match earlier.entry(all[dir].0, name).filter(|_| all[dir].1) {
+                        Some(entry) => Some(entry.node?.0),
                         None => Some(self.other_name(later, &all, *dir, name)?.0),
                     }
                 });
@@ -111,27 +111,31 @@ fn joined(earlier: &Record, later: &Record, store: &Store) -> Result<Record> {
 }
 
 /// The lower tree has been put back.
-pub(super) fn graft(layers: &Layers, mut state: State, later: &State) -> Result<State> {
+pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<State> {
     let has_links = state.records.values().any(|record| record.had_several_names());
-    let earlier = Earlier { view: View { layers, state: &state }, has_links };
+    let earlier = EarlierChanges { view: MergedView { fs, state: &state }, has_links };
     let numbers = earlier.numbers(later);
     let number = |ino: Ino| numbers[&ino].0;
-    let slots = later.all_slots().map(|(dir, name, slot)| {
-        let node = slot.node.map(|(ino, file_type)| (number(ino), file_type));
-        let slot = match state.slot(number(dir), name) {
-            Some(earlier) => Slot { node, ..earlier.clone() },
-            None => match slot.was.and_then(|_| earlier.other_name(later, &numbers, dir, name)) {
-                Some((_, was)) => Slot { node, was: Some(was), origin: None },
-                None => Slot { node, was: slot.was, origin: slot.origin.map(number) },
+    let entries = later.all_entries().map(|(dir, name, entry)| {
+        let node = entry.node.map(|(ino, file_type)| (number(ino), file_type));
+        let entry = match state.entry(number(dir), name) {
+            Some(earlier) => UpperEntry { node, ..earlier.clone() },
+            None => match entry.was.and_then(|_| earlier.other_name(later, &numbers, dir, name)) {
+                Some((_, was)) => UpperEntry { node, was: Some(was), origin: None },
+                None => UpperEntry { node, was: entry.was, origin: entry.origin.map(number) },
             },
         };
-        Op::Slot(number(dir), name.clone(), Some(slot).filter(|slot| *slot != Slot::default()))
+        Op::Entry(
+            number(dir),
+            name.clone(),
+            Some(entry).filter(|entry| *entry != UpperEntry::default()),
+        )
     });
-    slots.collect::<Vec<_>>().into_iter().for_each(|op| state.apply(op));
+    entries.collect::<Vec<_>>().into_iter().for_each(|op| state.apply(op));
     for (&ino, record) in &later.records {
         let (own, is_joined) = numbers[&ino];
         let record = match is_joined {
-            true => joined(&state.records[&own], record, &layers.store)?,
+            true => joined(&state.records[&own], record, &fs.store)?,
             false => {
                 let origin = record.origin.as_ref().map(|(dir, name)| (number(*dir), name.clone()));
                 Record {
@@ -170,13 +174,13 @@ pub(super) fn renumber(state: &mut State, copies: &HashMap<Ino, &Attributes>) {
         let (former, nlink) =
             (&state.records[&old], 1 + u32::from(state.records[&old].had_several_names()));
         let (mut ino, generation) =
-            (now.ino, generation(&Attributes { nlink, ..**now }, former.path_hash));
+            (now.ino, generation_of(&Attributes { nlink, ..**now }, former.path_hash));
         while state.records.contains_key(&ino) && !copies.contains_key(&ino) {
             ino = renumbered(ino, generation);
         }
         let mut record = Record { generation, ..Record::clone(&state.records[&old]) };
         (record.attributes.ino, record.attributes.created) = (ino, now.created);
-        record.names_stamp = of_time(now.changed);
+        record.ctime_digest = time_digest(now.changed);
         ops.extend(
             state
                 .xattrs(old)
@@ -188,14 +192,14 @@ pub(super) fn renumber(state: &mut State, copies: &HashMap<Ino, &Attributes>) {
     let number = |ino: Ino| numbers.get(&ino).copied().unwrap_or(ino);
     ops.extend(
         state
-            .all_slots()
-            .filter(|slot| slot.2.records().any(|ino| numbers.contains_key(&ino)))
-            .map(|(dir, name, slot)| {
-                let node = slot.node.map(|(ino, file_type)| (number(ino), file_type));
-                Op::Slot(
+            .all_entries()
+            .filter(|entry| entry.2.records().any(|ino| numbers.contains_key(&ino)))
+            .map(|(dir, name, entry)| {
+                let node = entry.node.map(|(ino, file_type)| (number(ino), file_type));
+                Op::Entry(
                     dir,
                     name.clone(),
-                    Some(Slot { node, was: slot.was, origin: slot.origin.map(number) }),
+                    Some(UpperEntry { node, was: entry.was, origin: entry.origin.map(number) }),
                 )
             }),
     );

@@ -6,10 +6,10 @@
 use std::collections::HashSet;
 
 use super::LastApply;
-use super::forget::Part;
-use super::log::{Header, keeping_name};
+use super::forget::AppliedChanges;
+use super::log::{Header, backup_dir_name};
 use crate::fs::disk::{DiskFile, Fd};
-use crate::fs::overlay::Layers;
+use crate::fs::overlay::MergedFs;
 use crate::fs::overlay::state::{History, Op, State, Undoable};
 use crate::fs::overlay::store::journal::{Frames, is_sound, write_list};
 use crate::fs::overlay::store::{self, wire::Wire};
@@ -65,20 +65,24 @@ impl State {
     }
 }
 
-fn write<T: Wire>(home: &dyn DiskFile, name: &[u8], items: impl Iterator<Item = T>) -> Result<()> {
-    let file = home.create(name)?;
+fn write<T: Wire>(
+    apply_dir: &dyn DiskFile,
+    name: &[u8],
+    items: impl Iterator<Item = T>,
+) -> Result<()> {
+    let file = apply_dir.create(name)?;
     write_list::<T>(&*file, 0, items)?;
     file.sync()
 }
 
-pub(super) fn write_changes(home: &dyn DiskFile, part: &Part) -> Result<()> {
-    write(home, CHANGES, part.ops())?;
-    write(home, DATA, part.stored())
+pub(super) fn write_changes(apply_dir: &dyn DiskFile, part: &AppliedChanges) -> Result<()> {
+    write(apply_dir, CHANGES, part.ops())?;
+    write(apply_dir, DATA, part.stored())
 }
 
-pub(super) fn read_changes(home: &dyn DiskFile) -> Result<State> {
+pub(super) fn read_changes(apply_dir: &dyn DiskFile) -> Result<State> {
     let mut state = None::<State>;
-    Frames::new(&*home.open(CHANGES)?).each(|op| match (op, &mut state) {
+    Frames::new(&*apply_dir.open(CHANGES)?).each(|op| match (op, &mut state) {
         (Op::Settings(settings), None) => state = Some(State::empty(settings)),
         (op, Some(state)) => state.apply(op),
         (_, None) => {}
@@ -86,14 +90,14 @@ pub(super) fn read_changes(home: &dyn DiskFile) -> Result<State> {
     Ok(state.filter(is_sound).ok_or(Errno::EUCLEAN)?)
 }
 
-impl Layers {
-    pub(super) fn home(&self, id: u64) -> Result<Fd> {
-        self.store.applies_dir()?.reach(store::name(id).as_bytes())
+impl MergedFs {
+    pub(super) fn apply_dir(&self, id: u64) -> Result<Fd> {
+        self.store.applies_dir()?.reach(store::hex_name(id).as_bytes())
     }
 
     /// An undo writes a new journal, with the apply's changes in it.
-    pub(super) fn reserve_for_undo(&self, home: &dyn DiskFile) -> Result<()> {
-        self.store.reserve(home.reach(CHANGES)?.status()?.attributes.size)
+    pub(super) fn reserve_for_undo(&self, apply_dir: &dyn DiskFile) -> Result<()> {
+        self.store.reserve(apply_dir.reach(CHANGES)?.status()?.attributes.size)
     }
 
     pub(super) fn change_history(&self, change: impl FnOnce(&mut History)) -> Result<()> {
@@ -104,7 +108,7 @@ impl Layers {
 
     pub(in crate::fs::overlay) fn forget_applies(&self) -> Result<()> {
         self.state.read().check_settled()?;
-        self.change_history(|history| history.applies.clear()).map(|()| self.tidy())
+        self.change_history(|history| history.applies.clear()).map(|()| self.clean_up())
     }
 
     pub(in crate::fs::overlay) fn last_apply(&self) -> Option<LastApply> {
@@ -113,7 +117,8 @@ impl Layers {
             return Some(LastApply { time: None, is_interrupted: true, note: Vec::new() });
         }
         let (history, id) = (&state.history, state.history.last()?);
-        let header = self.home(id).and_then(|home| Header::read(&*home)).unwrap_or_default();
+        let header =
+            self.apply_dir(id).and_then(|apply_dir| Header::read(&*apply_dir)).unwrap_or_default();
         let time = history.applies.last().filter(|apply| apply.id == id).map(|apply| apply.time);
         Some(LastApply {
             time,
@@ -124,7 +129,7 @@ impl Layers {
 
     /// Removes from the store what has expired, and what nothing refers to. What it cannot remove stays
     /// until the next time. No change may be under way.
-    pub(in crate::fs::overlay) fn tidy(&self) {
+    pub(in crate::fs::overlay) fn clean_up(&self) {
         let mut history = self.state.read().history.clone();
         let count = history.applies.len();
         history.trim(u64::MAX);
@@ -149,15 +154,15 @@ impl Layers {
                 Frames::new(&*applies.reach(&name)?.open(DATA)?)
                     .each(|id: u64| _ = wanted.insert(id))?;
             } else if let Some(id) = id.filter(|&id| Some(id) != state.history.unfinished) {
-                self.remove_kept_in_tree(id)?;
+                self.remove_backups_in_tree(id)?;
                 applies.remove_all(&name)?;
             }
         }
         self.store.sweep(&wanted)
     }
 
-    fn remove_kept_in_tree(&self, id: u64) -> Result<()> {
-        let (root, name) = (self.lower.disk()?, keeping_name(id));
+    fn remove_backups_in_tree(&self, id: u64) -> Result<()> {
+        let (root, name) = (self.lower.disk()?, backup_dir_name(id));
         if root.status_of(&name)?.is_some() {
             let modified = root.status()?.attributes.modified;
             root.remove_all(&name)?;

@@ -2,24 +2,24 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::log::{DirId, Entry, Log, Mover, Step, TOP};
-use super::tree::{Tree, each_below};
-use crate::fs::overlay::stamp::identity;
+use super::log::{DirId, Log, MovedItem, Step, TOP, TreeName};
+use super::tree::{TargetTree, each_below};
+use crate::fs::overlay::fingerprint::identity;
 use crate::testing::{Stall, stall};
 use crate::types::Result;
 
 /// The names that each directory has in the course of the apply, by the directory that they are in.
-fn names(log: &Log) -> HashMap<DirId, Vec<(DirId, Entry)>> {
+fn names(log: &Log) -> HashMap<DirId, Vec<(DirId, TreeName)>> {
     let mut all = HashMap::<_, Vec<_>>::new();
-    let mut add = |dir: DirId, at: Entry| all.entry(at.dir).or_default().push((dir, at));
+    let mut add = |dir: DirId, at: TreeName| all.entry(at.dir).or_default().push((dir, at));
     // The latest comes first.
     for (index, step) in log.steps.iter().enumerate().rev() {
         if let &Step::PutDir(dir) = step {
             log.header.is_ready.then(|| add(dir, log.dir(dir).at.clone()));
             add(dir, log.staged(index, &log.dir(dir).at));
         }
-        for (mover, _, to) in step.moves().filter(|_| log.header.is_ready) {
-            if let Mover::Dir(dir) = mover {
+        for (moved_item, _, to) in step.moves().filter(|_| log.header.is_ready) {
+            if let MovedItem::Dir(dir) = moved_item {
                 add(dir, to.clone());
             }
         }
@@ -33,7 +33,7 @@ fn names(log: &Log) -> HashMap<DirId, Vec<(DirId, Entry)>> {
 }
 
 /// The paths of the log's directories that are missing, if somebody has moved them elsewhere in the tree.
-fn search(log: &Log, tree: &mut Tree) -> Result<Vec<(DirId, Vec<u8>)>> {
+fn search(log: &Log, tree: &mut TargetTree) -> Result<Vec<(DirId, Vec<u8>)>> {
     let missing = (0..).zip(&log.dirs).filter(|(id, _)| !tree.has(*id));
     if missing.clone().all(|(_, dir)| !dir.is_written || dir.identity == 0) {
         return Ok(Vec::new());
@@ -57,7 +57,7 @@ fn search(log: &Log, tree: &mut Tree) -> Result<Vec<(DirId, Vec<u8>)>> {
 /// files in it. Failing that, another with one of its names stands in for it.
 pub(super) fn locate(
     log: &Log,
-    tree: &mut Tree,
+    tree: &mut TargetTree,
     mut may_search: bool,
 ) -> Result<HashMap<DirId, u32>> {
     let mut elsewhere = None;
@@ -92,7 +92,7 @@ pub(super) fn locate(
             elsewhere = Some(search(log, tree)?.into_iter());
         }
         if let Some((dir, path)) = elsewhere.iter_mut().flatten().find(|found| !tree.has(found.0)) {
-            tree.found(dir, Entry { dir: TOP, name: path.into() }, log.dir(dir).identity);
+            tree.found(dir, TreeName { dir: TOP, name: path.into() }, log.dir(dir).identity);
             pending.push(dir);
             continue;
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::Apply;
 use crate::fs::disk::DiskFile;
+use crate::fs::overlay::fingerprint::{Fingerprint, identity, stat_digest};
 use crate::fs::overlay::properties::Properties;
-use crate::fs::overlay::stamp::{Stamp, identity, looks};
 use crate::fs::overlay::store::journal::{Frames, write_list};
 use crate::fs::overlay::store::wire::{Wire, enums, structs};
 use crate::names::is_valid_name;
@@ -22,15 +22,15 @@ const NAME: &[u8] = b"log";
 const NEW_NAME: &[u8] = b"log.new";
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Entry {
+pub(super) struct TreeName {
     pub(super) dir: DirId,
     pub(super) name: Arc<[u8]>,
 }
 
 #[derive(Default)]
-pub(super) struct Dir {
+pub(super) struct LogDir {
     /// Where it is before the apply; or where it is put, if it is new.
-    pub(super) at: Entry,
+    pub(super) at: TreeName,
     pub(super) is_new: bool,
     pub(super) is_removed: bool,
     /// A name in it changes, or it moves.
@@ -47,26 +47,26 @@ pub(super) struct Dir {
     pub(super) after: Properties,
 }
 
-/// A file as it was before the apply. See the functions of these names in `stamp`.
+/// A file as it was before the apply. See the functions of these names in `fingerprint`.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Known {
+pub(super) struct OldFile {
     pub(super) ino: u64,
     pub(super) identity: u64,
-    pub(super) looks: u64,
+    pub(super) stat_digest: u64,
     pub(super) fields: u64,
     pub(super) changed: Option<u64>,
 }
 
 /// A file that is replaced or removed. It is kept under the number of its step.
-pub(super) struct Kept {
-    pub(super) file: Known,
+pub(super) struct Backup {
+    pub(super) file: OldFile,
     pub(super) is_linked: bool,
     /// `None` if the file itself is kept.
-    pub(super) copy: Option<Box<KeptCopy>>,
+    pub(super) copy: Option<Box<BackupCopy>>,
 }
 
 /// Only its contents are copied, since the store's filesystem may not hold the rest.
-pub(super) struct KeptCopy {
+pub(super) struct BackupCopy {
     pub(super) file_type: FileType,
     pub(super) rdev: u64,
     pub(super) properties: Properties,
@@ -77,7 +77,7 @@ pub(super) struct KeptCopy {
 
 /// A file that the apply has made.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Made {
+pub(super) struct NewFile {
     pub(super) identity: u64,
     /// For a copy, a digest of its type, mode and contents. For a link, its looks.
     pub(super) digest: u64,
@@ -89,36 +89,36 @@ pub(super) struct Made {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Mover {
-    File(Known),
+pub(super) enum MovedItem {
+    File(OldFile),
     Dir(DirId),
 }
 
 pub(super) enum Step {
     /// Renames a temporary file into place. In a new directory it is made in place, and comes with that.
     Put {
-        at: Entry,
-        made: Made,
-        replaces: Option<Box<Kept>>,
+        at: TreeName,
+        made: NewFile,
+        replaces: Option<Box<Backup>>,
     },
     PutDir(DirId),
     Move {
-        from: Entry,
-        to: Entry,
-        mover: Mover,
-        replaces: Option<Box<Kept>>,
+        from: TreeName,
+        to: TreeName,
+        moved_item: MovedItem,
+        replaces: Option<Box<Backup>>,
     },
     /// Of two names, each with what it has beforehand.
-    Exchange(Box<((Entry, Mover), (Entry, Mover))>),
+    Exchange(Box<((TreeName, MovedItem), (TreeName, MovedItem))>),
     Remove {
-        at: Entry,
-        kept: Box<Kept>,
+        at: TreeName,
+        backup: Box<Backup>,
     },
     RemoveDir(DirId),
     /// Changes a file's attributes from the first ones to the second.
     Set {
-        at: Entry,
-        file: Known,
+        at: TreeName,
+        file: OldFile,
         change: Box<(Properties, Properties)>,
     },
 }
@@ -126,58 +126,58 @@ pub(super) enum Step {
 #[derive(Default)]
 pub(super) struct Header {
     pub(super) id: u64,
-    /// Every new file is on storage, and steps may have been taken. Until then, no [`Made`] is filled in.
+    /// Every new file is on storage, and steps may have been taken. Until then, no [`NewFile`] is filled in.
     pub(super) is_ready: bool,
     /// Old files are kept in a directory of the tree, and only until the apply ends.
-    pub(super) keeps_in_tree: bool,
+    pub(super) backs_up_in_tree: bool,
     pub(super) options: Apply,
 }
 
 #[derive(Default)]
 pub(super) struct Log {
     pub(super) header: Header,
-    pub(super) dirs: Vec<Dir>,
+    pub(super) dirs: Vec<LogDir>,
     pub(super) steps: Vec<Step>,
     /// The files that only get another name.
-    pub(super) linked: Vec<(Entry, Known)>,
+    pub(super) linked: Vec<(TreeName, OldFile)>,
 }
 
 structs! {
-    Entry { dir, name }
-    Dir { at, is_new, is_removed, is_written, is_unlocked, keeps_time, identity, mode, names, before, after }
-    Known { ino, identity, looks, fields, changed }
-    Kept { file, is_linked, copy }
-    KeptCopy { file_type, rdev, properties, contents, other_name }
-    Made { identity, digest, extras, is_link, is_move }
-    Header { id, is_ready, keeps_in_tree, options }
+    TreeName { dir, name }
+    LogDir { at, is_new, is_removed, is_written, is_unlocked, keeps_time, identity, mode, names, before, after }
+    OldFile { ino, identity, stat_digest, fields, changed }
+    Backup { file, is_linked, copy }
+    BackupCopy { file_type, rdev, properties, contents, other_name }
+    NewFile { identity, digest, extras, is_link, is_move }
+    Header { id, is_ready, backs_up_in_tree, options }
 }
 
 enums! {
-    Mover { 1 File(file), 2 Dir(dir), }
+    MovedItem { 1 File(file), 2 Dir(dir), }
     Step {
         1 Put { at, made, replaces },
         2 PutDir(dir),
-        3 Move { from, to, mover, replaces },
+        3 Move { from, to, moved_item, replaces },
         4 Exchange(both),
-        5 Remove { at, kept },
+        5 Remove { at, backup },
         6 RemoveDir(dir),
         7 Set { at, file, change },
     }
 }
 
-impl Known {
-    pub(super) fn of(file: &Attributes) -> Known {
-        Known {
+impl OldFile {
+    pub(super) fn of(file: &Attributes) -> OldFile {
+        OldFile {
             ino: file.ino,
             identity: identity(file),
-            looks: looks(file),
-            fields: Stamp::bare(file).fields,
-            changed: Stamp::timed(file).changed,
+            stat_digest: stat_digest(file),
+            fields: Fingerprint::bare(file).fields,
+            changed: Fingerprint::timed(file).changed,
         }
     }
 }
 
-impl Kept {
+impl Backup {
     /// Whether the keeper has it before its step. Otherwise the step moves it there.
     pub(super) fn is_held(&self) -> bool {
         self.is_linked || self.copy.is_some()
@@ -185,31 +185,31 @@ impl Kept {
 }
 
 impl Step {
-    pub(super) fn kept_mut(&mut self) -> Option<(&Entry, &mut Kept)> {
+    pub(super) fn backup_mut(&mut self) -> Option<(&TreeName, &mut Backup)> {
         match self {
             Step::Put { at, replaces, .. } | Step::Move { to: at, replaces, .. } => {
                 Some((at, replaces.as_deref_mut()?))
             }
-            Step::Remove { at, kept } => Some((at, kept)),
+            Step::Remove { at, backup } => Some((at, backup)),
             _ => None,
         }
     }
 
     /// The file that it replaces or removes.
-    pub(super) fn kept(&self) -> Option<(&Entry, &Kept)> {
+    pub(super) fn backup(&self) -> Option<(&TreeName, &Backup)> {
         match self {
             Step::Put { at, replaces, .. } | Step::Move { to: at, replaces, .. } => {
                 Some((at, replaces.as_deref()?))
             }
-            Step::Remove { at, kept } => Some((at, kept)),
+            Step::Remove { at, backup } => Some((at, backup)),
             _ => None,
         }
     }
 
     /// What it moves, each from the first name to the second.
-    pub(super) fn moves(&self) -> impl Iterator<Item = (Mover, &Entry, &Entry)> {
+    pub(super) fn moves(&self) -> impl Iterator<Item = (MovedItem, &TreeName, &TreeName)> {
         let all = match self {
-            Step::Move { from, to, mover, .. } => [Some((*mover, from, to)), None],
+            Step::Move { from, to, moved_item, .. } => [Some((*moved_item, from, to)), None],
             Step::Exchange(both) => {
                 let ((one, first), (other, second)) = &**both;
                 [Some((*first, one, other)), Some((*second, other, one))]
@@ -220,28 +220,28 @@ impl Step {
     }
 
     /// The files from before the apply that it is about, each with the name that it finds it at.
-    pub(super) fn originals(&self) -> impl Iterator<Item = (&Entry, Known)> {
-        let moved = self.moves().filter_map(|(mover, from, _)| match mover {
-            Mover::File(file) => Some((from, file)),
-            Mover::Dir(_) => None,
+    pub(super) fn originals(&self) -> impl Iterator<Item = (&TreeName, OldFile)> {
+        let moved = self.moves().filter_map(|(moved_item, from, _)| match moved_item {
+            MovedItem::File(file) => Some((from, file)),
+            MovedItem::Dir(_) => None,
         });
         let set = if let Step::Set { at, file, .. } = self { Some((at, *file)) } else { None };
-        moved.chain(self.kept().map(|(at, kept)| (at, kept.file))).chain(set)
+        moved.chain(self.backup().map(|(at, backup)| (at, backup.file))).chain(set)
     }
 }
 
 /// Of the directory in the tree that old files may be kept in.
-pub(super) fn keeping_name(id: u64) -> Arc<[u8]> {
+pub(super) fn backup_dir_name(id: u64) -> Arc<[u8]> {
     format!(".lightfoot-{id:016x}").as_bytes().into()
 }
 
-pub(super) fn kept_name(step: usize) -> Vec<u8> {
+pub(super) fn backup_name(step: usize) -> Vec<u8> {
     step.to_string().into_bytes()
 }
 
 impl Header {
-    pub(super) fn read(home: &dyn DiskFile) -> Result<Header> {
-        Header::take_from(&mut Frames::new(&*home.open(NAME)?))
+    pub(super) fn read(apply_dir: &dyn DiskFile) -> Result<Header> {
+        Header::take_from(&mut Frames::new(&*apply_dir.open(NAME)?))
     }
 
     fn take_from(frames: &mut Frames) -> Result<Header> {
@@ -249,23 +249,23 @@ impl Header {
     }
 
     pub(super) fn is_temporary(&self, name: &[u8]) -> bool {
-        name.starts_with(&keeping_name(self.id))
+        name.starts_with(&backup_dir_name(self.id))
     }
 
     /// For an old file that is being copied back.
-    pub(super) fn part(&self, dir: DirId) -> Entry {
+    pub(super) fn part(&self, dir: DirId) -> TreeName {
         self.temporary("old", dir)
     }
 
-    fn temporary(&self, step: impl std::fmt::Display, dir: DirId) -> Entry {
-        Entry { dir, name: format!(".lightfoot-{:016x}-{step}", self.id).as_bytes().into() }
+    fn temporary(&self, step: impl std::fmt::Display, dir: DirId) -> TreeName {
+        TreeName { dir, name: format!(".lightfoot-{:016x}-{step}", self.id).as_bytes().into() }
     }
 }
 
 impl Log {
-    /// `home` is the apply's directory in the store.
-    pub(super) fn read(home: &dyn DiskFile) -> Result<Log> {
-        let file = home.open(NAME)?;
+    /// `apply_dir` is the apply's directory in the store.
+    pub(super) fn read(apply_dir: &dyn DiskFile) -> Result<Log> {
+        let file = apply_dir.open(NAME)?;
         let mut frames = Frames::new(&*file);
         let log = Log {
             header: Header::take_from(&mut frames)?,
@@ -277,21 +277,22 @@ impl Log {
     }
 
     /// It replaces an earlier one in one step, and is on storage afterwards.
-    pub(super) fn write(&self, home: &dyn DiskFile) -> Result<()> {
-        home.remove_all(NEW_NAME)?;
-        let file = home.create(NEW_NAME)?;
+    pub(super) fn write(&self, apply_dir: &dyn DiskFile) -> Result<()> {
+        apply_dir.remove_all(NEW_NAME)?;
+        let file = apply_dir.create(NEW_NAME)?;
         let offset = write_list::<Header>(&*file, 0, [&self.header])?;
-        let offset = write_list::<Dir>(&*file, offset, &self.dirs)?;
+        let offset = write_list::<LogDir>(&*file, offset, &self.dirs)?;
         let offset = write_list::<Step>(&*file, offset, &self.steps)?;
-        write_list::<(Entry, Known)>(&*file, offset, &self.linked)?;
+        write_list::<(TreeName, OldFile)>(&*file, offset, &self.linked)?;
         file.sync()?;
-        home.rename(NEW_NAME, home, NAME, RenameMode::Replace)?;
-        home.sync()
+        apply_dir.rename(NEW_NAME, apply_dir, NAME, RenameMode::Replace)?;
+        apply_dir.sync()
     }
 
     fn is_sound(&self) -> bool {
         let count = self.dirs.len();
-        let fits = |at: &Entry, limit: usize| (at.dir as usize) < limit && is_valid_name(&at.name);
+        let fits =
+            |at: &TreeName, limit: usize| (at.dir as usize) < limit && is_valid_name(&at.name);
         let is_subdir = |dir: DirId| (1..count).contains(&(dir as usize));
         count > 0
             && self.linked.iter().all(|file| fits(&file.0, count))
@@ -301,25 +302,25 @@ impl Log {
                     fits(at, count)
                 }
                 Step::PutDir(dir) | Step::RemoveDir(dir) => is_subdir(*dir),
-                _ => step.moves().all(|(mover, from, to)| {
+                _ => step.moves().all(|(moved_item, from, to)| {
                     fits(from, count)
                         && fits(to, count)
-                        && !matches!(mover, Mover::Dir(dir) if !is_subdir(dir))
+                        && !matches!(moved_item, MovedItem::Dir(dir) if !is_subdir(dir))
                 }),
             })
     }
 
-    pub(super) fn dir(&self, dir: DirId) -> &Dir {
+    pub(super) fn dir(&self, dir: DirId) -> &LogDir {
         &self.dirs[dir as usize]
     }
 
     /// Where a step's new file or directory is made.
-    pub(super) fn staged(&self, step: usize, at: &Entry) -> Entry {
+    pub(super) fn staged(&self, step: usize, at: &TreeName) -> TreeName {
         if self.dir(at.dir).is_new { at.clone() } else { self.header.temporary(step, at.dir) }
     }
 
     /// The name that a step is about.
-    pub(super) fn entry<'a>(&'a self, step: &'a Step) -> &'a Entry {
+    pub(super) fn entry<'a>(&'a self, step: &'a Step) -> &'a TreeName {
         match step {
             Step::Put { at, .. }
             | Step::Move { to: at, .. }
@@ -331,7 +332,7 @@ impl Log {
     }
 
     /// By the names that its directories have before the apply.
-    pub(super) fn path(&self, at: &Entry) -> Vec<u8> {
+    pub(super) fn path(&self, at: &TreeName) -> Vec<u8> {
         let upwards =
             std::iter::successors(Some(at), |at| (at.dir != TOP).then(|| &self.dir(at.dir).at));
         let mut names: Vec<_> = upwards.map(|at| &*at.name).collect();

@@ -35,41 +35,41 @@ pub use options::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone}
 #[cfg(target_os = "linux")]
 pub(super) use save::rescue;
 
-use super::Layers;
+use super::MergedFs;
 use super::path::to_path;
 use super::state::{History, Undoable};
 use super::store::{self, is_full};
-use super::view::View;
+use super::view::MergedView;
 use crate::fs::disk::DiskFile;
 use crate::types::{Errno, Error, Result};
 use execute::Executor;
-use keep::Keeper;
+use keep::BackupDirs;
 use log::{Header, Step, TOP};
 use plan::{Plan, Planned};
 use tree::Syncing;
 
 /// An error stops the apply.
-pub(super) type Report<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
+pub(super) type ProgressCallback<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
 
 /// A step counts as much as so many bytes in the progress.
 const STEP_BYTES: u64 = 32 << 10;
 
 /// What an attempt does without, because an earlier one has failed.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Caution {
+struct Fallbacks {
     no_undo: bool,
     no_copies: bool,
     no_renames: bool,
 }
 
-impl Caution {
+impl Fallbacks {
     fn keep_less(&mut self, could_undo: bool) {
         (self.no_undo, self.no_copies) = (true, !could_undo);
     }
 }
 
-struct Meter<'a> {
-    report: Report<'a>,
+struct ProgressMeter<'a> {
+    report: ProgressCallback<'a>,
     done: u64,
     total: u64,
     note: &'a [u8],
@@ -77,7 +77,7 @@ struct Meter<'a> {
     is_stopped: bool,
 }
 
-impl Meter<'_> {
+impl ProgressMeter<'_> {
     /// With no bytes, it counts a step.
     fn tick(&mut self, bytes: u64, is_finishing: bool) -> Result<()> {
         self.done = if is_finishing {
@@ -85,15 +85,15 @@ impl Meter<'_> {
         } else {
             self.total.min(self.done + if bytes == 0 { STEP_BYTES } else { bytes })
         };
-        let Meter { done, total, note, .. } = *self;
+        let ProgressMeter { done, total, note, .. } = *self;
         (self.report)(Progress { done, total, is_finishing, note })
             .inspect_err(|_| self.is_stopped = true)
     }
 }
 
-impl Layers {
+impl MergedFs {
     /// The caller has `changing` to itself.
-    pub(super) fn apply(&self, options: &Apply, report: Report) -> Result<Applied> {
+    pub(super) fn apply(&self, options: &Apply, report: ProgressCallback) -> Result<Applied> {
         self.forget_lower()?;
         if self.state.read().check_settled().is_ok() {
             return self.apply_settled(options, report);
@@ -113,14 +113,15 @@ impl Layers {
         })
     }
 
-    fn apply_settled(&self, options: &Apply, report: Report) -> Result<Applied> {
-        let mut caution = Caution::default();
+    fn apply_settled(&self, options: &Apply, report: ProgressCallback) -> Result<Applied> {
+        let mut fallbacks = Fallbacks::default();
         loop {
             self.forget_lower()?;
-            let mut plan = match self.view(|view| plan::plan(view, options, caution.no_renames))? {
-                Planned::Ready(plan) => plan,
-                Planned::Stopped(conflicts) => return Ok(Applied::Conflicts(conflicts)),
-            };
+            let mut plan =
+                match self.view(|view| plan::make_plan(view, options, fallbacks.no_renames))? {
+                    Planned::Ready(plan) => plan,
+                    Planned::Stopped(conflicts) => return Ok(Applied::Conflicts(conflicts)),
+                };
             let limit =
                 options.undo_limit.unwrap_or(history::DEFAULT_LIMIT.min(self.store.max_bytes()));
             let shares_disk = self.store.shares_disk(plan.tree.root());
@@ -131,7 +132,7 @@ impl Layers {
                     .is_ok()
             };
             let can_undo = plan.names == 0
-                || !caution.no_undo
+                || !fallbacks.no_undo
                     && limit > 0
                     && plan.old_bytes + plan.new_bytes <= limit
                     && (shares_disk || has_room());
@@ -146,25 +147,27 @@ impl Layers {
             let mut history = self.state.read().history.clone();
             if plan.names > 0 {
                 let (id, count) = (self.store.new_id(), plan.log.steps.len() as u64);
-                let can_copy =
-                    || !caution.no_copies && plan.old_bytes <= self.store.max_bytes() && has_room();
-                let keeps_in_tree =
-                    !can_undo && !shares_disk && !can_copy() && plan.can_keep_in_tree();
+                let can_copy = || {
+                    !fallbacks.no_copies && plan.old_bytes <= self.store.max_bytes() && has_room()
+                };
+                let backs_up_in_tree =
+                    !can_undo && !shares_disk && !can_copy() && plan.can_back_up_in_tree();
                 plan.log.header =
-                    Header { id, is_ready: false, keeps_in_tree, options: options.clone() };
+                    Header { id, is_ready: false, backs_up_in_tree, options: options.clone() };
                 let total = plan.new_bytes + 2 * count * STEP_BYTES;
-                let mut meter = Meter {
+                let mut meter = ProgressMeter {
                     report: &mut *report,
                     done: 0,
                     total,
                     note: &options.note,
                     is_stopped: false,
                 };
-                let before = caution;
-                if let Err(error) = self.carry_out(&mut plan, can_undo, &mut meter, &mut caution) {
+                let before = fallbacks;
+                if let Err(error) = self.carry_out(&mut plan, can_undo, &mut meter, &mut fallbacks)
+                {
                     drop(plan);
                     self.take_back(&error)?;
-                    if meter.is_stopped || caution == before {
+                    if meter.is_stopped || fallbacks == before {
                         return Err(error);
                     }
                     continue;
@@ -179,70 +182,74 @@ impl Layers {
             }
             plan.log = Default::default();
             plan.paths.reopen();
-            if let Err(error) = self.forget(&plan.scope, &plan.paths, history) {
+            if let Err(error) = self.forget(&plan.subset, &plan.paths, history) {
                 return self.take_back(&error).and(Err(error));
             }
             plan.times.wait_until_past();
             drop(plan);
-            self.tidy();
+            self.clean_up();
             return self.forget_lower().map(|()| done);
         }
     }
 
-    /// All but the last step. After an error, `caution` says what another attempt could do otherwise.
+    /// All but the last step. After an error, `fallbacks` says what another attempt could do otherwise.
     fn carry_out(
         &self,
         plan: &mut Plan,
         can_undo: bool,
-        meter: &mut Meter,
-        caution: &mut Caution,
+        meter: &mut ProgressMeter,
+        fallbacks: &mut Fallbacks,
     ) -> Result<()> {
         let id = plan.log.header.id;
         let mut in_store = |error: Error| {
             if is_full(&error) {
-                caution.keep_less(can_undo);
+                fallbacks.keep_less(can_undo);
                 self.store.give_up_reserve();
             }
             self.store.cannot_write(error)
         };
-        let home = self.store.applies_dir().and_then(|applies| {
+        let apply_dir = self.store.applies_dir().and_then(|applies| {
             applies
-                .reach_or_make(store::name(id).as_bytes())
-                .and_then(|home| applies.sync().map(|()| home))
+                .reach_or_make(store::hex_name(id).as_bytes())
+                .and_then(|apply_dir| applies.sync().map(|()| apply_dir))
         });
-        let home =
-            home.and_then(|home| plan.log.write(&*home).map(|()| home)).map_err(&mut in_store)?;
+        let apply_dir = apply_dir
+            .and_then(|apply_dir| plan.log.write(&*apply_dir).map(|()| apply_dir))
+            .map_err(&mut in_store)?;
         if can_undo {
-            let written = history::write_changes(&*home, &plan.scope.part(&self.state.read()));
-            written.and_then(|()| self.reserve_for_undo(&*home)).map_err(&mut in_store)?;
+            let written =
+                history::write_changes(&*apply_dir, &plan.subset.part(&self.state.read()));
+            written.and_then(|()| self.reserve_for_undo(&*apply_dir)).map_err(&mut in_store)?;
         }
         self.change_history(|history| history.unfinished = Some(id))?;
 
         let syncing = Syncing::choose(plan.tree.root(), plan.log.steps.len());
         let tick = &mut |bytes| meter.tick(bytes, false);
         execute::unlock(&plan.log, &mut plan.tree)?;
-        self.view(|view: View| stage::stage(view, plan, syncing, tick))?;
+        self.view(|view: MergedView| stage::stage(view, plan, syncing, tick))?;
         plan.items = Vec::new();
         let Plan { log, tree, .. } = plan;
-        let keeper = Keeper::make(&*home, tree.root(), &log.header).map_err(&mut in_store)?;
-        let store_syncing = Syncing::choose(&*home, log.steps.len());
-        if let Err(error) = keeper.keep_all(log, tree, can_undo, store_syncing, tick) {
-            (error != Errno::EBUSY).then(|| caution.keep_less(can_undo));
+        let backups =
+            BackupDirs::make(&*apply_dir, tree.root(), &log.header).map_err(&mut in_store)?;
+        let store_syncing = Syncing::choose(&*apply_dir, log.steps.len());
+        if let Err(error) = backups.back_up_all(log, tree, can_undo, store_syncing, tick) {
+            (error != Errno::EBUSY).then(|| fallbacks.keep_less(can_undo));
             return Err(error);
         }
         tree.sync_written(log, syncing)?;
         log.header.is_ready = true;
-        let has_copies = log.steps.iter().filter_map(Step::kept).any(|kept| kept.1.copy.is_some());
-        let synced = if has_copies { store_syncing.dir(&*keeper.copies) } else { Ok(()) };
+        let has_copies =
+            log.steps.iter().filter_map(Step::backup).any(|backup| backup.1.copy.is_some());
+        let synced = if has_copies { store_syncing.dir(&*backups.copies) } else { Ok(()) };
         synced
-            .and_then(|()| keeper.files.sync())
-            .and_then(|()| log.write(&*home))
+            .and_then(|()| backups.files.sync())
+            .and_then(|()| log.write(&*apply_dir))
             .map_err(&mut in_store)?;
 
         let has_moves = log.steps.iter().any(|step| step.moves().next().is_some());
-        Executor { log, tree, keeper: &keeper, syncing }.run(tick).inspect_err(|error| {
+        Executor { log, tree, backups: &backups, syncing }.run(tick).inspect_err(|error| {
             let cannot_rename = [Errno::EXDEV, Errno::EINVAL, Errno::ENOSYS, Errno::EOPNOTSUPP];
-            caution.no_renames |= has_moves && cannot_rename.contains(&error.errno());
+            fallbacks.no_renames |= has_moves && cannot_rename.contains(&error.errno());
         })?;
         meter.tick(0, true)
     }
@@ -250,9 +257,9 @@ impl Layers {
 
 impl Plan<'_> {
     /// In the tree's root, which has to stay open to us to the end.
-    fn can_keep_in_tree(&self) -> bool {
+    fn can_back_up_in_tree(&self) -> bool {
         let root: &dyn DiskFile = self.tree.root();
-        self.log.steps.iter().any(|step| step.kept().is_some())
+        self.log.steps.iter().any(|step| step.backup().is_some())
             && root.check_writable().is_ok()
             && self.log.dir(TOP).after.mode.is_none_or(|mode| mode & 0o700 == 0o700)
     }

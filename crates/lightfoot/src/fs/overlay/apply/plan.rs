@@ -5,20 +5,20 @@ use std::collections::{HashMap, HashSet};
 use super::Apply;
 use super::decide::{Decision, Verdict, decide};
 use super::draft::{Draft, Recipe, Unmovable};
-use super::forget::Scope;
-use super::log::{DirId, Entry, Log};
+use super::forget::ChangeSubset;
+use super::log::{DirId, Log, TreeName};
 use super::options::Merge;
 use super::save::saved_name;
 use super::schedule::schedule;
 use super::survey::Survey;
-use super::times::Times;
-use super::tree::Tree;
-use crate::fs::overlay::path::{is_within, located, tidied};
+use super::times::NewTimes;
+use super::tree::TargetTree;
+use crate::fs::overlay::path::{error_at, is_within, tidied};
 use crate::fs::overlay::review::{
-    Comparison, Conflict, ConflictKind, Item, PathId, Paths, Renames, compare,
+    Comparison, Conflict, ConflictKind, DiffItem, PathId, Paths, Renames, compare,
 };
 use crate::fs::overlay::state::Ino;
-use crate::fs::overlay::view::View;
+use crate::fs::overlay::view::MergedView;
 use crate::types::{Errno, Error, Result, Timestamp};
 
 /// After so many drafts, nothing more is renamed whole.
@@ -26,16 +26,16 @@ const MAX_DRAFTS: usize = 8;
 
 pub(super) struct Plan<'a> {
     pub(super) log: Log,
-    pub(super) tree: Tree,
-    pub(super) items: Vec<Item>,
+    pub(super) tree: TargetTree,
+    pub(super) items: Vec<DiffItem>,
     pub(super) paths: Paths,
     /// By lower path.
     pub(super) old_dirs: HashMap<PathId, DirId>,
     /// One for each `Put`.
     pub(super) recipes: Vec<Recipe>,
     pub(super) merges: HashMap<Ino, &'a Merge>,
-    pub(super) times: Times,
-    pub(super) scope: Scope,
+    pub(super) times: NewTimes,
+    pub(super) subset: ChangeSubset,
     /// How many names it settles.
     pub(super) names: u64,
     /// The new directory with what is overwritten by force.
@@ -51,40 +51,48 @@ pub(super) enum Planned<'a> {
 }
 
 impl Plan<'_> {
-    pub(super) fn old_entry(&self, path: PathId) -> Entry {
-        Entry { dir: self.old_dirs[&self.paths.parent(path)], name: self.paths.name(path).clone() }
+    pub(super) fn old_entry(&self, path: PathId) -> TreeName {
+        TreeName {
+            dir: self.old_dirs[&self.paths.parent(path)],
+            name: self.paths.name(path).clone(),
+        }
     }
 }
 
 /// The renamed directories that have something hidden in them, or would put something at a hidden path.
-fn held_back(view: View, comparison: &Comparison, paths: &mut Paths) -> Result<HashSet<PathId>> {
+fn held_back(
+    view: MergedView,
+    comparison: &Comparison,
+    paths: &mut Paths,
+) -> Result<HashSet<PathId>> {
     let renamed =
         comparison.items.iter().filter(|item| item.new.as_ref().is_some_and(|new| new.is_renamed));
-    if view.layers.hidden.is_empty() || renamed.count() == 0 {
+    if view.fs.hidden.is_empty() || renamed.count() == 0 {
         return Ok(HashSet::new());
     }
     let Comparison { items, mut hiding, .. } = compare(view, Renames::FileByFile, paths)?;
     let hidden = items.iter().filter(|item| item.conflict == Some(ConflictKind::Hidden));
     let above = paths.above(hidden.map(|item| item.path));
-    hiding.extend(items.iter().filter(|item| above[item.path as usize]).filter_map(Item::source));
+    hiding
+        .extend(items.iter().filter(|item| above[item.path as usize]).filter_map(DiffItem::source));
     Ok(hiding)
 }
 
-impl View<'_> {
+impl MergedView<'_> {
     pub(super) fn check_not_written<'a>(
         self,
         paths: &Paths,
-        mut items: impl Iterator<Item = &'a Item>,
+        mut items: impl Iterator<Item = &'a DiffItem>,
     ) -> Result<()> {
-        let writers = self.layers.writers.lock().clone();
-        let is_written = |item: &&Item| {
+        let writers = self.fs.writers.lock().clone();
+        let is_written = |item: &&DiffItem| {
             let mut files = item.new.iter().map(|new| new.ino).chain(item.old.map(|old| old.ino));
             files.any(|ino| writers.contains_key(&ino))
         };
         let reason = || Error::with_reason(Errno::EBUSY, "it is open for writing");
         items
             .find(is_written)
-            .map_or(Ok(()), |item| Err(located("cannot apply", &paths.bytes(item.path), reason())))
+            .map_or(Ok(()), |item| Err(error_at("cannot apply", &paths.bytes(item.path), reason())))
     }
 
     /// The lower files whose times have to move along with those of the new files.
@@ -103,9 +111,8 @@ impl View<'_> {
             .filter(|new| new.file_type.is_file() && !new.has_original);
         let oldest =
             files.map(|new| new.modified).filter(|&time| time >= self.state.history.since).min();
-        let edited = oldest
-            .filter(|_| self.layers.clock.is_none())
-            .map(|oldest| self.layers.edited_sources(oldest));
+        let edited =
+            oldest.filter(|_| self.fs.clock.is_none()).map(|oldest| self.fs.edited_sources(oldest));
         let left: Vec<_> =
             options.excepted.iter().chain(&options.omitted).map(|path| tidied(path)).collect();
         let edited = edited
@@ -120,7 +127,11 @@ impl View<'_> {
 }
 
 /// With `is_cautious`, it renames no directory and exchanges no names, which not every filesystem can.
-pub(super) fn plan<'a>(view: View, options: &'a Apply, is_cautious: bool) -> Result<Planned<'a>> {
+pub(super) fn make_plan<'a>(
+    view: MergedView,
+    options: &'a Apply,
+    is_cautious: bool,
+) -> Result<Planned<'a>> {
     let (mut paths, mut unmovable) = (Paths::new(), Unmovable::default());
     let mut round = if is_cautious { MAX_DRAFTS } else { 0 };
     loop {
@@ -149,10 +160,10 @@ pub(super) fn plan<'a>(view: View, options: &'a Apply, is_cautious: bool) -> Res
         view.check_not_written(&paths, selected.clone())?;
         let bumped = view.bumped(&comparison, &decision, options, &mut paths);
         paths.close();
-        let mut tree = Tree::new(view.layers.lower.disk()?);
+        let mut tree = TargetTree::new(view.fs.lower.disk()?);
         let root = view.state.settings.root;
         let saved = saved_name(|name| {
-            Ok(view.state.slot(root, name).is_some() || tree.root().status_of(name)?.is_some())
+            Ok(view.state.entry(root, name).is_some() || tree.root().status_of(name)?.is_some())
         })?;
 
         let mut draft = Draft::new(&comparison, &paths, &decision, &unmovable.files);
@@ -160,7 +171,7 @@ pub(super) fn plan<'a>(view: View, options: &'a Apply, is_cautious: bool) -> Res
         let touched =
             draft.old_dirs.keys().filter_map(|path| comparison.touched.get(path).copied());
         let all_times = draft.own_times().chain(touched).chain(bumped.iter().map(|file| file.1));
-        let times = Times::new(view.layers, view.state.history.since, all_times);
+        let times = NewTimes::new(view.fs, view.state.history.since, all_times);
         let bumped: Vec<_> =
             bumped.into_iter().map(|(path, time)| (draft.old_entry(path), time)).collect();
         let mut survey = Survey::new(view, &mut tree, &times);
@@ -186,8 +197,13 @@ pub(super) fn plan<'a>(view: View, options: &'a Apply, is_cautious: bool) -> Res
 
         let (new_bytes, old_bytes) = (survey.check_room(&draft, &recipes)?, survey.old_bytes);
         let (Draft { log, old_dirs, .. }, names) = (draft, selected.clone().count() as u64);
-        let scope =
-            Scope::new(view.state, &paths, &decision.selection.tops, &decision.needed, selected);
+        let subset = ChangeSubset::new(
+            view.state,
+            &paths,
+            &decision.selection.tops,
+            &decision.needed,
+            selected,
+        );
         let (items, merges) = (comparison.items, decision.merges);
         let plan = Plan {
             log,
@@ -198,7 +214,7 @@ pub(super) fn plan<'a>(view: View, options: &'a Apply, is_cautious: bool) -> Res
             recipes,
             merges,
             times,
-            scope,
+            subset,
             names,
             saved,
             new_bytes,

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::keep::Keeper;
-use super::log::{Kept, kept_name};
-use super::tree::{Held, rename_new};
+use super::keep::BackupDirs;
+use super::log::{Backup, backup_name};
+use super::tree::{SharedFd, rename_new};
 use crate::fs::disk::{DiskFile, Fd};
 use crate::fs::overlay::path::{last_name, names, to_path};
 use crate::types::{Errno, FileType, RenameMode, Result};
@@ -27,14 +27,14 @@ pub(super) fn saved_name(mut is_taken: impl FnMut(&[u8]) -> Result<bool>) -> Res
 
 /// New directories called `lightfoot-saved-N`. There is a second only if a path is saved twice.
 pub(super) struct Saver {
-    parent: Held,
+    parent: SharedFd,
     made: Vec<(Vec<u8>, Fd)>,
     /// The apply's own. What is saved there could be taken for its work, and removed.
     pub(super) reserved: Vec<Vec<u8>>,
 }
 
 impl Saver {
-    pub(super) fn new(parent: Held) -> Saver {
+    pub(super) fn new(parent: SharedFd) -> Saver {
         Saver { parent, made: Vec::new(), reserved: Vec::new() }
     }
 
@@ -79,17 +79,18 @@ impl Saver {
         rename_new(from, name, &*dir, last_name(path)).and_then(|()| dir.sync())
     }
 
-    pub(super) fn save_kept(
+    pub(super) fn save_backup(
         &mut self,
-        keeper: &Keeper,
+        backups: &BackupDirs,
         step: usize,
-        kept: &Kept,
+        backup: &Backup,
         path: &[u8],
     ) -> Result<()> {
-        if kept.copy.is_none() && self.take(keeper.dir(kept), &kept_name(step), path).is_ok() {
+        if backup.copy.is_none() && self.take(backups.dir(backup), &backup_name(step), path).is_ok()
+        {
             return Ok(());
         }
-        let (dir, (source, properties)) = (self.room_for(path)?, keeper.source(step, kept)?);
+        let (dir, (source, properties)) = (self.room_for(path)?, backups.source(step, backup)?);
         let copy = || {
             let (copy, _) = source.copy_to(&*dir, PART, &mut |_| Ok(()))?;
             properties.give(&*copy)?;
@@ -97,7 +98,7 @@ impl Saver {
             dir.rename(PART, &*dir, last_name(path), RenameMode::Replace)
         };
         copy().inspect_err(|_| drop(dir.remove_file(PART)))?;
-        dir.sync().and_then(|()| keeper.dir(kept).remove_file(&kept_name(step)))
+        dir.sync().and_then(|()| backups.dir(backup).remove_file(&backup_name(step)))
     }
 }
 
@@ -115,28 +116,28 @@ pub(super) fn beside(upper: &std::path::Path) -> Result<(PathBuf, Saver)> {
 /// Saves all that the applies have kept, when the tree cannot be put back.
 #[cfg(target_os = "linux")]
 pub(in crate::fs::overlay) fn rescue(
-    directory: &crate::fs::overlay::store::Directory,
+    directory: &crate::fs::overlay::store::UpperDir,
 ) -> Result<()> {
     let (applies, mut saver) = (directory.applies_dir()?, None);
     for (name, _) in applies.names()? {
-        let home = applies.reach(&name)?;
-        if super::keep::is_empty(&*home) {
+        let apply_dir = applies.reach(&name)?;
+        if super::keep::is_empty(&*apply_dir) {
             continue;
         }
         let saver = match &mut saver {
             Some(saver) => saver,
             none => none.insert(beside(directory.path())?.1),
         };
-        let Ok(log) = super::log::Log::read(&*home) else {
+        let Ok(log) = super::log::Log::read(&*apply_dir) else {
             saver.take(&*applies, &name, &name)?;
             continue;
         };
-        let Some(keeper) = Keeper::open(&*home, None, &log.header)? else { continue };
+        let Some(backups) = BackupDirs::open(&*apply_dir, None, &log.header)? else { continue };
         for (index, step) in log.steps.iter().enumerate() {
-            if let Some((at, kept)) = step.kept()
-                && keeper.dir(kept).status_of(&kept_name(index))?.is_some()
+            if let Some((at, backup)) = step.backup()
+                && backups.dir(backup).status_of(&backup_name(index))?.is_some()
             {
-                saver.save_kept(&keeper, index, kept, &log.path(at))?;
+                saver.save_backup(&backups, index, backup, &log.path(at))?;
             }
         }
     }

@@ -7,20 +7,20 @@
 use std::collections::{HashMap, VecDeque};
 use std::mem::replace;
 
-use super::draft::{Arrives, Cell, CellId, Draft, Leaves, Recipe};
-use super::log::{DirId, Entry, Kept, Made, Mover, Step, TOP};
+use super::draft::{Arrives, Draft, Leaves, NameChange, NameChangeId, Recipe};
+use super::log::{Backup, DirId, MovedItem, NewFile, Step, TOP, TreeName};
 
 struct Scheduler<'a> {
-    cells: &'a mut [Cell],
+    changes: &'a mut [NameChange],
     /// Of each directory, as of the steps so far. A new one has none until it is in place.
     parents: Vec<Option<DirId>>,
     /// For each directory, how many things are yet to leave it.
     leaving: Vec<u32>,
     /// The cells that wait for a new directory to be in place, or for an old one to be empty.
-    waiting: HashMap<DirId, Vec<CellId>>,
+    waiting: HashMap<DirId, Vec<NameChangeId>>,
     /// Each would move a directory into itself, as things stand.
-    deferred: Vec<CellId>,
-    ready: VecDeque<CellId>,
+    deferred: Vec<NameChangeId>,
+    ready: VecDeque<NameChangeId>,
     steps: &'a mut Vec<Step>,
     recipes: Vec<Recipe>,
 }
@@ -29,43 +29,46 @@ struct Scheduler<'a> {
 /// draft's unmovable things.
 pub(super) fn schedule(draft: &mut Draft, may_exchange: bool) -> Vec<Recipe> {
     let mut leaving = vec![0; draft.log.dirs.len()];
-    draft.cells.iter().for_each(|cell| {
-        leaving[cell.at.dir as usize] += u32::from(!matches!(cell.leaves, Leaves::Nothing))
+    draft.changes.iter().for_each(|change| {
+        leaving[change.at.dir as usize] += u32::from(!matches!(change.leaves, Leaves::Nothing))
     });
-    draft.log.steps.reserve_exact(draft.cells.len() + draft.settings.len());
+    draft.log.steps.reserve_exact(draft.changes.len() + draft.settings.len());
     let mut scheduler = Scheduler {
         parents: draft.log.dirs.iter().map(|dir| (!dir.is_new).then_some(dir.at.dir)).collect(),
         leaving,
         waiting: HashMap::new(),
         deferred: Vec::new(),
-        ready: (0..draft.cells.len() as CellId).collect(),
-        cells: &mut draft.cells,
+        ready: (0..draft.changes.len() as NameChangeId).collect(),
+        changes: &mut draft.changes,
         steps: &mut draft.log.steps,
         recipes: Vec::new(),
     };
     scheduler.run(may_exchange);
 
     // Only what is in the way of something else needs another treatment.
-    let (Scheduler { cells, deferred, recipes, .. }, unmovable) = (scheduler, &mut draft.unmovable);
-    let is_in_the_way = |cell: &Cell| {
-        !matches!(cell.arrives, Arrives::Nothing) || draft.log.dirs[cell.at.dir as usize].is_removed
+    let (Scheduler { changes, deferred, recipes, .. }, unmovable) =
+        (scheduler, &mut draft.unmovable);
+    let is_in_the_way = |change: &NameChange| {
+        !matches!(change.arrives, Arrives::Nothing)
+            || draft.log.dirs[change.at.dir as usize].is_removed
     };
-    for cell in cells.iter() {
-        let source = |to: CellId| draft.items[cells[to as usize].item as usize].source();
-        match cell.leaves {
-            Leaves::MovedDir(to, _) if is_in_the_way(cell) || !deferred.is_empty() => {
+    for change in changes.iter() {
+        let source = |to: NameChangeId| draft.items[changes[to as usize].item as usize].source();
+        match change.leaves {
+            Leaves::MovedDir(to, _) if is_in_the_way(change) || !deferred.is_empty() => {
                 unmovable.dirs.extend(source(to))
             }
-            Leaves::MovedFile(to, _) if is_in_the_way(cell) => unmovable.files.extend(source(to)),
+            Leaves::MovedFile(to, _) if is_in_the_way(change) => unmovable.files.extend(source(to)),
             _ => {}
         }
     }
     if !unmovable.dirs.is_empty() {
         unmovable.files.clear();
     }
-    let is_done =
-        |cell: &Cell| matches!((&cell.leaves, cell.arrives), (Leaves::Nothing, Arrives::Nothing));
-    assert!(!unmovable.is_empty() || cells.iter().all(is_done), "only a move can be in the way");
+    let is_done = |change: &NameChange| {
+        matches!((&change.leaves, change.arrives), (Leaves::Nothing, Arrives::Nothing))
+    };
+    assert!(!unmovable.is_empty() || changes.iter().all(is_done), "only a move can be in the way");
     recipes
 }
 
@@ -78,11 +81,11 @@ impl Scheduler<'_> {
             self.drain();
             if self.steps.len() == before && may_exchange {
                 let moves = (0..)
-                    .zip(&*self.cells)
-                    .filter(|(_, cell)| matches!(cell.arrives, Arrives::Moved(_)));
-                exchangeable.extend(moves.map(|(id, _): (CellId, _)| id));
-                while let Some(cell) = exchangeable.pop() {
-                    self.exchange(cell);
+                    .zip(&*self.changes)
+                    .filter(|(_, change)| matches!(change.arrives, Arrives::Moved(_)));
+                exchangeable.extend(moves.map(|(id, _): (NameChangeId, _)| id));
+                while let Some(change) = exchangeable.pop() {
+                    self.exchange(change);
                     self.drain();
                 }
             }
@@ -93,20 +96,20 @@ impl Scheduler<'_> {
     }
 
     fn drain(&mut self) {
-        while let Some(cell) = self.ready.pop_front() {
-            self.leave(cell);
-            self.arrive(cell);
+        while let Some(change) = self.ready.pop_front() {
+            self.leave(change);
+            self.arrive(change);
         }
     }
 
-    fn cell(&mut self, id: CellId) -> &mut Cell {
-        &mut self.cells[id as usize]
+    fn change(&mut self, id: NameChangeId) -> &mut NameChange {
+        &mut self.changes[id as usize]
     }
 
-    fn mover(&self, id: CellId) -> Option<Mover> {
-        match &self.cells[id as usize].leaves {
-            Leaves::MovedFile(_, file) => Some(Mover::File(**file)),
-            Leaves::MovedDir(_, dir) => Some(Mover::Dir(*dir)),
+    fn moved_item(&self, id: NameChangeId) -> Option<MovedItem> {
+        match &self.changes[id as usize].leaves {
+            Leaves::MovedFile(_, file) => Some(MovedItem::File(**file)),
+            Leaves::MovedDir(_, dir) => Some(MovedItem::Dir(*dir)),
             _ => None,
         }
     }
@@ -118,32 +121,32 @@ impl Scheduler<'_> {
             .into_iter()
             .flatten()
             .rev()
-            .for_each(|cell| self.ready.push_front(cell));
+            .for_each(|change| self.ready.push_front(change));
     }
 
     /// Returns the file that is to be kept, if that is what has left.
-    fn vacate(&mut self, id: CellId) -> Option<Box<Kept>> {
+    fn vacate(&mut self, id: NameChangeId) -> Option<Box<Backup>> {
         let (left, dir) =
-            (replace(&mut self.cell(id).leaves, Leaves::Nothing), self.cell(id).at.dir);
+            (replace(&mut self.change(id).leaves, Leaves::Nothing), self.change(id).at.dir);
         if !matches!(left, Leaves::Nothing) {
             self.leaving[dir as usize] -= 1;
             if self.leaving[dir as usize] == 0 {
                 self.wake(dir);
             }
         }
-        if let Leaves::File(kept) = left { Some(kept) } else { None }
+        if let Leaves::File(backup) = left { Some(backup) } else { None }
     }
 
-    fn leave(&mut self, id: CellId) {
-        let is_replaced = match self.cell(id).arrives {
+    fn leave(&mut self, id: NameChangeId) {
+        let is_replaced = match self.change(id).arrives {
             Arrives::File(_) => true,
-            Arrives::Moved(from) => matches!(self.mover(from), Some(Mover::File(_))),
+            Arrives::Moved(from) => matches!(self.moved_item(from), Some(MovedItem::File(_))),
             Arrives::Nothing | Arrives::Dir(_) => false,
         };
-        match self.cells[id as usize].leaves {
+        match self.changes[id as usize].leaves {
             Leaves::File(_) if !is_replaced => {
-                let (kept, at) = (self.vacate(id), self.cell(id).at.clone());
-                self.steps.extend(kept.map(|kept| Step::Remove { at, kept }));
+                let (backup, at) = (self.vacate(id), self.change(id).at.clone());
+                self.steps.extend(backup.map(|backup| Step::Remove { at, backup }));
             }
             Leaves::Dir(dir) if self.leaving[dir as usize] > 0 => {
                 self.waiting.entry(dir).or_default().push(id)
@@ -157,16 +160,17 @@ impl Scheduler<'_> {
     }
 
     /// Not into a directory that is not in place, or that lies within the one that moves.
-    fn can_move(&self, mover: Mover, to: &Entry) -> bool {
+    fn can_move(&self, moved_item: MovedItem, to: &TreeName) -> bool {
         let mut upwards = std::iter::successors(Some(to.dir), |&dir| {
             self.parents[dir as usize].filter(|_| dir != TOP)
         });
         self.parents[to.dir as usize].is_some()
-            && !matches!(mover, Mover::Dir(dir) if upwards.any(|above| above == dir))
+            && !matches!(moved_item, MovedItem::Dir(dir) if upwards.any(|above| above == dir))
     }
 
-    fn arrive(&mut self, id: CellId) {
-        let Cell { at, leaves: Leaves::Nothing | Leaves::File(_), arrives, .. } = self.cell(id)
+    fn arrive(&mut self, id: NameChangeId) {
+        let NameChange { at, leaves: Leaves::Nothing | Leaves::File(_), arrives, .. } =
+            self.change(id)
         else {
             return;
         };
@@ -178,7 +182,7 @@ impl Scheduler<'_> {
             Arrives::Nothing => return,
             Arrives::File(recipe) => {
                 self.recipes.push(recipe);
-                Step::Put { at, made: Made::default(), replaces: self.vacate(id) }
+                Step::Put { at, made: NewFile::default(), replaces: self.vacate(id) }
             }
             Arrives::Dir(dir) => {
                 self.parents[dir as usize] = Some(at.dir);
@@ -186,54 +190,56 @@ impl Scheduler<'_> {
                 Step::PutDir(dir)
             }
             Arrives::Moved(from) => {
-                let Some(mover) = self.mover(from).filter(|&mover| self.can_move(mover, &at))
+                let Some(moved_item) =
+                    self.moved_item(from).filter(|&moved_item| self.can_move(moved_item, &at))
                 else {
                     return self.deferred.push(id);
                 };
-                self.moved(mover, &at);
+                self.moved(moved_item, &at);
                 self.vacate(from);
                 self.ready.push_front(from);
                 Step::Move {
-                    from: self.cell(from).at.clone(),
+                    from: self.change(from).at.clone(),
                     to: at,
-                    mover,
+                    moved_item,
                     replaces: self.vacate(id),
                 }
             }
         };
-        self.cell(id).arrives = Arrives::Nothing;
+        self.change(id).arrives = Arrives::Nothing;
         self.steps.push(step);
     }
 
-    fn moved(&mut self, mover: Mover, to: &Entry) {
-        if let Mover::Dir(dir) = mover {
+    fn moved(&mut self, moved_item: MovedItem, to: &TreeName) {
+        if let MovedItem::Dir(dir) = moved_item {
             self.parents[dir as usize] = Some(to.dir);
         }
     }
 
     /// Brings in what is to arrive at a cell, in exchange for something that is to move on.
-    fn exchange(&mut self, id: CellId) {
-        let Cell {
+    fn exchange(&mut self, id: NameChangeId) {
+        let NameChange {
             arrives: Arrives::Moved(from),
             leaves: Leaves::MovedFile(next, _) | Leaves::MovedDir(next, _),
             ..
-        } = *self.cell(id)
+        } = *self.change(id)
         else {
             return;
         };
-        let (one, other) = (self.cell(from).at.clone(), self.cell(id).at.clone());
-        let Some((first, second)) = self.mover(from).zip(self.mover(id)) else { return };
+        let (one, other) = (self.change(from).at.clone(), self.change(id).at.clone());
+        let Some((first, second)) = self.moved_item(from).zip(self.moved_item(id)) else { return };
         if !self.can_move(first, &other) || !self.can_move(second, &one) {
             return;
         }
         self.moved(first, &other);
         self.moved(second, &one);
-        self.cell(from).leaves = replace(&mut self.cell(id).leaves, Leaves::Nothing);
+        self.change(from).leaves = replace(&mut self.change(id).leaves, Leaves::Nothing);
         self.leaving[other.dir as usize] -= 1;
-        (self.cell(id).arrives, self.cell(next).arrives) = (Arrives::Nothing, Arrives::Moved(from));
+        (self.change(id).arrives, self.change(next).arrives) =
+            (Arrives::Nothing, Arrives::Moved(from));
         if next == from {
             self.vacate(from);
-            self.cell(from).arrives = Arrives::Nothing;
+            self.change(from).arrives = Arrives::Nothing;
         }
         self.steps.push(Step::Exchange(Box::new(((one, first), (other, second)))));
     }

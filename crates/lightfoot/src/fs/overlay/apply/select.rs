@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::fs::overlay::path::{located, names, tidied};
+use crate::fs::overlay::path::{error_at, names, tidied};
 use crate::fs::overlay::review::{Comparison, PathId, Paths, ROOT};
 use crate::types::{Errno, Error, Result};
 
@@ -19,7 +19,7 @@ impl Selection {
 }
 
 fn refusal(what: &str, path: &[u8], reason: impl Into<String>) -> Error {
-    located(what, path, Error::with_reason(Errno::EINVAL, reason))
+    error_at(what, path, Error::with_reason(Errno::EINVAL, reason))
 }
 
 pub(super) fn numbered(paths: &mut Paths, given: &[Vec<u8>]) -> Result<Vec<PathId>> {

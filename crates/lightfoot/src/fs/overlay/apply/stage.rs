@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 
-use super::copy::{Contents, Source, Tick};
+use super::copy::{Contents, CopySource, OnProgress};
 use super::draft::Recipe;
-use super::log::{Entry, Made, Step};
+use super::log::{NewFile, Step, TreeName};
 use super::plan::Plan;
 use super::tree::Syncing;
 use crate::fs::disk::{DiskFile, Fd};
+use crate::fs::overlay::fingerprint::{identity, stat_digest};
 use crate::fs::overlay::properties::{Properties, unserved};
-use crate::fs::overlay::review::{Item, New, PathId};
-use crate::fs::overlay::stamp::{identity, looks};
+use crate::fs::overlay::review::{DiffItem, MergedSide, PathId};
 use crate::fs::overlay::state::{Ino, State};
 use crate::fs::overlay::store;
-use crate::fs::overlay::view::View;
+use crate::fs::overlay::view::MergedView;
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, FileType, Result};
 
@@ -26,15 +26,20 @@ struct Stager<'a, 'b> {
     /// The store's data files.
     data: Fd,
     /// The first name of each file that has several.
-    copied: HashMap<Ino, (Entry, Made)>,
+    copied: HashMap<Ino, (TreeName, NewFile)>,
     syncing: Syncing,
-    tick: Tick<'a>,
+    tick: OnProgress<'a>,
 }
 
 /// Fills in the identities of the new things.
-pub(super) fn stage(view: View, plan: &mut Plan, syncing: Syncing, tick: Tick) -> Result<()> {
+pub(super) fn stage(
+    view: MergedView,
+    plan: &mut Plan,
+    syncing: Syncing,
+    tick: OnProgress,
+) -> Result<()> {
     let (mut recipes, data) =
-        (std::mem::take(&mut plan.recipes).into_iter(), view.layers.store.data_dir()?);
+        (std::mem::take(&mut plan.recipes).into_iter(), view.fs.store.data_dir()?);
     let mut stager =
         Stager { plan, state: view.state, data, copied: HashMap::new(), syncing, tick };
     for step in 0..stager.plan.log.steps.len() {
@@ -43,7 +48,7 @@ pub(super) fn stage(view: View, plan: &mut Plan, syncing: Syncing, tick: Tick) -
         staged.map_err(|error| tree.step_failed(log, &log.steps[step], error))?;
     }
     let is_synced_anyway =
-        syncing == Syncing::WholeDisk && view.layers.store.shares_disk(stager.plan.tree.root());
+        syncing == Syncing::WholeDisk && view.fs.store.shares_disk(stager.plan.tree.root());
     if is_synced_anyway || !stager.data.syncs_filesystem() {
         Ok(())
     } else {
@@ -76,7 +81,7 @@ impl Stager<'_, '_> {
         (self.tick)(0)
     }
 
-    fn make(&mut self, items: &[Item], recipe: Recipe, to: &Entry) -> Result<Made> {
+    fn make(&mut self, items: &[DiffItem], recipe: Recipe, to: &TreeName) -> Result<NewFile> {
         let (Recipe::Copy(item)
         | Recipe::Link(item)
         | Recipe::LinkToMove(item)
@@ -85,7 +90,7 @@ impl Stager<'_, '_> {
         let Some(new) = item.new.as_ref().filter(|_| !matches!(recipe, Recipe::Save(_))) else {
             return self.copy_lower(item.old_path, &Properties::default(), to);
         };
-        let mut linked = |from: &Entry| match self.plan.tree.link(from, to) {
+        let mut linked = |from: &TreeName| match self.plan.tree.link(from, to) {
             Err(error) if CANNOT_LINK.contains(&error.errno()) => Ok(false),
             linked => linked.map(|()| true),
         };
@@ -107,9 +112,9 @@ impl Stager<'_, '_> {
                 linked => {
                     let file = linked.and_then(|()| self.plan.tree.reach(to)?.status())?.attributes;
                     let is_move = matches!(recipe, Recipe::LinkToMove(_));
-                    return Ok(Made {
+                    return Ok(NewFile {
                         identity: identity(&file),
-                        digest: looks(&file),
+                        digest: stat_digest(&file),
                         extras: 0,
                         is_link: true,
                         is_move,
@@ -127,16 +132,21 @@ impl Stager<'_, '_> {
         Ok(made)
     }
 
-    fn copy_lower(&mut self, path: PathId, differences: &Properties, to: &Entry) -> Result<Made> {
+    fn copy_lower(
+        &mut self,
+        path: PathId,
+        differences: &Properties,
+        to: &TreeName,
+    ) -> Result<NewFile> {
         let from = self.plan.old_entry(path);
         let dir = self.plan.tree.dir(from.dir)?;
         let file = dir.reach(&from.name)?;
         let like = file.status()?.attributes;
         let properties = Properties::of(&*file, &like)?.with(differences);
-        self.copy(&Source::at(&*dir, &from.name, &like)?, &properties, to)
+        self.copy(&CopySource::at(&*dir, &from.name, &like)?, &properties, to)
     }
 
-    fn copy_record(&mut self, item: &Item, new: &New, to: &Entry) -> Result<Made> {
+    fn copy_record(&mut self, item: &DiffItem, new: &MergedSide, to: &TreeName) -> Result<NewFile> {
         let (record, mut properties) =
             (&self.state.records[&new.ino], Properties::of_record(self.state, new.ino));
         let contents = match (self.plan.merges.get(&new.ino), record.data) {
@@ -146,7 +156,7 @@ impl Stager<'_, '_> {
                 Contents::Bytes(merge.contents.as_slice().into())
             }
             (None, Some(data)) => {
-                let file = self.data.open(store::name(data).as_bytes())?;
+                let file = self.data.open(store::hex_name(data).as_bytes())?;
                 // An undo removes the copy, and relies on this.
                 self.syncing.each(&*file)?;
                 let like = file.status()?.attributes;
@@ -172,19 +182,24 @@ impl Stager<'_, '_> {
             properties.xattrs.extend(unserved(&*former)?);
         }
         self.copy(
-            &Source { file_type: new.file_type, rdev: record.attributes.rdev, contents },
+            &CopySource { file_type: new.file_type, rdev: record.attributes.rdev, contents },
             &properties,
             to,
         )
     }
 
-    fn copy(&mut self, source: &Source, properties: &Properties, to: &Entry) -> Result<Made> {
+    fn copy(
+        &mut self,
+        source: &CopySource,
+        properties: &Properties,
+        to: &TreeName,
+    ) -> Result<NewFile> {
         let dir: &dyn DiskFile = &*self.plan.tree.dir(to.dir)?;
         let (copy, contents) = source.copy_to(dir, &to.name, self.tick)?;
         properties.give(&*copy)?;
         if source.file_type.is_file() && self.syncing == Syncing::EachFile {
             copy.sync()?;
         }
-        Made::copy(&*copy, contents)
+        NewFile::copy(&*copy, contents)
     }
 }

@@ -4,14 +4,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::draft::{Arrives, Draft, Leaves, Recipe};
-use super::log::{Dir, DirId, Entry, Known, Step, TOP};
-use super::times::Times;
-use super::tree::{Tree, changed_meanwhile, names_digest};
+use super::log::{DirId, LogDir, OldFile, Step, TOP, TreeName};
+use super::times::NewTimes;
+use super::tree::{TargetTree, changed_meanwhile, names_digest};
 use crate::fs::disk::{DiskFile, Status};
-use crate::fs::overlay::properties::{Properties, allowing};
-use crate::fs::overlay::review::{Item, PathId};
-use crate::fs::overlay::stamp::{Stamp, identity};
-use crate::fs::overlay::view::View;
+use crate::fs::overlay::fingerprint::{Fingerprint, identity};
+use crate::fs::overlay::properties::{Properties, ignoring};
+use crate::fs::overlay::review::{DiffItem, PathId};
+use crate::fs::overlay::view::MergedView;
 use crate::types::{Attributes, Errno, Error, Result, Timestamp};
 
 const STICKY: u32 = 0o1000;
@@ -19,16 +19,16 @@ const STICKY: u32 = 0o1000;
 const MAX_BLOCK: u64 = 4096;
 
 pub(super) struct Survey<'a> {
-    view: View<'a>,
-    tree: &'a mut Tree,
-    times: &'a Times,
+    view: MergedView<'a>,
+    tree: &'a mut TargetTree,
+    times: &'a NewTimes,
     /// One for each of the log's directories. A new one has its parent's.
-    dirs: Vec<Facts>,
+    dirs: Vec<DirFacts>,
     pub(super) old_bytes: u64,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Facts {
+struct DirFacts {
     mount: (u64, u64),
     modified: Timestamp,
     is_ours: bool,
@@ -60,25 +60,29 @@ fn check_owned(properties: &mut Properties, is_ours: bool) -> Result<()> {
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn new(view: View<'a>, tree: &'a mut Tree, times: &'a Times) -> Survey<'a> {
+    pub(super) fn new(
+        view: MergedView<'a>,
+        tree: &'a mut TargetTree,
+        times: &'a NewTimes,
+    ) -> Survey<'a> {
         Survey { view, tree, times, dirs: Vec::new(), old_bytes: 0 }
     }
 
     /// Adds to the draft's unmovable things.
     pub(super) fn examine(&mut self, draft: &mut Draft) -> Result<()> {
         let dirs = &mut draft.log.dirs;
-        for cell in &draft.cells {
-            dirs[cell.at.dir as usize].is_written = true;
-            if let Leaves::Dir(dir) = cell.leaves {
+        for change in &draft.changes {
+            dirs[change.at.dir as usize].is_written = true;
+            if let Leaves::Dir(dir) = change.leaves {
                 dirs[dir as usize].is_removed = true;
             }
         }
         // The `..` of these changes.
         let moved: HashSet<_> = draft
-            .cells
+            .changes
             .iter()
-            .filter_map(|cell| match cell.leaves {
-                Leaves::MovedDir(to, dir) if draft.cells[to as usize].at.dir != cell.at.dir => {
+            .filter_map(|change| match change.leaves {
+                Leaves::MovedDir(to, dir) if draft.changes[to as usize].at.dir != change.at.dir => {
                     Some(dir)
                 }
                 _ => None,
@@ -91,22 +95,22 @@ impl<'a> Survey<'a> {
             match self.examine_dir(id, dir, is_moved) {
                 Ok(can_move) => stuck.extend((!can_move).then_some(id)),
                 Err(error) => {
-                    return Err(self.tree.located("cannot apply in", &draft.log, &at, error));
+                    return Err(self.tree.error_at("cannot apply in", &draft.log, &at, error));
                 }
             }
         }
-        for id in 0..draft.cells.len() {
-            let cell = &draft.cells[id];
-            let (at, item) = (cell.at.clone(), &draft.items[cell.item as usize]);
-            let (to, is_dir_stuck) = match cell.leaves {
+        for id in 0..draft.changes.len() {
+            let change = &draft.changes[id];
+            let (at, item) = (change.at.clone(), &draft.items[change.item as usize]);
+            let (to, is_dir_stuck) = match change.leaves {
                 Leaves::Nothing => continue,
                 Leaves::MovedDir(to, dir) => (Some(to), stuck.contains(&dir)),
                 Leaves::MovedFile(to, _) => (Some(to), false),
                 Leaves::File(_) | Leaves::Dir(_) => (None, false),
             };
-            let mount = |at: &Entry| self.dirs[at.dir as usize].mount;
+            let mount = |at: &TreeName| self.dirs[at.dir as usize].mount;
             if is_dir_stuck
-                || to.is_some_and(|to| mount(&draft.cells[to as usize].at) != mount(&at))
+                || to.is_some_and(|to| mount(&draft.changes[to as usize].at) != mount(&at))
             {
                 let unmovable = if item.was_dir() {
                     &mut draft.unmovable.dirs
@@ -117,11 +121,11 @@ impl<'a> Survey<'a> {
             }
             let file = self
                 .examine_leaving(&at, item)
-                .map_err(|error| self.tree.located("cannot apply", &draft.log, &at, error))?;
-            match &mut draft.cells[id].leaves {
-                Leaves::MovedFile(_, known) => **known = Known::of(&file),
-                Leaves::File(kept) => {
-                    kept.file = Known::of(&file);
+                .map_err(|error| self.tree.error_at("cannot apply", &draft.log, &at, error))?;
+            match &mut draft.changes[id].leaves {
+                Leaves::MovedFile(_, known) => **known = OldFile::of(&file),
+                Leaves::File(backup) => {
+                    backup.file = OldFile::of(&file);
                     self.old_bytes += file.blocks * 512;
                 }
                 _ => {}
@@ -131,16 +135,16 @@ impl<'a> Survey<'a> {
     }
 
     /// Returns whether it can be moved, if it is to be.
-    fn examine_dir(&mut self, id: DirId, dir: &mut Dir, is_moved: bool) -> Result<bool> {
+    fn examine_dir(&mut self, id: DirId, dir: &mut LogDir, is_moved: bool) -> Result<bool> {
         if dir.is_new {
-            self.dirs.push(Facts {
+            self.dirs.push(DirFacts {
                 is_ours: true,
                 is_guarded: false,
                 ..self.dirs[dir.at.dir as usize]
             });
             return Ok(true);
         }
-        self.dirs.push(Facts::default());
+        self.dirs.push(DirFacts::default());
         (id != TOP).then(|| self.tree.found(id, dir.at.clone(), 0));
         let held = match self.tree.dir(id) {
             // It only had the original of a file that needs none.
@@ -152,7 +156,7 @@ impl<'a> Survey<'a> {
         };
         let status @ Status { attributes, mount, .. } = held.status()?;
         let (is_ours, modified) = (held.acts_as_owner(attributes.uid), attributes.modified);
-        self.dirs[id as usize] = Facts {
+        self.dirs[id as usize] = DirFacts {
             mount,
             modified,
             is_ours,
@@ -175,14 +179,14 @@ impl<'a> Survey<'a> {
                 writable => writable?,
             }
             dir.is_written = true;
-            dir.names = allowing(names_digest(&*held), &[Errno::EACCES])?;
+            dir.names = ignoring(names_digest(&*held), &[Errno::EACCES])?;
         }
         Ok(true)
     }
 
-    fn examine_leaving(&mut self, at: &Entry, item: &Item) -> Result<Attributes> {
+    fn examine_leaving(&mut self, at: &TreeName, item: &DiffItem) -> Result<Attributes> {
         let is_as_compared = |found: &Status| {
-            item.old.is_some_and(|old| old.fields == Stamp::bare(&found.attributes).fields)
+            item.old.is_some_and(|old| old.fields == Fingerprint::bare(&found.attributes).fields)
         };
         let found = self.tree.status(at)?.filter(is_as_compared).ok_or_else(changed_meanwhile)?;
         let dir = self.dirs[at.dir as usize];
@@ -208,12 +212,12 @@ impl<'a> Survey<'a> {
         &mut self,
         draft: &mut Draft,
         touched: &HashMap<PathId, Timestamp>,
-        bumped: Vec<(Entry, Timestamp)>,
+        bumped: Vec<(TreeName, Timestamp)>,
     ) -> Result<Vec<Step>> {
         for &(dir, item) in &draft.dir_items {
             let after = self.of_dir(draft, dir, &draft.items[item as usize]);
             let after = after.map_err(|error| {
-                self.tree.located("cannot apply", &draft.log, &draft.log.dir(dir).at, error)
+                self.tree.error_at("cannot apply", &draft.log, &draft.log.dir(dir).at, error)
             })?;
             draft.log.dirs[dir as usize].after = self.moved_time(after);
         }
@@ -224,17 +228,17 @@ impl<'a> Survey<'a> {
             let dir = &mut draft.log.dirs[id as usize];
             let at = dir.at.clone();
             let settled = self.settle_dir(id, dir, time.map(|&time| self.times.moved(time)));
-            settled.map_err(|error| self.tree.located("cannot apply", &draft.log, &at, error))?;
+            settled.map_err(|error| self.tree.error_at("cannot apply", &draft.log, &at, error))?;
         }
 
-        let links = draft.cells.iter().filter_map(|cell| match cell.arrives {
+        let links = draft.changes.iter().filter_map(|change| match change.arrives {
             Arrives::File(Recipe::Link(item)) => draft.items[item as usize].source(),
             _ => None,
         });
         for source in links.collect::<Vec<_>>() {
             let at = draft.old_entry(source);
             let found = self.tree.status(&at).ok().flatten();
-            draft.log.linked.extend(found.map(|found| (at, Known::of(&found.attributes))));
+            draft.log.linked.extend(found.map(|found| (at, OldFile::of(&found.attributes))));
         }
 
         let mut steps = Vec::new();
@@ -246,7 +250,7 @@ impl<'a> Survey<'a> {
             let from = draft.old_entry(source);
             let step = self.setting(&from, at, differences.clone());
             steps.extend(
-                step.map_err(|error| self.tree.located("cannot apply", &draft.log, &from, error))?,
+                step.map_err(|error| self.tree.error_at("cannot apply", &draft.log, &from, error))?,
             );
         }
         for (at, time) in bumped {
@@ -256,7 +260,7 @@ impl<'a> Survey<'a> {
         Ok(steps)
     }
 
-    fn of_dir(&mut self, draft: &Draft, dir: DirId, item: &Item) -> Result<Properties> {
+    fn of_dir(&mut self, draft: &Draft, dir: DirId, item: &DiffItem) -> Result<Properties> {
         let new = item.new.as_ref().ok_or(Errno::ESTALE)?;
         let (differences, original) = (
             new.differences.as_deref().cloned().unwrap_or_default(),
@@ -274,7 +278,7 @@ impl<'a> Survey<'a> {
         // A directory that is there already stays, and takes the new one's attributes.
         if !draft.log.dir(dir).is_new && !item.is_merged() {
             let names =
-                allowing(self.tree.dir(dir)?.xattr_names(), &[Errno::EOPNOTSUPP])?.into_iter();
+                ignoring(self.tree.dir(dir)?.xattr_names(), &[Errno::EOPNOTSUPP])?.into_iter();
             let own =
                 names.filter(|name| name.starts_with(b"user.") || name.starts_with(b"trusted."));
             all = Properties {
@@ -286,8 +290,13 @@ impl<'a> Survey<'a> {
         Ok(all)
     }
 
-    fn settle_dir(&mut self, id: DirId, dir: &mut Dir, touched: Option<Timestamp>) -> Result<()> {
-        let Facts { modified, is_ours, .. } = self.dirs[id as usize];
+    fn settle_dir(
+        &mut self,
+        id: DirId,
+        dir: &mut LogDir,
+        touched: Option<Timestamp>,
+    ) -> Result<()> {
+        let DirFacts { modified, is_ours, .. } = self.dirs[id as usize];
         if dir.is_removed || dir.after.is_empty() && !dir.is_written && !dir.is_unlocked {
             return Ok(());
         }
@@ -307,12 +316,17 @@ impl<'a> Survey<'a> {
     }
 
     /// For the file that is at `from` now, and at `at` by then.
-    fn setting(&mut self, from: &Entry, at: Entry, properties: Properties) -> Result<Option<Step>> {
+    fn setting(
+        &mut self,
+        from: &TreeName,
+        at: TreeName,
+        properties: Properties,
+    ) -> Result<Option<Step>> {
         let (file, mut after) = (self.tree.reach(from)?, self.moved_time(properties));
         let status = file.status()?;
         check_mutable(&status)?;
         check_owned(&mut after, file.acts_as_owner(status.attributes.uid))?;
-        let (before, file) = (after.former(&*file)?, Known::of(&status.attributes));
+        let (before, file) = (after.former(&*file)?, OldFile::of(&status.attributes));
         Ok((!after.is_empty()).then(|| Step::Set { at, file, change: Box::new((before, after)) }))
     }
 
@@ -320,7 +334,7 @@ impl<'a> Survey<'a> {
     pub(super) fn check_room(&mut self, draft: &Draft, recipes: &[Recipe]) -> Result<u64> {
         let (log, mut recipes, mut seen) = (&draft.log, recipes.iter(), HashSet::new());
         // For each: a name on it, the bytes and inodes that it needs, and its block size.
-        let mut disks = HashMap::<_, (&Entry, u64, u64, u64)>::new();
+        let mut disks = HashMap::<_, (&TreeName, u64, u64, u64)>::new();
         for step in
             log.steps.iter().filter(|step| matches!(step, Step::Put { .. } | Step::PutDir(_)))
         {
@@ -346,7 +360,7 @@ impl<'a> Survey<'a> {
         }
         for &(at, bytes, inodes, _) in disks.values() {
             let checked = self.tree.dir(at.dir).and_then(|dir| check_free(&*dir, bytes, inodes));
-            checked.map_err(|error| self.tree.located("cannot apply", log, at, error))?;
+            checked.map_err(|error| self.tree.error_at("cannot apply", log, at, error))?;
         }
         Ok(disks.values().map(|need| need.1).sum())
     }

@@ -7,34 +7,34 @@
 use std::time::{Duration, SystemTime};
 
 use super::draft::Draft;
-use crate::fs::overlay::Layers;
-use crate::fs::overlay::lower::Original;
-use crate::fs::overlay::stamp::Likeness;
+use crate::fs::overlay::MergedFs;
+use crate::fs::overlay::fingerprint::Likeness;
+use crate::fs::overlay::lower::LowerFile;
 use crate::types::{Clock, CoarseClock, Timestamp};
 
 #[derive(Default)]
-pub(super) struct Times {
+pub(super) struct NewTimes {
     /// Those that are moved, sorted.
     moved: Vec<Timestamp>,
     now: Timestamp,
 }
 
-impl Times {
+impl NewTimes {
     /// `since` is when the changes began.
     pub(super) fn new(
-        layers: &Layers,
+        fs: &MergedFs,
         since: Timestamp,
         all: impl Iterator<Item = Timestamp>,
-    ) -> Times {
+    ) -> NewTimes {
         // A caller's clock has nothing to do with the lower tree's.
-        if let Some(clock) = &layers.clock {
-            return Times { moved: Vec::new(), now: clock.now() };
+        if let Some(clock) = &fs.clock {
+            return NewTimes { moved: Vec::new(), now: clock.now() };
         }
         let now = SystemTime::now().into();
         let mut moved: Vec<_> = all.filter(|time| (since..=now).contains(time)).collect();
         moved.sort_unstable();
         moved.dedup();
-        Times { moved, now }
+        NewTimes { moved, now }
     }
 
     fn of_rank(&self, rank: usize) -> Timestamp {
@@ -61,12 +61,12 @@ impl Times {
     }
 }
 
-impl Layers {
+impl MergedFs {
     /// The lower paths and times of the text files that the user has edited since the program read them,
     /// and since `oldest`. What the program built from them is out of date, so their times move too.
     pub(super) fn edited_sources(&self, oldest: Timestamp) -> Vec<(Vec<u8>, Timestamp)> {
         let opened = self.opened.lock();
-        let is_text = |file: &Original| {
+        let is_text = |file: &LowerFile| {
             let mut start = [0; 1024];
             let read =
                 self.lower.task.open(&file.handle).and_then(|file| file.read_at(&mut start, 0));
@@ -74,13 +74,13 @@ impl Layers {
         };
         let edited = opened
             .values()
-            .filter(|opened| !opened.path.is_empty() && !opened.is_dated)
+            .filter(|opened| !opened.path.is_empty() && !opened.predates_reset)
             .filter_map(|opened| {
                 let (file, _) = self.lower.examine(&self.lower.handle(&opened.path).ok()?).ok()?;
                 let is_source = file.attributes.modified > oldest
                     && file.attributes.file_type.is_file()
                     && file.attributes.mode & 0o111 == 0
-                    && self.lower.likeness(&file, &opened.stamp) == Likeness::Changed
+                    && self.lower.likeness(&file, &opened.fingerprint) == Likeness::Changed
                     && is_text(&file);
                 is_source.then(|| (opened.path.clone(), file.attributes.modified))
             });
@@ -92,9 +92,9 @@ impl Draft<'_> {
     /// Those that the overlay has set, of all that is written.
     pub(super) fn own_times(&self) -> impl Iterator<Item = Timestamp> {
         let items = self
-            .cells
+            .changes
             .iter()
-            .map(|cell| cell.item)
+            .map(|change| change.item)
             .chain(self.settings.iter().map(|setting| setting.0));
         let new = items
             .chain(self.dir_items.iter().map(|dir| dir.1))

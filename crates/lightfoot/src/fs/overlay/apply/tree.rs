@@ -3,25 +3,25 @@
 use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 
-use super::log::{DirId, Entry, Log, Mover, Step, TOP};
+use super::log::{DirId, Log, MovedItem, Step, TOP, TreeName};
 use crate::fs::disk::{DiskFile, Fd, Status};
+use crate::fs::overlay::fingerprint::{digest, identity};
 use crate::fs::overlay::path::{join, last_name, names, to_path};
-use crate::fs::overlay::properties::allowing;
-use crate::fs::overlay::stamp::{digest, identity};
+use crate::fs::overlay::properties::ignoring;
 use crate::types::{Attributes, Errno, Error, RenameMode, Result};
 
 const MAX_HELD: usize = 32;
 const MAX_SYNCED_APART: usize = 32;
 
-pub(super) type Held = Rc<dyn DiskFile>;
+pub(super) type SharedFd = Rc<dyn DiskFile>;
 
-pub(super) struct Tree {
-    root: Held,
+pub(super) struct TargetTree {
+    root: SharedFd,
     /// Each directory's name and identity. The identity is 0 until it is known. One that somebody else has
     /// moved has its whole path for a name.
-    places: Vec<Option<(Entry, u64)>>,
+    places: Vec<Option<(TreeName, u64)>>,
     /// The latest is first.
-    held: VecDeque<(DirId, Held)>,
+    held: VecDeque<(DirId, SharedFd)>,
 }
 
 pub(super) fn changed_meanwhile() -> Error {
@@ -68,7 +68,7 @@ impl Syncing {
 
     /// It passes over what we are shut out of.
     pub(super) fn each(self, file: &dyn DiskFile) -> Result<()> {
-        if self == Syncing::EachFile { allowing(file.sync(), &[Errno::EACCES]) } else { Ok(()) }
+        if self == Syncing::EachFile { ignoring(file.sync(), &[Errno::EACCES]) } else { Ok(()) }
     }
 
     /// A directory, or its whole disk.
@@ -78,10 +78,10 @@ impl Syncing {
 }
 
 /// Visits all that is below `root`, with its directory and its path. What cannot be read is passed over.
-pub(super) fn each_below(root: Held, mut visit: impl FnMut(&dyn DiskFile, &[u8], &Attributes)) {
+pub(super) fn each_below(root: SharedFd, mut visit: impl FnMut(&dyn DiskFile, &[u8], &Attributes)) {
     let mut pending = vec![(root, Vec::new())];
     while let Some((parent, path)) = pending.pop() {
-        let Ok(dir) = parent.reach(last_name(&path)).map(Held::from) else { continue };
+        let Ok(dir) = parent.reach(last_name(&path)).map(SharedFd::from) else { continue };
         for (name, _) in dir.names().unwrap_or_default() {
             let (Ok(Some(found)), path) = (dir.status_of(&name), join(&path, &name)) else {
                 continue;
@@ -97,17 +97,17 @@ pub(super) fn names_digest(dir: &dyn DiskFile) -> Result<u64> {
     Ok(dir.names()?.iter().fold(0, |sum, (name, _)| digest(0, name).wrapping_add(sum)))
 }
 
-impl Tree {
+impl TargetTree {
     /// It knows of nothing but its root.
-    pub(super) fn new(root: Fd) -> Tree {
-        Tree { root: root.into(), places: Vec::new(), held: VecDeque::new() }
+    pub(super) fn new(root: Fd) -> TargetTree {
+        TargetTree { root: root.into(), places: Vec::new(), held: VecDeque::new() }
     }
 
     pub(super) fn root(&self) -> &dyn DiskFile {
         &*self.root
     }
 
-    pub(super) fn place(&self, dir: DirId) -> Option<&Entry> {
+    pub(super) fn place(&self, dir: DirId) -> Option<&TreeName> {
         self.places.get(dir as usize)?.as_ref().map(|place| &place.0)
     }
 
@@ -115,13 +115,13 @@ impl Tree {
         dir == TOP || self.place(dir).is_some()
     }
 
-    pub(super) fn found(&mut self, dir: DirId, at: Entry, identity: u64) {
+    pub(super) fn found(&mut self, dir: DirId, at: TreeName, identity: u64) {
         self.places.resize(self.places.len().max(dir as usize + 1), None);
         self.places[dir as usize] = Some((at, identity));
     }
 
-    pub(super) fn moved(&mut self, mover: Mover, to: &Entry) {
-        if let Mover::Dir(dir) = mover
+    pub(super) fn moved(&mut self, moved_item: MovedItem, to: &TreeName) {
+        if let MovedItem::Dir(dir) = moved_item
             && let Some(Some(place)) = self.places.get_mut(dir as usize)
         {
             place.0 = to.clone();
@@ -134,7 +134,7 @@ impl Tree {
     }
 
     /// After whatever had this name has been taken out of the tree.
-    pub(super) fn vacated(&mut self, at: &Entry) {
+    pub(super) fn vacated(&mut self, at: &TreeName) {
         let mut gone = HashSet::new();
         for dir in self.parents_first() {
             if self.place(dir).is_some_and(|place| place == at || gone.contains(&place.dir)) {
@@ -177,13 +177,13 @@ impl Tree {
                 let is_due = syncing == Syncing::EachFile || disks.insert(dir.status()?.mount.0);
                 if is_due { syncing.dir(&*dir) } else { Ok(()) }
             });
-            synced.map_err(|error| self.located("cannot sync", log, &log.dir(id).at, error))?;
+            synced.map_err(|error| self.error_at("cannot sync", log, &log.dir(id).at, error))?;
         }
         Ok(())
     }
 
     /// By the names that its directories have now.
-    pub(super) fn path(&self, log: &Log, at: &Entry) -> Vec<u8> {
+    pub(super) fn path(&self, log: &Log, at: &TreeName) -> Vec<u8> {
         let place = |dir: DirId| self.place(dir).unwrap_or(&log.dir(dir).at);
         let upwards = std::iter::successors(Some(at), |at| (at.dir != TOP).then(|| place(at.dir)));
         let mut names: Vec<_> = upwards.take(log.dirs.len()).map(|at| &*at.name).collect();
@@ -191,7 +191,7 @@ impl Tree {
         names.join(&b'/')
     }
 
-    pub(super) fn dir(&mut self, dir: DirId) -> Result<Held> {
+    pub(super) fn dir(&mut self, dir: DirId) -> Result<SharedFd> {
         if let Some(held) = self.take_held(dir) {
             return Ok(held);
         }
@@ -223,7 +223,7 @@ impl Tree {
         Ok(held)
     }
 
-    fn take_held(&mut self, dir: DirId) -> Option<Held> {
+    fn take_held(&mut self, dir: DirId) -> Option<SharedFd> {
         if dir == TOP {
             return Some(Rc::clone(&self.root));
         }
@@ -231,7 +231,7 @@ impl Tree {
         Some(Rc::clone(&self.held.push_front_mut(held).1))
     }
 
-    fn hold(&mut self, dir: DirId, file: Fd) -> Result<Held> {
+    fn hold(&mut self, dir: DirId, file: Fd) -> Result<SharedFd> {
         let (found, place) =
             (file.status()?.attributes, self.places[dir as usize].as_mut().ok_or(Errno::ENOENT)?);
         if !found.file_type.is_dir() || ![0, identity(&found)].contains(&place.1) {
@@ -243,15 +243,15 @@ impl Tree {
     }
 
     /// `None` also if its directory is nowhere.
-    pub(super) fn status(&mut self, at: &Entry) -> Result<Option<Status>> {
+    pub(super) fn status(&mut self, at: &TreeName) -> Result<Option<Status>> {
         if self.has(at.dir) { self.dir(at.dir)?.status_of(&at.name) } else { Ok(None) }
     }
 
-    pub(super) fn reach(&mut self, at: &Entry) -> Result<Fd> {
+    pub(super) fn reach(&mut self, at: &TreeName) -> Result<Fd> {
         self.dir(at.dir)?.reach(&at.name)
     }
 
-    pub(super) fn rename(&mut self, from: &Entry, to: &Entry, how: RenameMode) -> Result<()> {
+    pub(super) fn rename(&mut self, from: &TreeName, to: &TreeName, how: RenameMode) -> Result<()> {
         let (from_dir, to_dir) = (self.dir(from.dir)?, self.dir(to.dir)?);
         match how {
             RenameMode::NoReplace => rename_new(&*from_dir, &from.name, &*to_dir, &to.name),
@@ -259,12 +259,12 @@ impl Tree {
         }
     }
 
-    pub(super) fn link(&mut self, from: &Entry, to: &Entry) -> Result<()> {
+    pub(super) fn link(&mut self, from: &TreeName, to: &TreeName) -> Result<()> {
         self.dir(from.dir)?.link(&from.name, &*self.dir(to.dir)?, &to.name)
     }
 
     /// Adds the path and the disk to an error.
-    pub(super) fn located(&mut self, what: &str, log: &Log, at: &Entry, error: Error) -> Error {
+    pub(super) fn error_at(&mut self, what: &str, log: &Log, at: &TreeName, error: Error) -> Error {
         let disk = self.dir(at.dir).map_or_else(|_| self.root.disk(), |dir| dir.disk());
         let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         Error::with_reason(
@@ -274,6 +274,6 @@ impl Tree {
     }
 
     pub(super) fn step_failed(&mut self, log: &Log, step: &Step, error: Error) -> Error {
-        self.located("cannot apply", log, log.entry(step), error)
+        self.error_at("cannot apply", log, log.entry(step), error)
     }
 }

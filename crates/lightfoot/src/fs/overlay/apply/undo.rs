@@ -5,32 +5,34 @@ use std::path::PathBuf;
 
 use super::graft::{graft, renumber};
 use super::history::read_changes;
-use super::log::{Known, Log};
-use super::rollback::{Back, Rollback};
-use super::tree::Tree;
-use super::{Applied, Apply, OnConflict, Report, Undo, Undone};
-use crate::fs::overlay::Layers;
-use crate::fs::overlay::opened::Opened;
+use super::log::{Log, OldFile};
+use super::rollback::{RestoredFile, Rollback};
+use super::tree::TargetTree;
+use super::{Applied, Apply, OnConflict, ProgressCallback, Undo, Undone};
+use crate::fs::overlay::MergedFs;
+use crate::fs::overlay::fingerprint::{Fingerprint, identity};
+use crate::fs::overlay::opened::LastRead;
 use crate::fs::overlay::review::Conflict;
-use crate::fs::overlay::stamp::{Stamp, identity};
-use crate::fs::overlay::state::{History, Op, Slot, State};
+use crate::fs::overlay::state::{History, Op, State, UpperEntry};
 use crate::types::{Errno, Error, Result};
 
 /// What the stamp of a file that has been put back has to be. `all` is sorted by the fields that each had.
-fn restamped(stamp: Stamp, all: &[Back]) -> Option<Stamp> {
+fn restored_fingerprint(fingerprint: Fingerprint, all: &[RestoredFile]) -> Option<Fingerprint> {
     let found = all
-        .binary_search_by_key(&stamp.fields, |back| back.known.fields)
+        .binary_search_by_key(&fingerprint.fields, |back| back.known.fields)
         .ok()
-        .filter(|_| !stamp.is_dir)?;
-    let Back { known, fields, changed, .. } = all[found];
-    let was_untouched = stamp.changed.zip(known.changed).is_none_or(|(one, other)| one == other);
-    let changed = if was_untouched { stamp.changed.and(changed) } else { stamp.changed };
+        .filter(|_| !fingerprint.is_dir)?;
+    let RestoredFile { known, fields, changed, .. } = all[found];
+    let was_untouched =
+        fingerprint.changed.zip(known.changed).is_none_or(|(one, other)| one == other);
+    let changed =
+        if was_untouched { fingerprint.changed.and(changed) } else { fingerprint.changed };
     // Its change time does not tell of an edit since the apply began, but its contents do.
-    Some(Stamp { fields, changed, is_racy: stamp.contents.is_some(), ..stamp })
+    Some(Fingerprint { fields, changed, is_racy: fingerprint.contents.is_some(), ..fingerprint })
 }
 
 /// How a rollback has ended.
-struct Ended {
+struct RollbackOutcome {
     undone: Undone,
     /// Of the apply, if its steps had begun.
     options: Option<Apply>,
@@ -38,7 +40,7 @@ struct Ended {
     edited: Vec<Vec<u8>>,
 }
 
-impl Layers {
+impl MergedFs {
     /// The caller has `changing` to itself.
     pub(in crate::fs::overlay) fn undo(
         &self,
@@ -62,7 +64,7 @@ impl Layers {
     /// After an apply has failed with `cause`.
     pub(super) fn take_back(&self, cause: &Error) -> Result<()> {
         if self.state.read().history.unfinished.is_none() {
-            self.tidy();
+            self.clean_up();
             return Ok(());
         }
         let with_cause = |more: String| {
@@ -85,7 +87,7 @@ impl Layers {
     }
 
     /// Puts the tree back, and applies afresh what the interrupted apply was asked to.
-    pub(in crate::fs::overlay) fn resume(&self, report: Report) -> Result<Applied> {
+    pub(in crate::fs::overlay) fn resume(&self, report: ProgressCallback) -> Result<Applied> {
         let (history, earlier) =
             self.view(|view| (view.state.history.clone(), view.state.plan.clone()));
         if let Some((plan, is_ready)) = earlier {
@@ -93,7 +95,7 @@ impl Layers {
         } else if history.unfinished.is_none() {
             return Ok(Applied::Done { names: 0, saved: Vec::new(), can_undo: true });
         }
-        let Ended { undone: Undone { saved: mut earlier, .. }, options, edited } =
+        let RollbackOutcome { undone: Undone { saved: mut earlier, .. }, options, edited } =
             self.roll_back(|| Ok(Undo::new()))?;
         let Some(options) = options.filter(|_| !history.is_undoing()) else {
             return Ok(Applied::Done { names: 0, saved: earlier, can_undo: true });
@@ -110,15 +112,19 @@ impl Layers {
         Ok(applied)
     }
 
-    fn roll_back(&self, begin: impl FnOnce() -> Result<Undo>) -> Result<Ended> {
+    fn roll_back(&self, begin: impl FnOnce() -> Result<Undo>) -> Result<RollbackOutcome> {
         let mut history = self.state.read().history.clone();
         let (id, is_whole) = (history.last().ok_or(Errno::ENOENT)?, history.unfinished.is_none());
         let has_ended = is_whole || history.is_undoing();
         let read = || -> Result<_> {
-            let home = self.home(id)?;
-            Ok((Log::read(&*home)?, has_ended.then(|| read_changes(&*home)).transpose()?, home))
+            let apply_dir = self.apply_dir(id)?;
+            Ok((
+                Log::read(&*apply_dir)?,
+                has_ended.then(|| read_changes(&*apply_dir)).transpose()?,
+                apply_dir,
+            ))
         };
-        let (log, changes, home) = match read() {
+        let (log, changes, apply_dir) = match read() {
             Ok(found) => found,
             Err(error) => {
                 let unreadable =
@@ -132,7 +138,7 @@ impl Layers {
         };
         if is_whole {
             // Or a full disk could stop it after the tree has been put back.
-            self.reserve_for_undo(&*home).map_err(|error| self.store.cannot_write(error))?;
+            self.reserve_for_undo(&*apply_dir).map_err(|error| self.store.cannot_write(error))?;
             self.change_history(|history| history.unfinished = Some(id))?;
         }
         let options = &begin().inspect_err(|_| {
@@ -142,8 +148,8 @@ impl Layers {
 
         let mut rollback = Rollback::new(
             &log,
-            Tree::new(self.lower.disk()?),
-            &*home,
+            TargetTree::new(self.lower.disk()?),
+            &*apply_dir,
             options,
             is_whole,
             has_ended,
@@ -161,14 +167,14 @@ impl Layers {
         has_ended.then(|| history.applies.pop());
         self.settle(history, changes, &back)?;
         if rollback.has_new_dirs_left && has_ended {
-            self.edit().join_all(State::all_made_directories);
+            self.edit().merge_dirs(State::all_new_dirs);
         }
-        self.tidy();
+        self.clean_up();
         saved.extend(rollback.saver.paths());
         Conflict::sort(&mut rollback.conflicts);
         rollback.conflicts.dedup_by(|one, other| one.path() == other.path());
         let undone = Undone { conflicts: std::mem::take(&mut rollback.conflicts), saved };
-        Ok(Ended {
+        Ok(RollbackOutcome {
             undone,
             options: log.header.is_ready.then(|| log.header.options.clone()),
             edited: std::mem::take(&mut rollback.edited),
@@ -176,11 +182,16 @@ impl Layers {
     }
 
     /// Makes the state fit the tree that has been put back. `changes` are pending again.
-    fn settle(&self, mut history: History, changes: Option<State>, back: &[Back]) -> Result<()> {
+    fn settle(
+        &self,
+        mut history: History,
+        changes: Option<State>,
+        back: &[RestoredFile],
+    ) -> Result<()> {
         // A file with several names is found by its number. Others keep theirs while they may be open.
         let copies: HashMap<_, _> = self.view(|view| {
             let records = &changes.as_ref().unwrap_or(view.state).records;
-            let is_recorded = |known: &Known| {
+            let is_recorded = |known: &OldFile| {
                 records.get(&known.ino).is_some_and(|record| {
                     identity(&record.attributes) == known.identity
                         && (changes.is_some() || record.had_several_names())
@@ -194,11 +205,11 @@ impl Layers {
         });
         if changes.is_none() && copies.is_empty() {
             let ops = self.view(|view| {
-                let slots = view.state.all_slots().filter_map(|(dir, name, slot)| {
-                    let was = Some(restamped(slot.was?, back)?);
-                    Some(Op::Slot(dir, name.clone(), Some(Slot { was, ..slot.clone() })))
+                let entries = view.state.all_entries().filter_map(|(dir, name, entry)| {
+                    let was = Some(restored_fingerprint(entry.was?, back)?);
+                    Some(Op::Entry(dir, name.clone(), Some(UpperEntry { was, ..entry.clone() })))
                 });
-                slots.chain([Op::History(history)]).collect()
+                entries.chain([Op::History(history)]).collect()
             });
             self.commit_now(ops)?;
         } else {
@@ -210,14 +221,20 @@ impl Layers {
                 state = graft(self, state, &self.state.read())?;
                 self.origins.lock().clear();
             }
-            state.restamp(|stamp| restamped(stamp, back));
+            state.update_fingerprint(|fingerprint| restored_fingerprint(fingerprint, back));
             state.history = history;
             self.store.replace(&state)?;
             *self.state.write() = state;
         }
         let opened = self.opened.lock();
         let entries = opened.iter().filter_map(|(&key, opened)| {
-            Some((key, Some(Opened { stamp: restamped(opened.stamp, back)?, ..opened.clone() })))
+            Some((
+                key,
+                Some(LastRead {
+                    fingerprint: restored_fingerprint(opened.fingerprint, back)?,
+                    ..opened.clone()
+                }),
+            ))
         });
         let entries = entries.collect();
         drop(opened);
@@ -227,35 +244,37 @@ impl Layers {
 
     /// Returns where the files are now that the tree could not take.
     fn rescue_stranded(&self, log: &Log, rollback: &Rollback) -> Result<Vec<PathBuf>> {
-        let Some(keeper) = rollback.keeper().filter(|_| !rollback.stranded.is_empty()) else {
+        let Some(backups) = rollback.backups().filter(|_| !rollback.stranded.is_empty()) else {
             return Ok(Vec::new());
         };
         let mut stranded =
-            rollback.stranded.iter().filter_map(|&step| Some((step, log.steps[step].kept()?)));
+            rollback.stranded.iter().filter_map(|&step| Some((step, log.steps[step].backup()?)));
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.store.directory {
             let (path, mut saver) = super::save::beside(directory.path())?;
-            stranded.try_for_each(|(step, (at, kept))| {
-                saver.save_kept(keeper, step, kept, &log.path(at))
+            stranded.try_for_each(|(step, (at, backup))| {
+                saver.save_backup(backups, step, backup, &log.path(at))
             })?;
             return Ok(saver.paths().map(|saved| path.join(saved)).collect());
         }
         let path = stranded.next().map(|(_, (at, _))| log.path(at)).unwrap_or_default();
-        Err(crate::fs::overlay::path::located(
+        Err(crate::fs::overlay::path::error_at(
             "cannot put back or save",
             &path,
-            Error::with_reason(Errno::EIO, format!("it is kept {}", keeper.copies.disk())),
+            Error::with_reason(Errno::EIO, format!("it is kept {}", backups.copies.disk())),
         ))
     }
 
     /// For an apply whose log is damaged. The tree stays as it is, and the old files are rescued nameless.
-    fn give_up(&self, id: u64) -> Result<Ended> {
+    fn give_up(&self, id: u64) -> Result<RollbackOutcome> {
         #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
         let mut undone = Undone::default();
         #[cfg(target_os = "linux")]
-        if let Some(directory) = self.store.directory.as_ref().filter(|_| self.home(id).is_ok()) {
+        if let Some(directory) =
+            self.store.directory.as_ref().filter(|_| self.apply_dir(id).is_ok())
+        {
             let ((path, mut saver), name) =
-                (super::save::beside(directory.path())?, crate::fs::overlay::store::name(id));
+                (super::save::beside(directory.path())?, crate::fs::overlay::store::hex_name(id));
             saver.take(&*directory.applies_dir()?, name.as_bytes(), name.as_bytes())?;
             undone.saved.extend(saver.paths().map(|saved| path.join(saved)));
         }
@@ -263,6 +282,6 @@ impl Layers {
             history.applies.retain(|apply| apply.id != id);
             history.unfinished = None;
         })?;
-        Ok(Ended { undone, options: None, edited: Vec::new() })
+        Ok(RollbackOutcome { undone, options: None, edited: Vec::new() })
     }
 }

@@ -4,16 +4,16 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::item::{Item, New, Old};
+use super::item::{DiffItem, LowerSide, MergedSide};
 use super::judge::judge_together;
 use super::{ConflictKind, PathId, Paths, ROOT};
 use crate::backend::Lease;
-use crate::fs::overlay::lower::{Original, Sight};
-use crate::fs::overlay::path::located;
+use crate::fs::overlay::fingerprint::{Fingerprint, digest, rights};
+use crate::fs::overlay::lower::{LookupResult, LowerFile};
+use crate::fs::overlay::path::error_at;
 use crate::fs::overlay::properties::Properties;
-use crate::fs::overlay::stamp::{Stamp, digest, rights};
-use crate::fs::overlay::state::{Ino, Name, Record, Slot};
-use crate::fs::overlay::view::{Dir, Object, View, is_number_of};
+use crate::fs::overlay::state::{Ino, Name, Record, UpperEntry};
+use crate::fs::overlay::view::{MergedDir, MergedFile, MergedView, is_number_of};
 use crate::types::{Attributes, Errno, Result, Timestamp};
 
 /// How a directory that the overlay has renamed is compared.
@@ -28,7 +28,7 @@ pub(in crate::fs::overlay) enum Renames<'a> {
 #[derive(Default)]
 pub(in crate::fs::overlay) struct Comparison {
     /// A directory comes before what is in it.
-    pub(in crate::fs::overlay) items: Vec<Item>,
+    pub(in crate::fs::overlay) items: Vec<DiffItem>,
     /// The lower directories with something hidden below them, of those that are looked into.
     pub(in crate::fs::overlay) hiding: HashSet<PathId>,
     /// Each path whose record has its origin elsewhere, with that origin.
@@ -39,17 +39,17 @@ pub(in crate::fs::overlay) struct Comparison {
 
 /// A directory, with the path of the lower one that it shows.
 #[derive(Clone)]
-struct Side {
-    dir: Dir,
+struct DirSide {
+    dir: MergedDir,
     lower: Option<PathId>,
 }
 
 /// One path's directory in the overlay, in the lower tree, or in both.
-struct Pair {
+struct DirPair {
     path: PathId,
-    new: Option<Side>,
+    new: Option<DirSide>,
     /// Its record is the one that it is the origin of.
-    old: Option<Side>,
+    old: Option<DirSide>,
     /// The overlay still shows `old`, here or elsewhere.
     old_lives: bool,
     /// `old` has appeared since, so the names that only it has are none of the overlay's business.
@@ -57,8 +57,8 @@ struct Pair {
     is_hidden: bool,
 }
 
-struct Walker<'a> {
-    view: View<'a>,
+struct Comparer<'a> {
+    view: MergedView<'a>,
     renames: Renames<'a>,
     paths: &'a mut Paths,
     /// A changed file may have names which no slot knows of.
@@ -70,12 +70,12 @@ struct Walker<'a> {
     origins: HashMap<Ino, PathId>,
     vanished: HashSet<Ino>,
     followed: HashSet<PathId>,
-    pending: Vec<Pair>,
+    pending: Vec<DirPair>,
     found: Comparison,
 }
 
 pub(in crate::fs::overlay) fn compare(
-    view: View,
+    view: MergedView,
     renames: Renames,
     paths: &mut Paths,
 ) -> Result<Comparison> {
@@ -84,20 +84,21 @@ pub(in crate::fs::overlay) fn compare(
         let is_changed = record.has_data()
             || record.own & !Record::LINKS != 0
             || state.xattrs(ino).next().is_some();
-        let slot = record.origin.as_ref().and_then(|(dir, name)| state.slot(*dir, name));
-        let had_several =
-            slot.and_then(|slot| slot.was).is_some_and(|was| !was.is_dir && was.changed.is_none());
+        let entry = record.origin.as_ref().and_then(|(dir, name)| state.entry(*dir, name));
+        let had_several = entry
+            .and_then(|entry| entry.was)
+            .is_some_and(|was| !was.is_dir && was.changed.is_none());
         is_changed && had_several && !record.is_removed()
     });
     let (mut placed, mut dirs) = (HashSet::new(), vec![state.settings.root]);
     while let Some(dir) = dirs.pop() {
         let subdirs =
-            state.slots(dir).filter_map(|slot| slot.1.node).filter(|node| node.1.is_dir());
+            state.entries(dir).filter_map(|entry| entry.1.node).filter(|node| node.1.is_dir());
         dirs.extend(subdirs.map(|node| node.0).filter(|&ino| placed.insert(ino)));
     }
     let (origins, (vanished, followed, pending, found)) =
         ([(state.settings.root, ROOT)].into(), Default::default());
-    let mut walker = Walker {
+    let mut comparer = Comparer {
         view,
         renames,
         paths,
@@ -110,33 +111,33 @@ pub(in crate::fs::overlay) fn compare(
         found,
     };
     // Growing would take up to three times the room.
-    walker.found.items.reserve_exact(state.records.len());
-    walker.start()?;
-    while let Some(pair) = walker.pending.pop() {
-        let names = walker.names(&pair);
+    comparer.found.items.reserve_exact(state.records.len());
+    comparer.start()?;
+    while let Some(pair) = comparer.pending.pop() {
+        let names = comparer.names(&pair);
         let visited =
-            names.and_then(|names| names.iter().try_for_each(|name| walker.visit(&pair, name)));
+            names.and_then(|names| names.iter().try_for_each(|name| comparer.visit(&pair, name)));
         visited
-            .map_err(|error| located("cannot compare", &walker.paths.bytes(pair.path), error))?;
+            .map_err(|error| error_at("cannot compare", &comparer.paths.bytes(pair.path), error))?;
     }
-    let Walker { mut found, vanished, followed, .. } = walker;
+    let Comparer { mut found, vanished, followed, .. } = comparer;
     judge_together(&mut found.items, &found.hiding, &vanished, &followed);
     found.items.shrink_to_fit();
     Ok(found)
 }
 
-fn old_side(old: &Original) -> Old {
+fn old_side(old: &LowerFile) -> LowerSide {
     let Attributes { ino, file_type, mode, size, .. } = old.attributes;
-    let fields = Stamp::bare(&old.attributes).fields;
-    Old { ino, file_type, mode, size, fields, is_renamed: false, is_merged: false }
+    let fields = Fingerprint::bare(&old.attributes).fields;
+    LowerSide { ino, file_type, mode, size, fields, is_renamed: false, is_merged: false }
 }
 
-impl Walker<'_> {
+impl Comparer<'_> {
     fn start(&mut self) -> Result<()> {
         let root =
             self.view.recorded(self.view.state.settings.root, false)?.0.ok_or(Errno::ESTALE)?;
         let side = Some(self.side_of(&root, Some(ROOT)));
-        self.pending.push(Pair {
+        self.pending.push(DirPair {
             path: ROOT,
             new: side.clone(),
             old: side,
@@ -151,18 +152,20 @@ impl Walker<'_> {
 
     fn side(
         &self,
-        lower: Option<(&Original, PathId)>,
+        lower: Option<(&LowerFile, PathId)>,
         record: Option<Ino>,
         path_hash: u64,
-    ) -> Side {
+    ) -> DirSide {
         let (handle, lower) = lower.map(|(original, path)| (original.handle.clone(), path)).unzip();
-        let path = lower
-            .filter(|_| !self.view.layers.hidden.is_empty())
-            .map(|path| self.paths.bytes(path));
-        Side { dir: Dir { record, lower: handle, lease: Lease::FOREVER, path_hash, path }, lower }
+        let path =
+            lower.filter(|_| !self.view.fs.hidden.is_empty()).map(|path| self.paths.bytes(path));
+        DirSide {
+            dir: MergedDir { record, lower: handle, lease: Lease::FOREVER, path_hash, path },
+            lower,
+        }
     }
 
-    fn side_of(&mut self, dir: &Object, source: Option<PathId>) -> Side {
+    fn side_of(&mut self, dir: &MergedFile, source: Option<PathId>) -> DirSide {
         let is_touched =
             self.view.record(dir).is_some_and(|record| record.own & Record::TOUCHED != 0);
         self.found.touched.extend(source.filter(|_| is_touched).zip(Some(dir.attributes.modified)));
@@ -193,14 +196,14 @@ impl Walker<'_> {
         &self,
         path: PathId,
         old_path: PathId,
-        old: Option<&Original>,
-        new: Option<&Object>,
+        old: Option<&LowerFile>,
+        new: Option<&MergedFile>,
         source: Option<PathId>,
-    ) -> Item {
+    ) -> DiffItem {
         let new = new.map(|new| {
             let Attributes { ino, file_type, mode, size, blocks, modified, .. } = new.attributes;
             let differences = Properties::differences(self.view, new);
-            New {
+            MergedSide {
                 ino,
                 file_type,
                 mode,
@@ -219,7 +222,7 @@ impl Walker<'_> {
                 is_remade_alike: false,
             }
         });
-        Item {
+        DiffItem {
             path,
             old_path,
             has_old_dir: true,
@@ -236,20 +239,20 @@ impl Walker<'_> {
         }
     }
 
-    fn add(&mut self, item: Item) {
+    fn add(&mut self, item: DiffItem) {
         let is_same = item.is_in_place()
             && item.new.as_ref().is_some_and(|new| new.differences.is_none())
             || item.old.is_none() && item.new.is_none() && !item.has_vanished;
         self.found.items.extend((!is_same).then_some(item));
     }
 
-    fn names(&self, Pair { new, old, is_merged, .. }: &Pair) -> Result<BTreeSet<Name>> {
-        let slots = new
+    fn names(&self, DirPair { new, old, is_merged, .. }: &DirPair) -> Result<BTreeSet<Name>> {
+        let entries = new
             .iter()
             .filter_map(|side| side.dir.record)
-            .flat_map(|dir| self.view.state.slots(dir));
-        let mut names: BTreeSet<_> = slots.map(|slot| slot.0.clone()).collect();
-        let list = |side: &Side| match self.view.lower_names(&side.dir) {
+            .flat_map(|dir| self.view.state.entries(dir));
+        let mut names: BTreeSet<_> = entries.map(|entry| entry.0.clone()).collect();
+        let list = |side: &DirSide| match self.view.lower_names(&side.dir) {
             // Nothing in it can have been changed, or could be relinked.
             Err(error) if error == Errno::EACCES => Ok(Vec::new()),
             listed => listed,
@@ -275,13 +278,13 @@ impl Walker<'_> {
     /// Where in the lower tree `new` came from.
     fn source(
         &mut self,
-        pair: &Pair,
+        pair: &DirPair,
         name: &[u8],
-        new: &Object,
-        old: Option<(&Original, PathId)>,
+        new: &MergedFile,
+        old: Option<(&LowerFile, PathId)>,
     ) -> Option<PathId> {
         let origin = self.view.record(new).map(|record| record.origin.is_some());
-        let is_other_name = |old: &Original| {
+        let is_other_name = |old: &LowerFile| {
             old.attributes.nlink > 1
                 && !old.attributes.file_type.is_dir()
                 && is_number_of(new.ino(), new.generation, &old.attributes)
@@ -289,7 +292,7 @@ impl Walker<'_> {
         match (old, pair.new.as_ref().and_then(|side| side.lower)) {
             _ if origin == Some(false) => None,
             (Some((old, old_path)), _) if is_other_name(old) => Some(old_path),
-            (_, Some(dir)) if new.is_home => Some(self.paths.child(dir, name)),
+            (_, Some(dir)) if new.is_at_origin => Some(self.paths.child(dir, name)),
             _ => origin.map(|_| self.origin(new.ino())),
         }
     }
@@ -298,48 +301,48 @@ impl Walker<'_> {
     /// be anything. `in_place` is the record of what the overlay has there, if that came from there.
     fn expected(
         &self,
-        pair: &Pair,
+        pair: &DirPair,
         name: &[u8],
-        slot: Option<&Slot>,
-        old: Option<&Original>,
+        entry: Option<&UpperEntry>,
+        old: Option<&LowerFile>,
         in_place: Option<&Record>,
-    ) -> Result<Option<Option<Stamp>>> {
+    ) -> Result<Option<Option<Fingerprint>>> {
         let view = self.view;
         // A file that was written by another name is replaced here too, even if this one only moves.
         let has_other_names =
             old.is_some_and(|old| old.attributes.nlink > 1 && !old.attributes.file_type.is_dir());
         let side =
-            pair.old.as_ref().filter(|_| slot.is_none() && pair.old_lives && has_other_names);
+            pair.old.as_ref().filter(|_| entry.is_none() && pair.old_lives && has_other_names);
         let shown = side
             .map(|side| view.find(&side.dir, name, false))
             .transpose()?
             .and_then(|found| found.0.found());
         let written =
             in_place.or_else(|| view.record(shown.as_ref()?)).filter(|record| record.has_data());
-        let its_slot = written
+        let its_entry = written
             .and_then(|record| record.origin.as_ref())
-            .and_then(|(dir, name)| view.state.slot(*dir, name));
-        Ok(slot.or(its_slot).map(|slot| slot.was).or((!pair.old_lives).then_some(None)))
+            .and_then(|(dir, name)| view.state.entry(*dir, name));
+        Ok(entry.or(its_entry).map(|entry| entry.was).or((!pair.old_lives).then_some(None)))
     }
 
     fn is_renamed_whole(&self, lower: PathId) -> bool {
         matches!(self.renames, Renames::WholeExcept(others) if !others.contains(&lower))
     }
 
-    fn visit(&mut self, pair: &Pair, name: &[u8]) -> Result<()> {
+    fn visit(&mut self, pair: &DirPair, name: &[u8]) -> Result<()> {
         let view = self.view;
-        let sight = match pair.new.as_ref().map(|side| view.find(&side.dir, name, false)) {
+        let outcome = match pair.new.as_ref().map(|side| view.find(&side.dir, name, false)) {
             // Another process is using the overlay, and has removed this file since its state was read.
             Some(Err(error)) if error == Errno::ENOENT => return Ok(()),
             found => found.transpose()?.map(|found| found.0),
         };
         let dir_record = pair.new.as_ref().and_then(|side| side.dir.record);
-        let new_slot = dir_record.and_then(|dir| view.state.slot(dir, name));
+        let new_entry = dir_record.and_then(|dir| view.state.entry(dir, name));
         let moved_here =
-            new_slot.and_then(|slot| slot.node.filter(|node| slot.origin != Some(node.0)));
+            new_entry.and_then(|entry| entry.node.filter(|node| entry.origin != Some(node.0)));
         let vanished =
-            moved_here.map(|node| node.0).filter(|_| matches!(sight, Some(Sight::Absent)));
-        let new = sight.and_then(Sight::found);
+            moved_here.map(|node| node.0).filter(|_| matches!(outcome, Some(LookupResult::Absent)));
+        let new = outcome.and_then(LookupResult::found);
         if pair.is_merged && new.is_none() && vanished.is_none() {
             return Ok(());
         }
@@ -350,7 +353,7 @@ impl Walker<'_> {
         let old_path =
             old_dir.filter(|&dir| dir != pair.path).map_or(path, |dir| self.paths.child(dir, name));
         let below = pair.old.as_ref().map(|side| view.below(&side.dir, name, false)).transpose()?;
-        let is_below_hidden = matches!(below, Some((Sight::Hidden, _)));
+        let is_below_hidden = matches!(below, Some((LookupResult::Hidden, _)));
         let old = below.and_then(|below| below.0.found());
         if is_below_hidden {
             self.paths.upwards(old_path).skip(1).all(|dir| self.found.hiding.insert(dir));
@@ -364,23 +367,23 @@ impl Walker<'_> {
         let source = new
             .as_ref()
             .and_then(|new| self.source(pair, name, new, old.as_ref().zip(Some(old_path))));
-        let slot = pair.old.as_ref().and_then(|side| view.state.slot(side.dir.record?, name));
+        let entry = pair.old.as_ref().and_then(|side| view.state.entry(side.dir.record?, name));
         let is_in_another_dir = old_dir.is_none() && moved_here.is_some();
         let expected = self.expected(
             pair,
             name,
-            slot,
+            entry,
             old.as_ref(),
             record.filter(|_| source == Some(old_path) && !is_in_another_dir),
         )?;
-        let mut item = Item {
+        let mut item = DiffItem {
             has_old_dir: old_dir.is_some(),
             is_in_another_dir,
             has_vanished: vanished.is_some(),
             ..self.item(path, old_path, old.as_ref(), new.as_ref(), source)
         };
 
-        let hidden = &view.layers.hidden;
+        let hidden = &view.fs.hidden;
         let is_hidden = new.is_some()
             && (pair.is_hidden
                 || is_below_hidden
@@ -397,21 +400,21 @@ impl Walker<'_> {
         self.followed.extend(item.moved_from().filter(|_| shows_original));
 
         if item.is_dir() || item.was_dir() {
-            let old_record = slot
-                .and_then(|slot| slot.origin)
+            let old_record = entry
+                .and_then(|entry| entry.origin)
                 .filter(|ino| view.state.records[ino].attributes.file_type.is_dir());
             let path_hash = digest(pair.old.as_ref().map_or(0, |side| side.dir.path_hash), name);
             let (old, new) = (old.filter(|_| item.was_dir()), new.filter(|_| item.is_dir()));
-            if let (Some(old), Some(object), Some(new)) = (&old, &new, &mut item.new) {
-                let looks = |dir: &Object| (rights(&dir.attributes), view.xattrs(dir).ok());
+            if let (Some(old), Some(merged), Some(new)) = (&old, &new, &mut item.new) {
+                let looks = |dir: &MergedFile| (rights(&dir.attributes), view.xattrs(dir).ok());
                 new.is_remade_alike =
-                    source != Some(old_path) && looks(&Object::of(old)) == looks(object);
+                    source != Some(old_path) && looks(&MergedFile::of(old)) == looks(merged);
             }
-            let both = Pair {
+            let both = DirPair {
                 path,
                 new: new.map(|new| self.side_of(&new, source)),
                 old: old.map(|old| self.side(Some((&old, old_path)), old_record, path_hash)),
-                old_lives: slot.map_or(pair.old_lives, |_| {
+                old_lives: entry.map_or(pair.old_lives, |_| {
                     old_record.is_some_and(|ino| self.placed.contains(&ino))
                 }),
                 is_merged: expected.is_some_and(|was| was.is_none_or(|was| !was.is_dir)),
@@ -424,10 +427,10 @@ impl Walker<'_> {
     }
 
     /// Pairs off the directories that are at one name. One that is renamed whole goes with its original.
-    fn descend(&mut self, item: &mut Item, mut both: Pair) {
+    fn descend(&mut self, item: &mut DiffItem, mut both: DirPair) {
         let origin = both.new.as_ref().and_then(|side| side.lower);
         if item.is_in_place() {
-            return self.pending.push(Pair { is_merged: false, ..both });
+            return self.pending.push(DirPair { is_merged: false, ..both });
         }
         let is_merged = both.is_merged && item.is_dir();
         both.is_merged = is_merged && !both.old_lives;
@@ -441,7 +444,7 @@ impl Walker<'_> {
         {
             new.is_renamed = true;
             let side = both.new.take();
-            self.pending.push(Pair {
+            self.pending.push(DirPair {
                 new: side.clone(),
                 old: side,
                 old_lives: true,

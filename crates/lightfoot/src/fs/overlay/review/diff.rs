@@ -6,10 +6,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::item::{Item, New, Old};
-use super::paths::Speller;
+use super::item::{DiffItem, LowerSide, MergedSide};
+use super::paths::PathPrinter;
 use super::{ConflictKind, PathId, Paths, ROOT};
-use crate::fs::overlay::Layers;
+use crate::fs::overlay::MergedFs;
 use crate::fs::overlay::path::to_path;
 use crate::fs::overlay::state::{DataId, State};
 use crate::types::{Errno, FileType, Permissions, Result};
@@ -54,7 +54,7 @@ pub struct Version {
     mode: u32,
     len: u64,
     contents: Contents,
-    layers: Arc<Layers>,
+    fs: Arc<MergedFs>,
 }
 
 #[derive(Clone)]
@@ -111,10 +111,9 @@ impl Change {
             return Some(before.clone());
         }
         let (contents, mode) = **self.base.as_ref()?;
-        let (layers, bytes) =
-            (Arc::clone(&before.layers), before.layers.store.read_base(contents)?);
+        let (fs, bytes) = (Arc::clone(&before.fs), before.fs.store.read_base(contents)?);
         let (file_type, len) = (FileType::File, bytes.len() as u64);
-        Some(Version { file_type, mode, len, contents: Contents::Bytes(bytes.into()), layers })
+        Some(Version { file_type, mode, len, contents: Contents::Bytes(bytes.into()), fs })
     }
 
     /// Whether the lower file was edited after the program first read it, and the program then rewrote
@@ -154,7 +153,7 @@ impl Change {
     }
 
     /// `item` is where its `before` is.
-    fn judged(self, item: &Item) -> Change {
+    fn judged(self, item: &DiffItem) -> Change {
         let (conflict, is_stale) =
             (self.conflict.or(item.conflict), item.conflict.is_some() || item.is_moot);
         Change {
@@ -189,7 +188,7 @@ impl Version {
     /// # Errors
     /// Those of reading it from the lower tree or from where the changes are kept.
     pub fn read(&self) -> Result<Vec<u8>> {
-        let Layers { lower, store, .. } = &*self.layers;
+        let MergedFs { lower, store, .. } = &*self.fs;
         match (&self.contents, self.file_type()) {
             (Contents::Lower(path, _), FileType::File) => {
                 let file = Some(lower.handle(path)?).filter(|file| file.file_type().is_file());
@@ -215,9 +214,9 @@ impl fmt::Debug for Version {
 }
 
 /// For each item, the item that its file has left, if it was renamed. Otherwise it has only gained a name.
-fn renames(items: &[Item]) -> Vec<Option<usize>> {
-    let has_moved = |item: &Item| item.moved_from().is_some();
-    let has_left = |item: &Item| {
+fn renames(items: &[DiffItem]) -> Vec<Option<usize>> {
+    let has_moved = |item: &DiffItem| item.moved_from().is_some();
+    let has_left = |item: &DiffItem| {
         item.old.is_some_and(|old| !old.is_renamed) && (item.source().is_none() || has_moved(item))
     };
     let has_moves = items.iter().any(has_moved);
@@ -226,7 +225,7 @@ fn renames(items: &[Item]) -> Vec<Option<usize>> {
         left.clone().map(|(index, item)| (item.old_path, index)).collect();
     let by_ino: HashMap<_, _> =
         left.filter_map(|(_, item)| Some((item.old?.ino, item.old_path))).collect();
-    let mut find = |new: &New| {
+    let mut find = |new: &MergedSide| {
         [new.source, by_ino.get(&new.ino).copied()]
             .into_iter()
             .flatten()
@@ -240,25 +239,25 @@ fn renames(items: &[Item]) -> Vec<Option<usize>> {
 
 /// Sorted by path.
 pub(in crate::fs::overlay) fn describe(
-    layers: &Arc<Layers>,
+    fs: &Arc<MergedFs>,
     state: &State,
     paths: &Paths,
-    items: &[Item],
+    items: &[DiffItem],
 ) -> Vec<Change> {
     let version = |file_type, mode, len, contents| Version {
         file_type,
         mode,
         len,
         contents,
-        layers: Arc::clone(layers),
+        fs: Arc::clone(fs),
     };
-    let speller = RefCell::new(Speller::default());
-    let bytes = |path: PathId| speller.borrow_mut().bytes(paths, path).to_vec();
+    let printer = RefCell::new(PathPrinter::default());
+    let bytes = |path: PathId| printer.borrow_mut().bytes(paths, path).to_vec();
     let lower = |path: PathId, fields| Contents::Lower(bytes(path).into(), fields);
-    let before = |item: &Item, old: Old| {
+    let before = |item: &DiffItem, old: LowerSide| {
         version(old.file_type, old.mode, old.size, lower(item.old_path, old.fields))
     };
-    let after = |new: &New| {
+    let after = |new: &MergedSide| {
         let contents = match (new.source.filter(|_| new.has_original), state.record(new.ino)) {
             (Some(source), _) => lower(source, 0),
             (None, record) => match record.and_then(|record| record.data) {
@@ -277,7 +276,7 @@ pub(in crate::fs::overlay) fn describe(
         let (path, new, origin) =
             (bytes(item.path), item.new.as_ref(), origins[index].map(|at| &items[at]));
         let is_whole_move = new.is_some_and(|new| new.is_renamed);
-        let is_listed = |old: &Old| {
+        let is_listed = |old: &LowerSide| {
             !(old.is_renamed || old.is_merged && is_whole_move || taken.contains(&index))
         };
         let from = origin.map(|origin| origin.old_path).or(item

@@ -6,7 +6,7 @@ use crate::fs::overlay::properties::Properties;
 use crate::fs::overlay::state::Ino;
 use crate::types::{FileType, Timestamp};
 
-pub(in crate::fs::overlay) struct Item {
+pub(in crate::fs::overlay) struct DiffItem {
     pub(in crate::fs::overlay) path: PathId,
     /// The same name in the lower tree. It differs from `path` in a directory that is renamed whole.
     pub(in crate::fs::overlay) old_path: PathId,
@@ -14,8 +14,8 @@ pub(in crate::fs::overlay) struct Item {
     pub(in crate::fs::overlay) has_old_dir: bool,
     /// `new` is not in the directory that it came from, though this one may have the path which that had.
     pub(in crate::fs::overlay) is_in_another_dir: bool,
-    pub(in crate::fs::overlay) old: Option<Old>,
-    pub(in crate::fs::overlay) new: Option<New>,
+    pub(in crate::fs::overlay) old: Option<LowerSide>,
+    pub(in crate::fs::overlay) new: Option<MergedSide>,
     pub(in crate::fs::overlay) conflict: Option<ConflictKind>,
     /// If `old` is not what the program changed: the digest and mode of that, where they are known.
     pub(in crate::fs::overlay) base: Option<Box<(u64, u32)>>,
@@ -31,7 +31,7 @@ pub(in crate::fs::overlay) struct Item {
 
 /// What the lower tree has.
 #[derive(Clone, Copy)]
-pub(in crate::fs::overlay) struct Old {
+pub(in crate::fs::overlay) struct LowerSide {
     pub(in crate::fs::overlay) ino: Ino,
     pub(in crate::fs::overlay) file_type: FileType,
     pub(in crate::fs::overlay) mode: u32,
@@ -45,7 +45,7 @@ pub(in crate::fs::overlay) struct Old {
 }
 
 /// What the overlay shows.
-pub(in crate::fs::overlay) struct New {
+pub(in crate::fs::overlay) struct MergedSide {
     pub(in crate::fs::overlay) ino: Ino,
     pub(in crate::fs::overlay) file_type: FileType,
     pub(in crate::fs::overlay) mode: u32,
@@ -66,7 +66,7 @@ pub(in crate::fs::overlay) struct New {
     pub(in crate::fs::overlay) is_remade_alike: bool,
 }
 
-impl Item {
+impl DiffItem {
     /// Whether `new` is `old` itself, with no more than its attributes changed.
     pub(in crate::fs::overlay) fn is_in_place(&self) -> bool {
         self.old.is_some()

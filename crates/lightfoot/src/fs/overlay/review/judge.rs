@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Item, PathId};
-use crate::fs::overlay::lower::Original;
+use super::{DiffItem, PathId};
+use crate::fs::overlay::fingerprint::{Fingerprint, Likeness, digest, digest_file, rights};
+use crate::fs::overlay::lower::LowerFile;
 use crate::fs::overlay::path::to_path;
-use crate::fs::overlay::stamp::{Likeness, Stamp, digest, digest_file, rights};
 use crate::fs::overlay::state::{Ino, Record};
-use crate::fs::overlay::view::{Object, View};
+use crate::fs::overlay::view::{MergedFile, MergedView};
 
 /// Why a change cannot simply be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,16 +49,16 @@ impl Conflict {
     }
 }
 
-impl View<'_> {
+impl MergedView<'_> {
     /// Of the first `len` bytes of a file's contents, or of a symlink's target.
-    fn digest_of(self, new: &Object, len: u64) -> Option<u64> {
+    fn digest_of(self, new: &MergedFile, len: u64) -> Option<u64> {
         let file = match (self.record(new).and_then(|record| record.data), &new.original) {
             _ if new.attributes.file_type.is_symlink() => {
                 return Some(digest(0, &self.link_target(new).ok()?));
             }
-            (Some(data), _) => self.layers.store.open(data),
+            (Some(data), _) => self.fs.store.open(data),
             (None, Some(original)) if new.attributes.file_type.is_file() => {
-                self.layers.lower.task.open(&original.handle)
+                self.fs.lower.task.open(&original.handle)
             }
             _ => return None,
         };
@@ -67,34 +67,34 @@ impl View<'_> {
     }
 
     /// Whether `old` has an attribute that `new` would take away. A stamp does not cover those.
-    fn drops_xattr(self, old: &Original, new: Option<&Object>) -> bool {
+    fn drops_xattr(self, old: &LowerFile, new: Option<&MergedFile>) -> bool {
         let Some(new) = new else { return false };
-        let all = self.xattrs(&Object::of(old)).unwrap_or_default();
+        let all = self.xattrs(&MergedFile::of(old)).unwrap_or_default();
         all.into_iter()
             .any(|(name, value)| name.starts_with(b"user.") && self.xattr(new, &name).ok() != value)
     }
 
     /// Whether both sides have come to the same file.
-    fn is_same_result(self, old: &Original, new: Option<&Object>) -> bool {
-        let Some(object) = new else { return false };
-        let (was, is) = (&old.attributes, &object.attributes);
+    fn is_same_result(self, old: &LowerFile, new: Option<&MergedFile>) -> bool {
+        let Some(merged) = new else { return false };
+        let (was, is) = (&old.attributes, &merged.attributes);
         (rights(was), was.size) == (rights(is), is.size)
             && self
-                .digest_of(object, is.size)
-                .is_some_and(|sum| self.layers.lower.digest_of(old) == Some(sum))
+                .digest_of(merged, is.size)
+                .is_some_and(|sum| self.fs.lower.digest_of(old) == Some(sum))
             && !self.drops_xattr(old, new)
     }
 
     /// Fills in the item's verdicts. `expected` is what the program took the lower tree to have there.
     pub(super) fn judge(
         self,
-        item: &mut Item,
-        expected: Option<Stamp>,
-        old: Option<&Original>,
-        new: Option<&Object>,
+        item: &mut DiffItem,
+        expected: Option<Fingerprint>,
+        old: Option<&LowerFile>,
+        new: Option<&MergedFile>,
     ) {
         let record = new.and_then(|new| self.record(new));
-        let (stamp, old) = match (expected, old) {
+        let (fingerprint, old) = match (expected, old) {
             (None, None) => return,
             (None, Some(old)) => {
                 item.is_done = self.is_same_result(old, new);
@@ -106,28 +106,29 @@ impl View<'_> {
                 item.conflict = (!is_own).then_some(ConflictKind::Changed);
                 return;
             }
-            (Some(stamp), Some(old)) => (stamp, old),
+            (Some(fingerprint), Some(old)) => (fingerprint, old),
         };
         let written =
             new.filter(|new| new.original.is_none() && new.attributes.file_type.is_file());
         let starts_as_base = |len| {
             written
                 .and_then(|new| self.digest_of(new, len))
-                .is_some_and(|sum| Some(sum) == stamp.contents)
+                .is_some_and(|sum| Some(sum) == fingerprint.contents)
         };
-        let is_as_expected = match self.layers.lower.likeness(old, &stamp) {
+        let is_as_expected = match self.fs.lower.likeness(old, &fingerprint) {
             Likeness::Untouched => true,
             Likeness::Rewritten => !self.drops_xattr(old, new),
             Likeness::Changed => false,
         };
         if is_as_expected {
             // What was only appended to has kept the edit.
-            item.overwrites_edit =
-                stamp.follows_another && written.is_some() && !starts_as_base(old.attributes.size);
+            item.overwrites_edit = fingerprint.follows_another
+                && written.is_some()
+                && !starts_as_base(old.attributes.size);
         } else if self.is_same_result(old, new) {
             item.is_done = true;
         } else {
-            let kept_rights = written.filter(|new| rights(&new.attributes) == stamp.rights);
+            let kept_rights = written.filter(|new| rights(&new.attributes) == fingerprint.rights);
             item.is_moot = kept_rights.is_some_and(|new| {
                 new.attributes.nlink == 1
                     && old.attributes.file_type.is_file()
@@ -137,7 +138,7 @@ impl View<'_> {
             });
             item.conflict = (!item.is_moot).then_some(ConflictKind::Changed);
             let mode = kept_rights.map_or(old.attributes.mode, |new| new.attributes.mode);
-            item.base = stamp.contents.map(|contents| Box::new((contents, mode)));
+            item.base = fingerprint.contents.map(|contents| Box::new((contents, mode)));
         }
     }
 }
@@ -146,7 +147,7 @@ impl View<'_> {
 /// `vanished` the files that have gone from where they were moved to, and `followed` the names whose
 /// files have only been renamed.
 pub(super) fn judge_together(
-    items: &mut [Item],
+    items: &mut [DiffItem],
     hiding: &HashSet<PathId>,
     vanished: &HashSet<Ino>,
     followed: &HashSet<PathId>,

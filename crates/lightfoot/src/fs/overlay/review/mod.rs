@@ -12,6 +12,6 @@ mod paths;
 pub(super) use compare::{Comparison, Renames, compare};
 pub(super) use diff::describe;
 pub use diff::{Change, ChangeKind, Version};
-pub(super) use item::{Item, New};
+pub(super) use item::{DiffItem, MergedSide};
 pub use judge::{Conflict, ConflictKind};
 pub(super) use paths::{PathId, Paths, ROOT};

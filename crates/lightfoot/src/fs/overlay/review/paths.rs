@@ -10,7 +10,7 @@ use crate::fs::overlay::path::names;
 pub(in crate::fs::overlay) type PathId = u32;
 pub(in crate::fs::overlay) const ROOT: PathId = 0;
 
-struct Node {
+struct PathNode {
     parent: PathId,
     /// Of the whole path, with a slash after it.
     len: u32,
@@ -18,14 +18,14 @@ struct Node {
 }
 
 pub(in crate::fs::overlay) struct Paths {
-    nodes: Vec<Node>,
+    nodes: Vec<PathNode>,
     index: HashMap<(PathId, Arc<[u8]>), PathId>,
 }
 
 impl Paths {
     pub(in crate::fs::overlay) fn new() -> Paths {
         Paths {
-            nodes: vec![Node { parent: ROOT, len: 0, name: Arc::default() }],
+            nodes: vec![PathNode { parent: ROOT, len: 0, name: Arc::default() }],
             index: HashMap::new(),
         }
     }
@@ -34,7 +34,7 @@ impl Paths {
         let (name, nodes) = (Arc::<[u8]>::from(name), &mut self.nodes);
         *self.index.entry((parent, Arc::clone(&name))).or_insert_with(|| {
             let len = nodes[parent as usize].len.saturating_add(name.len() as u32 + 1);
-            nodes.push(Node { parent, len, name });
+            nodes.push(PathNode { parent, len, name });
             (nodes.len() - 1) as PathId
         })
     }
@@ -141,13 +141,13 @@ impl Paths {
 
 /// Gives the bytes of one path after another, at little more than the cost of a copy if they are near each other.
 #[derive(Default)]
-pub(super) struct Speller {
+pub(super) struct PathPrinter {
     /// The last path and the directories above it, in ascending order.
     way: Vec<PathId>,
     bytes: Vec<u8>,
 }
 
-impl Speller {
+impl PathPrinter {
     pub(super) fn bytes(&mut self, paths: &Paths, path: PathId) -> &[u8] {
         let new: Vec<_> =
             paths.upwards(path).take_while(|path| self.way.binary_search(path).is_err()).collect();

@@ -14,13 +14,13 @@ use rustix::fs::FallocateFlags;
 
 use super::appender::Appender;
 use super::journal::{self, Frame, Frames};
-use super::opens::{self, Opens};
+use super::reads_file::{self, ReadsFile};
 use super::wire::Wire;
 use super::{APPLIES, is_full};
 use crate::api::Task;
 use crate::fs::disk::Fd;
 use crate::fs::host::{Cache, Descriptor, Host, disk_of};
-use crate::fs::overlay::opened::Opened;
+use crate::fs::overlay::opened::LastRead;
 use crate::fs::overlay::patterns::Patterns;
 use crate::fs::overlay::state::{Op, Record, Settings, State};
 use crate::types::{Attributes, Errno, Error, RenameMode, Result, Timestamp};
@@ -35,21 +35,21 @@ const RESERVE: (&str, u64) = ("reserve", 192 << 10);
 const RESERVE_STEP: u64 = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::fs::overlay) enum Use {
+pub(in crate::fs::overlay) enum UpperAccess {
     /// Whether or not it is in use.
     Read,
     Change,
 }
 
-pub(in crate::fs::overlay) struct Directory {
+pub(in crate::fs::overlay) struct UpperDir {
     path: PathBuf,
     /// Its lock is the directory's.
     format: File,
-    usage: Use,
+    usage: UpperAccess,
     journal: Mutex<Option<Appender>>,
     /// The journal has been written afresh, and its name may not be on storage.
     is_renamed: AtomicBool,
-    pub(super) opens: Option<Opens>,
+    pub(super) reads_file: Option<ReadsFile>,
 }
 
 fn refusal(errno: Errno, path: &Path, what: impl std::fmt::Display) -> Error {
@@ -70,8 +70,8 @@ fn has_moved_to(state: &State, root: &Attributes) -> bool {
     known.created.is_some() && is_it(root) && !at_old_path.is_ok_and(|dir| is_it(&dir.attributes))
 }
 
-impl Directory {
-    fn claim(path: &Path, usage: Use, may_make: bool) -> Result<Directory> {
+impl UpperDir {
+    fn claim(path: &Path, usage: UpperAccess, may_make: bool) -> Result<UpperDir> {
         let cannot =
             |error: io::Error| refusal(Error::from(error).errno(), path, "cannot be opened");
         let foreign = || refusal(Errno::EINVAL, path, "is not a directory of lightfoot's changes");
@@ -87,11 +87,11 @@ impl Directory {
         let mut options = File::options();
         let format = options
             .read(true)
-            .write(usage == Use::Change)
+            .write(usage == UpperAccess::Change)
             .create(is_new)
             .open(path.join("format"))
             .map_err(cannot)?;
-        match if usage == Use::Read { Ok(()) } else { format.try_lock() } {
+        match if usage == UpperAccess::Read { Ok(()) } else { format.try_lock() } {
             Err(TryLockError::WouldBlock) => {
                 return Err(refusal(
                     Errno::EBUSY,
@@ -115,13 +115,13 @@ impl Directory {
                 foreign()
             });
         }
-        Ok(Directory {
+        Ok(UpperDir {
             path: path.canonicalize()?,
             format,
             usage,
             journal: Mutex::new(None),
             is_renamed: AtomicBool::new(false),
-            opens: None,
+            reads_file: None,
         })
     }
 
@@ -172,18 +172,17 @@ impl Directory {
     /// Makes the changes at `path` those of `tree`: if that is their tree, which has moved, or with `force`.
     pub(in crate::fs::overlay) fn follow(path: &Path, tree: &Path, force: bool) -> Result<bool> {
         let (tree, root) = (tree.canonicalize()?, Descriptor::root(tree)?.status()?.attributes);
-        if !force
-            && Directory::first_settings(path).is_none_or(|settings| settings.root != root.ino)
+        if !force && UpperDir::first_settings(path).is_none_or(|settings| settings.root != root.ino)
         {
             return Ok(false);
         }
-        let (_, state) = Directory::open(path, Use::Read)?;
+        let (_, state) = UpperDir::open(path, UpperAccess::Read)?;
         if state.settings.lower == tree.as_os_str().as_bytes() {
             return Ok(true);
         } else if !force && !has_moved_to(&state, &root) {
             return Ok(false);
         }
-        let (directory, state) = Directory::open(path, Use::Change)?;
+        let (directory, state) = UpperDir::open(path, UpperAccess::Change)?;
         let settings = Settings {
             lower: tree.into_os_string().into_encoded_bytes(),
             ..state.settings.clone()
@@ -193,7 +192,7 @@ impl Directory {
     }
 
     /// For an overlay, whose state is `fresh` unless the directory has one.
-    pub(in crate::fs::overlay) fn resume(path: &Path, fresh: State) -> Result<(Directory, State)> {
+    pub(in crate::fs::overlay) fn resume(path: &Path, fresh: State) -> Result<(UpperDir, State)> {
         if !fresh.settings.lower.is_empty()
             && path.canonicalize().is_ok_and(|path| {
                 Path::new(OsStr::from_bytes(&fresh.settings.lower)).starts_with(path)
@@ -205,7 +204,7 @@ impl Directory {
                 "cannot hold both the changes and the tree that they are to",
             ));
         }
-        let directory = Directory::claim(path, Use::Change, true)?;
+        let directory = UpperDir::claim(path, UpperAccess::Change, true)?;
         let (mut state, len) = directory.read()?.unwrap_or_else(|| (fresh.clone(), 0));
         let root = &fresh.records[&fresh.settings.root].attributes;
         if state.settings.lower != fresh.settings.lower
@@ -233,11 +232,14 @@ impl Directory {
         directory.recover(&mut state, len).map(|()| (directory, state))
     }
 
-    pub(in crate::fs::overlay) fn open(path: &Path, usage: Use) -> Result<(Directory, State)> {
-        let directory = Directory::claim(path, usage, false)?;
+    pub(in crate::fs::overlay) fn open(
+        path: &Path,
+        usage: UpperAccess,
+    ) -> Result<(UpperDir, State)> {
+        let directory = UpperDir::claim(path, usage, false)?;
         let (mut state, len) =
             directory.read()?.ok_or_else(|| refusal(Errno::ENOENT, path, "has no changes yet"))?;
-        if usage == Use::Change {
+        if usage == UpperAccess::Change {
             directory.recover(&mut state, len)?;
         }
         Ok((directory, state))
@@ -262,7 +264,7 @@ impl Directory {
                 record.data = None;
                 mended.push(Op::Record(ino, Some(Record::clone(record))));
             } else if !stored.contains(&id) {
-                data.create(super::name(id).as_bytes())?;
+                data.create(super::hex_name(id).as_bytes())?;
             }
         }
         // Format 2 can read all that format 1 has written, so this is the whole migration.
@@ -328,11 +330,11 @@ impl Directory {
     }
 
     /// How files were when earlier users opened them.
-    pub(in crate::fs::overlay) fn load_opened(&mut self) -> Result<HashMap<u64, Opened>> {
+    pub(in crate::fs::overlay) fn load_reads(&mut self) -> Result<HashMap<u64, LastRead>> {
         let loaded =
-            self.is_locked().then(|| Opens::load(&*self.top()?, &self.path)).transpose()?;
-        let (opens, opened) = loaded.unwrap_or_default();
-        self.opens = opens;
+            self.is_locked().then(|| ReadsFile::load(&*self.top()?, &self.path)).transpose()?;
+        let (reads_file, opened) = loaded.unwrap_or_default();
+        self.reads_file = reads_file;
         Ok(opened)
     }
 
@@ -406,7 +408,7 @@ impl Directory {
     }
 
     pub(in crate::fs::overlay) fn is_locked(&self) -> bool {
-        self.usage == Use::Change
+        self.usage == UpperAccess::Change
     }
 
     pub(super) fn data(&self) -> Result<Task> {
@@ -422,8 +424,8 @@ impl Directory {
     }
 
     /// Locks a directory without reading it, to remove it.
-    pub(in crate::fs::overlay) fn lock(path: &Path) -> Result<Directory> {
-        Directory::claim(path, Use::Change, false)
+    pub(in crate::fs::overlay) fn lock(path: &Path) -> Result<UpperDir> {
+        UpperDir::claim(path, UpperAccess::Change, false)
     }
 
     /// `None` if the journal is damaged.
@@ -438,7 +440,7 @@ impl Directory {
     pub(in crate::fs::overlay) fn remove(&self) -> Result<()> {
         let top = self.top()?;
         let first = ["journal", "data", APPLIES, "journal.new", RESERVE.0, ".gitignore"];
-        for name in first.into_iter().chain(opens::NAMES).chain(["format"]) {
+        for name in first.into_iter().chain(reads_file::NAMES).chain(["format"]) {
             let removed = top.remove_all(name.as_bytes());
             removed.map_err(|error| {
                 refusal(error.errno(), &self.path.join(name), "cannot be removed")
@@ -449,7 +451,7 @@ impl Directory {
     }
 }
 
-impl Drop for Directory {
+impl Drop for UpperDir {
     fn drop(&mut self) {
         // A child that is between fork and exec would otherwise keep the lock for a moment.
         let _ = self.format.unlock();

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read};
 
 use super::wire::Wire;
 use crate::fs::disk::DiskFile;
-use crate::fs::overlay::stamp::digest;
+use crate::fs::overlay::fingerprint::digest;
 #[cfg(target_os = "linux")]
 use crate::fs::overlay::state::Op;
 use crate::fs::overlay::state::State;
@@ -202,15 +202,15 @@ pub(in crate::fs::overlay) fn is_sound(state: &State) -> bool {
             rooted.extend(way);
             own.attributes.ino == ino
                 && (!own.has_data() || own.attributes.file_type.is_file())
-                && state.slots(ino).all(|(name, slot)| {
+                && state.entries(ino).all(|(name, entry)| {
                     let fits = |(ino, file_type)| {
                         record(ino).is_some_and(|record| record.attributes.file_type == file_type)
                             && (!is_dir(ino) || named.insert(ino))
                     };
                     is_dir(ino)
                         && is_valid_name(name)
-                        && slot.origin.is_none_or(|ino| record(ino).is_some())
-                        && slot.node.is_none_or(fits)
+                        && entry.origin.is_none_or(|ino| record(ino).is_some())
+                        && entry.node.is_none_or(fits)
                 })
         })
 }

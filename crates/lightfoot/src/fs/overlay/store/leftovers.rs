@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{APPLIES, Store, name};
-use crate::fs::overlay::stamp::digest;
+use super::{APPLIES, Store, hex_name};
+use crate::fs::overlay::fingerprint::digest;
 use crate::fs::overlay::state::State;
 use crate::types::Result;
 
@@ -13,7 +13,7 @@ const BASE: &str = "base-";
 const MAX_BASE_BYTES: u64 = 256 << 20;
 
 fn base_name(contents: u64) -> String {
-    format!("{BASE}{}", name(contents))
+    format!("{BASE}{}", hex_name(contents))
 }
 
 fn space(len: u64) -> u64 {
@@ -23,7 +23,7 @@ fn space(len: u64) -> u64 {
 impl State {
     /// The numbers in the names of its data files and bases.
     pub(in crate::fs::overlay) fn stored(&self) -> impl Iterator<Item = u64> {
-        let bases = self.all_slots().filter_map(|(_, _, slot)| slot.was?.contents);
+        let bases = self.all_entries().filter_map(|(_, _, entry)| entry.was?.contents);
         self.records.values().filter_map(|record| record.data).chain(bases)
     }
 }

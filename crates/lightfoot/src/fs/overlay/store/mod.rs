@@ -11,7 +11,7 @@ mod directory;
 pub(super) mod journal;
 mod leftovers;
 #[cfg(target_os = "linux")]
-mod opens;
+mod reads_file;
 mod space;
 pub(super) mod wire;
 
@@ -22,9 +22,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 #[cfg(target_os = "linux")]
-pub(super) use directory::{Directory, Use};
+pub(super) use directory::{UpperAccess, UpperDir};
 
-use super::opened::Opened;
+use super::opened::LastRead;
 use super::state::{DataId, Op, State};
 use crate::api::{File, Handle, OpenOptions, Task};
 use crate::fs::disk::{DiskFile, Fd, TaskFile};
@@ -49,7 +49,7 @@ pub(super) struct Store {
     files: OnceLock<Task>,
     clock: Option<Arc<dyn Clock>>,
     #[cfg(target_os = "linux")]
-    pub(super) directory: Option<Box<Directory>>,
+    pub(super) directory: Option<Box<UpperDir>>,
     limits: Limits,
     /// In bytes, if they are limited.
     used: AtomicU64,
@@ -68,7 +68,7 @@ struct Retired {
     bytes: u64,
 }
 
-pub(super) fn name(id: u64) -> String {
+pub(super) fn hex_name(id: u64) -> String {
     format!("{id:016x}")
 }
 
@@ -93,7 +93,7 @@ impl Store {
 
     #[cfg(target_os = "linux")]
     pub(super) fn in_directory(
-        directory: Directory,
+        directory: UpperDir,
         limits: Limits,
         state: &State,
     ) -> Result<Store> {
@@ -227,18 +227,19 @@ impl Store {
 
     /// Keeps how files were when they were opened, beyond this process.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub(super) fn record_opened(&self, entries: &[(u64, Option<Opened>)]) {
+    pub(super) fn record_reads(&self, entries: &[(u64, Option<LastRead>)]) {
         #[cfg(target_os = "linux")]
-        if let Some(opens) = self.directory.as_ref().and_then(|directory| directory.opens.as_ref())
+        if let Some(reads_file) =
+            self.directory.as_ref().and_then(|directory| directory.reads_file.as_ref())
         {
-            opens.append(entries);
+            reads_file.append(entries);
         }
     }
 
     pub(super) fn create(&self) -> Result<(DataId, File)> {
         stall(Stall::OverlayStep);
         let id = self.new_id();
-        Ok((id, self.with_room(|| self.create_named(&name(id)))?))
+        Ok((id, self.with_room(|| self.create_named(&hex_name(id)))?))
     }
 
     fn create_named(&self, name: &str) -> Result<File> {
@@ -247,16 +248,17 @@ impl Store {
     }
 
     pub(super) fn open(&self, id: DataId) -> Result<File> {
-        self.files().open_with(name(id), OpenOptions::new().read(true).write(self.is_writable()))
+        self.files()
+            .open_with(hex_name(id), OpenOptions::new().read(true).write(self.is_writable()))
     }
 
     pub(super) fn read(&self, id: DataId) -> Result<Vec<u8>> {
-        self.files().read(name(id))
+        self.files().read(hex_name(id))
     }
 
     /// A call on it goes through a file that is open, where one by name would open the host's again.
     fn handle(&self, id: DataId) -> Result<Handle> {
-        self.files().handle(name(id))
+        self.files().handle(hex_name(id))
     }
 
     pub(super) fn examine(&self, id: DataId) -> Result<Attributes> {
@@ -270,7 +272,7 @@ impl Store {
     pub(super) fn remove(&self, id: DataId) -> Result<()> {
         stall(Stall::OverlayStep);
         let blocks = self.examine(id)?.blocks;
-        self.files().remove_file(name(id)).map(|()| self.settle(blocks as i64 * -512))
+        self.files().remove_file(hex_name(id)).map(|()| self.settle(blocks as i64 * -512))
     }
 
     /// As `remove`, after a change that a power cut could still take back.
@@ -331,7 +333,7 @@ impl Store {
             directory.sync()?;
             // What is left goes when the changes are next opened.
             for id in std::mem::take(&mut *retired).files {
-                let _ = self.files().remove_file(name(id));
+                let _ = self.files().remove_file(hex_name(id));
             }
         }
         Ok(())

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::fs::overlay::opened::Opened;
-use crate::fs::overlay::stamp::Stamp;
-use crate::fs::overlay::state::{History, Op, Record, Settings, Slot, Undoable};
+use crate::fs::overlay::fingerprint::Fingerprint;
+use crate::fs::overlay::opened::LastRead;
+use crate::fs::overlay::state::{History, Op, Record, Settings, Undoable, UpperEntry};
 use crate::types::{Attributes, FileType, Timestamp};
 
 pub(in crate::fs::overlay) trait Wire: Sized {
@@ -145,12 +145,12 @@ structs! {
         Attributes::new(0, FileType::File, 0)
     }
     Settings { lower, patterns, root, tag }
-    Record { generation, attributes, own, origin, path_hash, data, names_stamp, target }
-    Stamp { is_dir, fields, changed, contents, rights, is_racy, follows_another }
-    Slot { node, was, origin }
+    Record { generation, attributes, own, origin, path_hash, data, ctime_digest, target }
+    Fingerprint { is_dir, fields, changed, contents, rights, is_racy, follows_another }
+    UpperEntry { node, was, origin }
     History { applies, unfinished, since }
     Undoable { id, time, bytes }
-    Opened { stamp, path, is_dated }
+    LastRead { fingerprint, path, predates_reset }
 }
 
 /// A byte for the variant, and then its fields.
@@ -189,7 +189,7 @@ enums! {
         4 Xattr(ino, name, value),
         5 Plan(plan),
         6 Record(ino, record),
-        7 Slot(dir, name, slot),
+        7 Entry(dir, name, entry),
         8 Clear(dir),
         9 Prune,
         10 History(history),
@@ -201,16 +201,17 @@ enums! {
 #[derive(Clone, Copy)]
 pub(in crate::fs::overlay) struct Format1<T>(pub(in crate::fs::overlay) T);
 
-impl Wire for Format1<Stamp> {
+impl Wire for Format1<Fingerprint> {
     fn put(&self, out: &mut Vec<u8>) {
-        let Stamp { is_dir, fields, changed, contents, .. } = self.0;
+        let Fingerprint { is_dir, fields, changed, contents, .. } = self.0;
         ((is_dir, fields), (changed, contents)).put(out);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
         let ((is_dir, fields), (changed, contents)) = Wire::take(input)?;
-        let stamp = Stamp { is_dir, fields, changed, contents, ..Stamp::default() };
-        Some(Format1(Stamp { is_racy: contents.is_some(), ..stamp }))
+        let fingerprint =
+            Fingerprint { is_dir, fields, changed, contents, ..Fingerprint::default() };
+        Some(Format1(Fingerprint { is_racy: contents.is_some(), ..fingerprint }))
     }
 }
 
@@ -230,7 +231,7 @@ fn format_1_op(tag: u8, input: &mut &[u8]) -> Option<Op> {
                         origin,
                         path_hash,
                         data,
-                        names_stamp: 0,
+                        ctime_digest: 0,
                         target,
                     }
                 };
@@ -238,9 +239,13 @@ fn format_1_op(tag: u8, input: &mut &[u8]) -> Option<Op> {
         }
         3 => {
             let (name, fields): (_, Option<(_, (_, _))>) = Wire::take(input)?;
-            let stamp = |was: Option<Format1<Stamp>>| was.map(|was| was.0);
-            let slot = fields.map(|(node, (was, origin))| Slot { node, was: stamp(was), origin });
-            Some(Op::Slot(ino, name, slot))
+            let fingerprint = |was: Option<Format1<Fingerprint>>| was.map(|was| was.0);
+            let entry = fields.map(|(node, (was, origin))| UpperEntry {
+                node,
+                was: fingerprint(was),
+                origin,
+            });
+            Some(Op::Entry(ino, name, entry))
         }
         _ => None,
     }

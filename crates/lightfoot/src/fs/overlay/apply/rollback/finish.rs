@@ -3,18 +3,18 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Rollback;
-use crate::fs::overlay::apply::keep::Keeper;
-use crate::fs::overlay::apply::log::{DirId, Known, Step, TOP};
+use crate::fs::overlay::apply::keep::BackupDirs;
+use crate::fs::overlay::apply::log::{DirId, OldFile, Step, TOP};
 use crate::fs::overlay::apply::tree::{each_below, names_digest};
+use crate::fs::overlay::fingerprint::{Fingerprint, identity, stat_digest};
 use crate::fs::overlay::path::last_name;
-use crate::fs::overlay::properties::{Properties, allowing};
-use crate::fs::overlay::stamp::{Stamp, identity, looks};
+use crate::fs::overlay::properties::{Properties, ignoring};
 use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Errno, RenameMode, Result};
 
 /// An original that has its name again, and is unchanged but for its change time.
-pub(in crate::fs::overlay::apply) struct Back {
-    pub(in crate::fs::overlay::apply) known: Known,
+pub(in crate::fs::overlay::apply) struct RestoredFile {
+    pub(in crate::fs::overlay::apply) known: OldFile,
     /// Of its stamp now.
     pub(in crate::fs::overlay::apply) fields: u64,
     pub(in crate::fs::overlay::apply) changed: Option<u64>,
@@ -24,17 +24,17 @@ pub(in crate::fs::overlay::apply) struct Back {
 
 impl Rollback<'_> {
     /// Drops what is still kept, and gives the directories their attributes.
-    pub(in crate::fs::overlay::apply) fn finish(&mut self) -> Result<Vec<Back>> {
+    pub(in crate::fs::overlay::apply) fn finish(&mut self) -> Result<Vec<RestoredFile>> {
         let log = self.log;
         stall(Stall::OverlayStep);
-        Keeper::remove(self.home, self.tree.root(), &log.header)?;
+        BackupDirs::remove(self.apply_dir, self.tree.root(), &log.header)?;
         self.link_again();
         let linked = log.linked.iter().map(|(at, known)| (at, *known));
         let originals = log.steps.iter().flat_map(Step::originals).chain(linked);
         let back = originals.filter_map(|(at, known)| {
-            let now = self.found(at).ok()?.filter(|now| looks(now) == known.looks)?;
-            let Stamp { fields, changed, .. } = Stamp::timed(&now);
-            Some(Back {
+            let now = self.found(at).ok()?.filter(|now| stat_digest(now) == known.stat_digest)?;
+            let Fingerprint { fields, changed, .. } = Fingerprint::timed(&now);
+            Some(RestoredFile {
                 known,
                 fields,
                 changed,
@@ -53,7 +53,7 @@ impl Rollback<'_> {
         for id in self.tree.children_first() {
             match self.restore_dir(id) {
                 Err(error) if !self.options.force => {
-                    return Err(self.tree.located("cannot put back", log, &log.dir(id).at, error));
+                    return Err(self.tree.error_at("cannot put back", log, &log.dir(id).at, error));
                 }
                 _ => {}
             }
@@ -91,7 +91,7 @@ impl Rollback<'_> {
             return Ok(());
         }
         stall(Stall::OverlayStep);
-        allowing(properties.give(&*held), &[Errno::EPERM]).and_then(|()| self.syncing.each(&*held))
+        ignoring(properties.give(&*held), &[Errno::EPERM]).and_then(|()| self.syncing.each(&*held))
     }
 
     /// Replaces each restored copy whose original still has another name with a link to that. Where this
@@ -99,17 +99,18 @@ impl Rollback<'_> {
     fn link_again(&mut self) {
         let (log, mut wanted, mut by_path) =
             (self.log, HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for (at, kept) in log.steps.iter().filter_map(Step::kept) {
-            let Some(other_name) = kept.copy.as_ref().and_then(|copy| copy.other_name.as_deref())
+        for (at, backup) in log.steps.iter().filter_map(Step::backup) {
+            let Some(other_name) = backup.copy.as_ref().and_then(|copy| copy.other_name.as_deref())
             else {
                 continue;
             };
             let is_copy = |found: Attributes| {
-                looks(&found) == kept.file.looks && identity(&found) != kept.file.identity
+                stat_digest(&found) == backup.file.stat_digest
+                    && identity(&found) != backup.file.identity
             };
             if self.found(at).ok().flatten().is_some_and(is_copy) {
-                wanted.entry((kept.file.identity, kept.file.looks)).or_default().push(at);
-                by_path.insert(other_name, kept.file.identity);
+                wanted.entry((backup.file.identity, backup.file.stat_digest)).or_default().push(at);
+                by_path.insert(other_name, backup.file.identity);
             }
         }
         let Some(root) = self.tree.dir(TOP).ok().filter(|_| !wanted.is_empty()) else { return };
@@ -117,7 +118,7 @@ impl Rollback<'_> {
             // The undoing of a later apply may have left a copy there too.
             let (original, name) =
                 (by_path.get(path).copied().unwrap_or(identity(file)), last_name(path));
-            for at in wanted.remove(&(original, looks(file))).unwrap_or_default() {
+            for at in wanted.remove(&(original, stat_digest(file))).unwrap_or_default() {
                 let (Ok(dir), part) = (self.tree.dir(at.dir), log.header.part(at.dir)) else {
                     continue;
                 };

@@ -9,27 +9,27 @@ mod occupant;
 
 use std::collections::{HashMap, HashSet};
 
-pub(super) use finish::Back;
-use occupant::{Occupant, Originals};
+pub(super) use finish::RestoredFile;
+use occupant::{Occupant, OldNames};
 
 use super::Undo;
-use super::keep::Keeper;
+use super::keep::BackupDirs;
 use super::locate::locate;
-use super::log::{DirId, Entry, Kept, Log, Made, Mover, Step, TOP, kept_name};
+use super::log::{Backup, DirId, Log, MovedItem, NewFile, Step, TOP, TreeName, backup_name};
 use super::save::{SAVED, Saver};
-use super::tree::{Syncing, Tree, rename_new};
+use super::tree::{Syncing, TargetTree, rename_new};
 use crate::fs::disk::DiskFile;
+use crate::fs::overlay::fingerprint::identity;
 use crate::fs::overlay::path::{is_within, last_name, names};
 use crate::fs::overlay::review::{Conflict, ConflictKind};
-use crate::fs::overlay::stamp::identity;
 use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Errno, FileType, RenameMode, Result};
 
 pub(super) struct Rollback<'a> {
     log: &'a Log,
-    tree: Tree,
-    home: &'a dyn DiskFile,
-    keeper: Option<Keeper>,
+    tree: TargetTree,
+    apply_dir: &'a dyn DiskFile,
+    backups: Option<BackupDirs>,
     options: &'a Undo,
     /// Every step is known to have been taken, and none to have been taken back.
     is_whole: bool,
@@ -38,9 +38,9 @@ pub(super) struct Rollback<'a> {
     closed: HashMap<DirId, u32>,
     remade: HashSet<DirId>,
     /// Where each kept copy is back, by the identity of its original.
-    restored: HashMap<u64, Entry>,
+    restored: HashMap<u64, TreeName>,
     /// It is made when it is needed.
-    originals: Option<Originals<'a>>,
+    originals: Option<OldNames<'a>>,
     pub(super) saver: Saver,
     pub(super) conflicts: Vec<Conflict>,
     /// The new files that have been edited in place.
@@ -53,8 +53,8 @@ pub(super) struct Rollback<'a> {
 impl<'a> Rollback<'a> {
     pub(super) fn new(
         log: &'a Log,
-        mut tree: Tree,
-        home: &'a dyn DiskFile,
+        mut tree: TargetTree,
+        apply_dir: &'a dyn DiskFile,
         options: &'a Undo,
         is_whole: bool,
         has_ended: bool,
@@ -65,15 +65,15 @@ impl<'a> Rollback<'a> {
             .filter(|at| at.name.starts_with(SAVED.as_bytes()))
             .map(|at| at.name.to_vec())
             .collect();
-        let keeper =
-            Keeper::open(home, Some(tree.root()), &log.header)?.filter(|_| log.header.is_ready);
+        let backups = BackupDirs::open(apply_dir, Some(tree.root()), &log.header)?
+            .filter(|_| log.header.is_ready);
         let syncing = Syncing::choose(tree.root(), log.steps.len());
         let (remade, restored, conflicts, edited, stranded) = Default::default();
         Ok(Rollback {
             log,
             tree,
-            home,
-            keeper,
+            apply_dir,
+            backups,
             options,
             is_whole,
             syncing,
@@ -89,8 +89,8 @@ impl<'a> Rollback<'a> {
         })
     }
 
-    pub(super) fn keeper(&self) -> Option<&Keeper> {
-        self.keeper.as_ref()
+    pub(super) fn backups(&self) -> Option<&BackupDirs> {
+        self.backups.as_ref()
     }
 
     /// It does what it can, and then gives the first error, unless it is forced.
@@ -102,13 +102,14 @@ impl<'a> Rollback<'a> {
                 Ok(()) => {}
                 Err(_) if self.options.force => {
                     self.conflict(log.entry(step), ConflictKind::Changed);
-                    let saved = step.kept().map(|(at, kept)| self.save_kept(index, at, kept));
+                    let saved =
+                        step.backup().map(|(at, backup)| self.save_backup(index, at, backup));
                     self.stranded.extend(saved.and_then(Result::err).map(|_| index));
                 }
                 // An earlier step's name may depend on this one.
                 Err(error) => {
                     first_error =
-                        Some(self.tree.located("cannot put back", log, log.entry(step), error));
+                        Some(self.tree.error_at("cannot put back", log, log.entry(step), error));
                     break;
                 }
             }
@@ -116,22 +117,22 @@ impl<'a> Rollback<'a> {
         first_error.map_or_else(|| self.tree.sync_written(log, self.syncing), Err)
     }
 
-    fn conflict(&mut self, at: &Entry, kind: ConflictKind) {
+    fn conflict(&mut self, at: &TreeName, kind: ConflictKind) {
         self.conflicts.push(Conflict::new(&self.tree.path(self.log, at), kind));
     }
 
-    fn is_spared(&self, at: &Entry) -> bool {
+    fn is_spared(&self, at: &TreeName) -> bool {
         let mut all = self.options.spared.iter().chain(&self.log.header.options.spared).peekable();
         let path = all.peek().map(|_| self.tree.path(self.log, at)).unwrap_or_default();
         all.any(|spared| is_within(&path, spared))
             && !names(&path).any(|name| self.log.header.is_temporary(name))
     }
 
-    fn found(&mut self, at: &Entry) -> Result<Option<Attributes>> {
+    fn found(&mut self, at: &TreeName) -> Result<Option<Attributes>> {
         Ok(self.tree.status(at)?.map(|found| found.attributes))
     }
 
-    fn remove_file(&mut self, at: &Entry) -> Result<()> {
+    fn remove_file(&mut self, at: &TreeName) -> Result<()> {
         self.tree.dir(at.dir)?.remove_file(&at.name)
     }
 
@@ -143,15 +144,15 @@ impl<'a> Rollback<'a> {
             }
             Step::PutDir(dir) => self.remove_new_dir(*dir),
             _ if !log.header.is_ready => Ok(()),
-            Step::Move { from, mover, replaces, .. } => {
+            Step::Move { from, moved_item, replaces, .. } => {
                 let can_be_replaced = self.found(from)?.is_none() && !self.has_original(at)?;
-                let is_back = self.is_at(*mover, from, false)?;
-                if !is_back && self.is_at(*mover, at, can_be_replaced)? {
-                    self.move_back(*mover, at, from)?;
+                let is_back = self.is_at(*moved_item, from, false)?;
+                if !is_back && self.is_at(*moved_item, at, can_be_replaced)? {
+                    self.move_back(*moved_item, at, from)?;
                 } else if !is_back && self.is_whole {
                     self.conflict(at, ConflictKind::Changed);
                 }
-                replaces.as_deref().map_or(Ok(()), |kept| self.reverse_removal(index, at, kept))
+                replaces.as_deref().map_or(Ok(()), |backup| self.reverse_removal(index, at, backup))
             }
             Step::Exchange(both) => {
                 let ((one, first), (other, second)) = &**both;
@@ -171,7 +172,7 @@ impl<'a> Rollback<'a> {
                 has_first.then(|| self.move_back(*first, other, one)).transpose()?;
                 has_second.then(|| self.move_back(*second, one, other)).transpose().map(drop)
             }
-            Step::Remove { kept, .. } => self.reverse_removal(index, at, kept),
+            Step::Remove { backup, .. } => self.reverse_removal(index, at, backup),
             Step::RemoveDir(dir) => self.ensure_dir(*dir).map(drop),
             Step::Set { file, change, .. } => {
                 let is_it = |found: &Attributes| {
@@ -186,7 +187,12 @@ impl<'a> Rollback<'a> {
         }
     }
 
-    fn move_back(&mut self, mover: Mover, now: &Entry, before: &Entry) -> Result<()> {
+    fn move_back(
+        &mut self,
+        moved_item: MovedItem,
+        now: &TreeName,
+        before: &TreeName,
+    ) -> Result<()> {
         if !self.ensure_dir(before.dir)?
             || self.found(before)?.is_some() && !self.clear(before, ConflictKind::Appeared)?
         {
@@ -194,11 +200,11 @@ impl<'a> Rollback<'a> {
         }
         self.tree
             .rename(now, before, RenameMode::NoReplace)
-            .map(|()| self.tree.moved(mover, before))
+            .map(|()| self.tree.moved(moved_item, before))
     }
 
     /// For somebody else's file that is in the way. Returns whether it has been saved, which takes force.
-    fn clear(&mut self, at: &Entry, kind: ConflictKind) -> Result<bool> {
+    fn clear(&mut self, at: &TreeName, kind: ConflictKind) -> Result<bool> {
         if !self.options.force {
             self.conflict(at, kind);
             return Ok(false);
@@ -247,9 +253,9 @@ impl<'a> Rollback<'a> {
     fn reverse_put(
         &mut self,
         index: usize,
-        at: &Entry,
-        made: &Made,
-        replaces: Option<&Kept>,
+        at: &TreeName,
+        made: &NewFile,
+        replaces: Option<&Backup>,
     ) -> Result<()> {
         let (staged, is_ready) = (self.log.staged(index, at), self.log.header.is_ready);
         if (staged != *at || !is_ready)
@@ -264,17 +270,17 @@ impl<'a> Rollback<'a> {
                 )?,
                 false => self.remove_file(&staged)?,
             }
-            let was_moved_away = replaces.filter(|kept| !kept.is_held());
-            return was_moved_away.map_or(Ok(()), |kept| self.reverse_removal(index, at, kept));
+            let was_moved_away = replaces.filter(|backup| !backup.is_held());
+            return was_moved_away.map_or(Ok(()), |backup| self.reverse_removal(index, at, backup));
         } else if !is_ready {
             return Ok(());
         }
         let occupant = match self.found(at)? {
             None => Occupant::Nothing,
             Some(found)
-                if let Some(kept) = replaces
+                if let Some(backup) = replaces
                     && identity(&found) != made.identity
-                    && self.is_original(at, &found, kept)? =>
+                    && self.is_original(at, &found, backup)? =>
             {
                 Occupant::Original
             }
@@ -291,11 +297,11 @@ impl<'a> Rollback<'a> {
                 self.edited.extend(
                     (identity(&found) == made.identity).then(|| self.tree.path(self.log, at)),
                 );
-                self.stranger(at, &found)
+                self.changed_occupant(at, &found)
             }
         };
         match (replaces, occupant) {
-            (Some(kept), _) => self.restore(index, at, kept, occupant),
+            (Some(backup), _) => self.restore(index, at, backup, occupant),
             (None, Occupant::Nothing | Occupant::Original) => Ok(()),
             (None, _) if self.is_spared(at) => Ok(()),
             (None, Occupant::Ours) => self.remove_file(at),
@@ -305,53 +311,59 @@ impl<'a> Rollback<'a> {
         }
     }
 
-    fn reverse_removal(&mut self, index: usize, at: &Entry, kept: &Kept) -> Result<()> {
+    fn reverse_removal(&mut self, index: usize, at: &TreeName, backup: &Backup) -> Result<()> {
         let occupant = match self.found(at)? {
             None => Occupant::Nothing,
-            Some(found) if self.is_original(at, &found, kept)? => Occupant::Original,
-            Some(found) => self.stranger(at, &found),
+            Some(found) if self.is_original(at, &found, backup)? => Occupant::Original,
+            Some(found) => self.changed_occupant(at, &found),
         };
-        self.restore(index, at, kept, occupant)
+        self.restore(index, at, backup, occupant)
     }
 
-    fn is_still_kept(&self, index: usize, kept: &Kept) -> Result<bool> {
-        self.keeper.as_ref().map_or(Ok(false), |keeper| {
-            Ok(keeper.dir(kept).status_of(&kept_name(index))?.is_some())
+    fn has_backup(&self, index: usize, backup: &Backup) -> Result<bool> {
+        self.backups.as_ref().map_or(Ok(false), |backups| {
+            Ok(backups.dir(backup).status_of(&backup_name(index))?.is_some())
         })
     }
 
-    fn save_kept(&mut self, index: usize, at: &Entry, kept: &Kept) -> Result<()> {
-        let is_kept = self.is_still_kept(index, kept)?;
+    fn save_backup(&mut self, index: usize, at: &TreeName, backup: &Backup) -> Result<()> {
+        let has_backup = self.has_backup(index, backup)?;
         let path = self.tree.path(self.log, at);
-        self.keeper
+        self.backups
             .as_ref()
-            .filter(|_| is_kept)
-            .map_or(Ok(()), |keeper| self.saver.save_kept(keeper, index, kept, &path))
+            .filter(|_| has_backup)
+            .map_or(Ok(()), |backups| self.saver.save_backup(backups, index, backup, &path))
     }
 
-    fn restore(&mut self, index: usize, at: &Entry, kept: &Kept, occupant: Occupant) -> Result<()> {
+    fn restore(
+        &mut self,
+        index: usize,
+        at: &TreeName,
+        backup: &Backup,
+        occupant: Occupant,
+    ) -> Result<()> {
         if occupant == Occupant::Original {
-            self.restored.extend(kept.copy.as_ref().map(|_| (kept.file.identity, at.clone())));
+            self.restored.extend(backup.copy.as_ref().map(|_| (backup.file.identity, at.clone())));
             return Ok(());
         } else if occupant == Occupant::Another && self.is_spared(at) {
             return Ok(());
-        } else if !self.is_still_kept(index, kept)? {
+        } else if !self.has_backup(index, backup)? {
             // It has been saved already, or somebody has removed it.
-            (kept.is_held() || occupant == Occupant::Ours)
+            (backup.is_held() || occupant == Occupant::Ours)
                 .then(|| self.conflict(at, ConflictKind::Changed));
             return Ok(());
         } else if !self.ensure_dir(at.dir)?
             || occupant == Occupant::Another && !self.clear(at, ConflictKind::Changed)?
         {
-            return self.save_kept(index, at, kept);
+            return self.save_backup(index, at, backup);
         }
-        let (dir, keeper) = (self.tree.dir(at.dir)?, self.keeper.as_ref().ok_or(Errno::ENOENT)?);
+        let (dir, backups) = (self.tree.dir(at.dir)?, self.backups.as_ref().ok_or(Errno::ENOENT)?);
         let put = |from: &dyn DiskFile, name: &[u8]| match occupant {
             Occupant::Ours => from.rename(name, &*dir, &at.name, RenameMode::Replace),
             _ => rename_new(from, name, &*dir, &at.name),
         };
-        match if kept.copy.is_none() {
-            put(keeper.dir(kept), &kept_name(index))
+        match if backup.copy.is_none() {
+            put(backups.dir(backup), &backup_name(index))
         } else {
             Err(Errno::EXDEV.into())
         } {
@@ -363,10 +375,10 @@ impl<'a> Rollback<'a> {
         dir.remove_all(&part.name)?;
         let is_linked = self
             .restored
-            .get(&kept.file.identity)
+            .get(&backup.file.identity)
             .is_some_and(|first| self.tree.link(first, &part).is_ok());
         let copy = || {
-            let (source, properties) = keeper.source(index, kept)?;
+            let (source, properties) = backups.source(index, backup)?;
             let (copy, _) = source.copy_to(&*dir, &part.name, &mut |_| Ok(()))?;
             properties.give(&*copy)?;
             source.file_type.is_file().then(|| self.syncing.each(&*copy)).transpose().map(drop)
@@ -375,7 +387,7 @@ impl<'a> Rollback<'a> {
         if is_linked { Ok(()) } else { copy() }
             .and_then(|()| put(&*dir, &part.name))
             .inspect_err(|_| drop(dir.remove_file(&part.name)))?;
-        self.restored.insert(kept.file.identity, at.clone());
+        self.restored.insert(backup.file.identity, at.clone());
         Ok(())
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Rollback;
-use crate::fs::overlay::apply::copy::Source;
-use crate::fs::overlay::apply::log::{Entry, Kept, Known, Made, Mover, Step};
-use crate::fs::overlay::properties::allowing;
-use crate::fs::overlay::stamp::{Stamp, identity, looks};
+use crate::fs::overlay::apply::copy::CopySource;
+use crate::fs::overlay::apply::log::{Backup, MovedItem, NewFile, OldFile, Step, TreeName};
+use crate::fs::overlay::fingerprint::{Fingerprint, identity, stat_digest};
+use crate::fs::overlay::properties::ignoring;
 use crate::types::{Attributes, Errno, Result};
 
 /// What is at a name that a step has filled or emptied.
@@ -19,23 +19,23 @@ pub(super) enum Occupant {
     Another,
 }
 
-pub(super) struct Originals<'a> {
+pub(super) struct OldNames<'a> {
     identities: HashSet<u64>,
     /// What each name had: a file, or else a directory.
-    by_name: HashMap<&'a Entry, Option<Known>>,
+    by_name: HashMap<&'a TreeName, Option<OldFile>>,
 }
 
 impl<'a> Rollback<'a> {
     /// A file that an editor has replaced is still the one that was moved, if `can_be_replaced`.
     pub(super) fn is_at(
         &mut self,
-        mover: Mover,
-        at: &Entry,
+        moved_item: MovedItem,
+        at: &TreeName,
         can_be_replaced: bool,
     ) -> Result<bool> {
-        Ok(match mover {
-            Mover::Dir(dir) => self.tree.place(dir) == Some(at),
-            Mover::File(file) => self.found(at)?.is_some_and(|found| {
+        Ok(match moved_item {
+            MovedItem::Dir(dir) => self.tree.place(dir) == Some(at),
+            MovedItem::File(file) => self.found(at)?.is_some_and(|found| {
                 identity(&found) == file.identity || can_be_replaced && !found.file_type.is_dir()
             }),
         })
@@ -43,25 +43,28 @@ impl<'a> Rollback<'a> {
 
     pub(super) fn is_as_made(
         &mut self,
-        at: &Entry,
+        at: &TreeName,
         found: &Attributes,
-        made: &Made,
+        made: &NewFile,
     ) -> Result<bool> {
         if found.file_type.is_dir() {
             Ok(false)
         } else if made.is_link {
             // Unless its old name is kept, it must not lose its last one.
-            let is_linked = (identity(found) == made.identity || looks(found) == made.digest)
+            let is_linked = (identity(found) == made.identity || stat_digest(found) == made.digest)
                 && found.nlink > 1;
-            Ok(if made.is_move { looks(found) == made.digest } else { is_linked })
+            Ok(if made.is_move { stat_digest(found) == made.digest } else { is_linked })
         } else {
             let dir = self.tree.dir(at.dir)?;
-            let contents =
-                allowing(Source::at(&*dir, &at.name, found)?.digest().map(Some), &[Errno::EBUSY])?;
-            let now = Made::copy(&*dir.reach(&at.name)?, contents.unwrap_or_default())?;
+            let contents = ignoring(
+                CopySource::at(&*dir, &at.name, found)?.digest().map(Some),
+                &[Errno::EBUSY],
+            )?;
+            let now = NewFile::copy(&*dir.reach(&at.name)?, contents.unwrap_or_default())?;
             // It may have been written while it was read.
-            let is_at_rest =
-                self.found(at)?.is_some_and(|now| Stamp::timed(&now) == Stamp::timed(found));
+            let is_at_rest = self
+                .found(at)?
+                .is_some_and(|now| Fingerprint::timed(&now) == Fingerprint::timed(found));
             Ok(is_at_rest
                 && now.digest == made.digest
                 && (now.identity != made.identity || now.extras == made.extras))
@@ -69,7 +72,7 @@ impl<'a> Rollback<'a> {
     }
 
     /// Whether the name has any file from before the apply.
-    pub(super) fn has_original(&mut self, at: &Entry) -> Result<bool> {
+    pub(super) fn has_original(&mut self, at: &TreeName) -> Result<bool> {
         // Without a time of birth, a new file may have the identity of one that has been removed.
         let found = self.found(at)?.filter(|found| found.created.is_some());
         Ok(found.is_some_and(|found| self.originals().identities.contains(&identity(&found)))
@@ -77,10 +80,11 @@ impl<'a> Rollback<'a> {
     }
 
     /// Whether the name still has, or has again, what it had before the apply.
-    pub(super) fn is_old(&mut self, at: &Entry) -> Result<bool> {
+    pub(super) fn is_old(&mut self, at: &TreeName) -> Result<bool> {
         let Some(found) = self.found(at)?.filter(|_| !self.is_whole) else { return Ok(false) };
-        let is_it =
-            |known: Known| known.identity == identity(&found) || known.looks == looks(&found);
+        let is_it = |known: OldFile| {
+            known.identity == identity(&found) || known.stat_digest == stat_digest(&found)
+        };
         Ok(self
             .originals()
             .by_name
@@ -91,16 +95,18 @@ impl<'a> Rollback<'a> {
     /// Or a copy of it, which an earlier rollback has put back.
     pub(super) fn is_original(
         &mut self,
-        at: &Entry,
+        at: &TreeName,
         found: &Attributes,
-        kept: &Kept,
+        backup: &Backup,
     ) -> Result<bool> {
         // If only a copy is kept, its inode number may have gone to another file.
-        let is_same = identity(found) == kept.file.identity;
-        match &kept.copy {
+        let is_same = identity(found) == backup.file.identity;
+        match &backup.copy {
             Some(_) if is_same && found.created.is_some() => Ok(true),
-            Some(copy) if (is_same || !self.is_whole) && looks(found) == kept.file.looks => {
-                Ok(Source::at(&*self.tree.dir(at.dir)?, &at.name, found)?.digest()?
+            Some(copy)
+                if (is_same || !self.is_whole) && stat_digest(found) == backup.file.stat_digest =>
+            {
+                Ok(CopySource::at(&*self.tree.dir(at.dir)?, &at.name, found)?.digest()?
                     == copy.contents)
             }
             copy => Ok(is_same && copy.is_none()),
@@ -108,7 +114,7 @@ impl<'a> Rollback<'a> {
     }
 
     /// For a file that is not as the apply has left it.
-    pub(super) fn stranger(&self, at: &Entry, found: &Attributes) -> Occupant {
+    pub(super) fn changed_occupant(&self, at: &TreeName, found: &Attributes) -> Occupant {
         let overwritten = &self.options.overwritten;
         let is_ours = !overwritten.is_empty()
             && !found.file_type.is_dir()
@@ -116,7 +122,7 @@ impl<'a> Rollback<'a> {
         if is_ours { Occupant::Ours } else { Occupant::Another }
     }
 
-    fn originals(&mut self) -> &Originals<'a> {
+    fn originals(&mut self) -> &OldNames<'a> {
         let log = self.log;
         self.originals.get_or_insert_with(|| {
             let files = || log.steps.iter().flat_map(Step::originals);
@@ -125,7 +131,7 @@ impl<'a> Rollback<'a> {
             for (at, known) in files().map(|(at, known)| (at, Some(known))).chain(dirs) {
                 by_name.entry(at).or_insert(known);
             }
-            Originals { identities: files().map(|file| file.1.identity).collect(), by_name }
+            OldNames { identities: files().map(|file| file.1.identity).collect(), by_name }
         })
     }
 }

@@ -10,18 +10,18 @@ use std::path::Path;
 use super::journal::{Frame, Frames, frame, write_list};
 use super::wire::{Format1, Wire};
 use crate::fs::disk::DiskFile;
-use crate::fs::overlay::opened::Opened;
-use crate::fs::overlay::stamp::Stamp;
+use crate::fs::overlay::fingerprint::Fingerprint;
+use crate::fs::overlay::opened::LastRead;
 use crate::types::{Errno, RenameMode, Result};
 
-type Entry = (u64, Option<Opened>);
+type Entry = (u64, Option<LastRead>);
 
 pub(super) const NAMES: [&str; 4] = [NAME, NEW_NAME, FORMAT_1_NAME, "opened.new"];
 const NAME: &str = "reads";
 const NEW_NAME: &str = "reads.new";
 const FORMAT_1_NAME: &str = "opened";
 
-pub(super) struct Opens(File);
+pub(super) struct ReadsFile(File);
 
 /// Returns how many entries there were, or `None` if the file has more than whole frames.
 fn read<T: Wire>(dir: &dyn DiskFile, name: &str, mut take: impl FnMut(T)) -> Result<Option<usize>> {
@@ -36,7 +36,7 @@ fn read<T: Wire>(dir: &dyn DiskFile, name: &str, mut take: impl FnMut(T)) -> Res
     Ok((frames.end == file.status()?.attributes.size).then_some(count))
 }
 
-fn rewrite(dir: &dyn DiskFile, all: &HashMap<u64, Opened>) -> Result<()> {
+fn rewrite(dir: &dyn DiskFile, all: &HashMap<u64, LastRead>) -> Result<()> {
     dir.remove_all(NEW_NAME.as_bytes())?;
     let file = dir.create(NEW_NAME.as_bytes())?;
     write_list::<Entry>(&*file, 0, all.iter().map(|(&key, entry)| (key, Some(entry.clone()))))?;
@@ -45,12 +45,12 @@ fn rewrite(dir: &dyn DiskFile, all: &HashMap<u64, Opened>) -> Result<()> {
     dir.remove_all(FORMAT_1_NAME.as_bytes())
 }
 
-impl Opens {
+impl ReadsFile {
     /// With no room on the disk there may be nothing to append to.
     pub(super) fn load(
         dir: &dyn DiskFile,
         path: &Path,
-    ) -> Result<(Option<Opens>, HashMap<u64, Opened>)> {
+    ) -> Result<(Option<ReadsFile>, HashMap<u64, LastRead>)> {
         let mut all = HashMap::new();
         let mut take = |(key, entry): Entry| {
             _ = match entry {
@@ -58,19 +58,27 @@ impl Opens {
                 None => all.remove(&key),
             }
         };
-        let earlier = read(dir, FORMAT_1_NAME, |(key, stamp): (u64, Option<Format1<Stamp>>)| {
-            take((
-                key,
-                stamp.map(|stamp| Opened { stamp: stamp.0, path: Vec::new(), is_dated: false }),
-            ));
-        })?;
+        let earlier =
+            read(dir, FORMAT_1_NAME, |(key, fingerprint): (u64, Option<Format1<Fingerprint>>)| {
+                take((
+                    key,
+                    fingerprint.map(|fingerprint| LastRead {
+                        fingerprint: fingerprint.0,
+                        path: Vec::new(),
+                        predates_reset: false,
+                    }),
+                ));
+            })?;
         let count = read(dir, NAME, take)?;
         if (earlier != Some(0) || count.is_none_or(|count| count > 2 * all.len()))
             && rewrite(dir, &all).is_err()
         {
             let _ = dir.remove_all(NEW_NAME.as_bytes());
         }
-        Ok((File::options().append(true).create(true).open(path.join(NAME)).ok().map(Opens), all))
+        Ok((
+            File::options().append(true).create(true).open(path.join(NAME)).ok().map(ReadsFile),
+            all,
+        ))
     }
 
     /// Callers take turns. Reading has to work with no space left, so a failure is not reported.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::lower::{Lower, Original, Sharing};
+use super::lower::{Lower, LowerFile, Sharing};
 use crate::types::{Attributes, FileType, Result, Timestamp};
 
 /// A file that was changed this lately could be changed again with its times staying the same.
@@ -41,7 +41,7 @@ pub(super) fn digest_file(
     Some(sum)
 }
 
-pub(super) fn of_time(time: Timestamp) -> u64 {
+pub(super) fn time_digest(time: Timestamp) -> u64 {
     mix_time(0, time)
 }
 
@@ -56,7 +56,7 @@ fn mix_time(sum: u64, time: Timestamp) -> u64 {
 
 /// Tells apart lower files that have, or had, one inode number. A file with one name is known by
 /// that too, since not every filesystem records births.
-pub(super) fn generation(file: &Attributes, path_hash: u64) -> u64 {
+pub(super) fn generation_of(file: &Attributes, path_hash: u64) -> u64 {
     let sum = file.file_type.to_mode().into();
     match file.nlink > 1 && !file.file_type.is_dir() {
         true => mix_time(sum, file.created.unwrap_or(file.modified)),
@@ -78,13 +78,13 @@ pub(super) fn rights(file: &Attributes) -> u64 {
 }
 
 /// Of what a faithful copy of a file has in common with it, whoever makes the copy.
-pub(super) fn looks(file: &Attributes) -> u64 {
+pub(super) fn stat_digest(file: &Attributes) -> u64 {
     mix_time(mix(mix(0, (file.file_type.to_mode() | file.mode).into()), file.size), file.modified)
 }
 
 /// How a lower file was. Of a directory it says only that it is one.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Stamp {
+pub(super) struct Fingerprint {
     pub(super) is_dir: bool,
     pub(super) fields: u64,
     /// Of the change time, if the file had one name. New names elsewhere change that time too.
@@ -108,29 +108,32 @@ pub(super) enum Likeness {
     Changed,
 }
 
-impl Stamp {
+impl Fingerprint {
     /// Of what linking and renaming the file leave as it is.
-    pub(super) fn bare(file: &Attributes) -> Stamp {
+    pub(super) fn bare(file: &Attributes) -> Fingerprint {
         if file.file_type.is_dir() {
-            return Stamp { is_dir: true, ..Stamp::default() };
+            return Fingerprint { is_dir: true, ..Fingerprint::default() };
         }
         let rights = rights(file);
         let fields = mix_time(mix(mix(rights, file.ino), file.size), file.modified);
-        Stamp { fields, rights, ..Stamp::default() }
+        Fingerprint { fields, rights, ..Fingerprint::default() }
     }
 
-    pub(super) fn timed(file: &Attributes) -> Stamp {
+    pub(super) fn timed(file: &Attributes) -> Fingerprint {
         let has_one_name = file.nlink == 1 && !file.file_type.is_dir();
-        Stamp { changed: has_one_name.then(|| of_time(file.changed)), ..Stamp::bare(file) }
+        Fingerprint {
+            changed: has_one_name.then(|| time_digest(file.changed)),
+            ..Fingerprint::bare(file)
+        }
     }
 
     /// Whether both have the same attributes, as far as both tell.
-    pub(super) fn agrees_with(&self, other: &Stamp) -> bool {
+    pub(super) fn agrees_with(&self, other: &Fingerprint) -> bool {
         (self.is_dir, self.fields) == (other.is_dir, other.fields)
             && self.changed.zip(other.changed).is_none_or(|(one, other)| one == other)
     }
 
-    pub(super) fn is_same_version(&self, other: &Stamp) -> bool {
+    pub(super) fn is_same_version(&self, other: &Fingerprint) -> bool {
         match self.contents.zip(other.contents) {
             Some((one, other)) => one == other,
             None => self.agrees_with(other),
@@ -140,7 +143,7 @@ impl Stamp {
 
 impl Lower {
     /// Of a regular file's contents or a symlink's target.
-    pub(super) fn digest_of(&self, file: &Original) -> Option<u64> {
+    pub(super) fn digest_of(&self, file: &LowerFile) -> Option<u64> {
         match file.attributes.file_type {
             FileType::File => {
                 let open = self.task.open(&file.handle).ok()?;
@@ -152,27 +155,31 @@ impl Lower {
     }
 
     /// It has contents only if it needs them.
-    pub(super) fn stamp(&self, file: &Original) -> Stamp {
-        let stamp = self.stamp_attributes(&file.attributes);
-        Stamp { contents: stamp.is_racy.then(|| self.digest_of(file)).flatten(), ..stamp }
+    pub(super) fn fingerprint(&self, file: &LowerFile) -> Fingerprint {
+        let fingerprint = self.fingerprint_attributes(&file.attributes);
+        Fingerprint {
+            contents: fingerprint.is_racy.then(|| self.digest_of(file)).flatten(),
+            ..fingerprint
+        }
     }
 
-    pub(super) fn stamp_attributes(&self, file: &Attributes) -> Stamp {
+    pub(super) fn fingerprint_attributes(&self, file: &Attributes) -> Fingerprint {
         let is_racy = self.sharing != Sharing::Frozen
             && file.file_type.is_file()
             && file.size <= MAX_DIGESTED
             && file.changed > (SystemTime::now() - CLOCK_TICK).into();
-        Stamp { is_racy, ..Stamp::timed(file) }
+        Fingerprint { is_racy, ..Fingerprint::timed(file) }
     }
 
-    pub(super) fn likeness(&self, file: &Original, stamp: &Stamp) -> Likeness {
-        let now = Stamp::timed(&file.attributes);
-        let has_contents = || stamp.contents.is_some_and(|then| self.digest_of(file) == Some(then));
-        match now.agrees_with(stamp) {
-            true if !stamp.is_racy || stamp.contents.is_none() || has_contents() => {
+    pub(super) fn likeness(&self, file: &LowerFile, fingerprint: &Fingerprint) -> Likeness {
+        let now = Fingerprint::timed(&file.attributes);
+        let has_contents =
+            || fingerprint.contents.is_some_and(|then| self.digest_of(file) == Some(then));
+        match now.agrees_with(fingerprint) {
+            true if !fingerprint.is_racy || fingerprint.contents.is_none() || has_contents() => {
                 Likeness::Untouched
             }
-            false if !now.is_dir && now.rights == stamp.rights && has_contents() => {
+            false if !now.is_dir && now.rights == fingerprint.rights && has_contents() => {
                 Likeness::Rewritten
             }
             _ => Likeness::Changed,
