@@ -3,10 +3,12 @@
 //! A real directory takes them as system calls, which reach its ACLs, flags and mounts, and cost the same
 //! at any depth. Every other tree takes them through a task.
 
+mod properties;
 mod task;
 
 use std::any::Any;
 
+pub(crate) use properties::{Properties, ignoring, unserved};
 pub(crate) use task::TaskFile;
 
 use crate::types::{Attributes, Errno, FileType, RenameMode, Result, SetTime, Statistics, Whence};

@@ -5,15 +5,21 @@ use std::fmt;
 #[cfg(target_os = "linux")]
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
 
-use super::lower::Sharing;
-use super::path::{names, tidied};
-use super::review::{Paths, Renames, compare, describe};
+#[cfg(target_os = "linux")]
+use super::options::Options;
+use super::path::tidied;
+#[cfg(target_os = "linux")]
+use super::review::rescue;
+use super::review::{
+    Applied, Applier, Apply, Change, LastApply, Progress, Renames, Undo, Undone, last_apply,
+    list_changes,
+};
 #[cfg(target_os = "linux")]
 use super::store::{UpperAccess, UpperDir};
-use super::view::MergedView;
-use super::{Applied, Apply, Change, LastApply, MergedFs, Progress, Undo, Undone};
+#[cfg(target_os = "linux")]
+use super::view::Lower;
+use super::view::MergedFs;
 use crate::types::{AsBytes, Errno, Error, Result};
 
 /// What an overlay has changed. Clones are the same set.
@@ -32,31 +38,12 @@ impl ChangeSet {
     /// # Errors
     /// Those of reading the lower tree.
     pub fn diff(&self) -> Result<Vec<Change>> {
-        self.changes(Renames::WholeExcept(&HashSet::new()))
+        list_changes(&self.0, Renames::WholeExcept(&HashSet::new()))
     }
 
     /// As [`ChangeSet::diff`], with a change for each thing in a renamed directory, as a patch needs.
     pub fn diff_each_file(&self) -> Result<Vec<Change>> {
-        self.changes(Renames::FileByFile)
-    }
-
-    fn changes(&self, renames: Renames) -> Result<Vec<Change>> {
-        let (fs, mut paths) = (&self.0, Paths::new());
-        let (_no_apply, current) = (fs.changing.read(), fs.state.read());
-        let is_settled = current.check_settled().is_ok();
-        // From a copy, so that the overlay's users need not wait. If it has none, the memory is saved.
-        let copy = match is_settled {
-            true => (Arc::strong_count(fs) > 1).then(|| current.clone()),
-            false => Some(fs.with_steps_taken(&current)),
-        };
-        let current = Some(current).filter(|_| copy.is_none());
-        let state = copy.as_ref().or(current.as_deref()).ok_or(Errno::EINVAL)?;
-        let compared = compare(MergedView { fs, state }, renames, &mut paths);
-        (!is_settled).then(|| fs.origins.lock().clear());
-        let mut items = compared?.items;
-        paths.close();
-        items.retain(|item| is_settled || item.is_remaining(&paths));
-        Ok(describe(fs, state, &paths, &items))
+        list_changes(&self.0, Renames::FileByFile)
     }
 
     /// Writes changes to the lower tree: all of them, or after an error none. Files are replaced by rename,
@@ -80,10 +67,12 @@ impl ChangeSet {
         options: &Apply,
         mut progress: impl FnMut(Progress) -> Result<()>,
     ) -> Result<Applied> {
-        if self.0.lower.sharing == Sharing::Frozen {
+        if self.0.lower().is_frozen() {
             return Err(Error::with_reason(Errno::EROFS, "a fork's lower tree is frozen"));
         }
-        self.alone(!options.is_dry_run(), |fs| fs.apply(options, &mut progress))
+        Applier::run(&self.0, !options.is_dry_run(), |applier| {
+            applier.apply(options, &mut progress)
+        })
     }
 
     /// Finishes an apply or an undo that was interrupted, if there is one, and does nothing more. Whatever
@@ -92,7 +81,7 @@ impl ChangeSet {
     /// # Errors
     /// Those of [`ChangeSet::apply_with`] and [`ChangeSet::undo`].
     pub fn resume(&self, mut progress: impl FnMut(Progress) -> Result<()>) -> Result<Applied> {
-        self.alone(true, |fs| fs.forget_lower().and_then(|()| fs.resume(&mut progress)))
+        Applier::run(&self.0, true, |applier| applier.resume(&mut progress))
     }
 
     /// Takes back the last apply, even an interrupted one. The lower tree is as it was, and the changes
@@ -108,12 +97,12 @@ impl ChangeSet {
     /// As [`ChangeSet::undo`]. It calls `begin` once the undo counts as interrupted, and before the tree is
     /// touched: so the caller can take back a step of its own. That gives the options, and must not use the overlay.
     pub fn undo_with(&self, begin: impl FnOnce() -> Result<Undo>) -> Result<Undone> {
-        self.alone(true, |fs| fs.undo(begin))
+        Applier::run(&self.0, true, |applier| applier.undo(begin))
     }
 
     /// The apply that [`ChangeSet::undo`] would take back.
     pub fn last_apply(&self) -> Option<LastApply> {
-        self.0.last_apply()
+        last_apply(self.0.store())
     }
 
     /// Frees all that is held for [`ChangeSet::undo`].
@@ -121,7 +110,7 @@ impl ChangeSet {
     /// # Errors
     /// EBUSY if an apply was interrupted.
     pub fn forget_applies(&self) -> Result<()> {
-        self.alone(true, MergedFs::forget_applies)
+        Applier::run(&self.0, true, |applier| applier.forget_applies())
     }
 
     /// Drops the changes at and below a path, so that the lower tree shows there again. Others go with
@@ -131,7 +120,7 @@ impl ChangeSet {
     /// EBUSY if such a file is open for writing. EINVAL for a path inside a directory that was removed,
     /// renamed or replaced.
     pub fn revert(&self, path: impl AsBytes) -> Result<()> {
-        self.alone(true, |fs| fs.revert(path.as_path_bytes()))
+        Applier::run(&self.0, true, |applier| applier.revert(path.as_path_bytes()))
     }
 
     /// Drops all changes, and from the next start on hides nothing. What the program has read still counts for
@@ -140,47 +129,19 @@ impl ChangeSet {
     /// # Errors
     /// EBUSY if a file is open for writing, or an apply was interrupted.
     pub fn reset(&self) -> Result<()> {
-        self.alone(true, MergedFs::reset)
+        Applier::run(&self.0, true, |applier| applier.reset())
     }
 
     /// The patterns that it [hides](super::Options::hide), as they were given.
     pub fn hidden(&self) -> Vec<Vec<u8>> {
-        self.0.state.read().settings.patterns.clone()
+        self.0.store().state().settings().patterns.clone()
     }
 
     /// Whether what the lower tree has at a path has been removed, moved or replaced, or a directory above it has.
     /// A directory that was removed and made again is no change in a diff, but it is here. A renamed one can
     /// be entered by its new name.
     pub fn is_replaced(&self, path: impl AsBytes) -> bool {
-        let state = self.0.state.read();
-        let mut dir = state.settings.root;
-        for name in names(&tidied(path.as_path_bytes())) {
-            let Some(entry) = state.entry(dir, name) else { return false };
-            if entry.was.is_none() {
-                let Some((moved, _)) = entry.node else { return false };
-                dir = moved;
-                continue;
-            }
-            match entry.origin.filter(|&origin| entry.node.is_some_and(|node| node.0 == origin)) {
-                Some(origin) => dir = origin,
-                None => return true,
-            }
-        }
-        false
-    }
-
-    fn alone<T>(&self, writes: bool, work: impl FnOnce(&MergedFs) -> Result<T>) -> Result<T> {
-        if writes && !self.0.store.is_writable() {
-            return Err(Error::with_reason(Errno::EROFS, "they were opened only to be listed"));
-        }
-        let alone = self.0.changing.write();
-        self.0.epoch.fetch_add(1, Release);
-        let outcome = work(&self.0);
-        self.0.origins.lock().clear();
-        self.0.epoch.fetch_add(1, Release);
-        drop(alone);
-        self.0.recall.everything();
-        outcome
+        self.0.store().state().is_replaced(&tidied(path.as_path_bytes()))
     }
 }
 
@@ -202,13 +163,13 @@ impl ChangeSet {
 
     fn open_for(upper: &Path, usage: UpperAccess) -> Result<ChangeSet> {
         let (directory, state) = UpperDir::open(upper, usage)?;
-        if state.settings.lower.is_empty() {
+        if state.settings().lower.is_empty() {
             return Err(Error::with_reason(
                 Errno::EINVAL,
                 "these changes are to no directory of the host",
             ));
         }
-        let tree = crate::types::os_string(state.settings.lower.clone());
+        let tree = crate::types::os_string(state.settings().lower.clone());
         let missing = |error: Error| {
             Error::with_reason(
                 error.errno(),
@@ -217,14 +178,12 @@ impl ChangeSet {
         };
         // Each name is looked at about once.
         let host = crate::Host::open(&tree).map_err(missing)?.cache_budget(2 << 20);
-        Ok(super::Options::new()
-            .in_directory(super::lower::Lower::host(host)?, directory, state)?
-            .changes())
+        Ok(Options::new().in_directory(Lower::host(host)?, directory, state)?.changes())
     }
 
     /// The lower tree's path, if it is [the host's](super::Options::over_host).
     pub fn host_path(&self) -> Option<PathBuf> {
-        let path = self.0.state.read().settings.lower.clone();
+        let path = self.0.store().state().settings().lower.clone();
         (!path.is_empty()).then(|| crate::types::os_string(path).into())
     }
 
@@ -252,7 +211,7 @@ impl ChangeSet {
         };
         // If the journal is damaged, any of the applies may be unfinished.
         if !is_settled.is_some_and(|is_settled| is_settled || put_back().is_ok()) {
-            super::apply::rescue(&UpperDir::lock(upper)?)?;
+            rescue(&UpperDir::lock(upper)?)?;
         }
         UpperDir::lock(upper)?.remove()
     }

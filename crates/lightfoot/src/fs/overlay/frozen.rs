@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::lower::{Lower, Sharing};
-use super::{Options, Overlay};
+use super::options::Options;
+use super::view::{Lower, Overlay, Sharing};
 use crate::api::{CopyOptions, Task, ToLocation};
 use crate::fs::tmpfs::Tmpfs;
 use crate::mount::MountOptions;

@@ -6,15 +6,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
-use super::lower::Lower;
 use super::patterns::Patterns;
-use super::state::{Settings, State};
+#[cfg(target_os = "linux")]
+use super::review::Applier;
 #[cfg(target_os = "linux")]
 use super::store::UpperDir;
-use super::store::{Limits, Store};
-use super::{MergedFs, Overlay};
+use super::store::{Limits, Settings, State, Store};
+use super::view::{Lower, Overlay};
 use crate::api::{Task, ToLocation};
 use crate::backend::Backend;
 use crate::types::{AsBytes, Clock, Errno, Result};
@@ -83,40 +81,17 @@ impl Options {
         let settings = Settings {
             lower: host_path.unwrap_or_default(),
             patterns: self.patterns.clone(),
-            root: lower.root.last_attributes().ino,
+            root: lower.root().last_attributes().ino,
             tag: RandomState::new().hash_one(0),
         };
-        let fresh = State::new(settings, lower.root.last_attributes());
+        let fresh = State::new(settings, lower.root().last_attributes());
         #[cfg(target_os = "linux")]
         if let Some(upper) = &self.upper {
             let (directory, state) = UpperDir::resume(upper, fresh)?;
             return self.in_directory(lower, directory, state);
         }
-        let (store, hidden) =
-            (Store::in_memory(self.limits, self.clock.clone()), Patterns::new(&self.patterns));
-        Ok(self.assemble(lower, hidden, fresh, store))
-    }
-
-    fn assemble(self, lower: Lower, hidden: Patterns, state: State, store: Store) -> Overlay {
-        let fs = Arc::new(MergedFs {
-            lower,
-            hidden,
-            state: RwLock::new(state),
-            store,
-            changing: RwLock::default(),
-            epoch: Default::default(),
-            nodes: Default::default(),
-            origins: Default::default(),
-            opened: Default::default(),
-            writers: Default::default(),
-            long_listings: Default::default(),
-            faults: Default::default(),
-            recall: Default::default(),
-            clock: self.clock,
-        });
-        let weak = Arc::downgrade(&fs);
-        fs.recall.on_catch_up(move || _ = weak.upgrade().inspect(|fs| fs.catch_up()));
-        Overlay(fs)
+        let store = Store::in_memory(fresh, self.limits, self.clock.clone());
+        Ok(Overlay::new(lower, Patterns::new(&self.patterns), store, self.clock))
     }
 
     pub(super) fn over_frozen(self, lower: &Lower) -> Result<Overlay> {
@@ -149,14 +124,7 @@ impl Options {
         }
         let path = dir.as_ref().canonicalize()?.into_os_string().into_encoded_bytes();
         let overlay = self.start(Lower::host(host)?, Some(path))?;
-        let fs = Arc::downgrade(&overlay.0);
-        changed.bind(Some(Arc::new(move |path, subtree| {
-            fs.upgrade().inspect(|fs| fs.follow(path, subtree));
-        })));
-        if overlay.is_watching() {
-            // What changed until now was not passed on.
-            overlay.0.follow(b"", true);
-        }
+        overlay.fs().follow_reports(&changed);
         Ok(overlay)
     }
 
@@ -172,17 +140,18 @@ impl Options {
     pub(super) fn in_directory(
         self,
         lower: Lower,
-        mut directory: UpperDir,
+        directory: UpperDir,
         state: State,
     ) -> Result<Overlay> {
-        let mut hidden = Patterns::new(&state.settings.patterns);
-        hidden.add_path(directory.path_within(&state.settings.lower));
-        let opened = directory.load_reads()?;
-        let store = Store::in_directory(directory, self.limits, &state)?;
-        let overlay = self.assemble(lower, hidden, state, store);
-        *overlay.0.opened.lock() = opened;
-        if overlay.0.store.is_writable() {
-            overlay.0.clean_up();
+        let mut hidden = Patterns::new(&state.settings().patterns);
+        hidden.add_path(directory.path_within(&state.settings().lower));
+        let store = Store::in_directory(directory, state, self.limits)?;
+        let overlay = Overlay::new(lower, hidden, store, self.clock);
+        if overlay.fs().store().is_writable() {
+            Applier::run(overlay.fs(), true, |applier| {
+                applier.clean_up();
+                Ok(())
+            })?;
         }
         Ok(overlay)
     }

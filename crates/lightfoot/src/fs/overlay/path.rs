@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::types::{Error, os_string};
+use crate::types::{Errno, Error, PATH_MAX, Result, os_string};
 
 pub(super) fn join(dir: &[u8], name: &[u8]) -> Vec<u8> {
     if dir.is_empty() { name.to_vec() } else { [dir, b"/", name].concat() }
@@ -43,4 +43,20 @@ pub(super) fn to_path(path: &[u8]) -> PathBuf {
 pub(super) fn error_at(what: &str, path: &[u8], error: Error) -> Error {
     let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
     Error::with_reason(error.errno(), format!("{what} {:?}{cause}", to_path(path)))
+}
+
+#[derive(Default)]
+pub(crate) struct ReversePath(Vec<u8>);
+
+impl ReversePath {
+    pub(super) fn prepend(&mut self, name: &[u8]) -> Result<(), Errno> {
+        self.0.extend(name.iter().rev().chain(b"/"));
+        if self.0.len() > PATH_MAX { Err(Errno::ENAMETOOLONG) } else { Ok(()) }
+    }
+
+    pub(super) fn finish(mut self) -> Vec<u8> {
+        self.0.pop();
+        self.0.reverse();
+        self.0
+    }
 }

@@ -6,7 +6,7 @@ use gix_ignore::glob::{Pattern, wildmatch};
 use super::path::ancestors;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Patterns {
+pub(crate) struct Patterns {
     lines: Vec<Pattern>,
     /// One more path, which no line can bring back.
     path: Option<Vec<u8>>,

@@ -5,20 +5,21 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::item::{DiffItem, LowerSide, MergedSide};
-use super::judge::judge_together;
-use super::{ConflictKind, PathId, Paths, ROOT};
+use super::judge::{ConflictKind, judge, judge_together};
+use super::paths::{PathId, Paths, ROOT};
+use super::properties::changed_properties;
 use crate::backend::Lease;
-use crate::fs::overlay::fingerprint::{Fingerprint, digest, rights};
-use crate::fs::overlay::lower::{LookupResult, LowerFile};
+use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::path::error_at;
-use crate::fs::overlay::properties::Properties;
-use crate::fs::overlay::state::{Ino, Name, Record, UpperEntry};
-use crate::fs::overlay::view::{MergedDir, MergedFile, MergedView, is_number_of};
+use crate::fs::overlay::store::{Fingerprint, Ino, Name, Record, UpperEntry, rights};
+use crate::fs::overlay::view::{
+    LookupResult, LowerFile, MergedDir, MergedFile, MergedView, is_number_of,
+};
 use crate::types::{Attributes, Errno, Result, Timestamp};
 
 /// How a directory that the overlay has renamed is compared.
 #[derive(Clone, Copy)]
-pub(in crate::fs::overlay) enum Renames<'a> {
+pub(crate) enum Renames<'a> {
     /// With its original, unless that is at one of these paths.
     WholeExcept(&'a HashSet<PathId>),
     /// With what is in its place, so that each thing in it has moved by itself.
@@ -26,15 +27,15 @@ pub(in crate::fs::overlay) enum Renames<'a> {
 }
 
 #[derive(Default)]
-pub(in crate::fs::overlay) struct Comparison {
+pub(super) struct Comparison {
     /// A directory comes before what is in it.
-    pub(in crate::fs::overlay) items: Vec<DiffItem>,
+    pub(super) items: Vec<DiffItem>,
     /// The lower directories with something hidden below them, of those that are looked into.
-    pub(in crate::fs::overlay) hiding: HashSet<PathId>,
+    pub(super) hiding: HashSet<PathId>,
     /// Each path whose record has its origin elsewhere, with that origin.
-    pub(in crate::fs::overlay) ties: Vec<(PathId, PathId)>,
+    pub(super) ties: Vec<(PathId, PathId)>,
     /// The lower directories in which the program has changed a name, with the times that it sees.
-    pub(in crate::fs::overlay) touched: HashMap<PathId, Timestamp>,
+    pub(super) touched: HashMap<PathId, Timestamp>,
 }
 
 /// A directory, with the path of the lower one that it shows.
@@ -74,13 +75,9 @@ struct Comparer<'a> {
     found: Comparison,
 }
 
-pub(in crate::fs::overlay) fn compare(
-    view: MergedView,
-    renames: Renames,
-    paths: &mut Paths,
-) -> Result<Comparison> {
-    let state = view.state;
-    let must_scan = state.records.iter().any(|(&ino, record)| {
+pub(super) fn compare(view: MergedView, renames: Renames, paths: &mut Paths) -> Result<Comparison> {
+    let state = view.state();
+    let must_scan = state.records().any(|(ino, record)| {
         let is_changed = record.has_data()
             || record.own & !Record::LINKS != 0
             || state.xattrs(ino).next().is_some();
@@ -90,14 +87,14 @@ pub(in crate::fs::overlay) fn compare(
             .is_some_and(|was| !was.is_dir && was.changed.is_none());
         is_changed && had_several && !record.is_removed()
     });
-    let (mut placed, mut dirs) = (HashSet::new(), vec![state.settings.root]);
+    let (mut placed, mut dirs) = (HashSet::new(), vec![state.root()]);
     while let Some(dir) = dirs.pop() {
         let subdirs =
             state.entries(dir).filter_map(|entry| entry.1.node).filter(|node| node.1.is_dir());
         dirs.extend(subdirs.map(|node| node.0).filter(|&ino| placed.insert(ino)));
     }
     let (origins, (vanished, followed, pending, found)) =
-        ([(state.settings.root, ROOT)].into(), Default::default());
+        ([(state.root(), ROOT)].into(), Default::default());
     let mut comparer = Comparer {
         view,
         renames,
@@ -111,7 +108,7 @@ pub(in crate::fs::overlay) fn compare(
         found,
     };
     // Growing would take up to three times the room.
-    comparer.found.items.reserve_exact(state.records.len());
+    comparer.found.items.reserve_exact(state.records().len());
     comparer.start()?;
     while let Some(pair) = comparer.pending.pop() {
         let names = comparer.names(&pair);
@@ -134,8 +131,7 @@ fn old_side(old: &LowerFile) -> LowerSide {
 
 impl Comparer<'_> {
     fn start(&mut self) -> Result<()> {
-        let root =
-            self.view.recorded(self.view.state.settings.root, false)?.0.ok_or(Errno::ESTALE)?;
+        let root = self.view.recorded(self.view.state().root(), false)?.0.ok_or(Errno::ESTALE)?;
         let side = Some(self.side_of(&root, Some(ROOT)));
         self.pending.push(DirPair {
             path: ROOT,
@@ -158,7 +154,7 @@ impl Comparer<'_> {
     ) -> DirSide {
         let (handle, lower) = lower.map(|(original, path)| (original.handle.clone(), path)).unzip();
         let path =
-            lower.filter(|_| !self.view.fs.hidden.is_empty()).map(|path| self.paths.bytes(path));
+            lower.filter(|_| !self.view.hidden().is_empty()).map(|path| self.paths.bytes(path));
         DirSide {
             dir: MergedDir { record, lower: handle, lease: Lease::FOREVER, path_hash, path },
             lower,
@@ -180,7 +176,7 @@ impl Comparer<'_> {
     fn origin(&mut self, ino: Ino) -> PathId {
         let (mut way, mut at) = (Vec::new(), ino);
         while let Some((parent, name)) =
-            self.view.state.records[&at].origin.as_ref().filter(|_| !self.origins.contains_key(&at))
+            self.view.state()[at].origin.as_ref().filter(|_| !self.origins.contains_key(&at))
         {
             way.push((std::mem::replace(&mut at, *parent), name));
         }
@@ -202,7 +198,7 @@ impl Comparer<'_> {
     ) -> DiffItem {
         let new = new.map(|new| {
             let Attributes { ino, file_type, mode, size, blocks, modified, .. } = new.attributes;
-            let differences = Properties::differences(self.view, new);
+            let differences = changed_properties(self.view, new);
             MergedSide {
                 ino,
                 file_type,
@@ -250,7 +246,7 @@ impl Comparer<'_> {
         let entries = new
             .iter()
             .filter_map(|side| side.dir.record)
-            .flat_map(|dir| self.view.state.entries(dir));
+            .flat_map(|dir| self.view.state().entries(dir));
         let mut names: BTreeSet<_> = entries.map(|entry| entry.0.clone()).collect();
         let list = |side: &DirSide| match self.view.lower_names(&side.dir) {
             // Nothing in it can have been changed, or could be relinked.
@@ -262,7 +258,7 @@ impl Comparer<'_> {
                 let listed = self.must_scan.then(|| list(old)).transpose()?.unwrap_or_default();
                 let wanted = listed.into_iter().filter(|listed| {
                     // A record of another file may have its number, and it then has another.
-                    listed.file_type.is_dir() || self.view.state.records.contains_key(&listed.ino)
+                    listed.file_type.is_dir() || self.view.state().has_record(listed.ino)
                 });
                 names.extend(wanted.map(|listed| listed.name));
             }
@@ -321,7 +317,7 @@ impl Comparer<'_> {
             in_place.or_else(|| view.record(shown.as_ref()?)).filter(|record| record.has_data());
         let its_entry = written
             .and_then(|record| record.origin.as_ref())
-            .and_then(|(dir, name)| view.state.entry(*dir, name));
+            .and_then(|(dir, name)| view.state().entry(*dir, name));
         Ok(entry.or(its_entry).map(|entry| entry.was).or((!pair.old_lives).then_some(None)))
     }
 
@@ -337,7 +333,7 @@ impl Comparer<'_> {
             found => found.transpose()?.map(|found| found.0),
         };
         let dir_record = pair.new.as_ref().and_then(|side| side.dir.record);
-        let new_entry = dir_record.and_then(|dir| view.state.entry(dir, name));
+        let new_entry = dir_record.and_then(|dir| view.state().entry(dir, name));
         let moved_here =
             new_entry.and_then(|entry| entry.node.filter(|node| entry.origin != Some(node.0)));
         let vanished =
@@ -367,7 +363,7 @@ impl Comparer<'_> {
         let source = new
             .as_ref()
             .and_then(|new| self.source(pair, name, new, old.as_ref().zip(Some(old_path))));
-        let entry = pair.old.as_ref().and_then(|side| view.state.entry(side.dir.record?, name));
+        let entry = pair.old.as_ref().and_then(|side| view.state().entry(side.dir.record?, name));
         let is_in_another_dir = old_dir.is_none() && moved_here.is_some();
         let expected = self.expected(
             pair,
@@ -383,7 +379,7 @@ impl Comparer<'_> {
             ..self.item(path, old_path, old.as_ref(), new.as_ref(), source)
         };
 
-        let hidden = &view.fs.hidden;
+        let hidden = view.hidden();
         let is_hidden = new.is_some()
             && (pair.is_hidden
                 || is_below_hidden
@@ -393,7 +389,7 @@ impl Comparer<'_> {
         } else if item.has_vanished {
             item.conflict = Some(ConflictKind::Changed);
         } else if let Some(expected) = expected.filter(|_| !item.is_in_place()) {
-            view.judge(&mut item, expected, old.as_ref(), new.as_ref());
+            judge(view, &mut item, expected, old.as_ref(), new.as_ref());
         }
         let shows_original =
             record.is_some() && item.new.as_ref().is_some_and(|new| new.has_original);
@@ -402,7 +398,7 @@ impl Comparer<'_> {
         if item.is_dir() || item.was_dir() {
             let old_record = entry
                 .and_then(|entry| entry.origin)
-                .filter(|ino| view.state.records[ino].attributes.file_type.is_dir());
+                .filter(|ino| view.state()[*ino].attributes.file_type.is_dir());
             let path_hash = digest(pair.old.as_ref().map_or(0, |side| side.dir.path_hash), name);
             let (old, new) = (old.filter(|_| item.was_dir()), new.filter(|_| item.is_dir()));
             if let (Some(old), Some(merged), Some(new)) = (&old, &new, &mut item.new) {

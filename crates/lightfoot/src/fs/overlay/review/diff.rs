@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::item::{DiffItem, LowerSide, MergedSide};
-use super::paths::PathPrinter;
-use super::{ConflictKind, PathId, Paths, ROOT};
-use crate::fs::overlay::MergedFs;
+use super::judge::ConflictKind;
+use super::paths::{PathId, PathPrinter, Paths, ROOT};
 use crate::fs::overlay::path::to_path;
-use crate::fs::overlay::state::{DataId, State};
+use crate::fs::overlay::store::{DataId, State};
+use crate::fs::overlay::view::MergedFs;
 use crate::types::{Errno, FileType, Permissions, Result};
 
 /// A longer path is not listed, since a chain of directories takes room by the square of its depth.
@@ -111,7 +111,7 @@ impl Change {
             return Some(before.clone());
         }
         let (contents, mode) = **self.base.as_ref()?;
-        let (fs, bytes) = (Arc::clone(&before.fs), before.fs.store.read_base(contents)?);
+        let (fs, bytes) = (Arc::clone(&before.fs), before.fs.store().read_base(contents)?);
         let (file_type, len) = (FileType::File, bytes.len() as u64);
         Some(Version { file_type, mode, len, contents: Contents::Bytes(bytes.into()), fs })
     }
@@ -123,7 +123,7 @@ impl Change {
     }
 
     /// For a merge of two regular files: the fields of the lower one's stamp, and the mode of the result.
-    pub(in crate::fs::overlay) fn merged_as(&self) -> Option<(u64, u32)> {
+    pub(super) fn merged_as(&self) -> Option<(u64, u32)> {
         let (before, after) = self.before.as_ref().zip(self.after.as_ref())?;
         let Contents::Lower(_, fields) = before.contents else { return None };
         let has_kept_mode = self.base.as_ref().is_some_and(|base| base.1 == after.mode);
@@ -188,11 +188,11 @@ impl Version {
     /// # Errors
     /// Those of reading it from the lower tree or from where the changes are kept.
     pub fn read(&self) -> Result<Vec<u8>> {
-        let MergedFs { lower, store, .. } = &*self.fs;
+        let (lower, store) = (self.fs.lower(), self.fs.store());
         match (&self.contents, self.file_type()) {
             (Contents::Lower(path, _), FileType::File) => {
                 let file = Some(lower.handle(path)?).filter(|file| file.file_type().is_file());
-                lower.task.read(file.ok_or(Errno::ESTALE)?)
+                lower.read(&file.ok_or(Errno::ESTALE)?)
             }
             (Contents::Lower(path, _), FileType::Symlink) => {
                 lower.link_target(&lower.handle(path)?)
@@ -238,7 +238,7 @@ fn renames(items: &[DiffItem]) -> Vec<Option<usize>> {
 }
 
 /// Sorted by path.
-pub(in crate::fs::overlay) fn describe(
+pub(super) fn describe(
     fs: &Arc<MergedFs>,
     state: &State,
     paths: &Paths,

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{DiffItem, PathId};
-use crate::fs::overlay::fingerprint::{Fingerprint, Likeness, digest, digest_file, rights};
-use crate::fs::overlay::lower::LowerFile;
+use super::item::DiffItem;
+use super::paths::PathId;
+use crate::fs::overlay::digest::{digest, digest_file};
 use crate::fs::overlay::path::to_path;
-use crate::fs::overlay::state::{Ino, Record};
-use crate::fs::overlay::view::{MergedFile, MergedView};
+use crate::fs::overlay::store::{Fingerprint, Ino, Record, rights};
+use crate::fs::overlay::view::{Likeness, LowerFile, MergedFile, MergedView};
 
 /// Why a change cannot simply be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,11 +30,11 @@ pub struct Conflict {
 }
 
 impl Conflict {
-    pub(in crate::fs::overlay) fn new(path: &[u8], kind: ConflictKind) -> Conflict {
+    pub(super) fn new(path: &[u8], kind: ConflictKind) -> Conflict {
         Conflict { path: to_path(path), kind }
     }
 
-    pub(in crate::fs::overlay) fn sort(all: &mut [Conflict]) {
+    pub(super) fn sort(all: &mut [Conflict]) {
         all.sort_by(|one, other| one.path.as_os_str().cmp(other.path.as_os_str()));
     }
 
@@ -49,97 +49,93 @@ impl Conflict {
     }
 }
 
-impl MergedView<'_> {
-    /// Of the first `len` bytes of a file's contents, or of a symlink's target.
-    fn digest_of(self, new: &MergedFile, len: u64) -> Option<u64> {
-        let file = match (self.record(new).and_then(|record| record.data), &new.original) {
-            _ if new.attributes.file_type.is_symlink() => {
-                return Some(digest(0, &self.link_target(new).ok()?));
-            }
-            (Some(data), _) => self.fs.store.open(data),
-            (None, Some(original)) if new.attributes.file_type.is_file() => {
-                self.fs.lower.task.open(&original.handle)
-            }
-            _ => return None,
-        };
-        let file = file.ok()?;
-        digest_file(len, |buffer, offset| file.read_at(buffer, offset))
-    }
-
-    /// Whether `old` has an attribute that `new` would take away. A stamp does not cover those.
-    fn drops_xattr(self, old: &LowerFile, new: Option<&MergedFile>) -> bool {
-        let Some(new) = new else { return false };
-        let all = self.xattrs(&MergedFile::of(old)).unwrap_or_default();
-        all.into_iter()
-            .any(|(name, value)| name.starts_with(b"user.") && self.xattr(new, &name).ok() != value)
-    }
-
-    /// Whether both sides have come to the same file.
-    fn is_same_result(self, old: &LowerFile, new: Option<&MergedFile>) -> bool {
-        let Some(merged) = new else { return false };
-        let (was, is) = (&old.attributes, &merged.attributes);
-        (rights(was), was.size) == (rights(is), is.size)
-            && self
-                .digest_of(merged, is.size)
-                .is_some_and(|sum| self.fs.lower.digest_of(old) == Some(sum))
-            && !self.drops_xattr(old, new)
-    }
-
-    /// Fills in the item's verdicts. `expected` is what the program took the lower tree to have there.
-    pub(super) fn judge(
-        self,
-        item: &mut DiffItem,
-        expected: Option<Fingerprint>,
-        old: Option<&LowerFile>,
-        new: Option<&MergedFile>,
-    ) {
-        let record = new.and_then(|new| self.record(new));
-        let (fingerprint, old) = match (expected, old) {
-            (None, None) => return,
-            (None, Some(old)) => {
-                item.is_done = self.is_same_result(old, new);
-                item.conflict = (!item.is_done).then_some(ConflictKind::Appeared);
-                return;
-            }
-            (Some(_), None) => {
-                let is_own = record.is_some_and(|record| record.own & Record::JOINED != 0);
-                item.conflict = (!is_own).then_some(ConflictKind::Changed);
-                return;
-            }
-            (Some(fingerprint), Some(old)) => (fingerprint, old),
-        };
-        let written =
-            new.filter(|new| new.original.is_none() && new.attributes.file_type.is_file());
-        let starts_as_base = |len| {
-            written
-                .and_then(|new| self.digest_of(new, len))
-                .is_some_and(|sum| Some(sum) == fingerprint.contents)
-        };
-        let is_as_expected = match self.fs.lower.likeness(old, &fingerprint) {
-            Likeness::Untouched => true,
-            Likeness::Rewritten => !self.drops_xattr(old, new),
-            Likeness::Changed => false,
-        };
-        if is_as_expected {
-            // What was only appended to has kept the edit.
-            item.overwrites_edit = fingerprint.follows_another
-                && written.is_some()
-                && !starts_as_base(old.attributes.size);
-        } else if self.is_same_result(old, new) {
-            item.is_done = true;
-        } else {
-            let kept_rights = written.filter(|new| rights(&new.attributes) == fingerprint.rights);
-            item.is_moot = kept_rights.is_some_and(|new| {
-                new.attributes.nlink == 1
-                    && old.attributes.file_type.is_file()
-                    && item.moved_from().is_none()
-                    && self.state.xattrs(new.ino()).next().is_none()
-                    && starts_as_base(new.attributes.size)
-            });
-            item.conflict = (!item.is_moot).then_some(ConflictKind::Changed);
-            let mode = kept_rights.map_or(old.attributes.mode, |new| new.attributes.mode);
-            item.base = fingerprint.contents.map(|contents| Box::new((contents, mode)));
+/// Of the first `len` bytes of a file's contents, or of a symlink's target.
+fn digest_of(view: MergedView, new: &MergedFile, len: u64) -> Option<u64> {
+    let file = match (view.record(new).and_then(|record| record.data), &new.original) {
+        _ if new.attributes.file_type.is_symlink() => {
+            return Some(digest(0, &view.link_target(new).ok()?));
         }
+        (Some(data), _) => view.store().open(data),
+        (None, Some(original)) if new.attributes.file_type.is_file() => {
+            view.lower().open(&original.handle)
+        }
+        _ => return None,
+    };
+    let file = file.ok()?;
+    digest_file(len, |buffer, offset| file.read_at(buffer, offset))
+}
+
+/// Whether `old` has an attribute that `new` would take away. A stamp does not cover those.
+fn drops_xattr(view: MergedView, old: &LowerFile, new: Option<&MergedFile>) -> bool {
+    let Some(new) = new else { return false };
+    let all = view.xattrs(&MergedFile::of(old)).unwrap_or_default();
+    all.into_iter()
+        .any(|(name, value)| name.starts_with(b"user.") && view.xattr(new, &name).ok() != value)
+}
+
+/// Whether both sides have come to the same file.
+fn is_same_result(view: MergedView, old: &LowerFile, new: Option<&MergedFile>) -> bool {
+    let Some(merged) = new else { return false };
+    let (was, is) = (&old.attributes, &merged.attributes);
+    (rights(was), was.size) == (rights(is), is.size)
+        && digest_of(view, merged, is.size)
+            .is_some_and(|sum| view.lower().digest_of(old) == Some(sum))
+        && !drops_xattr(view, old, new)
+}
+
+/// Fills in the item's verdicts. `expected` is what the program took the lower tree to have there.
+pub(super) fn judge(
+    view: MergedView,
+    item: &mut DiffItem,
+    expected: Option<Fingerprint>,
+    old: Option<&LowerFile>,
+    new: Option<&MergedFile>,
+) {
+    let record = new.and_then(|new| view.record(new));
+    let (fingerprint, old) = match (expected, old) {
+        (None, None) => return,
+        (None, Some(old)) => {
+            item.is_done = is_same_result(view, old, new);
+            item.conflict = (!item.is_done).then_some(ConflictKind::Appeared);
+            return;
+        }
+        (Some(_), None) => {
+            let is_own = record.is_some_and(|record| record.own & Record::JOINED != 0);
+            item.conflict = (!is_own).then_some(ConflictKind::Changed);
+            return;
+        }
+        (Some(fingerprint), Some(old)) => (fingerprint, old),
+    };
+    let written = new.filter(|new| new.original.is_none() && new.attributes.file_type.is_file());
+    let starts_as_base = |len| {
+        written
+            .and_then(|new| digest_of(view, new, len))
+            .is_some_and(|sum| Some(sum) == fingerprint.contents)
+    };
+    let is_as_expected = match view.lower().likeness(old, &fingerprint) {
+        Likeness::Untouched => true,
+        Likeness::Rewritten => !drops_xattr(view, old, new),
+        Likeness::Changed => false,
+    };
+    if is_as_expected {
+        // What was only appended to has kept the edit.
+        item.overwrites_edit = fingerprint.follows_another
+            && written.is_some()
+            && !starts_as_base(old.attributes.size);
+    } else if is_same_result(view, old, new) {
+        item.is_done = true;
+    } else {
+        let kept_rights = written.filter(|new| rights(&new.attributes) == fingerprint.rights);
+        item.is_moot = kept_rights.is_some_and(|new| {
+            new.attributes.nlink == 1
+                && old.attributes.file_type.is_file()
+                && item.moved_from().is_none()
+                && view.state().xattrs(new.ino()).next().is_none()
+                && starts_as_base(new.attributes.size)
+        });
+        item.conflict = (!item.is_moot).then_some(ConflictKind::Changed);
+        let mode = kept_rights.map_or(old.attributes.mode, |new| new.attributes.mode);
+        item.base = fingerprint.contents.map(|contents| Box::new((contents, mode)));
     }
 }
 

@@ -3,15 +3,47 @@
 //! `compare` finds the names at which it differs from its lower tree, `judge` says where the lower tree
 //! has changed as well, and `diff` words the result.
 
+mod apply;
 mod compare;
 mod diff;
 mod item;
 mod judge;
 mod paths;
+mod properties;
+mod remaining;
 
-pub(super) use compare::{Comparison, Renames, compare};
-pub(super) use diff::describe;
+use std::sync::Arc;
+
+#[cfg(target_os = "linux")]
+pub(crate) use apply::rescue;
+pub use apply::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone};
+pub(crate) use apply::{Applier, last_apply};
+pub(crate) use compare::Renames;
 pub use diff::{Change, ChangeKind, Version};
-pub(super) use item::{DiffItem, MergedSide};
 pub use judge::{Conflict, ConflictKind};
-pub(super) use paths::{PathId, Paths, ROOT};
+
+use super::view::MergedFs;
+use crate::types::{Errno, Result};
+use compare::compare;
+use diff::describe;
+use paths::Paths;
+use remaining::{is_remaining, with_steps_taken};
+
+pub(super) fn list_changes(fs: &Arc<MergedFs>, renames: Renames) -> Result<Vec<Change>> {
+    let mut paths = Paths::new();
+    let (_no_apply, current) = (fs.exclude_applies(), fs.store().state());
+    let is_settled = current.check_settled().is_ok();
+    // From a copy, so that the overlay's users need not wait. If it has none, the memory is saved.
+    let copy = match is_settled {
+        true => (Arc::strong_count(fs) > 1).then(|| current.clone()),
+        false => Some(with_steps_taken(fs, &current)),
+    };
+    let current = Some(current).filter(|_| copy.is_none());
+    let state = copy.as_ref().or(current.as_deref()).ok_or(Errno::EINVAL)?;
+    let compared = compare(fs.view_of(state), renames, &mut paths);
+    (!is_settled).then(|| fs.forget_origins());
+    let mut items = compared?.items;
+    paths.close();
+    items.retain(|item| is_settled || is_remaining(item, &paths));
+    Ok(describe(fs, state, &paths, &items))
+}

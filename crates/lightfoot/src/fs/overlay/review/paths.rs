@@ -7,8 +7,8 @@ use std::sync::Arc;
 use crate::fs::overlay::path::names;
 
 /// A directory's is lower than that of anything in it.
-pub(in crate::fs::overlay) type PathId = u32;
-pub(in crate::fs::overlay) const ROOT: PathId = 0;
+pub(super) type PathId = u32;
+pub(super) const ROOT: PathId = 0;
 
 struct PathNode {
     parent: PathId,
@@ -17,20 +17,20 @@ struct PathNode {
     name: Arc<[u8]>,
 }
 
-pub(in crate::fs::overlay) struct Paths {
+pub(super) struct Paths {
     nodes: Vec<PathNode>,
     index: HashMap<(PathId, Arc<[u8]>), PathId>,
 }
 
 impl Paths {
-    pub(in crate::fs::overlay) fn new() -> Paths {
+    pub(super) fn new() -> Paths {
         Paths {
             nodes: vec![PathNode { parent: ROOT, len: 0, name: Arc::default() }],
             index: HashMap::new(),
         }
     }
 
-    pub(in crate::fs::overlay) fn child(&mut self, parent: PathId, name: &[u8]) -> PathId {
+    pub(super) fn child(&mut self, parent: PathId, name: &[u8]) -> PathId {
         let (name, nodes) = (Arc::<[u8]>::from(name), &mut self.nodes);
         *self.index.entry((parent, Arc::clone(&name))).or_insert_with(|| {
             let len = nodes[parent as usize].len.saturating_add(name.len() as u32 + 1);
@@ -39,52 +39,52 @@ impl Paths {
         })
     }
 
-    pub(in crate::fs::overlay) fn add(&mut self, path: &[u8]) -> PathId {
+    pub(super) fn add(&mut self, path: &[u8]) -> PathId {
         names(path).fold(ROOT, |dir, name| self.child(dir, name))
     }
 
     /// The longest start of `path` that has a number.
-    pub(in crate::fs::overlay) fn nearest(&self, path: &[u8]) -> PathId {
+    pub(super) fn nearest(&self, path: &[u8]) -> PathId {
         let down = |dir, name: &[u8]| self.index.get(&(dir, name.into())).copied().ok_or(dir);
         names(path).try_fold(ROOT, down).unwrap_or_else(|nearest| nearest)
     }
 
     /// The reverse of [`Paths::close`].
-    pub(in crate::fs::overlay) fn reopen(&mut self) {
+    pub(super) fn reopen(&mut self) {
         let paths = (0..).zip(&self.nodes).skip(1);
         self.index =
             paths.map(|(path, node)| ((node.parent, Arc::clone(&node.name)), path)).collect();
     }
 
     /// Frees what it takes to find a path's number. None can be added or found until it is reopened.
-    pub(in crate::fs::overlay) fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.index = HashMap::new();
         self.nodes.shrink_to_fit();
     }
 
-    pub(in crate::fs::overlay) fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.nodes.len()
     }
 
-    pub(in crate::fs::overlay) fn parent(&self, path: PathId) -> PathId {
+    pub(super) fn parent(&self, path: PathId) -> PathId {
         self.nodes[path as usize].parent
     }
 
-    pub(in crate::fs::overlay) fn name(&self, path: PathId) -> &Arc<[u8]> {
+    pub(super) fn name(&self, path: PathId) -> &Arc<[u8]> {
         &self.nodes[path as usize].name
     }
 
-    pub(in crate::fs::overlay) fn len(&self, path: PathId) -> usize {
+    pub(super) fn len(&self, path: PathId) -> usize {
         self.nodes[path as usize].len.saturating_sub(1) as usize
     }
 
     /// `path`, and then each directory above it, without the root.
-    pub(in crate::fs::overlay) fn upwards(&self, path: PathId) -> impl Iterator<Item = PathId> {
+    pub(super) fn upwards(&self, path: PathId) -> impl Iterator<Item = PathId> {
         std::iter::successors(Some(path), |&path| Some(self.parent(path)))
             .take_while(|&path| path != ROOT)
     }
 
-    pub(in crate::fs::overlay) fn bytes(&self, path: PathId) -> Vec<u8> {
+    pub(super) fn bytes(&self, path: PathId) -> Vec<u8> {
         let mut bytes = vec![b'/'; self.len(path)];
         for path in self.upwards(path) {
             let (end, name) = (self.len(path), self.name(path));
@@ -94,11 +94,7 @@ impl Paths {
     }
 
     /// A value for every path, each worked out from its directory's.
-    pub(in crate::fs::overlay) fn derive<T: Copy>(
-        &self,
-        root: T,
-        below: impl Fn(T, PathId) -> T,
-    ) -> Vec<T> {
+    pub(super) fn derive<T: Copy>(&self, root: T, below: impl Fn(T, PathId) -> T) -> Vec<T> {
         let mut all = Vec::with_capacity(self.nodes.len());
         all.push(root);
         for (path, node) in self.nodes.iter().enumerate().skip(1) {
@@ -108,7 +104,7 @@ impl Paths {
     }
 
     /// For every path, the value of the nearest of `marks` at or above it.
-    pub(in crate::fs::overlay) fn inherit<T: Copy>(
+    pub(super) fn inherit<T: Copy>(
         &self,
         marks: impl IntoIterator<Item = (PathId, T)>,
     ) -> Vec<Option<T>> {
@@ -117,18 +113,12 @@ impl Paths {
     }
 
     /// For every path, whether it is one of `tops` or lies below one.
-    pub(in crate::fs::overlay) fn within(
-        &self,
-        tops: impl IntoIterator<Item = PathId>,
-    ) -> Vec<bool> {
+    pub(super) fn within(&self, tops: impl IntoIterator<Item = PathId>) -> Vec<bool> {
         self.inherit(tops.into_iter().map(|top| (top, ()))).iter().map(Option::is_some).collect()
     }
 
     /// For every path, whether one of `paths` lies below it.
-    pub(in crate::fs::overlay) fn above(
-        &self,
-        paths: impl IntoIterator<Item = PathId>,
-    ) -> Vec<bool> {
+    pub(super) fn above(&self, paths: impl IntoIterator<Item = PathId>) -> Vec<bool> {
         let mut all = vec![false; self.nodes.len()];
         for mut path in paths {
             while path != ROOT && !std::mem::replace(&mut all[self.parent(path) as usize], true) {

@@ -4,12 +4,12 @@ use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::io::{self, BufReader, Read};
 
+#[cfg(target_os = "linux")]
+use super::record::Op;
+use super::state::State;
 use super::wire::Wire;
 use crate::fs::disk::DiskFile;
-use crate::fs::overlay::fingerprint::digest;
-#[cfg(target_os = "linux")]
-use crate::fs::overlay::state::Op;
-use crate::fs::overlay::state::State;
+use crate::fs::overlay::digest::digest;
 use crate::names::is_valid_name;
 use crate::types::{Errno, Result};
 
@@ -41,7 +41,7 @@ pub(super) fn seal() -> [u8; HEADER] {
 }
 
 /// Writes a list at `offset`, with a seal at its end. Returns the offset after that.
-pub(in crate::fs::overlay) fn write_list<T: Wire>(
+pub(crate) fn write_list<T: Wire>(
     file: &dyn DiskFile,
     mut offset: u64,
     items: impl IntoIterator<Item = impl Borrow<T>>,
@@ -74,7 +74,7 @@ impl Read for Reader<'_> {
     }
 }
 
-pub(in crate::fs::overlay) struct Frames<'a> {
+pub(crate) struct Frames<'a> {
     input: BufReader<Reader<'a>>,
     bytes: Vec<u8>,
     /// Of the last good frame.
@@ -90,7 +90,7 @@ pub(super) enum Frame<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub(in crate::fs::overlay) fn new(file: &'a dyn DiskFile) -> Frames<'a> {
+    pub(crate) fn new(file: &'a dyn DiskFile) -> Frames<'a> {
         Frames {
             input: BufReader::with_capacity(64 << 10, Reader(file, 0)),
             bytes: Vec::new(),
@@ -113,7 +113,7 @@ impl<'a> Frames<'a> {
     }
 
     /// What [`write_list`] has written. EUCLEAN if it is damaged.
-    pub(in crate::fs::overlay) fn each<T: Wire>(&mut self, mut take: impl FnMut(T)) -> Result<()> {
+    pub(crate) fn each<T: Wire>(&mut self, mut take: impl FnMut(T)) -> Result<()> {
         loop {
             let Frame::Good(mut items) = self.next()? else { return Err(Errno::EUCLEAN.into()) };
             if items.is_empty() {
@@ -125,7 +125,7 @@ impl<'a> Frames<'a> {
         }
     }
 
-    pub(in crate::fs::overlay) fn list<T: Wire>(&mut self) -> Result<Vec<T>> {
+    pub(crate) fn list<T: Wire>(&mut self) -> Result<Vec<T>> {
         let mut all = Vec::new();
         self.each(|item| all.push(item)).map(|()| all)
     }
@@ -173,7 +173,7 @@ pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
 }
 
 /// Whether every reference leads somewhere, and none in a circle.
-pub(in crate::fs::overlay) fn is_sound(state: &State) -> bool {
+pub(crate) fn is_sound(state: &State) -> bool {
     let (root, record) = (state.settings.root, |ino| state.record(ino));
     let is_dir = |ino| record(ino).is_some_and(|record| record.attributes.file_type.is_dir());
     let (mut named, mut rooted) = (HashSet::from([root]), HashSet::from([root]));

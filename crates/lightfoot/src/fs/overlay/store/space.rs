@@ -4,9 +4,9 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Store;
+use super::state::State;
+use super::{Store, is_full};
 use crate::api::File;
-use crate::fs::overlay::state::State;
 use crate::types::{Allocate, Errno, Result, Statistics, Whence};
 
 const PAGE: u64 = 4096;
@@ -30,7 +30,7 @@ impl Store {
     }
 
     /// Works out what `state` takes from scratch.
-    pub(in crate::fs::overlay) fn recount(&self, state: &State) {
+    pub(crate) fn recount(&self, state: &State) {
         if self.limits.bytes.is_some() {
             let empty = State::empty(state.settings.clone());
             let data = state.records.values().filter_map(|record| self.examine(record.data?).ok());
@@ -40,11 +40,11 @@ impl Store {
         }
     }
 
-    pub(in crate::fs::overlay) fn max_bytes(&self) -> u64 {
+    pub(crate) fn max_bytes(&self) -> u64 {
         self.limits.bytes.unwrap_or(u64::MAX)
     }
 
-    pub(in crate::fs::overlay) fn check_inodes(&self, made: u64) -> Result<(), Errno> {
+    pub(crate) fn check_inodes(&self, made: u64) -> Result<(), Errno> {
         if self.limits.inodes.is_some_and(|limit| made >= limit) {
             Err(Errno::ENOSPC)
         } else {
@@ -63,12 +63,7 @@ impl Store {
         result
     }
 
-    pub(in crate::fs::overlay) fn write(
-        &self,
-        file: &File,
-        data: &[u8],
-        offset: u64,
-    ) -> Result<usize> {
+    pub(crate) fn write(&self, file: &File, data: &[u8], offset: u64) -> Result<usize> {
         let most = pages_in(&(offset..offset + data.len() as u64)) * PAGE;
         if self.charge(most).is_ok() {
             return self.metered(file, most, || file.write_at(data, offset));
@@ -96,22 +91,17 @@ impl Store {
         Ok(done)
     }
 
-    pub(in crate::fs::overlay) fn allocate(
-        &self,
-        file: &File,
-        mode: Allocate,
-        range: Range<u64>,
-    ) -> Result<()> {
+    pub(crate) fn allocate(&self, file: &File, mode: Allocate, range: Range<u64>) -> Result<()> {
         let most = if mode == Allocate::PunchHole { 0 } else { pages_in(&range) * PAGE };
         self.charge(most)?;
         self.metered(file, most, || file.allocate(mode, range.start, range.end - range.start))
     }
 
-    pub(in crate::fs::overlay) fn resize(&self, file: &File, size: u64) -> Result<()> {
+    pub(crate) fn resize(&self, file: &File, size: u64) -> Result<()> {
         self.metered(file, 0, || file.set_len(size))
     }
 
-    pub(in crate::fs::overlay) fn statistics(&self, made: u64) -> Result<Statistics> {
+    pub(crate) fn statistics(&self, made: u64) -> Result<Statistics> {
         let mut statistics = match self.limits.bytes {
             None => {
                 // What has been removed is to show as free.
@@ -132,5 +122,36 @@ impl Store {
             (statistics.inodes, statistics.free_inodes) = (limit, limit.saturating_sub(made));
         }
         Ok(statistics)
+    }
+
+    /// Holds room for a new journal that is longer by so many bytes.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub(crate) fn reserve(&self, bytes: u64) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if let Some(directory) = &self.directory {
+            return directory.reserve(bytes);
+        }
+        Ok(())
+    }
+
+    /// For an apply that has found the disk full.
+    pub(crate) fn give_up_reserve(&self) {
+        self.make_room();
+        #[cfg(target_os = "linux")]
+        self.directory.as_ref().map(|directory| directory.give_up_reserve());
+    }
+
+    /// Frees what can be spared when the disk is full. Returns whether there was anything.
+    pub(super) fn make_room(&self) -> bool {
+        let has_retired = !self.retired.lock().files.is_empty();
+        has_retired && self.sync(None).is_ok()
+    }
+
+    /// Makes `call` again if it has run out of space and some can be freed.
+    pub(super) fn with_room<T>(&self, call: impl Fn() -> Result<T>) -> Result<T> {
+        match call() {
+            Err(error) if is_full(&error) && self.make_room() => call(),
+            result => result,
+        }
     }
 }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::fs::overlay::fingerprint::Fingerprint;
-use crate::fs::overlay::opened::LastRead;
-use crate::fs::overlay::state::{History, Op, Record, Settings, Undoable, UpperEntry};
+use super::fingerprint::Fingerprint;
+use super::format1::format_1_op;
+use super::history::{History, Undoable};
+use super::reads::LastRead;
+use super::record::{Op, Record, Settings, UpperEntry};
+use crate::fs::disk::Properties;
 use crate::types::{Attributes, FileType, Timestamp};
 
-pub(in crate::fs::overlay) trait Wire: Sized {
+pub(crate) trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
     /// `None` if the input is malformed.
     fn take(input: &mut &[u8]) -> Option<Self>;
@@ -137,7 +140,7 @@ macro_rules! structs {
     )*};
 }
 
-pub(in crate::fs::overlay) use structs;
+pub(crate) use structs;
 
 structs! {
     Attributes {
@@ -150,6 +153,7 @@ structs! {
     UpperEntry { node, was, origin }
     History { applies, unfinished, since }
     Undoable { id, time, bytes }
+    Properties { mode, uid, gid, accessed, modified, xattrs }
     LastRead { fingerprint, path, predates_reset }
 }
 
@@ -181,7 +185,7 @@ macro_rules! enums {
     )*};
 }
 
-pub(in crate::fs::overlay) use enums;
+pub(crate) use enums;
 
 enums! {
     Op {
@@ -194,59 +198,5 @@ enums! {
         9 Prune,
         10 History(history),
         _ => format_1_op
-    }
-}
-
-/// A value with the fields that format 1 gave it.
-#[derive(Clone, Copy)]
-pub(in crate::fs::overlay) struct Format1<T>(pub(in crate::fs::overlay) T);
-
-impl Wire for Format1<Fingerprint> {
-    fn put(&self, out: &mut Vec<u8>) {
-        let Fingerprint { is_dir, fields, changed, contents, .. } = self.0;
-        ((is_dir, fields), (changed, contents)).put(out);
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        let ((is_dir, fields), (changed, contents)) = Wire::take(input)?;
-        let fingerprint =
-            Fingerprint { is_dir, fields, changed, contents, ..Fingerprint::default() };
-        Some(Format1(Fingerprint { is_racy: contents.is_some(), ..fingerprint }))
-    }
-}
-
-/// The two steps that have gained fields since.
-fn format_1_op(tag: u8, input: &mut &[u8]) -> Option<Op> {
-    let ino = u64::take(input)?;
-    match tag {
-        2 => {
-            let fields: Option<(_, (_, (bool, _)))> = Wire::take(input)?;
-            let record =
-                |((generation, attributes), (((own, origin), path_hash), (has_data, target)))| {
-                    let data = bool::then_some(has_data, ino);
-                    Record {
-                        generation,
-                        attributes,
-                        own,
-                        origin,
-                        path_hash,
-                        data,
-                        ctime_digest: 0,
-                        target,
-                    }
-                };
-            Some(Op::Record(ino, fields.map(record)))
-        }
-        3 => {
-            let (name, fields): (_, Option<(_, (_, _))>) = Wire::take(input)?;
-            let fingerprint = |was: Option<Format1<Fingerprint>>| was.map(|was| was.0);
-            let entry = fields.map(|(node, (was, origin))| UpperEntry {
-                node,
-                was: fingerprint(was),
-                origin,
-            });
-            Some(Op::Entry(ino, name, entry))
-        }
-        _ => None,
     }
 }

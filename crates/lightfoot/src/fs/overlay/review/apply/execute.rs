@@ -1,0 +1,176 @@
+//! Taking a log's steps. Each checks first that its file is still the one that was compared.
+
+use super::backup::BackupDirs;
+use super::copy::OnProgress;
+use super::log::{Backup, DirId, Log, MovedItem, OldFile, Step, TreeName, backup_name};
+use super::tree::{Syncing, TargetTree, changed_meanwhile, names_digest};
+use crate::fs::disk::Properties;
+use crate::fs::overlay::store::{Fingerprint, identity};
+use crate::testing::{Stall, stall};
+use crate::types::{Errno, RenameMode, Result};
+
+pub(super) struct Executor<'a> {
+    pub(super) log: &'a Log,
+    pub(super) tree: &'a mut TargetTree,
+    pub(super) backups: &'a BackupDirs,
+    pub(super) syncing: Syncing,
+}
+
+/// Lets the owner into the closed directories that the log needs, parents first.
+pub(super) fn unlock(log: &Log, tree: &mut TargetTree) -> Result<()> {
+    for (id, dir) in (0..).zip(&log.dirs).filter(|dir| dir.1.is_unlocked) {
+        stall(Stall::OverlayStep);
+        let opened = tree.dir(id).and_then(|held| held.chmod(dir.mode | 0o700));
+        opened.map_err(|error| tree.error_at("cannot apply in", log, &dir.at, error))?;
+    }
+    Ok(())
+}
+
+impl Executor<'_> {
+    /// Afterwards all of it is on storage.
+    pub(super) fn run(&mut self, tick: OnProgress) -> Result<()> {
+        let log = self.log;
+        for (index, step) in log.steps.iter().enumerate() {
+            self.take(index, step).map_err(|error| self.tree.step_failed(log, step, error))?;
+            tick(0)?;
+        }
+        // What is in a directory is finished before its mode can shut us out.
+        let (order, mut disks) = (self.tree.children_first(), Vec::new());
+        for id in order {
+            let finished = self.finish(id).and_then(|()| self.tree.dir(id)?.status());
+            let mount = finished
+                .map_err(|error| self.tree.error_at("cannot apply", log, &log.dir(id).at, error))?
+                .mount;
+            if self.syncing == Syncing::WholeDisk
+                && disks.iter().all(|disk: &(_, _)| disk.0 != mount.0)
+            {
+                disks.push((mount.0, self.tree.dir(id)?));
+            }
+        }
+        disks.iter().try_for_each(|disk| self.syncing.dir(&*disk.1))?;
+        self.syncing.each(&*self.backups.files)
+    }
+
+    fn finish(&mut self, id: DirId) -> Result<()> {
+        let (dir, held) = (self.log.dir(id), self.tree.dir(id)?);
+        if !dir.after.is_empty() {
+            stall(Stall::OverlayStep);
+            // Somebody else may have changed a name meanwhile.
+            let has_changed = dir.keeps_time
+                && !self.log.header.backs_up_in_tree
+                && names_digest(&*held).is_ok_and(|names| names != dir.names);
+            dir.is_written.then(|| self.syncing.each(&*held)).transpose()?;
+            Properties {
+                modified: dir.after.modified.filter(|_| !has_changed),
+                ..dir.after.clone()
+            }
+            .give(&*held)?;
+        }
+        if dir.is_written || !dir.after.is_empty() { self.syncing.each(&*held) } else { Ok(()) }
+    }
+
+    fn check(&mut self, at: &TreeName, file: &OldFile) -> Result<()> {
+        let found = self.tree.status(at)?.map(|found| Fingerprint::bare(&found.attributes).fields);
+        if found == Some(file.fields) { Ok(()) } else { Err(changed_meanwhile()) }
+    }
+
+    fn check_moved_item(&mut self, at: &TreeName, moved_item: MovedItem) -> Result<()> {
+        let expected = match moved_item {
+            MovedItem::File(file) => file.identity,
+            MovedItem::Dir(dir) => self.log.dir(dir).identity,
+        };
+        let found = self.tree.status(at)?.map(|found| identity(&found.attributes));
+        if found == Some(expected) { Ok(()) } else { Err(changed_meanwhile()) }
+    }
+
+    /// Returns whether the file is still there, because the keeper has it already.
+    fn make_way(&mut self, index: usize, at: &TreeName, backup: &Backup) -> Result<bool> {
+        self.check(at, &backup.file)?;
+        if !backup.is_held() {
+            self.tree.dir(at.dir)?.rename(
+                &at.name,
+                &*self.backups.files,
+                &backup_name(index),
+                RenameMode::Replace,
+            )?;
+            stall(Stall::OverlayStep);
+        }
+        Ok(backup.is_held())
+    }
+
+    fn put(
+        &mut self,
+        index: usize,
+        from: &TreeName,
+        to: &TreeName,
+        replaces: Option<&Backup>,
+        file: u64,
+    ) -> Result<()> {
+        let is_there =
+            replaces.map(|backup| self.make_way(index, to, backup)).transpose()? == Some(true);
+        if is_there && replaces.is_some_and(|backup| backup.file.identity == file) {
+            // A rename between two names of one file would leave both.
+            return self.tree.dir(from.dir)?.remove_file(&from.name);
+        }
+        match self.tree.rename(
+            from,
+            to,
+            if is_there { RenameMode::Replace } else { RenameMode::NoReplace },
+        ) {
+            Err(error) if error == Errno::EEXIST || error == Errno::ENOENT => {
+                Err(changed_meanwhile())
+            }
+            renamed => renamed,
+        }
+    }
+
+    fn take(&mut self, index: usize, step: &Step) -> Result<()> {
+        let (log, at) = (self.log, self.log.entry(step));
+        if matches!(step, Step::Put { .. } | Step::PutDir(_)) && log.dir(at.dir).is_new {
+            // It has come with its directory, unless somebody has cleaned it away.
+            return self.tree.status(at)?.map(drop).ok_or_else(changed_meanwhile);
+        }
+        stall(Stall::OverlayStep);
+        match step {
+            Step::Put { made, replaces, .. } => {
+                self.put(index, &log.staged(index, at), at, replaces.as_deref(), made.identity)?
+            }
+            Step::PutDir(dir) => {
+                self.put(index, &log.staged(index, at), at, None, 0)?;
+                self.tree.moved(MovedItem::Dir(*dir), at);
+            }
+            Step::Move { from, moved_item, replaces, .. } => {
+                self.check_moved_item(from, *moved_item)?;
+                let file = if let MovedItem::File(file) = moved_item { file.identity } else { 0 };
+                self.put(index, from, at, replaces.as_deref(), file)?;
+            }
+            Step::Exchange(both) => {
+                step.moves().try_for_each(|(moved_item, from, _)| {
+                    self.check_moved_item(from, moved_item)
+                })?;
+                self.tree.rename(&both.0.0, &both.1.0, RenameMode::Exchange)?;
+            }
+            Step::Remove { backup, .. } => {
+                if self.make_way(index, at, backup)? {
+                    self.tree.dir(at.dir)?.remove_file(&at.name)?;
+                }
+            }
+            Step::RemoveDir(dir) => {
+                self.tree.dir(at.dir)?.remove_dir(&at.name)?;
+                self.tree.removed(*dir);
+            }
+            Step::Set { change, .. } => {
+                let file = self.tree.reach(at)?;
+                change.1.give(&*file)?;
+                file.status()?
+                    .attributes
+                    .file_type
+                    .is_file()
+                    .then(|| self.syncing.each(&*file))
+                    .transpose()?;
+            }
+        }
+        step.moves().for_each(|(moved_item, _, to)| self.tree.moved(moved_item, to));
+        Ok(())
+    }
+}

@@ -1,0 +1,331 @@
+//! Finishing an apply that format 1 has begun.
+//!
+//! Its plan was recorded before anything was made, and again once every new file was on storage under a
+//! temporary name. Stopped before the second record, it is undone. Stopped after, all its steps are taken
+//! again. It kept no old files, so it can no longer be undone then.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Applier;
+use super::copy::{Contents, CopySource};
+use super::forget::ChangeSubset;
+use super::options::{Applied, Undone};
+use super::save::Saver;
+use crate::fs::disk::{DiskFile, Fd, Properties, ignoring};
+use crate::fs::overlay::digest::digest;
+use crate::fs::overlay::path::{error_at, join, last_name, names, parent, to_path};
+use crate::fs::overlay::review::judge::{Conflict, ConflictKind};
+use crate::fs::overlay::review::paths::Paths;
+use crate::fs::overlay::review::properties::{changed_properties, recorded_properties};
+use crate::fs::overlay::store::{
+    Fingerprint, Format1, Format1Plan, Format1Step, Op, Temporary, TreePath, hex_name, identity,
+};
+use crate::fs::overlay::view::MergedFs;
+use crate::testing::{Stall, stall};
+use crate::types::{Attributes, Errno, Error, FileType, RenameMode, Result};
+
+/// The lower tree, by paths.
+struct Finisher<'a> {
+    fs: &'a MergedFs,
+    root: Fd,
+    saver: Saver,
+}
+
+impl<'a> Finisher<'a> {
+    fn new(fs: &'a MergedFs) -> Result<Finisher<'a>> {
+        Ok(Finisher { fs, root: fs.lower().disk()?, saver: Saver::new(fs.lower().disk()?.into()) })
+    }
+
+    fn reach(&self, path: &[u8]) -> Result<Fd> {
+        names(path).try_fold(self.root.reach(b".")?, |dir, name| {
+            if name == b".." { Err(Errno::EUCLEAN.into()) } else { dir.reach(name) }
+        })
+    }
+
+    /// `None` also if something on the way is no directory.
+    fn examine(&self, path: &[u8]) -> Result<Option<Attributes>> {
+        let found = self.reach(path).and_then(|file| Ok(Some(file.status()?.attributes)));
+        ignoring(found, &[Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP])
+    }
+
+    fn identity_at(&self, path: &[u8]) -> Result<Option<u64>> {
+        Ok(self.examine(path)?.as_ref().map(identity))
+    }
+
+    fn is_dir(&self, path: &[u8]) -> Result<bool> {
+        Ok(self.examine(path)?.is_some_and(|found| found.file_type.is_dir()))
+    }
+
+    fn save(&mut self, path: &[u8], saved_as: &[u8]) -> Result<()> {
+        self.saver.take(&*self.reach(parent(path))?, last_name(path), saved_as)
+    }
+
+    /// Saves whatever is in the way.
+    fn make_dirs(&mut self, path: &[u8]) -> Result<Fd> {
+        let mut way = Vec::new();
+        for name in names(path) {
+            let dir = self.reach(&way)?;
+            way = join(&way, name);
+            if !self.is_dir(&way)? {
+                self.examine(&way)?.map(|_| self.save(&way, &way)).transpose()?;
+                dir.reach_or_make(name)?.chmod(0o755)?;
+            }
+        }
+        self.reach(path)
+    }
+
+    fn set_mode(&self, dir: &[u8], mode: u32) -> Result<()> {
+        // If it is somebody else's, what we may do in it will show.
+        ignoring(
+            self.is_dir(dir)?.then(|| self.reach(dir)?.chmod(mode)).transpose(),
+            &[Errno::EPERM],
+        )
+        .map(drop)
+    }
+
+    /// Gives the plan's closed directories their modes, with `more`.
+    fn set_locks(&self, plan: &Format1Plan, more: u32) -> Result<()> {
+        plan.unlocked.iter().try_for_each(|(dir, mode)| self.set_mode(dir, mode | more))
+    }
+
+    /// Lets us into the directories that the plan may have closed already, parents first.
+    fn reopen(&self, plan: &Format1Plan) -> Result<()> {
+        for step in plan.steps.iter().rev() {
+            if let Format1Step::Set(path, Properties { mode: Some(mode), .. }) = step
+                && mode & 0o700 != 0o700
+            {
+                self.set_mode(path, mode | 0o700)?;
+            }
+        }
+        self.set_locks(plan, 0o700)
+    }
+
+    /// A temporary file that is neither there nor in its place has been removed by somebody.
+    fn stage_again(&mut self, plan: &mut Format1Plan) -> Result<()> {
+        let (mut places, mut lost, targets) = (HashMap::new(), Vec::new(), plan.targets());
+        for (temporary, target) in plan.temporaries.iter_mut().zip(targets) {
+            if let Some(found) = self.identity_at(&temporary.path)? {
+                places
+                    .insert(std::mem::replace(&mut temporary.made, found), temporary.path.clone());
+            } else if self.identity_at(&target)? == Some(temporary.made) {
+                places.insert(temporary.made, target);
+            } else {
+                lost.push(temporary);
+            }
+        }
+        for temporary in lost {
+            stall(Stall::OverlayStep);
+            // Under its own name it has to be whole.
+            let (dir, part) = (
+                self.make_dirs(parent(&temporary.path))?,
+                [last_name(&temporary.path), b"~"].concat(),
+            );
+            dir.remove_all(&part)?;
+            if self.make_again(temporary, places.get(&temporary.made), &*dir, &part)? {
+                dir.rename(&part, &*dir, last_name(&temporary.path), RenameMode::Replace)
+                    .and_then(|()| dir.sync())?;
+                places.insert(temporary.made, temporary.path.clone());
+                temporary.made = self.identity_at(&temporary.path)?.ok_or(Errno::ENOENT)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if it was the last name of a file that was being moved.
+    fn make_again(
+        &self,
+        temporary: &Temporary,
+        other_name: Option<&TreePath>,
+        dir: &dyn DiskFile,
+        part: &[u8],
+    ) -> Result<bool> {
+        let (state, link) = (self.fs.store().state(), |path: &[u8]| {
+            self.reach(parent(path))?.link(last_name(path), dir, part)
+        });
+        let record = temporary.record.and_then(|ino| state.record(ino));
+        let (source, properties) = match (other_name, &temporary.source, record) {
+            (Some(path), ..) => return link(path).map(|()| true),
+            (_, Some((path, known)), _) if self.identity_at(path)? != Some(*known) => {
+                return Ok(false);
+            }
+            (_, Some((path, known)), _) if *known == temporary.made && link(path).is_ok() => {
+                return Ok(true);
+            }
+            (_, Some((path, _)), _) => {
+                let (original, view) = (
+                    self.fs.lower().examine(&self.fs.lower().handle(path)?)?.0,
+                    self.fs.view_of(&state),
+                );
+                let (like, shown) = (
+                    original.attributes,
+                    record.map(|record| view.merge(record, Some(original))).transpose()?,
+                );
+                let differences =
+                    shown.map(|shown| changed_properties(view, &shown)).unwrap_or_default();
+                (
+                    CopySource::at(&*self.reach(parent(path))?, last_name(path), &like)?,
+                    Properties::of(&*self.reach(path)?, &like)?.with(&differences),
+                )
+            }
+            (_, None, Some(record)) => {
+                let Attributes { ino, file_type, rdev, .. } = record.attributes;
+                let (mut properties, mut contents) = (
+                    recorded_properties(&state, ino),
+                    Contents::Bytes(record.target.clone().into()),
+                );
+                if let Some(data) = record.data {
+                    let file = self.fs.store().data_dir()?.open(hex_name(data).as_bytes())?;
+                    let like = file.status()?.attributes;
+                    (properties.modified, contents) =
+                        (Some(like.modified), Contents::File(file, like));
+                }
+                (CopySource { file_type, rdev, contents }, properties)
+            }
+            (_, None, None) => return Ok(false),
+        };
+        let (copy, _) = source.copy_to(dir, part, &mut |_| Ok(()))?;
+        properties.give(&*copy)?;
+        source.file_type.is_file().then(|| copy.sync()).transpose().map(|_| true)
+    }
+
+    fn take(&mut self, step: &Format1Step) -> Result<()> {
+        let (path, found) = (step.path(), self.examine(step.path())?);
+        let is_dir = found.is_some_and(|found| found.file_type.is_dir());
+        let is_expected = |expected: &Option<Format1<Fingerprint>>| {
+            found.is_none_or(|found| {
+                !is_dir
+                    && expected.is_some_and(|fingerprint| {
+                        fingerprint.0.agrees_with(&Fingerprint::bare(&found))
+                    })
+            })
+        };
+        match step {
+            Format1Step::RemoveFile(_, expected) if found.is_some() && !is_dir => {
+                match is_expected(expected) {
+                    true => self.reach(parent(path))?.remove_file(last_name(path)),
+                    false => self.save(path, path),
+                }
+            }
+            // What has appeared in it is not ours to remove.
+            Format1Step::RemoveDir(_) if is_dir => {
+                ignoring(self.reach(parent(path))?.remove_dir(last_name(path)), &[Errno::ENOTEMPTY])
+            }
+            Format1Step::MakeDir(_) if !is_dir => {
+                found.map(|_| self.save(path, path)).transpose()?;
+                self.make_dirs(parent(path))?.make(last_name(path), FileType::Directory, 0, b"")
+            }
+            Format1Step::Put(_, temporary, expected) if self.examine(temporary)?.is_some() => {
+                (!is_expected(expected)).then(|| self.save(path, path)).transpose()?;
+                let (from, to) = (self.reach(parent(temporary))?, self.make_dirs(parent(path))?);
+                // A rename between two names of one file leaves both.
+                from.rename(last_name(temporary), &*to, last_name(path), RenameMode::Replace)
+                    .and_then(|()| from.remove_all(last_name(temporary)))
+            }
+            Format1Step::Set(_, properties) if found.is_some() => {
+                properties.give(&*self.reach(path)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn take_all(&mut self, steps: &[Format1Step]) -> Result<()> {
+        for step in steps {
+            stall(Stall::OverlayStep);
+            self.take(step).map_err(|error| error_at("cannot apply", step.path(), error))?;
+        }
+        let dirs: BTreeSet<_> = steps.iter().map(|step| parent(step.path())).collect();
+        dirs.into_iter().try_for_each(|dir| {
+            ignoring(
+                self.reach(dir).and_then(|dir| dir.sync()),
+                &[Errno::ENOENT, Errno::ENOTDIR, Errno::EACCES],
+            )
+        })
+    }
+}
+
+impl Applier<'_> {
+    pub(super) fn finish_format_1(&self, mut plan: Format1Plan, is_ready: bool) -> Result<Applied> {
+        if !is_ready {
+            return self.undo_format_1(&plan, false, false).map(|_| Applied::Done {
+                names: 0,
+                saved: Vec::new(),
+                can_undo: true,
+            });
+        }
+        let mut tree = Finisher::new(self.fs)?;
+        tree.reopen(&plan)?;
+        tree.stage_again(&mut plan)?;
+        self.store.commit_now(vec![Op::Plan(Some((plan.clone(), true)))])?;
+        let (on_names, settings) = plan
+            .steps
+            .split_at(plan.steps.partition_point(|step| !matches!(step, Format1Step::Set(..))));
+        tree.take_all(on_names)?;
+        let earlier = tree.is_dir(&plan.saved)?.then(|| to_path(&plan.saved));
+        let saved: BTreeSet<_> = earlier.into_iter().chain(tree.saver.paths()).collect();
+        tree.set_locks(&plan, 0)?;
+        tree.take_all(settings)?;
+
+        let (changed, mut paths): (BTreeSet<_>, _) =
+            (plan.steps.iter().map(Format1Step::path).collect(), Paths::new());
+        let [tops, needed] = [&plan.selected, &plan.directories]
+            .map(|all| Vec::from_iter(all.iter().map(|path| paths.add(path))));
+        let (subset, history) = self.fs.view(|view| {
+            (
+                ChangeSubset::new(view.state(), &paths, &tops, &needed, [].into_iter()),
+                view.state().history().clone(),
+            )
+        });
+        self.store
+            .set_reads(changed.iter().map(|path| (names(path).fold(0, digest), None)).collect());
+        self.forget(&subset, &paths, history)?;
+        self.clean_up();
+        self.fs.forget_lower().map(|()| Applied::Done {
+            names: changed.len() as u64,
+            saved: saved.into_iter().collect(),
+            can_undo: false,
+        })
+    }
+
+    /// With force it leaves the steps that were taken, as conflicts, and saves the files that were being moved.
+    pub(super) fn undo_format_1(
+        &self,
+        plan: &Format1Plan,
+        is_ready: bool,
+        force: bool,
+    ) -> Result<Undone> {
+        if is_ready && !force {
+            let reason = "an earlier lightfoot began this apply, and kept nothing to undo it with; apply again to finish";
+            return Err(Error::with_reason(Errno::EOPNOTSUPP, reason));
+        }
+        let mut tree = Finisher::new(self.fs)?;
+        let mut taken = BTreeSet::new();
+        for step in plan.steps.iter().filter(|_| is_ready) {
+            match step {
+                Format1Step::RemoveFile(path, _) if tree.examine(path)?.is_none() => {
+                    taken.insert(path)
+                }
+                Format1Step::Put(path, temporary, _) if tree.examine(temporary)?.is_none() => {
+                    taken.insert(path)
+                }
+                _ => false,
+            };
+        }
+        let conflicts =
+            taken.into_iter().map(|path| Conflict::new(path, ConflictKind::Changed)).collect();
+        for (temporary, target) in plan.temporaries.iter().zip(plan.targets()) {
+            stall(Stall::OverlayStep);
+            match tree.examine(&temporary.path)? {
+                Some(found) if is_ready && temporary.source.is_some() && found.nlink == 1 => {
+                    tree.save(&temporary.path, &target)?
+                }
+                Some(_) => {
+                    tree.reach(parent(&temporary.path))?.remove_file(last_name(&temporary.path))?
+                }
+                None => {}
+            }
+        }
+        tree.set_locks(plan, 0)?;
+        self.store.commit_now(vec![Op::Plan(None)])?;
+        self.fs.forget_lower().map(|()| Undone { conflicts, saved: tree.saver.paths().collect() })
+    }
+}

@@ -1,0 +1,126 @@
+//! Data.
+
+use super::record::DataId;
+use super::{Store, hex_name};
+use crate::api::{File, Handle, OpenOptions, Task};
+use crate::fs::disk::{Fd, TaskFile};
+use crate::fs::tmpfs::Tmpfs;
+use crate::testing::{Stall, stall};
+use crate::types::{Attributes, Errno, Result, SetTime, Whence};
+
+const COPIED_AT_ONCE: u64 = 128 << 10;
+
+/// So many files or bytes of retired data are worth a sync of the journal.
+#[cfg(target_os = "linux")]
+const MAX_RETIRED: (usize, u64) = (1024, 16 << 20);
+
+impl Store {
+    /// The directory of data files, for an apply to read.
+    pub(crate) fn data_dir(&self) -> Result<Fd> {
+        #[cfg(target_os = "linux")]
+        if let Some(directory) = &self.directory {
+            return directory.top()?.reach(b"data");
+        }
+        Ok(TaskFile::root(self.files(), self.files().handle("/")?, "in memory"))
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        self.files.get().is_some()
+    }
+
+    pub(super) fn files(&self) -> &Task {
+        self.files.get_or_init(|| {
+            let clocks = self.clock.clone().into_iter();
+            Task::new(clocks.fold(Tmpfs::new().max_bytes(u64::MAX), |tmpfs, clock| {
+                tmpfs.clock(move || clock.now())
+            }))
+        })
+    }
+
+    pub(crate) fn create(&self) -> Result<(DataId, File)> {
+        stall(Stall::OverlayStep);
+        let id = self.new_id();
+        Ok((id, self.with_room(|| self.create_named(&hex_name(id)))?))
+    }
+
+    pub(super) fn create_named(&self, name: &str) -> Result<File> {
+        self.files()
+            .open_with(name, OpenOptions::new().read(true).write(true).create_new(true).mode(0o600))
+    }
+
+    pub(crate) fn open(&self, id: DataId) -> Result<File> {
+        self.files()
+            .open_with(hex_name(id), OpenOptions::new().read(true).write(self.is_writable()))
+    }
+
+    pub(crate) fn read(&self, id: DataId) -> Result<Vec<u8>> {
+        self.files().read(hex_name(id))
+    }
+
+    /// A call on it goes through a file that is open, where one by name would open the host's again.
+    fn handle(&self, id: DataId) -> Result<Handle> {
+        self.files().handle(hex_name(id))
+    }
+
+    pub(crate) fn examine(&self, id: DataId) -> Result<Attributes> {
+        Ok(self.files().metadata(self.handle(id)?)?.attributes())
+    }
+
+    pub(crate) fn set_times(&self, id: DataId, accessed: SetTime, modified: SetTime) -> Result<()> {
+        self.files().set_times(self.handle(id)?, accessed, modified)
+    }
+
+    pub(crate) fn remove(&self, id: DataId) -> Result<()> {
+        stall(Stall::OverlayStep);
+        let blocks = self.examine(id)?.blocks;
+        self.files().remove_file(hex_name(id)).map(|()| self.settle(blocks as i64 * -512))
+    }
+
+    /// As `remove`, after a change that a power cut could still take back.
+    pub(crate) fn retire(&self, id: DataId) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.directory.is_some() {
+            let (bytes, mut retired) = (self.examine(id)?.blocks * 512, self.retired.lock());
+            self.settle(-(bytes as i64));
+            retired.files.push(id);
+            retired.bytes += bytes;
+            let is_due = retired.files.len() >= MAX_RETIRED.0 || retired.bytes >= MAX_RETIRED.1;
+            drop(retired);
+            return if is_due { self.sync(None) } else { Ok(()) };
+        }
+        self.remove(id)
+    }
+
+    /// Makes a new file the first `kept` bytes of `source`, holes and times included.
+    pub(crate) fn fill(
+        &self,
+        copy: &File,
+        source: Option<&File>,
+        kept: u64,
+        like: &Attributes,
+    ) -> Result<()> {
+        if let Some(source) = source {
+            let len = source.seek_to(0, Whence::End)?.min(kept);
+            let (mut buffer, mut offset) = (vec![0; len.min(COPIED_AT_ONCE) as usize], 0);
+            while offset < len {
+                stall(Stall::OverlayStep);
+                offset = match source.seek_to(offset as i64, Whence::Data) {
+                    Err(error) if error == Errno::ENXIO => break,
+                    data => data?.min(len),
+                };
+                let end =
+                    source.seek_to(offset as i64, Whence::Hole).unwrap_or(len).clamp(offset, len);
+                let count = source
+                    .read_at(&mut buffer[..(end - offset).min(COPIED_AT_ONCE) as usize], offset)?;
+                if count == 0 {
+                    break;
+                }
+                offset += self.write(copy, &buffer[..count], offset)? as u64;
+            }
+            copy.set_len(len)?;
+        }
+        self.files().set_times(copy, SetTime::To(like.accessed), SetTime::To(like.modified))?;
+        // Or a power cut could leave the journal pointing to a part of the copy.
+        source.map_or(Ok(()), |_| copy.sync_data())
+    }
+}

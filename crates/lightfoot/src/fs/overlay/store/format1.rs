@@ -1,0 +1,135 @@
+//! Format 1.
+
+use super::fingerprint::Fingerprint;
+use super::record::{Ino, Op, Record, UpperEntry};
+use super::wire::{Wire, enums, structs};
+use crate::fs::disk::Properties;
+
+pub(crate) type TreePath = Vec<u8>;
+
+/// A file that is not as its step expects is saved first.
+#[derive(Clone)]
+pub(crate) enum Format1Step {
+    RemoveFile(TreePath, Option<Format1<Fingerprint>>),
+    RemoveDir(TreePath),
+    MakeDir(TreePath),
+    /// Renames a temporary file, the second path, to the first.
+    Put(TreePath, TreePath, Option<Format1<Fingerprint>>),
+    Set(TreePath, Properties),
+}
+
+/// A new file before it is put in its place, with what it takes to make it again.
+#[derive(Clone)]
+pub(crate) struct Temporary {
+    pub(crate) path: TreePath,
+    pub(crate) record: Option<Ino>,
+    /// The path and identity of the original that shows through it.
+    pub(crate) source: Option<(TreePath, u64)>,
+    /// Its identity.
+    pub(crate) made: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Format1Plan {
+    /// What leaves the overlay at the end.
+    pub(crate) selected: Vec<TreePath>,
+    /// The new directories above that. Parents come first.
+    pub(crate) directories: Vec<TreePath>,
+    /// The directories that their owner has to be let into meanwhile, with their modes.
+    pub(crate) unlocked: Vec<(TreePath, u32)>,
+    /// One for each `Put`, in order.
+    pub(crate) temporaries: Vec<Temporary>,
+    pub(crate) steps: Vec<Format1Step>,
+    /// Where it saves files, if it does.
+    pub(crate) saved: TreePath,
+}
+
+structs! {
+    Temporary { path, record, source, made }
+    Format1Plan { selected, directories, unlocked, temporaries, steps, saved }
+}
+
+enums! {
+    Format1Step {
+        1 RemoveFile(path, expected),
+        2 RemoveDir(path),
+        3 MakeDir(path),
+        4 Put(path, temporary, expected),
+        5 Set(path, properties),
+    }
+}
+
+impl Format1Step {
+    pub(crate) fn path(&self) -> &[u8] {
+        let (Format1Step::RemoveFile(path, _)
+        | Format1Step::RemoveDir(path)
+        | Format1Step::MakeDir(path)
+        | Format1Step::Put(path, ..)
+        | Format1Step::Set(path, _)) = self;
+        path
+    }
+}
+
+impl Format1Plan {
+    pub(crate) fn targets(&self) -> Vec<TreePath> {
+        self.steps
+            .iter()
+            .filter(|step| matches!(step, Format1Step::Put(..)))
+            .map(|step| step.path().to_vec())
+            .collect()
+    }
+}
+
+/// A value with the fields that format 1 gave it.
+#[derive(Clone, Copy)]
+pub(crate) struct Format1<T>(pub(crate) T);
+
+impl Wire for Format1<Fingerprint> {
+    fn put(&self, out: &mut Vec<u8>) {
+        let Fingerprint { is_dir, fields, changed, contents, .. } = self.0;
+        ((is_dir, fields), (changed, contents)).put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let ((is_dir, fields), (changed, contents)) = Wire::take(input)?;
+        let fingerprint =
+            Fingerprint { is_dir, fields, changed, contents, ..Fingerprint::default() };
+        Some(Format1(Fingerprint { is_racy: contents.is_some(), ..fingerprint }))
+    }
+}
+
+/// The two steps that have gained fields since.
+pub(super) fn format_1_op(tag: u8, input: &mut &[u8]) -> Option<Op> {
+    let ino = u64::take(input)?;
+    match tag {
+        2 => {
+            let fields: Option<(_, (_, (bool, _)))> = Wire::take(input)?;
+            let record =
+                |((generation, attributes), (((own, origin), path_hash), (has_data, target)))| {
+                    let data = bool::then_some(has_data, ino);
+                    Record {
+                        generation,
+                        attributes,
+                        own,
+                        origin,
+                        path_hash,
+                        data,
+                        ctime_digest: 0,
+                        target,
+                    }
+                };
+            Some(Op::Record(ino, fields.map(record)))
+        }
+        3 => {
+            let (name, fields): (_, Option<(_, (_, _))>) = Wire::take(input)?;
+            let fingerprint = |was: Option<Format1<Fingerprint>>| was.map(|was| was.0);
+            let entry = fields.map(|(node, (was, origin))| UpperEntry {
+                node,
+                was: fingerprint(was),
+                origin,
+            });
+            Some(Op::Entry(ino, name, entry))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,128 @@
+//! Transactions.
+
+use parking_lot::RwLockUpgradableReadGuard;
+
+use super::Store;
+use super::history::History;
+use super::record::{Ino, Op, Record, UpperEntry};
+use super::state::State;
+#[cfg(target_os = "linux")]
+use crate::testing::{Stall, stall};
+use crate::types::Result;
+
+pub(crate) struct Transaction<'a> {
+    store: &'a Store,
+    state: RwLockUpgradableReadGuard<'a, State>,
+    ops: Vec<Op>,
+    may_overdraw: bool,
+}
+
+impl Store {
+    pub(crate) fn transaction(&self) -> Transaction<'_> {
+        Transaction {
+            store: self,
+            state: self.state.upgradable_read(),
+            ops: Vec::new(),
+            may_overdraw: false,
+        }
+    }
+
+    pub(crate) fn commit_now(&self, ops: Vec<Op>) -> Result<()> {
+        let mut tx = Transaction { ops, may_overdraw: true, ..self.transaction() };
+        tx.commit().and_then(|()| self.sync(None))
+    }
+
+    pub(crate) fn change_history(&self, change: impl FnOnce(&mut History)) -> Result<()> {
+        let mut history = self.state().history.clone();
+        change(&mut history);
+        self.commit_now(vec![Op::History(history)])
+    }
+
+    /// Charges for steps that are about to be made to `state`, and puts them in the journal.
+    fn charge_and_journal(&self, state: &State, ops: &[Op], may_overdraw: bool) -> Result<()> {
+        let growth = ops.iter().map(|op| state.growth(op)).sum();
+        if may_overdraw || growth <= 0 {
+            self.settle(growth);
+        } else {
+            self.charge(growth as u64)?;
+        }
+        #[cfg(target_os = "linux")]
+        if let Some(directory) = &self.directory {
+            stall(Stall::OverlayStep);
+            let append = || directory.append(state, ops, may_overdraw);
+            self.with_room(append).inspect_err(|_| self.settle(-growth))?;
+        }
+        Ok(())
+    }
+
+    /// Puts a whole new state on storage, in one step.
+    pub(crate) fn replace(&self, state: State) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if let Some(directory) = &self.directory {
+            stall(Stall::OverlayStep);
+            self.with_room(|| directory.replace(&state))?;
+        }
+        self.recount(&state);
+        *self.state.write() = state;
+        Ok(())
+    }
+}
+
+impl Transaction<'_> {
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn allow_overdraw(&mut self) {
+        self.may_overdraw = true;
+    }
+
+    pub(crate) fn push(&mut self, op: Op) {
+        self.ops.push(op);
+    }
+
+    pub(crate) fn remove_record(&mut self, ino: Ino) {
+        self.ops.extend(self.state.removal(ino));
+    }
+
+    pub(crate) fn record(&mut self, ino: Ino) -> &mut Record {
+        let at = self.ops.iter().position(|op| matches!(op, Op::Record(other, _) if *other == ino));
+        let op = match at {
+            Some(at) => &mut self.ops[at],
+            None => self.ops.push_mut(Op::Record(ino, self.state.record(ino).cloned())),
+        };
+        let Op::Record(_, Some(record)) = op else { unreachable!("it was recorded first") };
+        record
+    }
+
+    pub(crate) fn change_entry(
+        &mut self,
+        dir: Ino,
+        name: &[u8],
+        change: impl FnOnce(&mut UpperEntry),
+    ) {
+        let at = self
+            .ops
+            .iter()
+            .position(|op| matches!(op, Op::Entry(ino, other, _) if *ino == dir && other == name));
+        let mut entry = match at.map(|at| self.ops.remove(at)) {
+            Some(Op::Entry(_, _, entry)) => entry,
+            _ => self.state.entry(dir, name).cloned(),
+        };
+        change(entry.get_or_insert_default());
+        self.ops.push(Op::Entry(
+            dir,
+            name.to_vec(),
+            entry.filter(|entry| *entry != UpperEntry::default()),
+        ));
+    }
+
+    pub(crate) fn commit(&mut self) -> Result<()> {
+        let ops = std::mem::take(&mut self.ops);
+        if !ops.is_empty() {
+            self.store.charge_and_journal(&self.state, &ops, self.may_overdraw)?;
+            self.state.with_upgraded(|state| ops.into_iter().for_each(|op| state.apply(op)));
+        }
+        Ok(())
+    }
+}

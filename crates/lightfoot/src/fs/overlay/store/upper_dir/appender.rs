@@ -1,0 +1,79 @@
+//! The journal of a directory of changes, open for writing.
+//!
+//! Room is allocated ahead of its end. A change that needs more space has to leave that room, and one that
+//! frees some may use it up. So files can be removed even when the disk is full.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::FallocateFlags;
+
+use crate::fs::overlay::store::journal::seal;
+
+const ROOM: u64 = 64 << 10;
+
+pub(super) struct Appender {
+    file: File,
+    pub(super) len: u64,
+    /// Its length when it was opened.
+    pub(super) first_len: u64,
+    /// Its length after its last seal.
+    sealed_len: u64,
+    allocated_len: u64,
+}
+
+impl Appender {
+    /// The first `len` bytes of `file` are whole frames.
+    pub(super) fn new(file: File, len: u64) -> io::Result<Appender> {
+        if file.metadata()?.len() > len {
+            file.set_len(len)?;
+        }
+        let mut journal = Appender { file, len, first_len: len, sealed_len: len, allocated_len: 0 };
+        let _ = journal.keep_room(len);
+        Ok(journal)
+    }
+
+    /// For a journal that is to replace another, and its room too.
+    pub(super) fn with_room(file: File, len: u64) -> io::Result<Appender> {
+        let mut journal = Appender::new(file, len)?;
+        journal.keep_room(len).map(|()| journal)
+    }
+
+    fn keep_room(&mut self, end: u64) -> io::Result<()> {
+        if self.allocated_len < end + ROOM {
+            let len = end + 2 * ROOM - self.len;
+            match rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.len, len) {
+                Err(full @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => {
+                    return Err(full.into());
+                }
+                // Not every filesystem can.
+                _ => self.allocated_len = self.len + len,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn write(&mut self, frame: &[u8], may_use_room: bool) -> io::Result<()> {
+        let kept = self.keep_room(self.len + frame.len() as u64);
+        if !may_use_room {
+            kept?;
+        }
+        self.file.write_all_at(frame, self.len).inspect_err(|_| {
+            let _ = self.file.set_len(self.len);
+            self.allocated_len = 0;
+        })?;
+        self.len += frame.len() as u64;
+        Ok(())
+    }
+
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        if self.len > self.sealed_len {
+            self.file.sync_data()?;
+            // The changes are safe without it.
+            let _ = self.write(&seal(), true);
+            self.sealed_len = self.len;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! A directory of changes on the host: its lock, its format, and the files in it.
+
+mod appender;
+mod reads_file;
+mod start;
+mod write;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+
+use super::APPLIES;
+use super::journal::replay;
+use super::reads::{LastRead, ReadEntry};
+use super::state::State;
+use crate::api::Task;
+use crate::fs::disk::Fd;
+use crate::fs::host::{Cache, Descriptor, Host, disk_of};
+use crate::types::{Errno, Error, Result, Timestamp};
+use appender::Appender;
+use reads_file::{READS_NAMES, ReadsFile};
+use write::RESERVE;
+
+const FORMAT: &str = "lightfoot overlay 2\n";
+const FORMAT_1: &str = "lightfoot overlay 1\n";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum UpperAccess {
+    /// Whether or not it is in use.
+    Read,
+    Change,
+}
+
+pub(crate) struct UpperDir {
+    path: PathBuf,
+    /// Its lock is the directory's.
+    format: File,
+    usage: UpperAccess,
+    journal: Mutex<Option<Appender>>,
+    /// The journal has been written afresh, and its name may not be on storage.
+    is_renamed: AtomicBool,
+    reads_file: Option<ReadsFile>,
+}
+
+fn refusal(errno: Errno, path: &Path, what: impl std::fmt::Display) -> Error {
+    Error::with_reason(errno, format!("{path:?} {what}"))
+}
+
+pub(super) fn cannot_write(path: &Path, error: Error) -> Error {
+    Error::with_reason(error.errno(), format!("cannot write {path:?} {}", disk_of(path)))
+}
+
+impl UpperDir {
+    fn claim(path: &Path, usage: UpperAccess, may_make: bool) -> Result<UpperDir> {
+        let cannot =
+            |error: io::Error| refusal(Error::from(error).errno(), path, "cannot be opened");
+        let foreign = || refusal(Errno::EINVAL, path, "is not a directory of lightfoot's changes");
+        if may_make {
+            DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(cannot)?;
+        }
+        // What is made first may be all that an interrupted start has left.
+        let names = fs::read_dir(path).map_err(cannot)?.flatten().take(2);
+        let is_new = may_make && names.into_iter().all(|entry| entry.file_name() == "format");
+        if !is_new && !path.join("format").is_file() {
+            return Err(foreign());
+        }
+        let mut options = File::options();
+        let format = options
+            .read(true)
+            .write(usage == UpperAccess::Change)
+            .create(is_new)
+            .open(path.join("format"))
+            .map_err(cannot)?;
+        match if usage == UpperAccess::Read { Ok(()) } else { format.try_lock() } {
+            Err(TryLockError::WouldBlock) => {
+                return Err(refusal(
+                    Errno::EBUSY,
+                    path,
+                    "is in use; until that ends, it can only be diffed",
+                ));
+            }
+            locked => locked.map_err(io::Error::from)?,
+        }
+        let mut text = Vec::new();
+        (&format).take(64).read_to_end(&mut text)?;
+        if is_new && text.is_empty() {
+            let written =
+                format.write_all_at(FORMAT.as_bytes(), 0).and_then(|()| format.sync_all());
+            written.map_err(|error| cannot_write(&path.join("format"), error.into()))?;
+        } else if text != FORMAT.as_bytes() && text != FORMAT_1.as_bytes() {
+            let is_later = text.starts_with(b"lightfoot overlay ");
+            return Err(if is_later {
+                refusal(Errno::EINVAL, path, "has a format that needs a later lightfoot")
+            } else {
+                foreign()
+            });
+        }
+        Ok(UpperDir {
+            path: path.canonicalize()?,
+            format,
+            usage,
+            journal: Mutex::new(None),
+            is_renamed: AtomicBool::new(false),
+            reads_file: None,
+        })
+    }
+
+    pub(super) fn top(&self) -> Result<Fd> {
+        Descriptor::root(&self.path)
+    }
+
+    pub(crate) fn applies_dir(&self) -> Result<Fd> {
+        let top = self.top()?;
+        if self.is_locked() {
+            top.reach_or_make(APPLIES.as_bytes())
+        } else {
+            top.reach(APPLIES.as_bytes())
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// With the length of the journal's whole frames.
+    fn read(&self) -> Result<Option<(State, u64)>> {
+        match self.top()?.open(b"journal").and_then(|file| replay(&*file)) {
+            Err(error) if error == Errno::ENOENT => Ok(None),
+            Err(error) if error == Errno::EUCLEAN => {
+                Err(refusal(Errno::EUCLEAN, &self.path, "has a damaged journal"))
+            }
+            Err(error) => Err(refusal(error.errno(), &self.path, "cannot be read")),
+            Ok((mut state, len)) => {
+                // Format 1 has not recorded it, but wrote this file first.
+                if state.history.since == Timestamp::default() {
+                    state.history.since = self.format.metadata()?.modified()?.into();
+                }
+                Ok(Some((state, len)))
+            }
+        }
+    }
+
+    /// How files were when earlier users opened them.
+    pub(super) fn load_reads(&mut self) -> Result<HashMap<u64, LastRead>> {
+        let loaded =
+            self.is_locked().then(|| ReadsFile::load(&*self.top()?, &self.path)).transpose()?;
+        let (reads_file, opened) = loaded.unwrap_or_default();
+        self.reads_file = reads_file;
+        Ok(opened)
+    }
+
+    pub(super) fn append_reads(&self, entries: &[ReadEntry]) {
+        self.reads_file.as_ref().inspect(|file| file.append(entries));
+    }
+
+    pub(super) fn is_locked(&self) -> bool {
+        self.usage == UpperAccess::Change
+    }
+
+    pub(super) fn data(&self) -> Result<Task> {
+        let cache = if self.is_locked() { Cache::Always } else { Cache::Never };
+        Ok(Task::new(Host::open(self.path.join("data"))?.cache(cache).cache_budget(8 << 20)))
+    }
+
+    /// Its path from the host's directory `lower`, if it lies in that.
+    pub(crate) fn path_within(&self, lower: &[u8]) -> Option<Vec<u8>> {
+        let within =
+            self.path.strip_prefix(OsStr::from_bytes(lower)).ok().filter(|_| !lower.is_empty());
+        Some(within?.as_os_str().as_bytes().to_vec())
+    }
+
+    /// Locks a directory without reading it, to remove it.
+    pub(crate) fn lock(path: &Path) -> Result<UpperDir> {
+        UpperDir::claim(path, UpperAccess::Change, false)
+    }
+
+    /// `None` if the journal is damaged.
+    pub(crate) fn is_settled(&self) -> Result<Option<bool>> {
+        match self.read() {
+            Err(error) if error == Errno::EUCLEAN => Ok(None),
+            found => Ok(Some(found?.is_none_or(|found| found.0.check_settled().is_ok()))),
+        }
+    }
+
+    /// Removes what is ours, and then the directory unless somebody has put more in it.
+    pub(crate) fn remove(&self) -> Result<()> {
+        let top = self.top()?;
+        let first = ["journal", "data", APPLIES, "journal.new", RESERVE.0, ".gitignore"];
+        for name in first.into_iter().chain(READS_NAMES).chain(["format"]) {
+            let removed = top.remove_all(name.as_bytes());
+            removed.map_err(|error| {
+                refusal(error.errno(), &self.path.join(name), "cannot be removed")
+            })?;
+        }
+        let _ = fs::remove_dir(&self.path);
+        Ok(())
+    }
+}
+
+impl Drop for UpperDir {
+    fn drop(&mut self) {
+        // A child that is between fork and exec would otherwise keep the lock for a moment.
+        let _ = self.format.unlock();
+    }
+}

@@ -1,0 +1,92 @@
+//! The log of what the program has opened, so that one run's reading counts for the next one's change.
+//!
+//! It is apart from the journal because it grows with what is read, and a diff has no need of it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use crate::fs::disk::DiskFile;
+use crate::fs::overlay::store::fingerprint::Fingerprint;
+use crate::fs::overlay::store::format1::Format1;
+use crate::fs::overlay::store::journal::{Frame, Frames, frame, write_list};
+use crate::fs::overlay::store::reads::{LastRead, ReadEntry};
+use crate::fs::overlay::store::wire::Wire;
+use crate::types::{Errno, RenameMode, Result};
+
+pub(super) const READS_NAMES: [&str; 4] = [NAME, NEW_NAME, FORMAT_1_NAME, "opened.new"];
+const NAME: &str = "reads";
+const NEW_NAME: &str = "reads.new";
+const FORMAT_1_NAME: &str = "opened";
+
+pub(super) struct ReadsFile(File);
+
+/// Returns how many entries there were, or `None` if the file has more than whole frames.
+fn read<T: Wire>(dir: &dyn DiskFile, name: &str, mut take: impl FnMut(T)) -> Result<Option<usize>> {
+    let file = match dir.open(name.as_bytes()) {
+        Err(error) if error == Errno::ENOENT => return Ok(Some(0)),
+        file => file?,
+    };
+    let (mut frames, mut count) = (Frames::new(&*file), 0);
+    while let Frame::Good(mut entries) = frames.next()? {
+        count += std::iter::from_fn(|| T::take(&mut entries)).map(&mut take).count();
+    }
+    Ok((frames.end == file.status()?.attributes.size).then_some(count))
+}
+
+fn rewrite(dir: &dyn DiskFile, all: &HashMap<u64, LastRead>) -> Result<()> {
+    dir.remove_all(NEW_NAME.as_bytes())?;
+    let file = dir.create(NEW_NAME.as_bytes())?;
+    write_list::<ReadEntry>(&*file, 0, all.iter().map(|(&key, entry)| (key, Some(entry.clone()))))?;
+    file.sync()?;
+    dir.rename(NEW_NAME.as_bytes(), dir, NAME.as_bytes(), RenameMode::Replace)?;
+    dir.remove_all(FORMAT_1_NAME.as_bytes())
+}
+
+impl ReadsFile {
+    /// With no room on the disk there may be nothing to append to.
+    pub(super) fn load(
+        dir: &dyn DiskFile,
+        path: &Path,
+    ) -> Result<(Option<ReadsFile>, HashMap<u64, LastRead>)> {
+        let mut all = HashMap::new();
+        let mut take = |(key, entry): ReadEntry| {
+            _ = match entry {
+                Some(entry) => all.insert(key, entry),
+                None => all.remove(&key),
+            }
+        };
+        let earlier =
+            read(dir, FORMAT_1_NAME, |(key, fingerprint): (u64, Option<Format1<Fingerprint>>)| {
+                take((
+                    key,
+                    fingerprint.map(|fingerprint| LastRead {
+                        fingerprint: fingerprint.0,
+                        path: Vec::new(),
+                        predates_reset: false,
+                    }),
+                ));
+            })?;
+        let count = read(dir, NAME, take)?;
+        if (earlier != Some(0) || count.is_none_or(|count| count > 2 * all.len()))
+            && rewrite(dir, &all).is_err()
+        {
+            let _ = dir.remove_all(NEW_NAME.as_bytes());
+        }
+        Ok((
+            File::options().append(true).create(true).open(path.join(NAME)).ok().map(ReadsFile),
+            all,
+        ))
+    }
+
+    /// Callers take turns. Reading has to work with no space left, so a failure is not reported.
+    pub(super) fn append(&self, entries: &[ReadEntry]) {
+        let (mut file, bytes) = (&self.0, frame::<ReadEntry>(entries));
+        if let Ok(part) = file.write(&bytes)
+            && part < bytes.len()
+        {
+            let _ = file.metadata().and_then(|now| file.set_len(now.len() - part as u64));
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Start.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::appender::Appender;
+use super::{FORMAT, UpperAccess, UpperDir, cannot_write, refusal};
+use crate::fs::host::Descriptor;
+use crate::fs::overlay::patterns::Patterns;
+use crate::fs::overlay::store::journal::{Frame, Frames};
+use crate::fs::overlay::store::record::{Op, Record, Settings};
+use crate::fs::overlay::store::state::State;
+use crate::fs::overlay::store::wire::Wire;
+use crate::fs::overlay::store::{hex_name, is_full};
+use crate::types::{Attributes, Errno, Result};
+
+/// Whether the tree that `state` knows by another path is the directory `root`, which has moved.
+fn has_moved_to(state: &State, root: &Attributes) -> bool {
+    let known = state.records[&state.settings.root].attributes;
+    let is_it = |dir: &Attributes| (dir.ino, dir.created) == (known.ino, known.created);
+    let at_old_path = Descriptor::root(OsStr::from_bytes(&state.settings.lower).as_ref())
+        .and_then(|dir| dir.status());
+    // Without a time of birth, it may be a new directory with the number of one that was removed.
+    known.created.is_some() && is_it(root) && !at_old_path.is_ok_and(|dir| is_it(&dir.attributes))
+}
+
+impl UpperDir {
+    /// The settings as of the journal's start, which costs little to read.
+    fn first_settings(path: &Path) -> Option<Settings> {
+        let file = Descriptor::root(path).ok()?.open(b"journal").ok()?;
+        let mut frames = Frames::new(&*file);
+        let Frame::Good(mut ops) = frames.next().ok()? else { return None };
+        let Op::Settings(settings) = Op::take(&mut ops)? else { return None };
+        Some(settings)
+    }
+
+    /// Makes the changes at `path` those of `tree`: if that is their tree, which has moved, or with `force`.
+    pub(crate) fn follow(path: &Path, tree: &Path, force: bool) -> Result<bool> {
+        let (tree, root) = (tree.canonicalize()?, Descriptor::root(tree)?.status()?.attributes);
+        if !force && UpperDir::first_settings(path).is_none_or(|settings| settings.root != root.ino)
+        {
+            return Ok(false);
+        }
+        let (_, state) = UpperDir::open(path, UpperAccess::Read)?;
+        if state.settings.lower == tree.as_os_str().as_bytes() {
+            return Ok(true);
+        } else if !force && !has_moved_to(&state, &root) {
+            return Ok(false);
+        }
+        let (directory, state) = UpperDir::open(path, UpperAccess::Change)?;
+        let settings = Settings {
+            lower: tree.into_os_string().into_encoded_bytes(),
+            ..state.settings.clone()
+        };
+        directory.append(&state, &[Op::Settings(settings)], true)?;
+        directory.sync().map(|()| true)
+    }
+
+    /// For an overlay, whose state is `fresh` unless the directory has one.
+    pub(crate) fn resume(path: &Path, fresh: State) -> Result<(UpperDir, State)> {
+        if !fresh.settings.lower.is_empty()
+            && path.canonicalize().is_ok_and(|path| {
+                Path::new(OsStr::from_bytes(&fresh.settings.lower)).starts_with(path)
+            })
+        {
+            return Err(refusal(
+                Errno::EINVAL,
+                path,
+                "cannot hold both the changes and the tree that they are to",
+            ));
+        }
+        let directory = UpperDir::claim(path, UpperAccess::Change, true)?;
+        let (mut state, len) = directory.read()?.unwrap_or_else(|| (fresh.clone(), 0));
+        let root = &fresh.records[&fresh.settings.root].attributes;
+        if state.settings.lower != fresh.settings.lower
+            && (fresh.settings.lower.is_empty() || !has_moved_to(&state, root))
+        {
+            let lower = OsStr::from_bytes(&state.settings.lower);
+            return Err(refusal(
+                Errno::EINVAL,
+                path,
+                format_args!("holds changes to another tree, {lower:?}"),
+            ));
+        }
+        state.check_settled()?;
+        let mut patterns = state.settings.patterns.clone();
+        patterns.retain(|known| !fresh.settings.patterns.contains(known));
+        patterns.extend(fresh.settings.patterns);
+        if patterns != state.settings.patterns
+            && let Some(moved) = state.moved_across(&Patterns::new(&patterns))?
+        {
+            let moved = OsStr::from_bytes(&moved);
+            let what = format_args!("has moved or linked {moved:?} to or from a path to be hidden");
+            return Err(refusal(Errno::EINVAL, path, what));
+        }
+        (state.settings.lower, state.settings.patterns) = (fresh.settings.lower, patterns);
+        directory.recover(&mut state, len).map(|()| (directory, state))
+    }
+
+    pub(crate) fn open(path: &Path, usage: UpperAccess) -> Result<(UpperDir, State)> {
+        let directory = UpperDir::claim(path, usage, false)?;
+        let (mut state, len) =
+            directory.read()?.ok_or_else(|| refusal(Errno::ENOENT, path, "has no changes yet"))?;
+        if usage == UpperAccess::Change {
+            directory.recover(&mut state, len)?;
+        }
+        Ok((directory, state))
+    }
+
+    /// Brings the data and the state into line, whatever a crash has left. The journal has `len` good bytes.
+    fn recover(&self, state: &mut State, len: u64) -> Result<()> {
+        let (top, mut mended) = (
+            self.top()?,
+            vec![Op::Settings(state.settings.clone()), Op::History(state.history.clone())],
+        );
+        let data = top
+            .reach_or_make(b"data")
+            .map_err(|error| cannot_write(&self.path.join("data"), error))?;
+        let stored = data.names()?.into_iter().map(|entry| entry.0);
+        let stored: HashSet<_> = stored
+            .filter_map(|name| u64::from_str_radix(str::from_utf8(&name).ok()?, 16).ok())
+            .collect();
+        for (&ino, record) in &mut state.records {
+            let Some(id) = record.data else { continue };
+            if record.origin.is_some() && (record.is_removed() || !stored.contains(&id)) {
+                record.data = None;
+                mended.push(Op::Record(ino, Some(Record::clone(record))));
+            } else if !stored.contains(&id) {
+                data.create(hex_name(id).as_bytes())?;
+            }
+        }
+        // Format 2 can read all that format 1 has written, so this is the whole migration.
+        let mut format = [0; FORMAT.len()];
+        self.format.read_exact_at(&mut format, 0)?;
+        if format != FORMAT.as_bytes() {
+            self.format.write_all_at(FORMAT.as_bytes(), 0).and_then(|()| self.format.sync_all())?;
+        }
+        match self.rewrite(state) {
+            // The old journal will do.
+            Err(error) if is_full(&error) && len > 0 => {
+                let file = File::options().write(true).open(self.path.join("journal"))?;
+                *self.journal.lock() = Some(Appender::new(file, len)?);
+                mended.push(Op::Prune);
+                self.append(state, &mended, true)?;
+            }
+            fresh => *self.journal.lock() = Some(fresh?),
+        }
+        // It works without these.
+        if top.status_of(b".gitignore")?.is_none_or(|file| file.attributes.size == 0) {
+            let _ = fs::write(self.path.join(".gitignore"), "*\n");
+        }
+        let _ = self.applies_dir();
+        if state.history.last().is_none() {
+            let _ = self.shrink_reserve();
+        }
+        let _ = self.reserve(0);
+        Ok(())
+    }
+}

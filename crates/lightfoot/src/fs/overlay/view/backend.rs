@@ -1,0 +1,355 @@
+//! The overlay's side of each call.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use parking_lot::RwLockReadGuard;
+
+use super::MergedFs;
+use super::faults::{Faults, Operation};
+use super::file::OpenFile;
+use super::listing::ListedName;
+use super::lower::{Lower, Sharing};
+use super::merged::{MergedFile, MergedView};
+use super::names::ChildName;
+use super::node::{LowerLocation, OverlayNode};
+use crate::backend::{
+    Attributes, Backend, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode,
+    Rename, Traits,
+};
+use crate::fs::overlay::patterns::Patterns;
+use crate::fs::overlay::store::Store;
+use crate::types::{
+    Allocate, Clock, Errno, Metadata, OpenFlags, RenameMode, Result, Statistics, Unmount, Whence,
+    XattrMode,
+};
+
+/// A filesystem that behaves as a private copy of a lower tree would.
+///
+/// Where it has not written, changes to the lower tree show through, within that tree's leases.
+pub struct Overlay(Arc<MergedFs>);
+
+impl Overlay {
+    pub(crate) fn new(
+        lower: Lower,
+        hidden: Patterns,
+        store: Store,
+        clock: Option<Arc<dyn Clock>>,
+    ) -> Overlay {
+        Overlay(MergedFs::new(lower, hidden, store, clock))
+    }
+
+    pub(crate) fn fs(&self) -> &Arc<MergedFs> {
+        &self.0
+    }
+
+    /// Whether it [watches](Options::watch) its lower tree.
+    pub fn is_watching(&self) -> bool {
+        self.0.lower.sharing == Sharing::Watched
+    }
+
+    /// Its rules for failing calls.
+    pub fn faults(&self) -> Faults {
+        Faults(Arc::clone(&self.0))
+    }
+
+    fn made(&self, node: Arc<OverlayNode>) -> Result<Found<Arc<OverlayNode>>> {
+        let lease = if self.0.faults.concern_lookups() { Lease::NEVER } else { Lease::FOREVER };
+        self.0.view(|view| {
+            let (merged, _) = view.merged(&node)?;
+            describe(view, node, &merged, lease)
+        })
+    }
+}
+
+impl fmt::Debug for Overlay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Overlay").finish_non_exhaustive()
+    }
+}
+
+type Ref<'a> = Inode<'a, Arc<OverlayNode>>;
+
+fn at<'a>(dir: Ref<'a>, name: &'a [u8]) -> ChildName<'a> {
+    ChildName { dir: dir.get(), name }
+}
+
+fn describe(
+    view: MergedView,
+    node: Arc<OverlayNode>,
+    merged: &MergedFile,
+    lease: Lease,
+) -> Result<Found<Arc<OverlayNode>>> {
+    let found = Found::new(node, merged.attributes, lease).generation(merged.generation);
+    let target =
+        merged.attributes.file_type.is_symlink().then(|| view.link_target(merged)).transpose()?;
+    Ok(target.map(Link::Text).into_iter().fold(found, Found::link))
+}
+
+impl MergedFs {
+    /// Leave to change the file, or the name in it.
+    fn begin(
+        &self,
+        operation: Operation,
+        node: &OverlayNode,
+        name: Option<&[u8]>,
+    ) -> Result<RwLockReadGuard<'_, ()>> {
+        self.inject(operation, node, name)?;
+        self.begin_change()
+    }
+
+    /// ESTALE if the name that led to `node` has been given away below since, as by an apply.
+    fn check_named(&self, is_by_name: bool, node: &OverlayNode) -> Result<()> {
+        let is_stale = is_by_name
+            && node
+                .lower_location()
+                .is_ok_and(|lower_location| lower_location.handle.has_lost_its_name())
+            && self.store.state().record_of(node.id()).is_none();
+        if is_stale { Err(Errno::ESTALE.into()) } else { Ok(()) }
+    }
+}
+
+impl Backend for Overlay {
+    type Node = Arc<OverlayNode>;
+    type File = OpenFile;
+
+    fn traits(&self) -> Traits {
+        let (recall, clock) = (Some(self.0.recall.clone()), self.0.clock.clone());
+        Traits { recall, clock, ..Traits::cached().kind("overlay").silent_reads() }
+    }
+
+    fn root(&self) -> Found<Arc<OverlayNode>> {
+        let state = self.0.store.state();
+        let root = OverlayNode::new(state.root(), 0);
+        let attributes = state[root.ino].attributes;
+        Found::new(Arc::new(root), attributes, Lease::NEVER)
+    }
+
+    fn lookup(&self, call: &Call, dir: Ref, name: &[u8]) -> Result<Lookup<Arc<OverlayNode>>> {
+        let (uncached, epoch) = (self.0.inject_lookup(&dir, name)?, self.0.epoch.load(Acquire));
+        self.0.view(|view| {
+            let (outcome, lease) = view.find(&view.dir(&dir)?, name, call.wants_fresh())?;
+            let lease = if uncached { Lease::NEVER } else { lease };
+            let Some(merged) = outcome.found() else { return Ok(Lookup::Absent(lease)) };
+            let lower_location =
+                merged.original.as_ref().filter(|_| merged.is_at_origin).map(|original| {
+                    LowerLocation {
+                        handle: original.handle.clone(),
+                        parent: Arc::clone(&dir),
+                        name: name.to_vec(),
+                        path_hash: merged.path_hash,
+                        epoch,
+                    }
+                });
+            let node = self.0.nodes.get(merged.ino(), merged.generation, lower_location);
+            describe(view, node, &merged, lease).map(Lookup::Found)
+        })
+    }
+
+    fn attributes(&self, _: &Call, node: Ref) -> Result<(Attributes, Lease)> {
+        self.0.view(|view| view.merged(&node)).map(|(merged, lease)| (merged.attributes, lease))
+    }
+
+    fn read_dir(
+        &self,
+        _: &Call,
+        dir: Ref,
+        open: &OpenFile,
+        cookie: u64,
+        listing: &mut Listing<Arc<OverlayNode>>,
+    ) -> Result<()> {
+        let known = open.cursor.lock().names().filter(|_| cookie != 0);
+        let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
+            self.0.inject(Operation::List, &dir, None)?;
+            let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
+            names.sort_by_cached_key(ListedName::cookie);
+            let names = Arc::new(names);
+            self.0.long_listings.keep(&mut open.cursor.lock(), &names);
+            Ok(names)
+        })?;
+        let mut rest = names[names.partition_point(|listed| listed.cookie() <= cookie)..].iter();
+        rest.all(|listed| listing.add(&listed.name, listed.ino, listed.file_type, listed.cookie()));
+        Ok(())
+    }
+
+    fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<OpenFile> {
+        self.0.inject(Operation::Open, &node, None)?;
+        let _changing = flags.writes().then(|| self.0.begin_change()).transpose()?;
+        self.0.check_named(call.is_by_name(), &node)?;
+        self.0.open(&node, flags)
+    }
+
+    fn read(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &OpenFile,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> Result<usize> {
+        let len = buffer.len().min(self.0.inject(Operation::Read, &node, None)?);
+        self.0.to_read(&node, open)?.read_at(&mut buffer[..len], offset)
+    }
+
+    fn seek(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &OpenFile,
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
+        self.0.to_read(&node, open)?.seek_to(offset as i64, whence)
+    }
+
+    fn close(&self, _: &Call, node: Ref, open: OpenFile) -> Result<()> {
+        self.0.close(&node, open)?;
+        self.0.inject(Operation::Close, &node, None).map(drop)
+    }
+
+    fn write(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &OpenFile,
+        data: &[u8],
+        offset: u64,
+    ) -> Result<usize> {
+        let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
+        let _changing = self.0.begin_change()?;
+        self.0.store.write(self.0.to_write(&node, open, u64::MAX)?, &data[..len], offset)
+    }
+
+    fn append(&self, _: &Call, node: Ref, open: &OpenFile, data: &[u8]) -> Result<(u64, usize)> {
+        let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
+        let _changing = self.0.begin_change()?;
+        let file = self.0.to_write(&node, open, u64::MAX)?;
+        let end = file.metadata()?.len();
+        let room = (crate::types::MAX_FILE_SIZE - end).min(len as u64) as usize;
+        if room == 0 && len > 0 {
+            return Err(Errno::EFBIG.into());
+        }
+        Ok((end, self.0.store.write(file, &data[..room], end)?))
+    }
+
+    fn allocate(
+        &self,
+        _: &Call,
+        node: Ref,
+        open: &OpenFile,
+        mode: Allocate,
+        range: Range<u64>,
+    ) -> Result<()> {
+        let _changing = self.0.begin(Operation::Resize, &node, None)?;
+        self.0.store.allocate(self.0.to_write(&node, open, u64::MAX)?, mode, range)
+    }
+
+    fn sync(&self, _: &Call, node: Ref, open: &OpenFile, _: bool) -> Result<()> {
+        self.0.inject(Operation::Sync, &node, None)?;
+        self.0.store.sync(self.0.own_data(&node, open)?)
+    }
+
+    fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
+        let operation =
+            if changes.size.is_some() { Operation::Resize } else { Operation::SetAttributes };
+        let _changing = self.0.begin(operation, &node, None)?;
+        self.0.check_named(call.is_by_name(), &node)?;
+        if let Some(size) = changes.size {
+            self.0.store.resize(self.0.to_write(&node, &OpenFile::default(), size)?, size)?;
+        }
+        self.0.mutation().set_attributes(&node, changes)
+    }
+
+    fn create(
+        &self,
+        _: &Call,
+        dir: Ref,
+        name: Option<&[u8]>,
+        new: &NewNode,
+        flags: OpenFlags,
+    ) -> Result<(Found<Arc<OverlayNode>>, OpenFile)> {
+        self.0.inject(Operation::Open, &dir, name)?;
+        let _changing = self.0.begin(Operation::Create, &dir, name)?;
+        let (node, data) = self.0.mutation().make(&dir, name, new)?;
+        let open = self.0.open_new(&node, data, flags);
+        Ok((self.made(node)?, open))
+    }
+
+    fn make(
+        &self,
+        _: &Call,
+        dir: Ref,
+        name: &[u8],
+        new: &NewNode,
+    ) -> Result<Found<Arc<OverlayNode>>> {
+        let _changing = self.0.begin(Operation::Create, &dir, Some(name))?;
+        let (node, _) = self.0.mutation().make(&dir, Some(name), new)?;
+        self.made(node)
+    }
+
+    fn link(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+        let _changing = self.0.begin(Operation::Create, &dir, Some(name))?;
+        self.0.check_named(true, &node)?;
+        self.0.mutation().link(at(dir, name), &node)
+    }
+
+    fn remove(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+        let _changing = self.0.begin(Operation::Remove, &dir, Some(name))?;
+        self.0.mutation().remove(at(dir, name), &node)
+    }
+
+    fn rename(&self, _: &Call, rename: &Rename<Arc<OverlayNode>>) -> Result<()> {
+        let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
+        self.0.inject_rename([from, to])?;
+        let (_changing, other) =
+            (self.0.begin_change()?, rename.replaced.map(|other| &**other.get()));
+        self.0.mutation().rename(from, &rename.node, to, other, rename.mode == RenameMode::Exchange)
+    }
+
+    fn get_xattr(&self, _: &Call, node: Ref, name: &[u8]) -> Result<Vec<u8>> {
+        self.0.view(|view| view.xattr(&view.merged(&node)?.0, name))
+    }
+
+    fn list_xattrs(&self, _: &Call, node: Ref) -> Result<Vec<Vec<u8>>> {
+        self.0.view(|view| view.xattr_names(&view.merged(&node)?.0))
+    }
+
+    fn set_xattr(
+        &self,
+        call: &Call,
+        node: Ref,
+        name: &[u8],
+        value: &[u8],
+        mode: XattrMode,
+    ) -> Result<()> {
+        let _changing = self.0.begin(Operation::SetAttributes, &node, None)?;
+        self.0.check_named(call.is_by_name(), &node)?;
+        self.0.mutation().set_xattr(&node, name, Some(value), mode)
+    }
+
+    fn remove_xattr(&self, call: &Call, node: Ref, name: &[u8]) -> Result<()> {
+        let _changing = self.0.begin(Operation::SetAttributes, &node, None)?;
+        self.0.check_named(call.is_by_name(), &node)?;
+        self.0.mutation().set_xattr(&node, name, None, XattrMode::Replace)
+    }
+
+    fn statistics(&self, _: &Call, _: Ref) -> Result<Statistics> {
+        self.0.store.statistics(self.0.store.state().new_file_count())
+    }
+
+    fn release(&self, node: Arc<OverlayNode>, last: &Metadata) {
+        if last.nlink() == 0 {
+            let _changing = self.0.changing.read();
+            // If this fails, the space is freed when the changes are next opened.
+            let _ = self.0.mutation().release_unlinked(&node);
+        }
+    }
+
+    fn shutdown(&self, _: Unmount) -> Result<()> {
+        // After a forced unmount, files that are still open can no longer write.
+        self.0.writers.lock().clear();
+        self.0.store.sync_all()
+    }
+}

@@ -1,0 +1,161 @@
+//! Open files, and copying a file's data up before its first change.
+//!
+//! The core lets one change at a time at a node, so two copies of one file never race.
+
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+
+use super::MergedFs;
+use super::bases::Displacement;
+use super::listing::ListingCursor;
+use super::lower::Sharing;
+use super::node::OverlayNode;
+use crate::api::File;
+use crate::fs::overlay::store::{DataId, Fingerprint, Op, Record};
+use crate::types::{Attributes, Errno, OpenFlags, Result};
+
+#[derive(Default)]
+pub struct OpenFile {
+    /// The original, unless the file had its own data when it was opened.
+    original: Option<File>,
+    /// Of `original`, as it was opened.
+    fingerprint: Option<Fingerprint>,
+    own: OnceLock<File>,
+    pub(super) is_writer: bool,
+    pub(super) cursor: Mutex<ListingCursor>,
+}
+
+impl MergedFs {
+    pub(super) fn open(&self, node: &OverlayNode, flags: OpenFlags) -> Result<OpenFile> {
+        let (merged, _) = self.view(|view| view.merged(node))?;
+        let mut open = OpenFile { is_writer: flags.writes(), ..OpenFile::default() };
+        // Emptying a file is already the change, and reads nothing.
+        let reads_original =
+            merged.attributes.file_type.is_file() && !flags.contains(OpenFlags::TRUNC);
+        if let Some(original) = merged.original.filter(|_| reads_original) {
+            let file = open.original.insert(self.lower.task.open(&original.handle)?);
+            if self.lower.sharing != Sharing::Frozen {
+                open.fingerprint = Some(self.note_read(node, file, merged.path_hash)?);
+            }
+        } else if let Some(data) = self.data_of(node) {
+            open.own = self.store.open(data)?.into();
+        }
+        Ok(self.counted(node, open))
+    }
+
+    pub(super) fn open_new(
+        &self,
+        node: &OverlayNode,
+        data: Option<File>,
+        flags: OpenFlags,
+    ) -> OpenFile {
+        let own = data.map(OnceLock::from).unwrap_or_default();
+        self.counted(node, OpenFile { own, is_writer: flags.writes(), ..OpenFile::default() })
+    }
+
+    fn counted(&self, node: &OverlayNode, open: OpenFile) -> OpenFile {
+        if open.is_writer {
+            *self.writers.lock().entry(node.ino).or_default() += 1;
+        }
+        open
+    }
+
+    pub(super) fn close(&self, node: &OverlayNode, open: OpenFile) -> Result<()> {
+        if open.is_writer {
+            let mut writers = self.writers.lock();
+            let left = writers.remove(&node.ino).unwrap_or(1) - 1;
+            writers.extend((left > 0).then_some((node.ino, left)));
+        }
+        self.long_listings.release(&open.cursor.into_inner());
+        open.own.into_inner().map_or(Ok(()), File::close)
+    }
+
+    fn data_of(&self, node: &OverlayNode) -> Option<DataId> {
+        self.store.state().record_of(node.id())?.data
+    }
+
+    /// The file's own data, if it has any by now.
+    pub(super) fn own_data<'a>(
+        &self,
+        node: &OverlayNode,
+        open: &'a OpenFile,
+    ) -> Result<Option<&'a File>> {
+        if open.own.get().is_none()
+            && let Some(data) = self.data_of(node)
+        {
+            let _ = open.own.set(self.store.open(data)?);
+        }
+        Ok(open.own.get())
+    }
+
+    pub(super) fn to_read<'a>(&self, node: &OverlayNode, open: &'a OpenFile) -> Result<&'a File> {
+        Ok(self.own_data(node, open)?.or(open.original.as_ref()).ok_or(Errno::ESTALE)?)
+    }
+
+    /// Of the original, no more than `kept` bytes are copied. The caller holds `changing`.
+    pub(super) fn to_write<'a>(
+        &self,
+        node: &OverlayNode,
+        open: &'a OpenFile,
+        kept: u64,
+    ) -> Result<&'a File> {
+        if open.own.get().is_none() && self.data_of(node).is_none() {
+            self.copy_up(node, open, kept)?;
+        }
+        self.to_read(node, open)
+    }
+
+    fn copy_up(&self, node: &OverlayNode, open: &OpenFile, kept: u64) -> Result<()> {
+        let (merged, xattrs) = self.view(|view| {
+            let (merged, _) = view.merged(node)?;
+            view.xattrs(&merged).map(|xattrs| (merged, xattrs))
+        })?;
+        // Before the copy, so that a change during it is a conflict.
+        let mut mutation = self.mutation();
+        mutation.ensure_record(node)?;
+        mutation.update_fingerprint(&merged);
+        mutation.tx.commit()?;
+        // The path may lead to another file by now, and having seen that one vouches for nothing.
+        if let Some(file) = open.original.as_ref().filter(|_| open.fingerprint.is_some())
+            && let Some((dir, name)) = mutation.tx.state()[node.ino].origin.clone()
+            && let Some(entry) = mutation.tx.state().entry(dir, &name)
+            && entry.origin == Some(node.ino)
+            && entry.was.map(|was| was.fields)
+                != Some(Fingerprint::bare(&file.metadata()?.attributes()).fields)
+        {
+            mutation.tx.change_entry(dir, &name, |entry| entry.was = open.fingerprint);
+            mutation.tx.commit()?;
+        }
+        if let Some((dir, name)) = mutation.tx.state()[node.ino].origin.clone() {
+            mutation.keep_base(dir, &name, Displacement::Replaced);
+            mutation.tx.commit()?;
+        }
+        drop(mutation);
+
+        let reopened = match (&open.original, &merged.original) {
+            (None, Some(original)) if kept > 0 => Some(self.lower.task.open(&original.handle)?),
+            _ => None,
+        };
+        let (data, copy) = self.store.create()?;
+        let copy_and_record = || {
+            let source = open.original.as_ref().or(reopened.as_ref()).filter(|_| kept > 0);
+            self.store.fill(&copy, source, kept, &merged.attributes)?;
+            let mut mutation = self.mutation();
+            let record = mutation.tx.record(node.ino);
+            // Names may have come or gone meanwhile.
+            let nlink = if record.own & Record::LINKS == 0 {
+                merged.attributes.nlink.max(1)
+            } else {
+                record.attributes.nlink
+            };
+            (record.attributes, record.data) =
+                (Attributes { nlink, ..merged.attributes }, Some(data));
+            for (name, value) in xattrs {
+                mutation.tx.push(Op::Xattr(node.ino, name, Some(value)));
+            }
+            mutation.tx.commit()
+        };
+        copy_and_record().inspect_err(|_| drop(self.store.remove(data)))
+    }
+}

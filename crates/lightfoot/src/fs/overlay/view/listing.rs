@@ -1,0 +1,106 @@
+//! A directory's names, from both layers.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::merged::{MergedDir, MergedView};
+use crate::fs::overlay::digest::digest;
+use crate::fs::overlay::store::{Ino, Name};
+use crate::types::{FileType, Result};
+
+pub(crate) struct ListedName {
+    pub(crate) name: Name,
+    pub(crate) ino: Ino,
+    pub(crate) file_type: FileType,
+}
+
+impl ListedName {
+    /// It depends on the name alone, so a listing can resume whatever has come and gone.
+    pub(super) fn cookie(&self) -> u64 {
+        (digest(0, &self.name) >> 1).max(1)
+    }
+}
+
+/// A longer listing is not its open directory's to keep.
+const MAX_OWN_NAMES: usize = 256;
+const MAX_LONG_LISTINGS: usize = 16;
+
+/// A directory's names as of the start of its listing, in the order of their cookies.
+#[derive(Default)]
+pub(super) struct ListingCursor {
+    names: Weak<Vec<ListedName>>,
+    _own: Option<Arc<Vec<ListedName>>>,
+}
+
+/// The latest long listings. Nobody is charged for them, so they are few; one that is dropped while
+/// it is being read is made again.
+#[derive(Default)]
+pub(super) struct LongListings(Mutex<VecDeque<Arc<Vec<ListedName>>>>);
+
+impl ListingCursor {
+    pub(super) fn names(&self) -> Option<Arc<Vec<ListedName>>> {
+        self.names.upgrade()
+    }
+}
+
+impl LongListings {
+    pub(super) fn keep(&self, cursor: &mut ListingCursor, names: &Arc<Vec<ListedName>>) {
+        self.release(cursor);
+        let own = (names.len() <= MAX_OWN_NAMES).then(|| Arc::clone(names));
+        if own.is_none() {
+            let mut all = self.0.lock();
+            all.truncate(MAX_LONG_LISTINGS - 1);
+            all.push_front(Arc::clone(names));
+        }
+        *cursor = ListingCursor { names: Arc::downgrade(names), _own: own };
+    }
+
+    pub(super) fn release(&self, cursor: &ListingCursor) {
+        if let Some(long) = cursor.names().filter(|names| names.len() > MAX_OWN_NAMES) {
+            self.0.lock().retain(|names| !Arc::ptr_eq(names, &long));
+        }
+    }
+}
+
+impl MergedView<'_> {
+    /// The lower directory's own, hidden ones included.
+    pub(crate) fn lower_names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
+        let entries =
+            dir.lower.as_ref().map(|lower| self.fs.lower.task.read_dir(lower)).transpose()?;
+        let entries = entries.into_iter().flatten();
+        let listed = |entry: crate::DirEntry| ListedName {
+            name: entry.name().to_vec(),
+            ino: entry.ino(),
+            file_type: entry.file_type(),
+        };
+        entries.map(|entry| entry.map(listed)).collect()
+    }
+
+    /// In no order.
+    pub(super) fn names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
+        let entries = dir.record.into_iter().flat_map(|dir| self.state.entries(dir));
+        let mut doubtful: Vec<_> =
+            entries.filter(|entry| entry.1.node.is_some()).map(|entry| entry.0.clone()).collect();
+        let (mut all, has_submounts) = (Vec::new(), self.fs.lower.root.has_submounts());
+        for listed in self.lower_names(dir)? {
+            if dir.record.is_some_and(|dir| self.state.entry(dir, &listed.name).is_some()) {
+                continue;
+            } else if has_submounts || self.state.has_record(listed.ino) {
+                doubtful.push(listed.name);
+            } else if !self.hides(dir, &listed.name, listed.file_type.is_dir()) {
+                all.push(listed);
+            }
+        }
+        for name in doubtful {
+            let found = self.find(dir, &name, false)?.0.found();
+            all.extend(found.map(|found| ListedName {
+                name,
+                ino: found.ino(),
+                file_type: found.attributes.file_type,
+            }));
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,187 @@
+//! The tree below, read through handles.
+
+#[cfg(target_os = "linux")]
+use std::{os::fd::OwnedFd, sync::Arc};
+
+use crate::api::{File, Handle, Task};
+use crate::backend::{Backend, Lease};
+use crate::fs::disk::{Fd, TaskFile};
+use crate::fs::overlay::path::names;
+use crate::types::{Attributes, Errno, Resolve, Result};
+
+#[derive(Clone)]
+pub(crate) struct Lower {
+    pub(super) task: Task,
+    pub(super) root: Handle,
+    pub(super) sharing: Sharing,
+    /// Its root, if it is a directory of the host, for an apply to change with system calls.
+    #[cfg(target_os = "linux")]
+    host: Option<Arc<OwnedFd>>,
+}
+
+/// Who else can change it through lightfoot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    Private,
+    /// As `Private`, and other processes' changes are reported.
+    Watched,
+    Shared,
+    /// Nobody can, an apply included.
+    Frozen,
+}
+
+/// Something in the lower tree.
+#[derive(Clone)]
+pub(crate) struct LowerFile {
+    pub(crate) handle: Handle,
+    pub(crate) attributes: Attributes,
+}
+
+/// What a name leads to.
+#[derive(Clone)]
+pub(crate) enum LookupResult<T> {
+    Absent,
+    Hidden,
+    Found(T),
+}
+
+impl<T> LookupResult<T> {
+    pub(crate) fn found(self) -> Option<T> {
+        if let LookupResult::Found(found) = self { Some(found) } else { None }
+    }
+}
+
+impl Lower {
+    pub(crate) fn new(task: Task, root: Handle, sharing: Sharing) -> Lower {
+        Lower {
+            task,
+            root,
+            sharing,
+            #[cfg(target_os = "linux")]
+            host: None,
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn host(host: crate::Host) -> Result<Lower> {
+        let sharing = if host.is_watching() { Sharing::Watched } else { Sharing::Private };
+        let root = Some(Arc::new(host.descriptor()?));
+        Ok(Lower { sharing, host: root, ..Lower::private(host.reading_as_owner()) })
+    }
+
+    /// Its root, to be changed. Afterwards [`MergedFs::forget_lower`] is due.
+    pub(crate) fn disk(&self) -> Result<Fd> {
+        #[cfg(target_os = "linux")]
+        if let Some(root) = &self.host {
+            return crate::fs::host::Descriptor::of(root.try_clone()?);
+        }
+        Ok(TaskFile::root(&self.task, self.root.clone(), "in the lower tree"))
+    }
+
+    pub(super) fn private(backend: impl Backend) -> Lower {
+        let task = Task::new(backend);
+        let root = task.handle("/").expect("a new namespace has its root");
+        Lower::new(task, root, Sharing::Private)
+    }
+
+    /// A back end that calls its answers off does so as others do who share it: by invalidating.
+    pub(crate) fn of(backend: impl Backend) -> Lower {
+        let (recalls, lower) = (backend.traits().recall.is_some(), Lower::private(backend));
+        if recalls { Lower::shared(&lower.task, lower.root.clone()) } else { lower }
+    }
+
+    pub(crate) fn shared(task: &Task, root: Handle) -> Lower {
+        // Now, so that every change from here on knows to say so.
+        root.until_changed();
+        Lower::new(task.clone(), root, Sharing::Shared)
+    }
+
+    /// To be taken before the answer that it is for.
+    fn until_changed(&self) -> Lease {
+        if self.sharing == Sharing::Shared { self.root.until_changed() } else { Lease::FOREVER }
+    }
+
+    /// What a path of any length leads to.
+    pub(crate) fn handle(&self, path: &[u8]) -> Result<Handle> {
+        let down = |dir: Handle, name| {
+            self.task.handle(dir.at(name).follow(false).resolve(Resolve::NO_XDEV))
+        };
+        names(path).try_fold(self.root.clone(), down)
+    }
+
+    /// The attributes of `handle`, and how long they hold.
+    pub(crate) fn examine(&self, handle: &Handle) -> Result<(LowerFile, Lease)> {
+        let (whole, mut attributes) =
+            (self.until_changed(), self.task.metadata(handle)?.attributes());
+        let lease = handle.attribute_lease();
+        if lease.is_valid() {
+            attributes = handle.last_attributes();
+        }
+        Ok((LowerFile { handle: handle.clone(), attributes }, whole.and(&lease)))
+    }
+
+    pub(crate) fn look(
+        &self,
+        dir: &Handle,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(LookupResult<LowerFile>, Lease)> {
+        match self.look_once(dir, name, fresh) {
+            Err(error) if error == Errno::ESTALE && !fresh => self.look_once(dir, name, true),
+            result => result,
+        }
+    }
+
+    fn look_once(
+        &self,
+        dir: &Handle,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(LookupResult<LowerFile>, Lease)> {
+        let ask = || match self.task.handle(dir.at(name).follow(false).resolve(Resolve::NO_XDEV)) {
+            Err(error) if error == Errno::ENOENT => Ok(LookupResult::Absent),
+            Err(error) if error == Errno::EXDEV => Ok(LookupResult::Hidden),
+            found => found.map(LookupResult::Found),
+        };
+        let whole = self.until_changed();
+        if fresh {
+            self.task.refresh(dir, name)?;
+        }
+        // The first answer fills the cache, and its lease then covers the second.
+        let (first, lease) = (ask()?, dir.name_lease(name));
+        let (outcome, lease) = (if lease.is_valid() { ask()? } else { first }, whole.and(&lease));
+        Ok(match outcome {
+            LookupResult::Found(handle) => {
+                let (original, attribute_lease) = self.examine(&handle)?;
+                (LookupResult::Found(original), lease.and(&attribute_lease))
+            }
+            LookupResult::Absent => (LookupResult::Absent, lease),
+            // An unmount is no change to this filesystem.
+            LookupResult::Hidden => (LookupResult::Hidden, Lease::NEVER),
+        })
+    }
+
+    pub(crate) fn root(&self) -> &Handle {
+        &self.root
+    }
+
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.sharing == Sharing::Frozen
+    }
+
+    pub(crate) fn open(&self, file: &Handle) -> Result<File> {
+        self.task.open(file)
+    }
+
+    pub(crate) fn read(&self, file: &Handle) -> Result<Vec<u8>> {
+        self.task.read(file)
+    }
+
+    pub(crate) fn xattr(&self, file: &Handle, name: &[u8]) -> Result<Vec<u8>> {
+        self.task.get_xattr(file, name)
+    }
+
+    pub(crate) fn link_target(&self, link: &Handle) -> Result<Vec<u8>> {
+        Ok(self.task.read_link(link)?.into_os_string().into_encoded_bytes())
+    }
+}

@@ -1,0 +1,382 @@
+//! What the overlay shows: its state laid over the lower tree.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use super::MergedFs;
+use super::lower::{LookupResult, Lower, LowerFile};
+use super::node::{LowerLocation, OverlayNode};
+use crate::api::Handle;
+use crate::backend::Lease;
+use crate::fs::overlay::digest::{digest, mix};
+use crate::fs::overlay::path::join;
+use crate::fs::overlay::patterns::Patterns;
+use crate::fs::overlay::store::{Ino, Record, State, Store, generation_of};
+use crate::types::{Attributes, Clock, Errno, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) struct MergedView<'a> {
+    pub(super) fs: &'a MergedFs,
+    pub(super) state: &'a State,
+}
+
+/// A file as the overlay shows it.
+#[derive(Clone)]
+pub(crate) struct MergedFile {
+    pub(crate) generation: u64,
+    pub(crate) attributes: Attributes,
+    pub(crate) is_recorded: bool,
+    /// What shows through, unless it is whole.
+    pub(crate) original: Option<LowerFile>,
+    /// Its place in the lower tree is the name by which it was found.
+    pub(crate) is_at_origin: bool,
+    pub(crate) path_hash: u64,
+}
+
+/// A directory, ready to be searched.
+#[derive(Clone)]
+pub(crate) struct MergedDir {
+    pub(crate) record: Option<Ino>,
+    pub(crate) lower: Option<Handle>,
+    /// Of `lower` being the one that is meant.
+    pub(crate) lease: Lease,
+    pub(crate) path_hash: u64,
+    /// In the lower tree. It is worked out only where it is needed.
+    pub(crate) path: Option<Vec<u8>>,
+}
+
+impl MergedFile {
+    /// Something in the lower tree, as it is there.
+    pub(crate) fn of(original: &LowerFile) -> MergedFile {
+        unchanged(original.clone(), original.attributes.ino, 0, 0)
+    }
+
+    pub(crate) fn ino(&self) -> Ino {
+        self.attributes.ino
+    }
+
+    pub(super) fn is(&self, node: &OverlayNode) -> bool {
+        (self.ino(), self.generation) == (node.ino, node.generation)
+    }
+}
+
+pub(crate) fn renumbered(ino: Ino, generation: u64) -> Ino {
+    mix(ino, generation) >> 2 | 1 << 61
+}
+
+/// Whether the overlay's file with this number and generation stands for `lower`.
+pub(crate) fn is_number_of(ino: Ino, generation: u64, lower: &Attributes) -> bool {
+    ino == lower.ino || ino == renumbered(lower.ino, generation)
+}
+
+impl<'a> MergedView<'a> {
+    pub(crate) fn state(self) -> &'a State {
+        self.state
+    }
+
+    pub(crate) fn store(self) -> &'a Store {
+        &self.fs.store
+    }
+
+    pub(crate) fn lower(self) -> &'a Lower {
+        &self.fs.lower
+    }
+
+    pub(crate) fn hidden(self) -> &'a Patterns {
+        &self.fs.hidden
+    }
+
+    pub(crate) fn clock(self) -> Option<&'a dyn Clock> {
+        self.fs.clock()
+    }
+
+    pub(crate) fn writers(self) -> HashSet<Ino> {
+        self.fs.writers()
+    }
+
+    pub(crate) fn record(self, merged: &MergedFile) -> Option<&'a Record> {
+        self.state.record(merged.ino()).filter(|_| merged.is_recorded)
+    }
+
+    /// What the lower tree now has at a record's origin, if that may show through it.
+    pub(crate) fn original(self, ino: Ino, fresh: bool) -> Result<(Option<LowerFile>, Lease)> {
+        match self.original_from_known(ino, fresh) {
+            // A directory on the way has been replaced within its lease.
+            Err(error) if error == Errno::ESTALE => {
+                self.fs.forget_origins();
+                self.original_from_known(ino, true)
+            }
+            result => result,
+        }
+    }
+
+    fn original_from_known(self, ino: Ino, fresh: bool) -> Result<(Option<LowerFile>, Lease)> {
+        let (MergedFs { lower, origins, .. }, root) = (self.fs, self.state.root());
+        if ino == root {
+            return lower.examine(&lower.root).map(|(root, lease)| (Some(root), lease));
+        }
+        let (mut way, mut at) = (Vec::new(), ino);
+        let (mut dir, mut lease) = loop {
+            let record = &self.state[at];
+            let Some((parent, name)) = &record.origin else { return Ok((None, Lease::FOREVER)) };
+            way.push((at, name, record));
+            at = *parent;
+            if at == root {
+                break (lower.root.clone(), Lease::FOREVER);
+            } else if let Some(known) = origins.lock().get(&at).filter(|known| known.1.is_valid()) {
+                break known.clone();
+            }
+        };
+        let mut last = None;
+        for (ino, name, record) in way.into_iter().rev() {
+            let (outcome, own_lease) = lower.look(&dir, name, fresh)?;
+            lease = lease.and(&own_lease);
+            last = outcome.found().filter(|found| may_show(record, &found.attributes));
+            let Some(found) = &last else { break };
+            dir = found.handle.clone();
+            if record.attributes.file_type.is_dir() {
+                let former = origins.lock().insert(ino, (dir.clone(), lease.clone()));
+                drop(former);
+            }
+        }
+        Ok((last, lease))
+    }
+
+    pub(crate) fn merge(self, record: &Record, original: Option<LowerFile>) -> Result<MergedFile> {
+        let (own, ino) = (&record.attributes, record.attributes.ino);
+        let mut shown = original.as_ref().map_or(*own, |original| original.attributes);
+        let has = |field| record.own & field != 0;
+        let pick = |field, own, shown| if has(field) { own } else { shown };
+        (shown.ino, shown.changed) = (ino, shown.changed.max(own.changed));
+        shown.mode = pick(Record::MODE, own.mode, shown.mode);
+        (shown.uid, shown.gid) =
+            (pick(Record::UID, own.uid, shown.uid), pick(Record::GID, own.gid, shown.gid));
+        shown.nlink = pick(Record::LINKS, own.nlink, shown.nlink);
+        if has(Record::ACCESSED) {
+            shown.accessed = own.accessed;
+        }
+        if has(Record::MODIFIED) || has(Record::TOUCHED) && own.modified > shown.modified {
+            shown.modified = own.modified;
+        }
+        // Some filesystems count no subdirectories, and say 1.
+        if shown.file_type.is_dir() && shown.nlink >= 2 {
+            let count = i64::from(shown.nlink) + self.state.extra_subdirs(ino);
+            shown.nlink = count.clamp(2, u32::MAX.into()) as u32;
+        }
+        if let Some(data) = record.data {
+            let data = self.fs.store.examine(data)?;
+            (shown.size, shown.blocks, shown.changed) =
+                (data.size, data.blocks, shown.changed.max(data.changed));
+            (shown.accessed, shown.modified) = (data.accessed, data.modified);
+        }
+        let Record { generation, path_hash, .. } = *record;
+        Ok(MergedFile {
+            generation,
+            attributes: shown,
+            is_recorded: true,
+            original,
+            is_at_origin: false,
+            path_hash,
+        })
+    }
+
+    /// Whether anything in a directory has not gone along with its original.
+    fn has_own_contents(self, dir: Ino) -> bool {
+        let mut pending = vec![dir];
+        while let Some(dir) = pending.pop() {
+            for (_, entry) in self.state.entries(dir) {
+                match entry.node {
+                    Some((ino, _)) if entry.origin != Some(ino) || self.state[ino].has_data() => {
+                        return true;
+                    }
+                    node => pending.extend(node.map(|node| node.0)),
+                }
+            }
+        }
+        false
+    }
+
+    /// `None` if it has gone along with its original.
+    pub(crate) fn recorded(self, ino: Ino, fresh: bool) -> Result<(Option<MergedFile>, Lease)> {
+        let record = &self.state[ino];
+        let (original, lease) =
+            if record.is_whole() { (None, Lease::FOREVER) } else { self.original(ino, fresh)? };
+        let exists = record.is_whole()
+            || original.is_some()
+            || record.own & Record::JOINED != 0
+            || self.has_own_contents(ino);
+        Ok((exists.then(|| self.merge(record, original)).transpose()?, lease))
+    }
+
+    /// The number for a lower file: its own, unless a record of another file has taken that. So has one
+    /// that lost its last name before the lower tree gave it this one.
+    pub(crate) fn number(self, mut ino: Ino, generation: u64) -> Ino {
+        let is_another_s = |record: &Record| record.generation != generation || record.is_removed();
+        while self.state.record(ino).is_some_and(is_another_s) {
+            ino = renumbered(ino, generation);
+        }
+        ino
+    }
+
+    /// ESTALE if it is gone.
+    pub(super) fn merged(self, node: &OverlayNode) -> Result<(MergedFile, Lease)> {
+        let record = self.state.record_of(node.id());
+        if record.is_some()
+            && let (Some(merged), lease) = self.recorded(node.ino, false)?
+        {
+            return Ok((merged, lease));
+        }
+        let lower_location = node.lower_location()?;
+        let (original, lease) = self.fs.lower.examine(&lower_location.handle)?;
+        let merged = match record {
+            Some(record) => self.merge(record, Some(original))?,
+            None => unchanged(original, node.ino, node.generation, lower_location.path_hash),
+        };
+        Ok((merged, lease))
+    }
+
+    pub(super) fn dir(self, node: &OverlayNode) -> Result<MergedDir> {
+        let mut dir = match self.state.record_of(node.id()) {
+            Some(record) => {
+                let (lower, lease) = match node.ino == self.state.root() {
+                    true => (Some(self.fs.lower.root.clone()), Lease::FOREVER),
+                    false => self
+                        .original(node.ino, false)
+                        .map(|(found, lease)| (found.map(|found| found.handle), lease))?,
+                };
+                MergedDir {
+                    record: Some(node.ino),
+                    lower,
+                    lease,
+                    path_hash: record.path_hash,
+                    path: None,
+                }
+            }
+            None => {
+                let lower_location = node.lower_location()?;
+                let lower = Some(lower_location.handle.clone());
+                MergedDir {
+                    record: None,
+                    lower,
+                    lease: Lease::FOREVER,
+                    path_hash: lower_location.path_hash,
+                    path: None,
+                }
+            }
+        };
+        if dir.lower.is_some() && !self.fs.hidden.is_empty() {
+            dir.path = Some(node.lower_path(self.state)?);
+        }
+        Ok(dir)
+    }
+
+    /// Of a node without a record. ESTALE if an apply has moved or replaced it since it was looked up.
+    pub(super) fn lower_location(self, node: &OverlayNode) -> Result<Arc<LowerLocation>> {
+        let lower_location = node.lower_location()?;
+        if lower_location.epoch != self.fs.epoch.load(Acquire) {
+            let found = self
+                .find(&self.dir(&lower_location.parent)?, &lower_location.name, false)?
+                .0
+                .found();
+            found.filter(|found| found.is(node)).ok_or(Errno::ESTALE)?;
+        }
+        Ok(lower_location)
+    }
+
+    /// Paths are hidden by where they are in the lower tree, so no rename uncovers one.
+    pub(super) fn hides(self, dir: &MergedDir, name: &[u8], is_dir: bool) -> bool {
+        let hidden = &self.fs.hidden;
+        !hidden.is_empty()
+            && dir.path.as_ref().is_some_and(|path| hidden.matches(&join(path, name), is_dir))
+    }
+
+    /// What the lower tree has at a name.
+    pub(crate) fn below(
+        self,
+        dir: &MergedDir,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(LookupResult<LowerFile>, Lease)> {
+        let Some(lower) = &dir.lower else { return Ok((LookupResult::Absent, dir.lease.clone())) };
+        let (outcome, lease) = self.fs.lower.look(lower, name, fresh)?;
+        let is_hidden = matches!(&outcome, LookupResult::Found(found) if self.hides(dir, name, found.attributes.file_type.is_dir()));
+        Ok((if is_hidden { LookupResult::Hidden } else { outcome }, lease.and(&dir.lease)))
+    }
+
+    pub(crate) fn find(
+        self,
+        dir: &MergedDir,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(LookupResult<MergedFile>, Lease)> {
+        let (mut vanished, mut only) = (Lease::FOREVER, None);
+        if let Some(entry) = dir.record.and_then(|dir| self.state.entry(dir, name)) {
+            let Some((ino, file_type)) = entry.node else {
+                return Ok((LookupResult::Absent, Lease::FOREVER));
+            };
+            if self.hides(dir, name, file_type.is_dir()) {
+                return Ok((LookupResult::Hidden, Lease::FOREVER));
+            }
+            let is_at_origin = entry.origin == Some(ino);
+            match self.recorded(ino, fresh)? {
+                (Some(merged), lease) => {
+                    return Ok((LookupResult::Found(MergedFile { is_at_origin, ..merged }), lease));
+                }
+                // Away from its origin, only another name of the same file can stand in for it.
+                (None, lease) => (vanished, only) = (lease, (!is_at_origin).then_some(ino)),
+            }
+        }
+        let (outcome, lease) = self.below(dir, name, fresh)?;
+        let outcome = match outcome {
+            LookupResult::Found(original)
+                if only.is_some_and(|ino| ino != original.attributes.ino) =>
+            {
+                LookupResult::Absent
+            }
+            LookupResult::Found(original) => {
+                let path_hash = digest(dir.path_hash, name);
+                let generation = generation_of(&original.attributes, path_hash);
+                let ino = self.number(original.attributes.ino, generation);
+                LookupResult::Found(match self.state.record(ino) {
+                    // It was recorded by another of its names.
+                    Some(record) => MergedFile {
+                        is_at_origin: true,
+                        ..self.merge(record, (!record.has_data()).then_some(original))?
+                    },
+                    None => unchanged(original, ino, generation, path_hash),
+                })
+            }
+            LookupResult::Absent => LookupResult::Absent,
+            LookupResult::Hidden => LookupResult::Hidden,
+        };
+        Ok((outcome, lease.and(&vanished)))
+    }
+
+    pub(crate) fn link_target(self, link: &MergedFile) -> Result<Vec<u8>> {
+        match &link.original {
+            Some(original) => self.fs.lower.link_target(&original.handle),
+            None => Ok(self.record(link).ok_or(Errno::ESTALE)?.target.clone()),
+        }
+    }
+}
+
+fn unchanged(original: LowerFile, ino: Ino, generation: u64, path_hash: u64) -> MergedFile {
+    let attributes = Attributes { ino, ..original.attributes };
+    MergedFile {
+        generation,
+        attributes,
+        is_recorded: false,
+        original: Some(original),
+        is_at_origin: true,
+        path_hash,
+    }
+}
+
+/// It follows whatever of its type takes its original's name, unless it was recorded as a file
+/// with several: the others still lead to it, and must not show another file.
+fn may_show(record: &Record, found: &Attributes) -> bool {
+    let own = record.attributes;
+    found.file_type == own.file_type
+        && (is_number_of(own.ino, record.generation, found) || !record.had_several_names())
+}

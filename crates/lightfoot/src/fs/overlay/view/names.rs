@@ -1,0 +1,206 @@
+//! The calls that add, remove and move names, and those that change attributes.
+
+use std::sync::Arc;
+
+use super::bases::Displacement;
+use super::lower::LookupResult;
+use super::merged::MergedFile;
+use super::mutation::Mutation;
+use super::node::OverlayNode;
+use crate::api::File;
+use crate::backend::NewNode;
+use crate::fs::overlay::digest::{digest, time_digest};
+use crate::fs::overlay::path::join;
+use crate::fs::overlay::store::{Op, Record};
+use crate::types::{Attributes, Errno, FileType, Result};
+
+/// A name in a directory.
+#[derive(Clone, Copy)]
+pub(super) struct ChildName<'a> {
+    pub(super) dir: &'a OverlayNode,
+    pub(super) name: &'a [u8],
+}
+
+impl Mutation<'_> {
+    /// EACCES if something of this type would be hidden there.
+    fn check_unhidden(&self, at: ChildName, file_type: FileType) -> Result<()> {
+        let (view, hidden, is_dir) = (self.view(), &self.fs.hidden, file_type.is_dir());
+        let is_hidden = !hidden.is_empty()
+            && (view.hides(&view.dir(at.dir)?, at.name, is_dir)
+                || hidden.covers(&join(&at.dir.merged_path(self.tx.state())?, at.name), is_dir));
+        if is_hidden { Err(Errno::EACCES.into()) } else { Ok(()) }
+    }
+
+    /// Readies a name that is to be absent for something of this type. It commits.
+    fn claim_vacant(&mut self, at: ChildName, file_type: FileType) -> Result<()> {
+        self.check_unhidden(at, file_type)?;
+        match self.view().find(&self.view().dir(at.dir)?, at.name, false)?.0 {
+            LookupResult::Absent => self.ensure_record(at.dir),
+            LookupResult::Hidden => Err(Errno::EACCES.into()),
+            LookupResult::Found(_) => Err(Errno::EEXIST.into()),
+        }
+    }
+
+    /// Readies a name that is to lead to `node` for a change. It commits.
+    fn claim(&mut self, at: ChildName, node: &OverlayNode) -> Result<MergedFile> {
+        let dir = self.view().dir(at.dir)?;
+        let found = self.view().find(&dir, at.name, true)?.0.found();
+        let merged = found.filter(|found| found.is(node)).ok_or(Errno::ESTALE)?;
+        self.ensure_record(at.dir)?;
+        self.ensure_record(node)?;
+        if self.tx.state().entry(at.dir.ino, at.name).is_none() {
+            // It is another name of a file that has several.
+            let below = self.view().below(&dir, at.name, false)?.0.found();
+            let was =
+                below.map(|below| self.fs.fingerprint(&below, digest(dir.path_hash, at.name)));
+            let node = Some((node.ino, merged.attributes.file_type));
+            self.tx
+                .change_entry(at.dir.ino, at.name, |entry| (entry.node, entry.was) = (node, was));
+        }
+        self.update_fingerprint(&merged);
+        self.tx.commit().map(|()| merged)
+    }
+
+    fn point(&mut self, at: ChildName, merged: Option<&Attributes>) {
+        let now = self.fs.now();
+        merged.and_then(|_| self.keep_base(at.dir.ino, at.name, Displacement::Replaced));
+        self.tx.change_entry(at.dir.ino, at.name, |entry| {
+            entry.node = merged.map(|merged| (merged.ino, merged.file_type))
+        });
+        merged.inspect(|merged| self.tx.record(merged.ino).attributes.changed = now);
+        let dir = self.tx.record(at.dir.ino);
+        (dir.attributes.modified, dir.attributes.changed) = (now, now);
+        dir.own = dir.own & !Record::MODIFIED | Record::TOUCHED;
+    }
+
+    fn count_names(&mut self, merged: &MergedFile, change: i32) {
+        let (now, Attributes { nlink, file_type, .. }) = (self.fs.now(), merged.attributes);
+        let mut count = if file_type.is_dir() { 0 } else { nlink.saturating_add_signed(change) };
+        if count == 0 && self.may_have_more_names(merged) {
+            count = 1;
+        }
+        let record = self.tx.record(merged.ino());
+        record.attributes.nlink = count;
+        (record.attributes.changed, record.own) = (now, record.own | Record::LINKS);
+    }
+
+    /// The lower tree may have added or moved a name since they were counted. What was written to
+    /// the file must then stay, for that name.
+    fn may_have_more_names(&self, merged: &MergedFile) -> bool {
+        let record = &self.tx.state()[merged.ino()];
+        record.had_several_names() && {
+            let original = self.view().original(merged.ino(), true).ok().and_then(|found| found.0);
+            original.is_none_or(|original| {
+                time_digest(original.attributes.changed) != record.ctime_digest
+            })
+        }
+    }
+
+    fn check_empty(&self, node: &OverlayNode, merged: &MergedFile) -> Result<()> {
+        if merged.attributes.file_type.is_dir()
+            && !self.view().names(&self.view().dir(node)?)?.is_empty()
+        {
+            return Err(Errno::ENOTEMPTY.into());
+        }
+        Ok(())
+    }
+
+    /// With its data, if it is a regular file.
+    pub(super) fn make(
+        &mut self,
+        dir: &OverlayNode,
+        name: Option<&[u8]>,
+        new: &NewNode,
+    ) -> Result<(Arc<OverlayNode>, Option<File>)> {
+        let (store, at) = (&self.fs.store, name.map(|name| ChildName { dir, name }));
+        at.map(|at| self.claim_vacant(at, new.file_type)).transpose()?;
+        store.check_inodes(self.tx.state().new_file_count())?;
+        let ino = (self.tx.state().last_ino() + 1..)
+            .find(|ino| !self.tx.state().has_record(*ino))
+            .ok_or(Errno::ENOSPC)?;
+        let mut attributes = new.attributes(ino);
+        attributes.nlink *= u32::from(at.is_some());
+        let (data, file) = new.file_type.is_file().then(|| store.create()).transpose()?.unzip();
+        let (generation, target) = (self.tx.state().settings().tag, new.target.to_vec());
+        let record = Record {
+            generation,
+            attributes,
+            own: 0,
+            origin: None,
+            path_hash: 0,
+            data,
+            ctime_digest: 0,
+            target,
+        };
+        self.tx.push(Op::Record(ino, Some(record)));
+        at.inspect(|&at| self.point(at, Some(&attributes)));
+        self.tx.commit().inspect_err(|_| _ = data.map(|data| store.remove(data)))?;
+        Ok((self.fs.nodes.get(ino, generation, None), file))
+    }
+
+    pub(super) fn link(&mut self, at: ChildName, node: &OverlayNode) -> Result<()> {
+        let (merged, _) = self.view().merged(node)?;
+        self.claim_vacant(at, merged.attributes.file_type)?;
+        self.ensure_record(node)?;
+        self.point(at, Some(&merged.attributes));
+        self.count_names(&merged, 1);
+        self.tx.commit()
+    }
+
+    pub(super) fn remove(&mut self, at: ChildName, node: &OverlayNode) -> Result<()> {
+        self.tx.allow_overdraw();
+        let merged = self.claim(at, node)?;
+        self.check_empty(node, &merged)?;
+        self.keep_base(at.dir.ino, at.name, Displacement::Removed);
+        self.point(at, None);
+        self.count_names(&merged, -1);
+        self.tx.commit()
+    }
+
+    pub(super) fn rename(
+        &mut self,
+        from: ChildName,
+        node: &OverlayNode,
+        to: ChildName,
+        other: Option<&OverlayNode>,
+        exchange: bool,
+    ) -> Result<()> {
+        let merged = self.claim(from, node)?;
+        let mut back = None;
+        if let Some(node) = other {
+            self.check_unhidden(to, merged.attributes.file_type)?;
+            let other = self.claim(to, node)?;
+            if exchange {
+                self.check_unhidden(from, other.attributes.file_type)?;
+                back = Some(other.attributes);
+            } else {
+                self.check_empty(node, &other)?;
+                self.count_names(&other, -1);
+            }
+        } else {
+            self.claim_vacant(to, merged.attributes.file_type)?;
+        }
+        self.point(from, back.as_ref());
+        self.point(to, Some(&merged.attributes));
+        self.tx.commit()
+    }
+
+    /// Frees what a file with no name and no user still takes.
+    pub(super) fn release_unlinked(&mut self, node: &OverlayNode) -> Result<()> {
+        let Some(record) =
+            self.tx.state().record_of(node.id()).filter(|record| record.is_removed())
+        else {
+            return Ok(());
+        };
+        let (data, is_new) = (record.data, record.origin.is_none());
+        self.tx.allow_overdraw();
+        if is_new {
+            self.tx.remove_record(node.ino);
+        } else if data.is_some() {
+            // The record stays, to say what became of its original.
+            self.tx.record(node.ino).data = None;
+        }
+        self.tx.commit()?;
+        data.map_or(Ok(()), |data| self.fs.store.retire(data))
+    }
+}

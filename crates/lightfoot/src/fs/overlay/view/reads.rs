@@ -1,0 +1,83 @@
+//! How each lower file was when the program last opened it, which conflicts are judged against.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use super::MergedFs;
+use super::likeness::Likeness;
+use super::lower::LowerFile;
+use super::merged::MergedView;
+use super::node::OverlayNode;
+use crate::api::File;
+use crate::fs::overlay::digest::digest_file;
+use crate::fs::overlay::store::{Fingerprint, LastRead, identity};
+use crate::types::Result;
+
+/// A longer file is not read just because it is opened. If it is touched before the program changes it,
+/// that is a conflict.
+const MAX_DIGESTED_AT_OPEN: u64 = 128 << 10;
+
+/// The hash of its path. An open does not say by which name it came, so a file with several is
+/// known by its identity first.
+fn keys(file: &LowerFile, path_hash: u64) -> impl Iterator<Item = u64> {
+    (file.attributes.nlink > 1).then(|| identity(&file.attributes)).into_iter().chain([path_hash])
+}
+
+impl MergedFs {
+    /// `open` is the original of `node`.
+    pub(super) fn note_read(
+        &self,
+        node: &OverlayNode,
+        open: &File,
+        path_hash: u64,
+    ) -> Result<Fingerprint> {
+        let (epoch, (file, _)) = (self.epoch.load(Acquire), self.lower.examine(&open.handle())?);
+        let mut fingerprint = self.lower.fingerprint_attributes(&file.attributes);
+        let (former, predates_reset) = self.find_read(&file, path_hash).unzip();
+        if let Some(known) = former.filter(|former| {
+            former.agrees_with(&fingerprint) && !former.is_racy && predates_reset == Some(false)
+        }) {
+            return Ok(known);
+        }
+        if fingerprint.is_racy || file.attributes.size <= MAX_DIGESTED_AT_OPEN {
+            fingerprint.contents =
+                digest_file(file.attributes.size, |buffer, at| open.read_at(buffer, at));
+        }
+        fingerprint.follows_another = former
+            .is_some_and(|former| former.follows_another || !former.is_same_version(&fingerprint));
+        let is_outdated = |view: MergedView| {
+            view.state.record_of(node.id()).is_none() && view.lower_location(node).is_err()
+        };
+        if (former, predates_reset) != (Some(fingerprint), Some(false)) && !self.view(is_outdated) {
+            let path = node.lower_path(&self.store.state()).unwrap_or_default();
+            let entry = |key| {
+                (key, Some(LastRead { fingerprint, path: path.clone(), predates_reset: false }))
+            };
+
+            // An apply forgets what was read of the files that it replaces, and may just have done so.
+            let is_current = || epoch % 2 == 0 && self.epoch.load(Acquire) == epoch;
+            self.store.set_reads_if(is_current, keys(&file, path_hash).map(entry).collect());
+        }
+        Ok(fingerprint)
+    }
+
+    /// With whether it is dated.
+    fn find_read(&self, file: &LowerFile, path_hash: u64) -> Option<(Fingerprint, bool)> {
+        self.store.find_read(keys(file, path_hash)).filter(|_| !file.attributes.file_type.is_dir())
+    }
+
+    pub(super) fn last_read(&self, file: &LowerFile, path_hash: u64) -> Option<Fingerprint> {
+        let (fingerprint, predates_reset) = self.find_read(file, path_hash)?;
+        match predates_reset.then(|| self.lower.likeness(file, &fingerprint)) {
+            None | Some(Likeness::Untouched) => Some(fingerprint),
+            Some(likeness) => Some(Fingerprint {
+                follows_another: fingerprint.follows_another || likeness == Likeness::Changed,
+                ..self.lower.fingerprint(file)
+            }),
+        }
+    }
+
+    /// How it was when it was last opened; or if it never has been, how it is.
+    pub(super) fn fingerprint(&self, file: &LowerFile, path_hash: u64) -> Fingerprint {
+        self.last_read(file, path_hash).unwrap_or_else(|| self.lower.fingerprint(file))
+    }
+}

@@ -1,0 +1,36 @@
+//! Passing on the changes that a watched lower tree reports.
+
+use std::sync::Arc;
+
+use super::MergedFs;
+use super::lower::Sharing;
+use crate::backend::Recall;
+
+impl MergedFs {
+    pub(crate) fn follow_reports(self: &Arc<Self>, reports: &Recall) {
+        let fs = Arc::downgrade(self);
+        reports.bind(Some(Arc::new(move |path, subtree| {
+            fs.upgrade().inspect(|fs| fs.follow(path, subtree));
+        })));
+        if self.lower.sharing == Sharing::Watched {
+            // What changed until now was not passed on.
+            self.follow(b"", true);
+        }
+    }
+
+    /// The lower tree has forgotten `path` already.
+    fn follow(&self, path: &[u8], subtree: bool) {
+        self.forget_origins();
+        if subtree {
+            self.merge_all_new_dirs();
+        } else {
+            self.merge_new_dirs(|state| Vec::from_iter(state.entry_key_of(path)));
+        }
+        // Nothing can have been moved out of a directory that has no record, so these show all of it.
+        let shown = self.store.state().shown_at(path);
+        match shown {
+            Some(paths) => paths.iter().for_each(|path| self.recall.path(path, subtree)),
+            None => self.recall.everything(),
+        }
+    }
+}
