@@ -9,7 +9,7 @@ use parking_lot::RwLockReadGuard;
 
 use super::MergedFs;
 use super::faults::{Faults, Operation};
-use super::file::OpenFile;
+use super::file::OverlayFile;
 use super::listing::ListedName;
 use super::lower::{Lower, Sharing};
 use super::merged::{MergedFile, MergedView};
@@ -113,7 +113,7 @@ impl MergedFs {
 
 impl Backend for Overlay {
     type Node = Arc<OverlayNode>;
-    type File = OpenFile;
+    type File = OverlayFile;
 
     fn traits(&self) -> Traits {
         let (recall, clock) = (Some(self.0.recall.clone()), self.0.clock.clone());
@@ -156,7 +156,7 @@ impl Backend for Overlay {
         &self,
         _: &Call,
         dir: Ref,
-        open: &OpenFile,
+        open: &OverlayFile,
         cookie: u64,
         listing: &mut Listing<Arc<OverlayNode>>,
     ) -> Result<()> {
@@ -174,7 +174,7 @@ impl Backend for Overlay {
         Ok(())
     }
 
-    fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<OpenFile> {
+    fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<OverlayFile> {
         self.0.inject(Operation::Open, &node, None)?;
         let _changing = flags.writes().then(|| self.0.begin_change()).transpose()?;
         self.0.check_named(call.is_by_name(), &node)?;
@@ -185,7 +185,7 @@ impl Backend for Overlay {
         &self,
         _: &Call,
         node: Ref,
-        open: &OpenFile,
+        open: &OverlayFile,
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
@@ -197,14 +197,14 @@ impl Backend for Overlay {
         &self,
         _: &Call,
         node: Ref,
-        open: &OpenFile,
+        open: &OverlayFile,
         offset: u64,
         whence: Whence,
     ) -> Result<u64> {
         self.0.to_read(&node, open)?.seek_to(offset as i64, whence)
     }
 
-    fn close(&self, _: &Call, node: Ref, open: OpenFile) -> Result<()> {
+    fn close(&self, _: &Call, node: Ref, open: OverlayFile) -> Result<()> {
         self.0.close(&node, open)?;
         self.0.inject(Operation::Close, &node, None).map(drop)
     }
@@ -213,7 +213,7 @@ impl Backend for Overlay {
         &self,
         _: &Call,
         node: Ref,
-        open: &OpenFile,
+        open: &OverlayFile,
         data: &[u8],
         offset: u64,
     ) -> Result<usize> {
@@ -222,7 +222,7 @@ impl Backend for Overlay {
         self.0.store.write(self.0.to_write(&node, open, u64::MAX)?, &data[..len], offset)
     }
 
-    fn append(&self, _: &Call, node: Ref, open: &OpenFile, data: &[u8]) -> Result<(u64, usize)> {
+    fn append(&self, _: &Call, node: Ref, open: &OverlayFile, data: &[u8]) -> Result<(u64, usize)> {
         let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
         let _changing = self.0.begin_change()?;
         let file = self.0.to_write(&node, open, u64::MAX)?;
@@ -238,7 +238,7 @@ impl Backend for Overlay {
         &self,
         _: &Call,
         node: Ref,
-        open: &OpenFile,
+        open: &OverlayFile,
         mode: Allocate,
         range: Range<u64>,
     ) -> Result<()> {
@@ -246,7 +246,7 @@ impl Backend for Overlay {
         self.0.store.allocate(self.0.to_write(&node, open, u64::MAX)?, mode, range)
     }
 
-    fn sync(&self, _: &Call, node: Ref, open: &OpenFile, _: bool) -> Result<()> {
+    fn sync(&self, _: &Call, node: Ref, open: &OverlayFile, _: bool) -> Result<()> {
         self.0.inject(Operation::Sync, &node, None)?;
         self.0.store.sync(self.0.own_data(&node, open)?)
     }
@@ -257,7 +257,7 @@ impl Backend for Overlay {
         let _changing = self.0.begin(operation, &node, None)?;
         self.0.check_named(call.is_by_name(), &node)?;
         if let Some(size) = changes.size {
-            self.0.store.resize(self.0.to_write(&node, &OpenFile::default(), size)?, size)?;
+            self.0.store.resize(self.0.to_write(&node, &OverlayFile::default(), size)?, size)?;
         }
         self.0.mutation().set_attributes(&node, changes)
     }
@@ -269,7 +269,7 @@ impl Backend for Overlay {
         name: Option<&[u8]>,
         new: &NewNode,
         flags: OpenFlags,
-    ) -> Result<(Found<Arc<OverlayNode>>, OpenFile)> {
+    ) -> Result<(Found<Arc<OverlayNode>>, OverlayFile)> {
         self.0.inject(Operation::Open, &dir, name)?;
         let _changing = self.0.begin(Operation::Create, &dir, name)?;
         let (node, data) = self.0.mutation().make(&dir, name, new)?;

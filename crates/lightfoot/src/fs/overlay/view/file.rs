@@ -16,7 +16,7 @@ use crate::fs::overlay::store::{DataId, Fingerprint, Op, Record};
 use crate::types::{Attributes, Errno, OpenFlags, Result};
 
 #[derive(Default)]
-pub struct OpenFile {
+pub struct OverlayFile {
     /// The original, unless the file had its own data when it was opened.
     original: Option<File>,
     /// Of `original`, as it was opened.
@@ -27,9 +27,9 @@ pub struct OpenFile {
 }
 
 impl MergedFs {
-    pub(super) fn open(&self, node: &OverlayNode, flags: OpenFlags) -> Result<OpenFile> {
+    pub(super) fn open(&self, node: &OverlayNode, flags: OpenFlags) -> Result<OverlayFile> {
         let (merged, _) = self.view(|view| view.merged(node))?;
-        let mut open = OpenFile { is_writer: flags.writes(), ..OpenFile::default() };
+        let mut open = OverlayFile { is_writer: flags.writes(), ..OverlayFile::default() };
         // Emptying a file is already the change, and reads nothing.
         let reads_original =
             merged.attributes.file_type.is_file() && !flags.contains(OpenFlags::TRUNC);
@@ -49,19 +49,19 @@ impl MergedFs {
         node: &OverlayNode,
         data: Option<File>,
         flags: OpenFlags,
-    ) -> OpenFile {
+    ) -> OverlayFile {
         let own = data.map(OnceLock::from).unwrap_or_default();
-        self.counted(node, OpenFile { own, is_writer: flags.writes(), ..OpenFile::default() })
+        self.counted(node, OverlayFile { own, is_writer: flags.writes(), ..OverlayFile::default() })
     }
 
-    fn counted(&self, node: &OverlayNode, open: OpenFile) -> OpenFile {
+    fn counted(&self, node: &OverlayNode, open: OverlayFile) -> OverlayFile {
         if open.is_writer {
             *self.writers.lock().entry(node.ino).or_default() += 1;
         }
         open
     }
 
-    pub(super) fn close(&self, node: &OverlayNode, open: OpenFile) -> Result<()> {
+    pub(super) fn close(&self, node: &OverlayNode, open: OverlayFile) -> Result<()> {
         if open.is_writer {
             let mut writers = self.writers.lock();
             let left = writers.remove(&node.ino).unwrap_or(1) - 1;
@@ -79,7 +79,7 @@ impl MergedFs {
     pub(super) fn own_data<'a>(
         &self,
         node: &OverlayNode,
-        open: &'a OpenFile,
+        open: &'a OverlayFile,
     ) -> Result<Option<&'a File>> {
         if open.own.get().is_none()
             && let Some(data) = self.data_of(node)
@@ -89,7 +89,11 @@ impl MergedFs {
         Ok(open.own.get())
     }
 
-    pub(super) fn to_read<'a>(&self, node: &OverlayNode, open: &'a OpenFile) -> Result<&'a File> {
+    pub(super) fn to_read<'a>(
+        &self,
+        node: &OverlayNode,
+        open: &'a OverlayFile,
+    ) -> Result<&'a File> {
         Ok(self.own_data(node, open)?.or(open.original.as_ref()).ok_or(Errno::ESTALE)?)
     }
 
@@ -97,7 +101,7 @@ impl MergedFs {
     pub(super) fn to_write<'a>(
         &self,
         node: &OverlayNode,
-        open: &'a OpenFile,
+        open: &'a OverlayFile,
         kept: u64,
     ) -> Result<&'a File> {
         if open.own.get().is_none() && self.data_of(node).is_none() {
@@ -106,7 +110,7 @@ impl MergedFs {
         self.to_read(node, open)
     }
 
-    fn copy_up(&self, node: &OverlayNode, open: &OpenFile, kept: u64) -> Result<()> {
+    fn copy_up(&self, node: &OverlayNode, open: &OverlayFile, kept: u64) -> Result<()> {
         let (merged, xattrs) = self.view(|view| {
             let (merged, _) = view.merged(node)?;
             view.xattrs(&merged).map(|xattrs| (merged, xattrs))

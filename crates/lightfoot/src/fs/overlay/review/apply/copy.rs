@@ -2,9 +2,10 @@
 
 use super::log::NewFile;
 use super::tree::changed_meanwhile;
-use crate::fs::disk::{DiskFile, Fd};
+use crate::fs::disk::{DiskFile, Fd, Properties};
 use crate::fs::overlay::digest::{digest, mix};
-use crate::fs::overlay::store::{identity, rights};
+use crate::fs::overlay::review::properties::recorded_properties;
+use crate::fs::overlay::store::{Ino, State, hex_name, identity, rights};
 use crate::types::{Attributes, Errno, FileType, Result, Whence};
 
 const BLOCK: u64 = 4096;
@@ -57,6 +58,27 @@ impl CopySource<'_> {
             _ => Contents::Bytes(Vec::new().into()),
         };
         Ok(CopySource { file_type: like.file_type, rdev: like.rdev, contents })
+    }
+
+    /// The contents and attributes of a file that the overlay has made or copied up. `data_dir` is the store's.
+    pub(super) fn of_record<'a>(
+        state: &'a State,
+        ino: Ino,
+        data_dir: &dyn DiskFile,
+    ) -> Result<(CopySource<'a>, Properties)> {
+        let (record, mut properties) = (&state[ino], recorded_properties(state, ino));
+        let contents = match record.data {
+            Some(data) => {
+                let file = data_dir.open(hex_name(data).as_bytes())?;
+                let like = file.status()?.attributes;
+                (properties.accessed, properties.modified) =
+                    (Some(like.accessed), Some(like.modified));
+                Contents::File(file, like)
+            }
+            None => Contents::Bytes(record.target.as_slice().into()),
+        };
+        let Attributes { file_type, rdev, .. } = record.attributes;
+        Ok((CopySource { file_type, rdev, contents }, properties))
     }
 
     /// Returns their digest.

@@ -4,7 +4,7 @@ use super::backup::BackupDirs;
 use super::copy::OnProgress;
 use super::log::{Backup, DirId, Log, MovedItem, OldFile, Step, TreeName, backup_name};
 use super::tree::{Syncing, TargetTree, changed_meanwhile, names_digest};
-use crate::fs::disk::Properties;
+use crate::fs::disk::{DiskFile, Properties};
 use crate::fs::overlay::store::{Fingerprint, identity};
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, RenameMode, Result};
@@ -35,38 +35,11 @@ impl Executor<'_> {
             tick(0)?;
         }
         // What is in a directory is finished before its mode can shut us out.
-        let (order, mut disks) = (self.tree.children_first(), Vec::new());
-        for id in order {
-            let finished = self.finish(id).and_then(|()| self.tree.dir(id)?.status());
-            let mount = finished
-                .map_err(|error| self.tree.error_at("cannot apply", log, &log.dir(id).at, error))?
-                .mount;
-            if self.syncing == Syncing::WholeDisk
-                && disks.iter().all(|disk: &(_, _)| disk.0 != mount.0)
-            {
-                disks.push((mount.0, self.tree.dir(id)?));
-            }
-        }
-        disks.iter().try_for_each(|disk| self.syncing.dir(&*disk.1))?;
+        let (order, syncing) = (self.tree.children_first(), self.syncing);
+        self.tree.finish_dirs(log, order, syncing, "cannot apply", |id, dir| {
+            finish_dir(log, id, dir, syncing)
+        })?;
         self.syncing.each(&*self.backups.files)
-    }
-
-    fn finish(&mut self, id: DirId) -> Result<()> {
-        let (dir, held) = (self.log.dir(id), self.tree.dir(id)?);
-        if !dir.after.is_empty() {
-            stall(Stall::OverlayStep);
-            // Somebody else may have changed a name meanwhile.
-            let has_changed = dir.keeps_time
-                && !self.log.header.backs_up_in_tree
-                && names_digest(&*held).is_ok_and(|names| names != dir.names);
-            dir.is_written.then(|| self.syncing.each(&*held)).transpose()?;
-            Properties {
-                modified: dir.after.modified.filter(|_| !has_changed),
-                ..dir.after.clone()
-            }
-            .give(&*held)?;
-        }
-        if dir.is_written || !dir.after.is_empty() { self.syncing.each(&*held) } else { Ok(()) }
     }
 
     fn check(&mut self, at: &TreeName, file: &OldFile) -> Result<()> {
@@ -173,4 +146,19 @@ impl Executor<'_> {
         step.moves().for_each(|(moved_item, _, to)| self.tree.moved(moved_item, to));
         Ok(())
     }
+}
+
+fn finish_dir(log: &Log, id: DirId, held: &dyn DiskFile, syncing: Syncing) -> Result<()> {
+    let dir = log.dir(id);
+    if !dir.after.is_empty() {
+        stall(Stall::OverlayStep);
+        // Somebody else may have changed a name meanwhile.
+        let has_changed = dir.keeps_time
+            && !log.header.backs_up_in_tree
+            && names_digest(held).is_ok_and(|names| names != dir.names);
+        dir.is_written.then(|| syncing.each(held)).transpose()?;
+        Properties { modified: dir.after.modified.filter(|_| !has_changed), ..dir.after.clone() }
+            .give(held)?;
+    }
+    if dir.is_written || !dir.after.is_empty() { syncing.each(held) } else { Ok(()) }
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Applier;
-use super::copy::{Contents, CopySource};
+use super::copy::CopySource;
 use super::forget::ChangeSubset;
 use super::options::{Applied, Undone};
 use super::save::Saver;
@@ -16,9 +16,9 @@ use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::path::{error_at, join, last_name, names, parent, to_path};
 use crate::fs::overlay::review::judge::{Conflict, ConflictKind};
 use crate::fs::overlay::review::paths::Paths;
-use crate::fs::overlay::review::properties::{changed_properties, recorded_properties};
+use crate::fs::overlay::review::properties::changed_properties;
 use crate::fs::overlay::store::{
-    Fingerprint, Format1, Format1Plan, Format1Step, Op, Temporary, TreePath, hex_name, identity,
+    Fingerprint, Format1, Format1Plan, Format1Step, Op, Temporary, TreePath, identity,
 };
 use crate::fs::overlay::view::MergedFs;
 use crate::testing::{Stall, stall};
@@ -168,18 +168,7 @@ impl<'a> Finisher<'a> {
                 )
             }
             (_, None, Some(record)) => {
-                let Attributes { ino, file_type, rdev, .. } = record.attributes;
-                let (mut properties, mut contents) = (
-                    recorded_properties(&state, ino),
-                    Contents::Bytes(record.target.clone().into()),
-                );
-                if let Some(data) = record.data {
-                    let file = self.fs.store().data_dir()?.open(hex_name(data).as_bytes())?;
-                    let like = file.status()?.attributes;
-                    (properties.modified, contents) =
-                        (Some(like.modified), Contents::File(file, like));
-                }
-                (CopySource { file_type, rdev, contents }, properties)
+                CopySource::of_record(&state, record.attributes.ino, &*self.fs.store().data_dir()?)?
             }
             (_, None, None) => return Ok(false),
         };

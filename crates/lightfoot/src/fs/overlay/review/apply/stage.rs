@@ -9,8 +9,7 @@ use super::tree::Syncing;
 use crate::fs::disk::{DiskFile, Fd, Properties, unserved};
 use crate::fs::overlay::review::item::{DiffItem, MergedSide};
 use crate::fs::overlay::review::paths::PathId;
-use crate::fs::overlay::review::properties::recorded_properties;
-use crate::fs::overlay::store::{Ino, State, hex_name, identity, stat_digest};
+use crate::fs::overlay::store::{Ino, State, identity, stat_digest};
 use crate::fs::overlay::view::MergedView;
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, FileType, Result};
@@ -145,28 +144,19 @@ impl Stager<'_, '_> {
     }
 
     fn copy_record(&mut self, item: &DiffItem, new: &MergedSide, to: &TreeName) -> Result<NewFile> {
-        let (record, mut properties) =
-            (&self.state[new.ino], recorded_properties(self.state, new.ino));
-        let contents = match (self.plan.merges.get(&new.ino), record.data) {
-            (Some(merge), _) => {
-                (properties.mode, properties.modified) =
-                    (Some(merge.mode), Some(self.plan.times.latest()));
-                Contents::Bytes(merge.contents.as_slice().into())
-            }
-            (None, Some(data)) => {
-                let file = self.data.open(hex_name(data).as_bytes())?;
-                // An undo removes the copy, and relies on this.
-                self.syncing.each(&*file)?;
-                let like = file.status()?.attributes;
-                (properties.accessed, properties.modified) =
-                    (Some(like.accessed), Some(self.plan.times.moved(like.modified)));
-                Contents::File(file, like)
-            }
-            (None, None) => {
-                properties.modified = Some(self.plan.times.moved(new.modified));
-                Contents::Bytes(record.target.as_slice().into())
-            }
-        };
+        let (mut source, mut properties) = CopySource::of_record(self.state, new.ino, &*self.data)?;
+        if let Some(merge) = self.plan.merges.get(&new.ino) {
+            (properties.mode, properties.modified) =
+                (Some(merge.mode), Some(self.plan.times.latest()));
+            properties.accessed = Some(self.state[new.ino].attributes.accessed);
+            source.contents = Contents::Bytes(merge.contents.as_slice().into());
+        } else {
+            properties.modified = properties.modified.map(|time| self.plan.times.moved(time));
+        }
+        if let Contents::File(data, _) = &source.contents {
+            // An undo removes the copy in the tree, so the store's data has to be on storage.
+            self.syncing.each(&**data)?;
+        }
         // The program cannot see ACLs and flags, so it has not meant to drop them.
         let replaced = item.old.map(|_| item.old_path);
         let is_alike = |file: &Fd| {
@@ -179,11 +169,7 @@ impl Stager<'_, '_> {
         {
             properties.xattrs.extend(unserved(&*former)?);
         }
-        self.copy(
-            &CopySource { file_type: new.file_type, rdev: record.attributes.rdev, contents },
-            &properties,
-            to,
-        )
+        self.copy(&source, &properties, to)
     }
 
     fn copy(

@@ -1,6 +1,6 @@
 //! The directories of a log, each held wherever it is at the moment.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use super::log::{DirId, Log, MovedItem, Step, TOP, TreeName};
@@ -167,19 +167,38 @@ impl TargetTree {
 
     /// Puts the names in the directories that the log writes to on storage.
     pub(super) fn sync_written(&mut self, log: &Log, syncing: Syncing) -> Result<()> {
-        let mut disks = HashSet::new();
-        for id in self
-            .parents_first()
-            .into_iter()
-            .filter(|&id| log.dir(id).is_written || log.dir(id).is_new)
-        {
-            let synced = self.dir(id).and_then(|dir| {
-                let is_due = syncing == Syncing::EachFile || disks.insert(dir.status()?.mount.0);
-                if is_due { syncing.dir(&*dir) } else { Ok(()) }
+        let mut dirs = self.parents_first();
+        dirs.retain(|&id| log.dir(id).is_written || log.dir(id).is_new);
+        self.finish_dirs(log, dirs, syncing, "cannot sync", |_, dir| syncing.each(dir))
+    }
+
+    /// Calls `finish` on each of `dirs`. With [`Syncing::WholeDisk`] it then syncs each disk that they are on,
+    /// once. An error from `finish` is prefixed with `what` and the directory's path.
+    pub(super) fn finish_dirs(
+        &mut self,
+        log: &Log,
+        dirs: impl IntoIterator<Item = DirId>,
+        syncing: Syncing,
+        what: &str,
+        finish: impl Fn(DirId, &dyn DiskFile) -> Result<()>,
+    ) -> Result<()> {
+        // One directory on each disk stays open, since `finish` may set a mode that shuts us out.
+        let mut disks = HashMap::new();
+        for id in dirs {
+            let finished = self.dir(id).and_then(|dir| {
+                finish(id, &*dir)?;
+                if syncing == Syncing::WholeDisk {
+                    disks.entry(dir.status()?.mount.0).or_insert((id, dir));
+                }
+                Ok(())
             });
-            synced.map_err(|error| self.error_at("cannot sync", log, &log.dir(id).at, error))?;
+            finished.map_err(|error| self.error_at(what, log, &log.dir(id).at, error))?;
         }
-        Ok(())
+        disks.into_values().try_for_each(|(id, dir)| {
+            syncing
+                .dir(&*dir)
+                .map_err(|error| self.error_at("cannot sync", log, &log.dir(id).at, error))
+        })
     }
 
     /// By the names that its directories have now.
