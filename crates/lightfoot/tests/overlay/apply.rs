@@ -2,7 +2,7 @@
 
 use lightfoot::overlay::ConflictKind::{Appeared, Changed};
 use lightfoot::overlay::{Applied, Apply, ChangeSet, Fault, Frozen, Operation, Options};
-use lightfoot::{Errno, OpenOptions, Permissions, SetTime, Task, Timestamp};
+use lightfoot::{Allocate, Errno, OpenOptions, Permissions, SetTime, Task, Timestamp, Tmpfs};
 
 use crate::interrupted::until;
 use crate::scene::*;
@@ -417,4 +417,27 @@ fn a_file_that_both_sides_wrote_is_saved_from_a_directory_that_only_moves() {
     lower.hard_link("dir/other", "dir/third").unwrap();
     assert!(changes.apply(&Apply::new().force(true)).is_ok());
     assert_eq!(text(lower, "lightfoot-saved-1/dir/other"), "the user's");
+}
+
+#[test]
+fn by_default_an_apply_can_be_undone_up_to_a_gibibyte() {
+    let lower = Task::new(Tmpfs::new().max_bytes(4 << 30));
+    lower.write("small", "small").unwrap();
+    // Reserved pages count as space, and take no memory.
+    lower.create("big").unwrap().allocate(Allocate::Extend, 0, 1 << 30).unwrap();
+    let Scene { over, changes, .. } = Scene::with(lower, Options::new().max_bytes(4 << 30));
+    let can_undo = |options: Apply| match changes.apply(&options).unwrap() {
+        Applied::Done { can_undo, .. } => can_undo,
+        stopped => panic!("{stopped:?}"),
+    };
+    over.write("earlier", "").unwrap();
+    assert!(can_undo(Apply::new()) && changes.last_apply().is_some());
+
+    over.remove_file("big").unwrap();
+    assert!(can_undo(Apply::new().dry_run(true)));
+    over.remove_file("small").unwrap();
+    assert!(can_undo(Apply::new().dry_run(true).undo_limit(2 << 30)));
+    assert!(!can_undo(Apply::new()));
+    // The earlier apply cannot be undone past this one.
+    assert!(changes.last_apply().is_none());
 }
