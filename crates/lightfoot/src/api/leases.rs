@@ -1,8 +1,8 @@
 //! For those who cache on top of a filesystem: how long its answers hold.
 
-use super::{Handle, Task};
+use super::{File, Handle, Task};
 use crate::backend::Lease;
-use crate::names::Name;
+use crate::names::{Name, Tree};
 use crate::sync::pin;
 use crate::types::{AsBytes, Attributes, Result};
 
@@ -52,9 +52,22 @@ impl Handle {
         self.0.entry.is_detached()
     }
 
+    /// How many overlays a call on its filesystem passes through.
+    pub(crate) fn overlay_depth(&self) -> usize {
+        let mount = &self.0.mount;
+        Tree::store(mount.tree.held(mount.held())).get().traits.overlay_depth
+    }
+
     /// Whether its mount has others on it.
     pub(crate) fn has_submounts(&self) -> bool {
         self.0.mount.has_children()
+    }
+}
+
+impl File {
+    /// What its back end keeps for this open file, if that is a `T`.
+    pub(crate) fn backend_file<T: 'static>(&self) -> Option<&T> {
+        self.open.state(true).ok()?.downcast_ref()
     }
 }
 

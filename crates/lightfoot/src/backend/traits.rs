@@ -33,6 +33,8 @@ pub struct Traits {
     pub(crate) quota: Option<Arc<Quota>>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
     pub(crate) recall: Option<Recall>,
+    /// How many overlays a call passes through, this back end included. It is 0 for any other kind.
+    pub(crate) overlay_depth: usize,
 }
 
 impl Traits {
@@ -55,6 +57,7 @@ impl Traits {
             quota: None,
             clock: None,
             recall: None,
+            overlay_depth: 0,
         }
     }
 

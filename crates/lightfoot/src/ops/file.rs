@@ -154,7 +154,7 @@ impl OpenFile {
 
     /// EBADF unless the file is really open, and `is_allowed`.
     #[inline]
-    pub(super) fn state(&self, is_allowed: bool) -> Result<&FileState, Errno> {
+    pub(crate) fn state(&self, is_allowed: bool) -> Result<&FileState, Errno> {
         self.state.as_ref().filter(|_| is_allowed).ok_or(Errno::EBADF)
     }
 
