@@ -10,6 +10,7 @@ mod interrupted;
 mod partial;
 mod random;
 mod scene;
+mod stacking;
 mod view;
 #[cfg(target_os = "linux")]
 mod watch;

@@ -26,8 +26,11 @@ use crate::backend::Backend;
 
 impl Overlay {
     /// An overlay of all of `lower`, with its changes in memory. [`Options`] has the other ways.
+    ///
+    /// # Panics
+    /// If `lower` is a stack of [`Overlay::MAX_DEPTH`] overlays already. [`Options::over`] returns an error instead.
     pub fn over(lower: impl Backend) -> Overlay {
-        Options::new().over(lower).expect("only a directory of changes can fail to open")
+        Options::new().over(lower).unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// Its changes, now and later. They outlive its mount.

@@ -62,7 +62,7 @@ impl Options {
     /// Over all of a filesystem that nothing else has mounted.
     ///
     /// # Errors
-    /// Only those of [`Options::upper`].
+    /// EINVAL if `lower` is a stack of [`Overlay::MAX_DEPTH`] overlays already. Those of [`Options::upper`].
     pub fn over(self, lower: impl Backend) -> Result<Overlay> {
         self.start(Lower::of(lower), None)
     }
@@ -71,13 +71,15 @@ impl Options {
     /// filesystem: what is mounted below it is hidden.
     ///
     /// # Errors
-    /// Those of looking `dir` up, and of [`Options::upper`]. ENOTDIR if it is no directory.
+    /// Those of looking `dir` up, and of [`Options::upper`]. ENOTDIR if it is no directory. EINVAL if it is
+    /// in a stack of [`Overlay::MAX_DEPTH`] overlays already.
     pub fn over_dir(self, task: &Task, dir: impl ToLocation) -> Result<Overlay> {
         let root = Some(task.handle(dir)?).filter(|root| root.file_type().is_dir());
         self.start(Lower::shared(task, root.ok_or(Errno::ENOTDIR)?), None)
     }
 
     fn start(self, lower: Lower, host_path: Option<Vec<u8>>) -> Result<Overlay> {
+        lower.check_depth()?;
         let settings = Settings {
             lower: host_path.unwrap_or_default(),
             patterns: self.patterns.clone(),

@@ -32,6 +32,11 @@ use crate::types::{
 pub struct Overlay(Arc<MergedFs>);
 
 impl Overlay {
+    /// The most overlays that can lie on top of each other. A call passes through all of them on the caller's
+    /// stack, and this many take a little over half of a 2 MiB one in a debug build. A
+    /// [`Frozen`](crate::overlay::Frozen) copy of a stack is flat, so the count starts again there.
+    pub const MAX_DEPTH: usize = 16;
+
     pub(crate) fn new(
         lower: Lower,
         hidden: Patterns,
@@ -117,7 +122,8 @@ impl Backend for Overlay {
 
     fn traits(&self) -> Traits {
         let (recall, clock) = (Some(self.0.recall.clone()), self.0.clock.clone());
-        Traits { recall, clock, ..Traits::cached().kind("overlay").silent_reads() }
+        let overlay_depth = self.0.lower.depth_of_overlay();
+        Traits { recall, clock, overlay_depth, ..Traits::cached().kind("overlay").silent_reads() }
     }
 
     fn root(&self) -> Found<Arc<OverlayNode>> {

@@ -14,6 +14,7 @@ mod mutation;
 mod names;
 mod node;
 mod reads;
+mod stack;
 #[cfg(target_os = "linux")]
 mod watch;
 
@@ -38,9 +39,9 @@ use crate::types::{Clock, CoarseClock, Result, Timestamp};
 use faults::FaultRules;
 use listing::LongListings;
 use node::NodeTable;
+use stack::OwnedLower;
 
 pub(crate) struct MergedFs {
-    lower: Lower,
     hidden: Patterns,
     store: Store,
     nodes: NodeTable,
@@ -56,6 +57,8 @@ pub(crate) struct MergedFs {
     faults: FaultRules,
     recall: Recall,
     clock: Option<Arc<dyn Clock>>,
+    /// It is the last field, so that the handles in the others are dropped first.
+    lower: OwnedLower,
 }
 
 impl MergedFs {
@@ -66,7 +69,7 @@ impl MergedFs {
         clock: Option<Arc<dyn Clock>>,
     ) -> Arc<MergedFs> {
         let fs = Arc::new(MergedFs {
-            lower,
+            lower: lower.into(),
             hidden,
             store,
             changing: RwLock::default(),
@@ -135,7 +138,7 @@ impl MergedFs {
     }
 
     fn catch_up(&self) {
-        let Lower { task, root, sharing, .. } = &self.lower;
+        let Lower { task, root, sharing, .. } = self.lower();
         if *sharing != Sharing::Frozen
             && let Ok(lower) = task.filesystem(root)
         {
