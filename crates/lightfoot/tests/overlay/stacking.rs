@@ -1,7 +1,9 @@
 //! Overlays on overlays: how deep they go, and what each layer costs.
 
-use lightfoot::overlay::{Apply, Frozen, Options, Undo};
-use lightfoot::{Errno, Overlay, Task, Unmount};
+use std::time::{Duration, SystemTime};
+
+use lightfoot::overlay::{Apply, Fault, Frozen, Options, Undo};
+use lightfoot::{Errno, Overlay, Permissions, Task, Timestamp, Tmpfs, Unmount};
 
 use crate::scene::{assert_done, paths, text, tree};
 
@@ -93,4 +95,38 @@ fn an_overlay_mounted_inside_its_own_lower_does_not_show_itself() {
     task.mount("inside", over(&task)).unwrap();
     assert_eq!(paths(&task), "file inside inside/file");
     task.unmount_with("inside", Unmount::Lazy).unwrap();
+}
+
+#[test]
+fn a_file_from_the_future_costs_each_layer_the_same_few_reads() {
+    let tomorrow = Timestamp::from(SystemTime::now() + Duration::from_secs(24 * 60 * 60));
+    let (mut task, mut layers) = (Task::new(Tmpfs::new().clock(move || tomorrow)), Vec::new());
+    task.write("file", "contents").unwrap();
+    for depth in 0..LIMIT as u32 {
+        let overlay = over(&task);
+        layers.push(overlay.faults());
+        task = Task::new(overlay);
+        // A layer that changes only attributes still shows the same data.
+        task.set_permissions("file", Permissions::from_mode(0o600 + depth)).unwrap();
+    }
+    // The rule shortens nothing. It only counts the reads that reach each layer.
+    layers.iter().for_each(|faults| faults.add(Fault::short_read(usize::MAX)));
+    assert_eq!(text(&task, "file"), "contents");
+    let reads: Vec<_> = layers.iter().map(|faults| faults.clear()).collect();
+    assert!(reads.iter().all(|&count| count <= 2), "{reads:?}");
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_times_is_a_conflict_through_any_layers() {
+    let tomorrow = Timestamp::from(SystemTime::now() + Duration::from_secs(24 * 60 * 60));
+    for is_edited in [false, true] {
+        let bottom = Task::new(Tmpfs::new().clock(move || tomorrow));
+        bottom.write("file", "one").unwrap();
+        let top = stack(&bottom, 3);
+        let (changes, top) = (top.changes(), Task::new(top));
+        assert_eq!(text(&top, "file"), "one");
+        is_edited.then(|| bottom.write("file", "two").unwrap());
+        top.write("file", "mine").unwrap();
+        assert_eq!(changes.diff().unwrap()[0].conflict().is_some(), is_edited);
+    }
 }

@@ -13,7 +13,7 @@ use super::lower::Sharing;
 use super::node::OverlayNode;
 use crate::api::File;
 use crate::fs::overlay::store::{DataId, Fingerprint, Op, Record};
-use crate::types::{Attributes, Errno, OpenFlags, Result};
+use crate::types::{Attributes, Errno, OpenFlags, Result, Timestamp};
 
 #[derive(Default)]
 pub struct OverlayFile {
@@ -21,9 +21,21 @@ pub struct OverlayFile {
     original: Option<File>,
     /// Of `original`, as it was opened.
     fingerprint: Option<Fingerprint>,
+    /// The size and modification time that `original` had when `fingerprint` was taken.
+    opened_version: (u64, Timestamp),
     own: OnceLock<File>,
     pub(super) is_writer: bool,
     pub(super) cursor: Mutex<ListingCursor>,
+}
+
+impl OverlayFile {
+    /// The digest that this overlay has just taken of the contents, if the file still has the size and
+    /// modification time in `now`. An overlay above this one uses it, rather than read the file again.
+    pub(super) fn contents_digest(&self, now: &Attributes) -> Option<u64> {
+        let is_current =
+            self.own.get().is_none() && self.opened_version == (now.size, now.modified);
+        self.fingerprint.filter(|_| is_current)?.contents
+    }
 }
 
 impl MergedFs {
@@ -36,7 +48,9 @@ impl MergedFs {
         if let Some(original) = merged.original.filter(|_| reads_original) {
             let file = open.original.insert(self.lower.task.open(&original.handle)?);
             if self.lower.sharing != Sharing::Frozen {
-                open.fingerprint = Some(self.note_read(node, file, merged.path_hash)?);
+                let (fingerprint, seen) = self.note_read(node, file, merged.path_hash)?;
+                (open.fingerprint, open.opened_version) =
+                    (Some(fingerprint), (seen.size, seen.modified));
             }
         } else if let Some(data) = self.data_of(node) {
             open.own = self.store.open(data)?.into();

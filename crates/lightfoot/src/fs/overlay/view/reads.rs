@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use super::MergedFs;
+use super::file::OverlayFile;
 use super::likeness::Likeness;
 use super::lower::LowerFile;
 use super::merged::MergedView;
@@ -10,7 +11,7 @@ use super::node::OverlayNode;
 use crate::api::File;
 use crate::fs::overlay::digest::digest_file;
 use crate::fs::overlay::store::{Fingerprint, LastRead, identity};
-use crate::types::Result;
+use crate::types::{Attributes, Result};
 
 /// A longer file is not read just because it is opened. If it is touched before the program changes it,
 /// that is a conflict.
@@ -29,18 +30,24 @@ impl MergedFs {
         node: &OverlayNode,
         open: &File,
         path_hash: u64,
-    ) -> Result<Fingerprint> {
+    ) -> Result<(Fingerprint, Attributes)> {
         let (epoch, (file, _)) = (self.epoch.load(Acquire), self.lower.examine(&open.handle())?);
         let mut fingerprint = self.lower.fingerprint_attributes(&file.attributes);
         let (former, predates_reset) = self.find_read(&file, path_hash).unzip();
         if let Some(known) = former.filter(|former| {
             former.agrees_with(&fingerprint) && !former.is_racy && predates_reset == Some(false)
         }) {
-            return Ok(known);
+            return Ok((known, file.attributes));
         }
         if fingerprint.is_racy || file.attributes.size <= MAX_DIGESTED_AT_OPEN {
-            fingerprint.contents =
-                digest_file(file.attributes.size, |buffer, at| open.read_at(buffer, at));
+            // If each overlay of a stack read the file through all those below it, the cost would grow with the
+            // square of the depth. A file whose change time is in the future would pay that at every open.
+            let from_below = open
+                .backend_file::<OverlayFile>()
+                .and_then(|below| below.contents_digest(&file.attributes));
+            fingerprint.contents = from_below.or_else(|| {
+                digest_file(file.attributes.size, |buffer, at| open.read_at(buffer, at))
+            });
         }
         fingerprint.follows_another = former
             .is_some_and(|former| former.follows_another || !former.is_same_version(&fingerprint));
@@ -57,7 +64,7 @@ impl MergedFs {
             let is_current = || epoch % 2 == 0 && self.epoch.load(Acquire) == epoch;
             self.store.set_reads_if(is_current, keys(&file, path_hash).map(entry).collect());
         }
-        Ok(fingerprint)
+        Ok((fingerprint, file.attributes))
     }
 
     /// With whether it is dated.
