@@ -18,24 +18,25 @@ pub(crate) type Fd = Box<dyn DiskFile>;
 #[derive(Clone, Copy)]
 pub(crate) struct Status {
     pub(crate) attributes: Attributes,
-    /// Device and mount. A rename or a link works only where both are the same.
+    /// The numbers of the device and the mount. A rename or a link works only where both are the same.
     pub(crate) mount: (u64, u64),
     /// It is immutable or append-only.
     pub(crate) is_immutable: bool,
 }
 
-/// A file or directory that is held. No name has a slash, and no symlink is followed.
+/// A reference to a file or directory, like a file descriptor. No name that a method takes has a slash,
+/// and no symlink is followed.
 pub(crate) trait DiskFile: Any {
     fn status(&self) -> Result<Status>;
     /// `None` if the name is absent.
     fn status_of(&self, name: &[u8]) -> Result<Option<Status>>;
-    /// Holds whatever is there, without opening it.
+    /// Refers to whatever is at `name` without opening it, as `O_PATH` does.
     fn reach(&self, name: &[u8]) -> Result<Fd>;
     /// Opens a regular file for reading.
     fn open(&self, name: &[u8]) -> Result<Fd>;
     /// Opens a new regular file for writing. Only its owner can use it.
     fn create(&self, name: &[u8]) -> Result<Fd>;
-    /// Makes anything else, for its owner alone.
+    /// Makes a file of any other type. Only its owner can use it.
     fn make(&self, name: &[u8], file_type: FileType, rdev: u64, target: &[u8]) -> Result<()>;
     fn link(&self, name: &[u8], to: &dyn DiskFile, to_name: &[u8]) -> Result<()>;
     fn rename(&self, name: &[u8], to: &dyn DiskFile, to_name: &[u8], how: RenameMode)
@@ -61,7 +62,8 @@ pub(crate) trait DiskFile: Any {
     fn chown(&self, uid: Option<u32>, gid: Option<u32>) -> Result<()>;
     fn chmod(&self, mode: u32) -> Result<()>;
     fn set_times(&self, accessed: SetTime, modified: SetTime) -> Result<()>;
-    /// Without the [unserved](crate::types::UNSERVED_XATTRS) ones, which the next two calls do take.
+    /// The list lacks the [unserved](crate::types::UNSERVED_XATTRS) attributes, but `xattr` and
+    /// `set_xattr` do take those.
     fn xattr_names(&self) -> Result<Vec<Vec<u8>>>;
     fn xattr(&self, name: &[u8]) -> Result<Vec<u8>>;
     fn set_xattr(&self, name: &[u8], value: Option<&[u8]>) -> Result<()>;
@@ -70,7 +72,7 @@ pub(crate) trait DiskFile: Any {
     fn check_writable(&self) -> Result<()>;
     fn acts_as_owner(&self, uid: u32) -> bool;
     fn statistics(&self) -> Result<Statistics>;
-    /// For an error, as in `on the disk mounted at "/home"`.
+    /// Says where the file is, for an error message, as in `on the disk mounted at "/home"`.
     fn disk(&self) -> String;
 }
 
@@ -89,7 +91,8 @@ impl dyn DiskFile {
         Ok(())
     }
 
-    /// Removes a name with all that is below it, which is lightfoot's own and only a few levels deep.
+    /// Removes a name with all that is below it. It recurses, so it is only for lightfoot's own
+    /// directories, which are a few levels deep.
     pub(crate) fn remove_all(&self, name: &[u8]) -> Result<()> {
         match self.status_of(name)? {
             Some(found) if found.attributes.file_type.is_dir() => {
@@ -107,7 +110,7 @@ impl dyn DiskFile {
         }
     }
 
-    /// Holds a directory, which is made if it is absent.
+    /// As [`DiskFile::reach`], for a directory, which is made first if it is absent.
     pub(crate) fn reach_or_make(&self, name: &[u8]) -> Result<Fd> {
         match self.make(name, FileType::Directory, 0, b"") {
             Err(error) if error != Errno::EEXIST => Err(error),

@@ -3,6 +3,8 @@
 use super::DiskFile;
 use crate::types::{Attributes, Errno, Result, SetTime, Timestamp, Xattr, unserved_xattrs};
 
+/// Attributes to set. `None` leaves one as it is, except that an extended attribute with no value is
+/// removed.
 #[derive(Clone, Default)]
 pub(crate) struct Properties {
     pub(crate) mode: Option<u32>,
@@ -13,18 +15,19 @@ pub(crate) struct Properties {
     pub(crate) xattrs: Vec<Xattr>,
 }
 
+/// Turns the `harmless` errors into a default value.
 pub(crate) fn ignoring<T: Default>(result: Result<T>, harmless: &[Errno]) -> Result<T> {
     result.or_else(
         |error| if harmless.contains(&error.errno()) { Ok(T::default()) } else { Err(error) },
     )
 }
 
-/// Its ACLs and flags, which the overlay does not show.
+/// The file's ACLs and flags, which the overlay does not show.
 pub(crate) fn unserved(file: &dyn DiskFile) -> Result<Vec<Xattr>> {
     unserved_xattrs(|name| file.xattr(name))
 }
 
-/// What its filesystem does not have is left out, and so is what takes a privilege that we lack.
+/// An attribute is left out if the filesystem does not support it, or it takes a privilege that we lack.
 fn set_xattrs(file: &dyn DiskFile, xattrs: &[Xattr]) -> Result<()> {
     for (name, value) in xattrs {
         let result = file.set_xattr(name, value.as_deref());
@@ -48,7 +51,7 @@ impl Properties {
         }
     }
 
-    /// All that a copy of `file` is to have.
+    /// All the attributes that a copy of `file` is to have.
     pub(crate) fn of(file: &dyn DiskFile, attributes: &Attributes) -> Result<Properties> {
         let mut xattrs = unserved(file)?;
         for name in ignoring(file.xattr_names(), &[Errno::EOPNOTSUPP])? {
@@ -64,7 +67,7 @@ impl Properties {
             && self.xattrs.is_empty()
     }
 
-    /// These, but where `changes` says otherwise.
+    /// These attributes, overridden by those that `changes` sets.
     pub(crate) fn with(mut self, changes: &Properties) -> Properties {
         self.xattrs.retain(|own| changes.xattrs.iter().all(|changed| changed.0 != own.0));
         self.xattrs.extend(changes.xattrs.iter().cloned());
@@ -78,7 +81,7 @@ impl Properties {
         }
     }
 
-    /// The values that `file` has now, of those that these would set.
+    /// The present values in `file` of the attributes that [`Properties::give`] would change.
     pub(crate) fn former(&self, file: &dyn DiskFile) -> Result<Properties> {
         let now = file.status()?.attributes;
         let mut xattrs: Vec<_> =
@@ -97,7 +100,8 @@ impl Properties {
         })
     }
 
-    /// Of these former values, the ones to put back: those that nobody has changed since `given` was given.
+    /// Picks from these former values the ones to put back. An attribute is left alone if somebody has
+    /// changed it since it was set to `given`.
     pub(crate) fn to_restore(&self, given: &Properties, file: &dyn DiskFile) -> Result<Properties> {
         fn pick<T: PartialEq>(former: Option<T>, given: Option<T>, now: T) -> Option<T> {
             former.filter(|former| *former == now || given == Some(now))
@@ -125,7 +129,8 @@ impl Properties {
         })
     }
 
-    /// An owner that the lower tree does not let us give is left out, and set-id bits with it.
+    /// Sets these attributes on `file`. An owner that we may not give is left out, and so are the set-id
+    /// bits.
     pub(crate) fn give(&self, file: &dyn DiskFile) -> Result<()> {
         let now = file.status()?.attributes;
         let mut mode = self.mode.filter(|_| !now.file_type.is_symlink());
@@ -138,7 +143,7 @@ impl Properties {
                 ignoring(file.chown(uid, gid).map(|()| true), &[Errno::EPERM, Errno::EINVAL])
             };
             if !chown(uid, gid)? {
-                // The mode's group bits are meant for that group.
+                // Still try the group alone, since the mode's group bits are meant for that group.
                 uid.and(gid).map(|gid| chown(None, Some(gid))).transpose()?;
                 mode = mode.map(|mode| if now.file_type.is_dir() { mode } else { mode & !0o6000 });
             }

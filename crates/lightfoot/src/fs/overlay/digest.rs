@@ -1,11 +1,12 @@
-//! Digests.
+//! Digests that are the same in every process and release, because they are stored. They guard
+//! against accidents, not against an opponent. `docs/overlay-format.md` defines them.
 
 use crate::types::{Result, Timestamp};
 
-/// A whole number of words.
+/// How much of a file is read at a time. It must be a whole number of 64-bit words.
 const DIGESTED_AT_ONCE: u64 = 128 << 10;
 
-/// Good against accidents, not against an opponent.
+/// The digest of `bytes`. A path's digest is made name by name, with its directory's as the `seed`.
 pub(super) fn digest(seed: u64, bytes: &[u8]) -> u64 {
     mix_words(mix(seed, bytes.len() as u64), bytes)
 }
@@ -38,6 +39,7 @@ pub(super) fn time_digest(time: Timestamp) -> u64 {
     mix_time(0, time)
 }
 
+/// Adds one word to a digest.
 pub(super) fn mix(sum: u64, word: u64) -> u64 {
     let product = u128::from(sum ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
     (product >> 64) as u64 ^ product as u64

@@ -1,8 +1,16 @@
 //! A private, writable view of a tree that is itself left alone.
 //!
-//! [`Overlay`] is the back end. Its [`ChangeSet`] lists and applies what was changed, its
-//! [`Faults`] make calls fail on request, and a [`Frozen`] tree has any number of them.
+//! [`Overlay`] is the back end. Its [`ChangeSet`] lists and applies the changes, its [`Faults`]
+//! make calls fail on request, and a [`Frozen`] tree can lie under any number of overlays.
 
+// There are three parts, and each uses only those before it:
+//
+// - `store` keeps the changes, their journal and their data.
+// - `view` lays the store over the lower tree, and is the back end.
+// - `review` compares the view with the lower tree, and applies and undoes the changes.
+//
+// `options`, `change_set` and `frozen` are the public face, which puts the parts together. `digest`,
+// `path` and `patterns` use none of them. `docs/overlay.md` defines the terms.
 mod change_set;
 mod digest;
 mod frozen;

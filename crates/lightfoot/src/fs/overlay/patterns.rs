@@ -8,7 +8,8 @@ use super::path::ancestors;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Patterns {
     lines: Vec<Pattern>,
-    /// One more path, which no line can bring back.
+    /// One more path that is picked, and that no `!` line can bring back. It is the directory of
+    /// changes, if that lies in the lower tree.
     path: Option<Vec<u8>>,
 }
 

@@ -1,6 +1,8 @@
-//! Walking the overlay and the lower tree side by side, to find the names at which they differ.
+//! Walking the merged tree and the lower tree side by side, to find the names at which they differ.
 //!
-//! Where a directory is its original, only its slots can differ.
+//! Where a merged directory shows the lower directory that it is compared with, only its upper
+//! entries can differ. So the walk takes time in proportion to the changes, not to the tree.
+//! Throughout review, *old* is the lower tree's side and *new* is the overlay's.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -20,40 +22,47 @@ use crate::types::{Attributes, Errno, Result, Timestamp};
 /// How a directory that the overlay has renamed is compared.
 #[derive(Clone, Copy)]
 pub(crate) enum Renames<'a> {
-    /// With its original, unless that is at one of these paths.
+    /// It is compared with its original, and so is one change, unless the original is at one of
+    /// these paths.
     WholeExcept(&'a HashSet<PathId>),
-    /// With what is in its place, so that each thing in it has moved by itself.
+    /// It is compared with whatever the lower tree has at its new name, so that each file in it
+    /// counts as moved.
     FileByFile,
 }
 
 #[derive(Default)]
 pub(super) struct Comparison {
-    /// A directory comes before what is in it.
+    /// The differences. A directory comes before the names in it.
     pub(super) items: Vec<DiffItem>,
-    /// The lower directories with something hidden below them, of those that are looked into.
+    /// The lower directories that have something hidden below them, among those that the walk
+    /// entered.
     pub(super) hiding: HashSet<PathId>,
-    /// Each path whose record has its origin elsewhere, with that origin.
+    /// Each path whose record has its origin at another path, with that origin. The two can only be
+    /// applied together.
     pub(super) ties: Vec<(PathId, PathId)>,
-    /// The lower directories in which the program has changed a name, with the times that it sees.
+    /// The lower directories in which the program has changed a name, each with the modification
+    /// time that the program sees.
     pub(super) touched: HashMap<PathId, Timestamp>,
 }
 
-/// A directory, with the path of the lower one that it shows.
+/// A directory, with the path of the lower directory that it shows.
 #[derive(Clone)]
 struct DirSide {
     dir: MergedDir,
     lower: Option<PathId>,
 }
 
-/// One path's directory in the overlay, in the lower tree, or in both.
+/// The directories that are compared at one path. Either side may have none.
 struct DirPair {
     path: PathId,
+    /// The merged directory.
     new: Option<DirSide>,
-    /// Its record is the one that it is the origin of.
+    /// The lower directory. Its `record` is the record whose origin it is.
     old: Option<DirSide>,
     /// The overlay still shows `old`, here or elsewhere.
     old_lives: bool,
-    /// `old` has appeared since, so the names that only it has are none of the overlay's business.
+    /// `old` has appeared since the overlay made `new`. The names that only `old` has are then not
+    /// removals.
     is_merged: bool,
     is_hidden: bool,
 }
@@ -62,14 +71,17 @@ struct Comparer<'a> {
     view: MergedView<'a>,
     renames: Renames<'a>,
     paths: &'a mut Paths,
-    /// A changed file may have names which no slot knows of.
+    /// A changed file had several names. The others may have no upper entry, so the whole lower
+    /// tree has to be searched for them.
     must_scan: bool,
-    /// The recorded directories that have a name. One can lose it without being removed, if its
-    /// original is away meanwhile.
+    /// The recorded directories that have a name. A directory can lose its name without being
+    /// removed, if its original was away when the name was used for something else.
     placed: HashSet<Ino>,
-    /// Of recorded directories.
+    /// A cache of the lower path of each recorded directory.
     origins: HashMap<Ino, PathId>,
+    /// The files that were moved, and whose originals have gone since.
     vanished: HashSet<Ino>,
+    /// The lower paths of the files that were only renamed, and so still show their originals.
     followed: HashSet<PathId>,
     pending: Vec<DirPair>,
     found: Comparison,
@@ -107,7 +119,7 @@ pub(super) fn compare(view: MergedView, renames: Renames, paths: &mut Paths) -> 
         pending,
         found,
     };
-    // Growing would take up to three times the room.
+    // Reserve once, because growing would take up to three times the room.
     comparer.found.items.reserve_exact(state.records().len());
     comparer.start()?;
     while let Some(pair) = comparer.pending.pop() {
@@ -172,7 +184,7 @@ impl Comparer<'_> {
         )
     }
 
-    /// Of a record that has one.
+    /// The lower path of a record that has an origin.
     fn origin(&mut self, ino: Ino) -> PathId {
         let (mut way, mut at) = (Vec::new(), ino);
         while let Some((parent, name)) =
@@ -235,6 +247,7 @@ impl Comparer<'_> {
         }
     }
 
+    /// Adds `item` to the result, unless both sides are the same.
     fn add(&mut self, item: DiffItem) {
         let is_same = item.is_in_place()
             && item.new.as_ref().is_some_and(|new| new.differences.is_none())
@@ -242,6 +255,7 @@ impl Comparer<'_> {
         self.found.items.extend((!is_same).then_some(item));
     }
 
+    /// The names at which a pair of directories may differ.
     fn names(&self, DirPair { new, old, is_merged, .. }: &DirPair) -> Result<BTreeSet<Name>> {
         let entries = new
             .iter()
@@ -249,7 +263,8 @@ impl Comparer<'_> {
             .flat_map(|dir| self.view.state().entries(dir));
         let mut names: BTreeSet<_> = entries.map(|entry| entry.0.clone()).collect();
         let list = |side: &DirSide| match self.view.lower_names(&side.dir) {
-            // Nothing in it can have been changed, or could be relinked.
+            // In a directory that cannot be read, nothing can have been changed, and nothing could
+            // be linked again.
             Err(error) if error == Errno::EACCES => Ok(Vec::new()),
             listed => listed,
         };
@@ -257,7 +272,8 @@ impl Comparer<'_> {
             (Some(new), Some(old)) if new.lower == old.lower => {
                 let listed = self.must_scan.then(|| list(old)).transpose()?.unwrap_or_default();
                 let wanted = listed.into_iter().filter(|listed| {
-                    // A record of another file may have its number, and it then has another.
+                    // The lookup decides whether the record is this file's. It may be that of
+                    // another file with the same number.
                     listed.file_type.is_dir() || self.view.state().has_record(listed.ino)
                 });
                 names.extend(wanted.map(|listed| listed.name));
@@ -293,8 +309,10 @@ impl Comparer<'_> {
         }
     }
 
-    /// What the program took the lower tree to have at a name; `None` if that only moves, and so can
-    /// be anything. `in_place` is the record of what the overlay has there, if that came from there.
+    /// What the program took the lower tree to have at a name: `Some(None)` for nothing, or a
+    /// fingerprint. Returns `None` if the lower file only moves along with its directory, so that
+    /// any version will do. `in_place` is the record of the overlay's file at this name, if that
+    /// file came from here.
     fn expected(
         &self,
         pair: &DirPair,
@@ -325,6 +343,7 @@ impl Comparer<'_> {
         matches!(self.renames, Renames::WholeExcept(others) if !others.contains(&lower))
     }
 
+    /// Compares one name in a pair of directories.
     fn visit(&mut self, pair: &DirPair, name: &[u8]) -> Result<()> {
         let view = self.view;
         let outcome = match pair.new.as_ref().map(|side| view.find(&side.dir, name, false)) {
@@ -422,7 +441,8 @@ impl Comparer<'_> {
         Ok(())
     }
 
-    /// Pairs off the directories that are at one name. One that is renamed whole goes with its original.
+    /// Queues the directories that are at one name for comparison. A directory that is renamed
+    /// whole is paired with its original instead.
     fn descend(&mut self, item: &mut DiffItem, mut both: DirPair) {
         let origin = both.new.as_ref().and_then(|side| side.lower);
         if item.is_in_place() {

@@ -41,8 +41,9 @@ pub struct Change {
     before: Option<Version>,
     after: Option<Version>,
     conflict: Option<ConflictKind>,
-    /// The digest and mode of what the program changed, if `before` is not that.
+    /// The digest and mode of the version that the program changed, if `before` is another version.
     base: Option<Box<(u64, u32)>>,
+    /// The lower file has changed since the program saw it.
     is_stale: bool,
     overwrites_edit: bool,
 }
@@ -59,7 +60,7 @@ pub struct Version {
 
 #[derive(Clone)]
 enum Contents {
-    /// Its path, and the fields of its stamp.
+    /// A lower file's path, and the `fields` of its fingerprint.
     Lower(Box<[u8]>, u64),
     Stored(DataId),
     Bytes(Arc<[u8]>),
@@ -122,7 +123,8 @@ impl Change {
         self.overwrites_edit
     }
 
-    /// For a merge of two regular files: the fields of the lower one's stamp, and the mode of the result.
+    /// For a merge of two regular files: the `fields` of the lower file's fingerprint, and the mode
+    /// that the result gets.
     pub(super) fn merged_as(&self) -> Option<(u64, u32)> {
         let (before, after) = self.before.as_ref().zip(self.after.as_ref())?;
         let Contents::Lower(_, fields) = before.contents else { return None };
@@ -152,7 +154,7 @@ impl Change {
         }
     }
 
-    /// `item` is where its `before` is.
+    /// Adds the conflict of `item`, which is the item at the path of this change's `before`.
     fn judged(self, item: &DiffItem) -> Change {
         let (conflict, is_stale) =
             (self.conflict.or(item.conflict), item.conflict.is_some() || item.is_moot);
@@ -213,7 +215,8 @@ impl fmt::Debug for Version {
     }
 }
 
-/// For each item, the item that its file has left, if it was renamed. Otherwise it has only gained a name.
+/// For each item whose file was renamed, the index of the item at its old name. A moved file that
+/// has none has only gained a name.
 fn renames(items: &[DiffItem]) -> Vec<Option<usize>> {
     let has_moved = |item: &DiffItem| item.moved_from().is_some();
     let has_left = |item: &DiffItem| {
@@ -237,7 +240,7 @@ fn renames(items: &[DiffItem]) -> Vec<Option<usize>> {
         .collect()
 }
 
-/// Sorted by path.
+/// Turns items into changes, sorted by path.
 pub(super) fn describe(
     fs: &Arc<MergedFs>,
     state: &State,
@@ -308,7 +311,8 @@ pub(super) fn describe(
                 };
                 Some(origin.into_iter().fold(renamed, Change::judged))
             }
-            // A directory that was removed and made again is the same but for what is in it.
+            // A directory that was removed and made again alike is no change itself. Only the names
+            // in it are.
             None => (old.is_none() || !new.is_remade_alike || item.conflict.is_some())
                 .then(|| change.judged(item)),
         });

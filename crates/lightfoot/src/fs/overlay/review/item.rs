@@ -1,5 +1,5 @@
-//! One name at which an overlay and its lower tree differ. It is small and holds no handle, as there
-//! may be millions.
+//! One name at which the merged tree and the lower tree differ. An item is small and holds no
+//! handle, because there may be millions.
 
 use super::judge::ConflictKind;
 use super::paths::PathId;
@@ -8,44 +8,48 @@ use crate::fs::overlay::store::Ino;
 use crate::types::{FileType, Timestamp};
 
 pub(super) struct DiffItem {
+    /// The path in the merged tree.
     pub(super) path: PathId,
     /// The same name in the lower tree. It differs from `path` in a directory that is renamed whole.
     pub(super) old_path: PathId,
     /// Whether the lower tree has the directory that this name is in.
     pub(super) has_old_dir: bool,
-    /// `new` is not in the directory that it came from, though this one may have the path which that had.
+    /// `new` was moved into another directory, even if that directory now has the path of the one
+    /// that it came from.
     pub(super) is_in_another_dir: bool,
     pub(super) old: Option<LowerSide>,
     pub(super) new: Option<MergedSide>,
     pub(super) conflict: Option<ConflictKind>,
-    /// If `old` is not what the program changed: the digest and mode of that, where they are known.
+    /// If the user has changed `old` since: the digest and mode of the version that the program
+    /// changed, if they are known.
     pub(super) base: Option<Box<(u64, u32)>>,
-    /// The program has written the same bytes again, so the user's edit is all that has happened.
+    /// The program has only written the old bytes again, so the user's edit stays and is no
+    /// conflict.
     pub(super) is_moot: bool,
-    /// The lower tree has come to be like `new` by itself.
+    /// The lower tree already has a file just like `new`.
     pub(super) is_done: bool,
     /// `new` replaces an edit that the user made after the program had first read the file.
     pub(super) overwrites_edit: bool,
-    /// Something was moved here, and has since gone along with its original.
+    /// The program moved a lower file here, and that file has since gone from the lower tree.
     pub(super) has_vanished: bool,
 }
 
-/// What the lower tree has.
+/// The file that the lower tree has at the name.
 #[derive(Clone, Copy)]
 pub(super) struct LowerSide {
     pub(super) ino: Ino,
     pub(super) file_type: FileType,
     pub(super) mode: u32,
     pub(super) size: u64,
-    /// As in its stamp.
+    /// The `fields` of its fingerprint, by which an apply checks that it is still the same.
     pub(super) fields: u64,
-    /// It is a directory that is renamed whole, so it only leaves this name.
+    /// It is a directory that is renamed whole, so it leaves this name but is not removed.
     pub(super) is_renamed: bool,
-    /// It is a directory that has appeared where the overlay has put one too.
+    /// It is a directory that has appeared where the overlay has put one too. The two are merged.
     pub(super) is_merged: bool,
 }
 
-/// What the overlay shows.
+/// The file that the overlay shows at the name.
 pub(super) struct MergedSide {
     pub(super) ino: Ino,
     pub(super) file_type: FileType,
@@ -54,16 +58,16 @@ pub(super) struct MergedSide {
     /// The space that a copy takes.
     pub(super) bytes: u64,
     pub(super) modified: Timestamp,
-    /// Where in the lower tree it came from.
+    /// The lower path that it came from. `None` if it is new.
     pub(super) source: Option<PathId>,
-    /// What is at `source` shows through it.
+    /// It has not been copied up, so the lower file at `source` shows through.
     pub(super) has_original: bool,
     pub(super) original_has_links: bool,
-    /// How it differs from that, if it does.
+    /// The attributes in which it differs from that lower file, if any.
     pub(super) differences: Option<Box<Properties>>,
     /// It is a directory that comes whole from `source`.
     pub(super) is_renamed: bool,
-    /// It is another directory than the old one, with the same attributes.
+    /// It is a directory that has replaced the old one, and has the same attributes.
     pub(super) is_remade_alike: bool,
 }
 
@@ -81,7 +85,7 @@ impl DiffItem {
         self.new.as_ref()?.source
     }
 
-    /// Its source, if that is another name.
+    /// The lower path that `new` came from, if that is not this name.
     pub(super) fn moved_from(&self) -> Option<PathId> {
         self.source().filter(|&source| source != self.old_path || self.is_in_another_dir)
     }

@@ -1,4 +1,4 @@
-//! Whether the lower tree is still as a change expects it to be.
+//! Finding conflicts: whether the lower tree is still as each change expects it to be.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -49,7 +49,7 @@ impl Conflict {
     }
 }
 
-/// Of the first `len` bytes of a file's contents, or of a symlink's target.
+/// The digest of the first `len` bytes of a merged file, or of a symlink's target.
 fn digest_of(view: MergedView, new: &MergedFile, len: u64) -> Option<u64> {
     let file = match (view.record(new).and_then(|record| record.data), &new.original) {
         _ if new.attributes.file_type.is_symlink() => {
@@ -65,7 +65,8 @@ fn digest_of(view: MergedView, new: &MergedFile, len: u64) -> Option<u64> {
     digest_file(len, |buffer, offset| file.read_at(buffer, offset))
 }
 
-/// Whether `old` has an attribute that `new` would take away. A stamp does not cover those.
+/// Whether `old` has a user's extended attribute that `new` lacks or has another value for. A
+/// fingerprint does not cover those.
 fn drops_xattr(view: MergedView, old: &LowerFile, new: Option<&MergedFile>) -> bool {
     let Some(new) = new else { return false };
     let all = view.xattrs(&MergedFile::of(old)).unwrap_or_default();
@@ -83,7 +84,9 @@ fn is_same_result(view: MergedView, old: &LowerFile, new: Option<&MergedFile>) -
         && !drops_xattr(view, old, new)
 }
 
-/// Fills in the item's verdicts. `expected` is what the program took the lower tree to have there.
+/// Fills in the item's conflict and the flags that go with it. `expected` is the fingerprint of the
+/// file that the program took the lower tree to have there, or `None` if it took the name to be
+/// absent.
 pub(super) fn judge(
     view: MergedView,
     item: &mut DiffItem,
@@ -100,7 +103,7 @@ pub(super) fn judge(
             return;
         }
         (Some(_), None) => {
-            let is_own = record.is_some_and(|record| record.own & Record::JOINED != 0);
+            let is_own = record.is_some_and(|record| record.own & Record::MERGED != 0);
             item.conflict = (!is_own).then_some(ConflictKind::Changed);
             return;
         }
@@ -118,7 +121,7 @@ pub(super) fn judge(
         Likeness::Changed => false,
     };
     if is_as_expected {
-        // What was only appended to has kept the edit.
+        // A file that the program only appended to still has the user's edit.
         item.overwrites_edit = fingerprint.follows_another
             && written.is_some()
             && !starts_as_base(old.attributes.size);
@@ -139,9 +142,9 @@ pub(super) fn judge(
     }
 }
 
-/// The verdicts that depend on other items. `hiding` has the directories with something hidden in them,
-/// `vanished` the files that have gone from where they were moved to, and `followed` the names whose
-/// files have only been renamed.
+/// Settles the conflicts that depend on other items. `hiding` has the directories with something
+/// hidden in them. `vanished` has the files that were moved and whose originals have gone.
+/// `followed` has the old paths of the files that were only renamed.
 pub(super) fn judge_together(
     items: &mut [DiffItem],
     hiding: &HashSet<PathId>,
@@ -157,7 +160,7 @@ pub(super) fn judge_together(
                 item.conflict = Some(ConflictKind::Hidden);
             }
         } else if vanished.contains(&old.ino) {
-            // This may be its last name.
+            // The user has moved the file here, and this may be its last name.
             item.conflict = Some(ConflictKind::Changed);
         } else if item.new.is_none() && !item.has_vanished && followed.contains(&item.old_path) {
             // The user's edit goes along to the new name.

@@ -1,7 +1,12 @@
-//! Seeing what an overlay has changed.
+//! Review: listing an overlay's changes, applying them to the lower tree, and undoing that.
 //!
-//! `compare` finds the names at which it differs from its lower tree, `judge` says where the lower tree
-//! has changed as well, and `diff` words the result.
+//! `compare` finds the names at which the merged tree differs from the lower tree, and `judge`
+//! finds the conflicts among them. `diff` turns the result into the public [`Change`]s. `apply`
+//! turns it into steps on the lower tree.
+//!
+//! Review uses the view and the store through their methods, and neither of them knows of it. Only
+//! `apply` writes anything. Conflicts are never stored: each diff and each apply judges the lower
+//! tree as it is then.
 
 mod apply;
 mod compare;
@@ -29,11 +34,13 @@ use diff::describe;
 use paths::Paths;
 use remaining::{is_remaining, with_steps_taken};
 
+/// The changes, sorted by path. After an interrupted apply, they are those that it has not made.
 pub(super) fn list_changes(fs: &Arc<MergedFs>, renames: Renames) -> Result<Vec<Change>> {
     let mut paths = Paths::new();
     let (_no_apply, current) = (fs.exclude_applies(), fs.store().state());
     let is_settled = current.check_settled().is_ok();
-    // From a copy, so that the overlay's users need not wait. If it has none, the memory is saved.
+    // Compare a copy of the state, so that the overlay's users need not wait. If it has no other
+    // user, save the memory.
     let copy = match is_settled {
         true => (Arc::strong_count(fs) > 1).then(|| current.clone()),
         false => Some(with_steps_taken(fs, &current)),

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use crate::fs::overlay::path::names;
 
-/// A directory's is lower than that of anything in it.
+/// A directory has a lower number than anything in it.
 pub(super) type PathId = u32;
 pub(super) const ROOT: PathId = 0;
 
 struct PathNode {
     parent: PathId,
-    /// Of the whole path, with a slash after it.
+    /// The length of the whole path, with a slash after it.
     len: u32,
     name: Arc<[u8]>,
 }
@@ -49,14 +49,14 @@ impl Paths {
         names(path).try_fold(ROOT, down).unwrap_or_else(|nearest| nearest)
     }
 
-    /// The reverse of [`Paths::close`].
+    /// Builds the index that [`Paths::close`] has freed.
     pub(super) fn reopen(&mut self) {
         let paths = (0..).zip(&self.nodes).skip(1);
         self.index =
             paths.map(|(path, node)| ((node.parent, Arc::clone(&node.name)), path)).collect();
     }
 
-    /// Frees what it takes to find a path's number. None can be added or found until it is reopened.
+    /// Frees the index from paths to numbers. No path can be added or found until it is reopened.
     pub(super) fn close(&mut self) {
         self.index = HashMap::new();
         self.nodes.shrink_to_fit();
@@ -93,7 +93,8 @@ impl Paths {
         bytes
     }
 
-    /// A value for every path, each worked out from its directory's.
+    /// A value for every path, indexed by number. `below` works each out from the value of its
+    /// directory.
     pub(super) fn derive<T: Copy>(&self, root: T, below: impl Fn(T, PathId) -> T) -> Vec<T> {
         let mut all = Vec::with_capacity(self.nodes.len());
         all.push(root);
@@ -129,7 +130,8 @@ impl Paths {
     }
 }
 
-/// Gives the bytes of one path after another, at little more than the cost of a copy if they are near each other.
+/// Spells out one path after another. It reuses the start that each shares with the last, so
+/// neighbouring paths cost little more than a copy.
 #[derive(Default)]
 pub(super) struct PathPrinter {
     /// The last path and the directories above it, in ascending order.

@@ -1,16 +1,17 @@
-//! Properties.
+//! The attributes that an apply has to give a file for it to be as the overlay shows it.
 
 use crate::fs::disk::Properties;
 use crate::fs::overlay::store::{Ino, Record, State};
 use crate::fs::overlay::view::{MergedFile, MergedView};
 
-/// Of something that the overlay has made or copied. The times of a file with data are the store's.
+/// All the attributes of a file that the overlay has made or copied up. If the file has data, its
+/// real times are those of the data file, not these.
 pub(super) fn recorded_properties(state: &State, ino: Ino) -> Properties {
     let xattrs = state.xattrs(ino).map(|(name, value)| (name.clone(), value.clone()));
     Properties::new(&state[ino].attributes, xattrs.collect())
 }
 
-/// Where `merged` differs from what shows through it.
+/// The attributes in which `merged` differs from the lower file that shows through it.
 pub(super) fn changed_properties(view: MergedView, merged: &MergedFile) -> Properties {
     let Some((record, original)) = view.record(merged).zip(merged.original.as_ref()) else {
         return Properties::default();
@@ -22,7 +23,7 @@ pub(super) fn changed_properties(view: MergedView, merged: &MergedFile) -> Prope
     let xattrs: Vec<_> = xattrs
         .filter(|(name, value)| view.lower().xattr(&original.handle, name).ok() != *value)
         .collect();
-    // Changing these can disturb the mode.
+    // Setting the owner or an extended attribute can change the mode, so it is set again.
     let sets_mode =
         new.mode != old.mode || (new.uid, new.gid) != (old.uid, old.gid) || !xattrs.is_empty();
     Properties {

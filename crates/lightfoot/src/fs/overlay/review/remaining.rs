@@ -1,4 +1,4 @@
-//! What is left to do of an apply that was interrupted, for a diff to show.
+//! The changes that an interrupted apply has not made yet, for a diff to show.
 
 use super::item::DiffItem;
 use super::paths::Paths;
@@ -6,7 +6,8 @@ use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::store::{Fingerprint, Op, Record, State, UpperEntry, is_sound};
 use crate::fs::overlay::view::{MergedFs, is_number_of};
 
-/// Gives each directory that has been made, and each thing that has been moved, its new place for its origin.
+/// A copy of `before` that fits the half-applied lower tree. Each directory that the apply has
+/// made, and each file that it has moved, gets its new place as its origin.
 pub(super) fn with_steps_taken(fs: &MergedFs, before: &State) -> State {
     let (mut state, mut pending) =
         (before.clone(), vec![(before.root(), Some(fs.lower().root().clone()))]);
@@ -61,7 +62,8 @@ pub(super) fn with_steps_taken(fs: &MergedFs, before: &State) -> State {
     if is_sound(&state) { state } else { before.clone() }
 }
 
-/// In a comparison that was made during an apply.
+/// Whether `item` is still to be applied. It is not if the lower tree has the change already, or if
+/// it is only one of the apply's temporary files.
 pub(super) fn is_remaining(item: &DiffItem, paths: &Paths) -> bool {
     let is_temporary =
         || paths.upwards(item.path).any(|path| paths.name(path).starts_with(b".lightfoot-"));

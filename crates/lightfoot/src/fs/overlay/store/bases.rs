@@ -1,4 +1,7 @@
-//! The store's bases, and removing the files that nothing refers to any more.
+//! Bases, and removing the files that nothing refers to any more.
+//!
+//! A *base* is a copy of a lower text file as it was when the program changed it. It is the common
+//! ancestor in a three-way merge, and is named by the digest of its contents.
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +12,7 @@ use crate::fs::overlay::digest::digest;
 use crate::types::Result;
 
 const BASE: &str = "base-";
-/// For all bases together.
+/// The limit for all bases together.
 const MAX_BASE_BYTES: u64 = 256 << 20;
 
 fn base_name(contents: u64) -> String {
@@ -21,7 +24,7 @@ fn space(len: u64) -> u64 {
 }
 
 impl State {
-    /// The numbers in the names of its data files and bases.
+    /// The numbers in the names of the data files and bases that this state refers to.
     pub(crate) fn stored(&self) -> impl Iterator<Item = u64> {
         let bases = self.all_entries().filter_map(|(_, _, entry)| entry.was?.contents);
         self.records.values().filter_map(|record| record.data).chain(bases)
@@ -33,7 +36,8 @@ impl Store {
         self.files.get().is_some_and(|files| files.exists(base_name(contents)).unwrap_or(false))
     }
 
-    /// Unless there is no room. It is named by its digest, so it needs no sync.
+    /// Stores a base, unless there is no room. It needs no sync: a damaged base does not match its
+    /// name, and is ignored.
     pub(crate) fn add_base(&self, contents: u64, bytes: &[u8]) {
         let (name, space) = (base_name(contents), space(bytes.len() as u64));
         if self.used_by_bases.load(Relaxed) + space <= MAX_BASE_BYTES.min(self.max_bytes())

@@ -1,4 +1,5 @@
-//! Data.
+//! The data of new and copied-up files. Each has a *data file* in the store, named by a number,
+//! which also holds the file's size and times.
 
 use super::record::DataId;
 use super::{Store, hex_name};
@@ -24,6 +25,7 @@ impl Store {
         Ok(TaskFile::root(self.files(), self.files().handle("/")?, "in memory"))
     }
 
+    /// False until a store in memory has made its tmpfs.
     pub(crate) fn has_files(&self) -> bool {
         self.files.get().is_some()
     }
@@ -57,7 +59,8 @@ impl Store {
         self.files().read(hex_name(id))
     }
 
-    /// A call on it goes through a file that is open, where one by name would open the host's again.
+    /// A call on a handle uses a host file that is already open, where a call by name would open it
+    /// again.
     fn handle(&self, id: DataId) -> Result<Handle> {
         self.files().handle(hex_name(id))
     }
@@ -76,7 +79,8 @@ impl Store {
         self.files().remove_file(hex_name(id)).map(|()| self.settle(blocks as i64 * -512))
     }
 
-    /// As `remove`, after a change that a power cut could still take back.
+    /// Removes a data file after a change that a power cut could still take back. In a directory,
+    /// the file stays until the journal is next synced.
     pub(crate) fn retire(&self, id: DataId) -> Result<()> {
         #[cfg(target_os = "linux")]
         if self.directory.is_some() {
@@ -91,7 +95,8 @@ impl Store {
         self.remove(id)
     }
 
-    /// Makes a new file the first `kept` bytes of `source`, holes and times included.
+    /// Copies the first `kept` bytes of `source` into the new file `copy`, leaving holes as holes,
+    /// and gives the copy the times in `like`.
     pub(crate) fn fill(
         &self,
         copy: &File,
@@ -120,7 +125,7 @@ impl Store {
             copy.set_len(len)?;
         }
         self.files().set_times(copy, SetTime::To(like.accessed), SetTime::To(like.modified))?;
-        // Or a power cut could leave the journal pointing to a part of the copy.
+        // Without this sync, a power cut could leave the journal pointing to a partial copy.
         source.map_or(Ok(()), |_| copy.sync_data())
     }
 }

@@ -1,10 +1,11 @@
-//! Digests that are the same in every process: of a path, of an identity, and of how a file was.
+//! Digests of a file's attributes, by which a later process can tell whether it is the same file
+//! and whether it has changed.
 
 use crate::fs::overlay::digest::{mix, mix_time, time_digest};
 use crate::types::Attributes;
 
-/// Tells apart lower files that have, or had, one inode number. A file with one name is known by
-/// that too, since not every filesystem records births.
+/// The generation of a lower file, which tells apart files that have or had the same inode number.
+/// Not every filesystem records births, so the path of a file with one name counts too.
 pub(crate) fn generation_of(file: &Attributes, path_hash: u64) -> u64 {
     let sum = file.file_type.to_mode().into();
     match file.nlink > 1 && !file.file_type.is_dir() {
@@ -13,12 +14,13 @@ pub(crate) fn generation_of(file: &Attributes, path_hash: u64) -> u64 {
     }
 }
 
-/// The same for as long as the file exists, whatever is done to it.
+/// A digest of the inode number and the time of birth. It stays the same for as long as the file
+/// exists.
 pub(crate) fn identity(file: &Attributes) -> u64 {
     mix_time(mix(0, file.ino), file.created.unwrap_or_default())
 }
 
-/// Of its type, mode and owner.
+/// A digest of the type, mode and owner.
 pub(crate) fn rights(file: &Attributes) -> u64 {
     [file.file_type.to_mode() | file.mode, file.uid, file.gid]
         .map(u64::from)
@@ -26,30 +28,37 @@ pub(crate) fn rights(file: &Attributes) -> u64 {
         .fold(0, mix)
 }
 
-/// Of what a faithful copy of a file has in common with it, whoever makes the copy.
+/// A digest of the type, mode, size and modification time. A faithful copy of a file has the same
+/// one, whoever makes the copy.
 pub(crate) fn stat_digest(file: &Attributes) -> u64 {
     mix_time(mix(mix(0, (file.file_type.to_mode() | file.mode).into()), file.size), file.modified)
 }
 
-/// How a lower file was. Of a directory it says only that it is one.
+/// How a lower file was at some moment. A conflict is a file that no longer matches its
+/// fingerprint. That of a directory says only that it is a directory.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Fingerprint {
     pub(crate) is_dir: bool,
+    /// A digest of the type, mode, owner, inode number, size and modification time.
     pub(crate) fields: u64,
-    /// Of the change time, if the file had one name. New names elsewhere change that time too.
+    /// A digest of the change time, if the file had one name. With several, a link or unlink
+    /// elsewhere would change that time too.
     pub(crate) changed: Option<u64>,
-    /// With them, a file that was only touched or written again is known to be the same.
+    /// A digest of the contents, if they were read. It shows that a file which was only touched, or
+    /// written with the same bytes, is still the same.
     pub(crate) contents: Option<u64>,
-    /// See [`rights`]. Format 1 has 0.
+    /// See [`rights`]. It is 0 in a fingerprint from format 1.
     pub(crate) rights: u64,
-    /// It had just been changed, so its times may not show the next change.
+    /// The file had changed so recently that another change might get the same times, as in git's
+    /// "racily clean" entries. Only `contents` can then show that it is unchanged.
     pub(crate) is_racy: bool,
-    /// The program had read another version of it before this one.
+    /// The program had read another version of the file before this one.
     pub(crate) follows_another: bool,
 }
 
 impl Fingerprint {
-    /// Of what linking and renaming the file leave as it is.
+    /// A fingerprint without the change time, so that linking or renaming the file does not alter
+    /// it.
     pub(crate) fn bare(file: &Attributes) -> Fingerprint {
         if file.file_type.is_dir() {
             return Fingerprint { is_dir: true, ..Fingerprint::default() };
@@ -59,6 +68,7 @@ impl Fingerprint {
         Fingerprint { fields, rights, ..Fingerprint::default() }
     }
 
+    /// A fingerprint with the change time, where that is reliable.
     pub(crate) fn timed(file: &Attributes) -> Fingerprint {
         let has_one_name = file.nlink == 1 && !file.file_type.is_dir();
         Fingerprint {
@@ -67,12 +77,13 @@ impl Fingerprint {
         }
     }
 
-    /// Whether both have the same attributes, as far as both tell.
+    /// Whether both show the same attributes. The change time counts only if both have it.
     pub(crate) fn agrees_with(&self, other: &Fingerprint) -> bool {
         (self.is_dir, self.fields) == (other.is_dir, other.fields)
             && self.changed.zip(other.changed).is_none_or(|(one, other)| one == other)
     }
 
+    /// Compares the contents if both have them, and otherwise the attributes.
     pub(crate) fn is_same_version(&self, other: &Fingerprint) -> bool {
         match self.contents.zip(other.contents) {
             Some((one, other)) => one == other,

@@ -1,4 +1,5 @@
-//! Format 1.
+//! The parts of `lightfoot overlay 1` that format 2 no longer writes but must read: the plan of an
+//! apply, and the shorter forms of a fingerprint, a record and an entry.
 
 use super::fingerprint::Fingerprint;
 use super::record::{Ino, Op, Record, UpperEntry};
@@ -7,7 +8,8 @@ use crate::fs::disk::Properties;
 
 pub(crate) type TreePath = Vec<u8>;
 
-/// A file that is not as its step expects is saved first.
+/// A step of an apply. A fingerprint in it is that of the file which the step expects to find. Any
+/// other file is saved first.
 #[derive(Clone)]
 pub(crate) enum Format1Step {
     RemoveFile(TreePath, Option<Format1<Fingerprint>>),
@@ -18,29 +20,29 @@ pub(crate) enum Format1Step {
     Set(TreePath, Properties),
 }
 
-/// A new file before it is put in its place, with what it takes to make it again.
+/// A new file under its temporary name, with enough to make it again if it has been lost.
 #[derive(Clone)]
 pub(crate) struct Temporary {
     pub(crate) path: TreePath,
     pub(crate) record: Option<Ino>,
-    /// The path and identity of the original that shows through it.
+    /// The path and identity of the lower file that it is a link to or a copy of.
     pub(crate) source: Option<(TreePath, u64)>,
-    /// Its identity.
+    /// The identity of the temporary file.
     pub(crate) made: u64,
 }
 
 #[derive(Clone)]
 pub(crate) struct Format1Plan {
-    /// What leaves the overlay at the end.
+    /// The paths whose changes leave the overlay at the end.
     pub(crate) selected: Vec<TreePath>,
-    /// The new directories above that. Parents come first.
+    /// The new directories above those paths. Parents come first.
     pub(crate) directories: Vec<TreePath>,
-    /// The directories that their owner has to be let into meanwhile, with their modes.
+    /// The directories whose owner needs more permission during the apply, each with its own mode.
     pub(crate) unlocked: Vec<(TreePath, u32)>,
-    /// One for each `Put`, in order.
+    /// One for each `Put` step, in order.
     pub(crate) temporaries: Vec<Temporary>,
     pub(crate) steps: Vec<Format1Step>,
-    /// Where it saves files, if it does.
+    /// The directory in which the apply saves the files that it overwrites, if it does.
     pub(crate) saved: TreePath,
 }
 
@@ -71,6 +73,7 @@ impl Format1Step {
 }
 
 impl Format1Plan {
+    /// The path that each temporary file is renamed to.
     pub(crate) fn targets(&self) -> Vec<TreePath> {
         self.steps
             .iter()
@@ -98,7 +101,8 @@ impl Wire for Format1<Fingerprint> {
     }
 }
 
-/// The two steps that have gained fields since.
+/// Reads the steps with tags 2 and 3: a record and an entry, without the fields that they have
+/// gained since.
 pub(super) fn format_1_op(tag: u8, input: &mut &[u8]) -> Option<Op> {
     let ino = u64::take(input)?;
     match tag {

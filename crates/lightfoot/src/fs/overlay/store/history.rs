@@ -1,16 +1,17 @@
-//! History.
+//! The list of applies that can be undone, and the mark of one that is unfinished.
 
 use super::state::State;
 use crate::types::{Errno, Error, Result, Timestamp};
 
-/// The applies whose logs the store has.
+/// The applies that have a directory in the store.
 #[derive(Clone, Default)]
 pub(crate) struct History {
-    /// Those that can be undone, oldest first.
+    /// The applies that can be undone, oldest first.
     pub(crate) applies: Vec<Undoable>,
-    /// The tree is half-way through this one; or through its undoing, if it is the last of `applies`.
+    /// The apply that the lower tree is half-way through. If this is also the last of `applies`,
+    /// that apply had ended, and it is its undo that is half done.
     pub(crate) unfinished: Option<u64>,
-    /// No change that is pending was made before this.
+    /// No pending change was made before this time.
     pub(crate) since: Timestamp,
 }
 
@@ -18,7 +19,7 @@ pub(crate) struct History {
 pub(crate) struct Undoable {
     pub(crate) id: u64,
     pub(crate) time: Timestamp,
-    /// The space that is held for it.
+    /// The space that the apply's old and new files take.
     pub(crate) bytes: u64,
 }
 
@@ -27,7 +28,8 @@ const MAX_SECONDS: i64 = 7 * 24 * 60 * 60;
 const MAX_APPLIES: usize = 16;
 
 impl History {
-    /// Filesystems read a clock that lags, so this does too.
+    /// The present by the coarse clock. Filesystems read that clock, which lags, so times that are
+    /// compared with theirs must too.
     pub(crate) fn now() -> Timestamp {
         crate::types::Clock::now(&crate::types::CoarseClock)
     }
@@ -43,17 +45,19 @@ impl History {
         self.applies.drain(..self.applies.len() - count);
     }
 
-    /// Whether the last apply had ended, and it is its undoing that is unfinished.
+    /// Whether an undo of a completed apply is unfinished, rather than the apply itself.
     pub(crate) fn is_undoing(&self) -> bool {
         self.unfinished.is_some() && self.unfinished == self.applies.last().map(|apply| apply.id)
     }
 
+    /// The apply that an undo would take back.
     pub(crate) fn last(&self) -> Option<u64> {
         self.unfinished.or(self.applies.last().map(|apply| apply.id))
     }
 }
 
 impl State {
+    /// Fails with EBUSY, and says what to do, if an apply or an undo is unfinished.
     pub(crate) fn check_settled(&self) -> Result<()> {
         let reason = match self.history.unfinished {
             None if self.plan.is_none() => return Ok(()),

@@ -1,4 +1,7 @@
-//! Files as runs of frames: a length, a digest and that many bytes. In the journal each is one change.
+//! The framing of the store's files, and replaying the journal.
+//!
+//! A file is a run of frames. Each has a length, a digest and that many bytes. In the journal a
+//! frame is one atomic change, so a frame that a crash has cut short is simply left out.
 
 use std::borrow::Borrow;
 use std::collections::HashSet;
@@ -32,8 +35,8 @@ pub(super) fn frame<T: Wire>(items: impl IntoIterator<Item = impl Borrow<T>>) ->
     bytes
 }
 
-/// A frame with nothing in it. It says that all before it had reached storage, so that a bad frame
-/// there is damage, and not what a crash has left.
+/// A frame with nothing in it. It says that every frame before it had reached storage. So a bad
+/// frame before a seal is damage, and not the result of a crash.
 pub(super) fn seal() -> [u8; HEADER] {
     let mut bytes = [0; HEADER];
     fill_header(&mut bytes);
@@ -77,15 +80,15 @@ impl Read for Reader<'_> {
 pub(crate) struct Frames<'a> {
     input: BufReader<Reader<'a>>,
     bytes: Vec<u8>,
-    /// Of the last good frame.
+    /// The offset at which the last good frame ends.
     pub(super) end: u64,
 }
 
 pub(super) enum Frame<'a> {
     Good(&'a [u8]),
-    /// It is all there, but does not match its digest.
+    /// The frame is complete, but does not match its digest.
     Bad,
-    /// The file ends before it does.
+    /// The file ends before the frame does.
     Short,
 }
 
@@ -112,7 +115,8 @@ impl<'a> Frames<'a> {
         Ok(Frame::Good(&self.bytes[HEADER..]))
     }
 
-    /// What [`write_list`] has written. EUCLEAN if it is damaged.
+    /// Calls `take` with each item of a list that [`write_list`] has written. EUCLEAN if the list
+    /// is damaged.
     pub(crate) fn each<T: Wire>(&mut self, mut take: impl FnMut(T)) -> Result<()> {
         loop {
             let Frame::Good(mut items) = self.next()? else { return Err(Errno::EUCLEAN.into()) };
@@ -130,7 +134,8 @@ impl<'a> Frames<'a> {
         self.each(|item| all.push(item)).map(|()| all)
     }
 
-    /// After a frame that is not good: whether that is more than a crash can have left.
+    /// After a frame that is not good: whether a crash cannot explain it, because a good frame or a
+    /// seal follows. `is_whole` says that the bad frame had its full length.
     #[cfg(target_os = "linux")]
     fn is_damage(&mut self, is_whole: bool) -> Result<bool> {
         let mut rest = self.bytes.clone();
@@ -144,8 +149,8 @@ impl<'a> Frames<'a> {
     }
 }
 
-/// The state after every whole frame, since a crash may leave a part of the last, and where those
-/// frames end. EUCLEAN if the journal is damaged.
+/// The state that the journal's good frames build, and the offset at which they end. A crash may
+/// have left part of another frame after them. EUCLEAN if the journal is damaged.
 #[cfg(target_os = "linux")]
 pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
     let (mut frames, mut state) = (Frames::new(file), None::<State>);
@@ -172,7 +177,9 @@ pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
     }
 }
 
-/// Whether every reference leads somewhere, and none in a circle.
+/// Whether every reference in `state` leads to a record of the right type, and none leads in a
+/// circle. The rest of the overlay relies on this, so every state that is read from storage is
+/// checked.
 pub(crate) fn is_sound(state: &State) -> bool {
     let (root, record) = (state.settings.root, |ino| state.record(ino));
     let is_dir = |ino| record(ino).is_some_and(|record| record.attributes.file_type.is_dir());

@@ -1,4 +1,5 @@
-//! Paths.
+//! Questions about paths that the state alone can answer: where a record is, where it came from,
+//! and what has become of a lower path.
 
 use super::record::{EntryKey, Ino, Record};
 use super::state::State;
@@ -10,10 +11,12 @@ use crate::fs::overlay::patterns::Patterns;
 use crate::types::Result;
 
 impl State {
+    /// The lower path of a record's original, followed by the names in `below`.
     pub(crate) fn origin_path(&self, ino: Ino, below: ReversePath) -> Result<Vec<u8>> {
         self.path(ino, below, |ino| self.record(ino)?.origin.as_ref())
     }
 
+    /// The path that a record was last given in the overlay, followed by the names in `below`.
     pub(crate) fn merged_path(&self, ino: Ino, below: ReversePath) -> Result<Vec<u8>> {
         self.path(ino, below, |ino| self.locations.get(&ino))
     }
@@ -31,6 +34,8 @@ impl State {
         Ok(path.finish())
     }
 
+    /// Whether the lower file at `path`, or a directory above it, has been removed, moved or
+    /// replaced.
     pub(crate) fn is_replaced(&self, path: &[u8]) -> bool {
         let mut dir = self.settings.root;
         for name in names(path) {
@@ -48,8 +53,9 @@ impl State {
         false
     }
 
-    /// The origin of something that was moved from or to a path that `hidden` picks. It would stay
-    /// in sight, or be removed from one place and not put in the other.
+    /// The lower path of a file that was moved or linked from or to a path that `hidden` picks, if
+    /// there is one. If those paths were hidden now, the file would either stay visible, or be
+    /// removed from one place by an apply and not put in the other.
     #[cfg(target_os = "linux")]
     pub(super) fn moved_across(&self, hidden: &Patterns) -> crate::types::Result<Option<Vec<u8>>> {
         let mut pending = vec![(self.settings.root, false)];
@@ -76,8 +82,9 @@ impl State {
         Ok(None)
     }
 
-    /// The overlay's paths that may show a lower one: its name, and where it has been moved. `None`
-    /// if it has been given more names, or is a recorded directory, which lends its leases to all in it.
+    /// The overlay's paths that may show the lower `path`: the same name, and the place that the
+    /// file has been moved to. Returns `None` if any path may be affected. That is so if the file
+    /// has several names, or is a recorded directory, whose lease is part of every lease below it.
     #[cfg(target_os = "linux")]
     pub(crate) fn shown_at(&self, path: &[u8]) -> Option<Vec<Vec<u8>>> {
         let (mut at, mut names) = (self.settings.root, path.split(|&byte| byte == b'/'));
@@ -97,7 +104,7 @@ impl State {
         (!attributes.file_type.is_dir() && attributes.nlink <= 1).then_some(paths)
     }
 
-    /// Of a path in the lower tree, if its directory is recorded.
+    /// The directory and name of a lower path, if that directory has a record.
     #[cfg(target_os = "linux")]
     pub(crate) fn entry_key_of(&self, path: &[u8]) -> Option<EntryKey> {
         let mut names = path.split(|&byte| byte == b'/');
@@ -106,12 +113,13 @@ impl State {
         Some((dir, name.to_vec()))
     }
 
-    /// The new directory that has a name which the lower tree lacked.
+    /// The directory that the overlay has made at this name, if the lower tree had nothing there.
     pub(crate) fn new_dir_at(&self, dir: Ino, name: &[u8]) -> Option<&Record> {
         let (ino, _) = self.entry(dir, name).filter(|entry| entry.was.is_none())?.node?;
         self.record(ino).filter(|made| made.origin.is_none() && made.attributes.file_type.is_dir())
     }
 
+    /// The names of all the directories that the overlay has made directly in lower directories.
     pub(crate) fn all_new_dirs(&self) -> Vec<EntryKey> {
         let from_below = self.records.iter().filter(|record| record.1.origin.is_some());
         from_below.flat_map(|(&dir, _)| self.new_dirs_in(dir)).collect()

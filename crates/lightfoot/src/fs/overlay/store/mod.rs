@@ -1,8 +1,22 @@
-//! Where changes are kept, and the limits on them.
+//! The store: an overlay's changes, and where they are kept. It is overlayfs's upper layer.
 //!
-//! Each file's data is a file with a number for its name, in a tmpfs or a directory of the host. Beside
-//! them are the lower files that changes were made to, and the logs of applies. A directory has a journal
-//! of the state too.
+//! The store holds four things, either in memory or in a directory of the host (`upper_dir`):
+//!
+//! - The [`State`], which has every change but file data. `transaction` changes it, and `journal`
+//!   and `wire` give it its stored form.
+//! - The data of each new or copied-up file (`data`), and copies of the lower files that changes
+//!   were made to (`bases`).
+//! - How each lower file was when the program last opened it (`reads`).
+//! - A directory for each apply that is unfinished or can be undone. The store lists those
+//!   (`history`), but does not look inside them.
+//!
+//! It knows nothing of the view or of review, and never reads the lower tree's files. Its
+//! invariants:
+//!
+//! - A change is charged against the limits and written to the journal before the state shows it.
+//!   So a killed process loses no change that a caller has seen.
+//! - A data file is deleted only when the journal on storage no longer refers to it.
+//! - A change that frees space works on a full disk.
 
 mod bases;
 mod data;
@@ -46,6 +60,7 @@ use crate::types::{Clock, Errno, Error, Result};
 #[cfg(target_os = "linux")]
 use upper_dir::cannot_write;
 
+/// The directory that has one directory for each apply.
 const APPLIES: &str = "applies";
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,22 +69,29 @@ pub(super) struct Limits {
     pub(super) inodes: Option<u64>,
 }
 
+/// One overlay's changes.
 pub(crate) struct Store {
+    /// A transaction holds this lock upgradable. So transactions take turns, and readers wait only
+    /// while one commits.
     state: RwLock<State>,
+    /// By the digest of a lower file's path or identity.
     reads: Mutex<HashMap<u64, LastRead>>,
-    /// A tmpfs is made only once there is data, so that a fork is small.
+    /// A task whose root has the data files and bases. In memory, its tmpfs is made only once there
+    /// is data, so that a fork is small.
     files: OnceLock<Task>,
     clock: Option<Arc<dyn Clock>>,
+    /// `None` if the changes are in memory.
     #[cfg(target_os = "linux")]
     directory: Option<Box<UpperDir>>,
     limits: Limits,
-    /// In bytes, if they are limited.
+    /// The bytes that are charged against `limits`. They count only if there is a limit.
     used: AtomicU64,
-    /// By bases, which have a limit of their own.
+    /// The bytes that bases take. They have a limit of their own.
     used_by_bases: AtomicU64,
-    /// It starts at random, so that no earlier user of a directory has had the same numbers.
+    /// The next number for a data file or an apply. It starts at random, so that no earlier user of
+    /// a directory has had the same numbers.
     next_id: AtomicU64,
-    /// Data that is no longer wanted, but that the journal on storage may still point to.
+    /// Data files that are no longer wanted, but that the journal on storage may still refer to.
     retired: Mutex<Retired>,
 }
 
@@ -80,6 +102,7 @@ struct Retired {
     bytes: u64,
 }
 
+/// The name of the data file, or of the apply's directory, with this number.
 pub(super) fn hex_name(id: u64) -> String {
     format!("{id:016x}")
 }
@@ -128,7 +151,7 @@ impl Store {
         self.directory.as_deref()
     }
 
-    /// Not if another process may be using it.
+    /// False if the directory was opened without its lock, since another process may be using it.
     pub(super) fn is_writable(&self) -> bool {
         #[cfg(target_os = "linux")]
         return self.directory.as_ref().is_none_or(|directory| directory.is_locked());
@@ -140,7 +163,7 @@ impl Store {
         self.next_id.fetch_add(1, Relaxed)
     }
 
-    /// It has a directory for each apply that is unfinished or can be undone.
+    /// The directory that has a subdirectory for each apply that is unfinished or can be undone.
     pub(super) fn applies_dir(&self) -> Result<Fd> {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
@@ -149,7 +172,8 @@ impl Store {
         self.data_dir()?.reach_or_make(APPLIES.as_bytes())
     }
 
-    /// Whether it can have links to the files in `dir`.
+    /// Whether the store is on the same mount as `dir`, and so can have hard links to the files
+    /// there.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(super) fn shares_disk(&self, dir: &dyn DiskFile) -> bool {
         #[cfg(target_os = "linux")]
@@ -160,7 +184,7 @@ impl Store {
         false
     }
 
-    /// Adds where it is to an error in writing an apply's log.
+    /// Adds the path and the disk of the applies' directory to an error in writing there.
     pub(super) fn cannot_write(&self, error: Error) -> Error {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
@@ -169,7 +193,8 @@ impl Store {
         error
     }
 
-    /// Puts a file's data on storage, and every change to the state so far.
+    /// Puts every change to the state on storage, and the file `data` if one is given. Retired data
+    /// files are then deleted.
     pub(super) fn sync(&self, data: Option<&File>) -> Result<()> {
         data.map(File::sync_all).transpose()?;
         #[cfg(target_os = "linux")]
@@ -177,7 +202,7 @@ impl Store {
             data.map(|_| self.files().open("/")?.sync_all()).transpose()?;
             let mut retired = self.retired.lock();
             directory.sync()?;
-            // What is left goes when the changes are next opened.
+            // A file that cannot be removed now is removed when the changes are next opened.
             for id in std::mem::take(&mut *retired).files {
                 let _ = self.files().remove_file(hex_name(id));
             }
@@ -185,6 +210,7 @@ impl Store {
         Ok(())
     }
 
+    /// Puts the state and every data file on storage.
     pub(super) fn sync_all(&self) -> Result<()> {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {

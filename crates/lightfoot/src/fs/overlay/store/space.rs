@@ -1,5 +1,5 @@
-//! Keeping data within the limits. A change is charged the most that it could take, and then
-//! what it took.
+//! Keeping the changes within their limits, and coping with a full disk. A write is first charged
+//! the most that it could take, and the charge is corrected afterwards.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +22,7 @@ impl Store {
         self.used.fetch_update(Relaxed, Relaxed, more).map(drop).map_err(|_| Errno::ENOSPC)
     }
 
+    /// Adds `bytes` to the space in use, or refunds it if negative, whatever the limit.
     pub(super) fn settle(&self, bytes: i64) {
         // A host may come to count a file's blocks otherwise, so refunds can exceed charges.
         let _ = self
@@ -29,7 +30,7 @@ impl Store {
             .fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_add_signed(bytes)));
     }
 
-    /// Works out what `state` takes from scratch.
+    /// Works out from scratch how much space `state` and its data take.
     pub(crate) fn recount(&self, state: &State) {
         if self.limits.bytes.is_some() {
             let empty = State::empty(state.settings.clone());
@@ -52,7 +53,8 @@ impl Store {
         }
     }
 
-    /// Runs a change for which `paid` bytes have been charged.
+    /// Runs `change` on `file`, for which `paid` bytes have been charged, and then corrects the
+    /// charge to the space that it really took.
     fn metered<T>(&self, file: &File, paid: u64, change: impl Fn() -> Result<T>) -> Result<T> {
         if self.limits.bytes.is_none() {
             return self.with_room(change);
@@ -68,7 +70,7 @@ impl Store {
         if self.charge(most).is_ok() {
             return self.metered(file, most, || file.write_at(data, offset));
         }
-        // Near the limit, it goes on for as long as each page is there already or fits.
+        // Near the limit, write page by page for as long as each page exists already or fits.
         let mut done = 0;
         while done < data.len() {
             let at = offset + done as u64;
@@ -104,7 +106,7 @@ impl Store {
     pub(crate) fn statistics(&self, made: u64) -> Result<Statistics> {
         let mut statistics = match self.limits.bytes {
             None => {
-                // What has been removed is to show as free.
+                // The data of removed files has to show as free.
                 self.make_room();
                 self.files().statfs("/")?
             }
@@ -124,7 +126,7 @@ impl Store {
         Ok(statistics)
     }
 
-    /// Holds room for a new journal that is longer by so many bytes.
+    /// Holds disk space for a new journal that is `bytes` longer than the present one.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(crate) fn reserve(&self, bytes: u64) -> Result<()> {
         #[cfg(target_os = "linux")]
@@ -134,14 +136,14 @@ impl Store {
         Ok(())
     }
 
-    /// For an apply that has found the disk full.
+    /// Frees the space that is held in reserve, for an apply that has found the disk full.
     pub(crate) fn give_up_reserve(&self) {
         self.make_room();
         #[cfg(target_os = "linux")]
         self.directory.as_ref().map(|directory| directory.give_up_reserve());
     }
 
-    /// Frees what can be spared when the disk is full. Returns whether there was anything.
+    /// Deletes the retired data files, when the disk is full. Returns whether there were any.
     pub(super) fn make_room(&self) -> bool {
         let has_retired = !self.retired.lock().files.is_empty();
         has_retired && self.sync(None).is_ok()

@@ -1,9 +1,11 @@
-//! All that an overlay has changed, but for files' data.
+//! All that an overlay has changed, except for file data.
 //!
-//! Whatever is made, changed, moved or removed gets a *record*, and so does each lower directory
-//! above it. A name that the overlay decides has a *slot* in its directory's record. Every other name
-//! is the lower tree's. A record from the lower tree keeps its *origin* wherever it moves, so moving a
-//! directory touches two slots and nothing below it.
+//! Every inode that is made, changed, moved or removed gets a [`Record`], and so does each lower
+//! directory above it. A name that the overlay decides has an [`UpperEntry`] in its directory's
+//! record. Every other name is looked up in the lower tree.
+//!
+//! A record of a lower file keeps its *origin*, the file's place in the lower tree, wherever the
+//! program moves it. So renaming a directory changes two entries, and nothing below it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Index;
@@ -14,18 +16,21 @@ use super::history::History;
 use super::record::{Ino, Name, Op, Record, Settings, UpperEntry};
 use crate::types::Attributes;
 
+/// It changes only by [`Op`]s, which are also the unit of the journal. Indexing it by an inode
+/// number that has no record panics.
 #[derive(Clone)]
 pub(crate) struct State {
     pub(super) settings: Settings,
-    /// Boxed, as a table has up to three times the room that it needs while it grows.
+    /// They are boxed because a table has up to three times the room that it needs while it grows.
     pub(super) records: HashMap<Ino, Box<Record>>,
     entries: HashMap<Ino, DirEntries>,
     xattrs: HashMap<Ino, BTreeMap<Name, Option<Vec<u8>>>>,
-    /// The last name that each record was given.
+    /// The last name that each record was given in the overlay.
     pub(super) locations: HashMap<Ino, (Ino, Name)>,
+    /// The unfinished apply of format 1, if any, and whether all its new files are ready.
     pub(super) plan: Option<(Format1Plan, bool)>,
     pub(super) history: History,
-    /// How many records are new.
+    /// How many records are of new files. The limit on inodes applies to this.
     pub(super) made: u64,
     /// Where the search for a free inode number starts.
     pub(super) last_ino: Ino,
@@ -34,7 +39,7 @@ pub(crate) struct State {
 #[derive(Clone, Default)]
 struct DirEntries {
     by_name: BTreeMap<Name, UpperEntry>,
-    /// How many more subdirectories it has than its original.
+    /// How many more subdirectories the directory has than its original, for its link count.
     subdirs: i64,
 }
 
@@ -54,6 +59,7 @@ fn xattr_cost(name: &[u8], value: Option<&Option<Vec<u8>>>) -> i64 {
 }
 
 impl State {
+    /// A state with no changes, over a lower root with these attributes.
     pub(crate) fn new(settings: Settings, root: Attributes) -> State {
         let record = Record::of(&root, settings.root, 0, (settings.root, Name::new()), 0);
         let mut state = State::empty(settings);
@@ -62,6 +68,7 @@ impl State {
         state
     }
 
+    /// A state without even a root, for a journal to be replayed into.
     pub(crate) fn empty(settings: Settings) -> State {
         let last_ino = (settings.tag >> 42 | 1 << 21) << 40;
         let (records, entries, xattrs, locations, history) = Default::default();
@@ -90,6 +97,7 @@ impl State {
         &self.history
     }
 
+    /// The unfinished apply of format 1, if any, and whether all its new files are ready.
     pub(crate) fn format1_plan(&self) -> Option<&(Format1Plan, bool)> {
         self.plan.as_ref()
     }
@@ -102,6 +110,7 @@ impl State {
         self.last_ino
     }
 
+    /// Makes the inode numbers of new files higher than `ino` from now on.
     pub(crate) fn skip_inos_to(&mut self, ino: Ino) {
         self.last_ino = self.last_ino.max(ino);
     }
@@ -114,6 +123,8 @@ impl State {
         self.records.contains_key(&ino)
     }
 
+    /// The record with this inode number, unless it has another generation and so is another
+    /// file's.
     pub(crate) fn record_of(&self, (ino, generation): (Ino, u64)) -> Option<&Record> {
         self.record(ino).filter(|record| record.generation == generation)
     }
@@ -122,7 +133,7 @@ impl State {
         self.records.get(&ino).map(|record| &**record)
     }
 
-    /// A map that has been filled in order is half empty.
+    /// Rebuilds the maps of entries, because a B-tree that was filled in order is half empty.
     #[cfg(target_os = "linux")]
     pub(super) fn shrink_to_fit(&mut self) {
         for entries in self.entries.values_mut() {
@@ -130,7 +141,7 @@ impl State {
         }
     }
 
-    /// Changes what each slot knows of the lower tree.
+    /// Replaces the fingerprint of each entry for which `new` returns one.
     pub(crate) fn update_fingerprint(&mut self, new: impl Fn(Fingerprint) -> Option<Fingerprint>) {
         for entry in self.entries.values_mut().flat_map(|entries| entries.by_name.values_mut()) {
             entry.was = entry.was.and_then(&new).or(entry.was);
@@ -168,7 +179,7 @@ impl State {
             Op::Xattr(ino, name, new) => {
                 xattr_cost(name, new.as_ref()) - xattr_cost(name, self.xattr(*ino, name))
             }
-            // After the last two, the store counts afresh.
+            // `Clear` and `Prune` free space, but the store counts afresh after them.
             Op::Settings(_) | Op::Plan(_) | Op::History(_) | Op::Clear(_) | Op::Prune => 0,
         }
     }
@@ -211,7 +222,7 @@ impl State {
         }
     }
 
-    /// What makes this state from nothing.
+    /// The steps that build this state from nothing.
     pub(super) fn to_ops(&self) -> impl Iterator<Item = Op> {
         let whole = [
             Op::Settings(self.settings.clone()),
@@ -221,7 +232,7 @@ impl State {
         whole.into_iter().chain(self.records.keys().flat_map(|&ino| self.record_ops(ino)))
     }
 
-    /// What makes a record, with all that hangs on it.
+    /// The steps that build a record with its entries and extended attributes.
     pub(crate) fn record_ops(&self, ino: Ino) -> impl Iterator<Item = Op> {
         let entries = self
             .entries(ino)
@@ -232,14 +243,14 @@ impl State {
         [Op::Record(ino, self.record(ino).cloned())].into_iter().chain(entries).chain(xattrs)
     }
 
-    /// What takes a record out, with all that hangs on it.
+    /// The steps that take out a record with its entries and extended attributes.
     pub(crate) fn removal(&self, ino: Ino) -> impl Iterator<Item = Op> {
         let entries = self.entries(ino).map(move |(name, _)| Op::Entry(ino, name.clone(), None));
         let xattrs = self.xattrs(ino).map(move |(name, _)| Op::Xattr(ino, name.clone(), None));
         entries.chain(xattrs).chain([Op::Record(ino, None)])
     }
 
-    /// Takes out the records that nothing leads to from the root, unless `stays` picks them.
+    /// Takes out the records that cannot be reached from the root, unless `stays` picks them.
     pub(super) fn prune(&mut self, stays: impl Fn(&Record) -> bool) {
         let (mut reached, mut pending) = (HashSet::new(), vec![self.settings.root]);
         while let Some(ino) = pending.pop() {
@@ -258,21 +269,21 @@ impl State {
         self.made = records.values().filter(|record| record.origin.is_none()).count() as u64;
     }
 
-    /// Every slot, with its directory and name.
+    /// Every upper entry, with its directory and name.
     pub(crate) fn all_entries(&self) -> impl Iterator<Item = (Ino, &Name, &UpperEntry)> {
         self.entries
             .keys()
             .flat_map(|&dir| self.entries(dir).map(move |(name, entry)| (dir, name, entry)))
     }
 
-    /// The slot at the name by which a record was found in the lower tree.
+    /// The upper entry at the name by which a record's original was found in the lower tree.
     pub(crate) fn origin_entry(&self, ino: Ino) -> Option<(Ino, &Name, &UpperEntry)> {
         let (dir, name) = self.records.get(&ino)?.origin.as_ref()?;
         Some((*dir, name, self.entry(*dir, name).filter(|entry| entry.origin == Some(ino))?))
     }
 }
 
-/// Returns whether anything is left in the map.
+/// Sets or removes a value. Returns whether anything is left in the map.
 fn put<T>(map: &mut BTreeMap<Name, T>, name: Name, value: Option<T>) -> bool {
     match value {
         Some(value) => map.insert(name, value),

@@ -1,4 +1,5 @@
-//! Transactions.
+//! Changing the state. Steps are gathered, and then charged, written to the journal and shown all
+//! at once.
 
 use parking_lot::RwLockUpgradableReadGuard;
 
@@ -10,9 +11,12 @@ use super::state::State;
 use crate::testing::{Stall, stall};
 use crate::types::Result;
 
+/// The right to change the state. Only one exists at a time, and readers go on while it does. It
+/// can commit several times. Steps that are not committed when it is dropped are lost.
 pub(crate) struct Transaction<'a> {
     store: &'a Store,
     state: RwLockUpgradableReadGuard<'a, State>,
+    /// The steps since the last commit. There is at most one for each record and entry.
     ops: Vec<Op>,
     may_overdraw: bool,
 }
@@ -27,18 +31,20 @@ impl Store {
         }
     }
 
+    /// Commits `ops` and syncs the journal. It works with no space left.
     pub(crate) fn commit_now(&self, ops: Vec<Op>) -> Result<()> {
         let mut tx = Transaction { ops, may_overdraw: true, ..self.transaction() };
         tx.commit().and_then(|()| self.sync(None))
     }
 
+    /// Changes the history as [`Store::commit_now`] does.
     pub(crate) fn change_history(&self, change: impl FnOnce(&mut History)) -> Result<()> {
         let mut history = self.state().history.clone();
         change(&mut history);
         self.commit_now(vec![Op::History(history)])
     }
 
-    /// Charges for steps that are about to be made to `state`, and puts them in the journal.
+    /// Charges for steps that are about to be made to `state`, and appends them to the journal.
     fn charge_and_journal(&self, state: &State, ops: &[Op], may_overdraw: bool) -> Result<()> {
         let growth = ops.iter().map(|op| state.growth(op)).sum();
         if may_overdraw || growth <= 0 {
@@ -55,7 +61,8 @@ impl Store {
         Ok(())
     }
 
-    /// Puts a whole new state on storage, in one step.
+    /// Puts a whole new state in place, atomically, by writing a new journal. No transaction may be
+    /// under way.
     pub(crate) fn replace(&self, state: State) -> Result<()> {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
@@ -69,10 +76,13 @@ impl Store {
 }
 
 impl Transaction<'_> {
+    /// The state without the steps that are not yet committed.
     pub(crate) fn state(&self) -> &State {
         &self.state
     }
 
+    /// Lets this transaction exceed the limit and use the journal's spare room. It is for removing
+    /// and cleaning up, which have to work with no space left.
     pub(crate) fn allow_overdraw(&mut self) {
         self.may_overdraw = true;
     }
@@ -85,6 +95,7 @@ impl Transaction<'_> {
         self.ops.extend(self.state.removal(ino));
     }
 
+    /// The record as the next commit will write it. Panics if there is no such record.
     pub(crate) fn record(&mut self, ino: Ino) -> &mut Record {
         let at = self.ops.iter().position(|op| matches!(op, Op::Record(other, _) if *other == ino));
         let op = match at {
@@ -95,6 +106,8 @@ impl Transaction<'_> {
         record
     }
 
+    /// Changes an upper entry, which starts out empty if there is none. One that ends up empty is
+    /// taken out.
     pub(crate) fn change_entry(
         &mut self,
         dir: Ino,
@@ -117,6 +130,7 @@ impl Transaction<'_> {
         ));
     }
 
+    /// Makes the gathered steps as one atomic change. After an error, none of them has been made.
     pub(crate) fn commit(&mut self) -> Result<()> {
         let ops = std::mem::take(&mut self.ops);
         if !ops.is_empty() {

@@ -10,6 +10,7 @@ use super::record::{Op, Record, Settings, UpperEntry};
 use crate::fs::disk::Properties;
 use crate::types::{Attributes, FileType, Timestamp};
 
+/// A value that has a stored form.
 pub(crate) trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
     /// `None` if the input is malformed.
@@ -26,7 +27,7 @@ impl Wire for u8 {
     }
 }
 
-/// Seven bits to a byte, lowest first.
+/// LEB128: seven bits to a byte, lowest first.
 impl Wire for u64 {
     fn put(&self, out: &mut Vec<u8>) {
         let mut rest = *self;
@@ -87,7 +88,7 @@ impl<T: Wire> Wire for Box<T> {
     }
 }
 
-/// As a `Vec<u8>`.
+/// It is stored in the same way as a `Vec<u8>`.
 impl Wire for Arc<[u8]> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u64).put(out);
@@ -125,7 +126,8 @@ converted! {
         |(seconds, nanoseconds)| Some(Timestamp::new(seconds.cast_signed(), nanoseconds));
 }
 
-/// Each field in turn.
+/// Stores a struct as the listed fields, in that order. The expression after a `;` supplies the
+/// others.
 macro_rules! structs {
     ($($type:ident { $($field:ident),* $(; $rest:expr)? })*) => {$(
         impl Wire for $type {
@@ -157,7 +159,7 @@ structs! {
     LastRead { fingerprint, path, predates_reset }
 }
 
-/// A byte for the variant, and then its fields.
+/// Stores an enum as a byte for the variant, and then its fields.
 macro_rules! enums {
     ($($type:ident { $($tag:literal $variant:ident $(($($field:ident),*))? $({ $($named:ident),* })?,)* $(_ => $other:expr)? })*) => {$(
         impl Wire for $type {

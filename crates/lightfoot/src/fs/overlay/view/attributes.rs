@@ -1,4 +1,5 @@
-//! Attributes.
+//! Reading extended attributes from both layers, and changing attributes of any kind. Neither
+//! copies a file's data up.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +40,7 @@ impl MergedView<'_> {
         Ok(all.into_iter().filter(|xattr| xattr.1).map(|xattr| xattr.0).collect())
     }
 
-    /// With their values, for a copy.
+    /// All extended attributes with their values, for a copy.
     pub(crate) fn xattrs(self, merged: &MergedFile) -> Result<Vec<(Name, Option<Vec<u8>>)>> {
         let names = self.xattr_names(merged)?.into_iter();
         names.map(|name| self.xattr(merged, &name).map(|value| (name, Some(value)))).collect()
@@ -47,7 +48,8 @@ impl MergedView<'_> {
 }
 
 impl Mutation<'_> {
-    /// All but the size. The times of a file with data are the store's.
+    /// Sets everything in `changes` except the size. A file with data has its times on its data
+    /// file.
     pub(super) fn set_attributes(&mut self, node: &OverlayNode, changes: &Changes) -> Result<()> {
         self.ensure_record(node)?;
         let store = &self.fs.store;
@@ -74,7 +76,7 @@ impl Mutation<'_> {
         self.tx.commit()
     }
 
-    /// With no value it removes the attribute.
+    /// Sets an extended attribute, or removes it if `value` is `None`.
     pub(super) fn set_xattr(
         &mut self,
         node: &OverlayNode,

@@ -1,4 +1,5 @@
-//! The overlay's side of each call.
+//! The overlay as a back end. Each call checks the rules for faults, holds off applies if it
+//! changes something, and hands over to the rest of the view.
 
 use std::fmt;
 use std::ops::Range;
@@ -60,6 +61,7 @@ impl Overlay {
         Faults(Arc::clone(&self.0))
     }
 
+    /// The answer for a file that the overlay has just made.
     fn made(&self, node: Arc<OverlayNode>) -> Result<Found<Arc<OverlayNode>>> {
         let lease = if self.0.faults.concern_lookups() { Lease::NEVER } else { Lease::FOREVER };
         self.0.view(|view| {
@@ -94,7 +96,8 @@ fn describe(
 }
 
 impl MergedFs {
-    /// Leave to change the file, or the name in it.
+    /// Starts a change to `node`, or to `name` in it: injects a fault if one is due, and holds off
+    /// applies.
     fn begin(
         &self,
         operation: Operation,
@@ -105,7 +108,9 @@ impl MergedFs {
         self.begin_change()
     }
 
-    /// ESTALE if the name that led to `node` has been given away below since, as by an apply.
+    /// Fails with ESTALE if the call came by a name, and the lower tree has given that name to
+    /// another file since `node` was looked up, as an apply does. The core then looks the name up
+    /// again.
     fn check_named(&self, is_by_name: bool, node: &OverlayNode) -> Result<()> {
         let is_stale = is_by_name
             && node

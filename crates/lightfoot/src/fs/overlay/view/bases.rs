@@ -1,7 +1,8 @@
 //! Remembering the contents that a change was made to, its *base*.
 //!
-//! A digest tells a file that the user has only touched from one that they have edited. A copy lets
-//! the two sides' edits be merged, and a patch be made that has only the program's.
+//! With a digest of the base, review can tell a file that the user has only touched from one that
+//! they have edited. With a copy, it can merge the two sides' edits, and make a patch that has only
+//! the program's.
 
 use super::likeness::{Likeness, MAX_DIGESTED};
 use super::lower::Sharing;
@@ -13,16 +14,19 @@ use crate::fs::overlay::store::{Ino, rights};
 const MAX_COPIED: u64 = 8 << 20;
 const MAX_DIGESTED_IF_REPLACED: u64 = 256 << 20;
 
-/// What is about to become of the file that the lower tree has at a name.
+/// What the program is about to do to the file that the lower tree has at a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Displacement {
-    /// Whole trees are removed, so this has to be cheap.
+    /// Whole trees get removed, so this has to be cheap: only small files are digested, and none is
+    /// copied.
     Removed,
     Replaced,
 }
 
 impl Mutation<'_> {
-    /// For a name that has a slot. If this fails, any edit of the user's is a plain conflict.
+    /// Notes the base of the lower file at a name that has an upper entry. Returns `None` if there
+    /// is nothing to do or the file cannot be read. Without a base, any edit by the user is a
+    /// conflict that cannot be merged.
     pub(super) fn keep_base(
         &mut self,
         dir: Ino,
@@ -56,7 +60,7 @@ impl Mutation<'_> {
         } else {
             was.contents.or_else(|| lower.digest_of(&file))?
         };
-        // It may have been written while it was read.
+        // The digest is no good if the file was written while it was read.
         let now = lower.look(&parent.handle, name, true).ok()?.0.found()?;
         if was.contents.is_none() && now.attributes.changed == file.attributes.changed {
             (was.contents, was.rights) = (Some(contents), rights(&file.attributes));

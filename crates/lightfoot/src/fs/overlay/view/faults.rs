@@ -57,10 +57,12 @@ pub enum Operation {
 #[derive(Clone, Debug)]
 pub struct Fault {
     operation: Operation,
-    /// The most bytes that are read or written, or the error.
+    /// The most bytes that a call may read or write, or the error that it fails with.
     effect: Result<usize, Errno>,
     paths: Option<Patterns>,
+    /// How many more calls go through before the rule strikes.
     spared: u64,
+    /// How many more times it strikes.
     left: u64,
 }
 
@@ -132,12 +134,13 @@ impl fmt::Debug for Faults {
 #[derive(Default)]
 pub(super) struct FaultRules {
     are_any: AtomicBool,
-    /// With the number of calls that were struck.
+    /// The rules, and the number of calls that they have struck.
     list: Mutex<(Vec<Fault>, u64)>,
 }
 
 impl FaultRules {
-    /// While this is so, no name is cached.
+    /// Whether a rule can still strike a lookup. No name is cached meanwhile, so that every lookup
+    /// reaches the overlay.
     pub(super) fn concern_lookups(&self) -> bool {
         let is_for_lookups = |fault: &Fault| fault.operation == Operation::Lookup && fault.left > 0;
         self.are_any.load(SeqCst) && self.list.lock().0.iter().any(is_for_lookups)
@@ -178,7 +181,8 @@ impl MergedFs {
         Ok(self.faults.strike(operation, &places.iter().filter_map(path).collect::<Vec<_>>())?)
     }
 
-    /// For a call on `node`, or on a name in it. Returns the most bytes that it may move.
+    /// Applies the rules to a call on `node`, or on `name` in it. Returns the most bytes that the
+    /// call may read or write.
     pub(super) fn inject(
         &self,
         operation: Operation,

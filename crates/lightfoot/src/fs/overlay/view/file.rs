@@ -1,6 +1,6 @@
 //! Open files, and copying a file's data up before its first change.
 //!
-//! The core lets one change at a time at a node, so two copies of one file never race.
+//! The core allows one change to a node at a time, so two copy-ups of one file never race.
 
 use std::sync::OnceLock;
 
@@ -15,14 +15,17 @@ use crate::api::File;
 use crate::fs::overlay::store::{DataId, Fingerprint, Op, Record};
 use crate::types::{Attributes, Errno, OpenFlags, Result, Timestamp};
 
+/// The overlay's part of an open file or directory.
 #[derive(Default)]
 pub struct OverlayFile {
-    /// The original, unless the file had its own data when it was opened.
+    /// The lower file, unless the file had its own data when it was opened, or was truncated by the
+    /// open.
     original: Option<File>,
-    /// Of `original`, as it was opened.
+    /// The fingerprint of `original` when it was opened.
     fingerprint: Option<Fingerprint>,
     /// The size and modification time that `original` had when `fingerprint` was taken.
     opened_version: (u64, Timestamp),
+    /// The data file. It is opened on first use if the file is copied up after this open.
     own: OnceLock<File>,
     pub(super) is_writer: bool,
     pub(super) cursor: Mutex<ListingCursor>,
@@ -42,7 +45,7 @@ impl MergedFs {
     pub(super) fn open(&self, node: &OverlayNode, flags: OpenFlags) -> Result<OverlayFile> {
         let (merged, _) = self.view(|view| view.merged(node))?;
         let mut open = OverlayFile { is_writer: flags.writes(), ..OverlayFile::default() };
-        // Emptying a file is already the change, and reads nothing.
+        // A truncating open sees nothing of the original, so it does not count as a read.
         let reads_original =
             merged.attributes.file_type.is_file() && !flags.contains(OpenFlags::TRUNC);
         if let Some(original) = merged.original.filter(|_| reads_original) {
@@ -68,6 +71,7 @@ impl MergedFs {
         self.counted(node, OverlayFile { own, is_writer: flags.writes(), ..OverlayFile::default() })
     }
 
+    /// Adds `open` to the count of writers, if it is one.
     fn counted(&self, node: &OverlayNode, open: OverlayFile) -> OverlayFile {
         if open.is_writer {
             *self.writers.lock().entry(node.ino).or_default() += 1;
@@ -103,6 +107,7 @@ impl MergedFs {
         Ok(open.own.get())
     }
 
+    /// The file to read from: the data file if there is one by now, and otherwise the original.
     pub(super) fn to_read<'a>(
         &self,
         node: &OverlayNode,
@@ -111,7 +116,8 @@ impl MergedFs {
         Ok(self.own_data(node, open)?.or(open.original.as_ref()).ok_or(Errno::ESTALE)?)
     }
 
-    /// Of the original, no more than `kept` bytes are copied. The caller holds `changing`.
+    /// The data file, after a copy-up if that is due. No more than `kept` bytes of the original are
+    /// copied. The caller holds `changing`.
     pub(super) fn to_write<'a>(
         &self,
         node: &OverlayNode,
@@ -129,12 +135,14 @@ impl MergedFs {
             let (merged, _) = view.merged(node)?;
             view.xattrs(&merged).map(|xattrs| (merged, xattrs))
         })?;
-        // Before the copy, so that a change during it is a conflict.
+        // The fingerprint is recorded before the copy, so that an edit during the copy is a
+        // conflict.
         let mut mutation = self.mutation();
         mutation.ensure_record(node)?;
         mutation.update_fingerprint(&merged);
         mutation.tx.commit()?;
-        // The path may lead to another file by now, and having seen that one vouches for nothing.
+        // The copy is made from the file that was opened. If the path leads to another by now,
+        // conflicts must still be judged against the opened one.
         if let Some(file) = open.original.as_ref().filter(|_| open.fingerprint.is_some())
             && let Some((dir, name)) = mutation.tx.state()[node.ino].origin.clone()
             && let Some(entry) = mutation.tx.state().entry(dir, &name)

@@ -1,4 +1,4 @@
-//! Likeness.
+//! Taking the fingerprint of a lower file, and comparing a lower file with an earlier fingerprint.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,13 +7,13 @@ use crate::fs::overlay::digest::{digest, digest_file};
 use crate::fs::overlay::store::Fingerprint;
 use crate::types::{Attributes, FileType};
 
-/// A file that was changed this lately could be changed again with its times staying the same.
+/// A file that was changed this recently could be changed again and keep the same times.
 const CLOCK_TICK: Duration = Duration::from_millis(25);
 
-/// The contents of such a file are digested too, up to this length.
+/// The contents of such a file are digested too, unless it is longer than this.
 pub(super) const MAX_DIGESTED: u64 = 1 << 20;
 
-/// How a file compares with a stamp.
+/// How a file compares with a fingerprint.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Likeness {
     Untouched,
@@ -23,7 +23,8 @@ pub(crate) enum Likeness {
 }
 
 impl Lower {
-    /// Of a regular file's contents or a symlink's target.
+    /// The digest of a regular file's contents or of a symlink's target. `None` if it cannot be
+    /// read, or is of another type.
     pub(crate) fn digest_of(&self, file: &LowerFile) -> Option<u64> {
         match file.attributes.file_type {
             FileType::File => {
@@ -35,7 +36,7 @@ impl Lower {
         }
     }
 
-    /// It has contents only if it needs them.
+    /// The file's fingerprint. The contents are digested only if it is racy.
     pub(crate) fn fingerprint(&self, file: &LowerFile) -> Fingerprint {
         let fingerprint = self.fingerprint_attributes(&file.attributes);
         Fingerprint {
@@ -44,6 +45,8 @@ impl Lower {
         }
     }
 
+    /// A fingerprint without the contents. A change time in the future is racy too, since the lower
+    /// tree's clock may be ahead of ours.
     pub(super) fn fingerprint_attributes(&self, file: &Attributes) -> Fingerprint {
         let is_racy = self.sharing != Sharing::Frozen
             && file.file_type.is_file()

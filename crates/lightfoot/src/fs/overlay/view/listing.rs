@@ -17,13 +17,15 @@ pub(crate) struct ListedName {
 }
 
 impl ListedName {
-    /// It depends on the name alone, so a listing can resume whatever has come and gone.
+    /// The position of this name in a listing. It depends on the name alone, so a listing can
+    /// resume whatever names have come and gone.
     pub(super) fn cookie(&self) -> u64 {
         (digest(0, &self.name) >> 1).max(1)
     }
 }
 
-/// A longer listing is not its open directory's to keep.
+/// An open directory keeps a listing of up to this many names itself. A longer one goes to
+/// [`LongListings`].
 const MAX_OWN_NAMES: usize = 256;
 const MAX_LONG_LISTINGS: usize = 16;
 
@@ -34,8 +36,8 @@ pub(super) struct ListingCursor {
     _own: Option<Arc<Vec<ListedName>>>,
 }
 
-/// The latest long listings. Nobody is charged for them, so they are few; one that is dropped while
-/// it is being read is made again.
+/// The latest long listings. Their memory is charged to nobody, so only a few are kept. One that is
+/// dropped while it is being read is made again.
 #[derive(Default)]
 pub(super) struct LongListings(Mutex<VecDeque<Arc<Vec<ListedName>>>>);
 
@@ -65,7 +67,7 @@ impl LongListings {
 }
 
 impl MergedView<'_> {
-    /// The lower directory's own, hidden ones included.
+    /// The names in the lower directory, hidden ones included.
     pub(crate) fn lower_names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
         let entries =
             dir.lower.as_ref().map(|lower| self.fs.lower.task.read_dir(lower)).transpose()?;
@@ -78,7 +80,7 @@ impl MergedView<'_> {
         entries.map(|entry| entry.map(listed)).collect()
     }
 
-    /// In no order.
+    /// The names in the merged directory, in no order.
     pub(super) fn names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
         let entries = dir.record.into_iter().flat_map(|dir| self.state.entries(dir));
         let mut doubtful: Vec<_> =

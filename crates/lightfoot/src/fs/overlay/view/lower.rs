@@ -1,4 +1,4 @@
-//! The tree below, read through handles.
+//! The lower tree, read through handles. No lookup follows a symlink or crosses a mount.
 
 #[cfg(target_os = "linux")]
 use std::{os::fd::OwnedFd, sync::Arc};
@@ -14,17 +14,19 @@ pub(crate) struct Lower {
     pub(super) task: Task,
     pub(super) root: Handle,
     pub(super) sharing: Sharing,
-    /// Its root, if it is a directory of the host, for an apply to change with system calls.
+    /// The root, if the tree is a directory of the host. An apply changes it with system calls.
     #[cfg(target_os = "linux")]
     host: Option<Arc<OwnedFd>>,
 }
 
-/// Who else can change it through lightfoot.
+/// Who else can change the lower tree through lightfoot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sharing {
+    /// Nobody: the overlay has the only mount.
     Private,
-    /// As `Private`, and other processes' changes are reported.
+    /// As `Private`, and the changes that other processes make are reported.
     Watched,
+    /// Anybody. Each change there ends all of the overlay's leases.
     Shared,
     /// Nobody can, an apply included.
     Frozen,
@@ -41,6 +43,7 @@ pub(crate) struct LowerFile {
 #[derive(Clone)]
 pub(crate) enum LookupResult<T> {
     Absent,
+    /// A pattern hides the name, or something is mounted on it.
     Hidden,
     Found(T),
 }
@@ -69,7 +72,8 @@ impl Lower {
         Ok(Lower { sharing, host: root, ..Lower::private(host.reading_as_owner()) })
     }
 
-    /// Its root, to be changed. Afterwards [`MergedFs::forget_lower`] is due.
+    /// The root, for an apply to change. Afterwards, call
+    /// [`MergedFs::forget_lower`](super::MergedFs::forget_lower).
     pub(crate) fn disk(&self) -> Result<Fd> {
         #[cfg(target_os = "linux")]
         if let Some(root) = &self.host {
@@ -84,24 +88,26 @@ impl Lower {
         Lower::new(task, root, Sharing::Private)
     }
 
-    /// A back end that calls its answers off does so as others do who share it: by invalidating.
+    /// A lower tree that is all of `backend`. A back end that invalidates its own answers is
+    /// treated as shared, so that its invalidations end the overlay's leases too.
     pub(crate) fn of(backend: impl Backend) -> Lower {
         let (recalls, lower) = (backend.traits().recall.is_some(), Lower::private(backend));
         if recalls { Lower::shared(&lower.task, lower.root.clone()) } else { lower }
     }
 
     pub(crate) fn shared(task: &Task, root: Handle) -> Lower {
-        // Now, so that every change from here on knows to say so.
+        // Taking a lease now makes every later change to that filesystem announce itself.
         root.until_changed();
         Lower::new(task.clone(), root, Sharing::Shared)
     }
 
-    /// To be taken before the answer that it is for.
+    /// A lease that ends when a shared lower tree is next changed. Take it before asking for the
+    /// answer that it is to cover.
     fn until_changed(&self) -> Lease {
         if self.sharing == Sharing::Shared { self.root.until_changed() } else { Lease::FOREVER }
     }
 
-    /// What a path of any length leads to.
+    /// Looks up a path name by name, so that it can have any length.
     pub(crate) fn handle(&self, path: &[u8]) -> Result<Handle> {
         let down = |dir: Handle, name| {
             self.task.handle(dir.at(name).follow(false).resolve(Resolve::NO_XDEV))
@@ -120,6 +126,8 @@ impl Lower {
         Ok((LowerFile { handle: handle.clone(), attributes }, whole.and(&lease)))
     }
 
+    /// Looks up one name, and says for how long the answer holds. With `fresh`, the lower tree's
+    /// cache is bypassed.
     pub(crate) fn look(
         &self,
         dir: &Handle,
@@ -156,7 +164,7 @@ impl Lower {
                 (LookupResult::Found(original), lease.and(&attribute_lease))
             }
             LookupResult::Absent => (LookupResult::Absent, lease),
-            // An unmount is no change to this filesystem.
+            // An unmount would end no lease of this filesystem, so this answer cannot be cached.
             LookupResult::Hidden => (LookupResult::Hidden, Lease::NEVER),
         })
     }

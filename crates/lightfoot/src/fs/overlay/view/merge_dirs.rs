@@ -1,5 +1,9 @@
-//! Joining a directory that the overlay has made with one that a watched lower tree gets under the same
-//! name. Otherwise it would hide what is put there, as both sides' git does in `.git/objects`.
+//! Merging a directory that the overlay has made with one that the lower tree later gets under the
+//! same name.
+//!
+//! Otherwise the overlay's directory would hide the files in the lower one. That happens in
+//! `.git/objects` when git runs on both sides. Directories are merged when a watched lower tree
+//! reports a new one, and after an undo that had to leave an applied directory in the tree.
 
 use super::MergedFs;
 use super::mutation::Mutation;
@@ -13,40 +17,45 @@ impl MergedFs {
         self.merge_new_dirs(State::all_new_dirs);
     }
 
+    /// Merges the new directories at the names that `places` returns, and those below them.
     pub(super) fn merge_new_dirs(&self, places: impl FnOnce(&State) -> Vec<EntryKey>) {
         let Ok(leave) = self.begin_change() else { return };
-        // The edit begins before the search, so that it finds a directory which is just being made.
-        let has_joined = self.mutation().merge_dirs(places);
-        // Whoever hears of it may wait for a change that is queued behind an apply.
+        // The transaction begins before the search, so that the search finds a directory which is
+        // just being made.
+        let has_merged = self.mutation().merge_dirs(places);
+        // A listener to the invalidation may wait for a change that is queued behind an apply, so
+        // the lock must be released first.
         drop(leave);
-        if has_joined {
+        if has_merged {
             self.recall.everything();
         }
     }
 }
 
 impl MergedFs {
+    /// Merges every new directory that can be. The caller is inside [`MergedFs::exclusively`].
     pub(crate) fn merge_new_dirs_after_undo(&self) {
         self.mutation().merge_dirs(State::all_new_dirs);
     }
 }
 
 impl Mutation<'_> {
-    /// Returns whether it has joined any. Those that cannot be joined stay apart, which an apply reports
-    /// as a conflict.
+    /// Returns whether any directory was merged. One that cannot be stays apart, and an apply
+    /// reports it as a conflict.
     pub(super) fn merge_dirs(&mut self, places: impl FnOnce(&State) -> Vec<EntryKey>) -> bool {
-        let (mut pending, mut has_joined) = (places(self.tx.state()), false);
+        let (mut pending, mut has_merged) = (places(self.tx.state()), false);
         while let Some((dir, name)) = pending.pop() {
-            if let Ok(Some(ino)) = self.join(dir, &name) {
+            if let Ok(Some(ino)) = self.merge_dir(dir, &name) {
                 pending.extend(self.tx.state().new_dirs_in(ino));
-                has_joined = true;
+                has_merged = true;
             }
         }
-        has_joined
+        has_merged
     }
 
-    /// Makes the lower directory the original of the new one, if they are alike.
-    fn join(&mut self, dir: Ino, name: &[u8]) -> Result<Option<Ino>> {
+    /// Makes the lower directory at `name` the original of the new one, if both have the same mode
+    /// and owner. Returns the record if so.
+    fn merge_dir(&mut self, dir: Ino, name: &[u8]) -> Result<Option<Ino>> {
         let Some(&Record { attributes: made, .. }) = self.tx.state().new_dir_at(dir, name) else {
             return Ok(None);
         };
@@ -61,7 +70,7 @@ impl Mutation<'_> {
         let path_hash = digest(self.tx.state()[dir].path_hash, name);
         let record = self.tx.record(made.ino);
         (record.origin, record.path_hash) = (Some((dir, name.to_vec())), path_hash);
-        record.own = Record::TOUCHED | Record::JOINED;
+        record.own = Record::TOUCHED | Record::MERGED;
         self.tx.change_entry(dir, name, |entry| {
             (entry.was, entry.origin) =
                 (Some(Fingerprint::bare(&lower_dir.attributes)), Some(made.ino));

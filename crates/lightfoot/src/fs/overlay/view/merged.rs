@@ -1,4 +1,4 @@
-//! What the overlay shows: its state laid over the lower tree.
+//! Lookups and attributes of the merged tree: the store's state laid over the lower tree.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::fs::overlay::patterns::Patterns;
 use crate::fs::overlay::store::{Ino, Record, State, Store, generation_of};
 use crate::types::{Attributes, Clock, Errno, Result};
 
+/// The merged tree for one fixed state.
 #[derive(Clone, Copy)]
 pub(crate) struct MergedView<'a> {
     pub(super) fs: &'a MergedFs,
@@ -26,28 +27,32 @@ pub(crate) struct MergedView<'a> {
 pub(crate) struct MergedFile {
     pub(crate) generation: u64,
     pub(crate) attributes: Attributes,
+    /// Whether the state has a record of it.
     pub(crate) is_recorded: bool,
-    /// What shows through, unless it is whole.
+    /// The lower file that shows through. `None` if the file is new or copied up, or its original
+    /// has gone.
     pub(crate) original: Option<LowerFile>,
-    /// Its place in the lower tree is the name by which it was found.
+    /// The name by which it was found is also its name in the lower tree.
     pub(crate) is_at_origin: bool,
     pub(crate) path_hash: u64,
 }
 
-/// A directory, ready to be searched.
+/// A directory of the merged tree, ready to be searched.
 #[derive(Clone)]
 pub(crate) struct MergedDir {
+    /// Its record, which has its upper entries.
     pub(crate) record: Option<Ino>,
+    /// The lower directory that shows through.
     pub(crate) lower: Option<Handle>,
-    /// Of `lower` being the one that is meant.
+    /// For how long `lower` is sure to be the right directory.
     pub(crate) lease: Lease,
     pub(crate) path_hash: u64,
-    /// In the lower tree. It is worked out only where it is needed.
+    /// The path of `lower`. It is worked out only if there are hidden paths to match.
     pub(crate) path: Option<Vec<u8>>,
 }
 
 impl MergedFile {
-    /// Something in the lower tree, as it is there.
+    /// A lower file as it is there, whatever the overlay has done to it.
     pub(crate) fn of(original: &LowerFile) -> MergedFile {
         unchanged(original.clone(), original.attributes.ino, 0, 0)
     }
@@ -61,6 +66,7 @@ impl MergedFile {
     }
 }
 
+/// Another inode number for a lower file, whose own is taken by the record of another file.
 pub(crate) fn renumbered(ino: Ino, generation: u64) -> Ino {
     mix(ino, generation) >> 2 | 1 << 61
 }
@@ -99,7 +105,8 @@ impl<'a> MergedView<'a> {
         self.state.record(merged.ino()).filter(|_| merged.is_recorded)
     }
 
-    /// What the lower tree now has at a record's origin, if that may show through it.
+    /// The file that the lower tree now has at a record's origin, if it may show through the
+    /// record. With `fresh`, the lower tree's cache is bypassed.
     pub(crate) fn original(self, ino: Ino, fresh: bool) -> Result<(Option<LowerFile>, Lease)> {
         match self.original_from_known(ino, fresh) {
             // A directory on the way has been replaced within its lease.
@@ -111,6 +118,7 @@ impl<'a> MergedView<'a> {
         }
     }
 
+    /// Walks down to the origin from the nearest directory that is in the cache of origins.
     fn original_from_known(self, ino: Ino, fresh: bool) -> Result<(Option<LowerFile>, Lease)> {
         let (MergedFs { lower, origins, .. }, root) = (self.fs, self.state.root());
         if ino == root {
@@ -143,6 +151,9 @@ impl<'a> MergedView<'a> {
         Ok((last, lease))
     }
 
+    /// Combines a record with its original. An attribute comes from the record if the overlay has
+    /// set it, and otherwise from the original. The size and times of a file with data come from
+    /// its data file.
     pub(crate) fn merge(self, record: &Record, original: Option<LowerFile>) -> Result<MergedFile> {
         let (own, ino) = (&record.attributes, record.attributes.ino);
         let mut shown = original.as_ref().map_or(*own, |original| original.attributes);
@@ -181,7 +192,8 @@ impl<'a> MergedView<'a> {
         })
     }
 
-    /// Whether anything in a directory has not gone along with its original.
+    /// Whether anything below `dir` is new, copied up or moved there, and so has to stay even if
+    /// the lower directory has gone.
     fn has_own_contents(self, dir: Ino) -> bool {
         let mut pending = vec![dir];
         while let Some(dir) = pending.pop() {
@@ -197,20 +209,21 @@ impl<'a> MergedView<'a> {
         false
     }
 
-    /// `None` if it has gone along with its original.
+    /// The file that a record shows. `None` if it only stood for a lower file, and that has gone.
     pub(crate) fn recorded(self, ino: Ino, fresh: bool) -> Result<(Option<MergedFile>, Lease)> {
         let record = &self.state[ino];
         let (original, lease) =
             if record.is_whole() { (None, Lease::FOREVER) } else { self.original(ino, fresh)? };
         let exists = record.is_whole()
             || original.is_some()
-            || record.own & Record::JOINED != 0
+            || record.own & Record::MERGED != 0
             || self.has_own_contents(ino);
         Ok((exists.then(|| self.merge(record, original)).transpose()?, lease))
     }
 
-    /// The number for a lower file: its own, unless a record of another file has taken that. So has one
-    /// that lost its last name before the lower tree gave it this one.
+    /// The inode number that the overlay gives a lower file. It is the file's own, unless a record
+    /// of another file has that. A record that has lost its last name also counts as another
+    /// file's, since the lower tree must have made this name later.
     pub(crate) fn number(self, mut ino: Ino, generation: u64) -> Ino {
         let is_another_s = |record: &Record| record.generation != generation || record.is_removed();
         while self.state.record(ino).is_some_and(is_another_s) {
@@ -219,7 +232,7 @@ impl<'a> MergedView<'a> {
         ino
     }
 
-    /// ESTALE if it is gone.
+    /// The file that `node` is now. ESTALE if it has gone.
     pub(super) fn merged(self, node: &OverlayNode) -> Result<(MergedFile, Lease)> {
         let record = self.state.record_of(node.id());
         if record.is_some()
@@ -271,7 +284,8 @@ impl<'a> MergedView<'a> {
         Ok(dir)
     }
 
-    /// Of a node without a record. ESTALE if an apply has moved or replaced it since it was looked up.
+    /// Where a node without a record is in the lower tree. ESTALE if an apply has moved or replaced
+    /// it since it was looked up.
     pub(super) fn lower_location(self, node: &OverlayNode) -> Result<Arc<LowerLocation>> {
         let lower_location = node.lower_location()?;
         if lower_location.epoch != self.fs.epoch.load(Acquire) {
@@ -284,14 +298,15 @@ impl<'a> MergedView<'a> {
         Ok(lower_location)
     }
 
-    /// Paths are hidden by where they are in the lower tree, so no rename uncovers one.
+    /// Whether `name` in `dir` is hidden. Patterns are matched against the path in the lower tree,
+    /// so no rename uncovers a hidden file.
     pub(super) fn hides(self, dir: &MergedDir, name: &[u8], is_dir: bool) -> bool {
         let hidden = &self.fs.hidden;
         !hidden.is_empty()
             && dir.path.as_ref().is_some_and(|path| hidden.matches(&join(path, name), is_dir))
     }
 
-    /// What the lower tree has at a name.
+    /// Looks `name` up in the lower directory alone.
     pub(crate) fn below(
         self,
         dir: &MergedDir,
@@ -304,6 +319,8 @@ impl<'a> MergedView<'a> {
         Ok((if is_hidden { LookupResult::Hidden } else { outcome }, lease.and(&dir.lease)))
     }
 
+    /// Looks `name` up in the merged directory: first among its upper entries, and then in the
+    /// lower directory.
     pub(crate) fn find(
         self,
         dir: &MergedDir,
@@ -323,7 +340,8 @@ impl<'a> MergedView<'a> {
                 (Some(merged), lease) => {
                     return Ok((LookupResult::Found(MergedFile { is_at_origin, ..merged }), lease));
                 }
-                // Away from its origin, only another name of the same file can stand in for it.
+                // The original has gone. At the record's origin, any new lower file shows.
+                // Elsewhere, only another name of the same file does.
                 (None, lease) => (vanished, only) = (lease, (!is_at_origin).then_some(ino)),
             }
         }
@@ -339,7 +357,7 @@ impl<'a> MergedView<'a> {
                 let generation = generation_of(&original.attributes, path_hash);
                 let ino = self.number(original.attributes.ino, generation);
                 LookupResult::Found(match self.state.record(ino) {
-                    // It was recorded by another of its names.
+                    // The file was recorded by another of its names.
                     Some(record) => MergedFile {
                         is_at_origin: true,
                         ..self.merge(record, (!record.has_data()).then_some(original))?
@@ -373,8 +391,10 @@ fn unchanged(original: LowerFile, ino: Ino, generation: u64, path_hash: u64) -> 
     }
 }
 
-/// It follows whatever of its type takes its original's name, unless it was recorded as a file
-/// with several: the others still lead to it, and must not show another file.
+/// Whether the lower file `found`, which is at the record's origin, may show through the record.
+/// Any file of the same type may, so a record follows a file that is saved by rename. The exception
+/// is a record of a file with several names: the other names still lead to the record, and must not
+/// show another file.
 fn may_show(record: &Record, found: &Attributes) -> bool {
     let own = record.attributes;
     found.file_type == own.file_type

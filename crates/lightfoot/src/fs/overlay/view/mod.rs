@@ -1,4 +1,19 @@
-//! View.
+//! The view: the merged filesystem that a program sees, which is the store laid over the lower
+//! tree.
+//!
+//! `backend` takes each call from the core. `merged`, `listing` and `attributes` answer questions.
+//! `mutation`, `names` and `file` make changes, each as a transaction of the store. `lower` reads
+//! the lower tree.
+//!
+//! The view uses the store and knows nothing of review, which reaches it through the methods of
+//! [`MergedFs`], [`MergedView`] and [`Lower`]. Its invariants:
+//!
+//! - It never changes the lower tree.
+//! - A file keeps its inode number when it is recorded or copied up.
+//! - An answer that depends on the lower tree is leased for no longer than the lower tree's answer
+//!   is.
+//! - Every change holds `changing` shared, and takes it before the store's state. An apply or an
+//!   undo holds it exclusively, so no change overlaps one.
 
 mod attributes;
 mod backend;
@@ -41,20 +56,23 @@ use listing::LongListings;
 use node::NodeTable;
 use stack::OwnedLower;
 
+/// One overlay's merged filesystem. The back end and every `ChangeSet` share it.
 pub(crate) struct MergedFs {
     hidden: Patterns,
     store: Store,
     nodes: NodeTable,
-    /// Shared by all changes, and an apply's alone. Taken before `state`.
+    /// Every change holds this shared, and an apply or an undo holds it exclusively.
     changing: RwLock<()>,
-    /// It grows at the start and the end of each apply and undo, which may move anything in the lower tree.
+    /// It grows by one at the start and at the end of each apply or undo, so it is odd during one.
+    /// Anything in the lower tree may have moved between two epochs.
     epoch: AtomicU64,
-    /// The lower directories that recorded ones stand for.
+    /// A cache of the lower directory that each recorded directory stands for, by inode number.
     origins: Mutex<HashMap<u64, (Handle, Lease)>>,
-    /// How often each inode is open for writing.
+    /// How many times each inode is open for writing.
     writers: Mutex<HashMap<u64, usize>>,
     long_listings: LongListings,
     faults: FaultRules,
+    /// It invalidates what the core has cached of this filesystem.
     recall: Recall,
     clock: Option<Arc<dyn Clock>>,
     /// It is the last field, so that the handles in the others are dropped first.
@@ -95,22 +113,29 @@ impl MergedFs {
         &self.lower
     }
 
+    /// The caller's own clock, if one was given.
     pub(super) fn clock(&self) -> Option<&dyn Clock> {
         self.clock.as_deref()
     }
 
+    /// The inodes that are open for writing now.
     pub(super) fn writers(&self) -> HashSet<Ino> {
         self.writers.lock().keys().copied().collect()
     }
 
+    /// Calls `look` with the present state, which cannot change meanwhile.
     pub(super) fn view<T>(&self, look: impl FnOnce(MergedView) -> T) -> T {
         look(MergedView { fs: self, state: &self.store.state() })
     }
 
+    /// Lays another state than the store's over the lower tree. Afterwards, call
+    /// [`MergedFs::forget_origins`] if the two states give any directory different origins.
     pub(super) fn view_of<'a>(&'a self, state: &'a State) -> MergedView<'a> {
         MergedView { fs: self, state }
     }
 
+    /// Runs `work`, which may change the lower tree and the store, while every change to the
+    /// overlay waits. Afterwards the core's cache of the overlay is invalidated.
     pub(super) fn exclusively<T>(&self, work: impl FnOnce() -> T) -> T {
         let exclusive = self.changing.write();
         self.epoch.fetch_add(1, Release);
@@ -122,21 +147,25 @@ impl MergedFs {
         outcome
     }
 
+    /// No apply or undo runs while the guard is held. Changes to the overlay go on.
     pub(super) fn exclude_applies(&self) -> RwLockReadGuard<'_, ()> {
         self.changing.read()
     }
 
+    /// Empties the cache of the lower directories that recorded directories stand for.
     pub(super) fn forget_origins(&self) {
         self.origins.lock().clear();
     }
 
-    /// So that what is asked of the lower tree next is asked of its source.
+    /// Invalidates all that is cached of the lower tree, so that the next question goes to its
+    /// source.
     pub(super) fn forget_lower(&self) -> Result<()> {
         self.lower.task.filesystem(&self.lower.root)?.invalidate_all();
         self.forget_origins();
         Ok(())
     }
 
+    /// Takes in the changes that others have made to the lower tree's source.
     fn catch_up(&self) {
         let Lower { task, root, sharing, .. } = self.lower();
         if *sharing != Sharing::Frozen
@@ -151,6 +180,7 @@ impl MergedFs {
         }
     }
 
+    /// Waits for an apply that is running, and holds off the next. EBUSY if one was interrupted.
     fn begin_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
         let leave = self.changing.read();
         self.store.state().check_settled().map(|()| leave)

@@ -1,4 +1,4 @@
-//! Changing the state: steps are gathered, and then charged, stored and shown all at once.
+//! Giving a lower file a record, which every change to it starts with.
 
 use std::sync::Arc;
 
@@ -8,25 +8,27 @@ use super::node::OverlayNode;
 use crate::fs::overlay::store::{Op, Record, Transaction, UpperEntry};
 use crate::types::{Errno, Result};
 
+/// A change to the merged tree: a transaction of the store, with access to the lower tree.
 pub(super) struct Mutation<'a> {
     pub(super) fs: &'a MergedFs,
     pub(super) tx: Transaction<'a>,
 }
 
 impl MergedFs {
-    /// The caller holds `changing`.
+    /// Starts a change. The caller holds `changing`.
     pub(super) fn mutation(&self) -> Mutation<'_> {
         Mutation { fs: self, tx: self.store.transaction() }
     }
 }
 
 impl Mutation<'_> {
-    /// Without the steps that are not yet committed.
+    /// The merged tree without the steps that are not yet committed.
     pub(super) fn view(&self) -> MergedView<'_> {
         MergedView { fs: self.fs, state: self.tx.state() }
     }
 
-    /// Gives a record to `node` and the directories above it, which shows nowhere. It commits.
+    /// Gives a record to `node` and to each directory above it that has none, and commits. The
+    /// program sees no difference.
     pub(super) fn ensure_record(&mut self, node: &OverlayNode) -> Result<()> {
         let mut above = None;
         while let at = above.as_deref().unwrap_or(node)
@@ -41,7 +43,8 @@ impl Mutation<'_> {
                 .state()
                 .record_of(parent.id())
                 .and_then(|_| self.tx.state().entry(parent.ino, &lower_location.name));
-            // A slot is in the way unless its record has gone along with its original.
+            // An upper entry at this name is in the way, unless its record no longer shows and the
+            // lower file does.
             let is_taken = entry.is_some() && {
                 let view = self.view();
                 !view
@@ -71,8 +74,9 @@ impl Mutation<'_> {
         self.tx.commit()
     }
 
-    /// For a recorded file that is about to change. While its original still shows through, what
-    /// the program has seen of that is what counts.
+    /// Brings the fingerprint of a recorded file up to date, just before the file is changed again.
+    /// While its original still shows through, the program may have seen a later version than the
+    /// recorded one, and conflicts are judged against that.
     pub(super) fn update_fingerprint(&mut self, merged: &MergedFile) {
         let Some(original) = &merged.original else { return };
         let Some(Record { origin: Some((dir, name)), path_hash, .. }) =
@@ -88,7 +92,8 @@ impl Mutation<'_> {
         };
         let was = match entry.node {
             Some((there, _)) if there == ino => Some(self.fs.fingerprint(original, path_hash)),
-            // The path has been changed already, and only a look at the file can vouch for more.
+            // The program has removed this name already, so only an open of the file shows that it
+            // saw a later version.
             None => self.fs.last_read(original, path_hash).or(entry.was),
             Some(_) => return,
         };

@@ -1,4 +1,4 @@
-//! The calls that add, remove and move names, and those that change attributes.
+//! The calls that add, remove and move names.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub(super) struct ChildName<'a> {
 }
 
 impl Mutation<'_> {
-    /// EACCES if something of this type would be hidden there.
+    /// Fails with EACCES if a file of this type would be hidden at that name.
     fn check_unhidden(&self, at: ChildName, file_type: FileType) -> Result<()> {
         let (view, hidden, is_dir) = (self.view(), &self.fs.hidden, file_type.is_dir());
         let is_hidden = !hidden.is_empty()
@@ -31,7 +31,8 @@ impl Mutation<'_> {
         if is_hidden { Err(Errno::EACCES.into()) } else { Ok(()) }
     }
 
-    /// Readies a name that is to be absent for something of this type. It commits.
+    /// Prepares to add a name: checks that it is absent and not hidden, and records its directory.
+    /// It commits.
     fn claim_vacant(&mut self, at: ChildName, file_type: FileType) -> Result<()> {
         self.check_unhidden(at, file_type)?;
         match self.view().find(&self.view().dir(at.dir)?, at.name, false)?.0 {
@@ -41,7 +42,8 @@ impl Mutation<'_> {
         }
     }
 
-    /// Readies a name that is to lead to `node` for a change. It commits.
+    /// Prepares to remove or move a name: checks that it still leads to `node`, and gives it an
+    /// upper entry. It commits.
     fn claim(&mut self, at: ChildName, node: &OverlayNode) -> Result<MergedFile> {
         let dir = self.view().dir(at.dir)?;
         let found = self.view().find(&dir, at.name, true)?.0.found();
@@ -49,7 +51,7 @@ impl Mutation<'_> {
         self.ensure_record(at.dir)?;
         self.ensure_record(node)?;
         if self.tx.state().entry(at.dir.ino, at.name).is_none() {
-            // It is another name of a file that has several.
+            // The file has several names, and was recorded by another.
             let below = self.view().below(&dir, at.name, false)?.0.found();
             let was =
                 below.map(|below| self.fs.fingerprint(&below, digest(dir.path_hash, at.name)));
@@ -61,6 +63,7 @@ impl Mutation<'_> {
         self.tx.commit().map(|()| merged)
     }
 
+    /// Makes a name lead to a file, or makes it a whiteout, and sets the times as Linux does.
     fn point(&mut self, at: ChildName, merged: Option<&Attributes>) {
         let now = self.fs.now();
         merged.and_then(|_| self.keep_base(at.dir.ino, at.name, Displacement::Replaced));
@@ -73,6 +76,7 @@ impl Mutation<'_> {
         dir.own = dir.own & !Record::MODIFIED | Record::TOUCHED;
     }
 
+    /// Adds `change` to a file's link count. For a directory, the count becomes 0.
     fn count_names(&mut self, merged: &MergedFile, change: i32) {
         let (now, Attributes { nlink, file_type, .. }) = (self.fs.now(), merged.attributes);
         let mut count = if file_type.is_dir() { 0 } else { nlink.saturating_add_signed(change) };
@@ -84,8 +88,8 @@ impl Mutation<'_> {
         (record.attributes.changed, record.own) = (now, record.own | Record::LINKS);
     }
 
-    /// The lower tree may have added or moved a name since they were counted. What was written to
-    /// the file must then stay, for that name.
+    /// Whether the lower tree may have added or moved a name of this file since the overlay counted
+    /// them. The data that was written to the file must then stay, for that name.
     fn may_have_more_names(&self, merged: &MergedFile) -> bool {
         let record = &self.tx.state()[merged.ino()];
         record.had_several_names() && {
@@ -105,7 +109,8 @@ impl Mutation<'_> {
         Ok(())
     }
 
-    /// With its data, if it is a regular file.
+    /// Makes a file of any type, with no name if `name` is `None`. A regular file's data file is
+    /// returned too.
     pub(super) fn make(
         &mut self,
         dir: &OverlayNode,
@@ -185,7 +190,7 @@ impl Mutation<'_> {
         self.tx.commit()
     }
 
-    /// Frees what a file with no name and no user still takes.
+    /// Frees the record and the data of a file that has lost its last name and its last user.
     pub(super) fn release_unlinked(&mut self, node: &OverlayNode) -> Result<()> {
         let Some(record) =
             self.tx.state().record_of(node.id()).filter(|record| record.is_removed())
@@ -197,7 +202,7 @@ impl Mutation<'_> {
         if is_new {
             self.tx.remove_record(node.ino);
         } else if data.is_some() {
-            // The record stays, to say what became of its original.
+            // The record stays, to say that its original was removed.
             self.tx.record(node.ino).data = None;
         }
         self.tx.commit()?;

@@ -1,4 +1,4 @@
-//! What the core holds for each of the overlay's files.
+//! The overlay's part of each inode that the core holds.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -10,20 +10,21 @@ use crate::fs::overlay::path::ReversePath;
 use crate::fs::overlay::store::{Ino, Name, State};
 use crate::types::{Errno, Result};
 
-/// Whether it has a record by now is looked up on each call.
+/// It does not say whether the file has a record. That can change, so it is looked up on each call.
 pub struct OverlayNode {
     pub(super) ino: Ino,
     pub(super) generation: u64,
     lower_location: Mutex<Option<Arc<LowerLocation>>>,
 }
 
-/// Where a node was last found in its place in the lower tree.
+/// Where in the lower tree a node was last found.
 pub(super) struct LowerLocation {
     pub(super) handle: Handle,
     pub(super) parent: Arc<OverlayNode>,
     pub(super) name: Name,
     pub(super) path_hash: u64,
-    /// As [`MergedFs::epoch`](super::Layers::epoch) was before the lookup.
+    /// The overlay's epoch before that lookup. If it has grown since, an apply may have moved the
+    /// file.
     pub(super) epoch: u64,
 }
 
@@ -32,20 +33,25 @@ impl OverlayNode {
         OverlayNode { ino, generation, lower_location: Mutex::new(None) }
     }
 
+    /// The inode number and the generation.
     pub(super) fn id(&self) -> (Ino, u64) {
         (self.ino, self.generation)
     }
 
+    /// Where the file is, or was, in the lower tree.
     pub(super) fn lower_path(&self, state: &State) -> Result<Vec<u8>> {
         let (recorded, below) = self.nearest_recorded(state)?;
         state.origin_path(recorded, below)
     }
 
+    /// The path that the file was last given in the overlay.
     pub(super) fn merged_path(&self, state: &State) -> Result<Vec<u8>> {
         let (recorded, below) = self.nearest_recorded(state)?;
         state.merged_path(recorded, below)
     }
 
+    /// The nearest record at or above this node, and the names that lead down from it. ENAMETOOLONG
+    /// if they are longer than a path can be.
     fn nearest_recorded(&self, state: &State) -> Result<(Ino, ReversePath)> {
         let (mut path, mut above) = (ReversePath::default(), None);
         while let at = above.as_deref().unwrap_or(self)
@@ -73,8 +79,8 @@ impl Drop for OverlayNode {
     }
 }
 
-/// The core keeps the first node that it is given for a file, so a later lookup has to reach that
-/// one to give it a new home.
+/// The live nodes, by inode number and generation. The core keeps the first node that it is given
+/// for a file, so a later lookup has to find that same node to update its location.
 #[derive(Default)]
 pub(super) struct NodeTable(Mutex<HashMap<(Ino, u64), Weak<OverlayNode>>>);
 

@@ -1,4 +1,5 @@
-//! How each lower file was when the program last opened it, which conflicts are judged against.
+//! Noting how each lower file is when the program opens it, and choosing the fingerprint that a
+//! change to the file is judged against.
 
 use std::sync::atomic::Ordering::Acquire;
 
@@ -13,18 +14,19 @@ use crate::fs::overlay::digest::digest_file;
 use crate::fs::overlay::store::{Fingerprint, LastRead, identity};
 use crate::types::{Attributes, Result};
 
-/// A longer file is not read just because it is opened. If it is touched before the program changes it,
-/// that is a conflict.
+/// A longer file is not read just because it is opened, unless it is racy. If the user touches such
+/// a file after the program opened it, and the program changes it, that is a conflict.
 const MAX_DIGESTED_AT_OPEN: u64 = 128 << 10;
 
-/// The hash of its path. An open does not say by which name it came, so a file with several is
-/// known by its identity first.
+/// The keys under which a file's last read is stored. One is the digest of its path. An open does
+/// not say by which name it came, so a file with several names is looked up by its identity first.
 fn keys(file: &LowerFile, path_hash: u64) -> impl Iterator<Item = u64> {
     (file.attributes.nlink > 1).then(|| identity(&file.attributes)).into_iter().chain([path_hash])
 }
 
 impl MergedFs {
-    /// `open` is the original of `node`.
+    /// Notes that the program has opened `node`, whose original is `open`. Returns the fingerprint,
+    /// and the attributes that it was taken from.
     pub(super) fn note_read(
         &self,
         node: &OverlayNode,
@@ -60,18 +62,22 @@ impl MergedFs {
                 (key, Some(LastRead { fingerprint, path: path.clone(), predates_reset: false }))
             };
 
-            // An apply forgets what was read of the files that it replaces, and may just have done so.
+            // An apply forgets the reads of the files that it replaces. If one has run meanwhile,
+            // this read must not come back.
             let is_current = || epoch % 2 == 0 && self.epoch.load(Acquire) == epoch;
             self.store.set_reads_if(is_current, keys(&file, path_hash).map(entry).collect());
         }
         Ok((fingerprint, file.attributes))
     }
 
-    /// With whether it is dated.
+    /// The fingerprint from the file's last read, and whether that predates a reset.
     fn find_read(&self, file: &LowerFile, path_hash: u64) -> Option<(Fingerprint, bool)> {
         self.store.find_read(keys(file, path_hash)).filter(|_| !file.attributes.file_type.is_dir())
     }
 
+    /// The fingerprint from the program's last open of the file, if there was one. If that predates
+    /// a reset and the file has changed since, the present fingerprint is returned, marked as
+    /// following another version.
     pub(super) fn last_read(&self, file: &LowerFile, path_hash: u64) -> Option<Fingerprint> {
         let (fingerprint, predates_reset) = self.find_read(file, path_hash)?;
         match predates_reset.then(|| self.lower.likeness(file, &fingerprint)) {
@@ -83,7 +89,8 @@ impl MergedFs {
         }
     }
 
-    /// How it was when it was last opened; or if it never has been, how it is.
+    /// The fingerprint from the program's last open of the file, or the present one if it never
+    /// opened it.
     pub(super) fn fingerprint(&self, file: &LowerFile, path_hash: u64) -> Fingerprint {
         self.last_read(file, path_hash).unwrap_or_else(|| self.lower.fingerprint(file))
     }

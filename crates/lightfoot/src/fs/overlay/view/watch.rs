@@ -7,18 +7,21 @@ use super::lower::Sharing;
 use crate::backend::Recall;
 
 impl MergedFs {
+    /// Passes on each change that the lower tree reports to `reports`, for as long as the overlay
+    /// lives.
     pub(crate) fn follow_reports(self: &Arc<Self>, reports: &Recall) {
         let fs = Arc::downgrade(self);
         reports.bind(Some(Arc::new(move |path, subtree| {
             fs.upgrade().inspect(|fs| fs.follow(path, subtree));
         })));
         if self.lower.sharing == Sharing::Watched {
-            // What changed until now was not passed on.
+            // Changes until now were not passed on.
             self.follow(b"", true);
         }
     }
 
-    /// The lower tree has forgotten `path` already.
+    /// Invalidates the overlay's paths that show the lower `path`. The lower tree has invalidated
+    /// its own cache already.
     fn follow(&self, path: &[u8], subtree: bool) {
         self.forget_origins();
         if subtree {
@@ -26,7 +29,8 @@ impl MergedFs {
         } else {
             self.merge_new_dirs(|state| Vec::from_iter(state.entry_key_of(path)));
         }
-        // Nothing can have been moved out of a directory that has no record, so these show all of it.
+        // Nothing can have been moved out of a directory that has no record, so these paths cover
+        // the whole subtree.
         let shown = self.store.state().shown_at(path);
         match shown {
             Some(paths) => paths.iter().for_each(|path| self.recall.path(path, subtree)),

@@ -1,6 +1,7 @@
-//! Keeping what an apply replaces or removes, before any step is taken.
+//! Backing up the files that an apply will replace or remove, before any step is taken.
 //!
-//! Where the store can have the file itself, it gets a link to it. Otherwise it gets a copy.
+//! A backup is a hard link in the store where that is possible. If the store is on another mount,
+//! it is a copy. If the file cannot be linked at all, its step moves it to the store instead.
 
 use std::collections::{HashMap, HashSet};
 
@@ -18,14 +19,16 @@ use crate::types::{Errno, FileType, Result};
 
 const BACKUPS: &[u8] = b"kept";
 
-/// The directories that an apply keeps files in.
+/// The directories that hold an apply's backups, each of which is named by the index of its step.
 pub(super) struct BackupDirs {
-    /// For links.
+    /// For the files themselves, linked or moved. It is in the store, unless the log's header says
+    /// that it is in the tree.
     pub(super) files: Fd,
+    /// For copies. It is always in the store.
     pub(super) copies: Fd,
 }
 
-/// Whether an apply's directory in the store has no file of the tree's.
+/// Whether an apply's directory in the store has no backups.
 #[cfg(target_os = "linux")]
 pub(super) fn is_empty(apply_dir: &dyn DiskFile) -> bool {
     apply_dir
@@ -46,12 +49,13 @@ impl BackupDirs {
             return Ok(BackupDirs { files: apply_dir.reach(BACKUPS)?, copies });
         }
         let files = root.reach_or_make(&backup_dir_name(header.id))?;
-        // Or `git clean` would remove them.
+        // Without this, `git clean` would remove the backups.
         files.create(b".gitignore")?.write_all_at(b"*\n", 0)?;
         Ok(BackupDirs { files, copies })
     }
 
-    /// `None` if nothing is kept.
+    /// Opens the directories of an earlier apply. `None` if they were never made, or have been
+    /// removed.
     pub(super) fn open(
         apply_dir: &dyn DiskFile,
         root: Option<&dyn DiskFile>,
@@ -85,7 +89,8 @@ impl BackupDirs {
         if backup.copy.is_some() { &*self.copies } else { &*self.files }
     }
 
-    /// What the file of a step is made from again, and the attributes that it then gets.
+    /// The contents and attributes with which to restore the backup of a step. EUCLEAN if it is a
+    /// copy that no longer matches its digest.
     pub(super) fn source(
         &self,
         step: usize,
@@ -111,8 +116,11 @@ impl BackupDirs {
         Ok((source, copy.properties.clone()))
     }
 
-    /// With `is_lasting`, the files stay after the apply. One that still has a name in the tree then must
-    /// not show one more, so it is copied.
+    /// Backs up the old file of every step, and notes in the log how.
+    ///
+    /// `is_lasting` says that the backups stay after the apply, for an undo. A file that keeps
+    /// another name in the tree is then copied, since a link would raise the link count that the
+    /// user sees.
     pub(super) fn back_up_all(
         &self,
         log: &mut Log,
@@ -137,7 +145,7 @@ impl BackupDirs {
                         backup.copy = Some(Box::new(BackupCopy { other_name, ..copy }));
                     })
                 }
-                // It is moved when its turn comes.
+                // The step will move the file itself.
                 Err(error) if CANNOT_LINK.contains(&error.errno()) => Ok(()),
                 linked => linked.map(|()| backup.is_linked = true),
             };
@@ -149,7 +157,8 @@ impl BackupDirs {
         Ok(())
     }
 
-    /// `copied` has the step and the digest of each file with several names.
+    /// Copies one file to the store. `copied` has the step and the digest of each file with several
+    /// names that has been copied already, so that its other backups are links to that copy.
     fn copy(
         &self,
         tree: &mut TargetTree,
@@ -193,7 +202,8 @@ impl BackupDirs {
     }
 }
 
-/// The identities of the files that lose a name and have another in the tree, each with such a path.
+/// The files that lose a name in the apply but keep another in the tree: the identity of each, with
+/// the path of a name that stays.
 fn with_other_names(log: &Log, tree: &mut TargetTree) -> Result<HashMap<u64, Vec<u8>>> {
     let mut lost = HashMap::<_, (HashSet<_>, u32)>::new();
     for (at, backup) in log.steps.iter().filter_map(Step::backup) {

@@ -1,4 +1,4 @@
-//! Making one file from another, and a digest by which it is known again.
+//! Copying a file of any type, and the digest by which a rollback recognises the copy.
 
 use super::log::NewFile;
 use super::tree::changed_meanwhile;
@@ -11,9 +11,10 @@ use crate::types::{Attributes, Errno, FileType, Result, Whence};
 const BLOCK: u64 = 4096;
 const AT_ONCE: u64 = 256 << 10;
 
-/// Is told how many bytes have been copied since its last call. An error stops the copy.
+/// It is told how many bytes have been copied since its last call. An error from it stops the copy.
 pub(super) type OnProgress<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 
+/// Something that a file can be made from.
 pub(super) struct CopySource<'a> {
     pub(super) file_type: FileType,
     pub(super) rdev: u64,
@@ -22,18 +23,19 @@ pub(super) struct CopySource<'a> {
 
 pub(super) enum Contents<'a> {
     File(Fd, Attributes),
-    /// Or a symlink's target.
+    /// A regular file's contents, or a symlink's target.
     Bytes(std::borrow::Cow<'a, [u8]>),
 }
 
-/// Blocks of zeros do not count, so a hole is the same as zeros and need not be read.
+/// Adds the blocks in `bytes` to a digest. Blocks of zeros do not count, so a hole has the same
+/// digest as zeros, and need not be read.
 fn add_blocks(sum: u64, bytes: &[u8], offset: u64) -> u64 {
     let blocks = bytes.chunks(BLOCK as usize).zip(offset / BLOCK..);
     let blocks = blocks.filter(|(block, _)| block.iter().any(|&byte| byte != 0));
     blocks.fold(sum, |sum, (block, number)| mix(sum, digest(number, block)))
 }
 
-/// The next run of whole blocks that is no hole.
+/// The start and end of the next run of whole blocks that is not a hole.
 fn next_data(file: &dyn DiskFile, like: &Attributes, offset: u64) -> Result<(u64, u64)> {
     if like.blocks * 512 >= like.size {
         return Ok((offset, like.size));
@@ -81,7 +83,8 @@ impl CopySource<'_> {
         Ok((CopySource { file_type, rdev, contents }, properties))
     }
 
-    /// Returns their digest.
+    /// Calls `take` with each part of the contents that is not a hole, and its offset. Returns the
+    /// digest of the contents.
     fn each_part(&self, mut take: impl FnMut(&[u8], u64) -> Result<()>) -> Result<u64> {
         let (file, like) = match &self.contents {
             Contents::File(file, like) => (file, like),
@@ -111,7 +114,8 @@ impl CopySource<'_> {
         self.each_part(|_, _| Ok(()))
     }
 
-    /// Returns the copy, which only its owner can use, and the digest of its contents.
+    /// Makes a copy called `name` in `dir`, which only its owner can use. Returns it with the
+    /// digest of its contents.
     pub(super) fn copy_to(
         &self,
         dir: &dyn DiskFile,
@@ -136,7 +140,7 @@ impl CopySource<'_> {
 }
 
 impl NewFile {
-    /// `contents` is their digest.
+    /// Describes a copy that the apply has made. `contents` is the digest of its contents.
     pub(super) fn copy(file: &dyn DiskFile, contents: u64) -> Result<NewFile> {
         let like = file.status()?.attributes;
         let mut names = file.xattr_names().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! Taking a log's steps. Each checks first that its file is still the one that was compared.
+//! Taking a log's steps. A step that replaces, removes or moves a file first checks that it is
+//! still the file that was compared, and fails with EBUSY if not.
 
 use super::backup::BackupDirs;
 use super::copy::OnProgress;
@@ -16,7 +17,8 @@ pub(super) struct Executor<'a> {
     pub(super) syncing: Syncing,
 }
 
-/// Lets the owner into the closed directories that the log needs, parents first.
+/// Gives the owner full permission on the directories that the log has to enter or write to but
+/// whose modes forbid that. Parents come first.
 pub(super) fn unlock(log: &Log, tree: &mut TargetTree) -> Result<()> {
     for (id, dir) in (0..).zip(&log.dirs).filter(|dir| dir.1.is_unlocked) {
         stall(Stall::OverlayStep);
@@ -27,14 +29,15 @@ pub(super) fn unlock(log: &Log, tree: &mut TargetTree) -> Result<()> {
 }
 
 impl Executor<'_> {
-    /// Afterwards all of it is on storage.
+    /// Takes every step, and gives the directories their attributes. Afterwards all of that is on
+    /// storage.
     pub(super) fn run(&mut self, tick: OnProgress) -> Result<()> {
         let log = self.log;
         for (index, step) in log.steps.iter().enumerate() {
             self.take(index, step).map_err(|error| self.tree.step_failed(log, step, error))?;
             tick(0)?;
         }
-        // What is in a directory is finished before its mode can shut us out.
+        // Children come first, because a directory's final mode may shut us out of it.
         let (order, syncing) = (self.tree.children_first(), self.syncing);
         self.tree.finish_dirs(log, order, syncing, "cannot apply", |id, dir| {
             finish_dir(log, id, dir, syncing)
@@ -42,11 +45,14 @@ impl Executor<'_> {
         self.syncing.each(&*self.backups.files)
     }
 
+    /// Fails unless the file at `at` is unchanged since the plan.
     fn check(&mut self, at: &TreeName, file: &OldFile) -> Result<()> {
         let found = self.tree.status(at)?.map(|found| Fingerprint::bare(&found.attributes).fields);
         if found == Some(file.fields) { Ok(()) } else { Err(changed_meanwhile()) }
     }
 
+    /// Fails unless the file or directory at `at` is the one that was planned to move. It may have
+    /// been edited.
     fn check_moved_item(&mut self, at: &TreeName, moved_item: MovedItem) -> Result<()> {
         let expected = match moved_item {
             MovedItem::File(file) => file.identity,
@@ -56,7 +62,8 @@ impl Executor<'_> {
         if found == Some(expected) { Ok(()) } else { Err(changed_meanwhile()) }
     }
 
-    /// Returns whether the file is still there, because the keeper has it already.
+    /// Checks the file that a step replaces or removes, and moves it to the backups unless it has a
+    /// backup already. Returns whether it is still at its name.
     fn make_way(&mut self, index: usize, at: &TreeName, backup: &Backup) -> Result<bool> {
         self.check(at, &backup.file)?;
         if !backup.is_held() {
@@ -71,6 +78,8 @@ impl Executor<'_> {
         Ok(backup.is_held())
     }
 
+    /// Renames `from` to `to`, over the file that `replaces` describes if there is one. `file` is
+    /// the identity of the file at `from`.
     fn put(
         &mut self,
         index: usize,
@@ -100,7 +109,8 @@ impl Executor<'_> {
     fn take(&mut self, index: usize, step: &Step) -> Result<()> {
         let (log, at) = (self.log, self.log.entry(step));
         if matches!(step, Step::Put { .. } | Step::PutDir(_)) && log.dir(at.dir).is_new {
-            // It has come with its directory, unless somebody has cleaned it away.
+            // The file was staged inside its new directory, and has arrived with it, unless
+            // somebody has cleaned it away.
             return self.tree.status(at)?.map(drop).ok_or_else(changed_meanwhile);
         }
         stall(Stall::OverlayStep);
@@ -148,11 +158,13 @@ impl Executor<'_> {
     }
 }
 
+/// Gives a directory its final attributes, and syncs it if files are synced one by one.
 fn finish_dir(log: &Log, id: DirId, held: &dyn DiskFile, syncing: Syncing) -> Result<()> {
     let dir = log.dir(id);
     if !dir.after.is_empty() {
         stall(Stall::OverlayStep);
-        // Somebody else may have changed a name meanwhile.
+        // If somebody else has changed a name meanwhile, the directory must not get its old time
+        // back.
         let has_changed = dir.keeps_time
             && !log.header.backs_up_in_tree
             && names_digest(held).is_ok_and(|names| names != dir.names);

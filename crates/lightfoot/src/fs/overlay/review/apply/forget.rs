@@ -14,21 +14,26 @@ use crate::fs::overlay::store::{
 };
 use crate::types::{Attributes, Errno, Error, Result};
 
-/// What leaves the overlay.
+/// The changes that leave the overlay.
 #[derive(Default)]
 pub(super) struct ChangeSubset {
     is_all: bool,
-    /// Each with all that is below it.
+    /// The upper entries that leave, each with all that is below it.
     entries: Vec<EntryKey>,
-    /// The new directories above those, which become the lower tree's. Parents come first.
+    /// The new directories above those entries, each with its name, its record and the digest of
+    /// its path. The apply makes them too, so their records stay and now stand for lower
+    /// directories. Parents come first.
     adopted: Vec<(EntryKey, Ino, u64)>,
-    /// The slots that lead to them, each with its directory's record.
+    /// The entries that lead from the root to those which leave, each with the record of the
+    /// directory that it leads to.
     way: Vec<(EntryKey, Ino)>,
-    /// For every path, whether what the program has read there no longer counts.
+    /// For every path, whether the program's last read of the file there is to be forgotten.
     is_outdated: Vec<bool>,
 }
 
 impl ChangeSubset {
+    /// `tops` are the selected paths, `needed` the new directories above them, and `items` the
+    /// selected differences.
     pub(super) fn new<'a>(
         state: &State,
         paths: &Paths,
@@ -36,7 +41,7 @@ impl ChangeSubset {
         needed: &[PathId],
         items: impl Iterator<Item = &'a DiffItem>,
     ) -> ChangeSubset {
-        // A directory that was removed is still found as its slot's origin.
+        // A directory that was removed is still found as the origin of its whiteout.
         let dirs = paths.derive(Some(state.root()), |dir, path| {
             let entry = state.entry(dir?, paths.name(path))?;
             let is_dir = |ino: &Ino| state[*ino].attributes.file_type.is_dir();
@@ -50,7 +55,8 @@ impl ChangeSubset {
         let hashes = paths.derive(0, |hash, path| digest(hash, paths.name(path)));
         let above =
             paths.above(tops.iter().copied().filter(|&top| top != ROOT && place(top).is_some()));
-        // Linking to a file changes its change time, which is then no sign of anybody else.
+        // The apply links to these files, which changes their change times. That must not look like
+        // an edit later.
         let changed = items.filter(|item| !item.is_dir() || !item.is_in_place());
         ChangeSubset {
             is_all: tops.contains(&ROOT),
@@ -76,6 +82,7 @@ impl ChangeSubset {
         }
     }
 
+    /// The steps that take these changes out of `state`.
     fn ops(&self, state: &State) -> Vec<Op> {
         let (root, mut ops) = (state.root(), Vec::new());
         for ((dir, name), ino, path_hash) in &self.adopted {
@@ -103,7 +110,7 @@ impl ChangeSubset {
         ops
     }
 
-    /// What leaves, as a state of its own.
+    /// These changes as a state of their own, which is stored for an undo.
     pub(super) fn part<'a>(&'a self, state: &'a State) -> AppliedChanges<'a> {
         let entry = |(dir, name): &EntryKey| {
             state.entry(*dir, name).into_iter().flat_map(UpperEntry::records)
@@ -142,6 +149,7 @@ impl ChangeSubset {
     }
 }
 
+/// The upper entry of a recorded directory that is still at its origin.
 fn in_place(dir: &Record) -> UpperEntry {
     let Attributes { ino, file_type, .. } = dir.attributes;
     UpperEntry {
@@ -151,25 +159,27 @@ fn in_place(dir: &Record) -> UpperEntry {
     }
 }
 
+/// The part of a state that leaves the overlay in an apply.
 pub(super) struct AppliedChanges<'a> {
     subset: &'a ChangeSubset,
     state: &'a State,
-    /// The records that leave with all that hangs on them.
+    /// The records that leave with all their entries and extended attributes.
     whole: HashSet<Ino>,
-    /// The directories that only lead to those.
+    /// The directories that only lead to those records, each with its name.
     above: HashMap<Ino, Option<&'a EntryKey>>,
 }
 
 impl AppliedChanges<'_> {
+    /// The steps that build this part from nothing.
     pub(super) fn ops(&self) -> impl Iterator<Item = Op> {
         let AppliedChanges { subset, state, whole, above } = self;
         let entry = |(dir, name): &EntryKey| {
             Op::Entry(*dir, name.clone(), state.entry(*dir, name).cloned())
         };
-        // Their own changes stay in the overlay.
+        // The changes to these directories themselves stay in the overlay.
         let unchanged = above.iter().flat_map(|(&ino, place)| {
             let mut record =
-                Record { own: state[ino].own & Record::JOINED, ..Record::clone(&state[ino]) };
+                Record { own: state[ino].own & Record::MERGED, ..Record::clone(&state[ino]) };
             record.attributes.nlink = record.attributes.nlink.max(1);
             let entry =
                 place.map(|(dir, name)| Op::Entry(*dir, name.clone(), Some(in_place(&record))));
@@ -193,7 +203,7 @@ impl AppliedChanges<'_> {
         .chain(rest)
     }
 
-    /// The numbers in the names of its data files and bases.
+    /// The numbers in the names of the data files and bases that this part refers to.
     pub(super) fn stored(&self) -> impl Iterator<Item = u64> {
         self.ops().filter_map(|op| match op {
             Op::Record(_, record) => record?.data,
@@ -204,7 +214,8 @@ impl AppliedChanges<'_> {
 }
 
 impl Applier<'_> {
-    /// In one step, which is on storage afterwards.
+    /// Takes `subset` out of the overlay and sets the history, in one atomic change that is on
+    /// storage afterwards. For an apply, this is the commit.
     pub(super) fn forget(
         &self,
         subset: &ChangeSubset,
@@ -230,7 +241,7 @@ impl Applier<'_> {
         Ok(())
     }
 
-    /// The caller has `changing` to itself.
+    /// Drops every change and every pattern.
     pub(crate) fn reset(&self) -> Result<()> {
         let (settings, history) = self.fs.view(|view| {
             view.state()
@@ -253,7 +264,7 @@ impl Applier<'_> {
         self.store.commit_now(ops).map(|()| self.clean_up())
     }
 
-    /// The caller has `changing` to itself.
+    /// Drops the changes at and below `path`, with those that are tied to them.
     pub(crate) fn revert(&self, path: &[u8]) -> Result<()> {
         let (state, mut paths) = (self.store.state(), Paths::new());
         state.check_settled()?;

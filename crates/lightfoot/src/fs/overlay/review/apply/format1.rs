@@ -1,8 +1,9 @@
-//! Finishing an apply that format 1 has begun.
+//! Finishing or undoing an apply that was begun in format 1.
 //!
-//! Its plan was recorded before anything was made, and again once every new file was on storage under a
-//! temporary name. Stopped before the second record, it is undone. Stopped after, all its steps are taken
-//! again. It kept no old files, so it can no longer be undone then.
+//! Format 1 recorded its plan twice: before it made anything, and again, as ready, once every new
+//! file was on storage under a temporary name. An apply that stopped before it was ready is undone
+//! by removing the temporary files. One that stopped later is finished by taking all its steps
+//! again. It cannot be undone, because format 1 kept no backups.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -24,7 +25,7 @@ use crate::fs::overlay::view::MergedFs;
 use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Errno, Error, FileType, RenameMode, Result};
 
-/// The lower tree, by paths.
+/// Works on the lower tree by paths, as format 1's plans do.
 struct Finisher<'a> {
     fs: &'a MergedFs,
     root: Fd,
@@ -42,7 +43,8 @@ impl<'a> Finisher<'a> {
         })
     }
 
-    /// `None` also if something on the way is no directory.
+    /// The attributes of the file at `path`. `None` if it is absent, or something on the way is not
+    /// a directory.
     fn examine(&self, path: &[u8]) -> Result<Option<Attributes>> {
         let found = self.reach(path).and_then(|file| Ok(Some(file.status()?.attributes)));
         ignoring(found, &[Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP])
@@ -60,7 +62,7 @@ impl<'a> Finisher<'a> {
         self.saver.take(&*self.reach(parent(path))?, last_name(path), saved_as)
     }
 
-    /// Saves whatever is in the way.
+    /// Makes the directories of `path` that are missing. A file that is in the way is saved.
     fn make_dirs(&mut self, path: &[u8]) -> Result<Fd> {
         let mut way = Vec::new();
         for name in names(path) {
@@ -75,7 +77,7 @@ impl<'a> Finisher<'a> {
     }
 
     fn set_mode(&self, dir: &[u8], mode: u32) -> Result<()> {
-        // If it is somebody else's, what we may do in it will show.
+        // If the directory is somebody else's, a later step fails if it needs the permission.
         ignoring(
             self.is_dir(dir)?.then(|| self.reach(dir)?.chmod(mode)).transpose(),
             &[Errno::EPERM],
@@ -83,12 +85,13 @@ impl<'a> Finisher<'a> {
         .map(drop)
     }
 
-    /// Gives the plan's closed directories their modes, with `more`.
+    /// Gives the plan's unlocked directories their own modes, with the bits in `more` added.
     fn set_locks(&self, plan: &Format1Plan, more: u32) -> Result<()> {
         plan.unlocked.iter().try_for_each(|(dir, mode)| self.set_mode(dir, mode | more))
     }
 
-    /// Lets us into the directories that the plan may have closed already, parents first.
+    /// Gives the owner full permission on the directories that the plan may have given their final
+    /// modes already. Parents come first.
     fn reopen(&self, plan: &Format1Plan) -> Result<()> {
         for step in plan.steps.iter().rev() {
             if let Format1Step::Set(path, Properties { mode: Some(mode), .. }) = step
@@ -100,7 +103,8 @@ impl<'a> Finisher<'a> {
         self.set_locks(plan, 0o700)
     }
 
-    /// A temporary file that is neither there nor in its place has been removed by somebody.
+    /// Makes again each temporary file that is neither under its temporary name nor in its place,
+    /// because somebody has removed it.
     fn stage_again(&mut self, plan: &mut Format1Plan) -> Result<()> {
         let (mut places, mut lost, targets) = (HashMap::new(), Vec::new(), plan.targets());
         for (temporary, target) in plan.temporaries.iter_mut().zip(targets) {
@@ -115,7 +119,8 @@ impl<'a> Finisher<'a> {
         }
         for temporary in lost {
             stall(Stall::OverlayStep);
-            // Under its own name it has to be whole.
+            // A file under the temporary name is taken to be complete, so it is made under another
+            // name first.
             let (dir, part) = (
                 self.make_dirs(parent(&temporary.path))?,
                 [last_name(&temporary.path), b"~"].concat(),
@@ -131,7 +136,8 @@ impl<'a> Finisher<'a> {
         Ok(())
     }
 
-    /// Returns false if it was the last name of a file that was being moved.
+    /// Makes a lost temporary file again, as `part` in `dir`. Returns false if it cannot be,
+    /// because it was the last name of a file that was being moved.
     fn make_again(
         &self,
         temporary: &Temporary,
@@ -195,7 +201,7 @@ impl<'a> Finisher<'a> {
                     false => self.save(path, path),
                 }
             }
-            // What has appeared in it is not ours to remove.
+            // Files that have appeared in the directory are not ours to remove.
             Format1Step::RemoveDir(_) if is_dir => {
                 ignoring(self.reach(parent(path))?.remove_dir(last_name(path)), &[Errno::ENOTEMPTY])
             }
@@ -275,7 +281,9 @@ impl Applier<'_> {
         })
     }
 
-    /// With force it leaves the steps that were taken, as conflicts, and saves the files that were being moved.
+    /// Removes the plan's temporary files. Once the plan is ready that takes `force`: the steps
+    /// that were taken then stay and are reported as conflicts, and the files that were being moved
+    /// are saved.
     pub(super) fn undo_format_1(
         &self,
         plan: &Format1Plan,

@@ -1,7 +1,8 @@
-//! The directories that applies have in the store, and how long they stay.
+//! The directory that each apply has in the store, and how long it stays.
 //!
-//! Each has the apply's `log` and the files that it `kept`. If it can be undone, it also has the `changes`
-//! that left the overlay, and a list of the `data` files that those need.
+//! It has the apply's `log`, and its backups in `kept`. If the apply can be undone, it also has
+//! `changes`, the part of the state that left the overlay, and `data`, a list of the data files and
+//! bases that those changes need.
 
 use std::collections::HashSet;
 
@@ -13,6 +14,7 @@ use crate::fs::disk::{DiskFile, Fd};
 use crate::fs::overlay::store::{Frames, Op, State, Store, Wire, hex_name, is_sound, write_list};
 use crate::types::{Errno, Result, SetTime};
 
+/// The most space that is held for undoing applies, unless the caller sets another limit.
 pub(super) const DEFAULT_LIMIT: u64 = 1 << 30;
 
 const CHANGES: &[u8] = b"changes";
@@ -28,6 +30,7 @@ fn write<T: Wire>(
     file.sync()
 }
 
+/// Writes and syncs the files `changes` and `data`.
 pub(super) fn write_changes(apply_dir: &dyn DiskFile, part: &AppliedChanges) -> Result<()> {
     write(apply_dir, CHANGES, part.ops())?;
     write(apply_dir, DATA, part.stored())
@@ -44,7 +47,8 @@ pub(super) fn read_changes(apply_dir: &dyn DiskFile) -> Result<State> {
 }
 
 impl Applier<'_> {
-    /// An undo writes a new journal, with the apply's changes in it.
+    /// Holds room for the new journal that an undo writes, which has the apply's changes in it
+    /// again.
     pub(super) fn reserve_for_undo(&self, apply_dir: &dyn DiskFile) -> Result<()> {
         self.store.reserve(apply_dir.reach(CHANGES)?.status()?.attributes.size)
     }
@@ -54,8 +58,8 @@ impl Applier<'_> {
         self.store.change_history(|history| history.applies.clear()).map(|()| self.clean_up())
     }
 
-    /// Removes from the store what has expired, and what nothing refers to. What it cannot remove stays
-    /// until the next time. No change may be under way.
+    /// Removes from the store the applies that have expired, and the files that nothing refers to.
+    /// Whatever cannot be removed stays until the next time.
     pub(crate) fn clean_up(&self) {
         let mut history = self.store.state().history().clone();
         let count = history.applies.len();
@@ -72,7 +76,8 @@ impl Applier<'_> {
         if !self.store.has_files() {
             return Ok(());
         }
-        // Until then, a power cut could bring back what refers to them.
+        // Until the journal is synced, a power cut could bring back a state that refers to those
+        // files.
         self.store.sync(None)?;
         let (applies, mut wanted) = (self.store.applies_dir()?, HashSet::from_iter(state.stored()));
         for (name, _) in applies.names()? {
@@ -88,6 +93,8 @@ impl Applier<'_> {
         self.store.sweep(&wanted)
     }
 
+    /// Removes the directory in which an apply kept its backups in the tree, if it is still there.
+    /// The root keeps its time.
     fn remove_backups_in_tree(&self, id: u64) -> Result<()> {
         let (root, name) = (self.lower.disk()?, backup_dir_name(id));
         if root.status_of(&name)?.is_some() {

@@ -1,7 +1,9 @@
-//! What an apply does to the lower tree, in enough detail to take it back from any point.
+//! The log of an apply: its steps on the lower tree, in enough detail to take them back from any
+//! point.
 //!
-//! How far it has come is never recorded. The tree itself tells, since the log says which file each step
-//! is about. A name is given by its directory's number, which holds wherever that directory is moved.
+//! The log does not record which steps have been taken. It identifies the files that each step is
+//! about, so a rollback can tell from the tree itself. A name is given by its directory's number
+//! and not by a path, so it stays valid when that directory is moved.
 
 use std::sync::Arc;
 
@@ -13,40 +15,48 @@ use crate::fs::overlay::store::{
 use crate::names::is_valid_name;
 use crate::types::{Attributes, Errno, FileType, RenameMode, Result};
 
-/// An index into [`Log::dirs`]. A directory's is lower than that of any which starts out in it.
+/// An index into [`Log::dirs`]. A directory has a lower one than any directory that starts out in
+/// it.
 pub(super) type DirId = u32;
+/// The root of the lower tree.
 pub(super) const TOP: DirId = 0;
 
 const NAME: &[u8] = b"log";
 const NEW_NAME: &[u8] = b"log.new";
 
+/// A name in one of the log's directories.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct TreeName {
     pub(super) dir: DirId,
     pub(super) name: Arc<[u8]>,
 }
 
+/// A directory that the apply makes, removes, moves, changes or passes through.
 #[derive(Default)]
 pub(super) struct LogDir {
-    /// Where it is before the apply; or where it is put, if it is new.
+    /// Its name before the apply, or the name that it is given if it is new.
     pub(super) at: TreeName,
     pub(super) is_new: bool,
     pub(super) is_removed: bool,
     /// A name in it changes, or it moves.
     pub(super) is_written: bool,
-    /// Its owner has to be let into it meanwhile.
+    /// Its mode shuts its owner out, so the apply adds permissions while it runs.
     pub(super) is_unlocked: bool,
-    /// The program has changed no name in it.
+    /// The program has changed no name in it, so it gets its old modification time back.
     pub(super) keeps_time: bool,
     pub(super) identity: u64,
+    /// Its mode before the apply.
     pub(super) mode: u32,
     /// A digest of its names before the apply, if it is written.
     pub(super) names: u64,
+    /// The attributes that a rollback gives it.
     pub(super) before: Properties,
+    /// The attributes that the apply gives it.
     pub(super) after: Properties,
 }
 
-/// A file as it was before the apply. See the functions of these names in `fingerprint`.
+/// A file as it was before the apply. `identity` and `stat_digest` come from the store's functions
+/// of those names, and `fields` and `changed` from its [`Fingerprint`].
 #[derive(Clone, Copy, Default)]
 pub(super) struct OldFile {
     pub(super) ino: u64,
@@ -56,37 +66,45 @@ pub(super) struct OldFile {
     pub(super) changed: Option<u64>,
 }
 
-/// A file that is replaced or removed. It is kept under the number of its step.
+/// A file that a step replaces or removes, and how it is backed up.
 pub(super) struct Backup {
     pub(super) file: OldFile,
+    /// The backup is a hard link.
     pub(super) is_linked: bool,
-    /// `None` if the file itself is kept.
+    /// The backup is a copy. If it is neither a link nor a copy, the step moves the file itself to
+    /// the backups.
     pub(super) copy: Option<Box<BackupCopy>>,
 }
 
-/// Only its contents are copied, since the store's filesystem may not hold the rest.
+/// Only the contents are copied. The type and attributes are kept here, since the store's
+/// filesystem may not be able to hold them.
 pub(super) struct BackupCopy {
     pub(super) file_type: FileType,
     pub(super) rdev: u64,
     pub(super) properties: Properties,
+    /// The digest of the contents.
     pub(super) contents: u64,
-    /// If it had several names: the path of one that stays, if that is known. It is linked to that again.
+    /// `Some` if the file had several names. It has the path of a name that stays, or is empty if
+    /// none is known. A rollback links to that name again.
     pub(super) other_name: Option<Vec<u8>>,
 }
 
-/// A file that the apply has made.
+/// A file that the apply has staged, described so that a rollback can tell whether anybody has
+/// changed it since.
 #[derive(Clone, Copy, Default)]
 pub(super) struct NewFile {
     pub(super) identity: u64,
-    /// For a copy, a digest of its type, mode and contents. For a link, its looks.
+    /// For a copy, a digest of its type, mode and contents. For a link, its `stat_digest`.
     pub(super) digest: u64,
     /// For a copy, a digest of its owner, its ACL and the attributes that a user can set.
     pub(super) extras: u64,
+    /// It is a hard link to a file that the tree had before.
     pub(super) is_link: bool,
-    /// It is a link to a file whose old name goes.
+    /// It is such a link, and the apply removes the file's old name.
     pub(super) is_move: bool,
 }
 
+/// The file or directory that a step renames.
 #[derive(Clone, Copy)]
 pub(super) enum MovedItem {
     File(OldFile),
@@ -94,20 +112,23 @@ pub(super) enum MovedItem {
 }
 
 pub(super) enum Step {
-    /// Renames a temporary file into place. In a new directory it is made in place, and comes with that.
+    /// Renames a staged file into place. In a new directory the file is staged under its real name,
+    /// and arrives with the directory.
     Put {
         at: TreeName,
         made: NewFile,
         replaces: Option<Box<Backup>>,
     },
+    /// Renames a staged directory into place, in the same way.
     PutDir(DirId),
+    /// Renames a file or directory that the tree had before.
     Move {
         from: TreeName,
         to: TreeName,
         moved_item: MovedItem,
         replaces: Option<Box<Backup>>,
     },
-    /// Of two names, each with what it has beforehand.
+    /// Exchanges two names. Each is given with the item that it has beforehand.
     Exchange(Box<((TreeName, MovedItem), (TreeName, MovedItem))>),
     Remove {
         at: TreeName,
@@ -125,9 +146,10 @@ pub(super) enum Step {
 #[derive(Default)]
 pub(super) struct Header {
     pub(super) id: u64,
-    /// Every new file is on storage, and steps may have been taken. Until then, no [`NewFile`] is filled in.
+    /// Every staged file and backup is on storage, so steps may have been taken. Until then no step
+    /// has been taken, and no [`NewFile`] is filled in.
     pub(super) is_ready: bool,
-    /// Old files are kept in a directory of the tree, and only until the apply ends.
+    /// The backups are in a directory of the tree, and only until the apply ends.
     pub(super) backs_up_in_tree: bool,
     pub(super) options: Apply,
 }
@@ -137,7 +159,8 @@ pub(super) struct Log {
     pub(super) header: Header,
     pub(super) dirs: Vec<LogDir>,
     pub(super) steps: Vec<Step>,
-    /// The files that only get another name.
+    /// The files that only gain a name. That changes their change times, which a rollback has to
+    /// account for.
     pub(super) linked: Vec<(TreeName, OldFile)>,
 }
 
@@ -177,7 +200,7 @@ impl OldFile {
 }
 
 impl Backup {
-    /// Whether the keeper has it before its step. Otherwise the step moves it there.
+    /// Whether the backup exists before the step is taken. Otherwise the step moves the file there.
     pub(super) fn is_held(&self) -> bool {
         self.is_linked || self.copy.is_some()
     }
@@ -194,7 +217,7 @@ impl Step {
         }
     }
 
-    /// The file that it replaces or removes.
+    /// The name and the backup of the file that this step replaces or removes.
     pub(super) fn backup(&self) -> Option<(&TreeName, &Backup)> {
         match self {
             Step::Put { at, replaces, .. } | Step::Move { to: at, replaces, .. } => {
@@ -205,7 +228,7 @@ impl Step {
         }
     }
 
-    /// What it moves, each from the first name to the second.
+    /// The items that this step moves, each with its old and its new name.
     pub(super) fn moves(&self) -> impl Iterator<Item = (MovedItem, &TreeName, &TreeName)> {
         let all = match self {
             Step::Move { from, to, moved_item, .. } => [Some((*moved_item, from, to)), None],
@@ -218,7 +241,8 @@ impl Step {
         all.into_iter().flatten()
     }
 
-    /// The files from before the apply that it is about, each with the name that it finds it at.
+    /// The files from before the apply that this step is about, each with the name at which the
+    /// step finds it.
     pub(super) fn originals(&self) -> impl Iterator<Item = (&TreeName, OldFile)> {
         let moved = self.moves().filter_map(|(moved_item, from, _)| match moved_item {
             MovedItem::File(file) => Some((from, file)),
@@ -229,7 +253,8 @@ impl Step {
     }
 }
 
-/// Of the directory in the tree that old files may be kept in.
+/// The name of the directory in the tree that may hold the backups. Every temporary name of the
+/// apply starts with it.
 pub(super) fn backup_dir_name(id: u64) -> Arc<[u8]> {
     format!(".lightfoot-{id:016x}").as_bytes().into()
 }
@@ -247,11 +272,12 @@ impl Header {
         Ok(frames.list()?.pop().ok_or(Errno::EUCLEAN)?)
     }
 
+    /// Whether `name` is one of this apply's temporary names.
     pub(super) fn is_temporary(&self, name: &[u8]) -> bool {
         name.starts_with(&backup_dir_name(self.id))
     }
 
-    /// For an old file that is being copied back.
+    /// The temporary name in `dir` under which a rollback copies a backup back.
     pub(super) fn part(&self, dir: DirId) -> TreeName {
         self.temporary("old", dir)
     }
@@ -275,7 +301,7 @@ impl Log {
         if log.is_sound() { Ok(log) } else { Err(Errno::EUCLEAN.into()) }
     }
 
-    /// It replaces an earlier one in one step, and is on storage afterwards.
+    /// Writes the log. It replaces an earlier one atomically, and is on storage afterwards.
     pub(super) fn write(&self, apply_dir: &dyn DiskFile) -> Result<()> {
         apply_dir.remove_all(NEW_NAME)?;
         let file = apply_dir.create(NEW_NAME)?;
@@ -288,6 +314,7 @@ impl Log {
         apply_dir.sync()
     }
 
+    /// Whether every name is valid and every directory number is in range, as a rollback assumes.
     fn is_sound(&self) -> bool {
         let count = self.dirs.len();
         let fits =
@@ -330,7 +357,7 @@ impl Log {
         }
     }
 
-    /// By the names that its directories have before the apply.
+    /// The path of `at`, by the names that its directories have before the apply.
     pub(super) fn path(&self, at: &TreeName) -> Vec<u8> {
         let upwards =
             std::iter::successors(Some(at), |at| (at.dir != TOP).then(|| &self.dir(at.dir).at));

@@ -1,11 +1,20 @@
 //! Writing an overlay's changes to its lower tree, all or nothing, and taking them back.
+//! `docs/apply.md` says what is on disk after each phase.
 //!
-//! `plan` makes a log of steps: `decide` picks the changes, `draft` says what leaves and arrives at each name,
-//! `survey` looks for obstacles, and `schedule` orders the steps. Then `stage` makes the new files, `keep`
-//! holds on to the old ones, `execute` takes the steps, and `forget` takes the changes out of the overlay.
+//! 1. `plan` compares the trees, looks for conflicts and obstacles, and makes a `log` of steps. It
+//!    writes nothing.
+//! 2. The log is written to the store, and the journal marks the apply as unfinished.
+//! 3. `stage` makes every new file and directory in the lower tree, under a temporary name.
+//! 4. `backup` gives the store a link to, or a copy of, every file that will be replaced or
+//!    removed. The log is then written again, marked as ready.
+//! 5. `execute` takes the steps: the renames, removals and changes of attributes.
+//! 6. `forget` takes the changes out of the overlay and clears the mark, in one frame of the
+//!    journal. This is the commit.
 //!
-//! Until that last moment the overlay has every change, and the store has every old file. So there is one
-//! remedy for an error, an interruption and a change of mind: `rollback`, which `undo` drives.
+//! Each phase is on storage before the next one relies on it. Until the commit, the overlay still
+//! has every change, and every old file is either in the tree or among the backups. So one remedy
+//! serves for an error, a crash and a change of mind: `undo` rolls the tree back from the log. An
+//! interrupted apply is finished by rolling back and applying again.
 
 mod backup;
 mod copy;
@@ -40,21 +49,25 @@ use plan::{Plan, Planned, check_free, make_plan};
 use stage::stage;
 use tree::Syncing;
 
-/// An error stops the apply.
+/// The caller's callback. An error from it stops the apply.
 pub(super) type ProgressCallback<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
 
-/// A step counts as much as so many bytes in the progress.
+/// In the progress, a step counts as much as copying this many bytes.
 const STEP_BYTES: u64 = 32 << 10;
 
-/// What an attempt does without, because an earlier one has failed.
+/// What the next attempt does without, because an earlier attempt failed and was rolled back.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Fallbacks {
+    /// Nothing is kept after the apply has ended.
     no_undo: bool,
+    /// Old files are not copied to a store on another disk. They wait in the tree instead.
     no_copies: bool,
+    /// No directory is renamed, and no names are exchanged.
     no_renames: bool,
 }
 
 impl Fallbacks {
+    /// Gives up the undo, or if that was given up already, the copies too.
     fn keep_less(&mut self, could_undo: bool) {
         (self.no_undo, self.no_copies) = (true, !could_undo);
     }
@@ -65,12 +78,12 @@ struct ProgressMeter<'a> {
     done: u64,
     total: u64,
     note: &'a [u8],
-    /// The error is the caller's, so another attempt would not help.
+    /// The callback has returned an error, so another attempt would not help.
     is_stopped: bool,
 }
 
 impl ProgressMeter<'_> {
-    /// With no bytes, it counts a step.
+    /// Counts `bytes`, or one step if that is 0, and calls the callback.
     fn tick(&mut self, bytes: u64, is_finishing: bool) -> Result<()> {
         self.done = if is_finishing {
             self.total
@@ -83,6 +96,8 @@ impl ProgressMeter<'_> {
     }
 }
 
+/// The right to change an overlay's lower tree and to take changes out of its store. While one
+/// exists, nothing else changes the overlay.
 pub(crate) struct Applier<'a> {
     fs: &'a MergedFs,
     store: &'a Store,
@@ -90,6 +105,8 @@ pub(crate) struct Applier<'a> {
 }
 
 impl Applier<'_> {
+    /// Calls `work` with that right. If `writes` is set, it fails with EROFS for changes that were
+    /// opened only to be listed.
     pub(crate) fn run<T>(
         fs: &MergedFs,
         writes: bool,
@@ -101,7 +118,7 @@ impl Applier<'_> {
         fs.exclusively(|| work(&Applier { fs, store: fs.store(), lower: fs.lower() }))
     }
 
-    /// The caller has `changing` to itself.
+    /// Finishes an interrupted apply if there is one, and then applies what `options` ask for.
     pub(crate) fn apply(&self, options: &Apply, report: ProgressCallback) -> Result<Applied> {
         if self.store.state().check_settled().is_ok() {
             return self.apply_settled(options, report);
@@ -121,6 +138,8 @@ impl Applier<'_> {
         })
     }
 
+    /// Applies to a tree in which no apply is unfinished. An attempt that fails is rolled back, and
+    /// is repeated if there is a fallback to try.
     fn apply_settled(&self, options: &Apply, report: ProgressCallback) -> Result<Applied> {
         let mut fallbacks = Fallbacks::default();
         loop {
@@ -199,7 +218,8 @@ impl Applier<'_> {
         }
     }
 
-    /// All but the last step. After an error, `fallbacks` says what another attempt could do otherwise.
+    /// Runs phases 2 to 5, which is everything between the plan and the commit. After an error,
+    /// `fallbacks` says what another attempt could do without.
     fn carry_out(
         &self,
         plan: &mut Plan,
@@ -262,7 +282,8 @@ impl Applier<'_> {
 }
 
 impl Plan<'_> {
-    /// In the tree's root, which has to stay open to us to the end.
+    /// Whether there are files to back up, and the tree's root can hold them. The root has to stay
+    /// writable until the apply ends.
     fn can_back_up_in_tree(&self) -> bool {
         let root: &dyn DiskFile = self.tree.root();
         self.log.steps.iter().any(|step| step.backup().is_some())

@@ -23,11 +23,12 @@ pub struct Apply {
     pub(super) note: Vec<u8>,
 }
 
-/// Contents that settle a conflict.
+/// Contents that settle a conflict, given by [`Apply::resolve`].
 #[derive(Clone, Debug)]
 pub(super) struct Merge {
     pub(super) path: Vec<u8>,
-    /// Of the stamp of the lower file that went into them.
+    /// The `fields` of the fingerprint of the lower file that was merged. The merge holds only
+    /// while that file is unchanged.
     pub(super) fields: u64,
     pub(super) mode: u32,
     pub(super) contents: Vec<u8>,

@@ -1,4 +1,5 @@
-//! Saving the files that an undo cannot put back, or has to take away, under their own paths.
+//! Saving files under their own paths in a directory `lightfoot-saved-N`: the backups that a
+//! rollback cannot put back, and the user's files that it has to move out of the way.
 
 use std::path::PathBuf;
 
@@ -16,7 +17,7 @@ use crate::fs::overlay::store::UpperDir;
 use crate::types::{Errno, FileType, RenameMode, Result};
 
 pub(super) const SAVED: &str = "lightfoot-saved-";
-/// A copy has this name until it is whole.
+/// A copy has this name until it is complete.
 const PART: &[u8] = b".lightfoot-part";
 
 /// The first name for a directory of saved files that `is_taken` does not pick.
@@ -31,11 +32,13 @@ pub(super) fn saved_name(mut is_taken: impl FnMut(&[u8]) -> Result<bool>) -> Res
     }
 }
 
-/// New directories called `lightfoot-saved-N`. There is a second only if a path is saved twice.
+/// Makes directories called `lightfoot-saved-N` as they are needed. There is a second only if a
+/// path is saved twice.
 pub(super) struct Saver {
     parent: SharedFd,
     made: Vec<(Vec<u8>, Fd)>,
-    /// The apply's own. What is saved there could be taken for its work, and removed.
+    /// Names that must not be used, because the apply's own log has them. A file that was saved
+    /// there could be taken for the apply's work, and removed.
     pub(super) reserved: Vec<Vec<u8>>,
 }
 
@@ -48,7 +51,8 @@ impl Saver {
         self.made.iter().map(|made| to_path(&made.0))
     }
 
-    /// The directory in which the last name of `path` is free.
+    /// Makes the directories above `path` in a directory of saved files where that path is free.
+    /// Returns the innermost.
     fn room_for(&mut self, path: &[u8]) -> Result<Fd> {
         let down = |top: &dyn DiskFile| -> Result<_> {
             let (mut dir, mut names) = (top.reach(b".")?, names(path).peekable());
@@ -79,12 +83,14 @@ impl Saver {
         Ok(down(&*self.made.push_mut((name, top)).1)?.ok_or(Errno::EINVAL)?)
     }
 
-    /// Moves the last name of `path` out of `from`.
+    /// Moves `name` out of `from`, and saves it as `path`.
     pub(super) fn take(&mut self, from: &dyn DiskFile, name: &[u8], path: &[u8]) -> Result<()> {
         let dir = self.room_for(path)?;
         rename_new(from, name, &*dir, last_name(path)).and_then(|()| dir.sync())
     }
 
+    /// Saves the backup of a step as `path`. The backup is removed only once the saved file is on
+    /// storage.
     pub(super) fn save_backup(
         &mut self,
         backups: &BackupDirs,
@@ -108,7 +114,8 @@ impl Saver {
     }
 }
 
-/// Where files are saved if the tree cannot have them: beside a directory of changes.
+/// Makes the place for files that the tree cannot take: a directory beside the directory of
+/// changes, with `.rescued` added to its name.
 #[cfg(target_os = "linux")]
 pub(super) fn beside(upper: &std::path::Path) -> Result<(PathBuf, Saver)> {
     let path = upper.with_added_extension("rescued");
@@ -119,7 +126,8 @@ pub(super) fn beside(upper: &std::path::Path) -> Result<(PathBuf, Saver)> {
     Ok((path, saver))
 }
 
-/// Saves all that the applies have kept, when the tree cannot be put back.
+/// Saves the backups of every apply beside the directory of changes, when the tree cannot be put
+/// back.
 #[cfg(target_os = "linux")]
 pub(crate) fn rescue(directory: &UpperDir) -> Result<()> {
     let (applies, mut saver) = (directory.applies_dir()?, None);

@@ -1,4 +1,5 @@
-//! Making every new file and directory under a temporary name. What is in a new directory gets its real name.
+//! Staging: making every new file and directory in the lower tree under a temporary name. A file in
+//! a new directory gets its real name at once, since that directory has a temporary one.
 
 use std::collections::HashMap;
 
@@ -14,6 +15,7 @@ use crate::fs::overlay::view::MergedView;
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, FileType, Result};
 
+/// The errors of `link` that mean that the file has to be copied or moved instead.
 pub(super) const CANNOT_LINK: [Errno; 4] =
     [Errno::EPERM, Errno::EXDEV, Errno::EMLINK, Errno::EOPNOTSUPP];
 
@@ -22,13 +24,15 @@ struct Stager<'a, 'b> {
     state: &'a State,
     /// The store's data files.
     data: Fd,
-    /// The first name of each file that has several.
+    /// For each file with several names, the name at which it was first staged. Its other names are
+    /// links to that.
     copied: HashMap<Ino, (TreeName, NewFile)>,
     syncing: Syncing,
     tick: OnProgress<'a>,
 }
 
-/// Fills in the identities of the new things.
+/// Stages the file or directory of every `Put` and `PutDir` step, and notes their identities in the
+/// log. It also syncs the store's data files, which an undo relies on.
 pub(super) fn stage(
     view: MergedView,
     plan: &mut Plan,
@@ -129,6 +133,7 @@ impl Stager<'_, '_> {
         Ok(made)
     }
 
+    /// Stages a copy of the lower file at `path`, with the attributes in `differences` changed.
     fn copy_lower(
         &mut self,
         path: PathId,
@@ -143,6 +148,7 @@ impl Stager<'_, '_> {
         self.copy(&CopySource::at(&*dir, &from.name, &like)?, &properties, to)
     }
 
+    /// Stages a file that the overlay has made or copied up, or the merge that stands in for it.
     fn copy_record(&mut self, item: &DiffItem, new: &MergedSide, to: &TreeName) -> Result<NewFile> {
         let (mut source, mut properties) = CopySource::of_record(self.state, new.ino, &*self.data)?;
         if let Some(merge) = self.plan.merges.get(&new.ino) {
@@ -157,7 +163,8 @@ impl Stager<'_, '_> {
             // An undo removes the copy in the tree, so the store's data has to be on storage.
             self.syncing.each(&**data)?;
         }
-        // The program cannot see ACLs and flags, so it has not meant to drop them.
+        // The program cannot see ACLs and flags, so the new file inherits those of the file that it
+        // came from or replaces.
         let replaced = item.old.map(|_| item.old_path);
         let is_alike = |file: &Fd| {
             file.status().is_ok_and(|found| found.attributes.file_type == new.file_type)

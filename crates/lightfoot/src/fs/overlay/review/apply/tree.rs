@@ -1,4 +1,5 @@
-//! The directories of a log, each held wherever it is at the moment.
+//! The lower tree as an apply or a rollback works on it: the log's directories, each reached at the
+//! name that it has at the moment.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
@@ -10,17 +11,20 @@ use crate::fs::overlay::path::{join, last_name, names, to_path};
 use crate::fs::overlay::store::identity;
 use crate::types::{Attributes, Errno, Error, RenameMode, Result};
 
+/// How many directories are kept open.
 const MAX_HELD: usize = 32;
+/// With more steps than this, one sync of the whole disk replaces those of single files.
 const MAX_SYNCED_APART: usize = 32;
 
 pub(super) type SharedFd = Rc<dyn DiskFile>;
 
 pub(super) struct TargetTree {
     root: SharedFd,
-    /// Each directory's name and identity. The identity is 0 until it is known. One that somebody else has
-    /// moved has its whole path for a name.
+    /// The present name and the identity of each directory, or `None` if it is not in the tree. The
+    /// identity is 0 until it is known. A directory that somebody else has moved has its whole path
+    /// as its name.
     places: Vec<Option<(TreeName, u64)>>,
-    /// The latest is first.
+    /// The open directories. The one that was used last comes first.
     held: VecDeque<(DirId, SharedFd)>,
 }
 
@@ -36,7 +40,7 @@ pub(super) fn rename_new(
     to_name: &[u8],
 ) -> Result<()> {
     match from.rename(name, to, to_name, RenameMode::NoReplace) {
-        // NFS, for one, lacks that.
+        // Some filesystems, such as NFS, lack `RENAME_NOREPLACE`.
         Err(error)
             if [Errno::EINVAL, Errno::ENOSYS, Errno::EOPNOTSUPP].contains(&error.errno()) =>
         {
@@ -52,8 +56,9 @@ pub(super) fn rename_new(
 /// How changes are put on storage.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Syncing {
+    /// `fsync` on each file and directory.
     EachFile,
-    /// It writes other programs' data too, but waits for the disk only once.
+    /// `syncfs`. It writes other programs' data too, but waits for the disk only once.
     WholeDisk,
 }
 
@@ -66,18 +71,19 @@ impl Syncing {
         }
     }
 
-    /// It passes over what we are shut out of.
+    /// Syncs `file` if files are synced one by one. A file that we may not open is passed over.
     pub(super) fn each(self, file: &dyn DiskFile) -> Result<()> {
         if self == Syncing::EachFile { ignoring(file.sync(), &[Errno::EACCES]) } else { Ok(()) }
     }
 
-    /// A directory, or its whole disk.
+    /// Syncs a directory, or its whole disk.
     pub(super) fn dir(self, dir: &dyn DiskFile) -> Result<()> {
         if self == Syncing::EachFile { self.each(dir) } else { dir.sync_filesystem() }
     }
 }
 
-/// Visits all that is below `root`, with its directory and its path. What cannot be read is passed over.
+/// Visits everything below `root`, with its directory and its path. Whatever cannot be read is
+/// passed over.
 pub(super) fn each_below(root: SharedFd, mut visit: impl FnMut(&dyn DiskFile, &[u8], &Attributes)) {
     let mut pending = vec![(root, Vec::new())];
     while let Some((parent, path)) = pending.pop() {
@@ -92,13 +98,13 @@ pub(super) fn each_below(root: SharedFd, mut visit: impl FnMut(&dyn DiskFile, &[
     }
 }
 
-/// It does not depend on their order.
+/// A digest of the names in `dir`, which does not depend on their order.
 pub(super) fn names_digest(dir: &dyn DiskFile) -> Result<u64> {
     Ok(dir.names()?.iter().fold(0, |sum, (name, _)| digest(0, name).wrapping_add(sum)))
 }
 
 impl TargetTree {
-    /// It knows of nothing but its root.
+    /// A tree in which only the root has been found.
     pub(super) fn new(root: Fd) -> TargetTree {
         TargetTree { root: root.into(), places: Vec::new(), held: VecDeque::new() }
     }
@@ -115,6 +121,7 @@ impl TargetTree {
         dir == TOP || self.place(dir).is_some()
     }
 
+    /// Notes that `dir` is at `at`. `identity` is 0 if it is not known yet.
     pub(super) fn found(&mut self, dir: DirId, at: TreeName, identity: u64) {
         self.places.resize(self.places.len().max(dir as usize + 1), None);
         self.places[dir as usize] = Some((at, identity));
@@ -133,7 +140,7 @@ impl TargetTree {
         self.held.retain(|held| held.0 != dir);
     }
 
-    /// After whatever had this name has been taken out of the tree.
+    /// Forgets the directory at `at` and those below it, after it has been taken out of the tree.
     pub(super) fn vacated(&mut self, at: &TreeName) {
         let mut gone = HashSet::new();
         for dir in self.parents_first() {
@@ -160,12 +167,12 @@ impl TargetTree {
         order
     }
 
-    /// As they lie now.
+    /// The directories as they lie now, each after all those below it.
     pub(super) fn children_first(&self) -> impl Iterator<Item = DirId> + use<> {
         self.parents_first().into_iter().rev()
     }
 
-    /// Puts the names in the directories that the log writes to on storage.
+    /// Syncs the directories that the log makes or writes to.
     pub(super) fn sync_written(&mut self, log: &Log, syncing: Syncing) -> Result<()> {
         let mut dirs = self.parents_first();
         dirs.retain(|&id| log.dir(id).is_written || log.dir(id).is_new);
@@ -201,7 +208,7 @@ impl TargetTree {
         })
     }
 
-    /// By the names that its directories have now.
+    /// The path of `at`, by the names that its directories have now.
     pub(super) fn path(&self, log: &Log, at: &TreeName) -> Vec<u8> {
         let place = |dir: DirId| self.place(dir).unwrap_or(&log.dir(dir).at);
         let upwards = std::iter::successors(Some(at), |at| (at.dir != TOP).then(|| place(at.dir)));
@@ -210,6 +217,7 @@ impl TargetTree {
         names.join(&b'/')
     }
 
+    /// Opens a directory at its present name. EBUSY if another file is there.
     pub(super) fn dir(&mut self, dir: DirId) -> Result<SharedFd> {
         if let Some(held) = self.take_held(dir) {
             return Ok(held);
@@ -261,7 +269,7 @@ impl TargetTree {
         Ok(Rc::clone(&self.held.push_front_mut((dir, file.into())).1))
     }
 
-    /// `None` also if its directory is nowhere.
+    /// The status of the file at `at`. `None` if it is absent, or its directory is not in the tree.
     pub(super) fn status(&mut self, at: &TreeName) -> Result<Option<Status>> {
         if self.has(at.dir) { self.dir(at.dir)?.status_of(&at.name) } else { Ok(None) }
     }

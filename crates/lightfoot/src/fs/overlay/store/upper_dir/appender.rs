@@ -1,7 +1,7 @@
 //! The journal of a directory of changes, open for writing.
 //!
-//! Room is allocated ahead of its end. A change that needs more space has to leave that room, and one that
-//! frees some may use it up. So files can be removed even when the disk is full.
+//! Spare room is allocated beyond its end. A change that takes space has to leave that room, while
+//! one that frees space may use it up. So files can be removed even when the disk is full.
 
 use std::fs::File;
 use std::io;
@@ -16,9 +16,9 @@ const ROOM: u64 = 64 << 10;
 pub(super) struct Appender {
     file: File,
     pub(super) len: u64,
-    /// Its length when it was opened.
+    /// The journal's length when it was opened.
     pub(super) first_len: u64,
-    /// Its length after its last seal.
+    /// The journal's length after its last seal.
     sealed_len: u64,
     allocated_len: u64,
 }
@@ -34,7 +34,8 @@ impl Appender {
         Ok(journal)
     }
 
-    /// For a journal that is to replace another, and its room too.
+    /// As [`Appender::new`], but fails if the spare room cannot be had. A journal must not replace
+    /// another without it.
     pub(super) fn with_room(file: File, len: u64) -> io::Result<Appender> {
         let mut journal = Appender::new(file, len)?;
         journal.keep_room(len).map(|()| journal)
@@ -47,7 +48,7 @@ impl Appender {
                 Err(full @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => {
                     return Err(full.into());
                 }
-                // Not every filesystem can.
+                // Not every filesystem has `fallocate`.
                 _ => self.allocated_len = self.len + len,
             }
         }
@@ -70,7 +71,7 @@ impl Appender {
     pub(super) fn sync(&mut self) -> io::Result<()> {
         if self.len > self.sealed_len {
             self.file.sync_data()?;
-            // The changes are safe without it.
+            // The changes are on storage even if the seal cannot be written.
             let _ = self.write(&seal(), true);
             self.sealed_len = self.len;
         }

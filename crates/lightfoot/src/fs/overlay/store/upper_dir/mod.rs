@@ -1,4 +1,9 @@
-//! A directory of changes on the host: its lock, its format, and the files in it.
+//! A directory of changes on the host, like overlayfs's `upperdir`: its lock, its format, and the
+//! files in it.
+//!
+//! `start` opens one and recovers it after a crash, and `write` keeps its journal and its reserve
+//! of space. Only the process that holds the `flock` on the file `format` writes to it.
+//! `docs/overlay-format.md` lists the files.
 
 mod appender;
 mod reads_file;
@@ -33,18 +38,21 @@ const FORMAT_1: &str = "lightfoot overlay 1\n";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum UpperAccess {
-    /// Whether or not it is in use.
+    /// Without the lock, so that it works while another process uses the directory.
     Read,
+    /// With the lock.
     Change,
 }
 
 pub(crate) struct UpperDir {
     path: PathBuf,
-    /// Its lock is the directory's.
+    /// The file `format`, whose `flock` is the lock of the whole directory.
     format: File,
     usage: UpperAccess,
+    /// `None` until the directory has been recovered for changing.
     journal: Mutex<Option<Appender>>,
-    /// The journal has been written afresh, and its name may not be on storage.
+    /// The journal has been written afresh, and the rename that put it in place may not be on
+    /// storage.
     is_renamed: AtomicBool,
     reads_file: Option<ReadsFile>,
 }
@@ -58,6 +66,8 @@ pub(super) fn cannot_write(path: &Path, error: Error) -> Error {
 }
 
 impl UpperDir {
+    /// Checks the directory's format and takes its lock. With `may_make`, an absent or empty
+    /// directory is set up.
     fn claim(path: &Path, usage: UpperAccess, may_make: bool) -> Result<UpperDir> {
         let cannot =
             |error: io::Error| refusal(Error::from(error).errno(), path, "cannot be opened");
@@ -65,7 +75,7 @@ impl UpperDir {
         if may_make {
             DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(cannot)?;
         }
-        // What is made first may be all that an interrupted start has left.
+        // `format` is made first, so it may be all that an interrupted start has left.
         let names = fs::read_dir(path).map_err(cannot)?.flatten().take(2);
         let is_new = may_make && names.into_iter().all(|entry| entry.file_name() == "format");
         if !is_new && !path.join("format").is_file() {
@@ -129,7 +139,7 @@ impl UpperDir {
         &self.path
     }
 
-    /// With the length of the journal's whole frames.
+    /// Replays the journal, if there is one. Returns the state and the length of the good frames.
     fn read(&self) -> Result<Option<(State, u64)>> {
         match self.top()?.open(b"journal").and_then(|file| replay(&*file)) {
             Err(error) if error == Errno::ENOENT => Ok(None),
@@ -138,7 +148,7 @@ impl UpperDir {
             }
             Err(error) => Err(refusal(error.errno(), &self.path, "cannot be read")),
             Ok((mut state, len)) => {
-                // Format 1 has not recorded it, but wrote this file first.
+                // Format 1 did not record when the changes began, but it wrote this file then.
                 if state.history.since == Timestamp::default() {
                     state.history.since = self.format.metadata()?.modified()?.into();
                 }
@@ -147,7 +157,7 @@ impl UpperDir {
         }
     }
 
-    /// How files were when earlier users opened them.
+    /// Loads how the lower files were when earlier users of the directory opened them.
     pub(super) fn load_reads(&mut self) -> Result<HashMap<u64, LastRead>> {
         let loaded =
             self.is_locked().then(|| ReadsFile::load(&*self.top()?, &self.path)).transpose()?;
@@ -164,12 +174,13 @@ impl UpperDir {
         self.usage == UpperAccess::Change
     }
 
+    /// A task whose root is the directory of data files.
     pub(super) fn data(&self) -> Result<Task> {
         let cache = if self.is_locked() { Cache::Always } else { Cache::Never };
         Ok(Task::new(Host::open(self.path.join("data"))?.cache(cache).cache_budget(8 << 20)))
     }
 
-    /// Its path from the host's directory `lower`, if it lies in that.
+    /// This directory's path relative to the host's directory `lower`, if it lies in there.
     pub(crate) fn path_within(&self, lower: &[u8]) -> Option<Vec<u8>> {
         let within =
             self.path.strip_prefix(OsStr::from_bytes(lower)).ok().filter(|_| !lower.is_empty());
@@ -181,7 +192,7 @@ impl UpperDir {
         UpperDir::claim(path, UpperAccess::Change, false)
     }
 
-    /// `None` if the journal is damaged.
+    /// Whether no apply or undo is unfinished. `None` if the journal is damaged.
     pub(crate) fn is_settled(&self) -> Result<Option<bool>> {
         match self.read() {
             Err(error) if error == Errno::EUCLEAN => Ok(None),
@@ -189,7 +200,7 @@ impl UpperDir {
         }
     }
 
-    /// Removes what is ours, and then the directory unless somebody has put more in it.
+    /// Removes lightfoot's files, and then the directory unless somebody has put more in it.
     pub(crate) fn remove(&self) -> Result<()> {
         let top = self.top()?;
         let first = ["journal", "data", APPLIES, "journal.new", RESERVE.0, ".gitignore"];

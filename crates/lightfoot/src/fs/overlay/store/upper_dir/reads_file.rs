@@ -1,6 +1,9 @@
-//! The log of what the program has opened, so that one run's reading counts for the next one's change.
+//! The file `reads`, which keeps how the lower files were when the program opened them. With it, a
+//! file that one run reads and the next run changes is still judged against the version that was
+//! read.
 //!
-//! It is apart from the journal because it grows with what is read, and a diff has no need of it.
+//! It is apart from the journal because it grows with everything that is read, and a diff does not
+//! need it.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -22,7 +25,8 @@ const FORMAT_1_NAME: &str = "opened";
 
 pub(super) struct ReadsFile(File);
 
-/// Returns how many entries there were, or `None` if the file has more than whole frames.
+/// Calls `take` with each entry. Returns how many there were, or `None` if the file ends in a bad
+/// frame.
 fn read<T: Wire>(dir: &dyn DiskFile, name: &str, mut take: impl FnMut(T)) -> Result<Option<usize>> {
     let file = match dir.open(name.as_bytes()) {
         Err(error) if error == Errno::ENOENT => return Ok(Some(0)),
@@ -45,7 +49,8 @@ fn rewrite(dir: &dyn DiskFile, all: &HashMap<u64, LastRead>) -> Result<()> {
 }
 
 impl ReadsFile {
-    /// With no room on the disk there may be nothing to append to.
+    /// Reads the file, and compacts it if that is due. The file to append to is `None` if the disk
+    /// has no room for it.
     pub(super) fn load(
         dir: &dyn DiskFile,
         path: &Path,
@@ -80,7 +85,8 @@ impl ReadsFile {
         ))
     }
 
-    /// Callers take turns. Reading has to work with no space left, so a failure is not reported.
+    /// Callers must take turns. A failure is not reported, because opening a file for reading has
+    /// to work with no space left.
     pub(super) fn append(&self, entries: &[ReadEntry]) {
         let (mut file, bytes) = (&self.0, frame::<ReadEntry>(entries));
         if let Ok(part) = file.write(&bytes)

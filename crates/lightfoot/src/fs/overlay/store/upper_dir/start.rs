@@ -1,4 +1,5 @@
-//! Start.
+//! Opening a directory of changes: checking that it belongs to the lower tree, and mending what a
+//! crash has left.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -18,7 +19,8 @@ use crate::fs::overlay::store::wire::Wire;
 use crate::fs::overlay::store::{hex_name, is_full};
 use crate::types::{Attributes, Errno, Result};
 
-/// Whether the tree that `state` knows by another path is the directory `root`, which has moved.
+/// Whether `root` is the directory that `state` knows as its lower tree, and is no longer at the
+/// recorded path.
 fn has_moved_to(state: &State, root: &Attributes) -> bool {
     let known = state.records[&state.settings.root].attributes;
     let is_it = |dir: &Attributes| (dir.ino, dir.created) == (known.ino, known.created);
@@ -38,7 +40,8 @@ impl UpperDir {
         Some(settings)
     }
 
-    /// Makes the changes at `path` those of `tree`: if that is their tree, which has moved, or with `force`.
+    /// Records `tree` as the lower tree of the changes at `path`, if it is their tree under a new
+    /// path or `force` is set. Returns whether it is their lower tree now.
     pub(crate) fn follow(path: &Path, tree: &Path, force: bool) -> Result<bool> {
         let (tree, root) = (tree.canonicalize()?, Descriptor::root(tree)?.status()?.attributes);
         if !force && UpperDir::first_settings(path).is_none_or(|settings| settings.root != root.ino)
@@ -60,7 +63,8 @@ impl UpperDir {
         directory.sync().map(|()| true)
     }
 
-    /// For an overlay, whose state is `fresh` unless the directory has one.
+    /// Opens or makes the directory for an overlay. Returns the state that it has, with the
+    /// patterns of `fresh` added, or else `fresh`.
     pub(crate) fn resume(path: &Path, fresh: State) -> Result<(UpperDir, State)> {
         if !fresh.settings.lower.is_empty()
             && path.canonicalize().is_ok_and(|path| {
@@ -101,6 +105,7 @@ impl UpperDir {
         directory.recover(&mut state, len).map(|()| (directory, state))
     }
 
+    /// Opens a directory that has changes, with no overlay to check it against.
     pub(crate) fn open(path: &Path, usage: UpperAccess) -> Result<(UpperDir, State)> {
         let directory = UpperDir::claim(path, usage, false)?;
         let (mut state, len) =
@@ -111,7 +116,11 @@ impl UpperDir {
         Ok((directory, state))
     }
 
-    /// Brings the data and the state into line, whatever a crash has left. The journal has `len` good bytes.
+    /// Makes the data files and the state agree after a crash, and opens the journal for writing.
+    /// The first `len` bytes of the journal are good.
+    ///
+    /// If a data file is missing, a copied-up file shows its original again, and a new file is
+    /// empty.
     fn recover(&self, state: &mut State, len: u64) -> Result<()> {
         let (top, mut mended) = (
             self.top()?,
@@ -140,7 +149,7 @@ impl UpperDir {
             self.format.write_all_at(FORMAT.as_bytes(), 0).and_then(|()| self.format.sync_all())?;
         }
         match self.rewrite(state) {
-            // The old journal will do.
+            // With no room for a new journal, append to the old one.
             Err(error) if is_full(&error) && len > 0 => {
                 let file = File::options().write(true).open(self.path.join("journal"))?;
                 *self.journal.lock() = Some(Appender::new(file, len)?);
@@ -149,7 +158,7 @@ impl UpperDir {
             }
             fresh => *self.journal.lock() = Some(fresh?),
         }
-        // It works without these.
+        // The directory works without the following, so errors are ignored.
         if top.status_of(b".gitignore")?.is_none_or(|file| file.attributes.size == 0) {
             let _ = fs::write(self.path.join(".gitignore"), "*\n");
         }

@@ -1,4 +1,5 @@
-//! Write.
+//! Writing the journal of a directory of changes, and the reserve of space that lets that go on
+//! when the disk is full.
 
 use std::fs::{self, File};
 use std::io::{self};
@@ -17,14 +18,15 @@ use crate::types::{Errno, Error, RenameMode, Result};
 /// The journal is written afresh once it is this much longer than twice its last fresh length.
 const SLACK: u64 = 1 << 20;
 
-/// A file that is given up when the disk is full, to make room for an apply's log or a new journal. It has
-/// this much more than the journal.
+/// The name of a file that only takes up space, and how much larger than the journal it is. It is
+/// removed when the disk is full, to make room for an apply's log or a new journal.
 pub(super) const RESERVE: (&str, u64) = ("reserve", 192 << 10);
 
 const RESERVE_STEP: u64 = 32 << 10;
 
 impl UpperDir {
-    /// Writes steps that are about to be made to `state`.
+    /// Writes steps that are about to be made to `state`. If they free space, they may use the
+    /// spare room and the reserve.
     pub(crate) fn append(&self, state: &State, ops: &[Op], frees_space: bool) -> Result<()> {
         let (mut journal, frame) = (self.journal.lock(), frame::<Op>(ops));
         let journal = journal.as_mut().ok_or(Errno::EROFS)?;
@@ -56,6 +58,7 @@ impl UpperDir {
         Ok(())
     }
 
+    /// Writes `state` as a new journal, and renames that over the old one.
     pub(super) fn rewrite(&self, state: &State) -> Result<Appender> {
         let (top, new) = (self.top()?, "journal.new");
         let write = || -> Result<Appender> {
@@ -71,7 +74,7 @@ impl UpperDir {
             let _ = top.remove_file(new.as_bytes());
             cannot_write(&self.path.join(new), error)
         })?;
-        // The new file is the journal now, whatever becomes of this. A later sync tries again.
+        // The new file is the journal now, even if this sync fails. A later sync tries again.
         self.is_renamed.store(top.sync().is_err(), Relaxed);
         Ok(journal)
     }
@@ -103,6 +106,7 @@ impl UpperDir {
         if file.metadata()?.len() > 2 * len { file.set_len(len) } else { Ok(()) }
     }
 
+    /// Makes the reserve `more` bytes larger than it usually is.
     pub(crate) fn reserve(&self, more: u64) -> Result<()> {
         self.grow_reserve(self.reserve_len() + more)
     }
@@ -117,12 +121,12 @@ impl UpperDir {
                 file.set_len(former)?;
                 Err(io::Error::from(full).into())
             }
-            // Not every filesystem can.
+            // Not every filesystem has `fallocate`.
             _ => Ok(()),
         }
     }
 
-    /// Returns whether there was one.
+    /// Removes the reserve. Returns whether there was one.
     pub(crate) fn give_up_reserve(&self) -> bool {
         fs::remove_file(self.path.join(RESERVE.0)).is_ok()
     }

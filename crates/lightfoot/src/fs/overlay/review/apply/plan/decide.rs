@@ -16,22 +16,25 @@ pub(super) struct Decision<'a> {
     pub(super) selection: Selection,
     /// The new directories above the selection, parents first.
     pub(super) needed: Vec<PathId>,
-    /// One for each item.
+    /// One for each item of the comparison.
     pub(super) verdicts: Vec<Verdict>,
-    /// For every path, whether something at, above or below it must not be removed.
+    /// For every path, whether a spared or omitted path is at, above or below it. Such a directory
+    /// cannot be renamed whole.
     pub(super) is_pinned: Vec<bool>,
     pub(super) merges: HashMap<Ino, &'a Merge>,
     pub(super) conflicts: Vec<Conflict>,
+    /// A conflict stops the apply.
     pub(super) is_stopped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
+    /// The change stays in the overlay.
     Unselected,
-    /// It leaves the overlay, and the lower tree stays as it is.
+    /// The change leaves the overlay, and the lower tree stays as it is.
     Dropped,
     Written,
-    /// As `Written`, with a copy of the old file left in the tree.
+    /// As `Written`, in spite of a conflict. A copy of the old file is saved in the tree.
     Forced,
 }
 
@@ -41,13 +44,15 @@ impl Verdict {
     }
 }
 
-/// Not if other changes depend on it: those in a directory, or the removal of a file's old name.
+/// Whether the change can be left out. It cannot if others depend on it: the changes in a directory
+/// that replaces a file or is replaced by one, or the removal of a moved file's old name.
 fn can_be_dropped(item: &DiffItem) -> bool {
     let changes_type = item.old.is_some() && item.new.is_some() && item.is_dir() != item.was_dir();
     !changes_type && item.moved_from().is_none()
 }
 
-/// Those whose lower file is still the one that went into them.
+/// The caller's merges whose lower files have not changed again, by the inode that each stands in
+/// for.
 fn current_merges<'a>(
     items: &[DiffItem],
     paths: &mut Paths,

@@ -1,4 +1,5 @@
-//! For each name that changes: what leaves it, and what arrives there. `schedule` puts them in order.
+//! A draft of the apply: for each name that changes, what leaves it and what arrives there.
+//! `schedule` then puts those in order.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,44 +13,53 @@ use crate::fs::overlay::review::paths::{PathId, Paths, ROOT};
 /// An index into [`Draft::changes`].
 pub(super) type NameChangeId = u32;
 
+/// What happens at one name of the lower tree.
 pub(super) struct NameChange {
     pub(super) at: TreeName,
+    /// The index of the comparison's item that it comes from.
     pub(super) item: u32,
     pub(super) leaves: Leaves,
     pub(super) arrives: Arrives,
 }
 
+/// What leaves a name.
 pub(super) enum Leaves {
     Nothing,
+    /// A file that is removed or replaced.
     File(Box<Backup>),
+    /// A directory that is removed.
     Dir(DirId),
-    /// To that cell.
+    /// A file that is renamed to the name of that other change.
     MovedFile(NameChangeId, Box<OldFile>),
+    /// A directory that is renamed to the name of that other change.
     MovedDir(NameChangeId, DirId),
 }
 
+/// What arrives at a name.
 #[derive(Clone, Copy)]
 pub(super) enum Arrives {
     Nothing,
     File(Recipe),
     Dir(DirId),
-    /// From that cell.
+    /// The file or directory that leaves the name of that other change.
     Moved(NameChangeId),
 }
 
-/// How a new file is made, from the item with this index.
+/// How a new file is staged, from the item with this index.
 #[derive(Clone, Copy)]
 pub(crate) enum Recipe {
+    /// As a copy of the file that the overlay shows.
     Copy(u32),
+    /// As a hard link to the lower file that it came from.
     Link(u32),
-    /// A link that stands in for a rename.
+    /// As such a link, which stands in for a rename because the old name is removed.
     LinkToMove(u32),
-    /// A copy of its old file.
+    /// As a copy of the item's old file, which is overwritten by force.
     Save(u32),
 }
 
-/// The lower paths of the things that cannot simply be renamed. A directory is made anew, and what is
-/// in it is moved. A file gets its new name by a link.
+/// The lower paths of the directories and files that cannot simply be renamed. Such a directory is
+/// made anew, and the files in it are moved. Such a file gets its new name by a link.
 #[derive(Default)]
 pub(super) struct Unmovable {
     pub(super) dirs: HashSet<PathId>,
@@ -59,20 +69,22 @@ pub(super) struct Unmovable {
 pub(super) struct Draft<'a> {
     pub(super) items: &'a [DiffItem],
     pub(super) paths: &'a Paths,
-    /// It has no steps yet.
+    /// The log, with its directories but no steps yet.
     pub(super) log: Log,
     pub(super) changes: Vec<NameChange>,
-    /// The files that stay or move and get other attributes, by item and new name.
+    /// The files that stay or move and get other attributes, each as its item and its final name.
     pub(super) settings: Vec<(u32, TreeName)>,
-    /// The directories that get an item's attributes.
+    /// The directories that get the attributes of an item.
     pub(super) dir_items: Vec<(DirId, u32)>,
-    /// By lower path.
+    /// The log's number for each existing directory, by its lower path.
     pub(super) old_dirs: HashMap<PathId, DirId>,
-    /// What this draft has turned out to be wrong about.
+    /// The renames in this draft that have turned out to be impossible. If there are any, another
+    /// draft is needed.
     pub(super) unmovable: Unmovable,
 }
 
-/// A file with several names may have some outside the tree, which must not see its new attributes.
+/// Whether the file has to be staged as a copy. A file with several names is copied even if only
+/// its attributes change, since names outside the tree must not get the new ones.
 fn needs_copy(new: &MergedSide) -> bool {
     !new.has_original || new.original_has_links && new.differences.is_some()
 }
@@ -112,7 +124,7 @@ impl<'a> Draft<'a> {
         {
             let at = match item.has_old_dir {
                 true => draft.old_entry(item.old_path),
-                // With no such directory, the draft is not going to be used.
+                // If there is no such directory, this draft is going to be replaced anyway.
                 false => TreeName {
                     dir: *new_dirs.get(&paths.parent(item.path)).unwrap_or(&TOP),
                     name: paths.name(item.path).clone(),
@@ -130,7 +142,7 @@ impl<'a> Draft<'a> {
         draft
     }
 
-    /// The lower directories that would be removed, but for something in them that stays.
+    /// The lower directories that cannot be removed, because something in them stays.
     fn occupied(&self, comparison: &Comparison, decision: &Decision) -> HashSet<PathId> {
         let mut all = comparison.hiding.clone();
         for (item, verdict) in self.items.iter().zip(&decision.verdicts).rev() {
@@ -170,7 +182,8 @@ impl<'a> Draft<'a> {
         self.add_dir(LogDir { at: at.clone(), is_new: true, ..LogDir::default() })
     }
 
-    /// As if nothing moved: `pair_moves` sees to that.
+    /// The change at one item's name, as if no file moved. `pair_moves` finds the renames
+    /// afterwards.
     fn change(&mut self, index: u32, at: TreeName, is_occupied: bool) -> NameChange {
         let item = &self.items[index as usize];
         let is_renamed_here = item.new.as_ref().is_some_and(|new| new.is_renamed);
@@ -193,7 +206,7 @@ impl<'a> Draft<'a> {
         let Some(new) = &item.new else {
             return NameChange { at, item: index, leaves, arrives: Arrives::Nothing };
         };
-        // Its attributes are read from there.
+        // The log needs the source's directory, since the attributes are read from there.
         if let Some(source) = new.source {
             if new.has_original && item.is_dir() {
                 self.old_dir(source)
@@ -233,7 +246,7 @@ impl<'a> Draft<'a> {
                 continue;
             };
             match self.changes[to].arrives {
-                // Each of them, as an undo may come to any of them last.
+                // Every new name is marked, because a rollback may come to any of them last.
                 Arrives::File(Recipe::Link(item))
                     if linked.contains(&source) && left.contains_key(&source) =>
                 {
@@ -269,8 +282,8 @@ impl<'a> Draft<'a> {
             .extend(left.into_iter().filter(|left| is_renamed(left.1)).map(|left| left.0));
     }
 
-    /// Adds a directory called `name`, with a copy of whatever is overwritten by force. Returns whether
-    /// there is any such thing.
+    /// Adds a directory called `name` to the root, with a copy of each file that is overwritten by
+    /// force. Returns whether there is any such file.
     pub(super) fn save_forced(&mut self, verdicts: &[Verdict], name: &[u8]) -> bool {
         let is_lost = |change: &&NameChange| {
             verdicts[change.item as usize] == Verdict::Forced

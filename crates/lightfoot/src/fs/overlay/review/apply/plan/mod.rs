@@ -1,4 +1,8 @@
-//! From the changes to a log of steps. Nothing is written.
+//! Planning an apply: from the overlay's changes to a log of steps. Nothing is written.
+//!
+//! `select` and `decide` pick the changes and settle the conflicts. `draft` says what leaves and
+//! what arrives at each name. `survey` looks for obstacles, and `schedule` puts the steps in order.
+//! If those two find a rename that cannot be done as one, planning starts again without it.
 
 mod decide;
 mod draft;
@@ -32,7 +36,7 @@ use schedule::schedule;
 use survey::Survey;
 use times::{NewTimes, edited_sources};
 
-/// After so many drafts, nothing more is renamed whole.
+/// After this many drafts, no directory is renamed whole, and no names are exchanged.
 const MAX_DRAFTS: usize = 8;
 
 pub(crate) struct Plan<'a> {
@@ -40,19 +44,21 @@ pub(crate) struct Plan<'a> {
     pub(super) tree: TargetTree,
     pub(super) items: Vec<DiffItem>,
     pub(super) paths: Paths,
-    /// By lower path.
+    /// The log's number for each existing directory, by its lower path.
     pub(super) old_dirs: HashMap<PathId, DirId>,
-    /// One for each `Put`.
+    /// How to stage the file of each `Put` step, in order.
     pub(super) recipes: Vec<Recipe>,
     pub(super) merges: HashMap<Ino, &'a Merge>,
     pub(super) times: NewTimes,
+    /// The changes that leave the overlay at the commit.
     pub(super) subset: ChangeSubset,
-    /// How many names it settles.
+    /// How many names the apply settles.
     pub(super) names: u64,
-    /// The new directory with what is overwritten by force.
+    /// The name of the new directory that gets the files which are overwritten by force.
     pub(super) saved: Option<Vec<u8>>,
-    /// The space that the new files take, and that the replaced and removed ones do.
+    /// The space that the new files take.
     pub(super) new_bytes: u64,
+    /// The space that the replaced and removed files take.
     pub(super) old_bytes: u64,
 }
 
@@ -70,7 +76,8 @@ impl Plan<'_> {
     }
 }
 
-/// The renamed directories that have something hidden in them, or would put something at a hidden path.
+/// The lower directories that must not be renamed whole, because they have something hidden in them
+/// or would put something at a hidden path.
 fn held_back(
     view: MergedView,
     comparison: &Comparison,
@@ -89,6 +96,7 @@ fn held_back(
     Ok(hiding)
 }
 
+/// Fails with EBUSY if the file of one of `items` is open for writing.
 pub(super) fn check_not_written<'a>(
     view: MergedView,
     paths: &Paths,
@@ -105,7 +113,8 @@ pub(super) fn check_not_written<'a>(
         .map_or(Ok(()), |item| Err(error_at("cannot apply", &paths.bytes(item.path), reason())))
 }
 
-/// The lower files whose times have to move along with those of the new files.
+/// The lower files whose modification times have to move along with those of the new files, each
+/// with its present time. See [`edited_sources`].
 fn sources_to_bump(
     view: MergedView,
     comparison: &Comparison,
@@ -132,7 +141,8 @@ fn sources_to_bump(
     edited.into_iter().collect()
 }
 
-/// With `is_cautious`, it renames no directory and exchanges no names, which not every filesystem can.
+/// Plans an apply. With `is_cautious` the plan renames no directory and exchanges no names, since
+/// not every filesystem can do those.
 pub(super) fn make_plan<'a>(
     view: MergedView,
     options: &'a Apply,

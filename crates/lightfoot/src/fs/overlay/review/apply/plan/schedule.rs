@@ -1,8 +1,8 @@
-//! Putting a draft's changes in an order in which each is one system call, and no file of the user's ever
-//! has a temporary name.
+//! Putting a draft's changes in an order in which each is one system call, and none of the user's
+//! files ever has a temporary name.
 //!
-//! A name is filled once what was there has left, and a directory is removed once it is empty. Renames
-//! in a circle are done by exchanging names.
+//! A name is filled once its old file has left, and a directory is removed once it is empty.
+//! Renames that form a circle are done by exchanging names.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem::replace;
@@ -14,21 +14,22 @@ use crate::fs::overlay::review::apply::log::{
 
 struct Scheduler<'a> {
     changes: &'a mut [NameChange],
-    /// Of each directory, as of the steps so far. A new one has none until it is in place.
+    /// The parent of each directory after the steps so far. A new directory has none until it is in
+    /// place.
     parents: Vec<Option<DirId>>,
     /// For each directory, how many things are yet to leave it.
     leaving: Vec<u32>,
-    /// The cells that wait for a new directory to be in place, or for an old one to be empty.
+    /// The changes that wait for a new directory to be in place, or for an old one to be empty.
     waiting: HashMap<DirId, Vec<NameChangeId>>,
-    /// Each would move a directory into itself, as things stand.
+    /// The renames that would move a directory into itself, as the tree stands.
     deferred: Vec<NameChangeId>,
     ready: VecDeque<NameChangeId>,
     steps: &'a mut Vec<Step>,
     recipes: Vec<Recipe>,
 }
 
-/// Fills in the log's steps, and returns a recipe for each `Put`. What cannot be ordered is added to the
-/// draft's unmovable things.
+/// Fills in the log's steps, and returns a recipe for each `Put`. Renames that cannot be ordered
+/// are added to the draft's `unmovable`.
 pub(super) fn schedule(draft: &mut Draft, may_exchange: bool) -> Vec<Recipe> {
     let mut leaving = vec![0; draft.log.dirs.len()];
     draft.changes.iter().for_each(|change| {
@@ -47,7 +48,7 @@ pub(super) fn schedule(draft: &mut Draft, may_exchange: bool) -> Vec<Recipe> {
     };
     scheduler.run(may_exchange);
 
-    // Only what is in the way of something else needs another treatment.
+    // Only the renames that block another change have to be done in another way.
     let (Scheduler { changes, deferred, recipes, .. }, unmovable) =
         (scheduler, &mut draft.unmovable);
     let is_in_the_way = |change: &NameChange| {
@@ -126,7 +127,8 @@ impl Scheduler<'_> {
             .for_each(|change| self.ready.push_front(change));
     }
 
-    /// Returns the file that is to be kept, if that is what has left.
+    /// Notes that the old item has left a name. Returns its backup, if it is a file that is removed
+    /// or replaced.
     fn vacate(&mut self, id: NameChangeId) -> Option<Box<Backup>> {
         let (left, dir) =
             (replace(&mut self.change(id).leaves, Leaves::Nothing), self.change(id).at.dir);
@@ -161,7 +163,8 @@ impl Scheduler<'_> {
         }
     }
 
-    /// Not into a directory that is not in place, or that lies within the one that moves.
+    /// Whether the item can be moved to `to` now. It cannot if that directory is not in place yet,
+    /// or lies within the item.
     fn can_move(&self, moved_item: MovedItem, to: &TreeName) -> bool {
         let mut upwards = std::iter::successors(Some(to.dir), |&dir| {
             self.parents[dir as usize].filter(|_| dir != TOP)
@@ -218,7 +221,8 @@ impl Scheduler<'_> {
         }
     }
 
-    /// Brings in what is to arrive at a cell, in exchange for something that is to move on.
+    /// Brings in the item that is to arrive at a name, by exchanging it with the item there, which
+    /// has to move on too.
     fn exchange(&mut self, id: NameChangeId) {
         let NameChange {
             arrives: Arrives::Moved(from),

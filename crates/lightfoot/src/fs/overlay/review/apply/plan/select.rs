@@ -8,7 +8,7 @@ use crate::fs::overlay::review::paths::{PathId, Paths, ROOT};
 use crate::types::{Errno, Error, Result};
 
 pub(crate) struct Selection {
-    /// Each stands for all that is below it too. None is below another.
+    /// The selected paths, each with all that is below it. None is below another.
     pub(crate) tops: Vec<PathId>,
     has: Vec<bool>,
 }
@@ -23,6 +23,7 @@ fn refusal(what: &str, path: &[u8], reason: impl Into<String>) -> Error {
     error_at(what, path, Error::with_reason(Errno::EINVAL, reason))
 }
 
+/// Gives each of the caller's paths a number. EINVAL if one has a `..`.
 pub(crate) fn numbered(paths: &mut Paths, given: &[Vec<u8>]) -> Result<Vec<PathId>> {
     match given.iter().find(|path| names(path).any(|name| name == b"..")) {
         Some(path) => Err(refusal("cannot apply", path, "it has a `..`")),
@@ -30,6 +31,8 @@ pub(crate) fn numbered(paths: &mut Paths, given: &[Vec<u8>]) -> Result<Vec<PathI
     }
 }
 
+/// Selects the changes below `asked` but not below `excepted`, with those that are tied to them.
+/// EINVAL if an excepted change would have to come along.
 pub(crate) fn select(
     comparison: &Comparison,
     paths: &Paths,
@@ -39,7 +42,7 @@ pub(crate) fn select(
     let (inside, around) =
         (paths.within(excepted.iter().copied()), paths.above(excepted.iter().copied()));
     let is_touched = |path: &PathId| inside[*path as usize] || around[*path as usize];
-    // A path with an exception in it stands for the other changes there.
+    // A path with an exception below it is replaced by the other changes below it.
     let (wide, mut wanted): (Vec<_>, Vec<_>) = asked.iter().copied().partition(is_touched);
     let (wide, changed) = (paths.within(wide), comparison.items.iter().map(|item| item.path));
     wanted.extend(changed.filter(|path| wide[*path as usize] && !is_touched(path)));

@@ -1,5 +1,5 @@
-//! Looking at all that a draft touches, before anything is: to find the obstacles, and to note what an undo
-//! has to know.
+//! Examining every file that a draft touches, before any is changed. This finds the obstacles, and
+//! notes in the log what a rollback has to know.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,8 +23,9 @@ pub(super) struct Survey<'a> {
     view: MergedView<'a>,
     tree: &'a mut TargetTree,
     times: &'a NewTimes,
-    /// One for each of the log's directories. A new one has its parent's.
+    /// One for each of the log's directories. A new directory has the mount of its parent.
     dirs: Vec<DirFacts>,
+    /// The space that the replaced and removed files take.
     pub(super) old_bytes: u64,
 }
 
@@ -32,8 +33,9 @@ pub(super) struct Survey<'a> {
 struct DirFacts {
     mount: (u64, u64),
     modified: Timestamp,
+    /// We may act as its owner.
     is_ours: bool,
-    /// It is sticky, and another user's.
+    /// It is sticky and another user's, so we may remove only our own files from it.
     is_guarded: bool,
 }
 
@@ -49,6 +51,8 @@ fn check_mutable(file: &Status) -> Result<()> {
     }
 }
 
+/// For another user's file: drops the times, which we may not set, and fails if the mode is to be
+/// set.
 fn check_owned(properties: &mut Properties, is_ours: bool) -> Result<()> {
     if !is_ours {
         (properties.accessed, properties.modified) = (None, None);
@@ -69,7 +73,8 @@ impl<'a> Survey<'a> {
         Survey { view, tree, times, dirs: Vec::new(), old_bytes: 0 }
     }
 
-    /// Adds to the draft's unmovable things.
+    /// Examines every directory, and every file that leaves a name. Renames that cannot be done are
+    /// added to the draft's `unmovable`.
     pub(super) fn examine(&mut self, draft: &mut Draft) -> Result<()> {
         let dirs = &mut draft.log.dirs;
         for change in &draft.changes {
@@ -78,7 +83,8 @@ impl<'a> Survey<'a> {
                 dirs[dir as usize].is_removed = true;
             }
         }
-        // The `..` of these changes.
+        // These directories get another parent. That changes their `..`, so they have to be
+        // writable.
         let moved: HashSet<_> = draft
             .changes
             .iter()
@@ -135,7 +141,7 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// Returns whether it can be moved, if it is to be.
+    /// Returns false if the directory is to be moved, and we may not do that.
     fn examine_dir(&mut self, id: DirId, dir: &mut LogDir, is_moved: bool) -> Result<bool> {
         if dir.is_new {
             self.dirs.push(DirFacts {
@@ -148,7 +154,8 @@ impl<'a> Survey<'a> {
         self.dirs.push(DirFacts::default());
         (id != TOP).then(|| self.tree.found(id, dir.at.clone(), 0));
         let held = match self.tree.dir(id) {
-            // It only had the original of a file that needs none.
+            // The directory has gone, but it only held the original of a file that has been copied
+            // up.
             Err(_) if !dir.is_written && !dir.is_removed && !is_moved => {
                 self.tree.removed(id);
                 return Ok(true);
@@ -261,6 +268,7 @@ impl<'a> Survey<'a> {
         Ok(steps)
     }
 
+    /// The attributes that a directory of the log gets from `item`.
     fn of_dir(&mut self, draft: &Draft, dir: DirId, item: &DiffItem) -> Result<Properties> {
         let new = item.new.as_ref().ok_or(Errno::ESTALE)?;
         let (differences, original) = (
@@ -291,6 +299,8 @@ impl<'a> Survey<'a> {
         Ok(all)
     }
 
+    /// Decides an existing directory's final mode and time, and notes the attributes that a
+    /// rollback restores.
     fn settle_dir(
         &mut self,
         id: DirId,
@@ -316,7 +326,8 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// For the file that is at `from` now, and at `at` by then.
+    /// The step that sets the attributes of the file which is at `from` now, and will be at `at` by
+    /// then.
     fn setting(
         &mut self,
         from: &TreeName,
@@ -331,10 +342,11 @@ impl<'a> Survey<'a> {
         Ok((!after.is_empty()).then(|| Step::Set { at, file, change: Box::new((before, after)) }))
     }
 
-    /// Returns the space that the new files take.
+    /// Checks that each disk has the space and the inodes for its new files. Returns the space that
+    /// they take.
     pub(super) fn check_room(&mut self, draft: &Draft, recipes: &[Recipe]) -> Result<u64> {
         let (log, mut recipes, mut seen) = (&draft.log, recipes.iter(), HashSet::new());
-        // For each: a name on it, the bytes and inodes that it needs, and its block size.
+        // For each disk: a name on it, the bytes and inodes that it needs, and its block size.
         let mut disks = HashMap::<_, (&TreeName, u64, u64, u64)>::new();
         for step in
             log.steps.iter().filter(|step| matches!(step, Step::Put { .. } | Step::PutDir(_)))
@@ -347,7 +359,7 @@ impl<'a> Survey<'a> {
                     .filter(|new| seen.insert(new.ino))
                     .map(|new| if new.file_type.is_file() { new.bytes } else { 0 }),
                 Some(Recipe::Link(_) | Recipe::LinkToMove(_)) => None,
-                // It may have holes, so only the attempt can tell.
+                // A saved file may have holes, so only the attempt to copy it can tell its size.
                 Some(Recipe::Save(_)) | None => Some(0),
             };
             let at = log.entry(step);
@@ -367,6 +379,7 @@ impl<'a> Survey<'a> {
     }
 }
 
+/// Fails with ENOSPC if the disk of `dir` has less than this free.
 pub(crate) fn check_free(dir: &dyn DiskFile, bytes: u64, inodes: u64) -> Result<()> {
     // Some filesystems count neither.
     let Ok(disk) = dir.statistics() else { return Ok(()) };

@@ -1,8 +1,9 @@
 //! The modification times that applied files get.
 //!
-//! A build tool takes a file for unchanged if it is older than what was built from it, and the user may have
-//! built something while the change was waiting. So each time that lies within the life of the changes is
-//! moved to the present. They keep their order, so that what was up to date inside stays so.
+//! A build tool takes a source for unchanged if it is older than the file that was built from it,
+//! and the user may have built something while the change was pending. So each time that lies
+//! between the start of the changes and now is moved to the present. The times keep their order, so
+//! a file that was up to date inside the overlay stays so.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,19 +13,19 @@ use crate::types::{Clock, CoarseClock, Timestamp};
 
 #[derive(Default)]
 pub(crate) struct NewTimes {
-    /// Those that are moved, sorted.
+    /// The times that are moved, sorted. Each becomes `now` plus its index in nanoseconds.
     moved: Vec<Timestamp>,
     now: Timestamp,
 }
 
 impl NewTimes {
-    /// `since` is when the changes began.
+    /// `since` is when the changes began, and `all` has every time that the apply would set.
     pub(super) fn new(
         clock: Option<&dyn Clock>,
         since: Timestamp,
         all: impl Iterator<Item = Timestamp>,
     ) -> NewTimes {
-        // A caller's clock has nothing to do with the lower tree's.
+        // A caller's clock has nothing to do with the lower tree's, so no time is moved.
         if let Some(clock) = clock {
             return NewTimes { moved: Vec::new(), now: clock.now() };
         }
@@ -43,13 +44,14 @@ impl NewTimes {
         self.moved.binary_search(&time).map_or(time, |rank| self.of_rank(rank))
     }
 
-    /// Later than all the others.
+    /// A time that is later than all the moved ones.
     pub(crate) fn latest(&self) -> Timestamp {
         self.of_rank(self.moved.len())
     }
 
-    /// Filesystems read a clock that lags by a few milliseconds. A file that is written just after the
-    /// apply must not look older than it.
+    /// Waits until the coarse clock, which filesystems read and which lags by a few milliseconds,
+    /// has passed the new times. A file that is written just after the apply must not look older
+    /// than the applied ones.
     pub(crate) fn wait_until_past(&self) {
         for _ in 0..20 {
             if !self.moved.is_empty() && CoarseClock.now() <= self.latest() {
@@ -59,8 +61,9 @@ impl NewTimes {
     }
 }
 
-/// The lower paths and times of the text files that the user has edited since the program read them,
-/// and since `oldest`. What the program built from them is out of date, so their times move too.
+/// The paths and times of the lower text files that the user has edited since the program read
+/// them, and later than `oldest`. The files that the program built from them are out of date, and
+/// must still look so once their times have moved. So these times move too.
 pub(super) fn edited_sources(view: MergedView, oldest: Timestamp) -> Vec<(Vec<u8>, Timestamp)> {
     let is_text = |file: &LowerFile| {
         let mut start = [0; 1024];
@@ -82,7 +85,8 @@ pub(super) fn edited_sources(view: MergedView, oldest: Timestamp) -> Vec<(Vec<u8
 }
 
 impl Draft<'_> {
-    /// Those that the overlay has set, of all that is written.
+    /// The modification times that the overlay has set on the files and directories that are
+    /// written.
     pub(super) fn own_times(&self) -> impl Iterator<Item = Timestamp> {
         let items = self
             .changes

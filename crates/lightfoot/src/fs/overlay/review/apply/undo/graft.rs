@@ -1,7 +1,8 @@
-//! Making an apply's changes pending again, below those that have been made since.
+//! Making an undone apply's changes pending again, below the changes that have been made since.
 //!
-//! The later changes were made to the tree as the apply had left it, which is what the earlier ones show.
-//! So a later record whose original was put there by the apply is joined with the earlier record of that.
+//! The *later* changes were made to the tree as the apply left it, which is the tree that the
+//! *earlier* changes show. So a later record whose original was put there by the apply is joined
+//! with the earlier record of that file.
 
 use std::collections::HashMap;
 
@@ -12,6 +13,8 @@ use crate::fs::overlay::store::{
 use crate::fs::overlay::view::{LowerFile, MergedFs, MergedView, renumbered};
 use crate::types::{Attributes, Result, SetTime};
 
+/// For each later record: its number in the joined state, and whether that is the number of an
+/// earlier record.
 type Renumbering = HashMap<Ino, (Ino, bool)>;
 
 /// The earlier changes, over the tree that has been put back.
@@ -21,8 +24,9 @@ struct EarlierChanges<'a> {
 }
 
 impl EarlierChanges<'_> {
-    /// For a name without an earlier slot, in a later directory: the earlier record that it leads to all the
-    /// same, as another name of a lower file, and that file's stamp.
+    /// For a name in the later directory `dir` that has no earlier upper entry. If the name is
+    /// another hard link to a lower file that has an earlier record, returns that record and the
+    /// file's fingerprint.
     fn other_name(
         &self,
         later: &State,
@@ -83,6 +87,7 @@ impl EarlierChanges<'_> {
     }
 }
 
+/// The earlier record of a file, with the later record's changes on top.
 fn joined(earlier: &Record, later: &Record, store: &Store) -> Result<Record> {
     let (mut record, own) = (earlier.clone(), &later.attributes);
     let (shown, has) = (&mut record.attributes, |field| later.own & field != 0 || later.has_data());
@@ -109,7 +114,7 @@ fn joined(earlier: &Record, later: &Record, store: &Store) -> Result<Record> {
     Ok(record)
 }
 
-/// The lower tree has been put back.
+/// Lays the `later` state over the earlier `state`. The lower tree has been put back already.
 pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<State> {
     let has_links = state.records().any(|(_, record)| record.had_several_names());
     let earlier = EarlierChanges { view: fs.view_of(&state), has_links };
@@ -144,7 +149,8 @@ pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<St
                 }
             }
         };
-        // A file that has its own data has all its attributes too.
+        // A later record with data has all of the file's extended attributes, so the earlier ones
+        // go.
         let replaced = state
             .xattrs(own)
             .filter(|_| later[ino].has_data())
@@ -155,7 +161,7 @@ pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<St
         let ops: Vec<_> = replaced.chain(xattrs).chain([Op::Record(own, Some(record))]).collect();
         ops.into_iter().for_each(|op| state.apply(op));
     }
-    // The earlier changes were made with their paths hidden.
+    // The earlier changes were made with their own patterns in force, so those are hidden again.
     let mut patterns = state.settings().patterns.clone();
     patterns.retain(|pattern| !later.settings().patterns.contains(pattern));
     patterns.extend(later.settings().patterns.clone());
@@ -165,11 +171,13 @@ pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<St
     Ok(state)
 }
 
-/// `copies` have been put back in place of the files with these numbers.
+/// Gives records the numbers of the copies that a rollback has put back in place of their
+/// originals. `copies` has the attributes of each copy, by the original's number.
 pub(super) fn renumber(state: &mut State, copies: &HashMap<Ino, &Attributes>) {
     let (mut numbers, mut ops) = (HashMap::new(), Vec::new());
     for (&old, now) in copies {
-        // It is known in the same way as before, however many names it has by now.
+        // The generation is worked out as it was before, for one name or for several, however many
+        // the file has by now.
         let (former, nlink) = (&state[old], 1 + u32::from(state[old].had_several_names()));
         let (mut ino, generation) =
             (now.ino, generation_of(&Attributes { nlink, ..**now }, former.path_hash));

@@ -1,4 +1,5 @@
-//! Finding a log's directories again, whichever steps were taken and whatever has happened since.
+//! Finding a log's directories in the tree again, whichever steps were taken and whatever the user
+//! has done since.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -8,7 +9,8 @@ use crate::fs::overlay::store::identity;
 use crate::testing::{Stall, stall};
 use crate::types::Result;
 
-/// The names that each directory has in the course of the apply, by the directory that they are in.
+/// Every name that each directory has in the course of the apply, grouped by the directory that the
+/// name is in.
 fn names(log: &Log) -> HashMap<DirId, Vec<(DirId, TreeName)>> {
     let mut all = HashMap::<_, Vec<_>>::new();
     let mut add = |dir: DirId, at: TreeName| all.entry(at.dir).or_default().push((dir, at));
@@ -32,7 +34,8 @@ fn names(log: &Log) -> HashMap<DirId, Vec<(DirId, TreeName)>> {
     all
 }
 
-/// The paths of the log's directories that are missing, if somebody has moved them elsewhere in the tree.
+/// Searches the whole tree for the log's directories that have not been found, in case somebody has
+/// moved them. Returns their paths.
 fn search(log: &Log, tree: &mut TargetTree) -> Result<Vec<(DirId, Vec<u8>)>> {
     let missing = (0..).zip(&log.dirs).filter(|(id, _)| !tree.has(*id));
     if missing.clone().all(|(_, dir)| !dir.is_written || dir.identity == 0) {
@@ -41,7 +44,8 @@ fn search(log: &Log, tree: &mut TargetTree) -> Result<Vec<(DirId, Vec<u8>)>> {
     let mut missing: HashMap<_, _> = missing.map(|(id, dir)| (dir.identity, id)).collect();
     let mut found = Vec::new();
     each_below(tree.dir(TOP)?, |_, path, file| {
-        // Without a time of birth, it may only have the number of one that was removed.
+        // Without a time of birth, this may be a new directory with the number of one that was
+        // removed.
         let id = file
             .created
             .filter(|_| file.file_type.is_dir())
@@ -51,10 +55,12 @@ fn search(log: &Log, tree: &mut TargetTree) -> Result<Vec<(DirId, Vec<u8>)>> {
     Ok(found)
 }
 
-/// Lets the owner into the closed ones, and returns the modes that those had.
+/// Tells `tree` where each of the log's directories is. A directory whose mode shuts its owner out
+/// is given more permissions, and its former mode is returned.
 ///
-/// A directory is known by its identity. With `may_search` it is looked for everywhere, as it may have temporary
-/// files in it. Failing that, another with one of its names stands in for it.
+/// A directory is recognised by its identity, at any name that it has during the apply. With
+/// `may_search`, one that is at none of those is looked for in the whole tree, since it may have
+/// temporary files in it. Failing that, another directory at one of its names stands in for it.
 pub(super) fn locate(
     log: &Log,
     tree: &mut TargetTree,
@@ -71,7 +77,7 @@ pub(super) fn locate(
             let needed = if log.dir(id).is_written || log.dir(id).is_new { 0o700 } else { 0o100 };
             if found.mode & needed != needed && held.acts_as_owner(found.uid) {
                 stall(Stall::OverlayStep);
-                // What we may do in it will show.
+                // If this fails, a later step reports the lack of permission.
                 closed.extend(held.chmod(found.mode | 0o700).ok().map(|()| (id, found.mode)));
             }
             for (dir, at) in names.remove(&id).unwrap_or_default() {

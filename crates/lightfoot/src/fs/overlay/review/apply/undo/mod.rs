@@ -1,4 +1,9 @@
-//! Taking back the last apply, whether it has ended or not, and finishing one that was interrupted.
+//! Undoing the last apply, whether it has ended or not, and finishing one that was interrupted.
+//!
+//! The journal marks the apply as unfinished, if it does not already. `locate` finds the log's
+//! directories, and `rollback` puts the tree back. If the apply had been committed, `graft` makes
+//! its changes pending again. One last atomic change to the journal stores the resulting state and
+//! clears the mark. Until then the undo can be repeated, so a crash at any point is safe.
 
 mod graft;
 mod locate;
@@ -23,7 +28,9 @@ use crate::types::{Errno, Error, Result};
 use graft::{graft, renumber};
 use rollback::{RestoredFile, Rollback};
 
-/// What the stamp of a file that has been put back has to be. `all` is sorted by the fields that each had.
+/// The fingerprint that replaces `fingerprint`, if its file is among those that were put back. Such
+/// a file has a new change time, and perhaps a new inode, which must not look like the user's edit.
+/// `all` is sorted by the `fields` that each file had before the apply.
 fn restored_fingerprint(fingerprint: Fingerprint, all: &[RestoredFile]) -> Option<Fingerprint> {
     let found = all
         .binary_search_by_key(&fingerprint.fields, |back| back.known.fields)
@@ -34,21 +41,22 @@ fn restored_fingerprint(fingerprint: Fingerprint, all: &[RestoredFile]) -> Optio
         fingerprint.changed.zip(known.changed).is_none_or(|(one, other)| one == other);
     let changed =
         if was_untouched { fingerprint.changed.and(changed) } else { fingerprint.changed };
-    // Its change time does not tell of an edit since the apply began, but its contents do.
+    // The new change time cannot show an edit since the apply began, so the contents are compared.
     Some(Fingerprint { fields, changed, is_racy: fingerprint.contents.is_some(), ..fingerprint })
 }
 
 /// How a rollback has ended.
 struct RollbackOutcome {
     undone: Undone,
-    /// Of the apply, if its steps had begun.
+    /// The options of the apply, if its log was ready and so steps may have been taken.
     options: Option<Apply>,
-    /// The new files that have been edited in place.
+    /// The paths of the applied files that the user has edited in place.
     edited: Vec<Vec<u8>>,
 }
 
 impl Applier<'_> {
-    /// The caller has `changing` to itself.
+    /// Undoes the last apply. `begin` is called for the options once the undo is marked as
+    /// unfinished.
     pub(crate) fn undo(&self, begin: impl FnOnce() -> Result<Undo>) -> Result<Undone> {
         let (history, earlier) = self
             .fs
@@ -66,7 +74,8 @@ impl Applier<'_> {
         Ok(self.roll_back(begin)?.undone)
     }
 
-    /// After an apply has failed with `cause`.
+    /// Rolls back an apply that has just failed with `cause`. Returns an error, which includes
+    /// `cause`, if the tree could not be put back as it was.
     pub(super) fn take_back(&self, cause: &Error) -> Result<()> {
         if self.store.state().history().unfinished.is_none() {
             self.clean_up();
@@ -91,7 +100,8 @@ impl Applier<'_> {
         }
     }
 
-    /// Puts the tree back, and applies afresh what the interrupted apply was asked to.
+    /// Finishes an interrupted undo or apply. The tree is put back. If it was an apply whose steps
+    /// had begun, that is then made again with its own options, and with force.
     pub(crate) fn resume(&self, report: ProgressCallback) -> Result<Applied> {
         self.fs.forget_lower()?;
         let (history, earlier) = self
@@ -107,7 +117,8 @@ impl Applier<'_> {
         let Some(options) = options.filter(|_| !history.is_undoing()) else {
             return Ok(Applied::Done { names: 0, saved: earlier, can_undo: true });
         };
-        // Those have the program's change already, and the user's on top.
+        // The files that were edited in place have the program's change already, and the user's on
+        // top of it.
         let options = edited.iter().fold(options.force(true), |options, path| {
             options.on_conflict(path, OnConflict::KeepLower)
         });
@@ -119,6 +130,7 @@ impl Applier<'_> {
         Ok(applied)
     }
 
+    /// Puts the tree and the state back as they were before the last apply.
     fn roll_back(&self, begin: impl FnOnce() -> Result<Undo>) -> Result<RollbackOutcome> {
         let mut history = self.store.state().history().clone();
         let (id, is_whole) = (history.last().ok_or(Errno::ENOENT)?, history.unfinished.is_none());
@@ -144,7 +156,8 @@ impl Applier<'_> {
             }
         };
         if is_whole {
-            // Or a full disk could stop it after the tree has been put back.
+            // Without the reserve, a full disk could stop the undo after the tree has been put
+            // back.
             self.reserve_for_undo(&*apply_dir).map_err(|error| self.store.cannot_write(error))?;
             self.store.change_history(|history| history.unfinished = Some(id))?;
         }
@@ -188,14 +201,17 @@ impl Applier<'_> {
         })
     }
 
-    /// Makes the state fit the tree that has been put back. `changes` are pending again.
+    /// Makes the state fit the tree that has been put back, and stores it with `history`. `changes`
+    /// are those of a committed apply, which become pending again.
     fn settle(
         &self,
         mut history: History,
         changes: Option<State>,
         back: &[RestoredFile],
     ) -> Result<()> {
-        // A file with several names is found by its number. Others keep theirs while they may be open.
+        // A file that came back as a copy has a new inode number. A record with several names is
+        // found by that number, so it has to follow. Other pending records keep theirs, since they
+        // may be open.
         let copies: HashMap<_, _> = self.fs.view(|view| {
             let state = changes.as_ref().unwrap_or(view.state());
             let is_recorded = |known: &OldFile| {
@@ -239,7 +255,8 @@ impl Applier<'_> {
         self.store.sync(None)
     }
 
-    /// Returns where the files are now that the tree could not take.
+    /// Saves beside the directory of changes the backups that could be neither put back nor saved
+    /// in the tree. Returns the directories that have them.
     fn rescue_stranded(&self, log: &Log, rollback: &Rollback) -> Result<Vec<PathBuf>> {
         let Some(backups) = rollback.backups().filter(|_| !rollback.stranded.is_empty()) else {
             return Ok(Vec::new());
@@ -262,7 +279,8 @@ impl Applier<'_> {
         ))
     }
 
-    /// For an apply whose log is damaged. The tree stays as it is, and the old files are rescued nameless.
+    /// Abandons an apply whose log is damaged. The tree stays as it is. The apply's directory is
+    /// moved beside the directory of changes, with its backups, whose paths are no longer known.
     fn give_up(&self, id: u64) -> Result<RollbackOutcome> {
         #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
         let mut undone = Undone::default();

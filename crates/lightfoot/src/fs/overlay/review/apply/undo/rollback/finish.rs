@@ -1,4 +1,5 @@
-//! The end of a rollback, once every name is back: links, the directories' attributes, and the files' new stamps.
+//! The end of a rollback, once every name is back: restoring hard links and the attributes of
+//! directories, and noting how the restored files are now.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,10 +13,12 @@ use crate::fs::overlay::store::{Fingerprint, identity, stat_digest};
 use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Errno, RenameMode, Result};
 
-/// An original that has its name again, and is unchanged but for its change time.
+/// A file from before the apply that has its name again. Only its change time, and its inode if it
+/// is a copy, differ.
 pub(crate) struct RestoredFile {
+    /// The file as it was before the apply.
     pub(crate) known: OldFile,
-    /// Of its stamp now.
+    /// This and `changed` are from its present fingerprint.
     pub(crate) fields: u64,
     pub(crate) changed: Option<u64>,
     /// Its attributes, if it is a copy.
@@ -23,7 +26,8 @@ pub(crate) struct RestoredFile {
 }
 
 impl Rollback<'_> {
-    /// Drops what is still kept, and gives the directories their attributes.
+    /// Removes the remaining backups, gives the directories their former attributes, and syncs.
+    /// Returns the files that are back.
     pub(crate) fn finish(&mut self) -> Result<Vec<RestoredFile>> {
         let log = self.log;
         stall(Stall::OverlayStep);
@@ -42,7 +46,8 @@ impl Rollback<'_> {
             })
         });
         let mut now: Vec<_> = back.collect();
-        // A step may know a file by a name that it had only meanwhile, and another can look the same.
+        // A step may know a file by a name that it had only during the apply, where another file
+        // with the same size and time is now. That one is not a copy of it.
         let same: HashSet<_> =
             now.iter().filter(|back| back.copy.is_none()).map(|back| back.known.identity).collect();
         now.retain(|back| {
@@ -65,7 +70,7 @@ impl Rollback<'_> {
         let (dir, held) = (self.log.dir(id), self.tree.dir(id)?);
         let mode = self.closed.get(&id).copied().unwrap_or(held.status()?.attributes.mode);
         let is_as_left = |other: u32| other | 0o700 == mode | 0o700;
-        // An earlier rollback may have made it.
+        // An earlier rollback that was interrupted may have made the directory again.
         let is_remade = self.remade.contains(&id)
             || dir.is_removed
                 && identity(&held.status()?.attributes) != dir.identity
@@ -94,8 +99,8 @@ impl Rollback<'_> {
         ignoring(properties.give(&*held), &[Errno::EPERM]).and_then(|()| self.syncing.each(&*held))
     }
 
-    /// Replaces each restored copy whose original still has another name with a link to that. Where this
-    /// fails, the copy will do.
+    /// Replaces each restored copy with a hard link, if its original still has another name in the
+    /// tree. Where that fails, the copy stays.
     fn link_again(&mut self) {
         let (log, mut wanted, mut by_path) =
             (self.log, HashMap::<_, Vec<_>>::new(), HashMap::new());

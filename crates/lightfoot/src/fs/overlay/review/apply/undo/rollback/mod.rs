@@ -1,8 +1,8 @@
-//! Taking back a log's steps, last first.
+//! Taking back a log's steps, the last one first.
 //!
-//! Each step looks at the tree to see whether it was taken, so a rollback can start anywhere and be repeated.
-//! It destroys only what the apply has made and nobody has changed since. An old file that cannot have its
-//! name back is saved.
+//! Each step looks at the tree to see whether it was taken, so a rollback can start from any state,
+//! and can be repeated after a crash. It destroys only files that the apply has made and that
+//! nobody has changed since. A backup that cannot have its name again is saved.
 
 mod finish;
 mod occupant;
@@ -36,19 +36,22 @@ pub(super) struct Rollback<'a> {
     /// Every step is known to have been taken, and none to have been taken back.
     is_whole: bool,
     syncing: Syncing,
-    /// The modes of the directories that we have let ourselves into.
+    /// The former modes of the directories that were given more permissions for the rollback.
     closed: HashMap<DirId, u32>,
+    /// The directories that the rollback has made again.
     remade: HashSet<DirId>,
-    /// Where each kept copy is back, by the identity of its original.
+    /// Where each backup that is a copy has been put back, by the identity of its original. The
+    /// file's other names are linked to that.
     restored: HashMap<u64, TreeName>,
-    /// It is made when it is needed.
+    /// It is built when it is first needed.
     originals: Option<OldNames<'a>>,
     pub(super) saver: Saver,
     pub(super) conflicts: Vec<Conflict>,
-    /// The new files that have been edited in place.
+    /// The paths of the applied files that the user has edited in place.
     pub(super) edited: Vec<Vec<u8>>,
-    /// The steps whose kept files could be neither put back nor saved.
+    /// The steps whose backups could be neither put back nor saved.
     pub(super) stranded: Vec<usize>,
+    /// A directory that the apply made has to stay, because somebody has put files in it.
     pub(super) has_new_dirs_left: bool,
 }
 
@@ -95,7 +98,8 @@ impl<'a> Rollback<'a> {
         self.backups.as_ref()
     }
 
-    /// It does what it can, and then gives the first error, unless it is forced.
+    /// Takes back every step, and syncs the directories. It stops at the first error. With force,
+    /// an error becomes a conflict instead, and the step's backup is saved.
     pub(super) fn reverse_steps(&mut self) -> Result<()> {
         let (log, mut first_error) = (self.log, None);
         for (index, step) in log.steps.iter().enumerate().rev() {
@@ -205,7 +209,8 @@ impl<'a> Rollback<'a> {
             .map(|()| self.tree.moved(moved_item, before))
     }
 
-    /// For somebody else's file that is in the way. Returns whether it has been saved, which takes force.
+    /// Deals with somebody else's file that is in the way. With force the file is saved, and
+    /// otherwise it is a conflict. Returns whether the name is free now.
     fn clear(&mut self, at: &TreeName, kind: ConflictKind) -> Result<bool> {
         if !self.options.force {
             self.conflict(at, kind);
@@ -241,7 +246,7 @@ impl<'a> Rollback<'a> {
         let Some(at) = self.tree.place(dir).cloned() else { return Ok(()) };
         let (parent, name) = (self.tree.dir(dir)?.reach(b"..")?, last_name(&at.name));
         match parent.remove_dir(name) {
-            // What somebody has put in it must not stay under a temporary name.
+            // Files that somebody has put in the directory must not stay under a temporary name.
             Err(error) if error == Errno::ENOTEMPTY && self.log.header.is_temporary(name) => {
                 self.saver.take(&*parent, name, &self.log.path(&self.log.dir(dir).at))?;
                 self.tree.vacated(&at);
@@ -263,7 +268,8 @@ impl<'a> Rollback<'a> {
         if (staged != *at || !is_ready)
             && let Some(found) = self.found(&staged)?
         {
-            // The step was not taken. A link may have become the last name of the user's file all the same.
+            // The staged file is still there, so the step was not taken. If it is a link, it may
+            // have become the last name of the user's file, and is then saved.
             match made.is_link && found.nlink == 1 {
                 true => self.saver.take(
                     &*self.tree.dir(at.dir)?,
@@ -337,6 +343,8 @@ impl<'a> Rollback<'a> {
             .map_or(Ok(()), |backups| self.saver.save_backup(backups, index, backup, &path))
     }
 
+    /// Puts a step's backup back at `at`, where `occupant` is now. If that name cannot be had, the
+    /// backup is saved.
     fn restore(
         &mut self,
         index: usize,
@@ -350,7 +358,7 @@ impl<'a> Rollback<'a> {
         } else if occupant == Occupant::Another && self.is_spared(at) {
             return Ok(());
         } else if !self.has_backup(index, backup)? {
-            // It has been saved already, or somebody has removed it.
+            // The backup has been saved already, or somebody has removed it.
             (backup.is_held() || occupant == Occupant::Ours)
                 .then(|| self.conflict(at, ConflictKind::Changed));
             return Ok(());
@@ -369,7 +377,8 @@ impl<'a> Rollback<'a> {
         } else {
             Err(Errno::EXDEV.into())
         } {
-            // The tree may have been moved to another disk, too.
+            // A copy cannot be renamed into place, and nor can a link if the tree has moved to
+            // another disk.
             Err(error) if error == Errno::EXDEV => {}
             moved => return moved,
         }

@@ -1,4 +1,4 @@
-//! Telling whose file a name has: the apply's, the one from before it, or somebody else's.
+//! Telling whose file is at a name: the apply's, the one from before the apply, or somebody else's.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,20 +13,24 @@ use crate::types::{Attributes, Errno, Result};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occupant {
     Nothing,
-    /// What the apply has put there, unchanged.
+    /// The file that the apply put there, unchanged.
     Ours,
+    /// The file from before the apply.
     Original,
+    /// A file that somebody else has put there or edited.
     Another,
 }
 
+/// The files and directories that the log knows from before the apply.
 pub(super) struct OldNames<'a> {
     identities: HashSet<u64>,
-    /// What each name had: a file, or else a directory.
+    /// The file that each name had, or `None` for a directory.
     by_name: HashMap<&'a TreeName, Option<OldFile>>,
 }
 
 impl<'a> Rollback<'a> {
-    /// A file that an editor has replaced is still the one that was moved, if `can_be_replaced`.
+    /// Whether the item that a step moves is at `at`. With `can_be_replaced`, any file there
+    /// counts, since an editor may have saved the moved file by rename.
     pub(super) fn is_at(
         &mut self,
         moved_item: MovedItem,
@@ -41,6 +45,8 @@ impl<'a> Rollback<'a> {
         })
     }
 
+    /// Whether `found` is the file that the apply staged, unchanged, so that removing it loses
+    /// nothing.
     pub(super) fn is_as_made(
         &mut self,
         at: &TreeName,
@@ -50,7 +56,8 @@ impl<'a> Rollback<'a> {
         if found.file_type.is_dir() {
             Ok(false)
         } else if made.is_link {
-            // Unless its old name is kept, it must not lose its last one.
+            // A link must not be removed if it is the file's last name, unless the old name has a
+            // backup.
             let is_linked = (identity(found) == made.identity || stat_digest(found) == made.digest)
                 && found.nlink > 1;
             Ok(if made.is_move { stat_digest(found) == made.digest } else { is_linked })
@@ -71,7 +78,7 @@ impl<'a> Rollback<'a> {
         }
     }
 
-    /// Whether the name has any file from before the apply.
+    /// Whether any file from before the apply is at this name.
     pub(super) fn has_original(&mut self, at: &TreeName) -> Result<bool> {
         // Without a time of birth, a new file may have the identity of one that has been removed.
         let found = self.found(at)?.filter(|found| found.created.is_some());
@@ -92,14 +99,15 @@ impl<'a> Rollback<'a> {
             .is_some_and(|known| known.map_or(found.file_type.is_dir(), is_it)))
     }
 
-    /// Or a copy of it, which an earlier rollback has put back.
+    /// Whether `found` is the file that was backed up, or a copy of it that an earlier rollback has
+    /// put back.
     pub(super) fn is_original(
         &mut self,
         at: &TreeName,
         found: &Attributes,
         backup: &Backup,
     ) -> Result<bool> {
-        // If only a copy is kept, its inode number may have gone to another file.
+        // If the backup is a copy, the file's inode number may have gone to another file.
         let is_same = identity(found) == backup.file.identity;
         match &backup.copy {
             Some(_) if is_same && found.created.is_some() => Ok(true),
@@ -113,7 +121,8 @@ impl<'a> Rollback<'a> {
         }
     }
 
-    /// For a file that is not as the apply has left it.
+    /// Classifies a file that is not as the apply left it. It is somebody else's, unless the caller
+    /// has asked for that path to be overwritten.
     pub(super) fn changed_occupant(&self, at: &TreeName, found: &Attributes) -> Occupant {
         let overwritten = &self.options.overwritten;
         let is_ours = !overwritten.is_empty()
