@@ -25,7 +25,9 @@ pub struct Traits {
     /// `in_memory`.
     pub(crate) quota: Option<Arc<Quota>>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
-    pub(crate) invalidator: Option<Invalidator>,
+    pub(crate) recall: Option<Recall>,
+    /// How many overlays a call passes through, this back end included. It is 0 for any other kind.
+    pub(crate) overlay_depth: usize,
 }
 
 impl Traits {
@@ -39,7 +41,8 @@ impl Traits {
             in_memory: None,
             quota: None,
             clock: None,
-            invalidator: None,
+            recall: None,
+            overlay_depth: 0,
         }
     }
 

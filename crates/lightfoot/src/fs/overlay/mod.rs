@@ -1,112 +1,48 @@
 //! A private, writable view of a tree that is itself left alone.
 //!
-//! [`Overlay`] is the back end. Its [`ChangeSet`] lists and applies what was changed, its
-//! [`Faults`] make calls fail on request, and a [`Frozen`] tree has any number of them.
+//! [`Overlay`] is the back end. Its [`ChangeSet`] lists and applies the changes, its [`Faults`]
+//! make calls fail on request, and a [`Frozen`] tree can lie under any number of overlays.
 
-// `state` is what has changed, and `store` keeps that and the data. `view` lays it over `lower`.
-// `edit`, `names` and `data` change it, `review` compares it with the lower tree, and `apply` writes it there.
-mod apply;
-mod backend;
-mod bases;
+// There are three parts, and each uses only those before it:
+//
+// - `store` keeps the changes, their journal and their data.
+// - `view` lays the store over the lower tree, and is the back end.
+// - `review` compares the view with the lower tree, and applies and undoes the changes.
+//
+// `options`, `change_set` and `frozen` are the public face, which puts the parts together. `digest`,
+// `path` and `patterns` use none of them. `docs/overlay.md` defines the terms.
 mod change_set;
-mod data;
-mod edit;
-mod faults;
-#[cfg(target_os = "linux")]
-mod follow;
+mod digest;
 mod frozen;
-mod listing;
-mod lower;
-mod names;
-mod node;
-mod opened;
 mod options;
 mod path;
 mod patterns;
-mod properties;
 mod review;
-mod stamp;
-mod state;
 mod store;
-mod twins;
 mod view;
 
-use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
-use parking_lot::{Mutex, RwLock};
-
-pub use apply::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone};
 pub use change_set::ChangeSet;
-pub use faults::{Fault, Faults, Operation};
 pub use frozen::Frozen;
 pub use options::Options;
+pub use review::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone};
 pub use review::{Change, ChangeKind, Conflict, ConflictKind, Version};
+pub use view::{Fault, Faults, Operation, Overlay};
 
-use crate::api::Handle;
-use crate::backend::{Backend, Invalidator, Lease};
-use crate::types::{Clock, CoarseClock, Timestamp};
-
-/// A filesystem that behaves as a private copy of a lower tree would.
-///
-/// Where it has not written, changes to the lower tree show through, within that tree's leases.
-pub struct Overlay(Arc<Layers>);
-
-struct Layers {
-    lower: lower::Lower,
-    hidden: patterns::Patterns,
-    /// An edit holds it upgradable, so edits take turns and lookups wait only for their last step.
-    state: RwLock<state::State>,
-    store: store::Store,
-    nodes: node::Nodes,
-    /// Shared by all changes, and an apply's alone. Taken before `state`.
-    changing: RwLock<()>,
-    /// It grows at the start and the end of each apply and undo, which may move anything in the lower tree.
-    epoch: AtomicU64,
-    /// The lower directories that recorded ones stand for.
-    origins: Mutex<HashMap<u64, (Handle, Lease)>>,
-    /// How each lower file was when it was last opened.
-    opened: Mutex<HashMap<u64, opened::Opened>>,
-    /// How often each inode is open for writing.
-    writers: Mutex<HashMap<u64, usize>>,
-    long_listings: listing::LongListings,
-    faults: faults::Rules,
-    invalidator: Invalidator,
-    clock: Option<Arc<dyn Clock>>,
-}
-
-impl Layers {
-    fn now(&self) -> Timestamp {
-        self.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now())
-    }
-}
+use crate::backend::Backend;
 
 impl Overlay {
     /// An overlay of all of `lower`, with its changes in memory. [`Options`] has the other ways.
+    ///
+    /// # Panics
+    /// If `lower` is a stack of [`Overlay::MAX_DEPTH`] overlays already. [`Options::over`] returns an error instead.
     pub fn over(lower: impl Backend) -> Overlay {
-        Options::new().over(lower).expect("only a directory of changes can fail to open")
+        Options::new().over(lower).unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// Its changes, now and later. They outlive its mount.
     pub fn changes(&self) -> ChangeSet {
-        ChangeSet(Arc::clone(&self.0))
-    }
-
-    /// Whether it [watches](Options::watch) its lower tree.
-    pub fn is_watching(&self) -> bool {
-        self.0.lower.sharing == lower::Sharing::Watched
-    }
-
-    /// Its rules for failing calls.
-    pub fn faults(&self) -> Faults {
-        Faults(Arc::clone(&self.0))
-    }
-}
-
-impl fmt::Debug for Overlay {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Overlay").finish_non_exhaustive()
+        ChangeSet(Arc::clone(self.fs()))
     }
 }

@@ -6,15 +6,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
-use super::lower::Lower;
 use super::patterns::Patterns;
-use super::state::{Settings, State};
 #[cfg(target_os = "linux")]
-use super::store::Directory;
-use super::store::{Limits, Store};
-use super::{Layers, Overlay};
+use super::review::Applier;
+#[cfg(target_os = "linux")]
+use super::store::UpperDir;
+use super::store::{Limits, Settings, State, Store};
+use super::view::{Lower, Overlay};
 use crate::api::{Task, ToLocation};
 use crate::backend::Backend;
 use crate::types::{AsBytes, Clock, Errno, Result};
@@ -64,7 +62,7 @@ impl Options {
     /// Over all of a filesystem that nothing else has mounted.
     ///
     /// # Errors
-    /// Only those of [`Options::upper`].
+    /// EINVAL if `lower` is a stack of [`Overlay::MAX_DEPTH`] overlays already. Those of [`Options::upper`].
     pub fn over(self, lower: impl Backend) -> Result<Overlay> {
         self.start(Lower::of(lower), None)
     }
@@ -73,52 +71,29 @@ impl Options {
     /// filesystem: what is mounted below it is hidden.
     ///
     /// # Errors
-    /// Those of looking `dir` up, and of [`Options::upper`]. ENOTDIR if it is no directory.
+    /// Those of looking `dir` up, and of [`Options::upper`]. ENOTDIR if it is no directory. EINVAL if it is
+    /// in a stack of [`Overlay::MAX_DEPTH`] overlays already.
     pub fn over_dir(self, task: &Task, dir: impl ToLocation) -> Result<Overlay> {
         let root = Some(task.handle(dir)?).filter(|root| root.file_type().is_dir());
         self.start(Lower::shared(task, root.ok_or(Errno::ENOTDIR)?), None)
     }
 
     fn start(self, lower: Lower, host_path: Option<Vec<u8>>) -> Result<Overlay> {
+        lower.check_depth()?;
         let settings = Settings {
             lower: host_path.unwrap_or_default(),
             patterns: self.patterns.clone(),
-            root: lower.root.last_attributes().ino,
+            root: lower.root().last_attributes().ino,
             tag: RandomState::new().hash_one(0),
         };
-        let fresh = State::new(settings, lower.root.last_attributes());
+        let fresh = State::new(settings, lower.root().last_attributes());
         #[cfg(target_os = "linux")]
         if let Some(upper) = &self.upper {
-            let (directory, state) = Directory::resume(upper, fresh)?;
+            let (directory, state) = UpperDir::resume(upper, fresh)?;
             return self.in_directory(lower, directory, state);
         }
-        let (store, hidden) =
-            (Store::in_memory(self.limits, self.clock.clone()), Patterns::new(&self.patterns));
-        Ok(self.assemble(lower, hidden, fresh, store))
-    }
-
-    fn assemble(self, lower: Lower, hidden: Patterns, state: State, store: Store) -> Overlay {
-        let layers = Arc::new(Layers {
-            lower,
-            hidden,
-            state: RwLock::new(state),
-            store,
-            changing: RwLock::default(),
-            epoch: Default::default(),
-            nodes: Default::default(),
-            origins: Default::default(),
-            opened: Default::default(),
-            writers: Default::default(),
-            long_listings: Default::default(),
-            faults: Default::default(),
-            invalidator: Default::default(),
-            clock: self.clock,
-        });
-        let weak = Arc::downgrade(&layers);
-        layers
-            .invalidator
-            .on_catch_up(move || _ = weak.upgrade().inspect(|layers| layers.catch_up()));
-        Overlay(layers)
+        let store = Store::in_memory(fresh, self.limits, self.clock.clone());
+        Ok(Overlay::new(lower, Patterns::new(&self.patterns), store, self.clock))
     }
 
     pub(super) fn over_frozen(self, lower: &Lower) -> Result<Overlay> {
@@ -145,21 +120,13 @@ impl Options {
     /// # Errors
     /// Those of [`Host::open`](crate::Host::open) and of [`Options::upper`].
     pub fn over_host(self, dir: impl AsRef<Path>) -> Result<Overlay> {
-        let (mut host, changed) =
-            (crate::Host::open(&dir)?, crate::backend::Invalidator::default());
+        let (mut host, changed) = (crate::Host::open(&dir)?, crate::backend::Recall::default());
         if self.watch {
             host = host.watch_for(changed.clone());
         }
         let path = dir.as_ref().canonicalize()?.into_os_string().into_encoded_bytes();
         let overlay = self.start(Lower::host(host)?, Some(path))?;
-        let layers = Arc::downgrade(&overlay.0);
-        changed.bind(Some(Arc::new(move |path, subtree| {
-            layers.upgrade().inspect(|layers| layers.follow(path, subtree));
-        })));
-        if overlay.is_watching() {
-            // What changed until now was not passed on.
-            overlay.0.follow(b"", true);
-        }
+        overlay.fs().follow_reports(&changed);
         Ok(overlay)
     }
 
@@ -175,17 +142,18 @@ impl Options {
     pub(super) fn in_directory(
         self,
         lower: Lower,
-        mut directory: Directory,
+        directory: UpperDir,
         state: State,
     ) -> Result<Overlay> {
-        let mut hidden = Patterns::new(&state.settings.patterns);
-        hidden.add_path(directory.path_within(&state.settings.lower));
-        let opened = directory.load_opened()?;
-        let store = Store::in_directory(directory, self.limits, &state)?;
-        let overlay = self.assemble(lower, hidden, state, store);
-        *overlay.0.opened.lock() = opened;
-        if overlay.0.store.is_writable() {
-            overlay.0.tidy();
+        let mut hidden = Patterns::new(&state.settings().patterns);
+        hidden.add_path(directory.path_within(&state.settings().lower));
+        let store = Store::in_directory(directory, state, self.limits)?;
+        let overlay = Overlay::new(lower, hidden, store, self.clock);
+        if overlay.fs().store().is_writable() {
+            Applier::run(overlay.fs(), true, |applier| {
+                applier.clean_up();
+                Ok(())
+            })?;
         }
         Ok(overlay)
     }

@@ -6,12 +6,12 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::item::{Item, New, Old};
-use super::paths::Speller;
-use super::{ConflictKind, PathId, Paths, ROOT};
-use crate::fs::overlay::Layers;
+use super::item::{DiffItem, LowerSide, MergedSide};
+use super::judge::ConflictKind;
+use super::paths::{PathId, PathPrinter, Paths, ROOT};
 use crate::fs::overlay::path::to_path;
-use crate::fs::overlay::state::{DataId, State};
+use crate::fs::overlay::store::{DataId, State};
+use crate::fs::overlay::view::MergedFs;
 use crate::types::{Errno, FileType, Permissions, Result};
 
 /// A longer path is not listed, since a chain of directories takes room by the square of its depth.
@@ -41,8 +41,9 @@ pub struct Change {
     before: Option<Version>,
     after: Option<Version>,
     conflict: Option<ConflictKind>,
-    /// The digest and mode of what the program changed, if `before` is not that.
+    /// The digest and mode of the version that the program changed, if `before` is another version.
     base: Option<Box<(u64, u32)>>,
+    /// The lower file has changed since the program saw it.
     is_stale: bool,
     overwrites_edit: bool,
 }
@@ -54,12 +55,12 @@ pub struct Version {
     mode: u32,
     len: u64,
     contents: Contents,
-    layers: Arc<Layers>,
+    fs: Arc<MergedFs>,
 }
 
 #[derive(Clone)]
 enum Contents {
-    /// Its path, and the fields of its stamp.
+    /// A lower file's path, and the `fields` of its fingerprint.
     Lower(Box<[u8]>, u64),
     Stored(DataId),
     Bytes(Arc<[u8]>),
@@ -111,10 +112,9 @@ impl Change {
             return Some(before.clone());
         }
         let (contents, mode) = **self.base.as_ref()?;
-        let (layers, bytes) =
-            (Arc::clone(&before.layers), before.layers.store.read_base(contents)?);
+        let (fs, bytes) = (Arc::clone(&before.fs), before.fs.store().read_base(contents)?);
         let (file_type, len) = (FileType::File, bytes.len() as u64);
-        Some(Version { file_type, mode, len, contents: Contents::Bytes(bytes.into()), layers })
+        Some(Version { file_type, mode, len, contents: Contents::Bytes(bytes.into()), fs })
     }
 
     /// Whether the lower file was edited after the program first read it, and the program then rewrote
@@ -123,8 +123,9 @@ impl Change {
         self.overwrites_edit
     }
 
-    /// For a merge of two regular files: the fields of the lower one's stamp, and the mode of the result.
-    pub(in crate::fs::overlay) fn merged_as(&self) -> Option<(u64, u32)> {
+    /// For a merge of two regular files: the `fields` of the lower file's fingerprint, and the mode
+    /// that the result gets.
+    pub(super) fn merged_as(&self) -> Option<(u64, u32)> {
         let (before, after) = self.before.as_ref().zip(self.after.as_ref())?;
         let Contents::Lower(_, fields) = before.contents else { return None };
         let has_kept_mode = self.base.as_ref().is_some_and(|base| base.1 == after.mode);
@@ -153,8 +154,8 @@ impl Change {
         }
     }
 
-    /// `item` is where its `before` is.
-    fn judged(self, item: &Item) -> Change {
+    /// Adds the conflict of `item`, which is the item at the path of this change's `before`.
+    fn judged(self, item: &DiffItem) -> Change {
         let (conflict, is_stale) =
             (self.conflict.or(item.conflict), item.conflict.is_some() || item.is_moot);
         Change {
@@ -189,11 +190,11 @@ impl Version {
     /// # Errors
     /// Those of reading it from the lower tree or from where the changes are kept.
     pub fn read(&self) -> Result<Vec<u8>> {
-        let Layers { lower, store, .. } = &*self.layers;
+        let (lower, store) = (self.fs.lower(), self.fs.store());
         match (&self.contents, self.file_type()) {
             (Contents::Lower(path, _), FileType::File) => {
                 let file = Some(lower.handle(path)?).filter(|file| file.file_type().is_file());
-                lower.task.read(file.ok_or(Errno::ESTALE)?)
+                lower.read(&file.ok_or(Errno::ESTALE)?)
             }
             (Contents::Lower(path, _), FileType::Symlink) => {
                 lower.link_target(&lower.handle(path)?)
@@ -214,10 +215,11 @@ impl fmt::Debug for Version {
     }
 }
 
-/// For each item, the item that its file has left, if it was renamed. Otherwise it has only gained a name.
-fn renames(items: &[Item]) -> Vec<Option<usize>> {
-    let has_moved = |item: &Item| item.moved_from().is_some();
-    let has_left = |item: &Item| {
+/// For each item whose file was renamed, the index of the item at its old name. A moved file that
+/// has none has only gained a name.
+fn renames(items: &[DiffItem]) -> Vec<Option<usize>> {
+    let has_moved = |item: &DiffItem| item.moved_from().is_some();
+    let has_left = |item: &DiffItem| {
         item.old.is_some_and(|old| !old.is_renamed) && (item.source().is_none() || has_moved(item))
     };
     let has_moves = items.iter().any(has_moved);
@@ -226,7 +228,7 @@ fn renames(items: &[Item]) -> Vec<Option<usize>> {
         left.clone().map(|(index, item)| (item.old_path, index)).collect();
     let by_ino: HashMap<_, _> =
         left.filter_map(|(_, item)| Some((item.old?.ino, item.old_path))).collect();
-    let mut find = |new: &New| {
+    let mut find = |new: &MergedSide| {
         [new.source, by_ino.get(&new.ino).copied()]
             .into_iter()
             .flatten()
@@ -238,27 +240,27 @@ fn renames(items: &[Item]) -> Vec<Option<usize>> {
         .collect()
 }
 
-/// Sorted by path.
-pub(in crate::fs::overlay) fn describe(
-    layers: &Arc<Layers>,
+/// Turns items into changes, sorted by path.
+pub(super) fn describe(
+    fs: &Arc<MergedFs>,
     state: &State,
     paths: &Paths,
-    items: &[Item],
+    items: &[DiffItem],
 ) -> Vec<Change> {
     let version = |file_type, mode, len, contents| Version {
         file_type,
         mode,
         len,
         contents,
-        layers: Arc::clone(layers),
+        fs: Arc::clone(fs),
     };
-    let speller = RefCell::new(Speller::default());
-    let bytes = |path: PathId| speller.borrow_mut().bytes(paths, path).to_vec();
+    let printer = RefCell::new(PathPrinter::default());
+    let bytes = |path: PathId| printer.borrow_mut().bytes(paths, path).to_vec();
     let lower = |path: PathId, fields| Contents::Lower(bytes(path).into(), fields);
-    let before = |item: &Item, old: Old| {
+    let before = |item: &DiffItem, old: LowerSide| {
         version(old.file_type, old.mode, old.size, lower(item.old_path, old.fields))
     };
-    let after = |new: &New| {
+    let after = |new: &MergedSide| {
         let contents = match (new.source.filter(|_| new.has_original), state.record(new.ino)) {
             (Some(source), _) => lower(source, 0),
             (None, record) => match record.and_then(|record| record.data) {
@@ -277,7 +279,7 @@ pub(in crate::fs::overlay) fn describe(
         let (path, new, origin) =
             (bytes(item.path), item.new.as_ref(), origins[index].map(|at| &items[at]));
         let is_whole_move = new.is_some_and(|new| new.is_renamed);
-        let is_listed = |old: &Old| {
+        let is_listed = |old: &LowerSide| {
             !(old.is_renamed || old.is_merged && is_whole_move || taken.contains(&index))
         };
         let from = origin.map(|origin| origin.old_path).or(item
@@ -309,7 +311,8 @@ pub(in crate::fs::overlay) fn describe(
                 };
                 Some(origin.into_iter().fold(renamed, Change::judged))
             }
-            // A directory that was removed and made again is the same but for what is in it.
+            // A directory that was removed and made again alike is no change itself. Only the names
+            // in it are.
             None => (old.is_none() || !new.is_remade_alike || item.conflict.is_some())
                 .then(|| change.judged(item)),
         });

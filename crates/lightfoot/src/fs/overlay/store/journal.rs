@@ -1,15 +1,18 @@
-//! Files as runs of frames: a length, a digest and that many bytes. In the journal each is one change.
+//! The framing of the store's files, and replaying the journal.
+//!
+//! A file is a run of frames. Each has a length, a digest and that many bytes. In the journal a
+//! frame is one atomic change, so a frame that a crash has cut short is simply left out.
 
 use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::io::{self, BufReader, Read};
 
+#[cfg(target_os = "linux")]
+use super::record::Op;
+use super::state::State;
 use super::wire::Wire;
 use crate::fs::disk::DiskFile;
-use crate::fs::overlay::stamp::digest;
-#[cfg(target_os = "linux")]
-use crate::fs::overlay::state::Op;
-use crate::fs::overlay::state::State;
+use crate::fs::overlay::digest::digest;
 use crate::names::is_valid_name;
 use crate::types::{Errno, Result};
 
@@ -32,8 +35,8 @@ pub(super) fn frame<T: Wire>(items: impl IntoIterator<Item = impl Borrow<T>>) ->
     bytes
 }
 
-/// A frame with nothing in it. It says that all before it had reached storage, so that a bad frame
-/// there is damage, and not what a crash has left.
+/// A frame with nothing in it. It says that every frame before it had reached storage. So a bad
+/// frame before a seal is damage, and not the result of a crash.
 pub(super) fn seal() -> [u8; HEADER] {
     let mut bytes = [0; HEADER];
     fill_header(&mut bytes);
@@ -41,7 +44,7 @@ pub(super) fn seal() -> [u8; HEADER] {
 }
 
 /// Writes a list at `offset`, with a seal at its end. Returns the offset after that.
-pub(in crate::fs::overlay) fn write_list<T: Wire>(
+pub(crate) fn write_list<T: Wire>(
     file: &dyn DiskFile,
     mut offset: u64,
     items: impl IntoIterator<Item = impl Borrow<T>>,
@@ -74,23 +77,23 @@ impl Read for Reader<'_> {
     }
 }
 
-pub(in crate::fs::overlay) struct Frames<'a> {
+pub(crate) struct Frames<'a> {
     input: BufReader<Reader<'a>>,
     bytes: Vec<u8>,
-    /// Of the last good frame.
+    /// The offset at which the last good frame ends.
     pub(super) end: u64,
 }
 
 pub(super) enum Frame<'a> {
     Good(&'a [u8]),
-    /// It is all there, but does not match its digest.
+    /// The frame is complete, but does not match its digest.
     Bad,
-    /// The file ends before it does.
+    /// The file ends before the frame does.
     Short,
 }
 
 impl<'a> Frames<'a> {
-    pub(in crate::fs::overlay) fn new(file: &'a dyn DiskFile) -> Frames<'a> {
+    pub(crate) fn new(file: &'a dyn DiskFile) -> Frames<'a> {
         Frames {
             input: BufReader::with_capacity(64 << 10, Reader(file, 0)),
             bytes: Vec::new(),
@@ -112,8 +115,9 @@ impl<'a> Frames<'a> {
         Ok(Frame::Good(&self.bytes[HEADER..]))
     }
 
-    /// What [`write_list`] has written. EUCLEAN if it is damaged.
-    pub(in crate::fs::overlay) fn each<T: Wire>(&mut self, mut take: impl FnMut(T)) -> Result<()> {
+    /// Calls `take` with each item of a list that [`write_list`] has written. EUCLEAN if the list
+    /// is damaged.
+    pub(crate) fn each<T: Wire>(&mut self, mut take: impl FnMut(T)) -> Result<()> {
         loop {
             let Frame::Good(mut items) = self.next()? else { return Err(Errno::EUCLEAN.into()) };
             if items.is_empty() {
@@ -125,12 +129,13 @@ impl<'a> Frames<'a> {
         }
     }
 
-    pub(in crate::fs::overlay) fn list<T: Wire>(&mut self) -> Result<Vec<T>> {
+    pub(crate) fn list<T: Wire>(&mut self) -> Result<Vec<T>> {
         let mut all = Vec::new();
         self.each(|item| all.push(item)).map(|()| all)
     }
 
-    /// After a frame that is not good: whether that is more than a crash can have left.
+    /// After a frame that is not good: whether a crash cannot explain it, because a good frame or a
+    /// seal follows. `is_whole` says that the bad frame had its full length.
     #[cfg(target_os = "linux")]
     fn is_damage(&mut self, is_whole: bool) -> Result<bool> {
         let mut rest = self.bytes.clone();
@@ -144,8 +149,8 @@ impl<'a> Frames<'a> {
     }
 }
 
-/// The state after every whole frame, since a crash may leave a part of the last, and where those
-/// frames end. EUCLEAN if the journal is damaged.
+/// The state that the journal's good frames build, and the offset at which they end. A crash may
+/// have left part of another frame after them. EUCLEAN if the journal is damaged.
 #[cfg(target_os = "linux")]
 pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
     let (mut frames, mut state) = (Frames::new(file), None::<State>);
@@ -172,8 +177,10 @@ pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
     }
 }
 
-/// Whether every reference leads somewhere, and none in a circle.
-pub(in crate::fs::overlay) fn is_sound(state: &State) -> bool {
+/// Whether every reference in `state` leads to a record of the right type, and none leads in a
+/// circle. The rest of the overlay relies on this, so every state that is read from storage is
+/// checked.
+pub(crate) fn is_sound(state: &State) -> bool {
     let (root, record) = (state.settings.root, |ino| state.record(ino));
     let is_dir = |ino| record(ino).is_some_and(|record| record.attributes.file_type.is_dir());
     let (mut named, mut rooted) = (HashSet::from([root]), HashSet::from([root]));
@@ -202,15 +209,15 @@ pub(in crate::fs::overlay) fn is_sound(state: &State) -> bool {
             rooted.extend(way);
             own.attributes.ino == ino
                 && (!own.has_data() || own.attributes.file_type.is_file())
-                && state.slots(ino).all(|(name, slot)| {
+                && state.entries(ino).all(|(name, entry)| {
                     let fits = |(ino, file_type)| {
                         record(ino).is_some_and(|record| record.attributes.file_type == file_type)
                             && (!is_dir(ino) || named.insert(ino))
                     };
                     is_dir(ino)
                         && is_valid_name(name)
-                        && slot.origin.is_none_or(|ino| record(ino).is_some())
-                        && slot.node.is_none_or(fits)
+                        && entry.origin.is_none_or(|ino| record(ino).is_some())
+                        && entry.node.is_none_or(fits)
                 })
         })
 }

@@ -1,42 +1,67 @@
-//! Where changes are kept, and the limits on them.
+//! The store: an overlay's changes, and where they are kept. It is overlayfs's upper layer.
 //!
-//! Each file's data is a file with a number for its name, in a tmpfs or a directory of the host. Beside
-//! them are the lower files that changes were made to, and the logs of applies. A directory has a journal
-//! of the state too.
+//! The store holds four things, either in memory or in a directory of the host (`upper_dir`):
+//!
+//! - The [`State`], which has every change but file data. `transaction` changes it, and `journal`
+//!   and `wire` give it its stored form.
+//! - The data of each new or copied-up file (`data`), and copies of the lower files that changes
+//!   were made to (`bases`).
+//! - How each lower file was when the program last opened it (`reads`).
+//! - A directory for each apply that is unfinished or can be undone. The store lists those
+//!   (`history`), but does not look inside them.
+//!
+//! It knows nothing of the view or of review, and never reads the lower tree's files. Its
+//! invariants:
+//!
+//! - A change is charged against the limits and written to the journal before the state shows it.
+//!   So a killed process loses no change that a caller has seen.
+//! - A data file is deleted only when the journal on storage no longer refers to it.
+//! - A change that frees space works on a full disk.
 
-#[cfg(target_os = "linux")]
-mod appender;
-#[cfg(target_os = "linux")]
-mod directory;
-pub(super) mod journal;
-mod leftovers;
-#[cfg(target_os = "linux")]
-mod opens;
+mod bases;
+mod data;
+mod fingerprint;
+mod format1;
+mod history;
+mod journal;
+mod locations;
+mod reads;
+mod record;
 mod space;
-pub(super) mod wire;
+mod state;
+mod transaction;
+#[cfg(target_os = "linux")]
+mod upper_dir;
+mod wire;
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
+pub(crate) use fingerprint::{Fingerprint, generation_of, identity, rights, stat_digest};
+pub(crate) use format1::{Format1, Format1Plan, Format1Step, Temporary, TreePath};
+pub(crate) use history::{History, Undoable};
+pub(crate) use journal::{Frames, is_sound, write_list};
+pub(crate) use reads::LastRead;
+pub(crate) use record::{DataId, EntryKey, Ino, Name, Op, Record, Settings, UpperEntry};
+pub(crate) use state::State;
+pub(crate) use transaction::Transaction;
 #[cfg(target_os = "linux")]
-pub(super) use directory::{Directory, Use};
+pub(crate) use upper_dir::{UpperAccess, UpperDir};
+pub(crate) use wire::{Wire, enums, structs};
 
-use super::opened::Opened;
-use super::state::{DataId, Op, State};
-use crate::api::{File, Handle, OpenOptions, Task};
-use crate::fs::disk::{DiskFile, Fd, TaskFile};
-use crate::fs::tmpfs::{self, Tmpfs};
-use crate::testing::{Stall, stall};
-use crate::types::{Attributes, Clock, Errno, Error, Result, SetTime, Whence};
+use crate::api::{File, Task};
+use crate::fs::disk::{DiskFile, Fd};
+use crate::fs::tmpfs;
+use crate::types::{Clock, Errno, Error, Result};
+#[cfg(target_os = "linux")]
+use upper_dir::cannot_write;
 
+/// The directory that has one directory for each apply.
 const APPLIES: &str = "applies";
-const COPIED_AT_ONCE: u64 = 128 << 10;
-/// So many files or bytes of retired data are worth a sync of the journal.
-#[cfg(target_os = "linux")]
-const MAX_RETIRED: (usize, u64) = (1024, 16 << 20);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Limits {
@@ -44,20 +69,29 @@ pub(super) struct Limits {
     pub(super) inodes: Option<u64>,
 }
 
-pub(super) struct Store {
-    /// A tmpfs is made only once there is data, so that a fork is small.
+/// One overlay's changes.
+pub(crate) struct Store {
+    /// A transaction holds this lock upgradable. So transactions take turns, and readers wait only
+    /// while one commits.
+    state: RwLock<State>,
+    /// By the digest of a lower file's path or identity.
+    reads: Mutex<HashMap<u64, LastRead>>,
+    /// A task whose root has the data files and bases. In memory, its tmpfs is made only once there
+    /// is data, so that a fork is small.
     files: OnceLock<Task>,
     clock: Option<Arc<dyn Clock>>,
+    /// `None` if the changes are in memory.
     #[cfg(target_os = "linux")]
-    pub(super) directory: Option<Box<Directory>>,
+    directory: Option<Box<UpperDir>>,
     limits: Limits,
-    /// In bytes, if they are limited.
+    /// The bytes that are charged against `limits`. They count only if there is a limit.
     used: AtomicU64,
-    /// By bases, which have a limit of their own.
+    /// The bytes that bases take. They have a limit of their own.
     used_by_bases: AtomicU64,
-    /// It starts at random, so that no earlier user of a directory has had the same numbers.
+    /// The next number for a data file or an apply. It starts at random, so that no earlier user of
+    /// a directory has had the same numbers.
     next_id: AtomicU64,
-    /// Data that is no longer wanted, but that the journal on storage may still point to.
+    /// Data files that are no longer wanted, but that the journal on storage may still refer to.
     retired: Mutex<Retired>,
 }
 
@@ -68,7 +102,8 @@ struct Retired {
     bytes: u64,
 }
 
-pub(super) fn name(id: u64) -> String {
+/// The name of the data file, or of the apply's directory, with this number.
+pub(super) fn hex_name(id: u64) -> String {
     format!("{id:016x}")
 }
 
@@ -77,8 +112,10 @@ pub(super) fn is_full(error: &Error) -> bool {
 }
 
 impl Store {
-    pub(super) fn in_memory(limits: Limits, clock: Option<Arc<dyn Clock>>) -> Store {
+    pub(super) fn in_memory(state: State, limits: Limits, clock: Option<Arc<dyn Clock>>) -> Store {
         Store {
+            state: RwLock::new(state),
+            reads: Mutex::default(),
             files: OnceLock::new(),
             clock,
             #[cfg(target_os = "linux")]
@@ -93,17 +130,28 @@ impl Store {
 
     #[cfg(target_os = "linux")]
     pub(super) fn in_directory(
-        directory: Directory,
+        mut directory: UpperDir,
+        state: State,
         limits: Limits,
-        state: &State,
     ) -> Result<Store> {
+        let reads = Mutex::new(directory.load_reads()?);
         let (files, directory) = (directory.data()?.into(), Some(Box::new(directory)));
-        let store = Store { files, directory, limits, ..Store::in_memory(limits, None) };
-        store.recount(state);
+        let store =
+            Store { reads, files, directory, limits, ..Store::in_memory(state, limits, None) };
+        store.recount(&store.state());
         Ok(store)
     }
 
-    /// Not if another process may be using it.
+    pub(super) fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read()
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn upper_dir(&self) -> Option<&UpperDir> {
+        self.directory.as_deref()
+    }
+
+    /// False if the directory was opened without its lock, since another process may be using it.
     pub(super) fn is_writable(&self) -> bool {
         #[cfg(target_os = "linux")]
         return self.directory.as_ref().is_none_or(|directory| directory.is_locked());
@@ -115,16 +163,7 @@ impl Store {
         self.next_id.fetch_add(1, Relaxed)
     }
 
-    /// The directory of data files, for an apply to read.
-    pub(super) fn data_dir(&self) -> Result<Fd> {
-        #[cfg(target_os = "linux")]
-        if let Some(directory) = &self.directory {
-            return directory.top()?.reach(b"data");
-        }
-        Ok(TaskFile::root(self.files(), self.files().handle("/")?, "in memory"))
-    }
-
-    /// It has a directory for each apply that is unfinished or can be undone.
+    /// The directory that has a subdirectory for each apply that is unfinished or can be undone.
     pub(super) fn applies_dir(&self) -> Result<Fd> {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
@@ -133,11 +172,8 @@ impl Store {
         self.data_dir()?.reach_or_make(APPLIES.as_bytes())
     }
 
-    pub(super) fn has_files(&self) -> bool {
-        self.files.get().is_some()
-    }
-
-    /// Whether it can have links to the files in `dir`.
+    /// Whether the store is on the same mount as `dir`, and so can have hard links to the files
+    /// there.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(super) fn shares_disk(&self, dir: &dyn DiskFile) -> bool {
         #[cfg(target_os = "linux")]
@@ -148,180 +184,17 @@ impl Store {
         false
     }
 
-    /// Adds where it is to an error in writing an apply's log.
+    /// Adds the path and the disk of the applies' directory to an error in writing there.
     pub(super) fn cannot_write(&self, error: Error) -> Error {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
-            return directory::cannot_write(&directory.path().join(APPLIES), error);
+            return cannot_write(&directory.path().join(APPLIES), error);
         }
         error
     }
 
-    /// Holds room for a new journal that is longer by so many bytes.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub(super) fn reserve(&self, bytes: u64) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        if let Some(directory) = &self.directory {
-            return directory.reserve(bytes);
-        }
-        Ok(())
-    }
-
-    /// For an apply that has found the disk full.
-    pub(super) fn give_up_reserve(&self) {
-        self.make_room();
-        #[cfg(target_os = "linux")]
-        self.directory.as_ref().map(|directory| directory.give_up_reserve());
-    }
-
-    /// Frees what can be spared when the disk is full. Returns whether there was anything.
-    pub(super) fn make_room(&self) -> bool {
-        let has_retired = !self.retired.lock().files.is_empty();
-        has_retired && self.sync(None).is_ok()
-    }
-
-    /// Makes `call` again if it has run out of space and some can be freed.
-    fn with_room<T>(&self, call: impl Fn() -> Result<T>) -> Result<T> {
-        match call() {
-            Err(error) if is_full(&error) && self.make_room() => call(),
-            result => result,
-        }
-    }
-
-    fn files(&self) -> &Task {
-        self.files.get_or_init(|| {
-            let clocks = self.clock.clone().into_iter();
-            Task::new(clocks.fold(Tmpfs::new().max_bytes(u64::MAX), |tmpfs, clock| {
-                tmpfs.clock(move || clock.now())
-            }))
-        })
-    }
-
-    /// Charges for steps that are about to be made to `state`, and puts them in the journal.
-    pub(super) fn record(&self, state: &State, ops: &[Op], may_overdraw: bool) -> Result<()> {
-        let growth = ops.iter().map(|op| state.growth(op)).sum();
-        if may_overdraw || growth <= 0 {
-            self.settle(growth);
-        } else {
-            self.charge(growth as u64)?;
-        }
-        #[cfg(target_os = "linux")]
-        if let Some(directory) = &self.directory {
-            stall(Stall::OverlayStep);
-            let append = || directory.append(state, ops, may_overdraw);
-            self.with_room(append).inspect_err(|_| self.settle(-growth))?;
-        }
-        Ok(())
-    }
-
-    /// Puts a whole new state on storage, in one step.
-    pub(super) fn replace(&self, state: &State) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        if let Some(directory) = &self.directory {
-            stall(Stall::OverlayStep);
-            self.with_room(|| directory.replace(state))?;
-        }
-        self.recount(state);
-        Ok(())
-    }
-
-    /// Keeps how files were when they were opened, beyond this process.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub(super) fn record_opened(&self, entries: &[(u64, Option<Opened>)]) {
-        #[cfg(target_os = "linux")]
-        if let Some(opens) = self.directory.as_ref().and_then(|directory| directory.opens.as_ref())
-        {
-            opens.append(entries);
-        }
-    }
-
-    pub(super) fn create(&self) -> Result<(DataId, File)> {
-        stall(Stall::OverlayStep);
-        let id = self.new_id();
-        Ok((id, self.with_room(|| self.create_named(&name(id)))?))
-    }
-
-    fn create_named(&self, name: &str) -> Result<File> {
-        self.files()
-            .open_with(name, OpenOptions::new().read(true).write(true).create_new(true).mode(0o600))
-    }
-
-    pub(super) fn open(&self, id: DataId) -> Result<File> {
-        self.files().open_with(name(id), OpenOptions::new().read(true).write(self.is_writable()))
-    }
-
-    pub(super) fn read(&self, id: DataId) -> Result<Vec<u8>> {
-        self.files().read(name(id))
-    }
-
-    /// A call on it goes through a file that is open, where one by name would open the host's again.
-    fn handle(&self, id: DataId) -> Result<Handle> {
-        self.files().handle(name(id))
-    }
-
-    pub(super) fn examine(&self, id: DataId) -> Result<Attributes> {
-        Ok(self.files().metadata(self.handle(id)?)?.attributes())
-    }
-
-    pub(super) fn set_times(&self, id: DataId, accessed: SetTime, modified: SetTime) -> Result<()> {
-        self.files().set_times(self.handle(id)?, accessed, modified)
-    }
-
-    pub(super) fn remove(&self, id: DataId) -> Result<()> {
-        stall(Stall::OverlayStep);
-        let blocks = self.examine(id)?.blocks;
-        self.files().remove_file(name(id)).map(|()| self.settle(blocks as i64 * -512))
-    }
-
-    /// As `remove`, after a change that a power cut could still take back.
-    pub(super) fn retire(&self, id: DataId) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        if self.directory.is_some() {
-            let (bytes, mut retired) = (self.examine(id)?.blocks * 512, self.retired.lock());
-            self.settle(-(bytes as i64));
-            retired.files.push(id);
-            retired.bytes += bytes;
-            let is_due = retired.files.len() >= MAX_RETIRED.0 || retired.bytes >= MAX_RETIRED.1;
-            drop(retired);
-            return if is_due { self.sync(None) } else { Ok(()) };
-        }
-        self.remove(id)
-    }
-
-    /// Makes a new file the first `kept` bytes of `source`, holes and times included.
-    pub(super) fn fill(
-        &self,
-        copy: &File,
-        source: Option<&File>,
-        kept: u64,
-        like: &Attributes,
-    ) -> Result<()> {
-        if let Some(source) = source {
-            let len = source.seek_to(0, Whence::End)?.min(kept);
-            let (mut buffer, mut offset) = (vec![0; len.min(COPIED_AT_ONCE) as usize], 0);
-            while offset < len {
-                stall(Stall::OverlayStep);
-                offset = match source.seek_to(offset as i64, Whence::Data) {
-                    Err(error) if error == Errno::ENXIO => break,
-                    data => data?.min(len),
-                };
-                let end =
-                    source.seek_to(offset as i64, Whence::Hole).unwrap_or(len).clamp(offset, len);
-                let count = source
-                    .read_at(&mut buffer[..(end - offset).min(COPIED_AT_ONCE) as usize], offset)?;
-                if count == 0 {
-                    break;
-                }
-                offset += self.write(copy, &buffer[..count], offset)? as u64;
-            }
-            copy.set_len(len)?;
-        }
-        self.files().set_times(copy, SetTime::To(like.accessed), SetTime::To(like.modified))?;
-        // Or a power cut could leave the journal pointing to a part of the copy.
-        source.map_or(Ok(()), |_| copy.sync_data())
-    }
-
-    /// Puts a file's data on storage, and every change to the state so far.
+    /// Puts every change to the state on storage, and the file `data` if one is given. Retired data
+    /// files are then deleted.
     pub(super) fn sync(&self, data: Option<&File>) -> Result<()> {
         data.map(File::sync_all).transpose()?;
         #[cfg(target_os = "linux")]
@@ -329,14 +202,15 @@ impl Store {
             data.map(|_| self.files().open("/")?.sync_all()).transpose()?;
             let mut retired = self.retired.lock();
             directory.sync()?;
-            // What is left goes when the changes are next opened.
+            // A file that cannot be removed now is removed when the changes are next opened.
             for id in std::mem::take(&mut *retired).files {
-                let _ = self.files().remove_file(name(id));
+                let _ = self.files().remove_file(hex_name(id));
             }
         }
         Ok(())
     }
 
+    /// Puts the state and every data file on storage.
     pub(super) fn sync_all(&self) -> Result<()> {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::fs::overlay::opened::Opened;
-use crate::fs::overlay::stamp::Stamp;
-use crate::fs::overlay::state::{History, Op, Record, Settings, Slot, Undoable};
+use super::fingerprint::Fingerprint;
+use super::format1::format_1_op;
+use super::history::{History, Undoable};
+use super::reads::LastRead;
+use super::record::{Op, Record, Settings, UpperEntry};
+use crate::fs::disk::Properties;
 use crate::types::{Attributes, FileType, Timestamp};
 
-pub(in crate::fs::overlay) trait Wire: Sized {
+/// A value that has a stored form.
+pub(crate) trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
     /// `None` if the input is malformed.
     fn take(input: &mut &[u8]) -> Option<Self>;
@@ -23,7 +27,7 @@ impl Wire for u8 {
     }
 }
 
-/// Seven bits to a byte, lowest first.
+/// LEB128: seven bits to a byte, lowest first.
 impl Wire for u64 {
     fn put(&self, out: &mut Vec<u8>) {
         let mut rest = *self;
@@ -84,7 +88,7 @@ impl<T: Wire> Wire for Box<T> {
     }
 }
 
-/// As a `Vec<u8>`.
+/// It is stored in the same way as a `Vec<u8>`.
 impl Wire for Arc<[u8]> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u64).put(out);
@@ -122,7 +126,8 @@ converted! {
         |(seconds, nanoseconds)| Some(Timestamp::new(seconds.cast_signed(), nanoseconds));
 }
 
-/// Each field in turn.
+/// Stores a struct as the listed fields, in that order. The expression after a `;` supplies the
+/// others.
 macro_rules! structs {
     ($($type:ident { $($field:ident),* $(; $rest:expr)? })*) => {$(
         impl Wire for $type {
@@ -137,7 +142,7 @@ macro_rules! structs {
     )*};
 }
 
-pub(in crate::fs::overlay) use structs;
+pub(crate) use structs;
 
 structs! {
     Attributes {
@@ -145,15 +150,16 @@ structs! {
         Attributes::new(0, FileType::File, 0)
     }
     Settings { lower, patterns, root, tag }
-    Record { generation, attributes, own, origin, path_hash, data, names_stamp, target }
-    Stamp { is_dir, fields, changed, contents, rights, is_racy, follows_another }
-    Slot { node, was, origin }
+    Record { generation, attributes, own, origin, path_hash, data, ctime_digest, target }
+    Fingerprint { is_dir, fields, changed, contents, rights, is_racy, follows_another }
+    UpperEntry { node, was, origin }
     History { applies, unfinished, since }
     Undoable { id, time, bytes }
-    Opened { stamp, path, is_dated }
+    Properties { mode, uid, gid, accessed, modified, xattrs }
+    LastRead { fingerprint, path, predates_reset }
 }
 
-/// A byte for the variant, and then its fields.
+/// Stores an enum as a byte for the variant, and then its fields.
 macro_rules! enums {
     ($($type:ident { $($tag:literal $variant:ident $(($($field:ident),*))? $({ $($named:ident),* })?,)* $(_ => $other:expr)? })*) => {$(
         impl Wire for $type {
@@ -181,7 +187,7 @@ macro_rules! enums {
     )*};
 }
 
-pub(in crate::fs::overlay) use enums;
+pub(crate) use enums;
 
 enums! {
     Op {
@@ -189,59 +195,10 @@ enums! {
         4 Xattr(ino, name, value),
         5 Plan(plan),
         6 Record(ino, record),
-        7 Slot(dir, name, slot),
+        7 Entry(dir, name, entry),
         8 Clear(dir),
         9 Prune,
         10 History(history),
         _ => format_1_op
-    }
-}
-
-/// A value with the fields that format 1 gave it.
-#[derive(Clone, Copy)]
-pub(in crate::fs::overlay) struct Format1<T>(pub(in crate::fs::overlay) T);
-
-impl Wire for Format1<Stamp> {
-    fn put(&self, out: &mut Vec<u8>) {
-        let Stamp { is_dir, fields, changed, contents, .. } = self.0;
-        ((is_dir, fields), (changed, contents)).put(out);
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        let ((is_dir, fields), (changed, contents)) = Wire::take(input)?;
-        let stamp = Stamp { is_dir, fields, changed, contents, ..Stamp::default() };
-        Some(Format1(Stamp { is_racy: contents.is_some(), ..stamp }))
-    }
-}
-
-/// The two steps that have gained fields since.
-fn format_1_op(tag: u8, input: &mut &[u8]) -> Option<Op> {
-    let ino = u64::take(input)?;
-    match tag {
-        2 => {
-            let fields: Option<(_, (_, (bool, _)))> = Wire::take(input)?;
-            let record =
-                |((generation, attributes), (((own, origin), path_hash), (has_data, target)))| {
-                    let data = bool::then_some(has_data, ino);
-                    Record {
-                        generation,
-                        attributes,
-                        own,
-                        origin,
-                        path_hash,
-                        data,
-                        names_stamp: 0,
-                        target,
-                    }
-                };
-            Some(Op::Record(ino, fields.map(record)))
-        }
-        3 => {
-            let (name, fields): (_, Option<(_, (_, _))>) = Wire::take(input)?;
-            let stamp = |was: Option<Format1<Stamp>>| was.map(|was| was.0);
-            let slot = fields.map(|(node, (was, origin))| Slot { node, was: stamp(was), origin });
-            Some(Op::Slot(ino, name, slot))
-        }
-        _ => None,
     }
 }

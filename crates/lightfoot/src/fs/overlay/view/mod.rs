@@ -1,0 +1,192 @@
+//! The view: the merged filesystem that a program sees, which is the store laid over the lower
+//! tree.
+//!
+//! `backend` takes each call from the core. `merged`, `listing` and `attributes` answer questions.
+//! `mutation`, `names` and `file` make changes, each as a transaction of the store. `lower` reads
+//! the lower tree.
+//!
+//! The view uses the store and knows nothing of review, which reaches it through the methods of
+//! [`MergedFs`], [`MergedView`] and [`Lower`]. Its invariants:
+//!
+//! - It never changes the lower tree.
+//! - A file keeps its inode number when it is recorded or copied up.
+//! - An answer that depends on the lower tree is leased for no longer than the lower tree's answer
+//!   is.
+//! - Every change holds `changing` shared, and takes it before the store's state. An apply or an
+//!   undo holds it exclusively, so no change overlaps one.
+
+mod attributes;
+mod backend;
+mod bases;
+mod faults;
+mod file;
+mod likeness;
+mod listing;
+mod lower;
+mod merge_dirs;
+mod merged;
+mod mutation;
+mod names;
+mod node;
+mod reads;
+mod stack;
+#[cfg(target_os = "linux")]
+mod watch;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+
+pub use backend::Overlay;
+pub use faults::{Fault, Faults, Operation};
+pub(crate) use likeness::Likeness;
+pub(crate) use lower::{LookupResult, Lower, LowerFile, Sharing};
+pub(crate) use merged::{MergedDir, MergedFile, MergedView, is_number_of, renumbered};
+
+use super::patterns::Patterns;
+use super::store::{Ino, State, Store};
+use crate::api::Handle;
+use crate::backend::{Lease, Recall};
+use crate::types::{Clock, CoarseClock, Result, Timestamp};
+use faults::FaultRules;
+use listing::LongListings;
+use node::NodeTable;
+use stack::OwnedLower;
+
+/// One overlay's merged filesystem. The back end and every `ChangeSet` share it.
+pub(crate) struct MergedFs {
+    hidden: Patterns,
+    store: Store,
+    nodes: NodeTable,
+    /// Every change holds this shared, and an apply or an undo holds it exclusively.
+    changing: RwLock<()>,
+    /// It grows by one at the start and at the end of each apply or undo, so it is odd during one.
+    /// Anything in the lower tree may have moved between two epochs.
+    epoch: AtomicU64,
+    /// A cache of the lower directory that each recorded directory stands for, by inode number.
+    origins: Mutex<HashMap<u64, (Handle, Lease)>>,
+    /// How many times each inode is open for writing.
+    writers: Mutex<HashMap<u64, usize>>,
+    long_listings: LongListings,
+    faults: FaultRules,
+    /// It invalidates what the core has cached of this filesystem.
+    recall: Recall,
+    clock: Option<Arc<dyn Clock>>,
+    /// It is the last field, so that the handles in the others are dropped first.
+    lower: OwnedLower,
+}
+
+impl MergedFs {
+    fn new(
+        lower: Lower,
+        hidden: Patterns,
+        store: Store,
+        clock: Option<Arc<dyn Clock>>,
+    ) -> Arc<MergedFs> {
+        let fs = Arc::new(MergedFs {
+            lower: lower.into(),
+            hidden,
+            store,
+            changing: RwLock::default(),
+            epoch: Default::default(),
+            nodes: Default::default(),
+            origins: Default::default(),
+            writers: Default::default(),
+            long_listings: Default::default(),
+            faults: Default::default(),
+            recall: Default::default(),
+            clock,
+        });
+        let weak = Arc::downgrade(&fs);
+        fs.recall.on_catch_up(move || _ = weak.upgrade().inspect(|fs| fs.catch_up()));
+        fs
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(super) fn lower(&self) -> &Lower {
+        &self.lower
+    }
+
+    /// The caller's own clock, if one was given.
+    pub(super) fn clock(&self) -> Option<&dyn Clock> {
+        self.clock.as_deref()
+    }
+
+    /// The inodes that are open for writing now.
+    pub(super) fn writers(&self) -> HashSet<Ino> {
+        self.writers.lock().keys().copied().collect()
+    }
+
+    /// Calls `look` with the present state, which cannot change meanwhile.
+    pub(super) fn view<T>(&self, look: impl FnOnce(MergedView) -> T) -> T {
+        look(MergedView { fs: self, state: &self.store.state() })
+    }
+
+    /// Lays another state than the store's over the lower tree. Afterwards, call
+    /// [`MergedFs::forget_origins`] if the two states give any directory different origins.
+    pub(super) fn view_of<'a>(&'a self, state: &'a State) -> MergedView<'a> {
+        MergedView { fs: self, state }
+    }
+
+    /// Runs `work`, which may change the lower tree and the store, while every change to the
+    /// overlay waits. Afterwards the core's cache of the overlay is invalidated.
+    pub(super) fn exclusively<T>(&self, work: impl FnOnce() -> T) -> T {
+        let exclusive = self.changing.write();
+        self.epoch.fetch_add(1, Release);
+        let outcome = work();
+        self.forget_origins();
+        self.epoch.fetch_add(1, Release);
+        drop(exclusive);
+        self.recall.everything();
+        outcome
+    }
+
+    /// No apply or undo runs while the guard is held. Changes to the overlay go on.
+    pub(super) fn exclude_applies(&self) -> RwLockReadGuard<'_, ()> {
+        self.changing.read()
+    }
+
+    /// Empties the cache of the lower directories that recorded directories stand for.
+    pub(super) fn forget_origins(&self) {
+        self.origins.lock().clear();
+    }
+
+    /// Invalidates all that is cached of the lower tree, so that the next question goes to its
+    /// source.
+    pub(super) fn forget_lower(&self) -> Result<()> {
+        self.lower.task.filesystem(&self.lower.root)?.invalidate_all();
+        self.forget_origins();
+        Ok(())
+    }
+
+    /// Takes in the changes that others have made to the lower tree's source.
+    fn catch_up(&self) {
+        let Lower { task, root, sharing, .. } = self.lower();
+        if *sharing != Sharing::Frozen
+            && let Ok(lower) = task.filesystem(root)
+        {
+            lower.catch_up();
+        }
+        // In the other cases the lower tree's invalidations reach the overlay by themselves.
+        if matches!(sharing, Sharing::Private | Sharing::Frozen) {
+            self.forget_origins();
+            self.recall.everything();
+        }
+    }
+
+    /// Waits for an apply that is running, and holds off the next. EBUSY if one was interrupted.
+    fn begin_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        let leave = self.changing.read();
+        self.store.state().check_settled().map(|()| leave)
+    }
+
+    fn now(&self) -> Timestamp {
+        self.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now())
+    }
+}
