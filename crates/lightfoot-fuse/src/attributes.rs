@@ -1,4 +1,4 @@
-//! Attributes in the kernel's terms.
+//! Converts attributes, times and leases between lightfoot's types and those of the FUSE protocol.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -6,11 +6,11 @@ use fuser::{FileAttr, INodeNo, TimeOrNow};
 use lightfoot::backend::Lease;
 use lightfoot::{FileType, Metadata, SetTime, device_number, device_parts};
 
-/// The kernel takes no more.
-const FOR_EVER: Duration = Duration::from_secs(1 << 31);
+/// The longest timeout that is sent to the kernel. A lease with no end is given this one.
+const MAX_TTL: Duration = Duration::from_secs(1 << 31);
 
 pub(crate) fn time_to_live(lease: &Lease) -> Duration {
-    lease.remaining().min(FOR_EVER)
+    lease.remaining().min(MAX_TTL)
 }
 
 pub(crate) fn kind(file_type: FileType) -> fuser::FileType {
@@ -25,7 +25,7 @@ pub(crate) fn kind(file_type: FileType) -> fuser::FileType {
     }
 }
 
-/// From the 32 bits in which the kernel packs it.
+/// Unpacks a device number from the kernel's 32-bit encoding (`new_decode_dev`).
 pub(crate) fn device(packed: u32) -> u64 {
     device_number(packed >> 8 & 0xfff, packed & 0xff | packed >> 12 & 0xfff00)
 }
@@ -38,8 +38,9 @@ pub(crate) fn set_time(time: Option<TimeOrNow>) -> SetTime {
     }
 }
 
-/// Of a name that is absent, if `id` is 0.
-pub(crate) fn blank(id: u64, file_type: FileType) -> FileAttr {
+/// Attributes with only an id and a type. In the reply to a lookup, an `id` of 0 tells the kernel
+/// that the name does not exist.
+pub(crate) fn blank_attr(id: u64, file_type: FileType) -> FileAttr {
     FileAttr {
         ino: INodeNo(id),
         size: 0,
@@ -59,7 +60,7 @@ pub(crate) fn blank(id: u64, file_type: FileType) -> FileAttr {
     }
 }
 
-pub(crate) fn convert(id: u64, metadata: &Metadata) -> FileAttr {
+pub(crate) fn file_attr(id: u64, metadata: &Metadata) -> FileAttr {
     let (major, minor) = device_parts(metadata.rdev());
     let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
     FileAttr {
@@ -73,8 +74,8 @@ pub(crate) fn convert(id: u64, metadata: &Metadata) -> FileAttr {
         uid: metadata.uid(),
         gid: metadata.gid(),
         rdev: minor & 0xff | (major & 0xfff) << 8 | (minor & !0xff) << 12,
-        // Programs size their buffers by it, and each request is a round trip.
+        // Programs size their I/O buffers by `st_blksize`, and each request is a round trip.
         blksize: if metadata.is_file() { 64 << 10 } else { 4096 },
-        ..blank(id, metadata.file_type())
+        ..blank_attr(id, metadata.file_type())
     }
 }

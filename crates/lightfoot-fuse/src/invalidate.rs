@@ -1,4 +1,8 @@
-//! Telling the kernel of changes that did not come through it.
+//! Invalidates the kernel's caches after changes that did not come through this FUSE mount.
+//!
+//! The thread that made a change normally notifies the kernel itself, so the caches are right when
+//! its call returns. A thread that is serving a FUSE request must not: the kernel may hold a lock
+//! for that request which the notification needs. Its notifications go to a background thread.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -14,9 +18,9 @@ use fuser::{INodeNo, Notifier};
 use lightfoot::Event;
 use parking_lot::RwLock;
 
-use crate::nodes::{Nodes, Numbering};
+use crate::nodes::{InoMap, Nodes};
 
-/// An answer that is younger than this may still be on its way to the kernel.
+/// A reply that was sent less than this long ago may not have been processed by the kernel yet.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
 
 thread_local! {
@@ -24,28 +28,31 @@ thread_local! {
     static SERVES: Cell<usize> = const { Cell::new(0) };
 }
 
+/// One of the mounts in the served task's namespace.
 #[derive(Clone, Copy)]
 pub(crate) struct Mount {
     pub(crate) id: u64,
     pub(crate) dev: u64,
-    pub(crate) numbering: Numbering,
-    /// Its files may be longer than they say, as those of /proc are.
+    pub(crate) ino_map: InoMap,
+    /// The filesystem has no blocks, like `/proc`, so a file may have data although its length is
+    /// 0.
     pub(crate) is_virtual: bool,
 }
 
-/// What the kernel is yet to be told of.
-enum Stale {
+/// A notification that is queued for the background thread.
+enum Notification {
     Event(Event),
     File(u64),
 }
 
 pub(crate) struct Invalidator {
     pub(crate) nodes: Arc<Nodes>,
-    /// Those that the kernel has been shown something of.
+    /// The mounts on which the kernel has looked up at least one file.
     pub(crate) mounts: RwLock<Vec<Mount>>,
-    /// Counts events. An answer that one overtakes is not to be cached.
+    /// Counts events. If the count changes during a lookup, the reply may already be out of date,
+    /// and the kernel is told not to cache it.
     pub(crate) events: AtomicU64,
-    kernel: OnceLock<(Notifier, Sender<Stale>)>,
+    kernel: OnceLock<(Notifier, Sender<Notification>)>,
 }
 
 impl Invalidator {
@@ -63,10 +70,12 @@ impl Invalidator {
         let kernel = notifier.clone();
         let _ = self.kernel.set((notifier, sender));
         let pass_on = move || {
-            for (stale, this) in events.iter().filter_map(|stale| Some((stale, this.upgrade()?))) {
-                match stale {
-                    Stale::Event(event) => this.tell(&event),
-                    Stale::File(id) => this.tell_file(&kernel, id, false),
+            for (notification, this) in
+                events.iter().filter_map(|notification| Some((notification, this.upgrade()?)))
+            {
+                match notification {
+                    Notification::Event(event) => this.notify(&event),
+                    Notification::File(id) => this.notify_inode(&kernel, id, false),
                 }
             }
         };
@@ -77,8 +86,9 @@ impl Invalidator {
         SERVES.set(std::ptr::from_ref(self).addr());
     }
 
-    pub(crate) fn hear(&self, event: &Event) {
-        // The kernel knows what it has asked for, but not that two mounts show one filesystem.
+    pub(crate) fn on_event(&self, event: &Event) {
+        // The kernel updates its own caches for a change that it requested. It does not know that
+        // two mounts can show one filesystem, so in that case it is still notified.
         if let Event::Name { dev, .. } | Event::File { dev, .. } = event
             && SERVES.get() == std::ptr::from_ref(self).addr()
             && self.ids(*dev, 0).len() == 1
@@ -88,27 +98,31 @@ impl Invalidator {
         self.events.fetch_add(1, SeqCst);
         match self.kernel.get() {
             // The kernel may hold a lock for the request that this thread is serving.
-            Some((_, later)) if SERVES.get() != 0 => _ = later.send(Stale::Event(event.clone())),
-            _ => self.tell(event),
+            Some((_, queue)) if SERVES.get() != 0 => {
+                _ = queue.send(Notification::Event(event.clone()))
+            }
+            _ => self.notify(event),
         }
     }
 
-    /// For a file whose write has gone elsewhere than the kernel thinks.
-    pub(crate) fn misplaced(&self, id: u64) {
-        self.kernel.get().map(|(_, later)| later.send(Stale::File(id)));
+    /// Queues the invalidation of a file's cached data and attributes.
+    pub(crate) fn invalidate_later(&self, id: u64) {
+        self.kernel.get().map(|(_, queue)| queue.send(Notification::File(id)));
     }
 
+    /// The node ids of one file: one for each mount of its filesystem.
     fn ids(&self, dev: u64, ino: u64) -> Vec<u64> {
         self.mounts
             .read()
             .iter()
             .filter(|mount| mount.dev == dev)
-            .map(|mount| mount.numbering.id(ino))
+            .map(|mount| mount.ino_map.id(ino))
             .collect()
     }
 
-    /// The kernel refuses only what it does not have, or when it has gone.
-    fn tell(&self, event: &Event) {
+    /// Errors are ignored. A notification fails only if the kernel has not cached the inode or
+    /// name, or if the connection has ended.
+    fn notify(&self, event: &Event) {
         let Some((kernel, _)) = self.kernel.get() else { return };
         match event {
             Event::Name { dev, dir, name, .. } => {
@@ -119,24 +133,27 @@ impl Invalidator {
                 }
             }
             Event::File { dev, ino, .. } => {
-                self.ids(*dev, *ino).into_iter().for_each(|id| self.tell_file(kernel, id, false))
+                self.ids(*dev, *ino).into_iter().for_each(|id| self.notify_inode(kernel, id, false))
             }
-            _ => self.nodes.ids().into_iter().for_each(|id| self.tell_file(kernel, id, true)),
+            _ => self.nodes.ids().into_iter().for_each(|id| self.notify_inode(kernel, id, true)),
         }
     }
 
-    fn tell_file(&self, kernel: &Notifier, id: u64, with_names: bool) {
+    /// Invalidates an inode's attributes and data. With `with_names`, it also expires the inode's
+    /// names and, for a directory, its negative entries.
+    fn notify_inode(&self, kernel: &Notifier, id: u64, with_names: bool) {
         let names = self.nodes.with(id, |node| {
-            node.cached = None;
+            node.cached_version = None;
             let absent = with_names
                 .then(|| node.absent.drain().map(|name| (id, name)))
                 .into_iter()
                 .flatten();
-            // Expiring a name also waits for the lookup that is bringing the kernel this inode.
+            // The kernel ignores the invalidation of an inode that it is still looking up. Expiring
+            // the name waits for that lookup, so it is done for any node that is new.
             let own = node
                 .names
                 .iter()
-                .filter(|_| with_names || node.since.elapsed() < IN_FLIGHT)
+                .filter(|_| with_names || node.known_since.elapsed() < IN_FLIGHT)
                 .cloned();
             absent.chain(own).collect::<Vec<_>>()
         });
@@ -147,7 +164,8 @@ impl Invalidator {
     }
 }
 
-/// Dropping the name outright would also drop what is mounted on it, so that is for old kernels.
+/// Makes the kernel look a name up again. Invalidating the entry would also detach whatever is
+/// mounted on it, so that is only the fallback for kernels without `FUSE_EXPIRE_ONLY`.
 fn expire(kernel: &Notifier, dir: u64, name: &[u8]) {
     let (dir, name) = (INodeNo(dir), OsStr::from_bytes(name));
     let _ = kernel.expire_entry(dir, name).or_else(|_| kernel.inval_entry(dir, name));

@@ -1,16 +1,27 @@
 #![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 #![warn(missing_docs)]
 
+// Each module imports only from those listed before it.
+//
+// attributes  converts attributes between lightfoot's types and the kernel's
+// busy_poll   decides which thread waits for the next request
+// fh_table    the table of open files, by FUSE file handle
+// lru         a cache of open files, for a kernel that sends no OPEN requests
+// open        the state of one open file or directory
+// nodes       the inodes that the kernel has looked up, by node id
+// invalidate  notifies the kernel of changes that were made through the library
+// server      carries out requests on a `Task`
+// protocol    implements `fuser::Filesystem` by calling the server
+// session     the public API: mounting and unmounting
 mod attributes;
-mod files;
+mod busy_poll;
+mod fh_table;
 mod invalidate;
-mod kept;
-mod listing;
+mod lru;
 mod nodes;
-mod numbered;
+mod open;
 mod protocol;
 mod server;
 mod session;
-mod turns;
 
 pub use session::{Mounted, Options, open_device};

@@ -1,7 +1,8 @@
-//! What the kernel remembers: a handle for each of its inodes, until it forgets that.
+//! The inodes that the kernel has looked up. Each has a `Handle` here until the kernel sends FORGET
+//! for all of its lookups.
 //!
-//! An inode's id is also the number that programs see, so it is the file's own where it can be. Those
-//! of other mounts are moved apart.
+//! A node id is also the `st_ino` that programs see, so on the root mount it is the file's own
+//! inode number wherever possible. The inode numbers of other mounts are mapped to other ranges.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Instant, SystemTime};
@@ -11,17 +12,21 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) const ROOT: u64 = 1;
 const SHARDS: usize = 64;
-/// The kernel never says when it forgets that a name is absent, so it is told of this many a directory.
+/// The most negative entries that the kernel may cache for one directory. Each is recorded here so
+/// that it can be invalidated, and the kernel never reports dropping one, so there must be a limit.
 const MAX_ABSENT: usize = 4096;
 
-/// A mount, and the inode number in it that has the root's id, or gives way to that.
+/// Maps the inode numbers of one mount to node ids.
 #[derive(Clone, Copy)]
-pub(crate) struct Numbering {
+pub(crate) struct InoMap {
+    /// XORed into each inode number, to keep different mounts apart. It is 0 for the root mount.
     pub(crate) offset: u64,
+    /// On the root mount, the root's inode number. FUSE requires the root's id to be 1, so the file
+    /// whose own number is 1, if there is one, takes the root's number instead.
     pub(crate) root_ino: Option<u64>,
 }
 
-impl Numbering {
+impl InoMap {
     pub(crate) fn id(self, ino: u64) -> u64 {
         match self.root_ino {
             Some(root) if ino == root => ROOT,
@@ -39,22 +44,25 @@ impl Numbering {
 
 pub(crate) struct Node {
     pub(crate) handle: Handle,
-    /// Rises when the number is given to another file while the kernel still has the last.
+    /// Incremented when the id is reused for another file while the kernel still holds the old
+    /// inode.
     generation: u64,
-    born: Option<SystemTime>,
+    birth_time: Option<SystemTime>,
+    /// FUSE's lookup count: replies that named this node, less those that the kernel has forgotten.
     lookups: u64,
-    /// The last names that the kernel was told of, each with its directory's id.
+    /// The names under which the kernel may have cached this inode, each with its directory's id.
     pub(crate) names: Vec<(u64, Box<[u8]>)>,
-    /// In a directory, those that the kernel may take for absent.
+    /// For a directory, the names for which the kernel may hold a negative entry.
     pub(crate) absent: HashSet<Box<[u8]>>,
-    /// The length and times of the data that the kernel may have cached.
-    pub(crate) cached: Option<Version>,
-    pub(crate) since: Instant,
+    /// The version of the file whose data the kernel may have in its page cache.
+    pub(crate) cached_version: Option<DataVersion>,
+    pub(crate) known_since: Instant,
 }
 
-pub(crate) type Version = (u64, [i64; 4]);
+/// A file's length, mtime and ctime. If they are unchanged, its data is taken to be unchanged.
+pub(crate) type DataVersion = (u64, [i64; 4]);
 
-pub(crate) fn version(file: &Metadata) -> Version {
+pub(crate) fn data_version(file: &Metadata) -> DataVersion {
     (file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
 }
 
@@ -92,7 +100,7 @@ impl Nodes {
         &self,
         id: u64,
         handle: Handle,
-        born: Option<SystemTime>,
+        birth_time: Option<SystemTime>,
         at: Option<(u64, &[u8])>,
     ) -> u64 {
         let mut shard = self.shard(id);
@@ -101,20 +109,22 @@ impl Nodes {
             Node {
                 handle: handle.clone(),
                 generation: 0,
-                born,
+                birth_time,
                 lookups: 0,
                 names,
                 absent,
-                cached: None,
-                since: Instant::now(),
+                cached_version: None,
+                known_since: Instant::now(),
             }
         });
         if !node.handle.is_same_file(&handle) {
-            // To an overlay, a lower file that was renamed is another. It is not to those who have it open.
-            node.generation += u64::from(born.is_none() || born != node.born);
-            (node.born, node.cached, node.since) = (born, None, Instant::now());
+            // An overlay gives a lower file that was renamed a new node, but programs that have it
+            // open must still see the same file. An equal birth time identifies that case.
+            node.generation += u64::from(birth_time.is_none() || birth_time != node.birth_time);
+            (node.birth_time, node.cached_version, node.known_since) =
+                (birth_time, None, Instant::now());
         }
-        // The last name to be found is the likeliest to be there still.
+        // Keep the newest handle: its name is the most likely to exist still.
         let (former, generation) = (std::mem::replace(&mut node.handle, handle), node.generation);
         node.lookups += 1;
         if let Some((dir, name)) =
@@ -127,7 +137,7 @@ impl Nodes {
         generation
     }
 
-    /// Records that a name has gone, or moved to `to`.
+    /// Records that the name `from` was removed, or renamed to `to`.
     pub(crate) fn rename(&self, id: u64, from: (u64, &[u8]), to: Option<(u64, &[u8])>) {
         self.with(id, |node| {
             node.names.retain(|(dir, name)| (*dir, &**name) != from);
@@ -135,7 +145,8 @@ impl Nodes {
         });
     }
 
-    /// Returns whether the kernel may cache that the name is absent.
+    /// Records a negative entry. Returns false if there is no room, and the kernel must not cache
+    /// it.
     pub(crate) fn remember_absent(&self, dir: u64, name: &[u8]) -> bool {
         let add = |dir: &mut Node| {
             dir.absent.contains(name)
@@ -144,12 +155,13 @@ impl Nodes {
         self.with(dir, add) == Some(true)
     }
 
-    /// Returns whether that was the last lookup.
+    /// Subtracts from the lookup count. Returns whether it reached zero and the node was removed.
     pub(crate) fn forget(&self, id: u64, lookups: u64) -> bool {
         let mut shard = self.shard(id);
         let Some(node) = shard.get_mut(&id).filter(|_| id != ROOT) else { return false };
         node.lookups = node.lookups.saturating_sub(lookups);
-        // Dropping a handle may free a file's data, so that waits for the lock's end.
+        // Dropping a handle may free a file's data, so the node is dropped after the lock is
+        // released.
         let gone = (node.lookups == 0).then(|| shard.remove(&id));
         if shard.len() < shard.capacity() / 8 {
             shard.shrink_to_fit();

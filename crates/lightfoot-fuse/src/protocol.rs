@@ -1,4 +1,7 @@
-//! From `fuser`'s calls to the server's, and back.
+//! Implements `fuser::Filesystem`: decodes each request, calls the [`Server`], and sends the reply.
+//!
+//! With `skips_opens`, OPEN, OPENDIR and FLUSH are answered with ENOSYS, which tells the kernel to
+//! stop sending them. No other request may get that error.
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
@@ -17,63 +20,64 @@ use fuser::{
 use lightfoot::{Allocate, Errno, FileType, Location, RenameMode, Result, Whence, XattrMode};
 use parking_lot::RwLock;
 
-use crate::attributes::{blank, device, kind, set_time};
-use crate::files::{Access, Position};
-use crate::server::{Entry, NewAttributes, Server};
-use crate::turns::Turns;
+use crate::attributes::{blank_attr, device, kind, set_time};
 
-/// `None` once it has been stopped.
-pub(crate) type Shared = RwLock<Option<Server>>;
+use crate::busy_poll::BusyPoll;
+use crate::server::{Access, Entry, Position, Server, SetAttr};
+
+/// The server, or `None` once it has been stopped.
+pub(crate) type SharedServer = RwLock<Option<Server>>;
 
 pub(crate) struct Protocol {
-    server: Arc<Shared>,
-    pub(crate) turns: Arc<Turns>,
+    server: Arc<SharedServer>,
+    pub(crate) busy_poll: Arc<BusyPoll>,
     skips_opens: bool,
 }
 
-/// File locks are not among these: the kernel then keeps them itself.
+/// The capabilities to ask for. File locks are left out, so the kernel implements them itself.
 const WANTED: InitFlags = InitFlags::FUSE_PARALLEL_DIROPS
     .union(InitFlags::FUSE_DO_READDIRPLUS)
     .union(InitFlags::FUSE_READDIRPLUS_AUTO)
     .union(InitFlags::FUSE_AUTO_INVAL_DATA)
     .union(InitFlags::FUSE_HANDLE_KILLPRIV_V2)
     .union(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
-/// What an entry of a listing with attributes takes, besides its name.
-const LISTED_BYTES: usize = 152;
+/// The size of a READDIRPLUS entry (`struct fuse_direntplus`) without its name.
+const DIRENTPLUS_SIZE: usize = 152;
 
-/// Sends a result by a reply that has an `error` method, and then waits for this thread's next turn.
+/// Sends `$result` through `$reply`, and then waits until this thread should read the next request.
 macro_rules! answer {
     ($protocol:ident, $reply:ident, $result:expr, $value:pat => $send:expr) => {{
         match $result {
             Ok($value) => $send,
             Err(errno) => $reply.error(errno),
         }
-        $protocol.turns.end_request();
+        $protocol.busy_poll.end_request();
     }};
 }
 
 impl Protocol {
-    pub(crate) fn new(server: Arc<Shared>, skips_opens: bool) -> Protocol {
-        Protocol { server, turns: Arc::default(), skips_opens }
+    pub(crate) fn new(server: Arc<SharedServer>, skips_opens: bool) -> Protocol {
+        Protocol { server, busy_poll: Arc::default(), skips_opens }
     }
 
     fn serve<T>(&self, request: impl FnOnce(&Server) -> Result<T>) -> Result<T, fuser::Errno> {
-        self.turns.begin_request();
+        self.busy_poll.begin_request();
         let server = self.server.read();
         let server = server.as_ref().ok_or(fuser::Errno::ENOTCONN)?;
         server.invalidator.serve_on_this_thread();
-        // ENOSYS would make the kernel stop asking, of any mount.
+        // After ENOSYS from one back end, the kernel would stop sending this request for all of
+        // them.
         let errno = |errno| if errno == Errno::ENOSYS { Errno::EOPNOTSUPP } else { errno };
         request(server).map_err(|error| fuser::Errno::from_i32(errno(error.errno()).raw()))
     }
 
-    fn empty(&self, reply: ReplyEmpty, request: impl FnOnce(&Server) -> Result<()>) {
+    fn reply_empty(&self, reply: ReplyEmpty, request: impl FnOnce(&Server) -> Result<()>) {
         answer!(self, reply, self.serve(request), () => reply.ok());
     }
 
-    fn entry(&self, reply: ReplyEntry, request: impl FnOnce(&Server) -> Result<Entry>) {
-        answer!(self, reply, self.serve(request), Entry { attributes, generation, name_life, attribute_life } => {
-            reply.entry_with_ttls(&attribute_life, &name_life, &attributes, Generation(generation));
+    fn reply_entry(&self, reply: ReplyEntry, request: impl FnOnce(&Server) -> Result<Entry>) {
+        answer!(self, reply, self.serve(request), Entry { attributes, generation, entry_ttl, attr_ttl } => {
+            reply.entry_with_ttls(&attr_ttl, &entry_ttl, &attributes, Generation(generation));
         });
     }
 
@@ -84,30 +88,30 @@ impl Protocol {
         owner: Owner,
         make: impl FnOnce(lightfoot::Task, Location) -> Result<()>,
     ) {
-        self.entry(reply, |server| {
-            server.make(at.0.0, at.1.as_bytes(), |at| make(server.creator(owner)?, at))
+        self.reply_entry(reply, |server| {
+            server.make(at.0.0, at.1.as_bytes(), |at| make(server.creator_task(owner)?, at))
         });
     }
 
-    fn created(
+    fn reply_create(
         &self,
         reply: ReplyCreate,
         request: impl FnOnce(&Server) -> Result<(Entry, (u64, FopenFlags))>,
     ) {
-        answer!(self, reply, self.serve(request), (Entry { attributes, generation, name_life, attribute_life }, (number, flags)) => {
-            reply.created_with_ttls(&attribute_life, &name_life, &attributes, Generation(generation), FileHandle(number), flags);
+        answer!(self, reply, self.serve(request), (Entry { attributes, generation, entry_ttl, attr_ttl }, (fh, flags)) => {
+            reply.created_with_ttls(&attr_ttl, &entry_ttl, &attributes, Generation(generation), FileHandle(fh), flags);
         });
     }
 
-    fn sized(
+    fn reply_xattr(
         &self,
         reply: ReplyXattr,
-        room: u32,
+        capacity: u32,
         request: impl FnOnce(&Server) -> Result<Vec<u8>>,
     ) {
-        answer!(self, reply, self.serve(request), data => match room as usize {
+        answer!(self, reply, self.serve(request), data => match capacity as usize {
             0 => reply.size(data.len() as u32),
-            room if room < data.len() => reply.error(fuser::Errno::ERANGE),
+            capacity if capacity < data.len() => reply.error(fuser::Errno::ERANGE),
             _ => reply.data(&data),
         });
     }
@@ -120,14 +124,14 @@ impl fuser::Filesystem for Protocol {
             offered.contains(InitFlags::FUSE_NO_OPEN_SUPPORT | InitFlags::FUSE_NO_OPENDIR_SUPPORT);
         wanted.set(InitFlags::FUSE_ATOMIC_O_TRUNC, !self.skips_opens);
         self.server.write().iter_mut().for_each(|server| server.skips_opens = self.skips_opens);
-        // Each is refused only if the kernel lacks it.
+        // These calls fail only if the kernel lacks the feature, and the server works without it.
         let _ = config.add_capabilities(wanted & offered);
         let _ = (config.set_max_write(1 << 20), config.set_max_background(64));
         Ok(())
     }
 
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(reply, |server| server.lookup(parent.0, name.as_bytes()));
+        self.reply_entry(reply, |server| server.lookup(parent.0, name.as_bytes()));
     }
 
     fn forget(&self, _: &Request, id: INodeNo, lookups: u64) {
@@ -135,7 +139,7 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn getattr(&self, _: &Request, id: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        answer!(self, reply, self.serve(|server| server.attributes(id.0)), (attributes, life) => reply.attr(&life, &attributes));
+        answer!(self, reply, self.serve(|server| server.attributes(id.0)), (attributes, ttl) => reply.attr(&ttl, &attributes));
     }
 
     fn setattr(
@@ -158,8 +162,8 @@ impl fuser::Filesystem for Protocol {
         reply: ReplyAttr,
     ) {
         let (times, file) = ((set_time(accessed), set_time(modified)), file.map(|file| file.0));
-        let new = NewAttributes { mode, owner: (uid, gid), size, times, file, drops_set_id };
-        answer!(self, reply, self.serve(|server| server.set_attributes(id.0, new)), (attributes, life) => reply.attr(&life, &attributes));
+        let new = SetAttr { mode, owner: (uid, gid), size, times, file, drops_set_id };
+        answer!(self, reply, self.serve(|server| server.set_attributes(id.0, new)), (attributes, ttl) => reply.attr(&ttl, &attributes));
     }
 
     fn readlink(&self, _: &Request, id: INodeNo, reply: ReplyData) {
@@ -210,7 +214,7 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn link(&self, _: &Request, id: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(reply, |server| {
+        self.reply_entry(reply, |server| {
             server.make(parent.0, name.as_bytes(), |at| {
                 server.task.hard_link(server.nodes.handle(id.0)?, at)
             })
@@ -218,11 +222,11 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.empty(reply, |server| server.remove(parent.0, name.as_bytes(), false));
+        self.reply_empty(reply, |server| server.remove(parent.0, name.as_bytes(), false));
     }
 
     fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.empty(reply, |server| server.remove(parent.0, name.as_bytes(), true));
+        self.reply_empty(reply, |server| server.remove(parent.0, name.as_bytes(), true));
     }
 
     fn rename(
@@ -242,7 +246,7 @@ impl fuser::Filesystem for Protocol {
             libc::RENAME_EXCHANGE => RenameMode::Exchange,
             _ => return reply.error(fuser::Errno::EINVAL),
         };
-        self.empty(reply, |server| {
+        self.reply_empty(reply, |server| {
             server.rename((from.0, old.as_bytes()), (to.0, new.as_bytes()), mode)
         });
     }
@@ -258,7 +262,7 @@ impl fuser::Filesystem for Protocol {
         if self.skips_opens {
             return reply.error(fuser::Errno::ENOSYS);
         }
-        answer!(self, reply, self.serve(|server| server.open(id.0, flags.0, drops_set_id)), (number, flags) => reply.opened(FileHandle(number), flags));
+        answer!(self, reply, self.serve(|server| server.open(id.0, flags.0, drops_set_id)), (fh, flags) => reply.opened(FileHandle(fh), flags));
     }
 
     fn create(
@@ -273,7 +277,7 @@ impl fuser::Filesystem for Protocol {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        self.created(reply, |server| {
+        self.reply_create(reply, |server| {
             server.create(parent.0, Some(name.as_bytes()), flags, mode, owner)
         });
     }
@@ -289,7 +293,7 @@ impl fuser::Filesystem for Protocol {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        self.created(reply, |server| server.create(parent.0, None, flags, mode, owner));
+        self.reply_create(reply, |server| server.create(parent.0, None, flags, mode, owner));
     }
 
     fn read(
@@ -326,7 +330,8 @@ impl fuser::Filesystem for Protocol {
     ) {
         let drops_set_id = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
         let appends = opened.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let at = if appends { Position::End { believed: offset } } else { Position::At(offset) };
+        let at =
+            if appends { Position::End { kernel_offset: offset } } else { Position::At(offset) };
         answer!(self, reply, self.serve(|server| server.write(id.0, file.0, at, data, drops_set_id)), count => reply.written(count as u32));
     }
 
@@ -334,7 +339,7 @@ impl fuser::Filesystem for Protocol {
         if self.skips_opens {
             return reply.error(fuser::Errno::ENOSYS);
         }
-        self.empty(reply, |server| server.flush(id.0, file.0));
+        self.reply_empty(reply, |server| server.flush(id.0, file.0));
     }
 
     fn release(
@@ -347,7 +352,7 @@ impl fuser::Filesystem for Protocol {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.empty(reply, |server| server.release(file.0));
+        self.reply_empty(reply, |server| server.release(file.0));
     }
 
     fn fsync(
@@ -358,8 +363,8 @@ impl fuser::Filesystem for Protocol {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
-        self.empty(reply, |server| {
-            let open = server.file(id.0, file.0, Access::Read)?;
+        self.reply_empty(reply, |server| {
+            let open = server.get_file(id.0, file.0, Access::Read)?;
             let file = open.file.read();
             if data_only { file.sync_data() } else { file.sync_all() }
         });
@@ -383,10 +388,10 @@ impl fuser::Filesystem for Protocol {
             }
             _ => return reply.error(fuser::Errno::EOPNOTSUPP),
         };
-        self.empty(reply, |server| {
+        self.reply_empty(reply, |server| {
             server
-                .file(id.0, file.0, Access::Change)?
-                .change(|file| file.allocate(mode, offset, len))
+                .get_file(id.0, file.0, Access::Change)?
+                .modify(|file| file.allocate(mode, offset, len))
         });
     }
 
@@ -399,10 +404,10 @@ impl fuser::Filesystem for Protocol {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        // The kernel answers the other kinds itself.
+        // The kernel handles SEEK_SET, SEEK_CUR and SEEK_END itself.
         let whence = if whence == libc::SEEK_HOLE { Whence::Hole } else { Whence::Data };
         let found = self.serve(|server| {
-            server.file(id.0, file.0, Access::Read)?.file.read().seek_to(offset, whence)
+            server.get_file(id.0, file.0, Access::Read)?.file.read().seek_to(offset, whence)
         });
         answer!(self, reply, found, offset => reply.offset(offset as i64));
     }
@@ -411,7 +416,7 @@ impl fuser::Filesystem for Protocol {
         if self.skips_opens {
             return reply.error(fuser::Errno::ENOSYS);
         }
-        answer!(self, reply, self.serve(|server| server.open_dir(id.0)), (number, flags) => reply.opened(FileHandle(number), flags));
+        answer!(self, reply, self.serve(|server| server.open_dir(id.0)), (fh, flags) => reply.opened(FileHandle(fh), flags));
     }
 
     fn readdir(
@@ -448,42 +453,43 @@ impl fuser::Filesystem for Protocol {
             let parent = server.nodes.handle(id.0)?;
             server.list(id.0, dir.0, offset, |listed| {
                 if reply.remaining_capacity()
-                    < (LISTED_BYTES + listed.name.len()).next_multiple_of(8)
+                    < (DIRENTPLUS_SIZE + listed.name.len()).next_multiple_of(8)
                 {
                     return false;
                 }
-                // The kernel counts a lookup for each entry that has an id, but for the dots.
+                // The kernel counts a lookup for each entry with a nonzero id, except `.` and `..`.
                 let is_dots = matches!(listed.name, b"." | b"..");
                 let found =
                     (!is_dots).then(|| server.lookup_in(id.0, &parent, listed.name).ok()).flatten();
-                let bare = blank(if is_dots { listed.id } else { 0 }, listed.file_type);
-                let Entry { attributes, generation, name_life, attribute_life } = match found {
+                let bare = blank_attr(if is_dots { listed.id } else { 0 }, listed.file_type);
+                let Entry { attributes, generation, entry_ttl, attr_ttl } = match found {
                     Some(gone) if gone.attributes.ino.0 == 0 => return true,
                     Some(entry) => entry,
                     None => Entry {
                         attributes: bare,
                         generation: 0,
-                        name_life: Duration::ZERO,
-                        attribute_life: Duration::ZERO,
+                        entry_ttl: Duration::ZERO,
+                        attr_ttl: Duration::ZERO,
                     },
                 };
-                let (name, number) = (
+                let (name, fh) = (
                     OsStr::from_bytes(listed.name),
                     if attributes.ino.0 == 0 { INodeNo(listed.id) } else { attributes.ino },
                 );
                 has_entries = true;
                 !reply.add_with_ttls(
-                    number,
+                    fh,
                     listed.next,
                     name,
-                    &attribute_life,
-                    &name_life,
+                    &attr_ttl,
+                    &entry_ttl,
                     &attributes,
                     Generation(generation),
                 )
             })
         });
-        // Lookups have been counted, so the error waits for the next request.
+        // The entries so far have been counted as lookups, so they must reach the kernel. The next
+        // request meets the error again.
         answer!(self, reply, listed.or_else(|errno| if has_entries { Ok(()) } else { Err(errno) }), () => reply.ok());
     }
 
@@ -495,14 +501,14 @@ impl fuser::Filesystem for Protocol {
         _: OpenFlags,
         reply: ReplyEmpty,
     ) {
-        self.empty(reply, |server| {
-            server.listings.take(dir.0);
+        self.reply_empty(reply, |server| {
+            server.dirs.take(dir.0);
             Ok(())
         });
     }
 
     fn fsyncdir(&self, _: &Request, id: INodeNo, dir: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.empty(reply, |server| server.listing(id.0, dir.0, 1)?.dir.sync_all());
+        self.reply_empty(reply, |server| server.get_dir(id.0, dir.0, 1)?.dir.sync_all());
     }
 
     fn statfs(&self, _: &Request, id: INodeNo, reply: ReplyStatfs) {
@@ -527,17 +533,19 @@ impl fuser::Filesystem for Protocol {
             libc::XATTR_REPLACE => XattrMode::Replace,
             _ => XattrMode::Set,
         };
-        self.empty(reply, |server| {
+        self.reply_empty(reply, |server| {
             server.task.set_xattr(server.nodes.handle(id.0)?, name, value, mode)
         });
     }
 
-    fn getxattr(&self, _: &Request, id: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        self.sized(reply, room, |server| server.task.get_xattr(server.nodes.handle(id.0)?, name));
+    fn getxattr(&self, _: &Request, id: INodeNo, name: &OsStr, capacity: u32, reply: ReplyXattr) {
+        self.reply_xattr(reply, capacity, |server| {
+            server.task.get_xattr(server.nodes.handle(id.0)?, name)
+        });
     }
 
-    fn listxattr(&self, request: &Request, id: INodeNo, room: u32, reply: ReplyXattr) {
-        self.sized(reply, room, |server| {
+    fn listxattr(&self, request: &Request, id: INodeNo, capacity: u32, reply: ReplyXattr) {
+        self.reply_xattr(reply, capacity, |server| {
             let names = server.task.list_xattrs(server.nodes.handle(id.0)?)?.into_iter();
             let shown =
                 names.filter(|name| request.uid() == Some(0) || !name.starts_with(b"trusted."));
@@ -546,6 +554,8 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn removexattr(&self, _: &Request, id: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.empty(reply, |server| server.task.remove_xattr(server.nodes.handle(id.0)?, name));
+        self.reply_empty(reply, |server| {
+            server.task.remove_xattr(server.nodes.handle(id.0)?, name)
+        });
     }
 }

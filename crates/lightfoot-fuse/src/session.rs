@@ -1,4 +1,4 @@
-//! Starting and ending a connection with the kernel.
+//! The public API: mounting, serving on background threads, and unmounting.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
 use lightfoot::Task;
 
-use crate::protocol::{Protocol, Shared};
+use crate::protocol::{Protocol, SharedServer};
 use crate::server::Server;
 
 /// How a task's view is served.
@@ -25,7 +25,7 @@ pub struct Options {
 /// A view that is being served. Dropping it is [`Mounted::unmount`].
 #[must_use = "dropping it unmounts"]
 pub struct Mounted {
-    shared: Arc<Shared>,
+    shared: Arc<SharedServer>,
     unmounter: SessionUnmounter,
     session: Option<JoinHandle<io::Result<()>>>,
 }
@@ -79,9 +79,11 @@ impl Options {
     /// request at all. The server opens a file when it is first read or written, and keeps up to
     /// `kept_files` open.
     ///
-    /// It is for a privileged task on an overlay that [watches](lightfoot::overlay::Options::watch) its
-    /// lower tree, where an open has nothing to refuse or refresh and a close nothing to report. A lower
-    /// file that another process replaces is ESTALE to a program that has it open, unless it is kept.
+    /// Use it only for a privileged task on an overlay that
+    /// [watches](lightfoot::overlay::Options::watch) its lower tree. There an open is never refused
+    /// and need not refresh anything, and a close has no error to report. If another process
+    /// replaces a lower file, a program that has the file open gets ESTALE, unless the file is one of
+    /// those that the server keeps open.
     pub fn skip_opens(self, kept_files: usize) -> Options {
         Options { kept_files: Some(kept_files), ..self }
     }
@@ -104,7 +106,8 @@ impl Options {
     /// If the kernel does not begin a session on `device`, or a thread cannot be started.
     pub fn serve(&self, task: &Task, device: OwnedFd) -> io::Result<Mounted> {
         self.start(task, |protocol, mut config| {
-            // The mount's own options decide who comes in. A clone would be of this namespace.
+            // The options of the existing mount decide which users have access. The descriptor is
+            // not cloned, since a clone would be opened in this namespace and not in the mount's.
             config.clone_fd = false;
             Session::from_fd(protocol, device, SessionACL::All, config)
         })
@@ -130,12 +133,12 @@ impl Options {
 
         let server = Server::new(task, self.kept_files.unwrap_or(0))?;
         let (invalidator, shared) =
-            (Arc::clone(&server.invalidator), Arc::new(Shared::new(Some(server))));
+            (Arc::clone(&server.invalidator), Arc::new(SharedServer::new(Some(server))));
         let protocol = Protocol::new(Arc::clone(&shared), self.kept_files.is_some());
-        let turns = Arc::clone(&protocol.turns);
+        let busy_poll = Arc::clone(&protocol.busy_poll);
         let mut session = connect(protocol, config)?;
         if cores > 1 {
-            let _ = turns.device.set(session.as_fd().try_clone_to_owned()?);
+            let _ = busy_poll.device.set(session.as_fd().try_clone_to_owned()?);
         }
         invalidator.connect(session.notifier())?;
         let unmounter = session.unmount_callable();
@@ -157,10 +160,10 @@ impl Mounted {
     }
 
     /// Unmounts, and lets go of the task and of all files. Programs that still use the mount get
-    /// ENOTCONN from then on. What [`Options::serve`] was given is not unmounted.
+    /// ENOTCONN from then on. After [`Options::serve`], unmounting is left to the caller.
     ///
     /// # Errors
-    /// That of unmounting, or of closing a file that was still open.
+    /// The error from unmounting, or from closing a file that was still open.
     pub fn unmount(mut self) -> io::Result<()> {
         self.end()
     }

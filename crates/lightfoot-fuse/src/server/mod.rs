@@ -1,4 +1,11 @@
-//! The requests on names and attributes, in lightfoot's terms.
+//! Carries out FUSE requests on a `Task`. This file has the requests on names and attributes;
+//! `files` and `listing` have those on open files and directories.
+//!
+//! The kernel has checked the caller's permissions (`default_permissions`) before a request
+//! arrives. A reply is cached by the kernel for no longer than lightfoot's own lease on it lasts.
+
+mod files;
+mod listing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,43 +19,47 @@ use lightfoot::{
 };
 use parking_lot::{Mutex, RwLock};
 
-use crate::attributes::{blank, convert, time_to_live};
-use crate::files::{Access, Files, Open, UNOPENED};
+use crate::attributes::{blank_attr, file_attr, time_to_live};
+use crate::fh_table::{FhTable, NO_FH};
 use crate::invalidate::{Invalidator, Mount};
-use crate::kept::Kept;
-use crate::listing::{Listing, Listings};
-use crate::nodes::{Nodes, Numbering};
+use crate::lru::Lru;
+use crate::nodes::{InoMap, Nodes};
+use crate::open::{OpenDir, OpenFile};
+pub(crate) use files::{Access, Position};
 
-/// A task is kept for this many users who create files.
+/// The most tasks that [`Server::creator_task`] caches.
 const MAX_CREATORS: usize = 64;
-const KEPT_LISTINGS: usize = 64;
+const MAX_CACHED_DIRS: usize = 64;
 
 pub(crate) struct Server {
     pub(crate) task: Task,
     pub(crate) nodes: Arc<Nodes>,
-    pub(crate) files: Files,
-    pub(crate) listings: Listings,
-    /// Shared while a program is being opened to run.
-    pub(crate) starts: RwLock<()>,
-    /// The kernel has agreed not to ask before it opens.
+    pub(crate) files: FhTable<OpenFile>,
+    pub(crate) dirs: FhTable<OpenDir>,
+    /// Held shared while a file is opened for `execve`, and exclusively during an open with
+    /// `O_RDONLY | O_TRUNC`, so that no program starts between that open's check and its
+    /// truncation.
+    pub(crate) exec_lock: RwLock<()>,
+    /// The kernel sends no OPEN requests, so files are opened on demand and kept in the caches
+    /// below.
     pub(crate) skips_opens: bool,
-    pub(crate) kept_files: Kept<Open>,
-    pub(crate) kept_listings: Kept<Listing>,
+    pub(crate) cached_files: Lru<OpenFile>,
+    pub(crate) cached_dirs: Lru<OpenDir>,
     pub(crate) invalidator: Arc<Invalidator>,
     subscription: Subscription,
     creators: Mutex<HashMap<(u32, u32), Task>>,
 }
 
-/// The answer to a lookup. Its id is 0 if the name is absent.
+/// The reply to a lookup. The id in `attributes` is 0 if the name does not exist.
 pub(crate) struct Entry {
     pub(crate) attributes: FileAttr,
     pub(crate) generation: u64,
-    pub(crate) name_life: Duration,
-    pub(crate) attribute_life: Duration,
+    pub(crate) entry_ttl: Duration,
+    pub(crate) attr_ttl: Duration,
 }
 
 #[derive(Default)]
-pub(crate) struct NewAttributes {
+pub(crate) struct SetAttr {
     pub(crate) mode: Option<u32>,
     pub(crate) owner: (Option<u32>, Option<u32>),
     pub(crate) size: Option<u64>,
@@ -58,47 +69,48 @@ pub(crate) struct NewAttributes {
 }
 
 impl Server {
-    pub(crate) fn new(task: &Task, kept_files: usize) -> Result<Server> {
+    pub(crate) fn new(task: &Task, cached_files: usize) -> Result<Server> {
         let root = task.handle("/")?;
         let nodes = Arc::new(Nodes::new(root.clone()));
         let invalidator = Arc::new(Invalidator::new(Arc::clone(&nodes)));
-        let hearer = Arc::clone(&invalidator);
-        let subscription = Subscription::new(move |event| hearer.hear(event));
+        let subscriber = Arc::clone(&invalidator);
+        let subscription = Subscription::new(move |event| subscriber.on_event(event));
         task.subscribe_to_mounts(&subscription);
-        let (files, listings, creators) = Default::default();
+        let (files, dirs, creators) = Default::default();
         let server = Server {
             task: task.clone(),
             nodes,
             files,
-            listings,
-            starts: RwLock::new(()),
+            dirs,
+            exec_lock: RwLock::new(()),
             skips_opens: false,
-            kept_files: Kept::new(kept_files),
-            kept_listings: Kept::new(KEPT_LISTINGS),
+            cached_files: Lru::new(cached_files),
+            cached_dirs: Lru::new(MAX_CACHED_DIRS),
             invalidator,
             subscription,
             creators,
         };
-        server.mount(&root).map(|_| server)
+        server.mount_of(&root).map(|_| server)
     }
 
     pub(crate) fn stop(self) -> Result<()> {
         self.nodes.clear();
         self.files
             .into_all()
-            .chain(self.kept_files.into_all())
-            .map(Open::close)
+            .chain(self.cached_files.into_all())
+            .map(OpenFile::close)
             .fold(Ok(()), Result::and)
     }
 
     pub(crate) fn forget(&self, id: u64, lookups: u64) {
         if self.nodes.forget(id, lookups) && self.skips_opens {
-            drop((self.kept_files.take(id), self.kept_listings.take(id)));
+            drop((self.cached_files.take(id), self.cached_dirs.take(id)));
         }
     }
 
-    /// The first to be asked for is the root's.
-    pub(crate) fn mount(&self, within: &Handle) -> Result<Mount> {
+    /// The mount that `within` is on. On first use it is given a range of node ids, and the server
+    /// subscribes to its filesystem's events. The first call must be for the root.
+    pub(crate) fn mount_of(&self, within: &Handle) -> Result<Mount> {
         let known =
             |mounts: &[Mount]| mounts.iter().find(|mount| mount.id == within.mount_id()).copied();
         if let Some(mount) = known(&self.invalidator.mounts.read()) {
@@ -108,22 +120,24 @@ impl Server {
         let (found, space) = (self.task.metadata(within)?, self.task.statfs(within));
         let mut mounts = self.invalidator.mounts.write();
         let offset = (mounts.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 41 << 40;
-        let numbering = Numbering { offset, root_ino: mounts.is_empty().then(|| found.ino()) };
+        let ino_map = InoMap { offset, root_ino: mounts.is_empty().then(|| found.ino()) };
         let is_virtual = space.is_ok_and(|space| space.blocks == 0);
-        let mount = Mount { id: within.mount_id(), dev: found.dev(), numbering, is_virtual };
+        let mount = Mount { id: within.mount_id(), dev: found.dev(), ino_map, is_virtual };
         Ok(known(&mounts).unwrap_or_else(|| *mounts.push_mut(mount)))
     }
 
-    /// With how long they hold.
-    fn examine(&self, handle: &Handle) -> Result<(Metadata, Duration)> {
+    /// A file's attributes, and how long the kernel may cache them.
+    fn metadata_with_ttl(&self, handle: &Handle) -> Result<(Metadata, Duration)> {
         let first = self.task.metadata(handle)?;
-        // That has filled the cache, whose lease covers a second answer.
-        let life = time_to_live(&handle.attribute_lease());
-        Ok((if life.is_zero() { first } else { self.task.metadata(handle)? }, life))
+        // The first call has filled lightfoot's cache. The lease vouches only for attributes that
+        // are read after it was taken, so they are read again.
+        let ttl = time_to_live(&handle.attribute_lease());
+        Ok((if ttl.is_zero() { first } else { self.task.metadata(handle)? }, ttl))
     }
 
     pub(crate) fn attributes(&self, id: u64) -> Result<(FileAttr, Duration)> {
-        self.examine(&self.nodes.handle(id)?).map(|(metadata, life)| (convert(id, &metadata), life))
+        self.metadata_with_ttl(&self.nodes.handle(id)?)
+            .map(|(metadata, ttl)| (file_attr(id, &metadata), ttl))
     }
 
     pub(crate) fn lookup(&self, parent: u64, name: &[u8]) -> Result<Entry> {
@@ -136,54 +150,61 @@ impl Server {
             Err(error) if error == Errno::ENOENT => Ok(None),
             found => found.map(Some),
         };
-        let (first, life) = (ask()?, time_to_live(&dir.name_lease(name)));
-        let mut entry = match if life.is_zero() { first } else { ask()? } {
-            Some(handle) => Entry { name_life: life, ..self.enter(handle, Some((parent, name)))? },
+        // As in `metadata_with_ttl`, the lease covers only an answer that is read after it.
+        let (first, ttl) = (ask()?, time_to_live(&dir.name_lease(name)));
+        let mut entry = match if ttl.is_zero() { first } else { ask()? } {
+            Some(handle) => {
+                Entry { entry_ttl: ttl, ..self.register_node(handle, Some((parent, name)))? }
+            }
             None => {
-                let name_life = if !life.is_zero() && self.nodes.remember_absent(parent, name) {
-                    life
+                let entry_ttl = if !ttl.is_zero() && self.nodes.remember_absent(parent, name) {
+                    ttl
                 } else {
                     Duration::ZERO
                 };
                 Entry {
-                    attributes: blank(0, FileType::File),
+                    attributes: blank_attr(0, FileType::File),
                     generation: 0,
-                    name_life,
-                    attribute_life: Duration::ZERO,
+                    entry_ttl,
+                    attr_ttl: Duration::ZERO,
                 }
             }
         };
-        // The kernel never asks to read an empty file, and an overlay judges conflicts by what was opened.
+        // An overlay detects conflicts by which files a program opened. The kernel never sends READ
+        // for an empty file, so with no OPEN either, the file has to be opened here.
         let FileAttr { ino: id, size, kind, .. } = entry.attributes;
         if self.skips_opens
             && (kind, size) == (fuser::FileType::RegularFile, 0)
             && id.0 != 0
-            && self.kept_files.get(id.0).is_none()
+            && self.cached_files.get(id.0).is_none()
         {
-            drop(self.file(id.0, UNOPENED, Access::Read));
+            drop(self.get_file(id.0, NO_FH, Access::Read));
         }
         if self.invalidator.events.load(SeqCst) != events {
-            (entry.name_life, entry.attribute_life) = (Duration::ZERO, Duration::ZERO);
+            (entry.entry_ttl, entry.attr_ttl) = (Duration::ZERO, Duration::ZERO);
         }
         Ok(entry)
     }
 
-    /// Remembers a file that the kernel is about to be told of.
-    pub(crate) fn enter(&self, handle: Handle, at: Option<(u64, &[u8])>) -> Result<Entry> {
-        let (mount, (metadata, attribute_life)) = (self.mount(&handle)?, self.examine(&handle)?);
-        let id = mount.numbering.id(metadata.ino());
+    /// Counts a lookup of `handle` under the name `at`, and builds the reply. The caller sets
+    /// `entry_ttl`.
+    pub(crate) fn register_node(&self, handle: Handle, at: Option<(u64, &[u8])>) -> Result<Entry> {
+        let (mount, (metadata, attr_ttl)) =
+            (self.mount_of(&handle)?, self.metadata_with_ttl(&handle)?);
+        let id = mount.ino_map.id(metadata.ino());
         let generation = self.nodes.remember(id, handle, metadata.created().ok(), at);
         Ok(Entry {
-            attributes: convert(id, &metadata),
+            attributes: file_attr(id, &metadata),
             generation,
-            name_life: Duration::ZERO,
-            attribute_life,
+            entry_ttl: Duration::ZERO,
+            attr_ttl,
         })
     }
 
-    /// The serving task's rights, with the caller's ids if it may give those. The kernel has applied
-    /// the umask.
-    pub(crate) fn creator(&self, owner: Owner) -> Result<Task> {
+    /// The task with which to create a file for `owner`. It has the serving task's rights, and if
+    /// those are privileged, `owner`'s ids. Its umask is 0, because the kernel has applied the
+    /// caller's.
+    pub(crate) fn creator_task(&self, owner: Owner) -> Result<Task> {
         let mut creators = self.creators.lock();
         if let Some(known) = creators.get(&(owner.uid, owner.gid)) {
             return Ok(known.clone());
@@ -218,10 +239,10 @@ impl Server {
         if entry.attributes.ino.0 == 0 { Err(Errno::ENOENT.into()) } else { Ok(entry) }
     }
 
-    /// The id of what a name leads to, as far as the cache knows.
+    /// The node id of the file at a name, if there is one.
     fn id_at(&self, at: Location) -> Option<u64> {
         let found = self.task.handle(at.follow(false)).ok()?;
-        Some(self.mount(&found).ok()?.numbering.id(self.task.metadata(&found).ok()?.ino()))
+        Some(self.mount_of(&found).ok()?.ino_map.id(self.task.metadata(&found).ok()?.ino()))
     }
 
     pub(crate) fn remove(&self, parent: u64, name: &[u8], is_dir: bool) -> Result<()> {
@@ -262,14 +283,11 @@ impl Server {
         }
     }
 
-    pub(crate) fn set_attributes(
-        &self,
-        id: u64,
-        new: NewAttributes,
-    ) -> Result<(FileAttr, Duration)> {
+    pub(crate) fn set_attributes(&self, id: u64, new: SetAttr) -> Result<(FileAttr, Duration)> {
         let (task, handle) = (&self.task, self.nodes.handle(id)?);
         let is_bare = (new.mode, new.size, new.times) == (None, None, Default::default());
-        // With nothing else to set it is a `chown` to -1, which changes a time and drops set-id bits.
+        // A SETATTR that sets nothing is `chown(-1, -1)`, which updates ctime and drops set-id
+        // bits.
         if new.owner != (None, None) || is_bare {
             task.chown(&handle, new.owner.0, new.owner.1)?;
         }
@@ -278,14 +296,15 @@ impl Server {
             .transpose()?;
         if let Some(size) = new.size {
             new.drops_set_id.then(|| self.drop_set_id(&handle)).transpose()?;
-            match new.file.filter(|&file| file != UNOPENED) {
+            match new.file.filter(|&file| file != NO_FH) {
                 Some(file) => {
-                    self.file(id, file, Access::Change)?.change(|file| file.set_len(size))
+                    self.get_file(id, file, Access::Change)?.modify(|file| file.set_len(size))
                 }
                 None => task.truncate(&handle, size),
             }?;
         }
-        // Truncating has set the times, for which the task may have no other right.
+        // Truncating has already set the times to now, and the task may lack the right to set them
+        // itself.
         if new.size.is_none() || matches!(new.times, (SetTime::To(_), _) | (_, SetTime::To(_))) {
             task.set_times(&handle, new.times.0, new.times.1)?;
         }

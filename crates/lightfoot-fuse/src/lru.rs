@@ -1,21 +1,26 @@
-//! Files and listings that the server keeps open itself, when the kernel does not say what is open.
+//! A cache of open files or directories, for use with `Options::skip_opens`.
+//!
+//! In that mode the kernel sends neither OPEN nor RELEASE. The server opens a file when a request
+//! needs it, and closes it when it is evicted from this cache or the kernel forgets its inode.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// The last to be used, by inode id. At least half of `max` are kept.
-pub(crate) struct Kept<T> {
+/// The most recently used values, by node id. Eviction is by generation, so between `max / 2` and
+/// `max` values stay cached once the cache has filled.
+pub(crate) struct Lru<T> {
     max: usize,
-    /// Those used since the first map was last full, and those used before.
+    /// The young generation and the old one. When the young one is full, it replaces the old one.
     maps: Mutex<[HashMap<u64, Arc<T>>; 2]>,
 }
 
-// Closing can be slow, so what is dropped outlives the lock.
-impl<T> Kept<T> {
-    pub(crate) fn new(max: usize) -> Kept<T> {
-        Kept { max, maps: Mutex::default() }
+// Dropping a value closes a file, which can be slow, so values are dropped after the lock is
+// released.
+impl<T> Lru<T> {
+    pub(crate) fn new(max: usize) -> Lru<T> {
+        Lru { max, maps: Mutex::default() }
     }
 
     pub(crate) fn get(&self, id: u64) -> Option<Arc<T>> {
@@ -25,18 +30,18 @@ impl<T> Kept<T> {
         }
         let old = Arc::clone(maps[1].get(&id)?);
         drop(maps);
-        Some(self.keep(id, old))
+        Some(self.insert(id, old))
     }
 
-    pub(crate) fn keep(&self, id: u64, thing: Arc<T>) -> Arc<T> {
+    pub(crate) fn insert(&self, id: u64, value: Arc<T>) -> Arc<T> {
         let mut maps = self.maps.lock();
         let [young, old] = &mut *maps;
         let oldest =
             (young.len() >= self.max / 2).then(|| std::mem::replace(old, std::mem::take(young)));
-        let former = (old.remove(&id), young.insert(id, Arc::clone(&thing)));
+        let former = (old.remove(&id), young.insert(id, Arc::clone(&value)));
         drop(maps);
         drop((oldest, former));
-        thing
+        value
     }
 
     pub(crate) fn take(&self, id: u64) -> Option<Arc<T>> {
