@@ -5,6 +5,7 @@
 //
 // attributes  converts attributes between lightfoot's types and the kernel's
 // busy_poll   decides which thread waits for the next request
+// caller      the ids and groups of the program that made a request
 // fh_table    the table of open files, by FUSE file handle
 // lru         a cache of open files, for a kernel that sends no OPEN requests
 // open        the state of one open file or directory
@@ -15,6 +16,7 @@
 // session     the public API: mounting and unmounting
 mod attributes;
 mod busy_poll;
+mod caller;
 mod fh_table;
 mod invalidate;
 mod lru;

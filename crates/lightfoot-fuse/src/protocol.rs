@@ -21,6 +21,7 @@ use lightfoot::{Allocate, Errno, FileType, Location, RenameMode, Result, Whence,
 use parking_lot::RwLock;
 
 use crate::attributes::{blank_attr, device, kind, set_time};
+use crate::caller::Caller;
 
 use crate::busy_poll::BusyPoll;
 use crate::server::{Access, Entry, Position, Server, SetAttr};
@@ -144,7 +145,7 @@ impl fuser::Filesystem for Protocol {
 
     fn setattr(
         &self,
-        _: &Request,
+        request: &Request,
         id: INodeNo,
         mode: Option<u32>,
         uid: Option<u32>,
@@ -162,7 +163,8 @@ impl fuser::Filesystem for Protocol {
         reply: ReplyAttr,
     ) {
         let (times, file) = ((set_time(accessed), set_time(modified)), file.map(|file| file.0));
-        let new = SetAttr { mode, owner: (uid, gid), size, times, file, drops_set_id };
+        let caller = Caller::of(request);
+        let new = SetAttr { caller, mode, owner: (uid, gid), size, times, file, drops_set_id };
         answer!(self, reply, self.serve(|server| server.set_attributes(id.0, new)), (attributes, ttl) => reply.attr(&ttl, &attributes));
     }
 
@@ -253,7 +255,7 @@ impl fuser::Filesystem for Protocol {
 
     fn open(
         &self,
-        _: &Request,
+        request: &Request,
         id: INodeNo,
         flags: OpenFlags,
         drops_set_id: bool,
@@ -262,6 +264,7 @@ impl fuser::Filesystem for Protocol {
         if self.skips_opens {
             return reply.error(fuser::Errno::ENOSYS);
         }
+        let drops_set_id = drops_set_id.then(|| Caller::of(request));
         answer!(self, reply, self.serve(|server| server.open(id.0, flags.0, drops_set_id)), (fh, flags) => reply.opened(FileHandle(fh), flags));
     }
 
@@ -318,7 +321,7 @@ impl fuser::Filesystem for Protocol {
 
     fn write(
         &self,
-        _: &Request,
+        request: &Request,
         id: INodeNo,
         file: FileHandle,
         offset: u64,
@@ -328,7 +331,8 @@ impl fuser::Filesystem for Protocol {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let drops_set_id = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
+        let drops_set_id =
+            how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID).then(|| Caller::of(request));
         let appends = opened.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
         let at =
             if appends { Position::End { kernel_offset: offset } } else { Position::At(offset) };

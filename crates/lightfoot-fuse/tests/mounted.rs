@@ -349,3 +349,42 @@ fn a_running_program_cannot_be_truncated_in_any_access_mode() {
         assert_eq!(scene.task.metadata("/sleep").unwrap().len(), 0);
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_change_of_contents_drops_the_set_id_bits_that_it_does_on_the_kernels_tmpfs() {
+    // The file's group is 80.
+    const WRITERS: [&str; 4] = [
+        "",
+        "setpriv --reuid 70 --regid 80 --clear-groups",
+        "setpriv --reuid 70 --regid 81 --groups 79,80",
+        "setpriv --reuid 70 --regid 81 --groups 79",
+    ];
+    const CHANGES: [&str; 4] = ["echo more >>f", ": >f", "truncate -s 1 f", "fallocate -l 9 f"];
+    let outcomes = |dir: &std::path::Path| {
+        let mut outcomes = Vec::new();
+        for (writer, change) in WRITERS.iter().flat_map(|writer| CHANGES.map(|it| (writer, it))) {
+            for mode in ["2666", "2676", "6666"] {
+                let script = format!(
+                    "echo text >f; chgrp 80 f; chmod {mode} f; {writer} sh -c '{change}'
+                    stat --cached=never -c %a f; rm f"
+                );
+                let done = Command::new("sh").args(["-ec", &script]).current_dir(dir).output();
+                let done = done.unwrap();
+                assert!(done.status.success(), "{done:?}");
+                let left = String::from_utf8(done.stdout).unwrap();
+                outcomes.push(format!("{mode}, `{writer}`, `{change}`: {}", left.trim()));
+            }
+        }
+        outcomes
+    };
+    Scene::in_each_mode(|scene| {
+        let real = tempfile::tempdir().unwrap();
+        rustix::mount::mount("tmpfs", real.path(), "tmpfs", MountFlags::empty(), None).unwrap();
+        let expected = outcomes(real.path());
+        rustix::mount::unmount(real.path(), UnmountFlags::DETACH).unwrap();
+        let pairs = outcomes(scene.dir.path()).into_iter().zip(expected);
+        let wrong: Vec<_> = pairs.filter(|(found, expected)| found != expected).collect();
+        assert!(wrong.is_empty(), "found, and expected: {wrong:#?}");
+    });
+}

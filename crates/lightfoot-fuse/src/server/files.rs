@@ -11,6 +11,7 @@ use fuser::{FopenFlags, Owner};
 use lightfoot::{Errno, File, Handle, OpenFlags, OpenOptions, Result, Task, Whence};
 
 use super::{Entry, Server};
+use crate::caller::Caller;
 use crate::fh_table::NO_FH;
 use crate::nodes::data_version;
 use crate::open::OpenFile;
@@ -103,7 +104,7 @@ impl Server {
         &self,
         id: u64,
         flags: i32,
-        drops_set_id: bool,
+        drops_set_id: Option<Caller>,
     ) -> Result<(u64, FopenFlags)> {
         let handle = self.nodes.handle(id)?;
         // The kernel refuses to open a running program for writing. For `O_RDONLY | O_TRUNC` it
@@ -116,7 +117,7 @@ impl Server {
         if may_empty_a_program && self.is_being_executed(&handle) {
             return Err(Errno::ETXTBSY.into());
         }
-        drops_set_id.then(|| self.drop_set_id(&handle)).transpose()?;
+        drops_set_id.map(|caller| self.drop_set_id(&handle, caller)).transpose()?;
         let file = self
             .task
             .open_with(&handle, &open_options(flags & !libc::O_EXCL, OpenFlags::empty(), 0))?;
@@ -224,10 +225,10 @@ impl Server {
         fh: u64,
         at: Position,
         data: &[u8],
-        drops_set_id: bool,
+        drops_set_id: Option<Caller>,
     ) -> Result<usize> {
         self.get_file(id, fh, Access::Change)?.modify(|file| {
-            drops_set_id.then(|| self.drop_set_id(&file.handle())).transpose()?;
+            drops_set_id.map(|caller| self.drop_set_id(&file.handle(), caller)).transpose()?;
             let mut done = 0;
             // Retry short writes: the kernel cannot resume the writeback of part of a page.
             while done < data.len() {

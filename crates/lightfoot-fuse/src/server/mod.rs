@@ -20,6 +20,7 @@ use lightfoot::{
 use parking_lot::{Mutex, RwLock};
 
 use crate::attributes::{blank_attr, file_attr, time_to_live};
+use crate::caller::Caller;
 use crate::fh_table::{FhTable, NO_FH};
 use crate::invalidate::{Invalidator, Mount};
 use crate::lru::Lru;
@@ -58,8 +59,9 @@ pub(crate) struct Entry {
     pub(crate) attr_ttl: Duration,
 }
 
-#[derive(Default)]
+/// The arguments of a SETATTR request.
 pub(crate) struct SetAttr {
+    pub(crate) caller: Caller,
     pub(crate) mode: Option<u32>,
     pub(crate) owner: (Option<u32>, Option<u32>),
     pub(crate) size: Option<u64>,
@@ -271,13 +273,22 @@ impl Server {
         Ok(())
     }
 
-    /// As a write by a user without privilege does. The serving task may have it, so the kernel says when.
-    pub(crate) fn drop_set_id(&self, file: &Handle) -> Result<()> {
-        let mode = self.task.metadata(file)?.permissions().mode();
-        let kept = mode & !0o4000 & !(if mode & 0o010 == 0 { 0 } else { 0o2000 });
+    /// Clears the set-id bits that Linux clears when `caller`, who has no privilege, changes a
+    /// file's contents. A privileged serving task's own write would leave them.
+    ///
+    /// The set-group-id bit stays only if the group cannot execute the file and `caller` is a
+    /// member.
+    pub(crate) fn drop_set_id(&self, file: &Handle, caller: Caller) -> Result<()> {
+        let metadata = self.task.metadata(file)?;
+        let mode = metadata.permissions().mode();
+        if metadata.is_dir() {
+            return Ok(());
+        }
+        let keeps_set_gid = mode & 0o2010 == 0o2000 && caller.is_in_group(metadata.gid());
+        let kept = mode & !(if keeps_set_gid { 0o4000 } else { 0o6000 });
         match (kept != mode).then(|| self.task.set_permissions(file, Permissions::from_mode(kept)))
         {
-            // Then the task has none, and its own write will do it.
+            // EPERM means that the task has no privilege either, so its own write clears the bits.
             Some(Err(error)) if error != Errno::EPERM => Err(error),
             _ => Ok(()),
         }
@@ -291,11 +302,16 @@ impl Server {
         if new.owner != (None, None) || is_bare {
             task.chown(&handle, new.owner.0, new.owner.1)?;
         }
+        // The kernel also sends such a request before `fallocate`, to have set-id bits cleared. It
+        // does not say whether the caller is privileged, so only root is taken to be.
+        if is_bare && new.owner == (None, None) && new.caller.uid != Some(0) {
+            self.drop_set_id(&handle, new.caller)?;
+        }
         new.mode
             .map(|mode| task.set_permissions(&handle, Permissions::from_mode(mode)))
             .transpose()?;
         if let Some(size) = new.size {
-            new.drops_set_id.then(|| self.drop_set_id(&handle)).transpose()?;
+            new.drops_set_id.then(|| self.drop_set_id(&handle, new.caller)).transpose()?;
             match new.file.filter(|&file| file != NO_FH) {
                 Some(file) => {
                     self.get_file(id, file, Access::Change)?.modify(|file| file.set_len(size))
