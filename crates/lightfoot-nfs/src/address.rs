@@ -1,4 +1,4 @@
-//! Where an export is: libnfs's URL, or `HOST:/EXPORT`.
+//! Parses the location of an export: libnfs's URL, or `HOST:/EXPORT`.
 
 use lightfoot::{Errno, Error, Result};
 
@@ -7,10 +7,10 @@ use crate::wire::mount::MAX_PATH;
 pub struct Address {
     pub host: String,
     pub path: Vec<u8>,
-    /// Those that are `None` come from the portmapper.
+    /// A port that is `None` is asked of the portmapper.
     pub nfs_port: Option<u16>,
     pub mount_port: Option<u16>,
-    /// To stand for root's.
+    /// The ids to send in place of user 0's.
     pub uid: Option<u32>,
     pub gid: Option<u32>,
 }

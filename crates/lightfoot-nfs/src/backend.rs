@@ -1,4 +1,5 @@
-//! Mounting and unmounting, and the way from each of the core's calls to its module.
+//! The public [`Nfs`]: connecting, unmounting, and the `Backend` methods, most of which pass
+//! straight on to the client's operations in `ops`.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,18 +16,18 @@ use lightfoot::{
 use crate::Options;
 use crate::address::Address;
 use crate::client::Client;
-use crate::data::Flusher;
-use crate::export::{self, Export, PATIENCE};
-use crate::kept::KeptFiles;
-use crate::lookup::found;
+
+use crate::export::{self, Export, MOUNT_TIMEOUT};
 use crate::node::Node;
-use crate::open::Open;
+use crate::open_file::OpenFile;
+use crate::ops::{Flusher, found};
 use crate::rpc::{Caller, Connection};
+use crate::silly_names::SillyNames;
 use crate::wire::reply;
 use crate::wire::request;
 
-/// How long a forced unmount gives the server to take what open files have left unwritten.
-const LAST_CHANCE: Duration = Duration::from_millis(500);
+/// How long a forced unmount waits for the server to accept the pending writes of open files.
+const FORCED_UNMOUNT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// An export of an NFSv3 server, ready to be mounted. It runs two threads until it is unmounted or
 /// dropped.
@@ -61,17 +62,17 @@ impl Options {
                 Some(Credentials::new(address.uid.unwrap_or(uid), address.gid.unwrap_or(gid)));
         }
         let export = Export::mount(&address, self.wants_reserved_port)?;
-        let stream = export.nfs.dial(None, PATIENCE).inspect_err(|_| export.unmount())?;
-        let (root, limits) = export.survey(&stream).map_err(|error| {
+        let stream = export.nfs.dial(None, MOUNT_TIMEOUT).inspect_err(|_| export.unmount())?;
+        let (root, limits) = export.query_root(&stream).map_err(|error| {
             export.unmount();
-            export::refusal(&address, export::has_reserved_port(&stream), &error)
+            export::mount_error(&address, export::has_reserved_port(&stream), &error)
         })?;
         let client = Arc::new(Client {
             connection: Connection::start(export.nfs, stream, &self)?,
             options: self,
             limits,
             nodes: Arc::default(),
-            kept: KeptFiles::new(),
+            silly_names: SillyNames::new(),
             uncommitted: Arc::default(),
         });
         let flusher =
@@ -82,7 +83,7 @@ impl Options {
 
 impl Backend for Nfs {
     type Node = Arc<Node>;
-    type File = Open;
+    type File = OpenFile;
 
     fn traits(&self) -> Traits {
         let traits =
@@ -91,7 +92,8 @@ impl Backend for Nfs {
     }
 
     fn root(&self) -> Found<Arc<Node>> {
-        // It was looked at when the connection was made, which may be long ago.
+        // The attributes date from when the connection was made, which may be long ago, so they get
+        // no lease.
         found(
             self.client.nodes.get(self.export.root.clone()),
             (self.root, Lease::NEVER),
@@ -115,7 +117,7 @@ impl Backend for Nfs {
         &self,
         call: &Call,
         dir: Inode<Arc<Node>>,
-        open: &Open,
+        open: &OpenFile,
         cookie: u64,
         listing: &mut Listing<Arc<Node>>,
     ) -> Result<()> {
@@ -123,7 +125,7 @@ impl Backend for Nfs {
         self.client.list(caller, dir, &mut *caller.lock(&open.cursor)?, cookie, listing)
     }
 
-    fn open(&self, call: &Call, node: Inode<Arc<Node>>, flags: OpenFlags) -> Result<Open> {
+    fn open(&self, call: &Call, node: Inode<Arc<Node>>, flags: OpenFlags) -> Result<OpenFile> {
         self.client.open(call, node, flags)
     }
 
@@ -131,7 +133,7 @@ impl Backend for Nfs {
         &self,
         call: &Call,
         node: Inode<Arc<Node>>,
-        open: &Open,
+        open: &OpenFile,
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
@@ -142,11 +144,12 @@ impl Backend for Nfs {
         &self,
         call: &Call,
         node: Inode<Arc<Node>>,
-        _: &Open,
+        _: &OpenFile,
         offset: u64,
         whence: Whence,
     ) -> Result<u64> {
-        // The protocol knows of no holes, but the length has to be the server's.
+        // NFSv3 cannot report holes, so the whole file is data. Its length has to come from the
+        // server.
         match self.client.fetch_attributes(Caller::of(call), &node)?.0.size {
             size if offset >= size => Err(Errno::ENXIO.into()),
             size if whence == Whence::Hole => Ok(size),
@@ -154,7 +157,7 @@ impl Backend for Nfs {
         }
     }
 
-    fn close(&self, call: &Call, node: Inode<Arc<Node>>, open: Open) -> Result<()> {
+    fn close(&self, call: &Call, node: Inode<Arc<Node>>, open: OpenFile) -> Result<()> {
         self.client.close(Caller::of(call), &node, &open)
     }
 
@@ -162,7 +165,7 @@ impl Backend for Nfs {
         &self,
         call: &Call,
         node: Inode<Arc<Node>>,
-        open: &Open,
+        open: &OpenFile,
         data: &[u8],
         offset: u64,
     ) -> Result<usize> {
@@ -173,13 +176,13 @@ impl Backend for Nfs {
         &self,
         call: &Call,
         node: Inode<Arc<Node>>,
-        open: &Open,
+        open: &OpenFile,
         data: &[u8],
     ) -> Result<(u64, usize)> {
         self.client.write(Caller::of(call), (&node, open), data, None, &self.flusher)
     }
 
-    fn sync(&self, call: &Call, node: Inode<Arc<Node>>, open: &Open, _: bool) -> Result<()> {
+    fn sync(&self, call: &Call, node: Inode<Arc<Node>>, open: &OpenFile, _: bool) -> Result<()> {
         self.client.sync(Caller::of(call), &node, open)
     }
 
@@ -194,7 +197,7 @@ impl Backend for Nfs {
         name: Option<&[u8]>,
         new: &NewNode,
         flags: OpenFlags,
-    ) -> Result<(Found<Arc<Node>>, Open)> {
+    ) -> Result<(Found<Arc<Node>>, OpenFile)> {
         self.client.create(Caller::of(call), dir, name.ok_or(Errno::EOPNOTSUPP)?, new, flags)
     }
 
@@ -215,9 +218,9 @@ impl Backend for Nfs {
         name: &[u8],
         node: Inode<Arc<Node>>,
     ) -> Result<()> {
-        let asked = Instant::now();
+        let sent_at = Instant::now();
         let change = self.client.link(Caller::of(call), &node, (&dir.handle, name))?;
-        self.client.report_change(dir, &change, asked);
+        self.client.report_change(dir, &change, sent_at);
         Ok(())
     }
 
@@ -248,15 +251,17 @@ impl Backend for Nfs {
 
     fn shutdown(&self, how: Unmount) -> Result<()> {
         let (client, root) = (&self.client, Credentials::new(0, 0));
-        let caller =
-            Caller::within(&root, if how == Unmount::Forced { LAST_CHANCE } else { PATIENCE });
-        // Closing a file commits it, so only a forced unmount leaves any writes.
+        let caller = Caller::within(
+            &root,
+            if how == Unmount::Forced { FORCED_UNMOUNT_TIMEOUT } else { MOUNT_TIMEOUT },
+        );
+        // Closing a file commits its writes, so only a forced unmount finds any pending.
         let is_saved = |node: &Arc<Node>| {
-            let before = node.failure_count();
-            client.commit(caller, node).is_ok() && node.failure_count() == before
+            let before = node.write_errors.count();
+            client.commit(caller, node).is_ok() && node.write_errors.count() == before
         };
         let unsaved = client.nodes.all().iter().filter(|node| !is_saved(node)).count();
-        client.let_all_go(caller);
+        client.remove_all_silly_names(caller);
         client.connection.close();
         if how != Unmount::Forced {
             self.export.unmount();

@@ -1,4 +1,4 @@
-//! What all calls on one mounted export share.
+//! The state that all operations on one mounted export share. The operations are in `ops`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicUsize;
 use lightfoot::Result;
 
 use crate::Options;
-use crate::kept::KeptFiles;
 use crate::node::Nodes;
 use crate::rpc::{Caller, Connection, Reply};
+use crate::silly_names::SillyNames;
 use crate::wire::reply::Limits;
 use crate::wire::rpc::Request;
 
@@ -17,8 +17,8 @@ pub struct Client {
     pub options: Options,
     pub limits: Limits,
     pub nodes: Arc<Nodes>,
-    pub kept: KeptFiles,
-    /// The bytes that all files hold until they are committed.
+    pub silly_names: SillyNames,
+    /// The memory taken by uncommitted writes, over all files.
     pub uncommitted: Arc<AtomicUsize>,
 }
 

@@ -1,28 +1,38 @@
 #![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 #![warn(missing_docs)]
 
-// Reaching a server.
+// Each module imports only from those listed before it.
+//
+// wire         encodes calls and decodes replies
+// options      the mount options
+// address      parses the export's URL
+// rpc          the connection: sending, retransmitting and reconnecting
+// export       finds the server's ports and the export's root
+// freshness    how long cached attributes and names are trusted
+// writeback    one file's writes, until the server has committed them
+// node         the client's state for one file on the server
+// silly_names  the `.nfs` names of files that were unlinked while open
+// client       the state that all operations on a mount share
+// read_ahead   one open file's READ calls in flight
+// dir_cursor   one open directory's position
+// open_file    the state of one open file or directory
+// ops          the operations, as methods of the client
+// backend      the public `Nfs`, which implements `lightfoot::Backend`
 mod address;
-mod export;
-mod options;
-mod rpc;
-mod wire;
-
-// What is known of its files.
+mod backend;
 mod client;
+mod dir_cursor;
+mod export;
 mod freshness;
 mod node;
-
-// The calls.
-mod attributes;
-mod backend;
-mod create;
-mod data;
-mod kept;
-mod listing;
-mod lookup;
-mod open;
-mod remove;
+mod open_file;
+mod ops;
+mod options;
+mod read_ahead;
+mod rpc;
+mod silly_names;
+mod wire;
+mod writeback;
 
 pub use backend::Nfs;
 pub use options::Options;

@@ -1,51 +1,52 @@
-//! One file of the server. All who have its handle share one node, however they came by it.
+//! The client's state for one file on the server. There is one node for each file handle, however
+//! many names lead to it.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
-use lightfoot::Error;
+use lightfoot::Credentials;
 use parking_lot::Mutex;
 
-use crate::data::Writes;
 use crate::freshness::Freshness;
-use crate::open::Users;
-use crate::wire::reply::Handle;
+use crate::writeback::{WriteErrors, Writeback};
 
-/// The locks are taken in the order of the fields. Only the first two are held across calls.
+use crate::wire::reply::FileHandle;
+
+/// Locks are taken in the order of the fields. Only the first two are held during calls to the
+/// server.
 pub struct Node {
-    pub(crate) users: Mutex<Users>,
-    pub(crate) writes: Mutex<Option<Box<Writes>>>,
+    pub(crate) open_state: Mutex<OpenState>,
+    pub(crate) writes: Mutex<Option<Box<Writeback>>>,
     pub(crate) freshness: Mutex<Freshness>,
-    /// How many writes have failed after they returned, and the last error.
-    pub(crate) failures: Mutex<Option<(u64, Error)>>,
-    /// The flusher will come by. It changes under the lock of `writes`.
+    pub(crate) write_errors: WriteErrors,
+    /// The node is in the flusher's queue. This changes only under the lock of `writes`.
     pub(crate) is_scheduled: AtomicBool,
-    pub(crate) handle: Handle,
-    /// A symlink's, which never changes.
+    pub(crate) handle: FileHandle,
+    /// A symlink's target, which never changes.
     pub(crate) target: OnceLock<Box<[u8]>>,
     table: Arc<Nodes>,
 }
 
 #[derive(Default)]
 pub struct Nodes {
-    by_handle: Mutex<HashMap<Handle, Weak<Node>>>,
+    by_handle: Mutex<HashMap<FileHandle, Weak<Node>>>,
     keys: RandomState,
 }
 
 impl Nodes {
-    pub fn get(self: &Arc<Self>, handle: Handle) -> Arc<Node> {
+    pub fn get(self: &Arc<Self>, handle: FileHandle) -> Arc<Node> {
         let mut table = self.by_handle.lock();
         if let Some(node) = table.get(&handle).and_then(Weak::upgrade) {
             return node;
         }
-        let (users, writes, freshness, failures, target) = Default::default();
+        let (open_state, writes, freshness, write_errors, target) = Default::default();
         let node = Arc::new(Node {
-            users,
+            open_state,
             writes,
             freshness,
-            failures,
+            write_errors,
             is_scheduled: AtomicBool::new(false),
             handle,
             target,
@@ -61,11 +62,7 @@ impl Nodes {
 }
 
 impl Node {
-    pub(crate) fn failure_count(&self) -> u64 {
-        self.failures.lock().as_ref().map_or(0, |(count, _)| *count)
-    }
-
-    /// Tells it from the files that had its inode number before.
+    /// A hash of the handle, which tells this file from earlier ones with the same inode number.
     pub(crate) fn generation(&self) -> u64 {
         self.table.keys.hash_one(&self.handle)
     }
@@ -78,5 +75,25 @@ impl Drop for Node {
         if table.get(&self.handle).is_some_and(|node| node.strong_count() == 0) {
             table.remove(&self.handle);
         }
+    }
+}
+
+/// Who has a file open. Its lock is held while one of the file's names is removed. So an open
+/// either comes first, and the file gets a `.nfs` name, or comes second, and finds `may_be_stale`
+/// set.
+#[derive(Default)]
+pub struct OpenState {
+    pub count: usize,
+    pub writers: Vec<Credentials>,
+    /// The key of the file's `.nfs` name in `SillyNames`, if it has one.
+    pub silly_name: Option<u64>,
+    /// The file has lost a name, perhaps its last, which a concurrent lookup may still have found.
+    /// The next open asks the server whether the file exists.
+    pub may_be_stale: bool,
+}
+
+impl OpenState {
+    pub fn needs_silly_name(&self) -> bool {
+        self.count > 0 && self.silly_name.is_none()
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use lightfoot::Credentials;
 
-/// How to mount an export. The defaults are Linux's, whose names for each are in brackets.
+/// How to mount an export. The defaults are Linux's, and each method gives the name of
+/// Linux's mount option in brackets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Options {
@@ -63,8 +64,8 @@ impl Options {
         Options { wants_reserved_port, ..self }
     }
 
-    /// Makes the calls of user 0 in another's name. A task is user 0 unless it is told otherwise, and
-    /// most exports give that user nobody's rights. `uid=` and `gid=` in a URL override these ids.
+    /// Sends the calls of user 0 with the credentials of `user`. A task is user 0 by default, and
+    /// most exports map that user to `nobody`. `uid=` and `gid=` in a URL override these ids.
     pub fn root_as(self, user: Credentials) -> Options {
         Options { root_as: Some(user), ..self }
     }

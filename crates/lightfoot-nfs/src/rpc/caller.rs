@@ -1,4 +1,5 @@
-//! On whose behalf a call is made, and what ends the wait for it.
+//! The credentials with which a call is sent, and the condition that ends the wait for its reply: a
+//! forced unmount, or a deadline.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +7,7 @@ use lightfoot::backend::Call;
 use lightfoot::{Credentials, Errno, Error, Result};
 use parking_lot::{Mutex, MutexGuard};
 
-/// How often a wait that nothing can wake looks whether it is to end.
+/// How often a wait that cannot be woken, for a lock or on a socket, checks whether to give up.
 pub const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
@@ -26,7 +27,8 @@ impl<'a> Caller<'a> {
         Caller { who: call.credentials(), until: Until::Aborted(call) }
     }
 
-    /// For calls that no unmount could abort.
+    /// A caller with a deadline, for calls that are not part of an operation that an unmount can
+    /// abort.
     pub fn within(who: &'a Credentials, span: Duration) -> Caller<'a> {
         Caller { who, until: Until::Deadline(Instant::now() + span) }
     }
@@ -45,7 +47,7 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Fails once this caller is to wait no longer.
+    /// Fails once the operation has been aborted or the deadline has passed.
     pub fn check(&self) -> Result<()> {
         match self.until {
             Until::Aborted(call) if call.is_aborted() => Err(Errno::EIO.into()),
@@ -56,8 +58,9 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Takes a lock that is held across calls. Its holder may have come through another mount, and
-    /// go on waiting when this caller's is unmounted by force.
+    /// Takes a lock that is held during calls to the server, unless this caller gives up first. The
+    /// holder may have come through another mount, and keep waiting after this caller's mount is
+    /// unmounted by force.
     pub fn lock<'m, T>(&self, mutex: &'m Mutex<T>) -> Result<MutexGuard<'m, T>> {
         loop {
             match mutex.try_lock_for(POLL) {
@@ -68,7 +71,7 @@ impl<'a> Caller<'a> {
     }
 }
 
-/// Whether the server objects to who is calling, so that another caller might succeed.
-pub fn is_refusal(error: &Error) -> bool {
+/// Whether the server denied access, so that the call might succeed with other credentials.
+pub fn is_access_denied(error: &Error) -> bool {
     matches!(error.errno(), Errno::EACCES | Errno::EPERM)
 }

@@ -1,4 +1,7 @@
-//! The connection to a server, the calls that await replies on it, and the thread that reads them.
+//! The connection to a server, the calls that await replies, and the thread that reads the replies.
+//!
+//! A [`Connection`] outlives its TCP connections, which are called links. When a link fails, the
+//! thread makes a new one as soon as a call needs it, and each waiting caller sends its call again.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read};
@@ -16,10 +19,10 @@ use socket2::SockRef;
 use super::Endpoint;
 use super::caller::POLL;
 use crate::Options;
-use crate::wire::record::{self, Unread};
+use crate::wire::record::{self, RecordError};
 use crate::wire::{malformed, rpc};
 
-const DIAL_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -30,42 +33,42 @@ pub struct Connection {
     /// After how many timeouts a call fails; `None` on a hard mount.
     pub(super) max_timeouts: Option<u32>,
     pub(super) state: Mutex<State>,
-    /// A call needs a link, or the connection is closed.
+    /// Signalled when a call needs a link, or when the connection is closed.
     pub(super) wanted: Condvar,
 }
 
 pub(super) struct State {
     pub(super) link: Option<Arc<Link>>,
-    pub(super) calls: HashMap<u32, Slot>,
+    pub(super) calls: HashMap<u32, CallState>,
     pub(super) next_id: u32,
     /// The number of the latest link, from 1.
     links: u64,
     pub(super) is_wanted: bool,
     pub(super) is_closed: bool,
-    /// Why there is no link.
-    pub(super) trouble: Option<Error>,
+    /// Why the last attempt to connect failed.
+    pub(super) last_error: Option<Error>,
 }
 
 /// One TCP connection.
 pub(super) struct Link {
     pub(super) number: u64,
     pub(super) stream: TcpStream,
-    /// Held while a call is written.
-    pub(super) turn: Mutex<()>,
-    /// How many bytes have come.
-    pub(super) heard: AtomicU64,
+    /// Held while a call is written, so that calls do not interleave.
+    pub(super) send_lock: Mutex<()>,
+    /// A timeout compares this count to tell a dead link from a call that the server dropped.
+    pub(super) bytes_received: AtomicU64,
 }
 
 #[derive(Default)]
-pub(super) struct Slot {
-    /// The number of the link that it was last sent on, or 0.
+pub(super) struct CallState {
+    /// The number of the link on which the call was last sent, or 0 if it has to be sent.
     pub(super) sent_on: u64,
     pub(super) reply: Option<Result<Vec<u8>>>,
     pub(super) waiter: Option<Thread>,
 }
 
 impl Link {
-    /// The reading thread then makes another.
+    /// Shuts the socket down. The reading thread notices, and makes a new link when one is needed.
     pub(super) fn cut(&self) {
         let _ = self.stream.shutdown(Shutdown::Both);
     }
@@ -74,43 +77,45 @@ impl Link {
 impl Read for &Link {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = (&self.stream).read(buffer)?;
-        self.heard.fetch_add(count as u64, Relaxed);
+        self.bytes_received.fetch_add(count as u64, Relaxed);
         Ok(count)
     }
 }
 
 impl State {
     fn wake(&self) {
-        self.calls.values().filter_map(|slot| slot.waiter.as_ref()).for_each(Thread::unpark);
+        self.calls.values().filter_map(|call| call.waiter.as_ref()).for_each(Thread::unpark);
     }
 
     fn attach(&mut self, stream: TcpStream) -> Result<Arc<Link>> {
-        // So that a caller whose call the server does not take can still give up.
+        // A sender must be able to give up even if the server has stopped reading.
         stream.set_write_timeout(Some(POLL))?;
         stream.set_read_timeout(None)?;
-        // Closing it then drops the calls that have not left. They could arrive after later ones.
+        // Closing the socket then discards unsent calls, which could otherwise reach the server
+        // after later calls on the next link.
         SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         self.links += 1;
-        let (turn, heard) = Default::default();
-        let link = Arc::new(Link { number: self.links, stream, turn, heard });
-        (self.link, self.trouble) = (Some(Arc::clone(&link)), None);
+        let (send_lock, bytes_received) = Default::default();
+        let link = Arc::new(Link { number: self.links, stream, send_lock, bytes_received });
+        (self.link, self.last_error) = (Some(Arc::clone(&link)), None);
         self.wake();
         Ok(link)
     }
 }
 
 impl Connection {
-    /// Takes over the first link. The thread runs until [`Connection::close`].
+    /// Starts the reading thread on `stream`. It runs until [`Connection::close`].
     pub fn start(endpoint: Endpoint, stream: TcpStream, options: &Options) -> Result<Arc<Self>> {
         let mut state = State {
             link: None,
             calls: HashMap::new(),
-            // Or the server could take a call for one that an earlier process sent from this port.
+            // Random, or the server's reply cache could mistake a call for one that an earlier
+            // process sent from the same port.
             next_id: fastrand::u32(..),
             links: 0,
             is_wanted: false,
             is_closed: false,
-            trouble: None,
+            last_error: None,
         };
         let link = state.attach(stream)?;
         let connection = Arc::new(Connection {
@@ -131,7 +136,7 @@ impl Connection {
         self.state.lock().links
     }
 
-    /// Has every waiting caller look whether it is to go on.
+    /// Wakes every waiting caller, so that each checks whether it has been aborted.
     pub fn wake(&self) {
         self.state.lock().wake();
     }
@@ -157,34 +162,34 @@ impl Connection {
         }
     }
 
-    /// Closes its socket, which must come before any of its calls is sent on another.
+    /// Closes a link's socket. That must happen before any of its calls is sent on another link.
     fn retire(&self, link: Arc<Link>) {
         link.cut();
         self.state.lock().link = None;
-        // Whoever is sending on it fails at once.
+        // A thread that is sending on the link fails at once and drops its reference.
         while Arc::strong_count(&link) > 1 {
             thread::sleep(Duration::from_micros(100));
         }
     }
 
-    /// Hands out replies until the link fails. Returns whether it brought any.
+    /// Delivers replies until the link fails. Returns whether any call was answered.
     fn receive(&self, link: &Link) -> bool {
         let (mut reader, mut has_served) = (BufReader::new(link), false);
         let (id, fault) = loop {
             match record::read(&mut reader) {
                 Ok(record) if rpc::is_reply(&record) => has_served |= self.deliver(record),
                 Ok(record) => break (record::id(&record), "it is no RPC reply"),
-                Err(Unread::Oversized(id)) => break (id, "it is too long"),
-                Err(Unread::Cut(_)) => return has_served,
+                Err(RecordError::Oversized(id)) => break (id, "it is too long"),
+                Err(RecordError::Io(_)) => return has_served,
             }
         };
-        // To send the call again would bring the same, for ever. If it is not known which call it
-        // is, that goes for all.
+        // Fail the call, since a retransmission would get the same bad reply for ever. If the reply
+        // does not identify a call, fail all that were sent on this link.
         let mut state = self.state.lock();
         let culprit = id.filter(|id| state.calls.contains_key(id));
-        for (id, slot) in &mut state.calls {
-            if slot.sent_on == link.number && culprit.is_none_or(|culprit| culprit == *id) {
-                slot.reply.get_or_insert_with(|| Err(malformed(fault)));
+        for (id, call) in &mut state.calls {
+            if call.sent_on == link.number && culprit.is_none_or(|culprit| culprit == *id) {
+                call.reply.get_or_insert_with(|| Err(malformed(fault)));
             }
         }
         state.link = None;
@@ -192,14 +197,14 @@ impl Connection {
         has_served
     }
 
-    /// Returns whether a call was waiting for it. Others were given up, or answered already.
+    /// Hands a reply to its call. Returns false if the call has been dropped.
     fn deliver(&self, record: Vec<u8>) -> bool {
         let mut state = self.state.lock();
-        let Some(slot) = record::id(&record).and_then(|id| state.calls.get_mut(&id)) else {
+        let Some(call) = record::id(&record).and_then(|id| state.calls.get_mut(&id)) else {
             return false;
         };
-        slot.reply.get_or_insert(Ok(record));
-        let waiter = slot.waiter.take();
+        call.reply.get_or_insert(Ok(record));
+        let waiter = call.waiter.take();
         drop(state);
         waiter.inspect(|waiter| waiter.unpark());
         true
@@ -219,14 +224,14 @@ impl Connection {
             }
             *pause = (*pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE.min(self.timeout));
             drop(state);
-            let stream = self.endpoint.dial(source, DIAL_PATIENCE);
+            let stream = self.endpoint.dial(source, CONNECT_TIMEOUT);
             state = self.state.lock();
             if state.is_closed {
                 return None;
             }
             match stream.and_then(|stream| state.attach(stream)) {
                 Ok(link) => return Some(link),
-                Err(error) => state.trouble = Some(error),
+                Err(error) => state.last_error = Some(error),
             }
         }
     }

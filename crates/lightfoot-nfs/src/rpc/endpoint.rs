@@ -1,4 +1,5 @@
-//! Reaching one program of a server, and calls that have a connection to themselves.
+//! Connecting to one RPC program on a server, through the portmapper if need be, and making the
+//! single calls that mounting needs.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
@@ -8,12 +9,12 @@ use std::time::{Duration, Instant};
 use lightfoot::{Credentials, Errno, Error, Result};
 use socket2::{Domain, Socket, Type};
 
-use crate::wire::record::{self, Unread};
+use crate::wire::record::{self, RecordError};
 use crate::wire::rpc::{self, Program, Request};
 use crate::wire::xdr::Decoder;
 use crate::wire::{malformed, mount};
 
-/// Those that Linux's client takes.
+/// The source ports that Linux's client uses.
 const RESERVED_PORTS: Range<u16> = 665..1024;
 
 #[derive(Clone, Copy)]
@@ -25,57 +26,60 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Connects, from the port `former` if it can: servers know a resent call by that.
-    pub fn dial(&self, former: Option<u16>, patience: Duration) -> Result<TcpStream> {
+    /// Connects, from the port `former` if possible: a server's reply cache recognizes a
+    /// retransmitted call by its source port.
+    pub fn dial(&self, former: Option<u16>, timeout: Duration) -> Result<TcpStream> {
         let mut address = self.address;
         if address.port() == 0 {
-            address.set_port(self.ask_portmapper(patience)?);
+            address.set_port(self.ask_portmapper(timeout)?);
         }
         let others = std::iter::repeat_with(|| fastrand::u16(RESERVED_PORTS)).take(64);
         let mut sources = former.into_iter().chain(others.filter(|_| self.wants_reserved_port));
         let stream = loop {
-            let Some(source) = sources.next() else { break connect(address, 0, patience) };
-            match connect(address, source, patience).map_err(|error| (error.kind(), error)) {
+            let Some(source) = sources.next() else { break connect(address, 0, timeout) };
+            match connect(address, source, timeout).map_err(|error| (error.kind(), error)) {
                 Err((ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable, _)) => {}
-                Err((ErrorKind::PermissionDenied, _)) => break connect(address, 0, patience),
+                Err((ErrorKind::PermissionDenied, _)) => break connect(address, 0, timeout),
                 result => break result.map_err(|(_, error)| error),
             }
         };
         stream.map_err(|error| self.unreachable(address, &error))
     }
 
-    fn ask_portmapper(&self, patience: Duration) -> Result<u16> {
+    fn ask_portmapper(&self, timeout: Duration) -> Result<u16> {
         let mut address = self.address;
         address.set_port(mount::PORTMAP_PORT);
         let portmapper = Endpoint { address, program: mount::PORTMAP, wants_reserved_port: false };
-        let (stream, request) = (portmapper.dial(None, patience)?, mount::get_port(self.program));
-        portmapper.call_once(&stream, &request, patience, mount::port)?.ok_or_else(|| {
+        let (stream, request) = (portmapper.dial(None, timeout)?, mount::get_port(self.program));
+        portmapper.call_once(&stream, &request, timeout, mount::port)?.ok_or_else(|| {
             let Program { name, version, .. } = self.program;
             let reason = format!("{} serves no {name} version {version} on TCP", address.ip());
             Error::with_reason(Errno::EIO, reason)
         })
     }
 
-    /// Makes one call as root, on a connection that has no other.
+    /// Makes one call as root and waits for its reply. Nothing else may be using `stream`.
     pub fn call_once<T>(
         &self,
         mut stream: &TcpStream,
         request: &Request,
-        patience: Duration,
+        timeout: Duration,
         decode: impl FnOnce(&mut Decoder) -> Result<T>,
     ) -> Result<T> {
         let address = stream.peer_addr().unwrap_or(self.address);
         let id = fastrand::u32(..);
         let message = [request.header(id, &Credentials::new(0, 0)), request.body().concat()];
-        let sent = stream.write_all(&message.concat()).map_err(Unread::Cut);
-        match sent.and_then(|()| record::read(&mut Hurried(stream, Instant::now() + patience))) {
+        let sent = stream.write_all(&message.concat()).map_err(RecordError::Io);
+        match sent
+            .and_then(|()| record::read(&mut DeadlineReader(stream, Instant::now() + timeout)))
+        {
             Ok(reply) if record::id(&reply) == Some(id) => {
                 decode(&mut rpc::results(&reply, self.program)?)
             }
-            Ok(_) | Err(Unread::Oversized(_)) => {
+            Ok(_) | Err(RecordError::Oversized(_)) => {
                 Err(malformed(&format!("{address} does not speak RPC")))
             }
-            Err(Unread::Cut(error)) => Err(self.unreachable(address, &error)),
+            Err(RecordError::Io(error)) => Err(self.unreachable(address, &error)),
         }
     }
 
@@ -91,16 +95,16 @@ impl Endpoint {
 }
 
 /// `source` is 0 for any port.
-fn connect(to: SocketAddr, source: u16, patience: Duration) -> io::Result<TcpStream> {
+fn connect(to: SocketAddr, source: u16, timeout: Duration) -> io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
     if source != 0 {
-        // There are few of them, and a closed one would be lost for a minute.
+        // Reserved ports are few, and a closed one would otherwise stay in TIME_WAIT for a minute.
         socket.set_reuse_address(true)?;
         let any: IpAddr =
             if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         socket.bind(&SocketAddr::new(any, source).into())?;
     }
-    socket.connect_timeout(&to.into(), patience)?;
+    socket.connect_timeout(&to.into(), timeout)?;
     let stream = TcpStream::from(socket);
     // Calling a local port that nobody listens on can, by chance, connect the socket to itself.
     if stream.local_addr()? == stream.peer_addr()? {
@@ -110,10 +114,10 @@ fn connect(to: SocketAddr, source: u16, patience: Duration) -> io::Result<TcpStr
     Ok(stream)
 }
 
-/// Reads until a deadline, which a reply that comes a byte at a time cannot put off.
-struct Hurried<'a>(&'a TcpStream, Instant);
+/// Reads with one deadline for the whole reply, which a server cannot extend by sending slowly.
+struct DeadlineReader<'a>(&'a TcpStream, Instant);
 
-impl Read for Hurried<'_> {
+impl Read for DeadlineReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let left = self.1.saturating_duration_since(Instant::now());
         if left.is_zero() {

@@ -1,15 +1,15 @@
-//! Remote calls over TCP, many at a time, for synchronous callers.
+//! ONC RPC over TCP, with many calls in flight, for synchronous callers.
 //!
-//! One thread makes the connection and hands out its replies. Everything else is done by whoever
-//! waits for a call: sending it, sending it again, backing off and giving up. The thread never
-//! writes, so a server that is blocked on its replies cannot deadlock with it.
+//! One background thread connects, reads replies and hands each to its call. The thread that waits
+//! for a call does everything else: it sends, retransmits, backs off and gives up. The background
+//! thread never writes, so it cannot deadlock with a server that is blocked on sending replies.
 
 mod caller;
 mod connection;
 mod endpoint;
 mod pending;
 
-pub use caller::{Caller, is_refusal};
+pub use caller::{Caller, is_access_denied};
 pub use connection::Connection;
 pub use endpoint::Endpoint;
-pub use pending::{Pending, Reply};
+pub use pending::{PendingCall, Reply};

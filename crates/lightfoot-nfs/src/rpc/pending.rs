@@ -1,4 +1,5 @@
-//! One call, from its first sending to its reply.
+//! One call, from its first transmission to its reply: timeouts, retransmissions, and backing off
+//! while the server answers JUKEBOX (busy).
 
 use std::io::{ErrorKind, IoSlice, Write};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 use lightfoot::{Credentials, Errno, Error, Result};
 
 use super::caller::POLL;
-use super::connection::{Link, Slot};
+use super::connection::{CallState, Link};
 use super::{Caller, Connection};
 use crate::wire::rpc::{self, Request};
 use crate::wire::status::JUKEBOX;
@@ -20,19 +21,19 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// Timeouts grow to this, unless the first is longer.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A call that has been started. Dropping it gives it up.
-pub struct Pending {
+/// A call that has been started. Dropping it abandons the call, and its reply is ignored.
+pub struct PendingCall {
     connection: Arc<Connection>,
     request: Request,
     who: Credentials,
     id: u32,
-    sendings: u32,
+    transmissions: u32,
     /// When it next times out, or is sent again after the server was busy.
     due: Instant,
     timeouts: u32,
-    /// How much its link had brought when it was sent.
-    heard: u64,
-    /// Since when the server has been too busy for it, and how long the last pause was.
+    /// The link's count of received bytes when the call was last sent.
+    bytes_received: u64,
+    /// When the server first answered JUKEBOX, and the length of the last pause.
     backoff: Option<(Instant, Duration)>,
     is_paused: bool,
 }
@@ -54,10 +55,11 @@ impl Reply {
 }
 
 impl Connection {
-    /// Sends a call if it can. Whatever goes wrong is for [`Pending::wait`] to deal with.
-    pub fn begin(self: &Arc<Self>, caller: Caller, request: Request) -> Pending {
-        let (id, link) = self.enrol();
-        let mut pending = Pending {
+    /// Starts a call, and sends it if there is a link. [`PendingCall::wait`] deals with any
+    /// failure.
+    pub fn begin(self: &Arc<Self>, caller: Caller, request: Request) -> PendingCall {
+        let (id, link) = self.register();
+        let mut pending = PendingCall {
             connection: Arc::clone(self),
             request,
             who: self
@@ -67,10 +69,10 @@ impl Connection {
                 .unwrap_or(caller.who)
                 .clone(),
             id,
-            sendings: 0,
+            transmissions: 0,
             due: Instant::now() + self.timeout,
             timeouts: 0,
-            heard: 0,
+            bytes_received: 0,
             backoff: None,
             is_paused: false,
         };
@@ -78,21 +80,21 @@ impl Connection {
         pending
     }
 
-    fn enrol(&self) -> (u32, Option<Arc<Link>>) {
+    fn register(&self) -> (u32, Option<Arc<Link>>) {
         let mut state = self.state.lock();
         while state.calls.contains_key(&state.next_id) {
             state.next_id = state.next_id.wrapping_add(1);
         }
         let id = state.next_id;
         state.next_id = id.wrapping_add(1);
-        state.calls.insert(id, Slot::default());
+        state.calls.insert(id, CallState::default());
         (id, state.link.clone())
     }
 }
 
-impl Pending {
+impl PendingCall {
     pub fn is_answered(&self) -> bool {
-        self.connection.state.lock().calls.get(&self.id).is_some_and(|slot| slot.reply.is_some())
+        self.connection.state.lock().calls.get(&self.id).is_some_and(|call| call.reply.is_some())
     }
 
     /// Whether it failed because the server did not answer.
@@ -100,20 +102,21 @@ impl Pending {
         self.connection.max_timeouts.is_some_and(|most| self.timeouts >= most)
     }
 
-    /// If it is `caller` who gives up, the call stays under way and another may wait for it.
+    /// Waits for the reply, retransmitting as needed. If `caller` gives up, the call stays pending
+    /// and another caller may wait for it.
     pub fn wait(&mut self, caller: Caller) -> Result<Reply> {
         let connection = Arc::clone(&self.connection);
-        // It may have lain unsent for long, as only a wait asks for a link.
-        if (self.sendings, self.timeouts, self.is_paused) == (0, 0, false) {
+        // Start the timeout now if the call was never sent: only a wait asks for a new link.
+        if (self.transmissions, self.timeouts, self.is_paused) == (0, 0, false) {
             self.due = Instant::now() + connection.timeout;
         }
         loop {
             let mut state = connection.state.lock();
             let (link, is_closed) = (state.link.clone(), state.is_closed);
-            let slot = state.calls.entry(self.id).or_default();
-            let (reply, sent_on) = (slot.reply.take(), slot.sent_on);
-            // Before the caller is checked, so that no wake-up is missed.
-            slot.waiter = reply.is_none().then(thread::current);
+            let call = state.calls.entry(self.id).or_default();
+            let (reply, sent_on) = (call.reply.take(), call.sent_on);
+            // Register before `caller.check()`, so that no wake-up is missed.
+            call.waiter = reply.is_none().then(thread::current);
             if link.is_none() && reply.is_none() && !std::mem::replace(&mut state.is_wanted, true) {
                 connection.wanted.notify_one();
             }
@@ -142,12 +145,13 @@ impl Pending {
         }
     }
 
-    /// `None` if the server is busy, and the call is to be made again.
+    /// Decodes a reply's header. Returns `None` after JUKEBOX, when the call is to be made again
+    /// later.
     fn accept(&mut self, record: Vec<u8>, epoch: u64) -> Result<Option<Reply>> {
         let mut results = rpc::results(&record, self.request.program)?;
         let start = record.len() - results.0.len();
         if results.u32()? != JUKEBOX {
-            return Ok(Some(Reply { record, start, was_resent: self.sendings > 1, epoch }));
+            return Ok(Some(Reply { record, start, was_resent: self.transmissions > 1, epoch }));
         }
         let (connection, now) = (&self.connection, Instant::now());
         let (since, pause) = match self.backoff {
@@ -158,10 +162,10 @@ impl Pending {
         if patience.is_some_and(|patience| now + pause - since > patience) {
             return Err(Error::with_reason(Errno::EIO, "the NFS server stays too busy for a call"));
         }
-        // Under its old id, the server would repeat the answer from its cache of replies.
-        let former = std::mem::replace(&mut self.id, connection.enrol().0);
+        // Take a new id. Under the old one, the server would repeat JUKEBOX from its reply cache.
+        let former = std::mem::replace(&mut self.id, connection.register().0);
         connection.state.lock().calls.remove(&former);
-        self.sendings = self.sendings.saturating_sub(1);
+        self.transmissions = self.transmissions.saturating_sub(1);
         (self.backoff, self.due, self.is_paused) = (Some((since, pause)), now + pause, true);
         Ok(None)
     }
@@ -169,16 +173,17 @@ impl Pending {
     fn time_out(&mut self, link: Option<&Link>, sent_on: u64) -> Result<()> {
         let (was_paused, first) = (std::mem::take(&mut self.is_paused), self.connection.timeout);
         self.timeouts = self.timeouts.saturating_add((!was_paused).into());
-        // Each is longer than the last, or a call that is only slow would never end.
+        // Each timeout is longer than the last, or a call that is merely slow would never complete.
         let span = first.saturating_mul(self.timeouts.saturating_add(1));
         self.due = Instant::now() + span.min(LONGEST_TIMEOUT.max(first));
         if was_paused {
             return Ok(());
         }
         match link.filter(|link| link.number == sent_on) {
-            // A peer that has vanished sends no reset.
-            Some(link) if link.heard.load(Relaxed) == self.heard => link.cut(),
-            // The server is there, and has dropped this call.
+            // Nothing has arrived since the call was sent. A peer that has vanished sends no reset,
+            // so reconnect.
+            Some(link) if link.bytes_received.load(Relaxed) == self.bytes_received => link.cut(),
+            // Other replies have arrived, so the server has dropped this call. Send it again.
             Some(_) => self.mark_sent_on(0),
             None => {}
         }
@@ -186,7 +191,7 @@ impl Pending {
             return Ok(());
         }
         let state = self.connection.state.lock();
-        let reason = state.trouble.as_ref().and_then(Error::reason).map_or_else(
+        let reason = state.last_error.as_ref().and_then(Error::reason).map_or_else(
             || {
                 format!(
                     "the NFS server at {} does not answer",
@@ -207,15 +212,15 @@ impl Pending {
         let due = self.due;
         let may_wait = || caller.check().is_ok() && Instant::now() < due;
         let header = self.request.header(self.id, &self.who);
-        let _turn = loop {
-            match link.turn.try_lock_for(POLL) {
-                Some(turn) => break turn,
+        let _guard = loop {
+            match link.send_lock.try_lock_for(POLL) {
+                Some(send_lock) => break send_lock,
                 None if may_wait() => {}
                 None => return,
             }
         };
         self.mark_sent_on(link.number);
-        self.heard = link.heard.load(Relaxed);
+        self.bytes_received = link.bytes_received.load(Relaxed);
         let [arguments, data, padding] = self.request.body();
         let mut parts = [&header, arguments, data, padding].map(IoSlice::new);
         let (mut rest, mut progress) = (&mut parts[..], Instant::now());
@@ -225,20 +230,21 @@ impl Pending {
                     IoSlice::advance_slices(&mut rest, count);
                     progress = Instant::now();
                 }
-                // A slow link is no dead one, and to cut it would start every call afresh.
+                // Keep going while there is progress: closing a slow link would restart every call
+                // on it.
                 Err(ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
                     if caller.check().is_ok() && progress.elapsed() < self.connection.timeout => {}
-                // Nothing can follow half a call.
+                // The stream is unusable after a partly written call.
                 _ => return link.cut(),
             }
         }
-        self.sendings += 1;
+        self.transmissions += 1;
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingCall {
     fn drop(&mut self) {
-        let slot = self.connection.state.lock().calls.remove(&self.id);
-        drop(slot);
+        let call = self.connection.state.lock().calls.remove(&self.id);
+        drop(call);
     }
 }

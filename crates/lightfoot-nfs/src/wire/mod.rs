@@ -1,4 +1,7 @@
-//! The protocols' bytes. Nothing here does I/O on its own, or trusts a length that it has read.
+//! Encodes calls and decodes replies for RPC, the portmapper, MOUNT and NFSv3.
+//!
+//! Nothing here opens a connection, or trusts a length that it has read. The fuzz target compiles
+//! this directory alone, so it must not import from the rest of the crate.
 
 pub mod mount;
 pub mod record;

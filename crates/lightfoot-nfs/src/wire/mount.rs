@@ -2,7 +2,7 @@
 
 use lightfoot::{Errno, Error, Result};
 
-use super::reply::Handle;
+use super::reply::FileHandle;
 use super::rpc::{Program, Request};
 use super::xdr::{Decoder, Encoder};
 use super::{malformed, status};
@@ -27,10 +27,11 @@ pub fn mount(path: &[u8]) -> Request {
     MOUNT.request(1, Encoder::new().bytes(path))
 }
 
-pub fn root(reply: &mut Decoder) -> Result<Handle> {
+pub fn root(reply: &mut Decoder) -> Result<FileHandle> {
     status::check(reply.u32()?)?;
-    let root = Handle::decode(reply)?;
-    // A server that lists no flavour takes any, and one that takes AUTH_NONE ignores what is sent.
+    let root = FileHandle::decode(reply)?;
+    // A server that lists no authentication flavour accepts any. One that accepts AUTH_NONE (0)
+    // ignores the credentials, so it is as usable as one with AUTH_SYS (1).
     let count = reply.u32()?;
     let mut is_usable = count == 0;
     for _ in 0..count {

@@ -7,17 +7,17 @@ use super::MAX_TRANSFER;
 const LAST_FRAGMENT: u32 = 1 << 31;
 /// The largest transfer, and room for the headers around it.
 const MAX_RECORD: usize = MAX_TRANSFER + 4096;
-/// Or empty ones could go on for ever.
+/// Without a limit, a server could send empty fragments for ever.
 const MAX_FRAGMENTS: usize = 1 << 16;
 
-pub enum Unread {
+pub enum RecordError {
     /// The connection ended.
-    Cut(io::Error),
-    /// It is larger than any reply may be. This is the id that it starts with, if one had come.
+    Io(io::Error),
+    /// The record is larger than any valid reply. Holds the call's id, if that much was read.
     Oversized(Option<u32>),
 }
 
-/// What goes before a message of `len` bytes.
+/// The record mark that precedes a message of `len` bytes.
 pub fn mark(len: usize) -> [u8; 4] {
     (LAST_FRAGMENT | len as u32).to_be_bytes()
 }
@@ -28,23 +28,24 @@ pub fn id(record: &[u8]) -> Option<u32> {
 }
 
 /// Reads one record, in however many fragments it comes.
-pub fn read(stream: &mut impl Read) -> Result<Vec<u8>, Unread> {
+pub fn read(stream: &mut impl Read) -> Result<Vec<u8>, RecordError> {
     let mut record = Vec::new();
     for _ in 0..MAX_FRAGMENTS {
         let mut mark = [0; 4];
-        stream.read_exact(&mut mark).map_err(Unread::Cut)?;
+        stream.read_exact(&mut mark).map_err(RecordError::Io)?;
         let mark = u32::from_be_bytes(mark);
         let len = (mark & !LAST_FRAGMENT) as usize;
         if record.len() + len > MAX_RECORD {
             break;
         }
         record.reserve(len);
-        if stream.by_ref().take(len as u64).read_to_end(&mut record).map_err(Unread::Cut)? < len {
-            return Err(Unread::Cut(io::ErrorKind::UnexpectedEof.into()));
+        if stream.by_ref().take(len as u64).read_to_end(&mut record).map_err(RecordError::Io)? < len
+        {
+            return Err(RecordError::Io(io::ErrorKind::UnexpectedEof.into()));
         }
         if mark & LAST_FRAGMENT != 0 {
             return Ok(record);
         }
     }
-    Err(Unread::Oversized(id(&record)))
+    Err(RecordError::Oversized(id(&record)))
 }

@@ -1,4 +1,4 @@
-//! The results of NFS version 3. Each function starts at the reply's status.
+//! Decodes the results of NFSv3 procedures (RFC 1813). Each public function starts at the status.
 
 use std::ops::Range;
 
@@ -23,15 +23,15 @@ const MAX_NAME: usize = 255;
 const MAX_TARGET: usize = 4095;
 const BLOCK: u64 = 4096;
 
-/// The server's name for a file.
+/// `nfs_fh3`: the server's opaque identifier for a file.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Handle(Box<[u8]>);
+pub struct FileHandle(Box<[u8]>);
 
-impl Handle {
-    pub fn decode(reply: &mut Decoder) -> Result<Handle> {
+impl FileHandle {
+    pub fn decode(reply: &mut Decoder) -> Result<FileHandle> {
         match reply.bytes(MAX_HANDLE)? {
             [] => Err(malformed("a file handle is empty")),
-            bytes => Ok(Handle(bytes.into())),
+            bytes => Ok(FileHandle(bytes.into())),
         }
     }
 
@@ -40,24 +40,29 @@ impl Handle {
     }
 }
 
-/// What tells that a file or directory has changed.
+/// `wcc_attr`: the attributes that show whether a file or directory has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp {
+pub struct WccAttr {
     pub size: u64,
     pub modified: Timestamp,
     pub changed: Timestamp,
 }
 
-impl Stamp {
-    pub fn of(attributes: &Attributes) -> Stamp {
-        Stamp { size: attributes.size, modified: attributes.modified, changed: attributes.changed }
+impl WccAttr {
+    pub fn of(attributes: &Attributes) -> WccAttr {
+        WccAttr {
+            size: attributes.size,
+            modified: attributes.modified,
+            changed: attributes.changed,
+        }
     }
 }
 
-/// A node just before and just after a call changed it, as far as the server says.
+/// `wcc_data` (weak cache consistency): a file's attributes just before and just after a call
+/// changed it. The server may omit either.
 #[derive(Clone, Copy, Default)]
-pub struct Change {
-    pub before: Option<Stamp>,
+pub struct WccData {
+    pub before: Option<WccAttr>,
     pub after: Option<Attributes>,
 }
 
@@ -81,11 +86,11 @@ fn attributes(reply: &mut Decoder) -> Result<Attributes> {
     Ok(found)
 }
 
-fn change(reply: &mut Decoder) -> Result<Change> {
+fn change(reply: &mut Decoder) -> Result<WccData> {
     let before = reply.optional(|reply| {
-        Ok(Stamp { size: reply.u64()?, modified: time(reply)?, changed: time(reply)? })
+        Ok(WccAttr { size: reply.u64()?, modified: time(reply)?, changed: time(reply)? })
     })?;
-    Ok(Change { before, after: reply.optional(attributes)? })
+    Ok(WccData { before, after: reply.optional(attributes)? })
 }
 
 fn succeed(reply: &mut Decoder) -> Result<()> {
@@ -103,24 +108,25 @@ pub fn get_attributes(reply: &mut Decoder) -> Result<Attributes> {
     attributes(reply)
 }
 
-/// Of SETATTR, REMOVE or RMDIR.
-pub fn changed(reply: &mut Decoder) -> Result<Change> {
+/// The result of SETATTR, REMOVE or RMDIR.
+pub fn changed(reply: &mut Decoder) -> Result<WccData> {
     succeed(reply)?;
     change(reply)
 }
 
-/// What a name leads to.
+/// The file that LOOKUP found, or that a call created.
 pub struct Object {
-    pub handle: Handle,
+    pub handle: FileHandle,
     pub attributes: Option<Attributes>,
 }
 
 /// What the name leads to, if anything, and the directory's attributes.
 pub fn lookup(reply: &mut Decoder) -> Result<(Option<Object>, Option<Attributes>)> {
     let object = match succeed(reply) {
-        Ok(()) => {
-            Some(Object { handle: Handle::decode(reply)?, attributes: reply.optional(attributes)? })
-        }
+        Ok(()) => Some(Object {
+            handle: FileHandle::decode(reply)?,
+            attributes: reply.optional(attributes)?,
+        }),
         Err(error) if error == Errno::ENOENT => None,
         Err(error) => return Err(error),
     };
@@ -130,7 +136,8 @@ pub fn lookup(reply: &mut Decoder) -> Result<(Option<Object>, Option<Attributes>
 pub fn access(reply: &mut Decoder, is_dir: bool) -> Result<(Access, Option<Attributes>)> {
     let attributes = succeed_with_attributes(reply)?;
     let granted = reply.u32()?;
-    // Writing is modifying and extending; a directory is looked up in, and a file executed.
+    // Reading is ACCESS3_READ, and writing both MODIFY and EXTEND. Executing is LOOKUP for a
+    // directory and EXECUTE for a file.
     let rights =
         [(1, Access::READ), (0xc, Access::WRITE), (if is_dir { 2 } else { 0x20 }, Access::EXECUTE)];
     let allowed = rights.into_iter().filter(|&(bits, _)| granted & bits == bits);
@@ -142,15 +149,15 @@ pub fn read_link(reply: &mut Decoder) -> Result<Vec<u8>> {
     Ok(reply.bytes(MAX_TARGET)?.to_vec())
 }
 
-/// Where the data are, counted back from the reply's end, and whether the file ends with them.
-pub fn read(reply: &mut Decoder, asked: usize) -> Result<(Range<usize>, bool)> {
+/// The position of the data, counted back from the reply's end, and whether the file ends there.
+pub fn read(reply: &mut Decoder, requested: usize) -> Result<(Range<usize>, bool)> {
     succeed_with_attributes(reply)?;
     let (count, is_last) = (reply.u32()? as usize, reply.bool()?);
     let left = reply.0.len();
-    if reply.bytes(asked)?.len() != count {
+    if reply.bytes(requested)?.len() != count {
         return Err(malformed("a read's count is not that of its data"));
     }
-    // As Linux does, since to ask again might never end.
+    // As on Linux, a read of 0 bytes is the end of the file, since asking again might never end.
     Ok((left - 4 - count..left - 4, is_last || count == 0))
 }
 
@@ -176,23 +183,24 @@ pub fn commit(reply: &mut Decoder) -> Result<u64> {
 }
 
 /// Of CREATE, MKDIR, SYMLINK or MKNOD: the new node, if the server says, and its directory.
-pub fn made(reply: &mut Decoder) -> Result<(Option<Object>, Change)> {
+pub fn made(reply: &mut Decoder) -> Result<(Option<Object>, WccData)> {
     succeed(reply)?;
-    let (handle, attributes) = (reply.optional(Handle::decode)?, reply.optional(attributes)?);
+    let (handle, attributes) = (reply.optional(FileHandle::decode)?, reply.optional(attributes)?);
     Ok((handle.map(|handle| Object { handle, attributes }), change(reply)?))
 }
 
-/// The directory that the name left, and the one that it went to.
-pub fn rename(reply: &mut Decoder) -> Result<[Change; 2]> {
+/// The changes to the source directory and to the target directory.
+pub fn rename(reply: &mut Decoder) -> Result<[WccData; 2]> {
     Ok([changed(reply)?, change(reply)?])
 }
 
-/// The directory that has the new name.
-pub fn link(reply: &mut Decoder) -> Result<Change> {
+/// The change to the directory that has the new name.
+pub fn link(reply: &mut Decoder) -> Result<WccData> {
     succeed_with_attributes(reply)?;
     change(reply)
 }
 
+/// One reply to READDIR or READDIRPLUS.
 pub struct Page {
     pub dir: Option<Attributes>,
     pub verifier: u64,
@@ -205,7 +213,7 @@ pub struct Entry {
     pub name: Vec<u8>,
     pub cookie: u64,
     pub attributes: Option<Attributes>,
-    pub handle: Option<Handle>,
+    pub handle: Option<FileHandle>,
 }
 
 pub fn read_dir(reply: &mut Decoder, plus: bool) -> Result<Page> {
@@ -217,7 +225,7 @@ pub fn read_dir(reply: &mut Decoder, plus: bool) -> Result<Page> {
             return Err(malformed("a listing has an invalid name"));
         }
         let (attributes, handle) = match plus {
-            true => (reply.optional(attributes)?, reply.optional(Handle::decode)?),
+            true => (reply.optional(attributes)?, reply.optional(FileHandle::decode)?),
             false => (None, None),
         };
         entries.push(Entry { ino, name, cookie, attributes, handle });
@@ -240,7 +248,7 @@ pub fn statistics(reply: &mut Decoder) -> Result<Statistics> {
     Ok(all)
 }
 
-/// The sizes of transfers, in bytes, and of files.
+/// From FSINFO: the bytes in one READ, WRITE and READDIR, and the largest file size.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub read: usize,

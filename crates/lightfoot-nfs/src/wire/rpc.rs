@@ -9,7 +9,7 @@ use super::xdr::{Decoder, Encoder, padding};
 use super::{malformed, record};
 
 const AUTH_SYS: u32 = 1;
-/// All that AUTH_SYS has room for.
+/// The most supplementary groups that AUTH_SYS can carry.
 const MAX_GROUPS: usize = 16;
 const MAX_VERIFIER: usize = 400;
 
@@ -20,7 +20,7 @@ pub struct Program {
     pub version: u32,
 }
 
-/// A call, but for its id and its credentials.
+/// A call without its id and credentials, which are added each time it is sent.
 pub struct Request {
     pub program: Program,
     pub procedure: u32,

@@ -1,5 +1,5 @@
-//! A thread that sends the writes which a file has gathered, if nothing else does soon, and
-//! commits them when the file has come to rest.
+//! The background thread that visits each file with pending writes once a second. It sends the data
+//! that has been gathered, and commits it once the file has been idle for ten visits.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 
 use lightfoot::{Credentials, Result};
 
-use super::writes::Writing;
 use crate::client::Client;
 use crate::node::Node;
 use crate::rpc::Caller;
 
 const DELAY: Duration = Duration::from_secs(1);
-/// Until a commit the data takes memory, and after a restart would be written over other clients'.
+/// Uncommitted data takes memory, and a replay after a server restart would overwrite other
+/// clients' newer writes, so it is not kept for long.
 const ROUNDS_TO_COMMIT: u32 = 10;
-/// It is closing the connection that ends this thread's waits.
-const PATIENCE: Duration = Duration::from_secs(365 * 86_400);
+/// In effect no deadline: this thread's waits end when the connection is closed.
+const NO_DEADLINE: Duration = Duration::from_secs(365 * 86_400);
 
 /// The thread ends when this is dropped.
 pub struct Flusher(Arc<Sender<(Instant, Weak<Node>)>>);
@@ -31,7 +31,7 @@ impl Flusher {
         thread::Builder::new().name("nfs-flusher".into()).spawn(move || {
             for (due, node) in due_files {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                // What is not sent now is sent by the close.
+                // After an error the file is not visited again. Closing it sends the rest.
                 if let Some(node) =
                     node.upgrade().filter(|node| matches!(flush(&client, node), Ok(true)))
                 {
@@ -47,21 +47,21 @@ impl Flusher {
     }
 }
 
-/// Returns whether to come by again.
+/// Returns whether the file needs another visit.
 fn flush(client: &Client, node: &Node) -> Result<bool> {
-    // Each write is sent in the name of its own writer.
+    // These credentials are never sent: each WRITE carries those of its own writer.
     let nobody = Credentials::new(65534, 65534);
-    let caller = Caller::within(&nobody, PATIENCE);
-    let mut slot = caller.lock(&node.writes)?;
-    let Some(writes) = slot.as_mut() else {
+    let caller = Caller::within(&nobody, NO_DEADLINE);
+    let mut guard = caller.lock(&node.writes)?;
+    let Some(writes) = guard.as_mut() else {
         node.is_scheduled.store(false, Relaxed);
         return Ok(false);
     };
     writes.idle_rounds += 1;
     if writes.idle_rounds >= ROUNDS_TO_COMMIT {
-        drop(slot);
+        drop(guard);
         return client.commit(caller, node).map(|()| true);
     }
     writes.free_spare_memory();
-    writes.send_all(Writing { client, caller, node }).map(|()| true)
+    writes.send_all(client.write_context(caller, node)).map(|()| true)
 }

@@ -1,23 +1,35 @@
-//! The calls that add to a file's writes, or have to come after them.
+//! The `write` operation, committing, and making other calls wait for a file's pending writes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lightfoot::{Errno, Result};
 
-use super::writes::Writing;
-use super::{Flusher, Writes};
+use super::flusher::Flusher;
 use crate::client::Client;
 use crate::node::Node;
-use crate::open::Open;
+use crate::open_file::OpenFile;
 use crate::rpc::Caller;
+use crate::writeback::{WriteContext, Writeback};
 
 impl Client {
-    /// Writes at `offset`, or with `None` at the end. Returns where, and how much.
+    pub fn write_context<'a>(&'a self, caller: Caller<'a>, node: &'a Node) -> WriteContext<'a> {
+        WriteContext {
+            connection: &self.connection,
+            max_write: self.limits.write,
+            caller,
+            handle: &node.handle,
+            freshness: &node.freshness,
+            write_errors: &node.write_errors,
+        }
+    }
+
+    /// Writes at `offset`, or appends if that is `None`. Returns the offset and the number of
+    /// bytes.
     pub fn write(
         &self,
         caller: Caller,
-        (node, open): (&Arc<Node>, &Open),
+        (node, open): (&Arc<Node>, &OpenFile),
         data: &[u8],
         offset: Option<u64>,
         flusher: &Flusher,
@@ -29,47 +41,47 @@ impl Client {
             room => &data[..room as usize],
         };
         let mut writes = caller.lock(&node.writes)?;
-        let writes = writes.get_or_insert_with(|| Box::new(Writes::new(self)));
+        let writes = writes.get_or_insert_with(|| Box::new(Writeback::new(&self.uncommitted)));
         let mut freshness = node.freshness.lock();
         (freshness.is_dirty, freshness.version) = (true, freshness.version + 1);
         drop(freshness);
         if !node.is_scheduled.swap(true, Relaxed) {
             flusher.schedule(node);
         }
-        writes.add(
-            Writing { client: self, caller: caller.acting_as(&open.opener), node },
-            data,
-            offset,
-        )?;
+        writes.add(self.write_context(caller.acting_as(&open.opener), node), data, offset)?;
         open.check_writes(node).map(|()| (offset, data.len()))
     }
 
-    /// The protocol has no append, so the server is asked, unless writes are on their way to it.
-    /// The core lets nothing else change the file meanwhile.
+    /// The offset for an append, which NFS lacks. The length comes from the server, unless an
+    /// earlier append is still pending. Lightfoot lets no other local call change the file
+    /// meanwhile.
     fn end_of(&self, caller: Caller, node: &Node) -> Result<u64> {
         if let Some(end) = caller.lock(&node.writes)?.as_ref().and_then(|writes| writes.end) {
             return Ok(end);
         }
         let end = self.fetch_attributes(caller, node)?.0.size;
-        caller.lock(&node.writes)?.get_or_insert_with(|| Box::new(Writes::new(self))).end =
-            Some(end);
+        caller
+            .lock(&node.writes)?
+            .get_or_insert_with(|| Box::new(Writeback::new(&self.uncommitted)))
+            .end = Some(end);
         Ok(end)
     }
 
     /// Puts every write that has returned on the server's storage, or records that it has failed.
     pub fn commit(&self, caller: Caller, node: &Node) -> Result<()> {
-        let mut slot = caller.lock(&node.writes)?;
-        let Some(writes) = &mut *slot else { return Ok(()) };
-        writes.commit(Writing { client: self, caller, node })?;
-        *slot = None;
+        let mut guard = caller.lock(&node.writes)?;
+        let Some(writes) = &mut *guard else { return Ok(()) };
+        writes.commit(self.write_context(caller, node))?;
+        *guard = None;
         let mut freshness = node.freshness.lock();
         freshness.is_dirty = false;
         freshness.touch();
         Ok(())
     }
 
-    /// Runs `ask` when the server has every write that has returned. It gets the version of the
-    /// file's data that it can count on.
+    /// Runs `ask` once the server has received every write that has returned. `ask` is given the
+    /// version of the file's data that includes those writes. It runs again if the connection was
+    /// replaced.
     pub fn after_writes<T>(
         &self,
         caller: Caller,
@@ -86,9 +98,10 @@ impl Client {
         let before = self.connection.epoch();
         let mut writes = caller.lock(&node.writes)?;
         if let Some(writes) = &mut *writes {
-            writes.send_all(Writing { client: self, caller, node })?;
+            writes.send_all(self.write_context(caller, node))?;
         }
-        // Under the lock, so that it counts no write which has yet to be sent.
+        // Read under the lock of `writes`, so that the version includes no write that is still
+        // unsent.
         let version = node.freshness.lock().version;
         drop(writes);
         if self.connection.epoch() == before {

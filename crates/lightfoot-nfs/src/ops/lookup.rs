@@ -1,4 +1,4 @@
-//! From a name to a node.
+//! LOOKUP and READLINK: from a name to a node, with leases for the name and for its attributes.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::node::Node;
 use crate::rpc::Caller;
 use crate::wire::reply::{self, Object};
-use crate::wire::request::{self, Place};
+use crate::wire::request::{self, DirOpArgs};
 
 pub fn found(
     node: Arc<Node>,
@@ -31,57 +31,68 @@ impl Client {
         dir: Inode<Arc<Node>>,
         name: &[u8],
     ) -> Result<Lookup<Arc<Node>>> {
-        let asked = Instant::now();
+        let sent_at = Instant::now();
         let reply = self.call(caller, request::lookup((&dir.handle, name)))?;
         let (object, dir_attributes) = reply::lookup(&mut reply.results())?;
-        self.report(dir, dir_attributes, asked);
-        let lease = self.name_lease(&dir, dir_attributes.as_ref(), asked);
+        self.report(dir, dir_attributes, sent_at);
+        let lease = self.name_lease(&dir, dir_attributes.as_ref(), sent_at);
         Ok(match object {
-            Some(object) => Lookup::Found(self.complete(caller, object, lease, asked)?),
+            Some(object) => Lookup::Found(self.complete(caller, object, lease, sent_at)?),
             None => Lookup::Absent(lease),
         })
     }
 
-    /// What the server has under a name, with no word to the cache.
-    pub fn probe(&self, caller: Caller, place: Place) -> Result<Option<Object>> {
-        Ok(reply::lookup(&mut self.call(caller, request::lookup(place))?.results())?.0)
+    /// Looks a name up on the server without updating any cache.
+    pub fn probe(&self, caller: Caller, entry: DirOpArgs) -> Result<Option<Object>> {
+        Ok(reply::lookup(&mut self.call(caller, request::lookup(entry))?.results())?.0)
     }
 
-    /// For the names in a reply that showed `dir` with `attributes`.
-    pub fn name_lease(&self, dir: &Node, attributes: Option<&Attributes>, asked: Instant) -> Lease {
-        // Under one lock, so that old names never get the token of a newer state.
+    /// The lease for the names in a reply, given the attributes of `dir` in that same reply.
+    pub fn name_lease(
+        &self,
+        dir: &Node,
+        attributes: Option<&Attributes>,
+        sent_at: Instant,
+    ) -> Lease {
+        // Check and lease under one lock, so that names from an old reply never get a newer token.
         let mut freshness = dir.freshness.lock();
         let is_latest = match attributes {
-            Some(attributes) => freshness.observe(attributes, asked),
-            None => !freshness.has_news_since(asked),
+            Some(attributes) => freshness.observe(attributes, sent_at),
+            None => !freshness.was_updated_since(sent_at),
         };
-        if is_latest { freshness.name_lease(&self.options.dir_leases, asked) } else { Lease::NEVER }
+        if is_latest {
+            freshness.name_lease(&self.options.dir_leases, sent_at)
+        } else {
+            Lease::NEVER
+        }
     }
 
-    /// `attributes`, unless they may lack some of this client's own writes.
-    pub fn usable(
+    /// `attributes` with their lease, or `None` if they may not show all of this client's own
+    /// writes.
+    pub fn trusted_attributes(
         &self,
         node: &Node,
         attributes: Option<Attributes>,
-        asked: Instant,
+        sent_at: Instant,
     ) -> Option<(Attributes, Lease)> {
         let freshness = node.freshness.lock();
         let attributes =
-            attributes.filter(|_| !freshness.is_dirty && !freshness.was_touched_since(asked))?;
+            attributes.filter(|_| !freshness.is_dirty && !freshness.was_touched_since(sent_at))?;
         drop(freshness);
-        Some(self.describe(node, attributes, asked))
+        Some(self.with_lease(node, attributes, sent_at))
     }
 
-    /// Asks for whatever the core needs that a reply has left out.
+    /// Builds the result of a lookup, fetching the attributes or a symlink's target if they are
+    /// missing.
     pub fn complete(
         &self,
         caller: Caller,
         object: Object,
         name_lease: Lease,
-        asked: Instant,
+        sent_at: Instant,
     ) -> Result<Found<Arc<Node>>> {
         let node = self.nodes.get(object.handle);
-        let described = match self.usable(&node, object.attributes, asked) {
+        let described = match self.trusted_attributes(&node, object.attributes, sent_at) {
             Some(described) => described,
             None => self.fetch_attributes(caller, &node)?,
         };

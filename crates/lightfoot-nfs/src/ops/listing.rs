@@ -1,90 +1,54 @@
-//! Reading a directory. READDIRPLUS brings each name's node, and so fills the name cache.
+//! Reading a directory. READDIRPLUS returns each name's handle and attributes, which fill the name
+//! cache. Plain READDIR is the fallback for servers without it.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use lightfoot::backend::{Inode, Lease, Listing};
 use lightfoot::{Errno, FileType, Result};
 
+use super::lookup::found;
 use crate::client::Client;
-use crate::lookup::found;
+use crate::dir_cursor::DirCursor;
 use crate::node::Node;
 use crate::rpc::Caller;
 use crate::wire::reply::{self, Entry, Page};
 use crate::wire::{malformed, request, status};
 
-/// So many pages in a row with no name to show are taken for a listing that has no end.
+/// After this many replies in a row with no name to show, the listing is taken to be endless.
 const MAX_BLANK_PAGES: usize = 1000;
-
-/// How far an open directory has been read.
-#[derive(Default)]
-pub struct Cursor {
-    verifier: u64,
-    /// The cookies that led to the present place, in order and as a set.
-    trail: Vec<u64>,
-    visited: HashSet<u64>,
-    /// The server's cookies that have 64 bits, by the 63 that the core was given.
-    wide: HashMap<u64, u64>,
-    /// The last cookie, if the server has just said that nothing follows it.
-    end: Option<u64>,
-    lacks_plus: bool,
-}
-
-impl Cursor {
-    fn go_back_to(&mut self, cookie: u64) {
-        while let Some(later) = self.trail.pop_if(|last| *last != cookie) {
-            self.visited.remove(&later);
-        }
-    }
-
-    /// Returns the core's cookie for the server's.
-    fn pass(&mut self, cookie: u64) -> Result<u64> {
-        let narrow = (cookie & i64::MAX as u64).max(1);
-        if narrow != cookie {
-            self.wide.insert(narrow, cookie);
-        }
-        // Names whose hashes collide follow one another with one cookie.
-        if self.trail.last() != Some(&narrow) {
-            if cookie == 0 || !self.visited.insert(narrow) {
-                return Err(malformed("a listing's cookies go round in a loop"));
-            }
-            self.trail.push(narrow);
-        }
-        Ok(narrow)
-    }
-}
 
 impl Client {
     pub fn list(
         &self,
         caller: Caller,
         dir: Inode<Arc<Node>>,
-        cursor: &mut Cursor,
+        cursor: &mut DirCursor,
         mut cookie: u64,
         listing: &mut Listing<Arc<Node>>,
     ) -> Result<()> {
         if cursor.end.take() == Some(cookie) {
             return Ok(());
         }
-        cursor.go_back_to(cookie);
-        // To add nothing would end the listing, and a page may have only names that are left out.
+        cursor.rewind_to(cookie);
+        // Lightfoot takes an empty batch for the end of the directory. A reply may hold only hidden
+        // names, so read on until a name has been added.
         let (mut has_added, mut pages) = (false, 0..MAX_BLANK_PAGES);
         while !has_added && cursor.end.is_none() {
             pages
                 .next()
                 .ok_or_else(|| malformed("a listing has page after page without a name"))?;
-            let (start, asked) = (cookie, Instant::now());
+            let (start, sent_at) = (cookie, Instant::now());
             let page = self.read_page(caller, &dir, cursor, cookie)?;
-            self.report(dir, page.dir, asked);
-            let lease = self.name_lease(&dir, page.dir.as_ref(), asked);
+            self.report(dir, page.dir, sent_at);
+            let lease = self.name_lease(&dir, page.dir.as_ref(), sent_at);
             for entry in page.entries {
-                cookie = cursor.pass(entry.cookie)?;
+                cookie = cursor.advance(entry.cookie)?;
                 has_added |= self.add_entry(
                     caller,
                     &dir,
                     Entry { cookie, ..entry },
-                    (&lease, asked),
+                    (&lease, sent_at),
                     listing,
                 )?;
             }
@@ -103,19 +67,20 @@ impl Client {
         &self,
         caller: Caller,
         dir: &Node,
-        cursor: &mut Cursor,
+        cursor: &mut DirCursor,
         cookie: u64,
     ) -> Result<Page> {
         if cookie == 0 {
             cursor.verifier = 0;
         }
-        let cookie = cursor.wide.get(&cookie).copied().unwrap_or(cookie);
+        let cookie = cursor.server_cookie(cookie);
         loop {
             let plus = !cursor.lacks_plus;
             let request =
                 request::read_dir(&dir.handle, cookie, cursor.verifier, self.limits.listing, plus);
             let page = match self.call(caller, request) {
-                // Servers that mind a changed directory go on from a cookie that has no verifier.
+                // The directory has changed. Servers that check the verifier still accept the
+                // cookie with a verifier of 0.
                 Ok(reply)
                     if reply.results().u32()? == status::BAD_COOKIE && cursor.verifier != 0 =>
                 {
@@ -131,21 +96,22 @@ impl Client {
         }
     }
 
-    /// Returns whether it is shown.
+    /// Adds an entry to `listing` unless it is hidden or has gone. Returns whether it was added.
     fn add_entry(
         &self,
         caller: Caller,
         dir: &Node,
         entry: Entry,
-        (lease, asked): (&Lease, Instant),
+        (lease, sent_at): (&Lease, Instant),
         listing: &mut Listing<Arc<Node>>,
     ) -> Result<bool> {
         let Entry { ino, name, cookie, attributes, handle } = entry;
-        if matches!(&*name, b"." | b"..") || self.kept.hides(&name) {
+        if matches!(&*name, b"." | b"..") || self.silly_names.hides(&name) {
             return Ok(false);
         }
         let Some(attributes) = attributes else {
-            // The core needs its type, which the server keeps from those who may not search.
+            // Lightfoot needs the file's type, so look it up. The server withholds it from a caller
+            // who may not search the directory.
             let file_type = match self.probe(caller, (&dir.handle, &name)) {
                 Ok(None) => return Ok(false),
                 Ok(Some(object)) => match object.attributes {
@@ -161,10 +127,13 @@ impl Client {
             return Ok(true);
         };
         let node = handle.map(|handle| self.nodes.get(handle));
-        // A symlink's target is not worth a call until somebody asks for that name.
+        // Caching a symlink needs its target, which is not worth a READLINK until the name is
+        // looked up.
         let node =
             node.filter(|node| !attributes.file_type.is_symlink() || node.target.get().is_some());
-        match node.and_then(|node| Some((self.usable(&node, Some(attributes), asked)?, node))) {
+        match node.and_then(|node| {
+            Some((self.trusted_attributes(&node, Some(attributes), sent_at)?, node))
+        }) {
             Some((described, node)) => {
                 listing.add_found(&name, found(node, described, lease.clone()), cookie)
             }

@@ -1,0 +1,104 @@
+//! The operations that take a name away: REMOVE, RMDIR and RENAME. A file that is open is given a
+//! `.nfs` name first; see `silly_rename`.
+//!
+//! If a call is retransmitted, the server may run it twice and answer the second with ENOENT. After
+//! a retransmission that counts as success, for a rename only if the new name holds the file.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use lightfoot::backend::{Inode, Rename};
+use lightfoot::{Errno, RenameMode, Result};
+
+use crate::client::Client;
+use crate::node::Node;
+use crate::rpc::Caller;
+use crate::wire::reply::{self, WccData};
+use crate::wire::request::{self, DirOpArgs};
+
+impl Client {
+    pub fn remove(
+        &self,
+        caller: Caller,
+        dir: Inode<Arc<Node>>,
+        name: &[u8],
+        node: Inode<Arc<Node>>,
+    ) -> Result<()> {
+        let is_dir = node.metadata().is_dir();
+        if is_dir {
+            self.move_silly_names_up(caller, &node, &dir)?;
+        }
+        let mut open_state = caller.lock(&node.open_state)?;
+        if open_state.needs_silly_name() {
+            return self.silly_rename(caller, &dir, name, &node, &mut open_state);
+        }
+        open_state.may_be_stale = true;
+        let sent_at = Instant::now();
+        self.report_change(dir, &self.remove_name(caller, (&dir.handle, name), is_dir)?, sent_at);
+        Ok(())
+    }
+
+    pub fn rename(&self, caller: Caller, rename: &Rename<Arc<Node>>) -> Result<()> {
+        if rename.mode != RenameMode::Replace {
+            return Err(Errno::EINVAL.into());
+        }
+        let &Rename { from_dir, from_name, to_dir, to_name, node, replaced, .. } = rename;
+        let run = || {
+            let (from, to, sent_at) =
+                ((&from_dir.handle, from_name), (&to_dir.handle, to_name), Instant::now());
+            let [left, arrived] = self.move_name(caller, &node, from, to)?;
+            self.report_change(from_dir, &left, sent_at);
+            self.report_change(to_dir, &arrived, sent_at);
+            Ok(())
+        };
+        let Some(replaced) = replaced else { return run() };
+        if replaced.metadata().is_dir() {
+            self.move_silly_names_up(caller, &replaced, &to_dir)?;
+        }
+        let mut open_state = caller.lock(&replaced.open_state)?;
+        if open_state.needs_silly_name() {
+            return self.replace_open_file(
+                caller,
+                &to_dir,
+                to_name,
+                &replaced,
+                &mut open_state,
+                run,
+            );
+        }
+        open_state.may_be_stale = true;
+        run()
+    }
+
+    pub fn remove_name(&self, caller: Caller, entry: DirOpArgs, is_dir: bool) -> Result<WccData> {
+        let reply = self.call(caller, request::remove(entry, is_dir))?;
+        match reply::changed(&mut reply.results()) {
+            Err(error) if error == Errno::ENOENT && reply.was_resent => Ok(WccData::default()),
+            // POSIX allows EEXIST as well as ENOTEMPTY for a directory that is not empty.
+            Err(error) if error == Errno::EEXIST && is_dir => Err(Errno::ENOTEMPTY.into()),
+            result => result,
+        }
+    }
+
+    /// Sends RENAME, and returns the attributes of both directories before and after.
+    pub fn move_name(
+        &self,
+        caller: Caller,
+        node: &Node,
+        from: DirOpArgs,
+        to: DirOpArgs,
+    ) -> Result<[WccData; 2]> {
+        let reply = self.call(caller, request::rename(from, to))?;
+        match reply::rename(&mut reply.results()) {
+            Err(error)
+                if error == Errno::ENOENT
+                    && reply.was_resent
+                    && self.leads_to(caller, to, node)? =>
+            {
+                Ok(Default::default())
+            }
+            Err(error) if error == Errno::EEXIST => Err(Errno::ENOTEMPTY.into()),
+            result => result,
+        }
+    }
+}
