@@ -1,4 +1,5 @@
-//! What the embedder gives to one guest.
+//! The public [`Files`]: the task, pre-opened directories and limits that an embedder gives a
+//! guest.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use lightfoot::{Result, Task, ToLocation};
 
 use crate::descriptor::{Descriptor, Guest};
-use crate::p1::Table;
+use crate::fd_table::FdTable;
 
 /// One guest's filesystem: a task, the directories that the guest starts with, and its open files.
 /// It goes in the store's data, beside Wasmtime's own WASI context.
@@ -17,14 +18,14 @@ use crate::p1::Table;
 pub struct Files {
     guest: Arc<Guest>,
     pub(crate) preopens: Vec<(Arc<Descriptor>, String)>,
-    /// Preview 1's numbers. A component keeps its descriptors in Wasmtime's resource table.
-    pub(crate) table: Table,
+    /// A module's descriptor numbers. A component's descriptors are in Wasmtime's resource table.
+    pub(crate) table: FdTable,
 }
 
 impl Files {
     /// For a guest that acts with the credentials and umask of `task`, and can reach nothing yet.
     pub fn new(task: Task) -> Files {
-        Files { guest: Arc::new(Guest::new(task)), preopens: Vec::new(), table: Table::new() }
+        Files { guest: Arc::new(Guest::new(task)), preopens: Vec::new(), table: FdTable::new() }
     }
 
     /// Lets the guest reach the task's directory `dir`, with the mounts below it, under `name`.

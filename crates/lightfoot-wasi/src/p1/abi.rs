@@ -1,60 +1,14 @@
-//! Preview 1's numbers and records, and what they are in lightfoot's terms.
+//! Converts between lightfoot's types and preview 1's flags and structs.
 
 use lightfoot::{Errno, FileType, Metadata, SetTime, Timestamp};
-use wasmtime_wasi::p1::types::{self, Filetype, Fstflags};
+use wasmtime_wasi::p1::types::{Filetype, Fstflags};
 
-use super::call::{Failure, Outcome};
+use super::failure::Outcome;
 use super::memory::record;
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
-pub(super) const NOT_A_SOCKET: Failure = Failure::Errno(types::Errno::Notsock as u16);
-
-pub(super) fn errno(errno: Errno) -> u16 {
-    use types::Errno::*;
-    (match errno {
-        Errno::EPERM => Perm,
-        Errno::ENOENT => Noent,
-        Errno::ESRCH => Srch,
-        Errno::EINTR => Intr,
-        Errno::ENXIO => Nxio,
-        Errno::E2BIG => TooBig,
-        Errno::EBADF => Badf,
-        Errno::EAGAIN => Again,
-        Errno::ENOMEM => Nomem,
-        Errno::EACCES => Acces,
-        Errno::EBUSY => Busy,
-        Errno::EEXIST => Exist,
-        Errno::EXDEV => Xdev,
-        Errno::ENODEV => Nodev,
-        Errno::ENOTDIR => Notdir,
-        Errno::EISDIR => Isdir,
-        Errno::EINVAL => Inval,
-        Errno::ENFILE => Nfile,
-        Errno::EMFILE => Mfile,
-        Errno::ETXTBSY => Txtbsy,
-        Errno::EFBIG => Fbig,
-        Errno::ENOSPC => Nospc,
-        Errno::ESPIPE => Spipe,
-        Errno::EROFS => Rofs,
-        Errno::EMLINK => Mlink,
-        Errno::EPIPE => Pipe,
-        Errno::ERANGE => Range,
-        Errno::ENAMETOOLONG => Nametoolong,
-        Errno::ENOSYS => Nosys,
-        Errno::ENOTEMPTY => Notempty,
-        Errno::ELOOP => Loop,
-        Errno::EOVERFLOW => Overflow,
-        Errno::EILSEQ => Ilseq,
-        Errno::EOPNOTSUPP => Notsup,
-        Errno::ETIMEDOUT => Timedout,
-        Errno::ESTALE => Stale,
-        Errno::EDQUOT => Dquot,
-        _ => Io,
-    }) as u16
-}
-
-/// One of Wasmtime's flag or enum types. EINVAL for a value that WASI does not define.
+/// Decodes an argument as one of Wasmtime's flag or enum types. EINVAL if WASI does not define it.
 #[inline]
 pub(super) fn decode<T: TryFrom<i32>>(raw: u32) -> Outcome<T> {
     T::try_from(raw.cast_signed()).map_err(|_| Errno::EINVAL.into())

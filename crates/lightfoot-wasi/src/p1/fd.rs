@@ -6,16 +6,18 @@ use lightfoot::{Allocate, Errno, Whence};
 use wasmtime_wasi::p1::types::{self, Advice, Fdflags, Rights};
 
 use super::abi::{self, decode};
-use super::call::{Call, Failure, Outcome};
+use super::call::Call;
+use super::failure::{Failure, Outcome};
 use super::memory::{Memory, field, record};
-use super::table::Entry;
+use crate::fd_table::Entry;
 
 /// Linux's `IOV_MAX`.
 const MAX_BUFFERS: u32 = 1024;
-/// The most that one call moves on Linux. It fits a guest's `ssize_t`.
+/// The most bytes that one call transfers on Linux. It fits in a guest's `ssize_t`.
 const MAX_TRANSFER: u32 = 0x7fff_f000;
 
-/// An append of up to this much is one write, even from several buffers, as C's streams send a line.
+/// An append of up to this many bytes from several buffers is joined into one write. C's stdio
+/// sends one line as two buffers, and another process's append must not land between them.
 const MAX_GATHERED: usize = 64 << 10;
 
 const FILE_ONLY: Rights = Rights::FD_READ
@@ -28,32 +30,32 @@ const FILE_ONLY: Rights = Rights::FD_READ
     .union(Rights::PATH_FILESTAT_SET_SIZE);
 
 impl Call<'_> {
-    pub(super) fn fd_read(&mut self, fd: u32, list: u32, len: u32, out: u32) -> Outcome {
+    pub(super) fn fd_read(&mut self, fd: u32, iovs: u32, len: u32, out: u32) -> Outcome {
         let file = &self.table.descriptor(fd)?.file;
-        transfer(&mut self.memory, list, len, out, |buffer, _| file.read_next(buffer))
+        transfer(&mut self.memory, iovs, len, out, |buffer, _| file.read_next(buffer))
     }
 
-    pub(super) fn fd_write(&mut self, fd: u32, list: u32, len: u32, out: u32) -> Outcome {
+    pub(super) fn fd_write(&mut self, fd: u32, iovs: u32, len: u32, out: u32) -> Outcome {
         let open = self.table.open(fd, Errno::EBADF)?;
         let (file, appends) = (&open.descriptor.file, open.flags.contains(Fdflags::APPEND));
-        if appends && let Some(whole) = gathered(&self.memory, list, len)? {
+        if appends && let Some(whole) = gathered(&self.memory, iovs, len)? {
             return self.memory.put(out, (file.append(&whole)? as u32).to_le_bytes());
         }
-        transfer(&mut self.memory, list, len, out, |data, _| {
+        transfer(&mut self.memory, iovs, len, out, |data, _| {
             if appends { file.append(data) } else { file.write_next(data) }
         })
     }
 
-    pub(super) fn fd_pread(&mut self, fd: u32, list: u32, len: u32, at: u64, out: u32) -> Outcome {
+    pub(super) fn fd_pread(&mut self, fd: u32, iovs: u32, len: u32, at: u64, out: u32) -> Outcome {
         let file = &self.table.open(fd, Errno::ESPIPE)?.descriptor.file;
-        transfer(&mut self.memory, list, len, out, |buffer, done| {
+        transfer(&mut self.memory, iovs, len, out, |buffer, done| {
             file.read_at(buffer, at.saturating_add(done))
         })
     }
 
-    pub(super) fn fd_pwrite(&mut self, fd: u32, list: u32, len: u32, at: u64, out: u32) -> Outcome {
+    pub(super) fn fd_pwrite(&mut self, fd: u32, iovs: u32, len: u32, at: u64, out: u32) -> Outcome {
         let file = &self.table.open(fd, Errno::ESPIPE)?.descriptor.file;
-        transfer(&mut self.memory, list, len, out, |data, done| {
+        transfer(&mut self.memory, iovs, len, out, |data, done| {
             file.write_at(data, at.saturating_add(done))
         })
     }
@@ -91,7 +93,7 @@ impl Call<'_> {
     }
 
     pub(super) fn fd_close(&mut self, fd: u32) -> Outcome {
-        if let Entry::Open(open) = self.table.remove(fd)?
+        if let Entry::OpenFile(open) = self.table.remove(fd)?
             && let Some(descriptor) = Arc::into_inner(open.descriptor)
         {
             descriptor.file.close()?;
@@ -100,13 +102,13 @@ impl Call<'_> {
     }
 
     pub(super) fn fd_renumber(&mut self, from: u32, to: u32) -> Outcome {
-        self.table.renumber(from, to)
+        Ok(self.table.renumber(from, to)?)
     }
 
     pub(super) fn fd_fdstat_get(&mut self, fd: u32, out: u32) -> Outcome {
         let open = match self.table.get(fd)? {
-            &mut Entry::Standard(stream) => return self.standard_fdstat(stream, out),
-            Entry::Open(open) => open,
+            &mut Entry::Stdio(stream) => return self.stdio_fdstat(stream, out),
+            Entry::OpenFile(open) => open,
         };
         let file = &open.descriptor.file;
         let file_type = file.file_type();
@@ -118,16 +120,16 @@ impl Call<'_> {
             rights.set(Rights::FD_READ, file.flags().reads());
             rights.set(Rights::FD_WRITE, file.flags().writes());
         }
-        // A C library asks only for what can be inherited. Were a read-only directory to offer
-        // less, an open for writing would succeed, as one for reading.
+        // A C library masks the rights that it asks for with the inheritable ones. If a read-only
+        // directory offered fewer, an open for writing would silently become an open for reading.
         let inheriting = if file_type.is_dir() { Rights::all() } else { rights };
         let head = abi::file_type(file_type) | u64::from(open.flags.bits()) << 16;
         self.memory.put::<24>(out, record(&[head, rights.bits(), inheriting.bits()]))
     }
 
-    /// As Linux's `F_SETFL`, it leaves the flags for synchronous writing as they are.
+    /// Like Linux's `F_SETFL`, this does not change the flags for synchronous writing.
     pub(super) fn fd_fdstat_set_flags(&mut self, fd: u32, flags: u32) -> Outcome {
-        let Entry::Open(open) = self.table.get(fd)? else {
+        let Entry::OpenFile(open) = self.table.get(fd)? else {
             return Err(Errno::EBADF.into());
         };
         let changing = Fdflags::APPEND | Fdflags::NONBLOCK;
@@ -135,7 +137,7 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// As in Wasmtime: WASI has given up rights.
+    /// Unsupported, as in Wasmtime: later versions of WASI have dropped rights.
     pub(super) fn fd_fdstat_set_rights(&mut self, fd: u32, _: u64, _: u64) -> Outcome {
         self.table.descriptor(fd)?;
         Err(Errno::EOPNOTSUPP.into())
@@ -143,8 +145,8 @@ impl Call<'_> {
 
     pub(super) fn fd_filestat_get(&mut self, fd: u32, out: u32) -> Outcome {
         match self.table.get(fd)? {
-            &mut Entry::Standard(stream) => self.standard_filestat(stream, out),
-            Entry::Open(open) => {
+            &mut Entry::Stdio(stream) => self.stdio_filestat(stream, out),
+            Entry::OpenFile(open) => {
                 self.memory.put(out, abi::filestat(&open.descriptor.file.metadata()?))
             }
         }
@@ -179,11 +181,12 @@ impl Call<'_> {
     }
 }
 
-/// Gives `step` each of the `len` buffers in `list`, with the count so far, until one falls short.
+/// Calls `step` on each of the `len` buffers in `iovs`, with the bytes transferred so far, until a
+/// transfer is short. Writes the total to `out`.
 #[inline]
 fn transfer(
     memory: &mut Memory,
-    list: u32,
+    iovs: u32,
     len: u32,
     out: u32,
     step: impl Fn(&mut [u8], u64) -> lightfoot::Result<usize>,
@@ -193,7 +196,7 @@ fn transfer(
     }
     let mut done = 0;
     for index in 0..len as usize {
-        let item = &memory.bytes(list, len * 8)?[index * 8..];
+        let item = &memory.bytes(iovs, len * 8)?[index * 8..];
         let [at, size] = [0, 4].map(|offset| u32::from_le_bytes(field(item, offset)));
         // An empty buffer's pointer may be anything.
         let buffer = if size == 0 { &mut [] } else { memory.bytes_mut(at, size)? };
@@ -201,7 +204,7 @@ fn transfer(
         let count = match step(&mut buffer[..allowed], done.into()) {
             Ok(count) => count as u32,
             Err(error) if done == 0 => return Err(Failure::from(error)),
-            // What was moved must be reported. The next call meets the error again.
+            // Report the bytes that were transferred. The next call meets the error again.
             Err(_) => break,
         };
         done += count;
@@ -212,13 +215,13 @@ fn transfer(
     memory.put(out, done.to_le_bytes())
 }
 
-/// The buffers' contents as one, if there are several and they are short.
-fn gathered(memory: &Memory, list: u32, len: u32) -> Outcome<Option<Vec<u8>>> {
+/// The contents of the buffers joined, if there are several and they fit in `MAX_GATHERED`.
+fn gathered(memory: &Memory, iovs: u32, len: u32) -> Outcome<Option<Vec<u8>>> {
     if !(2..=MAX_BUFFERS).contains(&len) {
         return Ok(None);
     }
     let mut whole = Vec::new();
-    for item in memory.bytes(list, len * 8)?.chunks(8) {
+    for item in memory.bytes(iovs, len * 8)?.chunks(8) {
         match [0, 4].map(|offset| u32::from_le_bytes(field(item, offset))) {
             [_, 0] => {}
             [_, size] if size as usize > MAX_GATHERED - whole.len() => return Ok(None),

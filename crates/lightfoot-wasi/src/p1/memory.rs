@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use wasmtime::format_err;
 
-use super::call::{Failure, Outcome};
+use super::failure::{Failure, Outcome};
 
 pub(super) struct Memory<'a>(pub(super) &'a mut [u8]);
 

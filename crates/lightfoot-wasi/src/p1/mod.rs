@@ -1,22 +1,24 @@
 //! Preview 1, for core modules: each call of `wasi_snapshot_preview1` that takes a descriptor.
 
+// `failure`, `memory`, `abi` and `call` each import only from those before it. The other modules
+// implement the calls, as methods of `Call`.
 mod abi;
 mod call;
+mod failure;
 mod fd;
 mod listing;
 mod memory;
 mod path;
 mod poll;
-mod standard;
-mod table;
+mod stdio;
 
 use wasmtime::{Caller, Linker, Result};
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::runtime::in_tokio;
 
 use crate::Files;
-use call::{Call, answer};
-pub(crate) use table::Table;
+use call::Call;
+use failure::{NOT_A_SOCKET, answer};
 
 const MODULE: &str = "wasi_snapshot_preview1";
 
@@ -36,15 +38,15 @@ pub fn add_to_linker_sync<T: 'static>(
     // Entering the runtime costs more than a call on a file does, so only a stream's call does it.
     linker.func_wrap(MODULE, "fd_read", move |mut caller: Caller<T>, fd, list, len, out| {
         let mut call = Call::new(&mut caller, get)?;
-        answer(match call.standard(fd) {
-            Some(stream) => in_tokio(call.read_standard(stream, list, len, out)),
+        answer(match call.stdio(fd) {
+            Some(stream) => in_tokio(call.read_stdio(stream, list, len, out)),
             None => call.fd_read(fd, list, len, out),
         })
     })?;
     linker.func_wrap(MODULE, "fd_write", move |mut caller: Caller<T>, fd, list, len, out| {
         let mut call = Call::new(&mut caller, get)?;
-        answer(match call.standard(fd) {
-            Some(stream) => in_tokio(call.write_standard(stream, list, len, out)),
+        answer(match call.stdio(fd) {
+            Some(stream) => in_tokio(call.write_stdio(stream, list, len, out)),
             None => call.fd_write(fd, list, len, out),
         })
     })?;
@@ -66,8 +68,8 @@ pub fn add_to_linker_async<T: Send + 'static>(
     linker.func_wrap_async(MODULE, "fd_read", move |mut caller, (fd, list, len, out)| {
         Box::new(async move {
             let mut call = Call::new(&mut caller, get)?;
-            answer(match call.standard(fd) {
-                Some(stream) => call.read_standard(stream, list, len, out).await,
+            answer(match call.stdio(fd) {
+                Some(stream) => call.read_stdio(stream, list, len, out).await,
                 None => call.fd_read(fd, list, len, out),
             })
         })
@@ -75,8 +77,8 @@ pub fn add_to_linker_async<T: Send + 'static>(
     linker.func_wrap_async(MODULE, "fd_write", move |mut caller, (fd, list, len, out)| {
         Box::new(async move {
             let mut call = Call::new(&mut caller, get)?;
-            answer(match call.standard(fd) {
-                Some(stream) => call.write_standard(stream, list, len, out).await,
+            answer(match call.stdio(fd) {
+                Some(stream) => call.write_stdio(stream, list, len, out).await,
                 None => call.fd_write(fd, list, len, out),
             })
         })
@@ -127,7 +129,7 @@ fn add_immediate<T: 'static>(
         path_filestat_set_times(fd, lookup, path, len, accessed, modified, which);
         path_link(fd, lookup, from, from_len, to_fd, to, to_len);
         path_open(fd, lookup, path, len, how, rights, inheriting, flags, out);
-        path_readlink(fd, path, len, buffer, room, out);
+        path_readlink(fd, path, len, buffer, buffer_len, out);
         path_remove_directory(fd, path, len);
         path_rename(fd, from, from_len, to_fd, to, to_len);
         path_symlink(target, target_len, fd, path, len);
@@ -138,7 +140,8 @@ fn add_immediate<T: 'static>(
     macro_rules! sockets {
         ($($name:ident($($unused:ty),*);)*) => {$(
             linker.func_wrap(MODULE, stringify!($name), move |mut caller: Caller<T>, fd, $(_: $unused),*| {
-                answer(get(caller.data_mut()).1.table.get(fd).and(Err(abi::NOT_A_SOCKET)))
+                let entry = get(caller.data_mut()).1.table.get(fd);
+                answer(Err(entry.map_or_else(Into::into, |_| NOT_A_SOCKET)))
             })?;
         )*};
     }

@@ -1,4 +1,4 @@
-//! The calls on a path from a directory. A path is used where it lies in the guest's memory.
+//! The calls on a path relative to a directory. Paths are read in place in the guest's memory.
 
 #![expect(clippy::too_many_arguments, reason = "the signatures are WASI's")]
 
@@ -8,9 +8,10 @@ use lightfoot::OpenFlags;
 use wasmtime_wasi::p1::types::{Fdflags, Lookupflags, Oflags, Rights};
 
 use super::abi::{self, decode};
-use super::call::{Call, Outcome};
-use super::table::Open;
+use super::call::Call;
+use super::failure::Outcome;
 use crate::descriptor::access_mode;
+use crate::fd_table::OpenFile;
 
 #[inline]
 fn follows(lookup: u32) -> Outcome<bool> {
@@ -34,7 +35,8 @@ impl Call<'_> {
         let rights = Rights::from_bits_truncate(rights);
         let mut linux =
             access_mode(rights.contains(Rights::FD_READ), rights.contains(Rights::FD_WRITE));
-        // Appending is not among them, since the guest can turn it off again.
+        // `O_APPEND` is left out because the guest can turn it off later. `fd_write` checks the
+        // flag.
         for (is_asked, flag) in [
             (how.contains(Oflags::CREAT), OpenFlags::CREAT),
             (how.contains(Oflags::DIRECTORY), OpenFlags::DIRECTORY),
@@ -50,7 +52,7 @@ impl Call<'_> {
         let path = self.memory.bytes(path, len)?;
         let descriptor =
             Arc::new(self.table.descriptor(fd)?.open(path, follows(lookup)?, linux)?);
-        self.memory.put(out, self.table.add(Open::new(descriptor, flags)).to_le_bytes())
+        self.memory.put(out, self.table.add(OpenFile::new(descriptor, flags)).to_le_bytes())
     }
 
     pub(super) fn path_filestat_get(
@@ -139,11 +141,11 @@ impl Call<'_> {
         path: u32,
         len: u32,
         buffer: u32,
-        room: u32,
+        buffer_len: u32,
         out: u32,
     ) -> Outcome {
         let target = self.table.descriptor(fd)?.read_link(self.memory.bytes(path, len)?)?;
-        let count = target.len().min(room as usize);
+        let count = target.len().min(buffer_len as usize);
         self.memory.bytes_mut(buffer, count as u32)?.copy_from_slice(&target[..count]);
         self.memory.put(out, (count as u32).to_le_bytes())
     }

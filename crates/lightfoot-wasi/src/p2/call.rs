@@ -1,4 +1,5 @@
-//! One call from a component: finding its arguments, and how it ends.
+//! What every call from a component needs: access to its arguments and resources, and the
+//! conversion of failures to error codes or traps.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 use super::types::error_code;
 use crate::descriptor::Descriptor;
 
-/// What a `descriptor` is in the resource table. Its streams share it, and may outlive it.
+/// The value of a `descriptor` in the resource table. Its streams share it, and may outlive it.
 pub(super) type Handle = Arc<Descriptor>;
 
 pub(super) enum Failure {
@@ -40,7 +41,7 @@ impl From<wasmtime::Error> for Failure {
     }
 }
 
-/// What the component gets.
+/// Runs `call`, and converts its outcome to what the import returns: a WIT `result`, or a trap.
 pub(super) fn answer<R>(
     call: impl FnOnce() -> Outcome<R>,
 ) -> wasmtime::Result<(Result<R, ErrorCode>,)> {
@@ -51,22 +52,23 @@ pub(super) fn answer<R>(
     }
 }
 
-/// A clone, so that the store is free to lend out the guest's memory.
-pub(super) fn find<T: WasiView>(
+/// Returns a clone of the descriptor, so that the store can then be borrowed for the guest's
+/// memory.
+pub(super) fn get_descriptor<T: WasiView>(
     store: &mut StoreContextMut<T>,
     handle: &Resource<Handle>,
 ) -> wasmtime::Result<Handle> {
     Ok(Arc::clone(store.data_mut().ctx().table.get(handle)?))
 }
 
-pub(super) fn give<T: WasiView, R: Send + 'static>(
+pub(super) fn push_resource<T: WasiView, R: Send + 'static>(
     store: &mut StoreContextMut<T>,
     value: R,
 ) -> Outcome<Resource<R>> {
     store.data_mut().ctx().table.push(value).map_err(|full| Failure::Trap(full.into()))
 }
 
-/// The text where it lies in the guest's memory, unless that has it in UTF-16.
+/// A string argument, borrowed from the guest's memory. It is copied only if it is in UTF-16.
 pub(super) fn text<'a, T>(store: &'a StoreContextMut<T>, text: &WasmStr) -> Outcome<Cow<'a, [u8]>> {
     Ok(match text.to_str(store)? {
         Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
@@ -74,8 +76,8 @@ pub(super) fn text<'a, T>(store: &'a StoreContextMut<T>, text: &WasmStr) -> Outc
     })
 }
 
-/// Defines methods of `descriptor`. Each body has the store and the descriptor, under the names
-/// that are given first, and is an [`Outcome`].
+/// Defines methods of the `descriptor` resource. `$store` and `$this` are the names by which each
+/// body refers to the store and the descriptor. Each body evaluates to an [`Outcome`].
 macro_rules! methods {
     ($interface:ident, $store:ident, $this:ident;
      $($name:literal($($argument:ident: $type:ty),*) $body:block)*) => {$(
@@ -86,7 +88,7 @@ macro_rules! methods {
                 wasmtime::component::Resource<$crate::p2::call::Handle>,
                 $($type),*
             )| {
-                let $this = $crate::p2::call::find(&mut $store, &handle)?;
+                let $this = $crate::p2::call::get_descriptor(&mut $store, &handle)?;
                 $crate::p2::call::answer(|| $body)
             },
         )?;

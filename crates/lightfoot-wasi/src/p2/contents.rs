@@ -1,11 +1,11 @@
-//! The methods on a descriptor's own file.
+//! The methods of `descriptor` that act on its own file: reading, writing, syncing and attributes.
 
 use lightfoot::OpenFlags;
 use wasmtime::component::{LinkerInstance, Resource, WasmList};
 use wasmtime_wasi::WasiView;
 use wasmtime_wasi::p2::bindings::filesystem::types::{Advice, DescriptorFlags, NewTimestamp};
 
-use super::call::{Handle, find, methods};
+use super::call::{Handle, get_descriptor, methods};
 use super::streams::read_some;
 use super::types::{descriptor_type, hash, stat, times};
 use crate::descriptor::Descriptor;
@@ -38,7 +38,8 @@ pub(super) fn add<T: WasiView + 'static>(types: &mut LinkerInstance<T>) -> wasmt
     types.func_wrap(
         "[method]descriptor.is-same-object",
         |mut store, (one, other): (Resource<Handle>, Resource<Handle>)| {
-            let (one, other) = (find(&mut store, &one)?, find(&mut store, &other)?);
+            let (one, other) =
+                (get_descriptor(&mut store, &one)?, get_descriptor(&mut store, &other)?);
             Ok((one.file.handle().is_same_file(&other.file.handle()),))
         },
     )

@@ -1,4 +1,4 @@
-//! `directory-entry-stream`.
+//! Listing a directory: `read-directory` and the `directory-entry-stream` resource.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use wasmtime::component::{LinkerInstance, Resource};
 use wasmtime_wasi::WasiView;
 use wasmtime_wasi::p2::bindings::filesystem::types::DirectoryEntry;
 
-use super::call::{Outcome, answer, give, methods};
+use super::call::{Outcome, answer, methods, push_resource};
 use super::types::descriptor_type;
 use crate::descriptor::Guest;
 
 pub(super) struct Listing {
     entries: ReadDir,
-    /// It keeps the directory open and holds a batch of names, so it counts as a descriptor.
+    /// A listing keeps the directory open and holds a batch of names, so it counts as a descriptor.
     _counted: Arc<Guest>,
 }
 
@@ -35,7 +35,7 @@ pub(super) fn add<T: WasiView + 'static>(types: &mut LinkerInstance<T>) -> wasmt
                 return Err(Errno::ENOTDIR.into());
             }
             let _counted = this.guest.reserve()?;
-            give(&mut store, Listing { entries: this.file.read_dir(0), _counted })
+            push_resource(&mut store, Listing { entries: this.file.read_dir(0), _counted })
         }
     }
     types.func_wrap(

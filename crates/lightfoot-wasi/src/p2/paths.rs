@@ -1,4 +1,4 @@
-//! The methods on a path from a directory.
+//! The methods of `descriptor` that take a path relative to it.
 
 use std::sync::Arc;
 
@@ -9,20 +9,20 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
     self, DescriptorFlags, NewTimestamp, PathFlags,
 };
 
-use super::call::{Handle, find, give, methods, text};
+use super::call::{Handle, get_descriptor, methods, push_resource, text};
 use super::types::{hash, stat, times};
 use crate::descriptor::access_mode;
 
 pub(super) fn add<T: WasiView + 'static>(types: &mut LinkerInstance<T>) -> wasmtime::Result<()> {
     methods! { types, store, this;
         "open-at"(lookup: PathFlags, path: WasmStr, how: types::OpenFlags, flags: DescriptorFlags) {
-            // Without this flag a directory is writable even so, if its parent is. That is
-            // Wasmtime's reading, and C libraries rely on it.
+            // A directory that is opened without this flag is still writable if this one is.
+            // Wasmtime behaves so, and C libraries rely on it.
             if flags.contains(DescriptorFlags::MUTATE_DIRECTORY) {
-                this.writer()?;
+                this.writable_task()?;
             }
             let opened = this.open(&text(&store, &path)?, follows(lookup), linux(how, flags))?;
-            give(&mut store, Arc::new(opened))
+            push_resource(&mut store, Arc::new(opened))
         }
         "stat-at"(lookup: PathFlags, path: WasmStr) {
             Ok(stat(this.metadata_at(&text(&store, &path)?, follows(lookup))?))
@@ -38,11 +38,11 @@ pub(super) fn add<T: WasiView + 'static>(types: &mut LinkerInstance<T>) -> wasmt
         "remove-directory-at"(path: WasmStr) { Ok(this.remove_dir(&text(&store, &path)?)?) }
         "unlink-file-at"(path: WasmStr) { Ok(this.remove_file(&text(&store, &path)?)?) }
         "rename-at"(from: WasmStr, dir: Resource<Handle>, to: WasmStr) {
-            let dir = find(&mut store, &dir)?;
+            let dir = get_descriptor(&mut store, &dir)?;
             Ok(this.rename(&text(&store, &from)?, &dir, &text(&store, &to)?)?)
         }
         "link-at"(lookup: PathFlags, from: WasmStr, dir: Resource<Handle>, to: WasmStr) {
-            let dir = find(&mut store, &dir)?;
+            let dir = get_descriptor(&mut store, &dir)?;
             Ok(this.link(&text(&store, &from)?, follows(lookup), &dir, &text(&store, &to)?)?)
         }
         "symlink-at"(target: WasmStr, path: WasmStr) {

@@ -10,7 +10,7 @@ use wasmtime_wasi::p2::{
 };
 use wasmtime_wasi::{WasiView, async_trait};
 
-use super::call::{Handle, Outcome, give, methods};
+use super::call::{Handle, Outcome, methods, push_resource};
 use super::types::error_code;
 
 /// The most that is allocated for one read, whatever the guest asks for.
@@ -34,15 +34,15 @@ pub(super) fn add<T: WasiView + 'static>(types: &mut LinkerInstance<T>) -> wasmt
             }
             let is_allowed = this.file.flags().reads();
             let stream = Stream::new(this, is_allowed, Some(offset))?;
-            give::<T, DynInputStream>(&mut store, stream)
+            push_resource::<T, DynInputStream>(&mut store, stream)
         }
         "write-via-stream"(offset: u64) {
             let is_allowed = this.file.flags().writes();
-            give::<T, DynOutputStream>(&mut store, Stream::new(this, is_allowed, Some(offset))?)
+            push_resource::<T, DynOutputStream>(&mut store, Stream::new(this, is_allowed, Some(offset))?)
         }
         "append-via-stream"() {
             let is_allowed = this.file.flags().writes();
-            give::<T, DynOutputStream>(&mut store, Stream::new(this, is_allowed, None)?)
+            push_resource::<T, DynOutputStream>(&mut store, Stream::new(this, is_allowed, None)?)
         }
     }
     types.func_wrap("filesystem-error-code", |mut store, (error,): (Resource<IoError>,)| {
@@ -57,7 +57,7 @@ struct Stream {
     descriptor: Handle,
     /// `None` for appending, and for a device that has no offsets.
     offset: Option<u64>,
-    /// By the end of the file, or by an error.
+    /// Set at the end of the file, or after an error.
     is_closed: bool,
 }
 

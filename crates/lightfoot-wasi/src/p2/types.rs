@@ -1,4 +1,4 @@
-//! The types of `wasi:filesystem`, and what they are in lightfoot's terms.
+//! Converts between lightfoot's types and those of `wasi:filesystem`.
 
 use lightfoot::{Errno, FileType, Metadata, SetTime, Timestamp};
 use wasmtime_wasi::p2::bindings::filesystem::types::{
@@ -56,7 +56,7 @@ pub(super) fn descriptor_type(file_type: FileType) -> DescriptorType {
 }
 
 pub(super) fn stat(of: Metadata) -> DescriptorStat {
-    // A time before 1970 cannot be said.
+    // WASI cannot represent a time before 1970, so it is reported as absent.
     let time = |seconds: i64, nanoseconds: i64| {
         Some(Datetime { seconds: seconds.try_into().ok()?, nanoseconds: nanoseconds as u32 })
     };
@@ -70,8 +70,8 @@ pub(super) fn stat(of: Metadata) -> DescriptorStat {
     }
 }
 
-/// C libraries take the lower half for an inode number on one device. So it tells mounts apart,
-/// and as in Wasmtime stays the same when the file changes.
+/// C libraries use the lower half as an inode number, with one device number for all files. So that
+/// half must differ between mounts and, as in Wasmtime, stay the same when the file changes.
 pub(super) fn hash(of: Metadata) -> MetadataHashValue {
     const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
     MetadataHashValue {
