@@ -1,4 +1,5 @@
-//! The filesystem's side of each of lightfoot's calls.
+//! The public [`Ufs`], and its implementation of `Backend`. Reads go straight to the volume. Every
+//! change runs inside [`Volume::change`].
 
 use std::fmt;
 use std::ops::{ControlFlow, Range};
@@ -15,14 +16,14 @@ use lightfoot::{
 };
 
 use crate::directory::Directory;
-use crate::file::Editor;
+use crate::file::LockedInode;
 use crate::format::xattr::{USER, Xattr};
 use crate::format::{ROOT, Time, now};
-use crate::names::{Name, Namer};
+use crate::names::{Name, NameOps};
 use crate::nodes::Node;
 use crate::volume::Volume;
 
-/// The most that is written between two chances to commit.
+/// A longer write is split into changes of this size, so that a commit can run between them.
 const MAX_WRITE: usize = 4 << 20;
 const LISTED_AT_ONCE: usize = 256;
 const USER_PREFIX: &[u8] = b"user.";
@@ -35,7 +36,7 @@ pub struct Ufs {
     monitor: Monitor,
 }
 
-/// A view of a [`Ufs`] that lasts after it is mounted, and after it has ended.
+/// Reports on a [`Ufs`], even after the `Ufs` has been moved into a mount or shut down.
 #[derive(Clone, Debug)]
 pub struct Monitor {
     outcome: Arc<OnceLock<Result<()>>>,
@@ -75,12 +76,12 @@ impl Ufs {
         Ok(Ufs { volume, root, cache_budget, monitor })
     }
 
-    /// A view of it for later.
+    /// Returns a [`Monitor`], which stays usable once this value has been mounted.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }
 
-    /// Nothing changes the image but through lightfoot.
+    /// Only lightfoot changes the image, so a cached name stays valid.
     fn name_lease(&self) -> Lease {
         if self.cache_budget == 0 { Lease::NEVER } else { Lease::FOREVER }
     }
@@ -98,24 +99,25 @@ impl Ufs {
     fn change_names<'a, T>(
         &'a self,
         call: &Call,
-        change: impl Fn(&Namer<'a>) -> Result<T>,
+        change: impl Fn(&NameOps<'a>) -> Result<T>,
     ) -> Result<T> {
-        let namer =
-            Namer { volume: &self.volume, is_privileged: call.credentials().is_privileged() };
-        self.volume.change(|| change(&namer))
+        let ops =
+            NameOps { volume: &self.volume, is_privileged: call.credentials().is_privileged() };
+        self.volume.change(|| change(&ops))
     }
 
-    fn edit<T>(
+    fn change_inode<T>(
         &self,
         call: &Call,
         node: Ref,
-        change: impl Fn(&mut Editor) -> Result<T>,
+        change: impl Fn(&mut LockedInode) -> Result<T>,
     ) -> Result<T> {
         self.volume.change(|| {
-            let mut editor = self.volume.edit(&node, call.credentials().is_privileged());
-            // Even a refusal may have moved a block.
-            let result = change(&mut editor);
-            editor.store().and(result)
+            let mut locked = self.volume.lock_inode(&node, call.credentials().is_privileged());
+            // Store the inode even on failure: a change that hit ENOSPC may already have moved a
+            // block.
+            let result = change(&mut locked);
+            locked.store().and(result)
         })
     }
 
@@ -128,8 +130,8 @@ impl Ufs {
         mode: XattrMode,
     ) -> Result<()> {
         let name = name.strip_prefix(USER_PREFIX).ok_or(Errno::EOPNOTSUPP)?;
-        self.edit(call, node, |editor| {
-            let mut all = self.volume.read_xattrs(&editor.inode)?;
+        self.change_inode(call, node, |locked| {
+            let mut all = self.volume.read_xattrs(&locked.inode)?;
             match (mode, all.iter().any(|xattr| is_named(xattr, name))) {
                 (XattrMode::Create, true) => return Err(Errno::EEXIST.into()),
                 (XattrMode::Replace, false) => return Err(Errno::ENODATA.into()),
@@ -140,8 +142,8 @@ impl Ufs {
                 name: name.to_vec(),
                 value: value.to_vec(),
             }));
-            editor.write_xattrs(&all)?;
-            editor.inode.set_time(Time::CHANGED, now());
+            locked.write_xattrs(&all)?;
+            locked.inode.set_time(Time::CHANGED, now());
             Ok(())
         })
     }
@@ -191,7 +193,7 @@ impl Backend for Ufs {
         listing: &mut Listing<Arc<Node>>,
     ) -> Result<()> {
         let (inode, mut count) = (dir.inode.read(), 0);
-        let flaw =
+        let bad_offset =
             Directory { volume: &self.volume, inode: &inode }.scan(cookie, |chunk, entry| {
                 let offset = chunk + entry.offset as u64;
                 if offset < cookie || !entry.is_name() || entry.is_dots() {
@@ -209,7 +211,7 @@ impl Backend for Ufs {
                     false => ControlFlow::Break(None),
                 }
             })?;
-        flaw.flatten().map_or(Ok(()), |offset| {
+        bad_offset.flatten().map_or(Ok(()), |offset| {
             Err(inode.damaged(format!("its entry at byte {offset} has an invalid name or type")))
         })
     }
@@ -230,8 +232,8 @@ impl Backend for Ufs {
         let mut done = 0;
         while done < data.len() {
             let part = &data[done..data.len().min(done + MAX_WRITE)];
-            let written = self.edit(call, node, |editor| {
-                editor.write(part, offset + done as u64).inspect(|_| editor.inode.touch(now()))
+            let written = self.change_inode(call, node, |locked| {
+                locked.write(part, offset + done as u64).inspect(|_| locked.inode.touch(now()))
             });
             done += match written {
                 Err(error)
@@ -262,13 +264,13 @@ impl Backend for Ufs {
                 "UFS has no blocks past a file's end",
             ));
         }
-        self.edit(call, node, |editor| {
+        self.change_inode(call, node, |locked| {
             if mode == Allocate::PunchHole {
-                editor.punch(range.clone())
+                locked.punch(range.clone())
             } else {
-                editor.fill(range.clone())
+                locked.fill(range.clone())
             }?;
-            editor.inode.touch(now());
+            locked.inode.touch(now());
             Ok(())
         })
     }
@@ -278,9 +280,9 @@ impl Backend for Ufs {
     }
 
     fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
-        self.edit(call, node, |editor| {
-            changes.size.map(|size| editor.resize(size)).transpose()?;
-            let inode = &mut *editor.inode;
+        self.change_inode(call, node, |locked| {
+            changes.size.map(|size| locked.resize(size)).transpose()?;
+            let inode = &mut *locked.inode;
             inode.set_uid(changes.uid.unwrap_or(inode.uid()));
             inode.set_gid(changes.gid.unwrap_or(inode.gid()));
             inode.set_mode(
@@ -309,7 +311,7 @@ impl Backend for Ufs {
         new: &NewNode,
         _: OpenFlags,
     ) -> Result<(Found<Arc<Node>>, ())> {
-        Ok((self.describe(self.change_names(call, |namer| namer.make(dir.get(), name, new))?), ()))
+        Ok((self.describe(self.change_names(call, |ops| ops.make(dir.get(), name, new))?), ()))
     }
 
     fn make(&self, call: &Call, dir: Ref, name: &[u8], new: &NewNode) -> Result<Found<Arc<Node>>> {
@@ -317,26 +319,25 @@ impl Backend for Ufs {
     }
 
     fn link(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
-        self.change_names(call, |namer| namer.link(at(dir, name), node.get()))
+        self.change_names(call, |ops| ops.link(at(dir, name), node.get()))
     }
 
     fn remove(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
-        self.change_names(call, |namer| namer.remove(at(dir, name), node.get()))
+        self.change_names(call, |ops| ops.remove(at(dir, name), node.get()))
     }
 
     fn rename(&self, call: &Call, rename: &Rename<Arc<Node>>) -> Result<()> {
         let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
         match (rename.node.get(), rename.replaced.map(Inode::get)) {
             (node, Some(other)) if rename.mode == RenameMode::Exchange => {
-                // A new inode counts no name on the disk, so repair would free it if it lost one.
-                if [node, other].iter().any(|node| node.is_newborn.load(Relaxed)) {
+                // A new inode is stored with a link count of 0 until the next commit. If a crash in
+                // the exchange left it with no name, repair would free it.
+                if [node, other].iter().any(|node| node.is_new.load(Relaxed)) {
                     self.volume.commit()?;
                 }
-                self.change_names(call, |namer| namer.exchange([(from, node), (to, other)]))
+                self.change_names(call, |ops| ops.exchange([(from, node), (to, other)]))
             }
-            (node, replaced) => {
-                self.change_names(call, |namer| namer.rename(from, node, to, replaced))
-            }
+            (node, replaced) => self.change_names(call, |ops| ops.rename(from, node, to, replaced)),
         }
     }
 

@@ -1,9 +1,12 @@
 //! The cache of inodes, directories and indirect blocks, and the order in which it is written.
 //!
-//! Each change to a sector has a *level*, and reaches the disk only after everything of a lower
-//! level has been flushed. Level 0 is what goes straight to the disk: data, new blocks, and the maps
-//! of what is taken. A sector's levels never fall, and it keeps a copy for each, so there are no
-//! cycles. Changes that do not depend on each other share levels, and so share flushes.
+//! Crash safety rests on *levels*. Each change to a sector has a level, and a commit writes the
+//! levels in ascending order with a flush between them. To put change B on the disk after change A,
+//! give B a higher level than A's. Independent changes share levels, and so share flushes.
+//!
+//! Level 0 is for writes that bypass the cache: file data, new blocks and the allocation maps. A
+//! sector's level never falls within a batch, and the cache keeps a copy of the sector for each of
+//! its levels. So two sectors can each depend on the other without forming a cycle.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,15 +15,16 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use lightfoot::Result;
 use parking_lot::RwLock;
 
-use crate::format::{Geometry, SECTOR, split};
+use crate::format::{Geometry, SECTOR};
+use crate::split::split;
 use crate::storage::Disk;
 
 pub(crate) type Level = u32;
 
 const SHARDS: usize = 64;
-/// A page's place in its shard's map and queue.
+/// The memory that a page takes in its shard's map and queue.
 const PAGE_OVERHEAD: usize = 96;
-/// More levels than this are written out, so that a commit's flushes stay few.
+/// A commit is due when the highest level exceeds this, which bounds the flushes in one commit.
 const MAX_LEVEL: Level = 64;
 
 pub(crate) struct Cache {
@@ -28,8 +32,8 @@ pub(crate) struct Cache {
     page: u64,
     pages_per_shard: usize,
     shards: Box<[Shard]>,
-    top: AtomicU32,
-    /// What unwritten changes keep in memory, in bytes.
+    max_level: AtomicU32,
+    /// The memory taken by unwritten changes, in bytes.
     pending: AtomicUsize,
     budget: usize,
 }
@@ -41,10 +45,11 @@ struct Shard(RwLock<Pages>);
 #[derive(Default)]
 struct Pages {
     clean: HashMap<u64, Page>,
-    /// The clean pages, oldest first. It may name some that have gone.
+    /// The clean pages' numbers, oldest first. Some may no longer be in `clean`.
     queue: VecDeque<u64>,
-    dirty: HashMap<u64, (Page, Vec<Version>)>,
-    /// Advances when the disk changes under pages, so that a read from before is not kept.
+    dirty: HashMap<u64, (Page, Vec<SectorVersion>)>,
+    /// Incremented when the disk may have changed under these pages. A page that was read from the
+    /// disk before an increment is not cached.
     epoch: u64,
 }
 
@@ -53,7 +58,8 @@ struct Page {
     is_used: AtomicBool,
 }
 
-struct Version {
+/// A sector's contents as they are to be written at one level.
+struct SectorVersion {
     sector: usize,
     level: Level,
     bytes: Box<[u8]>,
@@ -64,7 +70,7 @@ impl Pages {
         self.clean.get(&number).or_else(|| Some(&self.dirty.get(&number)?.0))
     }
 
-    /// Evicts by second chance.
+    /// Adds a clean page, and evicts down to `limit` by second chance.
     fn keep(&mut self, number: u64, page: Page, limit: usize) {
         self.clean.insert(number, page);
         self.queue.push_back(number);
@@ -88,7 +94,7 @@ impl Cache {
             page,
             pages_per_shard: budget / 4 * 3 / SHARDS / (page as usize + PAGE_OVERHEAD),
             shards: (0..SHARDS).map(|_| Shard::default()).collect(),
-            top: AtomicU32::new(0),
+            max_level: AtomicU32::new(0),
             pending: AtomicUsize::new(0),
             budget,
         }
@@ -103,8 +109,8 @@ impl Cache {
         Ok(Page { bytes, is_used: AtomicBool::new(false) })
     }
 
-    /// Shows `look` the bytes from `offset` to the end of their page, which is at least that of
-    /// their sector. The disk is read with no lock held.
+    /// Calls `look` with the bytes from `offset` to the end of their page, which includes the rest
+    /// of the sector. On a miss, the disk is read with no lock held.
     #[inline]
     pub(crate) fn read<T>(
         &self,
@@ -122,7 +128,8 @@ impl Cache {
         }
         let epoch = pages.epoch;
         drop(pages);
-        // The caller has locked what it looks at, so that much is right even if the rest is stale.
+        // The caller has locked the inode that owns the bytes it looks at, so those are current
+        // even if the rest of the page is stale.
         let page = self.load(disk, number)?;
         let seen = look(&page.bytes[within..]);
         let mut pages = self.shard(number).write();
@@ -140,8 +147,8 @@ impl Cache {
         })
     }
 
-    /// Changes bytes within one sector, at `level` or its sector's if that is higher, which is
-    /// returned. No commit is running.
+    /// Changes bytes within one sector, and returns the level of the change: the highest of
+    /// `level`, 1 and the sector's present level. No commit may be running.
     pub(crate) fn write(
         &self,
         disk: &Disk,
@@ -179,9 +186,9 @@ impl Cache {
             last.bytes.copy_from_slice(bytes);
             return Ok(last.level);
         }
-        versions.push(Version { sector, level, bytes: bytes.into() });
-        self.pending.fetch_add(bytes.len() + size_of::<Version>(), Relaxed);
-        self.top.fetch_max(level, Relaxed);
+        versions.push(SectorVersion { sector, level, bytes: bytes.into() });
+        self.pending.fetch_add(bytes.len() + size_of::<SectorVersion>(), Relaxed);
+        self.max_level.fetch_max(level, Relaxed);
         Ok(level)
     }
 
@@ -189,7 +196,7 @@ impl Cache {
         offset / self.page..(offset + len).div_ceil(self.page)
     }
 
-    /// The level at which a range will be on the disk as it is now.
+    /// The level by which the range's present contents will be on the disk.
     pub(crate) fn level_of(&self, offset: u64, len: u64) -> Level {
         let level = |number| {
             self.shard(number)
@@ -204,7 +211,8 @@ impl Cache {
         self.numbers(offset, len).filter_map(level).max().unwrap_or(0)
     }
 
-    /// Forgets a range that has no unwritten change, and is about to be put to another use.
+    /// Drops the clean pages of a range that is about to be reused. It must have no unwritten
+    /// change.
     pub(crate) fn discard(&self, offset: u64, len: u64) {
         for number in self.numbers(offset, len) {
             let mut pages = self.shard(number).write();
@@ -213,7 +221,7 @@ impl Cache {
         }
     }
 
-    /// Forgets all that has no unwritten change.
+    /// Drops all clean pages.
     pub(crate) fn discard_all(&self) {
         for shard in &self.shards {
             let mut pages = shard.0.write();
@@ -222,21 +230,22 @@ impl Cache {
         }
     }
 
-    pub(crate) fn top(&self) -> Level {
-        self.top.load(Relaxed)
+    pub(crate) fn max_level(&self) -> Level {
+        self.max_level.load(Relaxed)
     }
 
     pub(crate) fn is_due(&self) -> bool {
-        self.top() > MAX_LEVEL || self.pending.load(Relaxed) > self.budget / 4
+        self.max_level() > MAX_LEVEL || self.pending.load(Relaxed) > self.budget / 4
     }
 
-    /// Writes every change, with a flush before each level and after the last. Nobody else writes.
+    /// Writes every change, with a flush before each level and after the last. No change may be
+    /// running.
     pub(crate) fn write_out(&self, disk: &Disk) -> Result<()> {
-        // Neighbours of one level are joined into one write.
+        // Adjacent sectors of the same level are joined into one write.
         let mut runs = BTreeMap::<(Level, u64), Vec<u8>>::new();
         for shard in &self.shards {
             for (number, (_, versions)) in &shard.0.read().dirty {
-                let place = |version: &Version| {
+                let place = |version: &SectorVersion| {
                     (version.level, number * self.page + version.sector as u64 * SECTOR)
                 };
                 runs.extend(
@@ -263,7 +272,7 @@ impl Cache {
                 pages.keep(number, page, self.pages_per_shard);
             }
         }
-        self.top.store(0, Relaxed);
+        self.max_level.store(0, Relaxed);
         self.pending.store(0, Relaxed);
         Ok(())
     }

@@ -1,18 +1,43 @@
 #![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 #![warn(missing_docs)]
 
+// Each module imports only from those listed before it.
+//
+// error, split  the error for a damaged image; splitting a range into blocks
+// options       how to open an image
+// storage       reading and writing the image's bytes
+// format        the on-disk structures
+// locate        finds the filesystem in an image or a GPT disk
+// newfs         makes a new filesystem
+// cache         caches metadata, and orders its writes so that a crash is safe
+// space         the cylinder groups in memory
+// dirhash       hash tables for large directories
+// nodes         the inodes in memory
+// batch         the bookkeeping for changes since the last commit
+// volume        an open filesystem: allocation, and running and committing changes
+// file          an inode's blocks and data
+// directory     one directory's entries
+// names         create, link, remove and rename
+// check         the checker, and repair
+// backend       the public `Ufs`, which implements `lightfoot::Backend`
+// open          opens, checks or repairs an image
 mod backend;
+mod batch;
 mod cache;
 mod check;
-mod commit;
 mod directory;
+mod dirhash;
+mod error;
 mod file;
 mod format;
+mod locate;
 mod names;
 mod newfs;
 mod nodes;
+mod open;
 mod options;
 mod space;
+mod split;
 mod storage;
 mod volume;
 

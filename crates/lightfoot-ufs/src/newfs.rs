@@ -1,11 +1,11 @@
-//! Making a filesystem, with the figures that FreeBSD's `newfs -n` chooses.
+//! Makes a new filesystem, with the parameters that FreeBSD's `newfs -n` chooses.
 
 use lightfoot::{Errno, Error, FileType, Result};
 
 use crate::Storage;
 use crate::format::superblock::{self as field, LOCATIONS, MAX_BYTES};
 use crate::format::{
-    Counts, Dinode, Geometry, Group, Order, ROOT, SECTOR, Superblock, entry, group, now,
+    ByteOrder, Counts, Dinode, Geometry, Group, ROOT, SECTOR, Superblock, entry, group, now,
 };
 use crate::storage::Disk;
 
@@ -20,12 +20,12 @@ const MAX_TRANSFER: u64 = 1 << 20;
 pub struct Layout {
     block: u64,
     fragment: u64,
-    order: Order,
+    order: ByteOrder,
 }
 
 impl Default for Layout {
     fn default() -> Layout {
-        Layout { block: 32768, fragment: 4096, order: Order::Little }
+        Layout { block: 32768, fragment: 4096, order: ByteOrder::Little }
     }
 }
 
@@ -49,7 +49,7 @@ impl Layout {
     /// For a big-endian machine.
     #[must_use = "this returns a copy with the option set"]
     pub fn big_endian(self, big_endian: bool) -> Layout {
-        Layout { order: if big_endian { Order::Big } else { Order::Little }, ..self }
+        Layout { order: if big_endian { ByteOrder::Big } else { ByteOrder::Little }, ..self }
     }
 
     /// Fills all of `storage` with an empty filesystem, whose root has mode 755 and owner 0:0.
@@ -61,7 +61,8 @@ impl Layout {
         let mut superblock =
             Superblock::new(self.superblock(disk.size)?, self.order, LOCATIONS[0], &disk)?;
         let geometry = superblock.geometry;
-        // No trace of what was there may be taken for a superblock or a partition table.
+        // Zero the start of the image, so that old contents are not taken for a superblock or a
+        // GPT.
         let mut boot = vec![0; (geometry.maps_at * self.fragment) as usize];
         let recovery = [
             field::UFS2_MAGIC.into(),
@@ -210,7 +211,7 @@ impl Layout {
         let mut bytes = vec![0; own_size as usize];
         narrow.into_iter().for_each(|(at, value)| order.put_u32(&mut bytes, at, value as u32));
         wide.into_iter().for_each(|(at, value)| order.put_u64(&mut bytes, at, value));
-        // The flags are in their present place, and not in the old one.
+        // `FS_FLAGS_UPDATED`: the flags are in `fs_flags`, and not in `fs_old_flags`.
         bytes[field::OLD_FLAGS] = 0x80;
         Ok(bytes)
     }

@@ -1,16 +1,16 @@
-//! Each inode's blocks and counts.
+//! Checks each inode's blocks, sector count and link count, and frees the inodes that have no name.
 
 use lightfoot::Result;
 
-use super::Survey;
+use super::Checker;
 use crate::format::{Dinode, SECTOR};
 
-impl Survey<'_> {
+impl Checker<'_> {
     pub(super) fn is_claimed(&self, address: u64) -> bool {
         self.claimed[address as usize / 64] >> (address % 64) & 1 != 0
     }
 
-    /// Returns the number of sectors.
+    /// Marks fragments as used by `inode`, and returns their size in sectors.
     fn claim(&mut self, inode: &Dinode, address: u64, count: u64) -> Result<u64> {
         for fragment in address..address + count {
             if self.is_claimed(fragment) {
@@ -22,7 +22,7 @@ impl Survey<'_> {
     }
 
     /// Returns whether it has changed the inode.
-    fn settle_blocks(&mut self, inode: &mut Dinode) -> Result<bool> {
+    fn check_blocks(&mut self, inode: &mut Dinode) -> Result<bool> {
         let (volume, geometry, ino) = (self.volume, &self.volume.geometry, inode.ino);
         let blocks =
             if inode.has_blocks(geometry) { inode.size().div_ceil(geometry.block) } else { 0 };
@@ -31,7 +31,7 @@ impl Survey<'_> {
             sectors += self.claim(inode, address, count)?;
         }
         volume.read_xattrs(inode)?;
-        // What lies below a pointer that is past the end needs no clearing of its own.
+        // Clearing a pointer that is past the end also drops the pointers below it.
         let mut cleared_until = 0;
         volume.each_pointer(inode, 0..u64::MAX, |pointer| {
             if pointer.blocks.start < blocks {
@@ -42,7 +42,7 @@ impl Survey<'_> {
                     end
                 };
             } else if pointer.blocks.start >= cleared_until {
-                past_the_end.push(pointer.holder);
+                past_the_end.push(pointer.location);
                 cleared_until = pointer.blocks.end;
             }
             Ok(())
@@ -55,12 +55,12 @@ impl Survey<'_> {
         }
 
         let cuts = !past_the_end.is_empty()
-            && self.flaw(format_args!("inode {ino} has blocks past its end"));
-        for holder in past_the_end.into_iter().filter(|_| cuts) {
-            volume.point(inode, holder, 0, 0)?;
+            && self.report_flaw(format_args!("inode {ino} has blocks past its end"));
+        for location in past_the_end.into_iter().filter(|_| cuts) {
+            volume.write_pointer(inode, location, 0, 0)?;
         }
         let recounts = sectors != inode.sectors()
-            && self.flaw(format_args!(
+            && self.report_flaw(format_args!(
                 "inode {ino} counts {} sectors, and has {sectors}",
                 inode.sectors()
             ));
@@ -68,20 +68,21 @@ impl Survey<'_> {
         Ok(cuts || recounts)
     }
 
-    pub(super) fn settle_inodes(&mut self) -> Result<()> {
+    pub(super) fn check_inodes(&mut self) -> Result<()> {
         let all: Vec<_> = self
             .inodes
             .iter()
-            .map(|(&ino, known)| (ino, known.is_kept, known.found_links))
+            .map(|(&ino, info)| (ino, info.is_reachable, info.found_links))
             .collect();
-        for (ino, is_kept, links) in all {
+        for (ino, is_reachable, links) in all {
             let mut inode = self.volume.read_inode(ino)?;
-            if !is_kept {
+            if !is_reachable {
                 self.inodes.remove(&ino);
-                if self
-                    .flaw(format_args!("inode {ino} was removed or never named, but is not free"))
-                {
-                    // After the directories, or a crash now could leave a name for it.
+                if self.report_flaw(format_args!(
+                    "inode {ino} was removed or never named, but is not free"
+                )) {
+                    // Level 2 comes after the directory repairs, or a crash could leave a name for
+                    // a free inode.
                     self.volume.write_inode(
                         &Dinode::blank(self.volume.geometry.order, ino, inode.generation()),
                         2,
@@ -89,10 +90,10 @@ impl Survey<'_> {
                 }
                 continue;
             }
-            let settled = self.settle_blocks(&mut inode);
-            let is_changed = self.unless_damaged(settled)? == Some(true);
+            let settled = self.check_blocks(&mut inode);
+            let is_changed = self.record_damage(settled)? == Some(true);
             let relinks = links != inode.links().into()
-                && self.flaw(format_args!(
+                && self.report_flaw(format_args!(
                     "inode {ino} counts {} names, and has {links}",
                     inode.links()
                 ));

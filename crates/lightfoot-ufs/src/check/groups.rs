@@ -1,15 +1,16 @@
-//! The maps of what is free, and the three places that count it.
+//! Checks each cylinder group's allocation maps, and the free counts in the group itself, in the
+//! summary area and in the superblock.
 
 use lightfoot::Result;
 
-use super::Survey;
+use super::Checker;
 use crate::format::{Counts, Group, ROOT};
 
-impl Survey<'_> {
-    pub(super) fn settle_groups(&mut self, totals: Counts) -> Result<()> {
+impl Checker<'_> {
+    pub(super) fn check_groups(&mut self, totals: Counts) -> Result<()> {
         let (volume, geometry, mut all) = (self.volume, &self.volume.geometry, Vec::new());
         for number in 0..geometry.groups {
-            // One that cannot be read has been reported.
+            // A group that cannot be read was reported by `read_inodes`.
             let Ok(stored) = Group::read(&volume.disk, geometry, number) else { continue };
             let (span, first, mut group) =
                 (geometry.span(number), number * geometry.group_inodes, stored.clone());
@@ -26,9 +27,9 @@ impl Survey<'_> {
             }
             let own = self.inodes.range(first..first + geometry.group_inodes);
             group.counts.directories =
-                own.filter(|(_, known)| known.file_type.is_dir()).count() as u64;
+                own.filter(|(_, info)| info.file_type.is_dir()).count() as u64;
 
-            // How many fragments and inodes one has free that the other has not.
+            // How many fragments, and how many inodes, are free in `one` but not in `other`.
             let only_free_in = |one: &Group, other: &Group| {
                 let fragments = (0..span.end - span.start)
                     .filter(|&at| one.is_free(at) && !other.is_free(at))
@@ -61,16 +62,16 @@ impl Survey<'_> {
                 ),
             ];
             all.push(group.counts);
-            let mends = flaws
+            let repairs = flaws
                 .into_iter()
                 .filter(|flaw| flaw.0)
-                .map(|(_, text)| self.flaw(format_args!("cylinder group {number} {text}")));
-            if mends.last() == Some(true) {
+                .map(|(_, text)| self.report_flaw(format_args!("cylinder group {number} {text}")));
+            if repairs.last() == Some(true) {
                 volume.space.replace(geometry, number, group);
             }
         }
         if totals != all.into_iter().sum() {
-            self.flaw("the superblock has wrong counts");
+            self.report_flaw("the superblock has wrong counts");
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use lightfoot::{Errno, Error, FileType, Result};
 use crate::directory::Directory;
 use crate::format::entry::Target;
 use crate::format::{Dinode, ROOT, now};
-use crate::names::{Name, Namer};
+use crate::names::{Name, NameOps};
 use crate::nodes::Node;
 use crate::volume::Volume;
 
@@ -28,9 +28,9 @@ fn lost_and_found(volume: &Volume) -> Result<Arc<Node>> {
         inode.set_mode(FileType::Directory.to_mode() as u16 | 0o700);
         inode.set_all_times(now());
     };
-    let namer = Namer { volume, is_privileged: true };
-    let (dir, level) = namer.make_unnamed(&root, FileType::Directory, init, b"")?;
-    namer.name_new(Name { dir: &root, name: NAME }, &dir, level).map(|()| dir)
+    let ops = NameOps { volume, is_privileged: true };
+    let (dir, level) = ops.make_unnamed(&root, FileType::Directory, init, b"")?;
+    ops.add_first_name(Name { dir: &root, name: NAME }, &dir, level).map(|()| dir)
 }
 
 pub(super) fn give_names(volume: &Volume, lost: &[u32]) -> Result<()> {
@@ -41,7 +41,7 @@ pub(super) fn give_names(volume: &Volume, lost: &[u32]) -> Result<()> {
             name.push(b'+');
         }
         let target = Target { ino, file_type: volume.read_inode(ino)?.file_type() };
-        volume.edit(&dir, true).add_name(&name, target, 0)?;
+        volume.lock_inode(&dir, true).add_name(&name, target, 0)?;
     }
     Ok(())
 }

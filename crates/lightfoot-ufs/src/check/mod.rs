@@ -1,7 +1,8 @@
-//! Checking a filesystem, and mending what a crash can leave.
+//! Checks a filesystem, and repairs the flaws that a crash of lightfoot can leave.
 //!
-//! One survey does both: it reports each problem, and on a later run, once it is known that all
-//! can be mended, mends each as it goes.
+//! The checker reads all inodes, walks the tree (`tree`), checks each inode's blocks (`blocks`),
+//! and compares the cylinder groups' maps with what it found (`groups`). Repair runs it once to
+//! report. Only if every problem is repairable does it run it again, making the repairs.
 
 mod blocks;
 mod groups;
@@ -60,42 +61,42 @@ impl fmt::Display for Problem {
     }
 }
 
-/// What is known of an inode that is in use.
-struct Known {
+/// What the checker has learnt about an inode that is in use.
+struct InodeInfo {
     file_type: FileType,
     claimed_links: u16,
     found_links: u32,
-    /// A name leads to it, or will in `lost+found`.
-    is_kept: bool,
+    /// A name leads to the inode, or it is to get one in `lost+found`.
+    is_reachable: bool,
 }
 
-struct Survey<'a> {
+struct Checker<'a> {
     volume: &'a Volume,
-    mends: bool,
+    repairs: bool,
     report: Report,
-    inodes: BTreeMap<u32, Known>,
-    /// Those that claim a name and have none.
+    inodes: BTreeMap<u32, InodeInfo>,
+    /// The inodes that have a nonzero link count and no name.
     lost: Vec<u32>,
-    /// A bit for each fragment that a file has.
+    /// A bit for each fragment, set if an inode uses it.
     claimed: Vec<u64>,
 }
 
-impl Survey<'_> {
-    /// Records a problem that a crash can leave, and returns whether to mend it.
-    fn flaw(&mut self, text: impl fmt::Display) -> bool {
+impl Checker<'_> {
+    /// Records a problem that a crash can leave, and returns whether this run repairs it.
+    fn report_flaw(&mut self, text: impl fmt::Display) -> bool {
         self.report.count += 1;
         if self.report.problems.len() < MAX_LISTED {
             self.report.problems.push(Problem(text.to_string()));
         }
-        self.mends
+        self.repairs
     }
 
-    /// Records damage that no crash leaves, if `result` has any.
-    fn unless_damaged<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+    /// If `result` is EUCLEAN, records that as damage beyond repair and returns `None`.
+    fn record_damage<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error == Errno::EUCLEAN => {
                 self.report.is_beyond_repair = true;
-                self.flaw(error.reason().unwrap_or_default());
+                self.report_flaw(error.reason().unwrap_or_default());
                 Ok(None)
             }
             result => result.map(Some),
@@ -103,29 +104,29 @@ impl Survey<'_> {
     }
 
     fn damage(&mut self, error: Error) -> Result<()> {
-        self.unless_damaged::<()>(Err(error)).map(drop)
+        self.record_damage::<()>(Err(error)).map(drop)
     }
 
     fn read_inodes(&mut self) -> Result<()> {
         let (volume, geometry) = (self.volume, &self.volume.geometry);
         for number in 0..geometry.groups {
-            let Some(group) = self.unless_damaged(Group::read(&volume.disk, geometry, number))?
+            let Some(group) = self.record_damage(Group::read(&volume.disk, geometry, number))?
             else {
                 continue;
             };
             let first = number * geometry.group_inodes;
-            for ino in first.max(ROOT)..first + group.ready_inodes() {
+            for ino in first.max(ROOT)..first + group.initialized_inodes() {
                 let inode = volume.read_inode(ino)?;
                 if inode.mode() != 0
-                    && let Some(file_type) = self.unless_damaged(inode.check(geometry))?
+                    && let Some(file_type) = self.record_damage(inode.check(geometry))?
                 {
                     self.inodes.insert(
                         ino,
-                        Known {
+                        InodeInfo {
                             file_type,
                             claimed_links: inode.links(),
                             found_links: 0,
-                            is_kept: false,
+                            is_reachable: false,
                         },
                     );
                 }
@@ -135,11 +136,11 @@ impl Survey<'_> {
     }
 }
 
-fn survey(volume: &Volume, mends: bool) -> Result<Survey<'_>> {
+fn run_checker(volume: &Volume, repairs: bool) -> Result<Checker<'_>> {
     let claimed = vec![0; volume.geometry.size.div_ceil(64) as usize];
-    let mut survey = Survey {
+    let mut run_checker = Checker {
         volume,
-        mends,
+        repairs,
         report: Report { problems: Vec::new(), count: 0, is_beyond_repair: false },
         inodes: BTreeMap::new(),
         lost: Vec::new(),
@@ -150,16 +151,17 @@ fn survey(volume: &Volume, mends: bool) -> Result<Survey<'_>> {
         (superblock.check_hash(), superblock.is_clean(), superblock.totals());
     drop(superblock);
     if let Err(error) = hash {
-        survey.flaw(error.reason().unwrap_or_default());
+        run_checker.report_flaw(error.reason().unwrap_or_default());
     }
     if !is_clean {
-        survey.flaw("the superblock says that the filesystem was not unmounted cleanly");
+        run_checker
+            .report_flaw("the superblock says that the filesystem was not unmounted cleanly");
     }
-    survey.read_inodes()?;
-    survey.walk_tree()?;
-    survey.settle_inodes()?;
-    survey.settle_groups(totals)?;
-    Ok(survey)
+    run_checker.read_inodes()?;
+    run_checker.walk_tree()?;
+    run_checker.check_inodes()?;
+    run_checker.check_groups(totals)?;
+    Ok(run_checker)
 }
 
 pub(crate) fn check(volume: &Volume) -> Result<Report> {
@@ -169,18 +171,21 @@ pub(crate) fn check(volume: &Volume) -> Result<Report> {
             "the filesystem has snapshots, which only FreeBSD's fsck can check",
         ));
     }
-    Ok(survey(volume, false)?.report)
+    Ok(run_checker(volume, false)?.report)
 }
 
-/// FreeBSD replays a journal only if it has the superblock's stamp, which lightfoot changes.
+/// Whether FreeBSD would replay a soft updates journal. It does so only if the journal's mount time
+/// matches the superblock's, which lightfoot changes when it first writes.
 fn has_live_journal(volume: &Volume) -> Result<bool> {
     let superblock = volume.superblock.lock();
-    let Some(stamp) = superblock.journal_stamp().filter(|_| !superblock.is_clean()) else {
+    let Some(mount_time) = superblock.journal_mount_time().filter(|_| !superblock.is_clean())
+    else {
         return Ok(false);
     };
     let root = volume.node(ROOT)?;
     let journal = Directory { volume, inode: &root.inode.read() }.find(&root, b".sujournal")?;
-    journal.map_or(Ok(false), |journal| Ok(volume.read_inode(journal.ino)?.revision() == stamp))
+    journal
+        .map_or(Ok(false), |journal| Ok(volume.read_inode(journal.ino)?.revision() == mount_time))
 }
 
 pub(crate) fn repair(volume: &Volume) -> Result<Report> {
@@ -197,15 +202,15 @@ pub(crate) fn repair(volume: &Volume) -> Result<Report> {
     }
     if report.is_repairable() {
         volume.begin_writing()?;
-        let lost = survey(volume, true)?.lost;
+        let lost = run_checker(volume, true)?.lost;
         volume.commit()?;
         if !lost.is_empty() {
-            // The survey has read some of the blocks that it freed.
+            // The checker has cached some of the blocks that it then freed.
             volume.cache.discard_all();
             lost::give_names(volume, &lost)?;
             volume.commit()?;
-            // Now for their `..` and counts.
-            survey(volume, true)?;
+            // Run again to correct the `..` entries and link counts of the newly named inodes.
+            run_checker(volume, true)?;
         }
         volume.close()?;
     }

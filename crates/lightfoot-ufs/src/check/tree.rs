@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 
 use lightfoot::{FileType, Result};
 
-use super::Survey;
+use super::Checker;
 use crate::directory::Directory;
+use crate::error::damaged;
 use crate::format::entry::{self, Chunk, Target};
-use crate::format::{ROOT, SECTOR, damaged};
+use crate::format::{ROOT, SECTOR};
 
 struct Listed {
     offset: u64,
@@ -17,7 +18,7 @@ struct Listed {
     file_type: Option<FileType>,
 }
 
-impl Survey<'_> {
+impl Checker<'_> {
     fn list(&self, ino: u32) -> Result<Vec<Listed>> {
         let (inode, mut all) = (self.volume.read_inode(ino)?, Vec::new());
         Directory { volume: self.volume, inode: &inode }.scan(0, |chunk, entry| {
@@ -40,48 +41,48 @@ impl Survey<'_> {
         }
     }
 
-    fn mend_entry(
+    fn repair_entry(
         &self,
         dir: u32,
         offset: u64,
-        mend: impl FnOnce(&mut Chunk, usize),
+        repair: impl FnOnce(&mut Chunk, usize),
     ) -> Result<()> {
         let (volume, inode, start) =
             (self.volume, self.volume.read_inode(dir)?, offset - offset % SECTOR);
         let mut chunk = Directory { volume, inode: &inode }.chunk(start)?;
-        mend(&mut chunk, (offset - start) as usize);
-        volume.cache.write(&volume.disk, volume.place_of(&inode, start)?, &chunk, 0).map(drop)
+        repair(&mut chunk, (offset - start) as usize);
+        volume.cache.write(&volume.disk, volume.disk_offset(&inode, start)?, &chunk, 0).map(drop)
     }
 
     fn count_link(&mut self, ino: u32) {
-        self.inodes
-            .entry(ino)
-            .and_modify(|known| (known.found_links, known.is_kept) = (known.found_links + 1, true));
+        self.inodes.entry(ino).and_modify(|info| {
+            (info.found_links, info.is_reachable) = (info.found_links + 1, true)
+        });
     }
 
-    /// Walks from the directory `top`, whose parent is given unless it is lost.
+    /// Walks the tree under the directory `top`. `parent` is `None` if `top` has no name.
     fn walk_from(&mut self, top: u32, parent: Option<u32>) -> Result<()> {
         let (order, mut pending) = (self.volume.geometry.order, VecDeque::from([(top, parent)]));
         while let Some((dir, parent)) = pending.pop_front() {
-            let Some(all) = self.unless_damaged(self.list(dir))? else { continue };
+            let Some(all) = self.record_damage(self.list(dir))? else { continue };
             [Some(dir), parent].into_iter().flatten().for_each(|ino| self.count_link(ino));
             if let Some(ino) = parent.filter(|&parent| parent != all[1].ino)
-                && self.flaw(format_args!("directory {dir} has a stale `..`"))
+                && self.report_flaw(format_args!("directory {dir} has a stale `..`"))
             {
                 let target = Target { ino, file_type: FileType::Directory };
-                self.mend_entry(dir, all[1].offset, |chunk, at| {
+                self.repair_entry(dir, all[1].offset, |chunk, at| {
                     entry::retarget(order, chunk, at, target)
                 })?;
             }
             let mut names = HashSet::from([&b"."[..], b".."]);
             for Listed { offset, name, ino, file_type } in &all[2..] {
-                let (known, shown) = (self.inodes.get(ino), name.escape_ascii());
-                let harm = match known {
+                let (info, shown) = (self.inodes.get(ino), name.escape_ascii());
+                let harm = match info {
                     _ if name.iter().any(|byte| matches!(byte, b'/' | 0)) => Some("is invalid"),
                     _ if !names.insert(name) => Some("is there twice"),
                     None => Some("leads to an inode that is not in use"),
-                    Some(known) => {
-                        (Some(known.file_type) != *file_type).then_some("has the wrong type")
+                    Some(info) => {
+                        (Some(info.file_type) != *file_type).then_some("has the wrong type")
                     }
                 };
                 if let Some(harm) = harm {
@@ -89,11 +90,13 @@ impl Survey<'_> {
                         format!("directory {dir}"),
                         format!("the name \"{shown}\" {harm}"),
                     ))?;
-                } else if known.is_some_and(|known| known.is_kept && known.file_type.is_dir()) {
-                    if self.flaw(format_args!(
+                } else if info.is_some_and(|info| info.is_reachable && info.file_type.is_dir()) {
+                    if self.report_flaw(format_args!(
                         "directory {ino} has a second name, \"{shown}\" in directory {dir}"
                     )) {
-                        self.mend_entry(dir, *offset, |chunk, at| entry::remove(order, chunk, at))?;
+                        self.repair_entry(dir, *offset, |chunk, at| {
+                            entry::remove(order, chunk, at)
+                        })?;
                     }
                 } else {
                     self.count_link(*ino);
@@ -106,11 +109,12 @@ impl Survey<'_> {
         Ok(())
     }
 
-    /// The inodes that claim a name, but that nothing which is kept leads to.
-    fn strays(&self) -> impl Iterator<Item = (u32, bool)> {
-        let strays =
-            self.inodes.iter().filter(|(_, known)| !known.is_kept && known.claimed_links > 0);
-        strays.map(|(&ino, known)| (ino, known.file_type.is_dir()))
+    /// The inodes with a nonzero link count that no walk has reached, and whether each is a
+    /// directory.
+    fn unreachable(&self) -> impl Iterator<Item = (u32, bool)> {
+        let unreachable =
+            self.inodes.iter().filter(|(_, info)| !info.is_reachable && info.claimed_links > 0);
+        unreachable.map(|(&ino, info)| (ino, info.file_type.is_dir()))
     }
 
     pub(super) fn walk_tree(&mut self) -> Result<()> {
@@ -119,16 +123,19 @@ impl Survey<'_> {
         }
         self.walk_from(ROOT, Some(ROOT))?;
 
-        // Those that another stray directory has come last, as they go wherever that goes.
-        let mut strays: Vec<_> = self.strays().collect();
+        // Inodes inside another unreachable directory come last: naming that directory reaches
+        // them.
+        let mut unreachable: Vec<_> = self.unreachable().collect();
         let lists =
-            strays.iter().filter(|stray| stray.1).filter_map(|stray| self.list(stray.0).ok());
+            unreachable.iter().filter(|stray| stray.1).filter_map(|stray| self.list(stray.0).ok());
         let contained: HashSet<_> =
             lists.flat_map(|all| all.into_iter().skip(2)).map(|listed| listed.ino).collect();
-        strays.sort_by_key(|&(ino, is_dir)| (contained.contains(&ino), !is_dir));
-        for (ino, is_dir) in strays {
-            if !self.inodes[&ino].is_kept {
-                self.flaw(format_args!("inode {ino} has no name, and belongs in lost+found"));
+        unreachable.sort_by_key(|&(ino, is_dir)| (contained.contains(&ino), !is_dir));
+        for (ino, is_dir) in unreachable {
+            if !self.inodes[&ino].is_reachable {
+                self.report_flaw(format_args!(
+                    "inode {ino} has no name, and belongs in lost+found"
+                ));
                 self.lost.push(ino);
                 self.count_link(ino);
                 if is_dir {

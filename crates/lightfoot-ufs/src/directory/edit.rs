@@ -1,17 +1,19 @@
-//! Adding, redirecting and removing a name. Each changes one sector, and stores the inode.
+//! Adds, redirects or removes one name in a directory. Each of these changes one sector, updates
+//! the directory's hash table if it has one, and stores the inode.
 
 use std::ops::ControlFlow;
 
 use lightfoot::{Errno, Result};
 
-use super::table::Table;
-use super::{Directory, Named};
+use super::{Directory, FoundEntry};
 use crate::cache::Level;
-use crate::file::Editor;
+use crate::dirhash::Table;
+use crate::error::damaged;
+use crate::file::LockedInode;
 use crate::format::entry::{self, CHUNK, Chunk, Target};
-use crate::format::{SECTOR, damaged, now};
+use crate::format::{SECTOR, now};
 
-impl Editor<'_> {
+impl LockedInode<'_> {
     fn directory(&self) -> Directory<'_> {
         Directory { volume: self.volume, inode: &self.inode }
     }
@@ -29,12 +31,13 @@ impl Editor<'_> {
         })
     }
 
-    fn must_find(&self, name: &[u8]) -> Result<Named> {
+    fn must_find(&self, name: &[u8]) -> Result<FoundEntry> {
         let missing = || damaged(format!("directory {}", self.inode.ino), "a name has vanished");
         self.directory().find(self.node, name)?.ok_or_else(missing)
     }
 
-    /// Puts `new` in the place of the chunk `old` at `offset`, at `level` or later. Returns its level.
+    /// Replaces the chunk `old` at `offset` with `new`, at `level` or higher, and returns the level
+    /// used. `index` updates the hash table.
     fn write_chunk(
         &self,
         offset: u64,
@@ -43,8 +46,12 @@ impl Editor<'_> {
         index: impl FnOnce(&mut Table),
     ) -> Result<Level> {
         let (volume, order) = (self.volume, self.volume.geometry.order);
-        let level =
-            volume.cache.write(&volume.disk, volume.place_of(&self.inode, offset)?, new, level)?;
+        let level = volume.cache.write(
+            &volume.disk,
+            volume.disk_offset(&self.inode, offset)?,
+            new,
+            level,
+        )?;
         if let Some(slot) = self.node.hash.get() {
             slot.update(self.inode.size(), |table| {
                 table.set_room(offset, entry::room(order, old), entry::room(order, new));
@@ -54,7 +61,8 @@ impl Editor<'_> {
         Ok(level)
     }
 
-    /// The level by which a change at `level` can be seen, which may take the inode too.
+    /// Updates and stores the directory's inode. Returns the level by which both it and a chunk
+    /// that was written at `level` are on the disk.
     fn finish(&mut self, level: Level) -> Result<Level> {
         self.inode.touch(now());
         Ok(self.store()?.max(level))
@@ -83,7 +91,7 @@ impl Editor<'_> {
             table.insert(name, offset + within as u64)
         })?;
         if offset == size {
-            self.follow(level);
+            self.write_after(level);
         }
         let level = self.finish(level)?;
         let mut batch = volume.batch.lock();
@@ -91,14 +99,15 @@ impl Editor<'_> {
         Ok(offset)
     }
 
-    /// Makes a name lead elsewhere, at `level` or later. Returns the offset of its chunk.
+    /// Points an existing name at another inode, at `level` or later. Returns the offset of its
+    /// chunk.
     pub(crate) fn redirect_name(
         &mut self,
         name: &[u8],
         target: Target,
         level: Level,
     ) -> Result<u64> {
-        let (offset, within) = chunk_and_place(self.must_find(name)?);
+        let (offset, within) = chunk_and_offset(self.must_find(name)?);
         let old = self.directory().chunk(offset)?;
         let mut new = old;
         entry::retarget(self.volume.geometry.order, &mut new, within, target);
@@ -116,7 +125,7 @@ impl Editor<'_> {
         level_for: impl FnOnce(u64) -> Level,
     ) -> Result<()> {
         let found = self.must_find(name)?;
-        let (offset, within) = chunk_and_place(found);
+        let (offset, within) = chunk_and_offset(found);
         let old = self.directory().chunk(offset)?;
         let mut new = old;
         entry::remove(self.volume.geometry.order, &mut new, within);
@@ -129,6 +138,6 @@ impl Editor<'_> {
     }
 }
 
-fn chunk_and_place(found: Named) -> (u64, usize) {
+fn chunk_and_offset(found: FoundEntry) -> (u64, usize) {
     (found.offset - found.offset % SECTOR, (found.offset % SECTOR) as usize)
 }

@@ -1,29 +1,28 @@
 //! Searching, listing and changing one directory.
 
 mod edit;
-mod hash;
-mod table;
+mod hashed;
 
 use std::ops::ControlFlow;
 
-pub(crate) use hash::{Dirhash, HashSlot};
 use lightfoot::{Error, Result};
 
+use crate::error::damaged;
 use crate::format::entry::{self, CHUNK, Chunk, Entry};
-use crate::format::{Dinode, SECTOR, damaged};
+use crate::format::{Dinode, SECTOR};
 use crate::nodes::Node;
 use crate::volume::Volume;
 
-/// A directory whose inode is locked, in either way.
+/// A directory whose inode the caller has locked, shared or exclusively.
 #[derive(Clone, Copy)]
 pub(crate) struct Directory<'a> {
     pub(crate) volume: &'a Volume,
     pub(crate) inode: &'a Dinode,
 }
 
-/// A name that was found.
+/// An entry's offset in its directory, and its inode number.
 #[derive(Clone, Copy)]
-pub(crate) struct Named {
+pub(crate) struct FoundEntry {
     pub(crate) offset: u64,
     pub(crate) ino: u32,
 }
@@ -36,11 +35,11 @@ impl Directory<'_> {
         )
     }
 
-    /// Shows `look` the chunks from the one at `offset` up to the end of a page of the cache.
+    /// Calls `look` with the chunks from the one at `offset` to the end of a page of the cache.
     fn with_chunks<T>(self, offset: u64, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let Volume { cache, disk, .. } = self.volume;
         let rest = (self.inode.size() - offset) as usize;
-        cache.read(disk, self.volume.place_of(self.inode, offset)?, |bytes| {
+        cache.read(disk, self.volume.disk_offset(self.inode, offset)?, |bytes| {
             look(&bytes[..rest.min(bytes.len())])
         })
     }
@@ -49,8 +48,9 @@ impl Directory<'_> {
         self.with_chunks(offset, |bytes| *bytes.first_chunk().expect("a page holds whole chunks"))
     }
 
-    /// Shows `visit` each entry, used or not, and its chunk's offset, from the chunk that has
-    /// `from`. It runs under a lock of the cache, so it calls nothing that reads.
+    /// Calls `visit` with each entry, used or not, and its chunk's offset, starting at the chunk
+    /// that contains `from`. `visit` runs under a lock of the cache, so it must not read the
+    /// volume.
     #[inline]
     pub(crate) fn scan<T>(
         self,
@@ -76,7 +76,7 @@ impl Directory<'_> {
         Ok(None)
     }
 
-    pub(crate) fn find(self, node: &Node, name: &[u8]) -> Result<Option<Named>> {
+    pub(crate) fn find(self, node: &Node, name: &[u8]) -> Result<Option<FoundEntry>> {
         if let Some(table) = self.hashed(node)? {
             let order = self.volume.geometry.order;
             for offset in table.candidates(name) {
@@ -87,15 +87,16 @@ impl Directory<'_> {
                         .map(|entry| entry.ino)
                 })?;
                 if let Some(ino) = ino {
-                    return Ok(Some(Named { offset, ino }));
+                    return Ok(Some(FoundEntry { offset, ino }));
                 }
             }
             return Ok(None);
         }
         self.scan(0, |chunk, entry| match entry.name == name && entry.is_name() {
-            true => {
-                ControlFlow::Break(Named { offset: chunk + entry.offset as u64, ino: entry.ino })
-            }
+            true => ControlFlow::Break(FoundEntry {
+                offset: chunk + entry.offset as u64,
+                ino: entry.ino,
+            }),
             false => ControlFlow::Continue(()),
         })
     }

@@ -4,40 +4,40 @@ use std::ops::Range;
 
 use lightfoot::Result;
 
-use super::Editor;
+use super::LockedInode;
 use crate::cache::Level;
 use crate::format::{DIRECT, Dinode};
 use crate::volume::Volume;
 
 pub(super) enum Mapped {
     At(u64),
-    /// A hole, which goes on at least to the block before this one.
+    /// A hole that extends at least up to, but not including, the block with this index.
     HoleUntil(u64),
 }
 
-/// Where a pointer is kept.
+/// Where a block pointer is stored: in one of the inode's slots, or in an indirect block.
 #[derive(Clone, Copy)]
-pub(crate) enum Holder {
+pub(crate) enum PointerLocation {
     Inode(u64),
     /// At this byte of the disk.
     Indirect(u64),
 }
 
-/// A pointer that is not 0.
+/// A block pointer that is not 0.
 pub(crate) struct Pointer {
-    pub(crate) holder: Holder,
+    pub(crate) location: PointerLocation,
     pub(crate) address: u64,
-    /// The fragments there; 0 for a direct block that lies past the end.
+    /// The number of fragments at `address`; 0 for a direct block past the end of the file.
     pub(crate) count: u64,
-    /// The file's blocks that it is, or leads to.
+    /// The indexes of the file's blocks that this pointer covers.
     pub(crate) blocks: Range<u64>,
 }
 
-/// The way down to a block, as far as it exists.
+/// The last pointer on the way to a block: the block's own, or the first that is 0.
 struct Descent {
-    holder: Holder,
+    location: PointerLocation,
     address: u64,
-    /// How many of the file's blocks the holder covers, and which of them is wanted.
+    /// How many of the file's blocks the pointer covers, and the wanted block's index among them.
     span: u64,
     within: u64,
 }
@@ -53,7 +53,7 @@ impl Volume {
         })
     }
 
-    fn vet(&self, inode: &Dinode, address: u64, count: u64) -> Result<u64> {
+    fn checked_offset(&self, inode: &Dinode, address: u64, count: u64) -> Result<u64> {
         match self.geometry.is_data(address, count) {
             true => Ok(address * self.geometry.fragment),
             false => Err(inode.damaged(format!("it points to {address}, outside the data area"))),
@@ -65,24 +65,25 @@ impl Volume {
         if self.geometry.is_ufs1 { order.u32(bytes, 0).into() } else { order.u64(bytes, 0) }
     }
 
-    /// `index` is below the largest file's end.
+    /// Follows the indirect blocks towards block `index`, which must be within the largest file
+    /// size.
     fn descend(&self, inode: &Dinode, index: u64) -> Result<Descent> {
         let tree = (index >= DIRECT)
             .then(|| self.trees().into_iter().find(|tree| tree.1.contains(&index)));
         let (slot, blocks) = tree.flatten().unwrap_or((index.min(DIRECT), index..index + 1));
         let mut at = Descent {
-            holder: Holder::Inode(slot),
+            location: PointerLocation::Inode(slot),
             address: inode.pointer(slot),
             span: blocks.end - blocks.start,
             within: index - blocks.start,
         };
         while at.address != 0 && at.span > 1 {
             let span = at.span / self.geometry.fan_out();
-            let offset = self.vet(inode, at.address, self.geometry.frags())?
+            let offset = self.checked_offset(inode, at.address, self.geometry.frags())?
                 + at.within / span * self.geometry.pointer_bytes();
             let address = self.cache.read(&self.disk, offset, |bytes| self.pointer_in(bytes))?;
             at = Descent {
-                holder: Holder::Indirect(offset),
+                location: PointerLocation::Indirect(offset),
                 address,
                 span,
                 within: at.within % span,
@@ -91,20 +92,23 @@ impl Volume {
         Ok(at)
     }
 
-    /// Where block `index` starts, in bytes. A block past the end is a hole.
+    /// The byte offset on the disk of block `index`. A block past the end of the file is a hole.
     pub(super) fn map(&self, inode: &Dinode, index: u64) -> Result<Mapped> {
         if index >= inode.size().div_ceil(self.geometry.block) {
             return Ok(Mapped::HoleUntil(u64::MAX));
         }
         Ok(match self.descend(inode, index)? {
             Descent { address: 0, span, within, .. } => Mapped::HoleUntil(index - within + span),
-            Descent { address, .. } => {
-                Mapped::At(self.vet(inode, address, self.geometry.extent(inode.size(), index))?)
-            }
+            Descent { address, .. } => Mapped::At(self.checked_offset(
+                inode,
+                address,
+                self.geometry.extent(inode.size(), index),
+            )?),
         })
     }
 
-    /// Shows `visit` each pointer that concerns the blocks `wanted`, each before those below it.
+    /// Calls `visit` with each pointer that covers any of the blocks `wanted`, parents before
+    /// children.
     pub(crate) fn each_pointer(
         &self,
         inode: &Dinode,
@@ -116,11 +120,13 @@ impl Volume {
             return Ok(());
         }
         let tops = (0..DIRECT).map(|slot| (slot, slot..slot + 1)).chain(self.trees()).rev();
-        let mut pending: Vec<_> =
-            tops.map(|(slot, blocks)| (Holder::Inode(slot), inode.pointer(slot), blocks)).collect();
-        // Indirect blocks that lead to each other would otherwise be followed almost for ever.
+        let mut pending: Vec<_> = tops
+            .map(|(slot, blocks)| (PointerLocation::Inode(slot), inode.pointer(slot), blocks))
+            .collect();
+        // In a damaged image, indirect blocks may point at each other. Stop at the size of the
+        // disk.
         let mut allowance = geometry.size;
-        while let Some((holder, address, blocks)) = pending.pop() {
+        while let Some((location, address, blocks)) = pending.pop() {
             if address == 0 || blocks.end <= wanted.start || blocks.start >= wanted.end {
                 continue;
             }
@@ -129,9 +135,9 @@ impl Volume {
             allowance = allowance
                 .checked_sub(count)
                 .ok_or_else(|| inode.damaged("it has more blocks than the disk"))?;
-            let offset = self.vet(inode, address, count)?;
+            let offset = self.checked_offset(inode, address, count)?;
             let first = blocks.start;
-            visit(&Pointer { holder, address, count, blocks })?;
+            visit(&Pointer { location, address, count, blocks })?;
             if span > 1 {
                 let (mut block, span) =
                     (vec![0; geometry.block as usize], span / geometry.fan_out());
@@ -140,7 +146,7 @@ impl Volume {
                     let (at, start) = (slot * geometry.pointer_bytes(), first + slot * span);
                     let address = self.pointer_in(&block[at as usize..]);
                     (address != 0).then_some((
-                        Holder::Indirect(offset + at),
+                        PointerLocation::Indirect(offset + at),
                         address,
                         start..start + span,
                     ))
@@ -161,19 +167,19 @@ impl Volume {
     }
 
     /// Sets a pointer. Returns its level if it is in an indirect block.
-    pub(crate) fn point(
+    pub(crate) fn write_pointer(
         &self,
         inode: &mut Dinode,
-        holder: Holder,
+        location: PointerLocation,
         address: u64,
         level: Level,
     ) -> Result<Option<Level>> {
-        match holder {
-            Holder::Inode(slot) => {
+        match location {
+            PointerLocation::Inode(slot) => {
                 inode.set_pointer(slot, address);
                 Ok(None)
             }
-            Holder::Indirect(offset) => {
+            PointerLocation::Indirect(offset) => {
                 let mut bytes = [0; 8];
                 self.geometry.order.put_u64(&mut bytes, 0, address);
                 self.cache.write(&self.disk, offset, &bytes, level).map(Some)
@@ -182,28 +188,33 @@ impl Volume {
     }
 }
 
-impl Editor<'_> {
-    pub(super) fn point(&mut self, holder: Holder, address: u64, level: Level) -> Result<()> {
-        if let Some(level) = self.volume.point(&mut self.inode, holder, address, level)? {
-            self.follow(level);
+impl LockedInode<'_> {
+    pub(super) fn write_pointer(
+        &mut self,
+        location: PointerLocation,
+        address: u64,
+        level: Level,
+    ) -> Result<()> {
+        if let Some(level) = self.volume.write_pointer(&mut self.inode, location, address, level)? {
+            self.write_after(level);
         }
         Ok(())
     }
 
-    /// Makes block `index` the one at `address`, which is written already. If there is no room for
-    /// the indirect blocks on the way, nothing changes.
+    /// Points block `index` at `address`, whose data is already written, and allocates any missing
+    /// indirect blocks. If there is no room for those, nothing changes.
     pub(super) fn link_block(&mut self, index: u64, address: u64) -> Result<()> {
         let (volume, geometry) = (self.volume, &self.volume.geometry);
-        let Descent { holder, span, mut within, .. } = volume.descend(&self.inode, index)?;
+        let Descent { location, span, mut within, .. } = volume.descend(&self.inode, index)?;
         let missing = (0..span.ilog(geometry.fan_out())).map(|_| geometry.frags());
         let mut below = address;
         for (indirect, count) in self.allocate_each(missing, Some(address))? {
             let mut block = vec![0; geometry.block as usize];
             geometry.order.put_u64(&mut block, (within % geometry.fan_out() * 8) as usize, below);
             volume.disk.write(indirect * geometry.fragment, &block)?;
-            self.account(count as i64);
+            self.add_fragments(count as i64);
             (below, within) = (indirect, within / geometry.fan_out());
         }
-        self.point(holder, below, 0)
+        self.write_pointer(location, below, 0)
     }
 }

@@ -18,36 +18,40 @@ use crate::format::{Dinode, SECTOR};
 use crate::nodes::Node;
 use crate::volume::Volume;
 
-/// An inode that is being changed, within a [`Volume::change`]. One is locked at a time.
-pub(crate) struct Editor<'a> {
+/// An inode that is locked for writing, within a [`Volume::change`]. A thread locks one at a time.
+pub(crate) struct LockedInode<'a> {
     pub(crate) volume: &'a Volume,
     pub(crate) node: &'a Arc<Node>,
     pub(crate) inode: RwLockWriteGuard<'a, Dinode>,
     /// The lowest level at which the inode, as it now is, may reach the disk.
     pub(crate) level: Level,
-    /// It may use the reserve of space.
+    /// The caller may use the space that is reserved for root.
     is_privileged: bool,
 }
 
 impl Volume {
-    pub(crate) fn edit<'a>(&'a self, node: &'a Arc<Node>, is_privileged: bool) -> Editor<'a> {
-        Editor { volume: self, node, inode: node.inode.write(), level: 0, is_privileged }
+    pub(crate) fn lock_inode<'a>(
+        &'a self,
+        node: &'a Arc<Node>,
+        is_privileged: bool,
+    ) -> LockedInode<'a> {
+        LockedInode { volume: self, node, inode: node.inode.write(), level: 0, is_privileged }
     }
 }
 
-impl Editor<'_> {
-    /// Returns the level at which the inode will be on the disk.
+impl LockedInode<'_> {
+    /// Writes the inode to the cache, and returns the level at which it will reach the disk.
     pub(crate) fn store(&mut self) -> Result<Level> {
         let mut stored = self.inode.clone();
-        if self.node.is_newborn.load(Relaxed) {
+        if self.node.is_new.load(Relaxed) {
             stored.set_links(0);
         }
         self.level = self.volume.write_inode(&stored, self.level)?;
         Ok(self.level)
     }
 
-    /// Keeps the inode off the disk until what has `level` is there.
-    pub(crate) fn follow(&mut self, level: Level) {
+    /// Makes the inode reach the disk only after the changes at `level`.
+    pub(crate) fn write_after(&mut self, level: Level) {
         self.level = self.level.max(level + 1);
     }
 
@@ -55,7 +59,7 @@ impl Editor<'_> {
         self.volume.allocate(count, near, self.inode.ino, self.is_privileged)
     }
 
-    /// Takes all of `counts`, or none.
+    /// Allocates an extent for each of `counts`, or none if any allocation fails.
     fn allocate_each(
         &self,
         counts: impl Iterator<Item = u64>,
@@ -66,9 +70,9 @@ impl Editor<'_> {
             match self.allocate(count, near) {
                 Ok(address) => taken.push((address, count)),
                 Err(error) => {
-                    taken
-                        .into_iter()
-                        .try_for_each(|(address, count)| self.volume.give_back(address, count))?;
+                    taken.into_iter().try_for_each(|(address, count)| {
+                        self.volume.free_fragments(address, count)
+                    })?;
                     return Err(error);
                 }
             }
@@ -77,7 +81,7 @@ impl Editor<'_> {
     }
 
     /// Records that the inode has gained or lost fragments.
-    fn account(&mut self, fragments: i64) {
+    fn add_fragments(&mut self, fragments: i64) {
         let sectors = self
             .inode
             .sectors()
@@ -90,7 +94,7 @@ impl Editor<'_> {
         let volume = self.volume;
         let mut batch = volume.batch.lock();
         for (address, count) in extents {
-            self.account(-(count as i64));
+            self.add_fragments(-(count as i64));
             batch.freed.push((address, count));
         }
     }

@@ -1,9 +1,10 @@
-//! Reading data. It goes straight to the storage, whose own cache serves.
+//! Reading data. It bypasses the block cache and relies on the storage's own caching.
 
 use lightfoot::{Errno, Result};
 
 use super::map::Mapped;
-use crate::format::{Dinode, split};
+use crate::format::Dinode;
+use crate::split::split;
 use crate::volume::Volume;
 
 impl Volume {
@@ -48,19 +49,20 @@ impl Volume {
         Ok(target)
     }
 
-    /// Where a directory's byte is on the disk.
-    pub(crate) fn place_of(&self, inode: &Dinode, offset: u64) -> Result<u64> {
+    /// The offset on the disk of the byte at `offset` in a directory.
+    pub(crate) fn disk_offset(&self, inode: &Dinode, offset: u64) -> Result<u64> {
         match self.map(inode, offset / self.geometry.block)? {
             Mapped::At(start) => Ok(start + offset % self.geometry.block),
             Mapped::HoleUntil(_) => Err(inode.damaged("it is a directory with a hole")),
         }
     }
 
-    /// The first hole, or else data, at or after `offset`.
+    /// The offset of the first hole if `wants_hole`, or else of the first data, at or after
+    /// `offset`.
     pub(crate) fn seek(&self, inode: &Dinode, offset: u64, wants_hole: bool) -> Result<u64> {
         let (size, block) = (inode.size(), self.geometry.block);
         let mut at = offset;
-        // A file that is whole has fewer pointers than the disk has room for.
+        // An undamaged file has fewer pointers than would fit on the disk, which bounds the loop.
         for _ in 0..self.geometry.size * self.geometry.fragment / 4 {
             if at >= size {
                 return if wants_hole && offset < size {

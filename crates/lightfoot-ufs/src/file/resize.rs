@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use lightfoot::{Errno, Result};
 
-use super::Editor;
-use super::map::{Holder, Mapped};
+use super::LockedInode;
+use super::map::{Mapped, PointerLocation};
 use crate::volume::Volume;
 
 impl Volume {
-    /// Clears what a file's last block has past its end. No change is running.
+    /// Zeroes the part of a file's last block that is past its end. No change may be running.
     pub(crate) fn clear_tail(&self, ino: u32) -> Result<()> {
         let (geometry, inode) = (&self.geometry, self.read_inode(ino)?);
         let (index, valid) = (inode.size() / geometry.block, inode.size() % geometry.block);
@@ -21,7 +21,7 @@ impl Volume {
     }
 }
 
-impl Editor<'_> {
+impl LockedInode<'_> {
     pub(crate) fn resize(&mut self, size: u64) -> Result<()> {
         let (old, block) = (self.inode.size(), self.volume.geometry.block);
         if size > self.volume.geometry.max_file_size() {
@@ -34,11 +34,11 @@ impl Editor<'_> {
         if size < old { self.shrink(size) } else { Ok(()) }
     }
 
-    /// The block that is to be the last exists.
+    /// Truncates to `size`. The block that becomes the last must already be allocated.
     pub(super) fn shrink(&mut self, size: u64) -> Result<()> {
         let (geometry, old) = (&self.volume.geometry, self.inode.size());
         let blocks = size.div_ceil(geometry.block);
-        let cut = self.unhook(blocks..u64::MAX)?;
+        let cut = self.free_blocks_in(blocks..u64::MAX)?;
         if let Some(last) = blocks.checked_sub(1) {
             let (had, kept) = (geometry.extent(old, last), geometry.extent(size, last));
             if kept < had {
@@ -53,13 +53,13 @@ impl Editor<'_> {
     }
 
     /// Frees `blocks`, and the indirect blocks that lead to no others. Returns the pointers to clear.
-    fn unhook(&mut self, blocks: Range<u64>) -> Result<Vec<Holder>> {
+    fn free_blocks_in(&mut self, blocks: Range<u64>) -> Result<Vec<PointerLocation>> {
         let (mut cut, mut freed, mut cut_until) = (Vec::new(), Vec::new(), 0);
         self.volume.each_pointer(&self.inode, blocks.clone(), |pointer| {
             if blocks.start <= pointer.blocks.start && pointer.blocks.end <= blocks.end {
                 freed.extend((pointer.count > 0).then_some((pointer.address, pointer.count)));
                 if pointer.blocks.start >= cut_until {
-                    cut.push(pointer.holder);
+                    cut.push(pointer.location);
                     cut_until = pointer.blocks.end;
                 }
             }
@@ -69,16 +69,17 @@ impl Editor<'_> {
         Ok(cut)
     }
 
-    /// The inode goes first, so that the disk never has a hole at a file's end.
-    fn clear(&mut self, cut: Vec<Holder>) -> Result<()> {
+    /// Zeroes the pointers. Those in indirect blocks reach the disk after the inode and its new
+    /// size, so that the disk never shows a hole at the end of a file.
+    fn clear(&mut self, cut: Vec<PointerLocation>) -> Result<()> {
         let (own, indirect): (Vec<_>, _) =
-            cut.into_iter().partition(|holder| matches!(holder, Holder::Inode(_)));
-        own.into_iter().try_for_each(|holder| self.point(holder, 0, 0))?;
+            cut.into_iter().partition(|location| matches!(location, PointerLocation::Inode(_)));
+        own.into_iter().try_for_each(|location| self.write_pointer(location, 0, 0))?;
         if indirect.is_empty() {
             return Ok(());
         }
         let level = self.store()? + 1;
-        indirect.into_iter().try_for_each(|holder| self.point(holder, 0, level))
+        indirect.into_iter().try_for_each(|location| self.write_pointer(location, 0, level))
     }
 
     /// Makes `range` read as zeros, and frees the whole blocks in it but the file's last.
@@ -97,12 +98,12 @@ impl Editor<'_> {
                 self.write(&vec![0; (edge.end - edge.start) as usize], edge.start)?;
             }
         }
-        let cut = if whole.is_empty() { Vec::new() } else { self.unhook(whole)? };
+        let cut = if whole.is_empty() { Vec::new() } else { self.free_blocks_in(whole)? };
         self.clear(cut)
     }
 
-    /// Gives every byte of `range` a place, and makes the file reach its end. If space runs out,
-    /// the file keeps its length.
+    /// Allocates blocks for all of `range`, and extends the file to its end. If space runs out, the
+    /// file keeps its old length.
     pub(crate) fn fill(&mut self, range: Range<u64>) -> Result<()> {
         let (size, geometry) = (self.inode.size(), self.volume.geometry);
         if range.end > geometry.max_file_size() {

@@ -1,17 +1,17 @@
 //! Writing data, a block at a time.
 //!
-//! Data goes to the disk before anything that leads to it. Bytes past a file's end are kept zero,
-//! as FreeBSD counts on that. A crash can leave anything there, so growth clears them too.
+//! Data goes to the disk before any pointer to it. FreeBSD relies on the bytes past a file's end
+//! being zero. A crash can leave anything there, so they are zeroed again when the file grows.
 
 use lightfoot::{Errno, Result};
 
-use super::Editor;
+use super::LockedInode;
 use super::map::Mapped;
-use crate::format::split;
+use crate::split::split;
 
-impl Editor<'_> {
-    /// Returns how much it wrote, which is less than all only for lack of space. The caller stores
-    /// the inode in any case.
+impl LockedInode<'_> {
+    /// Returns how many bytes were written, which is fewer than all only if space ran out or the
+    /// file reached the largest size. The caller must store the inode even after an error.
     pub(crate) fn write(&mut self, data: &[u8], offset: u64) -> Result<usize> {
         let (block, limit) = (self.volume.geometry.block, self.volume.geometry.max_file_size());
         let room = limit.checked_sub(offset).filter(|&room| room > 0).ok_or(Errno::EFBIG)?;
@@ -25,14 +25,15 @@ impl Editor<'_> {
         Ok(len)
     }
 
-    /// Writes within block `index`, which then exists and reaches at least to the end of `data`.
-    /// If that fails, the file is as it was.
+    /// Writes `data` at offset `within` of block `index`, allocating the block and extending the
+    /// file as needed. If that fails, the file is as it was.
     pub(crate) fn put(&mut self, index: u64, within: usize, data: &[u8]) -> Result<()> {
         let (size, block) = (self.inode.size(), self.volume.geometry.block);
         if size / block >= index || size.is_multiple_of(block) {
             return self.put_in_place(index, within, data);
         }
-        // The old last block is that no longer, and so has to be a whole one.
+        // Only a file's last block may be a fragment, so first grow the old last block to full
+        // size.
         self.put_in_place(size / block, block as usize, &[])?;
         self.put_in_place(index, within, data).or_else(|error| self.shrink(size).and(Err(error)))
     }
@@ -58,28 +59,29 @@ impl Editor<'_> {
                 data,
             )?;
             self.link_block(index, address)
-                .or_else(|error| volume.give_back(address, needed).and(Err(error)))?;
-            self.account(needed as i64);
+                .or_else(|error| volume.free_fragments(address, needed).and(Err(error)))?;
+            self.add_fragments(needed as i64);
             self.inode.set_size(new_size);
             return Ok(());
         };
 
         let (had, valid) =
             (geometry.extent(size, index), (size - start).min(geometry.block) as usize);
-        let place = if needed > had { self.widen(index, old, had, needed)? } else { old };
+        let block_offset =
+            if needed > had { self.grow_fragment(index, old, had, needed)? } else { old };
         // A directory's own chunks are written through the cache.
         if !self.inode.file_type().is_dir() {
             let end = if needed > had { (needed * geometry.fragment) as usize } else { end };
-            self.write_padded(place, valid.min(within)..end, within, data)?;
+            self.write_padded(block_offset, valid.min(within)..end, within, data)?;
         }
         self.inode.set_size(new_size);
         Ok(())
     }
 
-    /// Writes the `range` of the block at `place`: `data` from `within`, and zeros around it.
+    /// Writes the `range` of the block at `block_offset`: `data` from `within`, and zeros around it.
     pub(super) fn write_padded(
         &self,
-        place: u64,
+        block_offset: u64,
         range: std::ops::Range<usize>,
         within: usize,
         data: &[u8],
@@ -88,19 +90,20 @@ impl Editor<'_> {
             return if data.is_empty() {
                 Ok(())
             } else {
-                self.volume.disk.write(place + within as u64, data)
+                self.volume.disk.write(block_offset + within as u64, data)
             };
         }
         let mut padded = vec![0; range.len()];
         padded[within - range.start..][..data.len()].copy_from_slice(data);
-        self.volume.disk.write(place + range.start as u64, &padded)
+        self.volume.disk.write(block_offset + range.start as u64, &padded)
     }
 
-    /// Gives a short last block, at the byte `old`, more fragments. Returns where it then is.
-    fn widen(&mut self, index: u64, old: u64, had: u64, needed: u64) -> Result<u64> {
+    /// Grows a short last block, at byte `old`, from `had` to `needed` fragments. It is moved if it
+    /// cannot grow in place. Returns its byte offset afterwards.
+    fn grow_fragment(&mut self, index: u64, old: u64, had: u64, needed: u64) -> Result<u64> {
         let (volume, fragment) = (self.volume, self.volume.geometry.fragment);
         if volume.extend(old / fragment, had..needed, self.is_privileged)? {
-            self.account((needed - had) as i64);
+            self.add_fragments((needed - had) as i64);
             return Ok(old);
         }
         let address = self.allocate(needed, None)?;
@@ -108,14 +111,15 @@ impl Editor<'_> {
         let kept = &mut contents[..(had * fragment) as usize];
         if self.inode.file_type().is_dir() {
             volume.cache.read_into(&volume.disk, old, kept)?;
-            // The copy has changes that are not yet due on the disk.
+            // The copy includes unwritten changes, so the inode must not point at it before their
+            // level.
             self.level = self.level.max(volume.cache.level_of(old, had * fragment));
         } else {
             volume.disk.read(old, kept)?;
         }
         volume.disk.write(address * fragment, &contents)?;
         self.inode.set_pointer(index, address);
-        self.account(needed as i64);
+        self.add_fragments(needed as i64);
         self.release([(old / fragment, had)]);
         Ok(address * fragment)
     }

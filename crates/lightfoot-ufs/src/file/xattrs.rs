@@ -1,8 +1,9 @@
-//! Extended attributes. A change writes them all anew elsewhere, so it is never seen in part.
+//! Extended attributes. A change writes all of a file's attributes to new blocks and then switches
+//! the inode's pointers, so a crash never leaves it half made.
 
 use lightfoot::{Errno, Result};
 
-use super::Editor;
+use super::LockedInode;
 use crate::format::Dinode;
 use crate::format::xattr::{self, Xattr};
 use crate::volume::Volume;
@@ -20,7 +21,7 @@ impl Volume {
     }
 }
 
-impl Editor<'_> {
+impl LockedInode<'_> {
     /// ENOSPC if they take over two blocks.
     pub(crate) fn write_xattrs(&mut self, all: &[Xattr]) -> Result<()> {
         let geometry = &self.volume.geometry;
@@ -40,7 +41,7 @@ impl Editor<'_> {
                 0,
                 part,
             )?;
-            self.account(count as i64);
+            self.add_fragments(count as i64);
         }
         (0..2).for_each(|index| {
             self.inode.set_xattr_pointer(index, new.get(index).map_or(0, |extent| extent.0))

@@ -1,16 +1,17 @@
-//! A directory's entries, in chunks of one sector that each fill exactly.
+//! Directory entries. A directory is a series of chunks of one sector, and the entries of a chunk
+//! fill it exactly.
 //!
 //! An entry is never moved, so its offset serves as a listing's cookie and as a hash table's value.
 
 use lightfoot::FileType;
 
-use super::{Order, SECTOR};
+use super::{ByteOrder, SECTOR};
 
 pub(crate) const CHUNK: usize = SECTOR as usize;
 const HEADER: usize = 8;
-/// Of an entry with a name of up to three bytes.
+/// The size of an entry with a name of up to three bytes.
 pub(crate) const SMALLEST: usize = 12;
-/// The type of a union mount's whiteout, which is no name.
+/// The entry type of a union mount's whiteout, which is not shown as a name.
 const WHITEOUT: u8 = 14;
 
 pub(crate) type Chunk = [u8; CHUNK];
@@ -19,7 +20,7 @@ pub(crate) type Chunk = [u8; CHUNK];
 pub(crate) struct Entry<'a> {
     /// Within its chunk.
     pub(crate) offset: usize,
-    /// With the slack that follows it.
+    /// `d_reclen`: the entry's size, including the free space that follows it.
     len: usize,
     /// 0 if it is unused.
     pub(crate) ino: u32,
@@ -34,7 +35,7 @@ pub(crate) struct Target {
     pub(crate) file_type: FileType,
 }
 
-/// The bytes that a name takes, with its closing NUL.
+/// The size of an entry for `name`, with its header and terminating NUL.
 pub(crate) fn size_for(name: &[u8]) -> usize {
     (HEADER + name.len() + 1).next_multiple_of(4)
 }
@@ -63,7 +64,7 @@ impl Entry<'_> {
 
 /// `None` if it is malformed.
 #[inline]
-pub(crate) fn entry_at(order: Order, chunk: &[u8], offset: usize) -> Option<Entry<'_>> {
+pub(crate) fn entry_at(order: ByteOrder, chunk: &[u8], offset: usize) -> Option<Entry<'_>> {
     let header = chunk.get(offset..offset + HEADER)?;
     let (ino, len) = (order.u32(header, 0), usize::from(order.u16(header, 4)));
     let rest = chunk.get(offset + HEADER..offset + len).filter(|_| len % 4 == 0)?;
@@ -72,9 +73,9 @@ pub(crate) fn entry_at(order: Order, chunk: &[u8], offset: usize) -> Option<Entr
     (entry.used() <= len && (ino == 0 || !name.is_empty())).then_some(entry)
 }
 
-/// Each entry, used or not; then `None` as an item if the rest is malformed.
+/// Iterates over the entries, used or not. A malformed one is yielded as `None`, and is the last.
 #[inline]
-pub(crate) fn entries(order: Order, chunk: &[u8]) -> impl Iterator<Item = Option<Entry<'_>>> {
+pub(crate) fn entries(order: ByteOrder, chunk: &[u8]) -> impl Iterator<Item = Option<Entry<'_>>> {
     let mut offset = 0;
     std::iter::from_fn(move || {
         let entry = (offset < CHUNK).then(|| entry_at(order, chunk, offset))?;
@@ -84,18 +85,18 @@ pub(crate) fn entries(order: Order, chunk: &[u8]) -> impl Iterator<Item = Option
 }
 
 /// The size of the largest entry that would fit.
-pub(crate) fn room(order: Order, chunk: &[u8]) -> usize {
+pub(crate) fn room(order: ByteOrder, chunk: &[u8]) -> usize {
     entries(order, chunk).flatten().map(|entry| entry.slack()).max().unwrap_or(0)
 }
 
-pub(crate) fn empty(order: Order) -> Chunk {
+pub(crate) fn empty(order: ByteOrder) -> Chunk {
     let mut chunk = [0; CHUNK];
     order.put_u16(&mut chunk, 4, CHUNK as u16);
     chunk
 }
 
 /// A new directory's first chunk.
-pub(crate) fn first_chunk(order: Order, own: u32, parent: u32) -> Chunk {
+pub(crate) fn first_chunk(order: ByteOrder, own: u32, parent: u32) -> Chunk {
     let mut chunk = empty(order);
     for (name, ino) in [(&b"."[..], own), (b"..", parent)] {
         insert(order, &mut chunk, name, Target { ino, file_type: FileType::Directory });
@@ -105,7 +106,7 @@ pub(crate) fn first_chunk(order: Order, own: u32, parent: u32) -> Chunk {
 
 /// Returns the new entry's offset, or `None` if there is no room.
 pub(crate) fn insert(
-    order: Order,
+    order: ByteOrder,
     chunk: &mut Chunk,
     name: &[u8],
     target: Target,
@@ -122,13 +123,13 @@ pub(crate) fn insert(
     Some(offset)
 }
 
-pub(crate) fn retarget(order: Order, chunk: &mut Chunk, offset: usize, target: Target) {
+pub(crate) fn retarget(order: ByteOrder, chunk: &mut Chunk, offset: usize, target: Target) {
     order.put_u32(chunk, offset, target.ino);
     chunk[offset + 6] = (target.file_type.to_mode() >> 12) as u8;
 }
 
 /// Gives the space of the entry at `offset` to the one before it, if there is one.
-pub(crate) fn remove(order: Order, chunk: &mut Chunk, offset: usize) {
+pub(crate) fn remove(order: ByteOrder, chunk: &mut Chunk, offset: usize) {
     let before = entries(order, chunk).flatten().find(|entry| entry.offset + entry.len == offset);
     let start = before.map_or(offset, |before| before.offset);
     let end = offset + usize::from(order.u16(chunk, offset + 4));

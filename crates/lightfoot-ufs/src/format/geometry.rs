@@ -1,19 +1,20 @@
-//! Where things are in a filesystem. These figures never change, and have been checked for sense.
+//! The sizes and positions of a filesystem's structures. They are validated when the superblock is
+//! read, and never change.
 
 use std::ops::Range;
 
-use super::{DIRECT, Order};
+use super::{ByteOrder, DIRECT};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Geometry {
-    pub(crate) order: Order,
+    pub(crate) order: ByteOrder,
     pub(crate) is_ufs1: bool,
     /// In bytes.
     pub(crate) block: u64,
     pub(crate) fragment: u64,
     pub(crate) group_bytes: usize,
     pub(crate) summary_bytes: usize,
-    /// In fragments: the whole filesystem, what of it is for data, and a cylinder group.
+    /// In fragments: the whole filesystem, its data area, and one cylinder group.
     pub(crate) size: u64,
     pub(crate) data_size: u64,
     pub(crate) group_size: u64,
@@ -22,16 +23,16 @@ pub(crate) struct Geometry {
     pub(crate) maps_at: u64,
     pub(crate) inodes_at: u64,
     pub(crate) data_at: u64,
-    /// UFS1 shifts those from group to group, by this step and under this mask.
+    /// UFS1 shifts those offsets from group to group: `fs_cgoffset` and `fs_cgmask`.
     pub(crate) stagger: (u64, u32),
     pub(crate) summary_at: u64,
     pub(crate) groups: u32,
     pub(crate) group_inodes: u32,
-    /// The longest run of free blocks that groups count; 0 for none.
+    /// `fs_contigsumsize`: the longest run of free blocks that groups keep a count of; 0 for none.
     pub(crate) cluster_sums: usize,
-    /// A symlink that is shorter lives in its inode.
+    /// `fs_maxsymlinklen`: a symlink's target is stored in its inode if it is shorter than this.
     pub(crate) inline_link: u64,
-    /// The share of the data, in percent, that only the privileged may use.
+    /// `fs_minfree`: the percentage of the data area that only privileged tasks may use.
     pub(crate) reserve: u64,
     pub(crate) hashes_groups: bool,
     pub(crate) hashes_inodes: bool,
@@ -71,7 +72,7 @@ impl Geometry {
         start..self.size.min(start + self.group_size)
     }
 
-    /// The byte offset of what is `at` fragments into a group's own structures.
+    /// The byte offset of one of a group's structures, given its offset `at` in fragments.
     pub(crate) fn in_group(&self, group: u32, at: u64) -> u64 {
         (self.span(group).start + self.stagger.0 * u64::from(group & !self.stagger.1) + at)
             * self.fragment

@@ -1,11 +1,13 @@
-//! A cylinder group's maps of inodes and fragments. All of its counts are worked out from them.
+//! A cylinder group (`struct cg`): its maps of inodes and fragments. The free counts are always
+//! recomputed from the maps. The constants are the offsets of fields, named as in FreeBSD.
 
 use std::iter::Sum;
 use std::ops::Range;
 
 use lightfoot::{Error, Result};
 
-use super::{Geometry, Order, damaged, now};
+use super::{ByteOrder, Geometry, now};
+use crate::error::damaged;
 use crate::storage::Disk;
 
 const MAGIC: usize = 4;
@@ -32,7 +34,7 @@ pub(crate) struct Counts {
     pub(crate) directories: u64,
     pub(crate) free_blocks: u64,
     pub(crate) free_inodes: u64,
-    /// Those that are not part of a free block.
+    /// Free fragments that are not part of a wholly free block.
     pub(crate) free_fragments: u64,
 }
 
@@ -49,11 +51,11 @@ impl Counts {
         [self.directories, self.free_blocks, self.free_inodes, self.free_fragments]
     }
 
-    pub(crate) fn read(order: Order, bytes: &[u8]) -> Counts {
+    pub(crate) fn read(order: ByteOrder, bytes: &[u8]) -> Counts {
         [0, 4, 8, 12].map(|at| order.u32(bytes, at).into()).into()
     }
 
-    pub(crate) fn write(self, order: Order, bytes: &mut [u8]) {
+    pub(crate) fn write(self, order: ByteOrder, bytes: &mut [u8]) {
         (0..)
             .step_by(4)
             .zip(self.to_array())
@@ -139,7 +141,7 @@ impl Group {
     }
 
     /// A group with no inode in use and no fragment free.
-    pub(crate) fn new(geometry: &Geometry, number: u32, ready_inodes: u32) -> Group {
+    pub(crate) fn new(geometry: &Geometry, number: u32, initialized_inodes: u32) -> Group {
         let mut group = Group::from_bytes(vec![0; geometry.group_bytes], geometry, number);
         let (inodes, frags) = (geometry.group_inodes.into(), geometry.frags());
         let offsets = layout(inodes, geometry.group_size, frags, geometry.cluster_sums as u64);
@@ -149,7 +151,7 @@ impl Group {
             (NDBLK, group.fragments),
             (NCLUSTERBLKS, group.fragments / frags),
             (NIBLK, inodes),
-            (INITEDIBLK, ready_inodes.into()),
+            (INITEDIBLK, initialized_inodes.into()),
         ];
         for (at, value) in [IUSEDOFF, FREEOFF, CLUSTERSUMOFF, CLUSTEROFF, NEXTFREEOFF]
             .into_iter()
@@ -218,7 +220,7 @@ impl Group {
         self.bytes[self.get(FREEOFF) + first as usize / 8] >> (first % 8) & present
     }
 
-    /// Adds a block's free space to the counts, or with -1 takes it away.
+    /// Adds a block's free space to the counts, or with a `sign` of -1 subtracts it.
     fn count(&mut self, block: u64, sign: i32) {
         let mask = self.mask(block);
         let add = |count: u64, more: u64| count.wrapping_add_signed(more as i64 * i64::from(sign));
@@ -245,7 +247,7 @@ impl Group {
         fragment < self.fragments && self.bit(FREEOFF, fragment)
     }
 
-    /// The fragments lie in one block.
+    /// Marks fragments as free or used. They must lie in one block.
     pub(crate) fn set_free(&mut self, fragments: Range<u64>, is_free: bool) {
         let block = fragments.start / self.geometry.frags();
         self.count(block, -1);
@@ -259,8 +261,9 @@ impl Group {
         self.recount();
     }
 
-    /// Takes `count` fragments of one block: the best fit among the broken blocks, or else the
-    /// start of a whole one, from the fragment `near` on if that is given.
+    /// Allocates `count` fragments within one block. It takes the best fit among partly used
+    /// blocks, or else the start of a free block, searching from the fragment `near` if that is
+    /// given.
     pub(crate) fn take(&mut self, count: u64, near: Option<u64>) -> Option<u64> {
         let (frags, blocks) = (self.geometry.frags(), self.blocks());
         let from = |start: u64| (start.min(blocks)..blocks).chain(0..start.min(blocks));
@@ -299,16 +302,17 @@ impl Group {
         Some(found)
     }
 
-    /// The inodes from this one up have never been written, and may hold anything.
-    pub(crate) fn ready_inodes(&self) -> u32 {
+    /// `cg_initediblk`: inodes from this index up have never been written, and may hold anything.
+    pub(crate) fn initialized_inodes(&self) -> u32 {
         if self.geometry.is_ufs1 { self.geometry.group_inodes } else { self.get(INITEDIBLK) as u32 }
     }
 
-    pub(crate) fn set_ready_inodes(&mut self, count: u32) {
+    pub(crate) fn set_initialized_inodes(&mut self, count: u32) {
         self.put(INITEDIBLK, count);
     }
 
-    /// Brings what is stored into line with the maps. Returns whether it was so already.
+    /// Updates the stored counts and cluster map from the maps. Returns whether they were already
+    /// right.
     pub(crate) fn store_counts(&mut self) -> bool {
         let before = self.bytes.clone();
         self.counts.write(self.geometry.order, &mut self.bytes[CS..]);

@@ -1,14 +1,15 @@
-//! An inode. One of UFS1 is put into UFS2's form when it is read.
+//! An on-disk inode. A UFS1 inode is converted to UFS2's layout when it is read.
 
 use lightfoot::backend::{Attributes, NewNode};
 use lightfoot::{Error, FileType, Result, Timestamp, device_number, device_parts};
 
-use super::{Geometry, Order, damaged};
+use super::{ByteOrder, Geometry};
+use crate::error::damaged;
 
 pub(crate) const ROOT: u32 = 2;
-/// The pointers to data that an inode has itself. Three to indirect blocks follow.
+/// The number of direct block pointers in an inode. Three indirect pointers follow them.
 pub(crate) const DIRECT: u64 = 12;
-/// What every FreeBSD allows.
+/// The highest link count that every version of FreeBSD allows.
 pub(crate) const MAX_LINKS: u16 = 32767;
 
 const POINTERS: usize = 112;
@@ -29,7 +30,7 @@ impl Time {
 #[derive(Clone)]
 pub(crate) struct Dinode {
     bytes: [u8; 256],
-    order: Order,
+    order: ByteOrder,
     pub(crate) ino: u32,
 }
 
@@ -60,19 +61,19 @@ impl Dinode {
         240 depth set_depth: u32 put_u32,
     }
 
-    /// In the journal's inode, the stamp of the mount that wrote the journal.
+    /// `di_modrev`. In the journal's inode, it holds the time of the mount that wrote the journal.
     pub(crate) fn revision(&self) -> u64 {
         self.order.u64(&self.bytes, 232)
     }
 
-    /// One that is not in use.
-    pub(crate) fn blank(order: Order, ino: u32, generation: u32) -> Dinode {
+    /// A free inode.
+    pub(crate) fn blank(order: ByteOrder, ino: u32, generation: u32) -> Dinode {
         let mut inode = Dinode { bytes: [0; 256], order, ino };
         inode.set_generation(generation);
         inode
     }
 
-    /// With no name and no contents.
+    /// Sets up a new inode, with no links and no contents.
     pub(crate) fn init(&mut self, new: &NewNode) {
         self.set_mode((new.file_type.to_mode() | new.mode) as u16);
         self.set_uid(new.uid);
@@ -126,7 +127,8 @@ impl Dinode {
         damaged(format!("inode {}", self.ino), how)
     }
 
-    /// Whether it can be used without harm. Pointers are checked as they are followed.
+    /// Validates an inode that was read from the disk. Block pointers are checked when they are
+    /// followed.
     pub(crate) fn check(&self, geometry: &Geometry) -> Result<FileType> {
         if self.mode() == 0 {
             return Err(self.damaged("it has a name, but is not in use"));
@@ -151,7 +153,7 @@ impl Dinode {
         Ok(file_type)
     }
 
-    /// Of one that has been checked.
+    /// Meaningful only for an inode that has passed [`Dinode::check`].
     pub(crate) fn file_type(&self) -> FileType {
         FileType::from_mode(self.mode().into()).unwrap_or(FileType::File)
     }
@@ -160,7 +162,8 @@ impl Dinode {
         self.file_type().is_symlink() && self.size() < geometry.inline_link
     }
 
-    /// Whether its pointers are pointers.
+    /// Whether the pointer fields hold block addresses, and not a device number or a symlink's
+    /// target.
     pub(crate) fn has_blocks(&self, geometry: &Geometry) -> bool {
         matches!(self.file_type(), FileType::File | FileType::Directory | FileType::Symlink)
             && !self.is_inline_link(geometry)

@@ -2,7 +2,8 @@
 
 use lightfoot::{Errno, Error, Result};
 
-use super::{Counts, Geometry, Order, damaged, now};
+use super::{ByteOrder, Counts, Geometry, now};
+use crate::error::damaged;
 use crate::storage::Disk;
 
 pub(crate) const SBLKNO: usize = 8;
@@ -67,7 +68,8 @@ pub(crate) const BYTES: usize = 1376;
 
 const UFS1_MAGIC: u32 = 0x0001_1954;
 pub(crate) const UFS2_MAGIC: u32 = 0x1954_0119;
-/// Where it may be. FreeBSD's UFS2 has it at the first, and UFS1 and Debian's `makefs` at the second.
+/// The byte offsets at which the superblock may be. FreeBSD's UFS2 uses the first; UFS1 and
+/// Debian's `makefs` use the second.
 pub(crate) const LOCATIONS: [u64; 4] = [65536, 8192, 0, 262_144];
 pub(crate) const MAX_BYTES: u64 = 8192;
 
@@ -78,7 +80,7 @@ const JOURNALED: u32 = 0x8;
 const GJOURNAL: u32 = 0x40;
 pub(crate) const HAS_HASHES: u32 = 0x200;
 const KNOWN_FLAGS: u32 = 0x7ff;
-/// Of the superblock, the cylinder groups and the inodes.
+/// The check-hashes that lightfoot maintains: of the superblock, cylinder groups and inodes.
 pub(crate) const KNOWN_HASHES: u32 = 0x7;
 
 pub(crate) struct Superblock {
@@ -91,7 +93,7 @@ fn require(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(damaged("the superblock", format!("{what} makes no sense"))) }
 }
 
-fn read_geometry(bytes: &[u8], order: Order, disk_size: u64) -> Result<Geometry> {
+fn read_geometry(bytes: &[u8], order: ByteOrder, disk_size: u64) -> Result<Geometry> {
     let is_ufs1 = order.u32(bytes, MAGIC) == UFS1_MAGIC;
     let field = |at| u64::from(order.u32(bytes, at));
     let wide = |old, new| if is_ufs1 { field(old) } else { order.u64(bytes, new) };
@@ -179,12 +181,13 @@ impl Superblock {
     pub(crate) fn find(disk: &Disk) -> Result<Option<Superblock>> {
         for location in LOCATIONS {
             let Some(head) = disk.probe(location, BYTES)? else { continue };
-            // A copy in the first group may lie just where an original could.
-            let is_original = |order: &Order| match order.u32(&head, MAGIC) {
+            // The first group's backup superblock may lie at one of these locations, and must not
+            // be used.
+            let is_original = |order: &ByteOrder| match order.u32(&head, MAGIC) {
                 UFS1_MAGIC => location <= 8192,
                 magic => magic == UFS2_MAGIC && order.u64(&head, SBLOCKLOC) == location,
             };
-            if let Some(order) = [Order::Little, Order::Big].into_iter().find(is_original) {
+            if let Some(order) = [ByteOrder::Little, ByteOrder::Big].into_iter().find(is_original) {
                 let len = order.u32(&head, SBSIZE).into();
                 require((BYTES as u64..=MAX_BYTES).contains(&len), "its own size")?;
                 return Superblock::new(
@@ -201,7 +204,7 @@ impl Superblock {
 
     pub(crate) fn new(
         bytes: Vec<u8>,
-        order: Order,
+        order: ByteOrder,
         location: u64,
         disk: &Disk,
     ) -> Result<Superblock> {
@@ -258,8 +261,9 @@ impl Superblock {
         ))
     }
 
-    /// If it has a soft updates journal: the stamp that a journal which is to be replayed has.
-    pub(crate) fn journal_stamp(&self) -> Option<u64> {
+    /// If there is a soft updates journal, the mount time that it must carry in order to be
+    /// replayed.
+    pub(crate) fn journal_mount_time(&self) -> Option<u64> {
         (self.get(FLAGS) & JOURNALED != 0).then(|| self.geometry.order.u64(&self.bytes, MTIME))
     }
 
@@ -272,14 +276,19 @@ impl Superblock {
         }
     }
 
-    /// A crash from now on leaves more than FreeBSD's background check expects, so a full one is
-    /// asked for. The new stamp keeps an old journal from being replayed.
+    /// Marks the filesystem unclean. A crash can leave flaws that FreeBSD's background check does
+    /// not expect, so a full `fsck` is requested. The new mount time keeps an old journal from
+    /// being replayed.
     pub(crate) fn mark_in_use(&mut self) {
         let order = self.geometry.order;
-        let (flags, stamp) = (self.get(FLAGS), order.u64(&self.bytes, MTIME));
+        let (flags, mount_time) = (self.get(FLAGS), order.u64(&self.bytes, MTIME));
         self.bytes[CLEAN] = 0;
         order.put_u32(&mut self.bytes, FLAGS, flags | NEEDS_FSCK);
-        order.put_u64(&mut self.bytes, MTIME, (now().seconds() as u64).max(stamp.wrapping_add(1)));
+        order.put_u64(
+            &mut self.bytes,
+            MTIME,
+            (now().seconds() as u64).max(mount_time.wrapping_add(1)),
+        );
     }
 
     pub(crate) fn mark_clean(&mut self, totals: Counts) {

@@ -1,6 +1,6 @@
 //! The area of an inode's extended attributes: a run of records, each a multiple of 8 bytes.
 
-use super::Order;
+use super::ByteOrder;
 
 /// FreeBSD's namespace for what Linux calls `user.`.
 pub(crate) const USER: u8 = 1;
@@ -13,7 +13,7 @@ pub(crate) struct Xattr {
 }
 
 /// `None` if the area is malformed.
-pub(crate) fn parse(order: Order, mut area: &[u8]) -> Option<Vec<Xattr>> {
+pub(crate) fn parse(order: ByteOrder, mut area: &[u8]) -> Option<Vec<Xattr>> {
     let mut all = Vec::new();
     while area.len() >= HEADER && order.u32(area, 0) != 0 {
         let (record, rest) = area.split_at_checked(order.u32(area, 0) as usize)?;
@@ -31,7 +31,7 @@ pub(crate) fn parse(order: Order, mut area: &[u8]) -> Option<Vec<Xattr>> {
     Some(all)
 }
 
-pub(crate) fn encode(order: Order, all: &[Xattr]) -> Vec<u8> {
+pub(crate) fn encode(order: ByteOrder, all: &[Xattr]) -> Vec<u8> {
     let mut area = Vec::new();
     for Xattr { namespace, name, value } in all {
         let (start, padding) = (area.len(), value.len().next_multiple_of(8) - value.len());

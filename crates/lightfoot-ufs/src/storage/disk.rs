@@ -3,7 +3,7 @@
 use lightfoot::{Errno, Error, Result};
 
 use super::Storage;
-use crate::format::damaged;
+use crate::error::damaged;
 
 /// The part of a storage that holds one filesystem. Nothing outside it can be reached.
 pub(crate) struct Disk {
@@ -12,7 +12,8 @@ pub(crate) struct Disk {
     pub(crate) size: u64,
 }
 
-/// Always EIO: the storage's own ENOSPC would pass for a refusal, which leaves nothing half done.
+/// A storage error is always EIO. If the storage's ENOSPC were passed on, `Volume::change` would
+/// take it for a full filesystem, after which nothing is half done and writing may go on.
 fn failed(error: std::io::Error) -> Error {
     Error::with_reason(Errno::EIO, format!("the image's storage failed: {error}"))
 }
@@ -22,12 +23,12 @@ impl Disk {
         Disk { start: 0, size: storage.size(), storage }
     }
 
-    /// Keeps to `size` bytes from `start`, which lie within it.
-    pub(super) fn narrow(&mut self, start: u64, size: u64) {
+    /// Restricts the disk to a partition of `size` bytes from `start`, which must lie within it.
+    pub(crate) fn narrow(&mut self, start: u64, size: u64) {
         (self.start, self.size) = (self.start + start, size);
     }
 
-    fn place(&self, offset: u64, len: usize) -> Result<u64> {
+    fn storage_offset(&self, offset: u64, len: usize) -> Result<u64> {
         match offset.checked_add(len as u64) {
             Some(end) if end <= self.size => Ok(self.start + offset),
             _ => Err(damaged("the image", format!("it ends before byte {offset}"))),
@@ -35,23 +36,23 @@ impl Disk {
     }
 
     pub(crate) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.place(offset, buffer.len())
+        self.storage_offset(offset, buffer.len())
             .and_then(|at| self.storage.read_at(buffer, at).map_err(failed))
     }
 
     pub(crate) fn read_vec(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
-        self.place(offset, len)?;
+        self.storage_offset(offset, len)?;
         let mut bytes = vec![0; len];
         self.read(offset, &mut bytes).map(|()| bytes)
     }
 
     /// `None` if the disk is too short to have those bytes.
     pub(crate) fn probe(&self, offset: u64, len: usize) -> Result<Option<Vec<u8>>> {
-        self.place(offset, len).ok().map(|_| self.read_vec(offset, len)).transpose()
+        self.storage_offset(offset, len).ok().map(|_| self.read_vec(offset, len)).transpose()
     }
 
     pub(crate) fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.storage.write_at(data, self.place(offset, data.len())?).map_err(failed)
+        self.storage.write_at(data, self.storage_offset(offset, data.len())?).map_err(failed)
     }
 
     pub(crate) fn close(&self) {

@@ -54,8 +54,9 @@ enum Lock {
     Write,
 }
 
-/// QEMU marks an image with open-file-description locks on a few bytes from 100 up. A writer locks
-/// every byte, so each keeps the other out; a reader locks only the first, and so leaves QEMU alone.
+/// QEMU marks an image as in use with open-file-description locks on a few bytes from offset 100. A
+/// writer locks every byte, so it and QEMU exclude each other. A reader locks only byte 0, which
+/// excludes other lightfoot writers but not QEMU.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
 fn try_lock(file: &File, wanted: Lock) -> io::Result<bool> {

@@ -1,15 +1,14 @@
-//! Where an image's bytes are.
+//! The public [`Storage`] trait, its implementations, and bounds-checked access to one filesystem.
 
 mod disk;
 mod image_file;
-mod locate;
 
 use std::sync::Arc;
 use std::{fmt, io};
 
 pub(crate) use disk::Disk;
 pub use image_file::ImageFile;
-pub(crate) use locate::locate;
+
 use parking_lot::RwLock;
 
 /// Bytes of a fixed length that many threads read and write at once.
@@ -36,7 +35,7 @@ pub trait Storage: Send + Sync + 'static {
 /// An image in memory. Clones are the same image.
 #[derive(Clone)]
 pub struct Memory {
-    /// Locked apart, so that threads do not contend.
+    /// Each piece has its own lock, so that threads do not contend.
     pieces: Arc<[Piece]>,
     size: u64,
 }
@@ -73,7 +72,7 @@ impl Memory {
         if offset.saturating_add(len as u64) > self.size {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let parts = crate::format::split(offset, len, PIECE as u64);
+        let parts = crate::split::split(offset, len, PIECE as u64);
         Ok(parts.map(|(piece, within, part)| (&self.pieces[piece as usize], within, part)))
     }
 }

@@ -1,7 +1,11 @@
-//! An open filesystem, and the frame around each change to it.
+//! An open filesystem, and [`Volume::change`], through which every change to it runs.
 //!
-//! Lookups and reads lock only the inode that they use, shared. Changes run side by side too; they
-//! pause only for a commit.
+//! Lookups and reads take only a shared lock on the inode that they use. Changes run concurrently
+//! too, and wait only while a commit runs.
+
+mod alloc;
+mod commit;
+mod inodes;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
@@ -10,14 +14,15 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use lightfoot::{Errno, Error, Result};
 use parking_lot::{Mutex, RwLock};
 
+use crate::batch::Batch;
 use crate::cache::Cache;
-use crate::commit::Batch;
-use crate::directory::Dirhash;
+use crate::dirhash::Dirhash;
 use crate::format::{Geometry, Superblock};
+use crate::locate::locate;
 use crate::nodes::Nodes;
+use crate::options::Options;
 use crate::space::Space;
-use crate::storage::{Disk, locate};
-use crate::{Options, Storage};
+use crate::storage::{Disk, Storage};
 
 pub(crate) struct Volume {
     pub(crate) disk: Disk,
@@ -29,11 +34,11 @@ pub(crate) struct Volume {
     pub(crate) dirhash: Dirhash,
     pub(crate) batch: Mutex<Batch>,
     pub(crate) is_writable: bool,
-    /// Shared by changes, and a commit's alone.
+    /// Held shared by each change, and exclusively by a commit.
     pub(crate) changes: RwLock<()>,
-    /// The superblock on the disk says that it is in use.
+    /// The superblock on the disk has been marked unclean.
     is_in_use: AtomicBool,
-    /// Why nothing more is written, and the filesystem will not be marked clean.
+    /// Set after a failure that stops all writing. The filesystem is then never marked clean.
     failure: OnceLock<Error>,
 }
 
@@ -77,7 +82,7 @@ impl Volume {
         Ok(())
     }
 
-    pub(crate) fn check_sound(&self) -> Result<()> {
+    pub(crate) fn check_not_failed(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
@@ -87,8 +92,10 @@ impl Volume {
         self.failure.get_or_init(|| Error::with_reason(Errno::EIO, reason));
     }
 
-    /// Runs a change. If it is refused it must leave all as it was, as it may be tried again once
-    /// space that is waiting for a commit has been freed.
+    /// Runs a change, after a commit if one is due.
+    ///
+    /// If `change` fails with one of `REFUSALS`, it must leave the filesystem as it was: after
+    /// ENOSPC it runs again once a commit has freed space. Any other error stops all writing.
     pub(crate) fn change<T>(&self, mut change: impl FnMut() -> Result<T>) -> Result<T> {
         const REFUSALS: [Errno; 8] = [
             Errno::ENOSPC,
@@ -106,7 +113,7 @@ impl Volume {
         }
         let mut attempt = || {
             let _shared = self.changes.read();
-            self.check_sound()?;
+            self.check_not_failed()?;
             change().inspect_err(|error| {
                 if !REFUSALS.contains(&error.errno()) {
                     self.fail(error);

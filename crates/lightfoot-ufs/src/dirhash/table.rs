@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::hash::Charge;
 use crate::format::SECTOR;
 use crate::format::entry::SMALLEST;
 
-/// A slot is one of these, or an entry's offset plus 2.
+/// A slot holds `EMPTY`, `REMOVED`, or an entry's offset plus 2.
 const EMPTY: u32 = 0;
 const REMOVED: u32 = 1;
-/// What the map of free space takes for a chunk, at most.
+/// The most memory that `free_space` takes for one chunk.
 const CHUNK_BYTES: usize = 24;
 /// The directory may grow to this many times its size before the table is built anew.
 const GROWTH: u64 = 2;
@@ -18,10 +20,11 @@ const GROWTH: u64 = 2;
 pub(crate) struct Table {
     keys: RandomState,
     slots: Box<[u32]>,
-    /// The slots that are not empty.
+    /// How many slots are not `EMPTY`.
     filled: usize,
-    /// The largest entry that fits in a chunk, and the chunk's number; for those in which any does.
-    rooms: BTreeSet<(u16, u32)>,
+    /// For each chunk with room for an entry: the size of the largest that fits, and the chunk's
+    /// number.
+    free_space: BTreeSet<(u16, u32)>,
     max_size: u64,
     _charge: Charge,
 }
@@ -33,17 +36,17 @@ fn slots_for(size: u64) -> usize {
 
 impl Table {
     /// The most memory that a table for a directory of `size` takes.
-    pub(super) fn bytes_for(size: u64) -> usize {
+    pub(crate) fn bytes_for(size: u64) -> usize {
         slots_for(size) * size_of::<u32>() + (GROWTH * size / SECTOR) as usize * CHUNK_BYTES + 256
     }
 
-    pub(super) fn new(size: u64, charge: Charge) -> Table {
+    pub(crate) fn new(size: u64, charge: Charge) -> Table {
         let slots = vec![EMPTY; slots_for(size)].into();
         Table {
             keys: RandomState::new(),
             slots,
             filled: 0,
-            rooms: BTreeSet::new(),
+            free_space: BTreeSet::new(),
             max_size: GROWTH * size,
             _charge: charge,
         }
@@ -56,38 +59,47 @@ impl Table {
     }
 
     /// The offsets at which `name` may be.
-    pub(super) fn candidates(&self, name: &[u8]) -> impl Iterator<Item = u64> {
+    pub(crate) fn candidates(&self, name: &[u8]) -> impl Iterator<Item = u64> {
         let values =
             self.probe(name).map(|slot| self.slots[slot]).take_while(|&value| value != EMPTY);
         values.filter(|&value| value != REMOVED).map(|value| u64::from(value) - 2)
     }
 
-    pub(super) fn insert(&mut self, name: &[u8], offset: u64) {
+    pub(crate) fn insert(&mut self, name: &[u8], offset: u64) {
         if let Some(slot) = self.probe(name).find(|&slot| self.slots[slot] <= REMOVED) {
             self.filled += usize::from(self.slots[slot] == EMPTY);
             self.slots[slot] = offset as u32 + 2;
         }
     }
 
-    pub(super) fn remove(&mut self, name: &[u8], offset: u64) {
+    pub(crate) fn remove(&mut self, name: &[u8], offset: u64) {
         if let Some(slot) = self.probe(name).find(|&slot| self.slots[slot] == offset as u32 + 2) {
             self.slots[slot] = REMOVED;
         }
     }
 
     /// Records that the largest entry that fits in the chunk at `offset` has changed.
-    pub(super) fn set_room(&mut self, offset: u64, old: usize, new: usize) {
+    pub(crate) fn set_room(&mut self, offset: u64, old: usize, new: usize) {
         let chunk = (offset / SECTOR) as u32;
-        self.rooms.remove(&(old as u16, chunk));
-        self.rooms.extend((new >= SMALLEST).then_some((new as u16, chunk)));
+        self.free_space.remove(&(old as u16, chunk));
+        self.free_space.extend((new >= SMALLEST).then_some((new as u16, chunk)));
     }
 
     /// The offset of the fullest chunk that has room for an entry of `size`.
-    pub(super) fn chunk_with_room(&self, size: usize) -> Option<u64> {
-        Some(u64::from(self.rooms.range((size as u16, 0)..).next()?.1) * SECTOR)
+    pub(crate) fn chunk_with_room(&self, size: usize) -> Option<u64> {
+        Some(u64::from(self.free_space.range((size as u16, 0)..).next()?.1) * SECTOR)
     }
 
-    pub(super) fn is_outgrown(&self, size: u64) -> bool {
+    pub(crate) fn is_outgrown(&self, size: u64) -> bool {
         self.filled * 4 > self.slots.len() * 3 || size > self.max_size
+    }
+}
+
+/// A table's bytes, and the total from which they are subtracted on drop.
+pub(crate) struct Charge(pub(super) usize, pub(super) Arc<AtomicUsize>);
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.1.fetch_sub(self.0, Relaxed);
     }
 }

@@ -2,8 +2,9 @@
 
 use lightfoot::{Errno, Error, Result};
 
-use super::{Disk, Storage};
-use crate::format::{Order, Superblock, damaged};
+use crate::error::damaged;
+use crate::format::{ByteOrder, Superblock};
+use crate::storage::{Disk, Storage};
 
 /// The partition types `freebsd-ufs` and `freebsd-zfs`, as GPT stores them.
 const UFS_TYPE: [u8; 16] = *b"\xb6\x7c\x6e\x51\xcf\x6e\xd6\x11\x8f\xf8\x00\x02\x2d\x09\x71\x2b";
@@ -38,7 +39,7 @@ fn partitions(disk: &Disk) -> Result<Option<Vec<Partition>>> {
         else {
             continue;
         };
-        let le = Order::Little;
+        let le = ByteOrder::Little;
         let (table, count, stride) =
             (le.u64(&header, 72), le.u32(&header, 80), le.u32(&header, 84));
         if count > MAX_PARTITIONS || !(128..=4096).contains(&stride) {
@@ -93,13 +94,13 @@ fn choose(all: &[Partition], wanted: Option<u32>) -> Result<&Partition> {
     }
 }
 
-/// Why a disk with no superblock is not to be had.
+/// The error for a disk with no UFS superblock, which says what the disk holds if that is known.
 fn identify(disk: &Disk) -> Result<Error> {
     const ZFS_MAGIC: u64 = 0x00ba_b10c;
     let head = disk.read_vec(0, disk.size.min(512) as usize)?;
     let uberblocks = disk.probe(128 << 10, 128 << 10)?.unwrap_or_default();
     let is_uberblock = |block: &[u8]| {
-        [Order::Little, Order::Big].iter().any(|order| order.u64(block, 0) == ZFS_MAGIC)
+        [ByteOrder::Little, ByteOrder::Big].iter().any(|order| order.u64(block, 0) == ZFS_MAGIC)
     };
     Ok(if uberblocks.chunks(1024).any(is_uberblock) {
         refusal("this is ZFS, not UFS")
@@ -115,7 +116,8 @@ pub(crate) fn locate(
     partition: Option<u32>,
 ) -> Result<(Disk, Superblock)> {
     let mut disk = Disk::whole(storage);
-    // First, as a container may hold a filesystem's bytes as they are.
+    // Check for containers first: one may hold the filesystem's bytes unchanged, superblock
+    // included.
     let head = disk.read_vec(0, disk.size.min(8) as usize)?;
     if let Some((_, what, remedy)) = SIGNATURES.iter().find(|known| head.starts_with(known.0)) {
         return Err(refusal(format!("this file is {what}; {remedy}")));

@@ -1,0 +1,64 @@
+//! Finding or building a directory's hash table.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use lightfoot::Result;
+use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard, RwLockWriteGuard};
+
+use super::Directory;
+use crate::dirhash::{Charge, Table};
+use crate::nodes::Node;
+
+/// Smaller directories are scanned, as on FreeBSD.
+const MIN_SIZE: u64 = 2560;
+
+impl Directory<'_> {
+    /// The directory's table, built if need be. `None` if it is small, or there is no room.
+    pub(super) fn hashed<'n>(
+        self,
+        node: &'n Node,
+    ) -> Result<Option<MappedRwLockReadGuard<'n, Table>>> {
+        let (size, bytes) = (self.inode.size(), Table::bytes_for(self.inode.size()));
+        if size < MIN_SIZE || node.hash.get().is_none() && bytes > self.volume.dirhash.cap {
+            return Ok(None);
+        }
+        let cached = node.hash.get_or_init(Arc::default);
+        if !cached.is_used.load(Relaxed) {
+            cached.is_used.store(true, Relaxed);
+        }
+        if let Ok(table) = RwLockReadGuard::try_map(cached.table.read(), Option::as_ref) {
+            return Ok(Some(table));
+        }
+        if bytes > self.volume.dirhash.cap {
+            return Ok(None);
+        }
+        let mut table = cached.table.write();
+        if table.is_none() {
+            *table = self
+                .volume
+                .dirhash
+                .charge(cached, bytes)
+                .map(|charge| self.build(charge))
+                .transpose()?;
+        }
+        Ok(RwLockReadGuard::try_map(RwLockWriteGuard::downgrade(table), Option::as_ref).ok())
+    }
+
+    fn build(self, charge: Charge) -> Result<Table> {
+        let (mut table, mut room) = (Table::new(self.inode.size(), charge), 0);
+        self.scan(0, |chunk, entry| {
+            if entry.is_name() {
+                table.insert(entry.name, chunk + entry.offset as u64);
+            }
+            room = if entry.offset == 0 { 0 } else { room };
+            if entry.slack() > room {
+                table.set_room(chunk, room, entry.slack());
+                room = entry.slack();
+            }
+            ControlFlow::<()>::Continue(())
+        })?;
+        Ok(table)
+    }
+}

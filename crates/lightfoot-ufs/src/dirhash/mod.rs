@@ -1,0 +1,77 @@
+//! Hash tables for large directories, like FreeBSD's dirhash, within a cap on their total memory.
+//!
+//! Each table has its own lock, which a user holds for as long as it uses the table. Eviction only
+//! ever tries that lock, so it neither frees a table that is in use nor waits for one. A table
+//! holds a [`Charge`] for its memory, which is returned however the table is dropped.
+
+mod table;
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+pub(crate) use table::{Charge, Table};
+
+pub(crate) struct Dirhash {
+    pub(crate) cap: usize,
+    used: Arc<AtomicUsize>,
+    /// The eviction queue, oldest first. It is locked only to build a table.
+    queue: Mutex<VecDeque<Weak<DirhashEntry>>>,
+}
+
+/// Where one directory's table is kept, while it has one.
+#[derive(Default)]
+pub(crate) struct DirhashEntry {
+    pub(crate) table: RwLock<Option<Table>>,
+    /// The table has been used since eviction last passed it.
+    pub(crate) is_used: AtomicBool,
+    /// The entry is in the eviction queue. This changes only under the queue's lock.
+    is_queued: AtomicBool,
+}
+
+impl Dirhash {
+    pub(crate) fn new(cap: usize) -> Dirhash {
+        Dirhash { cap, used: Arc::default(), queue: Mutex::default() }
+    }
+
+    pub(crate) fn used(&self) -> Arc<AtomicUsize> {
+        Arc::clone(&self.used)
+    }
+
+    /// Reserves `bytes` for a table in `entry`, evicting other tables by second chance.
+    pub(crate) fn charge(&self, entry: &Arc<DirhashEntry>, bytes: usize) -> Option<Charge> {
+        let mut queue = self.queue.lock();
+        let has_room = || self.used.load(Relaxed) + bytes <= self.cap;
+        for _ in (0..2 * queue.len()).take_while(|_| !has_room()) {
+            let Some(other) = queue.pop_front().and_then(|other| other.upgrade()) else { continue };
+            let idle =
+                (!other.is_used.swap(false, Relaxed)).then(|| other.table.try_write()).flatten();
+            if let Some(mut table) = idle {
+                *table = None;
+                other.is_queued.store(false, Relaxed);
+            } else {
+                queue.push_back(Arc::downgrade(&other));
+            }
+        }
+        has_room().then(|| {
+            if queue.len() == queue.capacity() {
+                queue.retain(|entry| entry.strong_count() > 0);
+            }
+            queue.extend((!entry.is_queued.swap(true, Relaxed)).then(|| Arc::downgrade(entry)));
+            self.used.fetch_add(bytes, Relaxed);
+            Charge(bytes, self.used())
+        })
+    }
+}
+
+impl DirhashEntry {
+    /// Applies a change of the directory, whose size is now `size`, to its table if it has one. An
+    /// outgrown table is dropped, and the next lookup builds a larger one.
+    pub(crate) fn update(&self, size: u64, change: impl FnOnce(&mut Table)) {
+        let mut table = self.table.write();
+        table.as_mut().map(change);
+        table.take_if(|table| table.is_outgrown(size));
+    }
+}
