@@ -21,9 +21,8 @@ use lightfoot::{Allocate, Errno, FileType, Location, RenameMode, Result, Whence,
 use parking_lot::RwLock;
 
 use crate::attributes::{blank_attr, device, kind, set_time};
-use crate::caller::Caller;
-
 use crate::busy_poll::BusyPoll;
+use crate::caller::Caller;
 use crate::server::{Access, Entry, Position, Server, SetAttr};
 
 /// The server, or `None` once it has been stopped.

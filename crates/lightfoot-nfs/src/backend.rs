@@ -16,7 +16,6 @@ use lightfoot::{
 use crate::Options;
 use crate::address::Address;
 use crate::client::Client;
-
 use crate::export::{self, Export, MOUNT_TIMEOUT};
 use crate::node::Node;
 use crate::open_file::OpenFile;

@@ -10,9 +10,8 @@ use lightfoot::Credentials;
 use parking_lot::Mutex;
 
 use crate::freshness::Freshness;
-use crate::writeback::{WriteErrors, Writeback};
-
 use crate::wire::reply::FileHandle;
+use crate::writeback::{WriteErrors, Writeback};
 
 /// Locks are taken in the order of the fields. Only the first two are held during calls to the
 /// server.

@@ -12,7 +12,6 @@ use lightfoot::Result;
 
 use crate::client::Client;
 use crate::node::Node;
-
 use crate::rpc::{Caller, PendingCall};
 use crate::wire::{reply, request};
 

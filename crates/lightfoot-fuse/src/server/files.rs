@@ -4,7 +4,6 @@
 //! found by its node id in `cached_files`, or opened on demand.
 
 use std::sync::Arc;
-
 use std::sync::atomic::Ordering::Relaxed;
 
 use fuser::{FopenFlags, Owner};

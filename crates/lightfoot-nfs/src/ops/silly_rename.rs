@@ -5,7 +5,6 @@
 //! directory that it removes, so that its users see what they would on a local filesystem.
 
 use std::sync::Arc;
-
 use std::time::Instant;
 
 use lightfoot::{Credentials, Errno, Result};
