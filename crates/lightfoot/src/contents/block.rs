@@ -1,9 +1,10 @@
-//! The memory for 512 consecutive pages of a large file, which Linux provides in one step.
+//! A *block*: the memory for 512 consecutive pages of a large file, obtained from Linux in one
+//! step.
 //!
-//! Fresh memory from the allocator costs a page fault for every 4 KiB, and that takes longer than
-//! the copy. A block is one huge page where the kernel has those, and is filled in by one call where
-//! it has not. It is mapped directly, because neighbouring blocks then count as one mapping against
-//! the process's limit, and because a freed block then goes back to the system at once.
+//! Fresh memory from the allocator costs a page fault for every 4 KiB, which takes longer than
+//! copying the data. A block is one huge page where the kernel has those, and is otherwise faulted
+//! in by one `madvise`. It comes straight from `mmap`, so adjacent blocks count as one mapping
+//! against the process's limit, and a freed block goes back to the system at once.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,10 +14,10 @@ use super::frame::PAGE_LEN;
 pub(super) const BLOCK_PAGES: u64 = 512;
 pub(super) const BLOCK_LEN: usize = BLOCK_PAGES as usize * PAGE_LEN;
 
-/// Counted only for tests, whose allocator cannot see blocks.
+/// The bytes in all blocks. Counted only for tests, whose counting allocator does not see them.
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
-/// The bytes that all tmpfs files have from the system and not from the allocator.
+/// The bytes that tmpfs files have mapped directly, and not taken from the allocator.
 #[cfg(feature = "testing")]
 pub fn mapped_bytes() -> usize {
     MAPPED.load(Relaxed)
@@ -25,7 +26,7 @@ pub fn mapped_bytes() -> usize {
 pub(super) struct Block(system::Mapping);
 
 impl Block {
-    /// `None` if the system has none to give.
+    /// `None` if the mapping fails, or on a platform without blocks.
     pub(super) fn zeroed() -> Option<Block> {
         let block = Block(system::Mapping::new()?);
         if cfg!(feature = "testing") {
@@ -54,7 +55,7 @@ impl Drop for Block {
     }
 }
 
-/// The calls go through the C library, where sanitizers see that an address has a new use.
+/// The calls go through the C library, so that sanitizers see when an address is mapped again.
 #[cfg(all(target_os = "linux", not(miri)))]
 #[allow(unsafe_code)]
 mod system {
@@ -73,13 +74,14 @@ mod system {
         pub(super) fn new() -> Option<Mapping> {
             let access = libc::PROT_READ | libc::PROT_WRITE;
             let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-            // A huge page must be aligned, and twice its length always holds one that is.
+            // A huge page must be aligned, so map twice its length and trim the ends.
             // SAFETY: a new mapping at an address of the kernel's choice touches nothing in use.
             let wide = unsafe { libc::mmap(null_mut(), 2 * BLOCK_LEN, access, kind, -1, 0) };
             if wide == libc::MAP_FAILED {
                 return None;
             }
-            // Mappings are handed out downwards, so the highest choice adjoins the last block.
+            // Linux places each mapping below the last, so the highest aligned address adjoins the
+            // previous block.
             let lead = BLOCK_LEN - wide.addr() % BLOCK_LEN;
             let start = wide.wrapping_byte_add(lead);
             // SAFETY: each range lies in the new mapping, to which nothing refers yet. Should a call
@@ -120,7 +122,7 @@ mod system {
 mod system {
     use super::BLOCK_LEN;
 
-    /// There are none, so every page has a frame.
+    /// This platform has no blocks, so every page gets a frame.
     pub(super) enum Mapping {}
 
     impl Mapping {

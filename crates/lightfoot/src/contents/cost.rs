@@ -1,5 +1,5 @@
-//! What each thing in a tmpfs is charged, so that no route to memory is free. Data and extended
-//! attributes are charged where they are kept.
+//! What each object in a tmpfs is charged, so that a guest cannot take memory that the quota does
+//! not count. Data and extended attributes are charged in `data`, `pages` and `xattrs`.
 
 use super::Amount;
 use crate::types::FileType;
@@ -11,10 +11,10 @@ const NODE: u64 = 128;
 const TABLE: u64 = 256;
 /// The allocations behind a long name or a link's target.
 const OVERHEAD: u64 = 96;
-/// Where a node keeps its data and extended attributes, once it has had either.
+/// The box that holds a node's data and extended attributes, once it has had either.
 pub(crate) const CONTENTS: u64 = 80;
 
-/// One name of a file. As on Linux, each takes an inode, the first being the file's own.
+/// One name of a file. As on Linux, each name after the first (`is_extra`) counts as an inode.
 #[inline]
 pub(crate) fn name(name: &[u8], is_extra: bool) -> Amount {
     let long = if name.len() > 16 { OVERHEAD + name.len() as u64 } else { 0 };

@@ -9,7 +9,7 @@ use super::pages::Pages;
 use super::quota::{Amount, Quota};
 use crate::types::Errno;
 
-/// Whatever is not stored reads as zeros, and whatever is stored past the end is zero.
+/// A byte that is not stored reads as zero, and every stored byte past `size` is zero.
 #[derive(Default)]
 pub(crate) struct Data {
     size: u64,
@@ -122,7 +122,8 @@ impl Data {
         }
     }
 
-    /// Changes the data as pages. Their table goes if none is left, as only pages pay for it.
+    /// Converts the data to pages and runs `change`. If no page is left, the page map is freed,
+    /// since only pages are charged for its memory.
     #[inline]
     fn with_pages<T>(&mut self, change: impl FnOnce(&mut Pages) -> T) -> T {
         let mut pages = match std::mem::take(&mut self.stored) {
@@ -137,7 +138,7 @@ impl Data {
     }
 
     pub(crate) fn resize(&mut self, size: u64, quota: &Quota) {
-        // As on Linux, what was reserved past the end goes too, unless the file grows.
+        // As on Linux, pages that were reserved past the end are freed too, unless the file grows.
         if size <= self.size {
             self.punch(size..u64::MAX, quota);
         }
@@ -232,7 +233,7 @@ fn write_pages(
     Ok(written)
 }
 
-/// The write ends within page 0.
+/// Writes to a short file. The write must end within page 0.
 fn write_short(
     short: &mut Box<[u8]>,
     bytes: &[u8],

@@ -1,4 +1,4 @@
-//! The memory for one page of a file.
+//! A *frame*: the memory for one page of a file, aligned to a cache line.
 
 use super::PAGE;
 
@@ -9,8 +9,9 @@ const CACHE_LINE: usize = 64;
 /// A page that starts a cache line.
 pub(super) struct Frame(Box<Padded>);
 
-/// The page is aligned within this. Asked for more alignment than 16, glibc's allocator takes a slow
-/// path, and does not reuse a freed block for the next request of the same size.
+/// An oversized allocation, within which the page is aligned by hand. For an alignment above 16,
+/// glibc's allocator takes a slow path and does not reuse freed memory for the next request of the
+/// same size.
 #[repr(align(16))]
 struct Padded([u8; PAGE_LEN + CACHE_LINE - 16]);
 

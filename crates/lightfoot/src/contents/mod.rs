@@ -1,7 +1,7 @@
-//! What a tmpfs keeps for a node besides its attributes, and the quota that pays for it.
+//! A tmpfs node's data and extended attributes, and the quota that limits them.
 //!
-//! It lies below the core so that reads and writes can reach it without calling the back end. It
-//! has none of the rules for calls: those are in `ops`.
+//! This module lies below the core so that reads and writes can reach the data without calling the
+//! back end. It checks no permissions or flags: those rules are in `ops`.
 
 mod block;
 pub(crate) mod cost;
@@ -9,9 +9,9 @@ mod data;
 mod frame;
 #[cfg(test)]
 mod model;
+mod page_map;
 mod pages;
 mod quota;
-mod table;
 mod xattrs;
 
 use once_cell::race::OnceBox;
@@ -27,12 +27,12 @@ use crate::sync::CopyLock;
 /// The unit in which data is charged, and in which holes are found.
 pub(crate) const PAGE: u64 = 4096;
 
-/// A tmpfs's node: one word, until it has data or extended attributes. Those are given their box
-/// only under the node's lock.
+/// A tmpfs's state for one node. It is one word until the node has data or extended attributes. The
+/// box for those is made only under the node's lock.
 #[derive(Default)]
 pub struct ContentsCell(pub(crate) OnceBox<CopyLock<Contents>>);
 
-/// With its lock it is kept to 40 bytes, so that a file of 100 bytes fits in 400.
+/// This and its lock must fit in 40 bytes, so that a file of 100 bytes takes at most 400 in all.
 #[derive(Default)]
 pub(crate) struct Contents {
     pub(crate) data: Data,

@@ -1,9 +1,14 @@
 //! The pages of a file, and the memory behind each.
 //!
-//! A page has a [`Frame`] of its own, or is part of a [`Block`]. So that a file never takes much more
-//! than it is charged, all of its blocks but one are full, and that one is begun only by a write that
-//! will fill it or after a long run of pages. A block that would have a hole is split into frames. Only
-//! writing a block's worth of new pages earns a block, so splitting costs no more than writing did.
+//! A page has a [`Frame`] of its own, or is part of a [`Block`]. These rules keep a file from
+//! taking much more memory than it is charged:
+//!
+//! - At most one of its blocks is partly filled.
+//! - A block is begun only by a write that will fill it, or after a long run of consecutive pages.
+//! - A block that would get a hole is split into frames.
+//!
+//! A block exists only after a block's worth of new pages was written, so splitting it costs no
+//! more than that writing did.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,8 +16,8 @@ use std::ops::Range;
 use super::PAGE;
 use super::block::{BLOCK_LEN, BLOCK_PAGES, Block};
 use super::frame::{Frame, PAGE_LEN};
+use super::page_map::PageMap;
 use super::quota::{Amount, Quota};
-use super::table::Table;
 use crate::types::Errno;
 
 /// A file that has grown by this many pages in a row is expected to fill another block. If it does
@@ -21,27 +26,27 @@ const LONG_RUN: u64 = if cfg!(test) { BLOCK_PAGES } else { 16 * BLOCK_PAGES };
 
 /// A page that is charged for.
 enum Page {
-    /// By `fallocate`. It still counts as a hole.
+    /// Reserved by `fallocate`. It has no memory, and still counts as a hole.
     Reserved,
     /// Reserved a second time, which on Linux makes it count as data.
     Zeros,
-    Own(Frame),
+    Frame(Frame),
     InBlock,
 }
 
 #[derive(Default)]
 pub(super) struct Pages {
-    table: Table<Page>,
+    map: PageMap<Page>,
     /// By the number of their first page, which is a multiple of their length.
     blocks: BTreeMap<u64, Block>,
     /// The block that is not yet full.
-    open: Option<Open>,
-    /// The consecutive pages that were given memory last, with none freed since.
+    partial: Option<PartialBlock>,
+    /// The latest run of consecutive pages that were given memory. Freeing any page resets it.
     run: Range<u64>,
 }
 
 #[derive(Clone, Copy)]
-struct Open {
+struct PartialBlock {
     first: u64,
     filled: u64,
 }
@@ -52,11 +57,12 @@ fn block_start(number: u64) -> u64 {
 }
 
 impl Pages {
-    /// With a first page that starts with `bytes`, unless they are empty. It is charged for already.
+    /// Pages whose first starts with `bytes`, or none if that is empty. The caller has already been
+    /// charged for that page.
     pub(super) fn starting_with(bytes: &[u8]) -> Pages {
         let mut pages = Pages::default();
         if !bytes.is_empty() {
-            pages.table.set(0, Page::Own(frame_with(None, 0, bytes)));
+            pages.map.set(0, Page::Frame(frame_with(None, 0, bytes)));
         }
         pages
     }
@@ -64,14 +70,14 @@ impl Pages {
     /// How many are charged for.
     #[inline(always)]
     pub(super) fn len(&self) -> u64 {
-        self.table.len()
+        self.map.len()
     }
 
     /// `None` if the page reads as zeros.
     #[inline(always)]
     pub(super) fn bytes(&self, number: u64) -> Option<&[u8]> {
-        match self.table.get(number)? {
-            Page::Own(frame) => Some(frame.bytes()),
+        match self.map.get(number)? {
+            Page::Frame(frame) => Some(frame.bytes()),
             Page::InBlock => Some(self.blocks.get(&block_start(number))?.page(number)),
             Page::Reserved | Page::Zeros => None,
         }
@@ -79,8 +85,8 @@ impl Pages {
 
     #[inline(always)]
     pub(super) fn bytes_mut(&mut self, number: u64) -> Option<&mut [u8]> {
-        match self.table.get_mut(number)? {
-            Page::Own(frame) => Some(frame.bytes_mut()),
+        match self.map.get_mut(number)? {
+            Page::Frame(frame) => Some(frame.bytes_mut()),
             Page::InBlock => Some(self.blocks.get_mut(&block_start(number))?.page_mut(number)),
             Page::Reserved | Page::Zeros => None,
         }
@@ -96,9 +102,9 @@ impl Pages {
         quota: &Quota,
     ) -> Result<usize, Errno> {
         let part = &bytes[..bytes.len().min(PAGE_LEN - within)];
-        let spare = if self.table.get(number).is_none() {
-            // A write that is cut short does not fill the block that it began.
-            quota.charge_page().inspect_err(|_| self.split_open_block())?
+        let spare = if self.map.get(number).is_none() {
+            // A write that runs out of space will not fill the block that it began.
+            quota.charge_page().inspect_err(|_| self.split_partial_block())?
         } else if let Some(page) = self.bytes_mut(number) {
             page[within..][..part.len()].copy_from_slice(part);
             return Ok(part.len());
@@ -111,42 +117,43 @@ impl Pages {
         {
             self.begin_block(number);
         }
-        if self.open.is_none() || !self.put_in_open_block(number, within, part) {
-            self.table.set(number, Page::Own(frame_with(spare, within, part)));
+        if self.partial.is_none() || !self.put_in_partial_block(number, within, part) {
+            self.map.set(number, Page::Frame(frame_with(spare, within, part)));
         }
         Ok(part.len())
     }
 
     #[cold]
     fn begin_block(&mut self, first: u64) {
-        let has_memory = |(_, page): (_, &Page)| matches!(page, Page::Own(_) | Page::InBlock);
-        if !self.table.range(first..first + BLOCK_PAGES).any(has_memory) {
-            self.split_open_block();
+        let has_memory = |(_, page): (_, &Page)| matches!(page, Page::Frame(_) | Page::InBlock);
+        if !self.map.range(first..first + BLOCK_PAGES).any(has_memory) {
+            self.split_partial_block();
             if let Some(block) = Block::zeroed() {
                 self.blocks.insert(first, block);
-                self.open = Some(Open { first, filled: 0 });
+                self.partial = Some(PartialBlock { first, filled: 0 });
             }
         }
     }
 
-    /// Returns false if the page lies elsewhere.
+    /// Returns false if the page is not in the partial block.
     #[inline(never)]
-    fn put_in_open_block(&mut self, number: u64, within: usize, part: &[u8]) -> bool {
-        let Some(open) = self.open.filter(|open| open.first == block_start(number)) else {
+    fn put_in_partial_block(&mut self, number: u64, within: usize, part: &[u8]) -> bool {
+        let Some(partial) = self.partial.filter(|partial| partial.first == block_start(number))
+        else {
             return false;
         };
-        let Some(block) = self.blocks.get_mut(&open.first) else { return false };
+        let Some(block) = self.blocks.get_mut(&partial.first) else { return false };
         block.page_mut(number)[within..][..part.len()].copy_from_slice(part);
-        self.table.set(number, Page::InBlock);
-        let filled = open.filled + 1;
-        self.open = (filled < BLOCK_PAGES).then_some(Open { filled, ..open });
+        self.map.set(number, Page::InBlock);
+        let filled = partial.filled + 1;
+        self.partial = (filled < BLOCK_PAGES).then_some(PartialBlock { filled, ..partial });
         true
     }
 
     #[cold]
-    fn split_open_block(&mut self) {
-        if let Some(open) = self.open.take() {
-            self.split(open.first);
+    fn split_partial_block(&mut self) {
+        if let Some(partial) = self.partial.take() {
+            self.split(partial.first);
         }
     }
 
@@ -154,19 +161,19 @@ impl Pages {
     fn split(&mut self, first: u64) {
         let Some(block) = self.blocks.remove(&first) else { return };
         for number in first..first + BLOCK_PAGES {
-            if let Some(page @ Page::InBlock) = self.table.get_mut(number) {
-                *page = Page::Own(frame_with(None, 0, block.page(number)));
+            if let Some(page @ Page::InBlock) = self.map.get_mut(number) {
+                *page = Page::Frame(frame_with(None, 0, block.page(number)));
             }
         }
     }
 
     /// Reserves all of `numbers` or none.
     pub(super) fn reserve(&mut self, numbers: Range<u64>, quota: &Quota) -> Result<(), Errno> {
-        let present = self.table.range(numbers.clone()).count() as u64;
+        let present = self.map.range(numbers.clone()).count() as u64;
         quota.charge(Amount::bytes((numbers.end - numbers.start - present) * PAGE))?;
         for number in numbers {
-            match self.table.get_mut(number) {
-                None => self.table.set(number, Page::Reserved),
+            match self.map.get_mut(number) {
+                None => self.map.set(number, Page::Reserved),
                 Some(page @ Page::Reserved) => *page = Page::Zeros,
                 Some(_) => {}
             }
@@ -178,11 +185,11 @@ impl Pages {
     pub(super) fn free(&mut self, numbers: Range<u64>, quota: &Quota) {
         quota.refund_pages(|spares| {
             let before = self.len();
-            self.table.remove(
+            self.map.remove(
                 numbers.clone(),
                 #[inline(always)]
                 |page| match page {
-                    Page::Own(frame) if spares.len() < spares.capacity() => spares.push(frame),
+                    Page::Frame(frame) if spares.len() < spares.capacity() => spares.push(frame),
                     _ => {}
                 },
             );
@@ -193,12 +200,13 @@ impl Pages {
         });
     }
 
-    /// After some pages among `numbers` have left the table.
+    /// Frees or splits the blocks that overlap `numbers`, after those pages have left the map.
     fn free_blocks(&mut self, numbers: Range<u64>) {
         self.run = 0..0;
         if !self.blocks.is_empty() {
-            self.split_open_block();
-            // A block that starts in the range is gone, unless it reaches beyond.
+            self.split_partial_block();
+            // Split a block that the range covers only in part. Those that it covers wholly are
+            // freed.
             for edge in [numbers.start, numbers.end] {
                 if !edge.is_multiple_of(BLOCK_PAGES) {
                     self.split(block_start(edge));
@@ -207,26 +215,27 @@ impl Pages {
             self.blocks.extract_if(numbers, |_, _| true).for_each(drop);
         }
         if self.blocks.is_empty() {
-            // An emptied map keeps a node, which nothing is charged for.
+            // An emptied `BTreeMap` keeps one allocation, which the quota would not cover.
             self.blocks = BTreeMap::new();
         }
     }
 
     /// The numbers of the pages that count as data, from `first` on.
     pub(super) fn data_from(&self, first: u64) -> impl Iterator<Item = u64> {
-        let pages = self.table.range(first..u64::MAX);
+        let pages = self.map.range(first..u64::MAX);
         pages.filter(|(_, page)| !matches!(page, Page::Reserved)).map(|(number, _)| number)
     }
 
     /// The bytes of its frames and blocks.
     #[cfg(test)]
     pub(super) fn memory(&self) -> u64 {
-        let frames = self.table.range(0..u64::MAX).filter(|(_, page)| matches!(page, Page::Own(_)));
+        let frames = self.map.range(0..u64::MAX).filter(|(_, page)| matches!(page, Page::Frame(_)));
         (frames.count() as u64 + self.blocks.len() as u64 * BLOCK_PAGES) * PAGE
     }
 }
 
-/// A frame that has `part` at `within`, and zeros around it. A `spare` one holds another file's data.
+/// A frame with `part` at offset `within`, and zeros around it. A `spare` frame still holds another
+/// file's data, so it is cleared.
 #[inline(always)]
 fn frame_with(spare: Option<Frame>, within: usize, part: &[u8]) -> Frame {
     let is_dirty = spare.is_some();

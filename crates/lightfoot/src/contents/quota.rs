@@ -1,12 +1,12 @@
-//! A tmpfs's limits, and its inode numbers.
+//! A tmpfs's limits on bytes and inodes, and its supply of inode numbers.
 //!
-//! Threads draw on reserves of their own, so that they do not contend. The limits are still exact:
-//! a request is refused only after every reserve has been called in. A tmpfs that is hardly used
-//! has no reserves, so that making and dropping one is cheap.
+//! Free space is kept in a central pool and in per-thread shards, so that threads do not contend.
+//! The limits are still exact: a request is refused only after every shard has been drained into
+//! the pool. A tmpfs that is hardly used has no shards, so that making and dropping one is cheap.
 //!
-//! A reserve also keeps a few of the frames that its threads have freed. Files that come and go then
-//! get a page and pay for it in one step, and the allocator does not hand their memory back to the
-//! system only to fault it in again.
+//! A shard also keeps a few *spare* frames that its threads have freed. A new page is then charged
+//! and allocated in one step, and the allocator does not return that memory to the system only to
+//! fault it in again.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,15 +18,15 @@ use super::frame::Frame;
 use crate::sync::{Brief, Padded, thread_index};
 use crate::types::Errno;
 
-const RESERVES: usize = 16;
-/// What a reserve takes beyond its need, if the pool is far from empty.
+const SHARDS: usize = 16;
+/// The most that a shard takes from the pool beyond its need. It takes less if the pool is low.
 const REFILL: Amount = Amount { bytes: 4 << 20, inodes: 1024 };
-/// Reserves are made after this many draws on the pool.
+/// The shards are made after this many draws on the pool.
 const FEW_DRAWS: u32 = 64;
 const INO_BATCH: u64 = 1024;
-/// The most frames that a reserve keeps.
+/// The most spare frames that a shard keeps.
 const MAX_SPARES: usize = 128;
-/// All reserves together keep at most this fraction of the limit in frames.
+/// All shards together keep spare frames for at most the limit divided by this.
 const SPARE_SHARE: u64 = 32;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -63,47 +63,48 @@ struct Account {
     spares: Vec<Frame>,
 }
 
-type Reserves = [Padded<Brief<Account>>; RESERVES];
+type Shards = [Padded<Brief<Account>>; SHARDS];
 
 pub(crate) struct Quota {
-    /// Locked before any reserve, and while they are made.
+    /// Locked before any shard, and while the shards are made.
     pool: Brief<Account>,
-    reserves: OnceBox<Reserves>,
+    shards: OnceBox<Shards>,
     draws: AtomicU32,
-    /// For each reserve.
+    /// The most spare frames in each shard.
     max_spares: AtomicU32,
 }
 
 #[inline]
-fn own(reserves: &Reserves) -> &Brief<Account> {
-    &reserves[thread_index() % RESERVES]
+fn own_shard(shards: &Shards) -> &Brief<Account> {
+    &shards[thread_index() % SHARDS]
 }
 
 fn max_spares(limit: Amount) -> u32 {
-    (limit.bytes / SPARE_SHARE / RESERVES as u64 / PAGE).min(MAX_SPARES as u64) as u32
+    (limit.bytes / SPARE_SHARE / SHARDS as u64 / PAGE).min(MAX_SPARES as u64) as u32
 }
 
 impl Quota {
     pub(crate) fn new(free: Amount, first_ino: u64) -> Quota {
         let pool = Brief::new(Account { free, inos: first_ino..u64::MAX, spares: Vec::new() });
         let max_spares = AtomicU32::new(max_spares(free));
-        Quota { pool, reserves: OnceBox::new(), draws: AtomicU32::new(0), max_spares }
+        Quota { pool, shards: OnceBox::new(), draws: AtomicU32::new(0), max_spares }
     }
 
-    /// For a quota that has not been drawn on.
+    /// Changes the limit. Nothing may have been charged yet.
     pub(crate) fn set_free(&self, free: Amount) {
         self.pool.lock().free = free;
         self.max_spares.store(max_spares(free), Relaxed);
     }
 
-    /// Charges for a page. A frame that comes with it still holds what it held before.
+    /// Charges for a page, and returns a spare frame if there is one. That frame holds its old
+    /// data.
     #[inline(always)]
     pub(super) fn charge_page(&self) -> Result<Option<Frame>, Errno> {
-        if let Some(reserves) = self.reserves.get() {
-            let mut reserve = own(reserves).lock();
-            if let Some(left) = reserve.free.bytes.checked_sub(PAGE) {
-                reserve.free.bytes = left;
-                return Ok(reserve.spares.pop());
+        if let Some(shards) = self.shards.get() {
+            let mut shard = own_shard(shards).lock();
+            if let Some(left) = shard.free.bytes.checked_sub(PAGE) {
+                shard.free.bytes = left;
+                return Ok(shard.spares.pop());
             }
         }
         self.refill_and_draw(Amount::bytes(PAGE), false).map(|_| None).ok_or(Errno::ENOSPC)
@@ -113,22 +114,23 @@ impl Quota {
     /// frames, up to the vector's capacity.
     #[inline]
     pub(super) fn refund_pages(&self, free: impl FnOnce(&mut Vec<Frame>) -> u64) {
-        let Some(reserve) = self.reserves.get().map(own) else {
+        let Some(shard) = self.shards.get().map(own_shard) else {
             return self.refund(Amount::bytes(free(&mut Vec::new()) * PAGE));
         };
         // Freeing may take long, so the spares are taken out from under the lock.
-        let mut spares = std::mem::take(&mut reserve.lock().spares);
+        let mut spares = std::mem::take(&mut shard.lock().spares);
         spares.reserve_exact((self.max_spares.load(Relaxed) as usize).saturating_sub(spares.len()));
         let count = free(&mut spares);
-        let mut reserve = reserve.lock();
-        reserve.free.bytes += count * PAGE;
-        std::mem::swap(&mut reserve.spares, &mut spares);
+        let mut shard = shard.lock();
+        shard.free.bytes += count * PAGE;
+        std::mem::swap(&mut shard.spares, &mut spares);
     }
 
-    /// The quota itself is freed only after the filesystem's last reader, which data does not wait for.
+    /// Frees the spare frames at unmount. The quota itself lives until the filesystem's last reader
+    /// has gone, and the frames should not wait for that.
     pub(crate) fn drop_spares(&self) {
-        for reserve in self.reserves.get().into_iter().flatten() {
-            let spares = std::mem::take(&mut reserve.lock().spares);
+        for shard in self.shards.get().into_iter().flatten() {
+            let spares = std::mem::take(&mut shard.lock().spares);
             drop(spares);
         }
     }
@@ -146,18 +148,18 @@ impl Quota {
 
     #[inline]
     fn draw(&self, amount: Amount, wants_ino: bool) -> Result<u64, Errno> {
-        let drawn = self.reserves.get().and_then(|all| own(all).lock().draw(amount, wants_ino));
+        let drawn = self.shards.get().and_then(|all| own_shard(all).lock().draw(amount, wants_ino));
         drawn.or_else(|| self.refill_and_draw(amount, wants_ino)).ok_or(Errno::ENOSPC)
     }
 
     #[cold]
     fn refill_and_draw(&self, amount: Amount, wants_ino: bool) -> Option<u64> {
         let mut pool = self.pool.lock();
-        if self.reserves.get().is_none() && self.draws.fetch_add(1, Relaxed) < FEW_DRAWS {
+        if self.shards.get().is_none() && self.draws.fetch_add(1, Relaxed) < FEW_DRAWS {
             return pool.draw(amount, wants_ino);
         }
         if pool.free.minus(amount).is_none() {
-            self.call_in(&mut pool);
+            self.drain_shards(&mut pool);
         }
         let left = pool.free.minus(amount)?;
         let extra = Amount {
@@ -165,34 +167,35 @@ impl Quota {
             inodes: REFILL.inodes.min(left.inodes / 64),
         };
         pool.free = left.minus(extra)?;
-        let mut reserve = own(self.reserves.get_or_init(Box::default)).lock();
-        reserve.free = reserve.free.plus(amount).plus(extra);
-        if reserve.inos.is_empty() {
-            reserve.inos = pool.inos.start..pool.inos.start + INO_BATCH;
+        let mut shard = own_shard(self.shards.get_or_init(Box::default)).lock();
+        shard.free = shard.free.plus(amount).plus(extra);
+        if shard.inos.is_empty() {
+            shard.inos = pool.inos.start..pool.inos.start + INO_BATCH;
             pool.inos.start += INO_BATCH;
         }
-        reserve.draw(amount, wants_ino)
+        shard.draw(amount, wants_ino)
     }
 
-    fn call_in(&self, pool: &mut Account) {
-        let Some(reserves) = self.reserves.get() else { return };
-        // All at once, or what is free could move from a later reserve to an earlier one.
-        for mut reserve in reserves.each_ref().map(|reserve| reserve.lock()) {
-            pool.free = pool.free.plus(std::mem::take(&mut reserve.free));
+    fn drain_shards(&self, pool: &mut Account) {
+        let Some(shards) = self.shards.get() else { return };
+        // Lock all shards at once, or free space could move from one not yet drained to one already
+        // drained.
+        for mut shard in shards.each_ref().map(|shard| shard.lock()) {
+            pool.free = pool.free.plus(std::mem::take(&mut shard.free));
         }
     }
 
     #[inline]
     pub(crate) fn refund(&self, amount: Amount) {
         if amount != Amount::default() {
-            let mut account = self.reserves.get().map_or(&self.pool, own).lock();
+            let mut account = self.shards.get().map_or(&self.pool, own_shard).lock();
             account.free = account.free.plus(amount);
         }
     }
 
     pub(crate) fn free(&self) -> Amount {
         let mut pool = self.pool.lock();
-        self.call_in(&mut pool);
+        self.drain_shards(&mut pool);
         pool.free
     }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::quota::{Amount, Quota};
 use crate::types::{Errno, XattrMode};
 
-/// What the smallest map is charged.
+/// The charge for the map itself, which comes with the first attribute.
 const FIRST: u64 = 384;
-/// What the allocations behind an attribute are charged.
+/// The charge for each attribute besides its name and value.
 const OVERHEAD: u64 = 96;
 
 /// One word, as few files have any.

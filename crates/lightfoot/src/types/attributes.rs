@@ -68,18 +68,19 @@ impl FileType {
     }
 }
 
-/// A check on top of the mode bits, as Linux makes on a process's files in /proc. It passes callers
-/// who are privileged, or have the node's user and group and the owner is not privileged. For the
-/// others it does what the variant says.
+/// A check on top of the mode bits, as Linux makes on a process's files in `/proc`.
+///
+/// A caller passes if it is privileged, or if it has the node's user and group and the owner is not
+/// privileged. Each variant says what happens to other callers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Privacy {
     /// The mode bits decide alone.
     #[default]
     Public,
-    /// They see its attributes, but opening, searching, reading or following it is EACCES.
+    /// They can read its attributes, but opening, searching, reading or following it is EACCES.
     OwnerOnly,
-    /// The same, with EPERM.
+    /// As `OwnerOnly`, but the error is EPERM.
     Forbidden,
     /// Looking it up is ENOENT.
     Hidden,
@@ -126,7 +127,8 @@ pub struct Attributes {
     pub created: Option<Timestamp>,
     /// Who else may see and use it.
     pub privacy: Privacy,
-    /// Whether its privacy guards something that is privileged, and so keeps out even its owner's ids.
+    /// Whether the owner is privileged. If so, a caller with the same ids does not pass the
+    /// [`Privacy`] check unless it is privileged too.
     pub has_privileged_owner: bool,
 }
 
@@ -161,13 +163,14 @@ pub(crate) struct Packed<const N: usize = 10>(pub(crate) [u64; N]);
 /// The first two words, which are all that a permission check needs.
 pub(crate) type Rights = Packed<2>;
 
-/// The mode in 16 bits, the privacy in 16, the link count in 32.
+/// The word with the type and mode in bits 0 to 15, the privacy in 16 to 31, and the link count
+/// above.
 const SUMMARY: usize = 0;
 const OWNER: usize = 1;
 const SIZE: usize = 2;
 const BLOCKS_OR_RDEV: usize = 3;
 const INO: usize = 4;
-/// Users set these two times, so they keep the whole range of seconds.
+/// Users can set these two times to anything, so each has a whole word for its seconds.
 const ACCESSED_SECONDS: usize = 5;
 const MODIFIED_SECONDS: usize = 6;
 const NANOSECONDS: usize = 7;
@@ -234,7 +237,7 @@ impl<const N: usize> Packed<N> {
 
 impl Packed {
     pub(crate) const WORDS: usize = 10;
-    /// The word that [`Packed::is_searchable_by_all`] and [`Packed::is_public`] judge.
+    /// The index of the word that [`Packed::is_searchable_by_all`] and [`Packed::is_public`] take.
     pub(crate) const SUMMARY: usize = SUMMARY;
     pub(crate) const INO: usize = INO;
 

@@ -104,7 +104,7 @@ flags! {
         NOATIME = 0o1000000;
         /// As `DSYNC`, and the attributes too.
         SYNC = 0o4010000;
-        /// Only mark the place: the file allows no I/O.
+        /// Only refer to the file, as `O_PATH` does: it allows no I/O.
         PATH = 0o10000000;
         /// Create a file with no name in the given directory. Includes `DIRECTORY`.
         TMPFILE = 0o20200000;
@@ -130,7 +130,7 @@ flags! {
     Resolve {
         /// Crossing a mount point is EXDEV.
         NO_XDEV = 0x01;
-        /// Following a link that jumps to an object is ELOOP.
+        /// Following a magic link, such as `/proc/PID/cwd`, is ELOOP.
         NO_MAGICLINKS = 0x02;
         /// Following any link is ELOOP.
         NO_SYMLINKS = 0x04;
@@ -168,16 +168,16 @@ pub enum RenameMode {
     Exchange,
 }
 
-/// What setting an extended attribute demands of its old value.
+/// Whether an extended attribute must, or must not, exist when it is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum XattrMode {
-    /// Nothing.
+    /// Create it or replace it.
     #[default]
     Set,
-    /// That there is none (EEXIST).
+    /// Fail with EEXIST if it exists.
     Create,
-    /// That there is one (ENODATA).
+    /// Fail with ENODATA if it does not exist.
     Replace,
 }
 

@@ -16,7 +16,7 @@ pub(crate) fn unique() -> u64 {
     LAST.get()
 }
 
-/// A device number of its own for a filesystem, with major number 0 for as long as minors last.
+/// A unique device number for a filesystem. Its major number is 0 until the minor numbers run out.
 pub(crate) fn anonymous_device() -> u64 {
     let number = unique();
     super::device_number((number >> 32) as u32, number as u32)

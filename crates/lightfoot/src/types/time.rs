@@ -122,13 +122,14 @@ impl Clock for CoarseClock {
 pub(crate) struct Deadline(pub(crate) u64);
 
 impl Deadline {
-    /// Of an answer that was never to be reused.
+    /// The deadline of an answer that may not be cached at all.
     pub(crate) const PAST: Deadline = Deadline(0);
-    /// Of an answer that was called off.
+    /// The deadline of an answer that has been invalidated.
     pub(crate) const VOID: Deadline = Deadline(1);
     pub(crate) const NONE: Deadline = Deadline(u64::MAX);
 
-    /// At most `span` from now: the clock may lag, so its lag is taken off.
+    /// A deadline at most `span` from now. The coarse clock may lag, so its largest lag is
+    /// subtracted.
     pub(crate) fn after(span: Duration) -> Deadline {
         match u64::try_from(span.as_nanos()).map(|nanos| nanos.saturating_sub(system::LAG_NANOS)) {
             Ok(0) => Deadline::PAST,
@@ -151,7 +152,8 @@ impl Deadline {
     }
 }
 
-/// One reading of the monotonic clock, which is taken when a deadline first needs it.
+/// One reading of the monotonic clock, taken only when a deadline first needs it. A walk can then
+/// check many deadlines for the price of at most one reading.
 pub(crate) struct Moment(u64);
 
 impl Moment {
@@ -225,7 +227,7 @@ mod system {
 
     pub(super) fn monotonic_nanos() -> u64 {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        // A void deadline must be past from the first reading on.
+        // Start above zero, so that `Deadline::VOID` has passed at the first reading.
         1_000_000_000 + START.elapsed().as_nanos() as u64
     }
 }

@@ -1,4 +1,4 @@
-//! Extended attributes as one file passes them on to another.
+//! Extended attributes, in the form in which they are copied from one file to another.
 
 use super::{Errno, Result};
 
@@ -8,12 +8,12 @@ pub(crate) type Xattr = (Vec<u8>, Option<Vec<u8>>);
 /// Stands for a host file's flags, as `chattr` sets them. No task can name it.
 pub(crate) const FLAGS_XATTR: &[u8] = b"lightfoot.flags";
 
-/// What a host file has that tasks are not shown.
+/// The flags and ACLs of a host file. Tasks cannot see them, but a copy of the file must keep them.
 pub(crate) const UNSERVED_XATTRS: [&[u8]; 4] =
     [FLAGS_XATTR, b"system.posix_acl_access", b"system.posix_acl_default", b"system.nfs4_acl"];
 
-/// Those of [`UNSERVED_XATTRS`] that the file could have. The absent ones count too, since a new
-/// file inherits them from its directory.
+/// Reads those of [`UNSERVED_XATTRS`] that the filesystem supports. An absent one is listed with no
+/// value, so that a copy can drop what it would inherit from its directory.
 pub(crate) fn unserved_xattrs(get: impl Fn(&[u8]) -> Result<Vec<u8>>) -> Result<Vec<Xattr>> {
     let found = UNSERVED_XATTRS.into_iter().filter_map(|name| match get(name) {
         Err(error) if error == Errno::EOPNOTSUPP || error == Errno::EACCES => None,

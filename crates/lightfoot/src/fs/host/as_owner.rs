@@ -14,8 +14,9 @@ use crate::types::{Errno, Result};
 
 const STACK: usize = 256 << 10;
 
-/// Makes `call`, and if it is EACCES, makes it again with the owner's override. Other users' ids are
-/// not mapped there, so it should open or read, and leave `stat` to the caller.
+/// Runs `call`, and after EACCES runs it again in a user namespace, where the owner's mode bits do
+/// not apply. Other users' ids are not mapped there, so `call` should only open or read, never
+/// `stat`.
 pub(super) fn retry<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
     match call() {
         Err(error) if error == Errno::EACCES => {

@@ -1,4 +1,5 @@
-//! The host's side of each call.
+//! The `Host`'s implementation of `Backend`. Each method gets a descriptor for its node from
+//! `reach`, and makes the corresponding system call.
 
 use std::io::IoSlice;
 use std::ops::Range;
@@ -11,7 +12,7 @@ use rustix::fs::{
 use rustix::io::ReadWriteFlags;
 
 use super::create::{chmod, chown};
-use super::reach::{Node, Open, ProcPath, Reached, reopen};
+use super::reach::{Node, NodeFd, Open, ProcPath, reopen};
 use super::status::{Status, statistics};
 use super::{Host, sys, xattrs};
 use crate::backend::{
@@ -40,7 +41,7 @@ impl Backend for Host {
     }
 
     fn root(&self) -> Found<Node> {
-        // It was looked at when it was opened, which may be long ago.
+        // The attributes date from when the directory was opened, which may be long ago.
         self.found(&self.root_status, Lease::NEVER)
     }
 
@@ -49,12 +50,12 @@ impl Backend for Host {
     }
 
     fn attributes(&self, call: &Call, node: Inode<Node>) -> Result<(Attributes, Lease)> {
-        let mut terms = self.terms(node);
+        let mut offer = self.offer(node);
         let (reached, mut status) = self.reach(call, node)?;
-        if self.start_watching(node, &reached, &mut terms) {
+        if self.start_watching(node, &reached, &mut offer) {
             status = Status::of(&reached)?;
         }
-        Ok((self.shown(&status), terms.lease(&status, !matches!(reached, Reached::Open(_)))))
+        Ok((self.shown(&status), offer.lease(&status, !matches!(reached, NodeFd::Open(_)))))
     }
 
     fn read_dir(
@@ -116,7 +117,7 @@ impl Backend for Host {
         data: &[u8],
     ) -> Result<(u64, usize)> {
         let _position = open.position.lock();
-        // An offset of -1 stands for the file's own, which then says where the data went.
+        // An offset of -1 uses and updates the file position, which then tells where the data went.
         let (parts, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
         let appends =
             || rustix::fs::fcntl_getfl(&open.fd).is_ok_and(|how| how.contains(OFlags::APPEND));
@@ -162,19 +163,19 @@ impl Backend for Host {
         let (reached, _) = self.reach(call, node)?;
         if let Some(size) = changes.size {
             match &reached {
-                Reached::Open(open) if open.is_writable => {
+                NodeFd::Open(open) if open.is_writable => {
                     sys(|| rustix::fs::ftruncate(&open.fd, size))?
                 }
                 _ => reopen(&reached, OFlags::WRONLY)
                     .and_then(|fd| sys(|| rustix::fs::ftruncate(&fd, size)))?,
             }
-            // That has set the times, and cleared the set-id bits unless this process is
-            // privileged, in which case it may do so now.
+            // Truncating has set the times. It has also cleared the set-id bits, unless this
+            // process is privileged, and then it has the right to clear them here.
             let _ = changes.mode.map(|mode| chmod(&reached, mode));
             return Ok(());
         }
         let sets_times = (changes.accessed, changes.modified) != (SetTime::Keep, SetTime::Keep);
-        // With nothing else to set it is a `chown` to -1, which still changes a time.
+        // A change that sets nothing is `chown(-1, -1)`, which still updates the change time.
         if changes.uid.is_some() || changes.gid.is_some() || changes.mode.is_none() && !sets_times {
             chown(&reached, changes.uid, changes.gid)?;
         }
@@ -207,7 +208,8 @@ impl Backend for Host {
     fn link(&self, call: &Call, dir: Inode<Node>, name: &[u8], node: Inode<Node>) -> Result<()> {
         let dir = self.reach_directory(dir)?;
         let (reached, _) = self.reach(call, node)?;
-        // What is followed is the link in /proc, which ends at the node even if that is a symlink.
+        // `SYMLINK_FOLLOW` follows only the link in /proc, which ends at the node even if that is a
+        // symlink.
         let path = ProcPath::of(&reached);
         sys(|| rustix::fs::linkat(CWD, &*path, &dir, name, AtFlags::SYMLINK_FOLLOW))
     }
@@ -246,7 +248,7 @@ impl Backend for Host {
 
     fn get_xattr(&self, call: &Call, node: Inode<Node>, name: &[u8]) -> Result<Vec<u8>> {
         let (reached, _) = self.reach(call, node)?;
-        self.to_read(|| xattrs::get(&reached, name))
+        self.retry_as_owner(|| xattrs::get(&reached, name))
     }
 
     fn list_xattrs(&self, call: &Call, node: Inode<Node>) -> Result<Vec<Vec<u8>>> {
@@ -282,7 +284,7 @@ impl Backend for Host {
     }
 
     fn shutdown(&self, _: Unmount) -> Result<()> {
-        // A `Filesystem` can keep this `Host` for long after.
+        // Stop the thread now: a `Filesystem` can keep this `Host` alive long after the unmount.
         self.watcher.as_ref().inspect(|watcher| watcher.stop());
         Ok(())
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 
-use super::reach::{Node, Open, ProcPath, open_inert};
+use super::reach::{Node, Open, ProcPath, open_o_path};
 use super::status::Status;
 use super::{Host, sys};
 use crate::backend::{Found, Inode, NewNode};
 use crate::types::{Errno, FileType, OpenFlags, Result};
 
-/// The flags of an open that the host is to know of.
+/// The open flags that are passed on to the host.
 pub(super) fn host_flags(flags: OpenFlags) -> OFlags {
     let access = match (flags.reads(), flags.writes()) {
         (true, true) => OFlags::RDWR,
@@ -34,13 +34,13 @@ pub(super) fn chmod(fd: impl AsFd, mode: u32) -> Result<()> {
     sys(|| rustix::fs::chmod(&*ProcPath::of(&fd), Mode::from_raw_mode(mode)))
 }
 
-/// No set-id bit is set until the file has its owner.
+/// The mode to create a file with. Set-id bits are added only once the file has its owner.
 fn first_mode(new: &NewNode) -> Mode {
     Mode::from_raw_mode(new.mode & 0o1777)
 }
 
-/// Gives a new file its owner, and undoes this process's umask, as far as the host allows: the
-/// file exists by now, and a filesystem without owners or modes is no reason to fail.
+/// Gives a new file its owner and its full mode, which this process's umask may have reduced.
+/// Failures are ignored: the file exists by now, and the filesystem may have no owners or modes.
 fn finish(fd: &OwnedFd, new: &NewNode) -> Result<()> {
     let made = Status::of(fd)?.attributes;
     if made.file_type != new.file_type {
@@ -94,7 +94,7 @@ impl Host {
                 rustix::fs::mknodat(&dir, name, file_type, first_mode(new), new.rdev)
             }
         })?;
-        let fd = open_inert(&dir, name)
+        let fd = open_o_path(&dir, name)
             .map_err(|error| if error == Errno::ENOENT { Errno::ESTALE.into() } else { error })?;
         finish(&fd, new)?;
         self.examine(&fd, lease)

@@ -1,4 +1,4 @@
-//! A real file or directory, changed with plain system calls and with no cache in between.
+//! `DiskFile` for a real file or directory: plain system calls, with no cache in between.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -10,8 +10,8 @@ use rustix::fs::{
 
 use super::backend::timespec;
 use super::create::{chmod, chown};
-use super::reach::{ProcPath, open_inert, reopen};
-use super::status::{self, Identity, Status};
+use super::reach::{ProcPath, open_o_path, reopen};
+use super::status::{self, FileId, Status};
 use super::{as_owner, sys, xattrs};
 use crate::fs::disk::{self, DiskFile, Fd, same_kind};
 use crate::types::{
@@ -20,10 +20,10 @@ use crate::types::{
 
 pub(crate) struct Descriptor {
     fd: OwnedFd,
-    /// It is more than an `O_PATH` descriptor, so calls need not go through `/proc`.
+    /// The descriptor is open for I/O and not `O_PATH`, so calls need not go through `/proc`.
     is_open: bool,
     /// Inode numbers are shown as a `Host` on this directory shows them.
-    root: Identity,
+    root: FileId,
 }
 
 impl Descriptor {
@@ -52,7 +52,7 @@ impl Descriptor {
     }
 }
 
-/// For an error: where the filesystem that holds `path` is mounted.
+/// A phrase for error messages that says where the filesystem holding `path` is mounted.
 pub(crate) fn disk_of(path: &Path) -> String {
     let mut found = path.ancestors().filter_map(|dir| Some((dir, dir.metadata().ok()?.dev())));
     let first = found.next().unwrap_or((path, 0));
@@ -74,11 +74,12 @@ impl DiskFile for Descriptor {
     }
 
     fn reach(&self, name: &[u8]) -> Result<Fd> {
-        Ok(self.child(as_owner::retry(|| open_inert(&self.fd, name))?, false))
+        Ok(self.child(as_owner::retry(|| open_o_path(&self.fd, name))?, false))
     }
 
     fn open(&self, name: &[u8]) -> Result<Fd> {
-        // Should something else have taken the name, this neither waits for it nor adopts it.
+        // If a FIFO or a terminal has taken the name, do not block on it or make it the controlling
+        // one.
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let open = || sys(|| rustix::fs::openat(&self.fd, name, flags, Mode::empty()));
         Ok(self.child(as_owner::retry(open)?, true))

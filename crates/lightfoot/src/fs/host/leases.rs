@@ -1,30 +1,32 @@
-//! How long each answer holds.
+//! Decides how long each of the `Host`'s answers may be cached.
 //!
-//! Without a watcher, [`Cache`] says. With one, an answer holds until it is called off if a watch
-//! was in place before the host was asked, and otherwise for a second:
+//! Without a watcher, [`Cache`] decides. With one, an answer is valid until it is invalidated if a
+//! watch was in place before the host was asked, and otherwise for a second.
 //!
-//! - A directory is watched once a name is looked up in it. That covers its names and its attributes.
+//! - A directory is watched once a name is looked up in it. That covers its names and its
+//!   attributes.
 //! - A file is watched once its attributes are asked for a second time. Its directory's watch is
-//!   not enough, because that hears nothing of a hard link made elsewhere, or of a change by one.
+//!   not enough, because that does not report a hard link made elsewhere, or a change through one.
 
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::reach::Node;
 use super::status::Status;
-use super::watch::Serves;
+use super::watch::Consumer;
 use super::{Cache, Host};
 use crate::backend::{Found, Inode, Lease};
 
-/// The default, and what holds wherever a change could go unheard.
+/// The default lease, and the one used wherever a change might not be reported.
 pub(super) const SHORT: Duration = Duration::from_secs(1);
 
-/// The leases on offer for one node. They are taken before the host is asked.
-pub(super) struct Terms {
+/// The leases available for answers about one node. They are taken before the host is asked, so
+/// that a change during the system call ends them.
+pub(super) struct LeaseOffer {
     short: Lease,
-    /// If a watch covers the node.
+    /// The lease that lasts until a change is reported, if a watch covers the node.
     long: Option<Lease>,
-    serves: Option<Serves>,
+    consumer: Option<Consumer>,
 }
 
 impl Host {
@@ -40,60 +42,64 @@ impl Host {
     }
 
     #[inline]
-    pub(super) fn terms(&self, node: Inode<Node>) -> Terms {
+    pub(super) fn offer(&self, node: Inode<Node>) -> LeaseOffer {
         let watcher = self.watcher.as_ref();
-        Terms {
+        LeaseOffer {
             short: self.lease(),
             long: watcher.and_then(|watcher| watcher.lease(node)),
-            serves: watcher.map(|watcher| watcher.serves),
+            consumer: watcher.map(|watcher| watcher.consumer),
         }
     }
 
-    /// Watches `node`, which `fd` leads to, if that is still to do and can be done. If it returns
-    /// true, what was read before is too old for the new `terms`.
+    /// Starts watching `node`, which `fd` refers to, if it is not watched and can be. If this
+    /// returns true, `offer` has a long lease, and anything that was read before must be read
+    /// again.
     pub(super) fn start_watching(
         &self,
         node: Inode<Node>,
         fd: impl AsFd,
-        terms: &mut Terms,
+        offer: &mut LeaseOffer,
     ) -> bool {
-        let Some(watcher) = self.watcher.as_ref().filter(|_| terms.long.is_none()) else {
+        let Some(watcher) = self.watcher.as_ref().filter(|_| offer.long.is_none()) else {
             return false;
         };
-        terms.long = watcher.add(node, fd.as_fd()).and_then(|()| watcher.lease(node));
-        terms.long.is_some()
+        offer.long = watcher.add(node, fd.as_fd()).and_then(|()| watcher.lease(node));
+        offer.long.is_some()
     }
 }
 
-impl Terms {
+impl LeaseOffer {
     /// For the node's own attributes. `by_path` says that the node was just found at its path.
     pub(super) fn lease(&self, status: &Status, by_path: bool) -> Lease {
-        // These leases are called off by path, which misses a node that has lost its name.
-        let is_heard = match (status.attributes.file_type.is_dir(), self.serves) {
+        // A directory's leases, and those of an overlay's files, are ended by path. That would miss
+        // a node which has lost its name, or has several.
+        let is_covered = match (status.attributes.file_type.is_dir(), self.consumer) {
             (true, _) => by_path,
-            (false, Some(Serves::Overlay)) => by_path && status.attributes.nlink == 1,
+            (false, Some(Consumer::Overlay)) => by_path && status.attributes.nlink == 1,
             (false, _) => true,
         };
-        self.long.as_ref().filter(|_| is_heard).unwrap_or(&self.short).clone()
+        self.long.as_ref().filter(|_| is_covered).unwrap_or(&self.short).clone()
     }
 
-    /// For what a name in the directory leads to, or its absence.
+    /// The lease for a name in the directory, whether it exists or not.
     #[inline]
-    pub(super) fn of_names(&self) -> Lease {
+    pub(super) fn name_lease(&self) -> Lease {
         self.long.as_ref().unwrap_or(&self.short).clone()
     }
 
-    /// Leases the attributes of what was found in `dir`, the directory that these terms are for.
+    /// Sets the attribute lease of a node that was found in `dir`, the directory that this offer is
+    /// for.
     #[inline]
     pub(super) fn lease_child(&self, dir: &Node, found: &mut Found<Node>) {
-        let Some(serves) = self.serves else { return };
-        let is_lone = found.attributes.nlink == 1 && found.node.mount == dir.mount;
-        match serves {
-            // The overlay asks for them at once, which starts the directory's watch.
-            Serves::Overlay if found.attributes.file_type.is_dir() => {
+        let Some(consumer) = self.consumer else { return };
+        let has_one_name = found.attributes.nlink == 1 && found.node.mount == dir.mount;
+        match consumer {
+            // With no lease, the overlay asks for the attributes at once, which starts the
+            // directory's watch.
+            Consumer::Overlay if found.attributes.file_type.is_dir() => {
                 found.attribute_lease = Lease::NEVER;
             }
-            Serves::Overlay if is_lone && self.long.is_some() => {
+            Consumer::Overlay if has_one_name && self.long.is_some() => {
                 found.node.watch.borrow_from(&dir.watch);
             }
             _ => found.attribute_lease = self.short.clone(),

@@ -5,13 +5,13 @@ use std::mem::MaybeUninit;
 use rustix::fs::{RawDir, SeekFrom};
 
 use super::reach::{Node, Open};
-use super::status::{Identity, Status};
+use super::status::{FileId, Status};
 use super::{Host, from_host, sys};
 use crate::backend::Listing;
 use crate::types::{Errno, FileType, Result};
 
 impl Host {
-    /// Adds what one system call returns, or more if that was nothing.
+    /// Adds the entries from one `getdents` call, and reads on only if there were none to add.
     pub(super) fn list(
         &self,
         dir: &Node,
@@ -38,7 +38,7 @@ impl Host {
                 },
             };
             let ino =
-                Identity { ino: entry.ino(), ..dir.identity }.shown_ino(self.root_status.identity);
+                FileId { ino: entry.ino(), ..dir.identity }.shown_ino(self.root_status.identity);
             listing.add(name, ino, file_type, entry.next_entry_cookie());
             if entries.is_buffer_empty() {
                 break;

@@ -1,7 +1,7 @@
-//! A real directory, on Linux.
+//! A back end that serves a real directory, on Linux.
 //!
-//! It holds one descriptor for its root and none for its nodes. Each call reaches its node afresh
-//! from the root, following no symlink, and checks that it is still the same file.
+//! It holds one descriptor for its root and none for its nodes. Each call opens its node by its
+//! path from the root, following no symlink, and checks that it is still the same file.
 
 mod as_owner;
 mod backend;
@@ -26,17 +26,17 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 
 pub(crate) use descriptor::{Descriptor, disk_of};
-use recent::Recent;
+use recent::RecentDirs;
 use status::Status;
-use watch::{Serves, Watcher};
+use watch::{Consumer, Watcher};
 
 use crate::backend::{Recall, Traits};
 use crate::types::{Errno, Error, Result};
 
 const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
 
-/// How long what the host has said is trusted. Opens and changes always ask the host, and changes
-/// made through lightfoot show at once; this decides how soon other processes' changes show.
+/// How long the host's answers are cached, which decides how soon other processes' changes show.
+/// Opens and changes always ask the host, and changes made through lightfoot show at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cache {
@@ -44,9 +44,9 @@ pub enum Cache {
     Never,
     /// For at most this long.
     For(Duration),
-    /// Until it is called off through a [`Filesystem`](crate::Filesystem).
+    /// Until it is invalidated through a [`Filesystem`](crate::Filesystem).
     Always,
-    /// Until inotify reports a change, which a thread takes in moments later.
+    /// Until inotify reports a change, which a thread handles moments later.
     /// [`Filesystem::catch_up`](crate::Filesystem::catch_up) waits for that.
     ///
     /// What cannot be watched, such as a network filesystem, is trusted for a second. The kernel
@@ -80,11 +80,11 @@ pub enum Cache {
 pub struct Host {
     root: OwnedFd,
     root_status: Status,
-    /// Not on overlayfs, where a file is born again when it is first changed.
+    /// False on overlayfs, where a file gets a new birth time when it is copied up.
     trusts_birth_times: bool,
     cache: Cache,
     traits: Traits,
-    recent: Recent,
+    recent: RecentDirs,
     /// Whether the kernel can refuse to open anything but a regular file.
     checks_type: OnceLock<bool>,
     watcher: Option<Watcher>,
@@ -95,8 +95,8 @@ impl Host {
     /// Opens `dir`, with answers cached for a second.
     ///
     /// # Errors
-    /// Those of opening a directory; and ENOSYS if `/proc` is not mounted, through which files are
-    /// opened only once they are known to be no device.
+    /// Those of opening a directory; and ENOSYS if `/proc` is not mounted. It is needed to open a
+    /// file only after checking that the file is not a device.
     pub fn open(dir: impl AsRef<Path>) -> Result<Host> {
         let dir = dir.as_ref();
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -132,7 +132,7 @@ impl Host {
     /// `Host` is unmounted or dropped.
     pub fn cache(mut self, cache: Cache) -> Host {
         (self.cache, self.watcher, self.traits.recall) = (cache, None, None);
-        if cache == Cache::Watch { self.watch(Serves::Mount, None) } else { self }
+        if cache == Cache::Watch { self.watch(Consumer::Mount, None) } else { self }
     }
 
     /// Sets the most memory that cached answers may take; see [`Traits::cache_budget`].
@@ -152,7 +152,7 @@ impl Host {
     }
 
     #[inline]
-    fn to_read<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    fn retry_as_owner<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         if self.reads_as_owner { as_owner::retry(call) } else { call() }
     }
 
@@ -164,13 +164,13 @@ impl Host {
     /// Watches as an overlay's lower tree, and tells `overlay` of each change once its own cache
     /// has been told.
     pub(crate) fn watch_for(self, overlay: Recall) -> Host {
-        self.watch(Serves::Overlay, Some(overlay))
+        self.watch(Consumer::Overlay, Some(overlay))
     }
 
-    fn watch(mut self, serves: Serves, also: Option<Recall>) -> Host {
+    fn watch(mut self, consumer: Consumer, also: Option<Recall>) -> Host {
         let own = Recall::default();
-        let tell = [own.clone()].into_iter().chain(also).collect();
-        let watcher = Watcher::start(self.root.as_fd(), serves, tell);
+        let listeners = [own.clone()].into_iter().chain(also).collect();
+        let watcher = Watcher::start(self.root.as_fd(), consumer, listeners);
         self.traits.recall = watcher.as_ref().map(|watcher| {
             watcher.feed(&own);
             own

@@ -1,8 +1,8 @@
-//! Opening a node for I/O, without ever opening a device or a FIFO that has taken its name.
+//! Opens a node for I/O, without ever opening a device or a FIFO that has taken its name.
 //!
-//! The way that always works is to reach the node with `O_PATH`, check what it is, and open that
-//! very file through `/proc`. Where the kernel itself can refuse the wrong type of file, one call
-//! and the check are enough.
+//! The general way is to open the path with `O_PATH`, check the file's type and identity, and
+//! reopen that same file through `/proc`. Where the kernel itself can refuse the wrong type of
+//! file, a read-only open takes one `openat2`, followed by the check.
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::Host;
 use super::create::host_flags;
-use super::reach::{Node, Open, Reached, reopen};
+use super::reach::{Node, NodeFd, Open, reopen};
 use super::status::Status;
 use crate::backend::{Call, Inode};
 use crate::types::{OpenFlags, Result};
@@ -29,28 +29,33 @@ impl Host {
         node: Inode<Node>,
         flags: OpenFlags,
     ) -> Result<Arc<Open>> {
-        let terms = self.terms(node);
-        // Opening for writing is seen by others, so it waits until the file is known to be the right one.
+        let offer = self.offer(node);
+        // Other processes can observe an open for writing, so that happens only after the identity
+        // check.
         let may_go_directly = !flags.writes() && (call.is_by_name() || node.any_open().is_none());
         if may_go_directly && let Some((fd, status)) = self.open_directly(node, host_flags(flags)) {
-            node.report(&self.shown(&status), terms.lease(&status, true));
+            node.report(&self.shown(&status), offer.lease(&status, true));
             return Ok(node.add_open(fd, false));
         }
         let (reached, status) = self.reach(call, node)?;
-        let by_path = !matches!(reached, Reached::Open(_));
-        node.report(&self.shown(&status), terms.lease(&status, by_path));
+        let by_path = !matches!(reached, NodeFd::Open(_));
+        node.report(&self.shown(&status), offer.lease(&status, by_path));
         let open = || reopen(&reached, host_flags(flags));
-        Ok(node.add_open(if flags.writes() { open() } else { self.to_read(open) }?, flags.writes()))
+        Ok(node.add_open(
+            if flags.writes() { open() } else { self.retry_as_owner(open) }?,
+            flags.writes(),
+        ))
     }
 
-    /// `None` for any failure: an error may be about another file, and the long way finds out.
+    /// The one-call open. Returns `None` on any failure: the error may concern another file that
+    /// has taken the name, and the general way finds out.
     fn open_directly(&self, node: Inode<Node>, flags: OFlags) -> Option<(OwnedFd, Status)> {
         let only = match node.metadata().is_dir() {
             true => OFlags::DIRECTORY.bits().into(),
             false if self.kernel_checks_type() => OPENAT2_REGULAR,
             false => return None,
         };
-        // A copy, since an open can block and renames should not wait for it.
+        // Copy the path out, because an open can block and `with_path` holds up renames.
         let mut path = SmallVec::<[u8; 256]>::new();
         node.with_path(|names| {
             path.extend_from_slice(if names.is_empty() { b"." } else { names });
@@ -64,8 +69,8 @@ impl Host {
         self.is_same(node, &status).then_some((fd, status))
     }
 
-    /// Only the right refusal shows that the flag works. Some kernels and emulators ignore flags
-    /// that they do not know.
+    /// Whether `OPENAT2_REGULAR` works. Only `EFTYPE` for a directory proves that, since some
+    /// kernels and emulators ignore flags that they do not know.
     fn kernel_checks_type(&self) -> bool {
         *self.checks_type.get_or_init(|| {
             let opened = openat2(self.root.as_fd(), c".", OPENAT2_REGULAR);
@@ -121,9 +126,9 @@ mod tests {
             // Older kernels report `O_PATH` opens too.
             let count = || rustix::io::ioctl_fionread(&opens).unwrap();
             drop(rustix::fs::open(&file, rustix::fs::OFlags::PATH, Mode::empty()));
-            let reports_inert_opens = count() > 0;
+            let reports_o_path_opens = count() > 0;
             assert_eq!(task.read("file").unwrap_err(), Errno::ENXIO);
-            assert!(reports_inert_opens || count() == 0);
+            assert!(reports_o_path_opens || count() == 0);
         }
     }
 }

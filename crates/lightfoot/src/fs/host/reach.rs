@@ -1,4 +1,4 @@
-//! Getting a descriptor for a node, without ever leaving the root.
+//! The `Host`'s nodes, and how to get a descriptor for one without ever leaving the root.
 
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -9,19 +9,20 @@ use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use smallvec::SmallVec;
 
-use super::status::{Identity, Status};
+use super::status::{FileId, Status};
 use super::watch::NodeWatch;
 use super::{Host, sys};
 use crate::backend::{Call, Found, Inode, Lease, Link};
 use crate::types::{Attributes, Errno, PATH_MAX, Result};
 
-/// Opens whatever is there without acting on it: no FIFO blocks, no device wakes, no link is
-/// followed.
-const INERT: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+/// These flags open any file without side effects: no FIFO blocks, no device driver runs, and no
+/// symlink is followed.
+const O_PATH_FLAGS: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub struct Node {
-    pub(super) identity: Identity,
-    /// The host gives a removed file's inode number to the next, which was born later.
+    pub(super) identity: FileId,
+    /// The birth time in nanoseconds, or 0. It tells this file from a later one with the same inode
+    /// number.
     pub(super) birth: u64,
     /// The host's mount that it was first found on.
     pub(super) mount: u32,
@@ -56,23 +57,23 @@ impl Node {
 }
 
 /// A descriptor for a node.
-pub(super) enum Reached<'a> {
+pub(super) enum NodeFd<'a> {
     Root(&'a OwnedFd),
-    Inert(OwnedFd),
+    OPath(OwnedFd),
     Open(Arc<Open>),
 }
 
-impl AsFd for Reached<'_> {
+impl AsFd for NodeFd<'_> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
-            Reached::Root(fd) => fd.as_fd(),
-            Reached::Inert(fd) => fd.as_fd(),
-            Reached::Open(open) => open.fd.as_fd(),
+            NodeFd::Root(fd) => fd.as_fd(),
+            NodeFd::OPath(fd) => fd.as_fd(),
+            NodeFd::Open(open) => open.fd.as_fd(),
         }
     }
 }
 
-/// A path that leads to the very file of a descriptor, for calls that take no `O_PATH` one.
+/// The `/proc` path of a descriptor, for system calls that do not accept an `O_PATH` descriptor.
 pub(super) struct ProcPath(SmallVec<[u8; 32]>);
 
 impl ProcPath {
@@ -102,31 +103,31 @@ pub(super) fn reopen(fd: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
     sys(|| rustix::fs::open(&*ProcPath::of(&fd), flags | OFlags::CLOEXEC, Mode::empty()))
 }
 
-pub(super) fn open_inert(dir: impl AsFd, name: &[u8]) -> Result<OwnedFd> {
-    sys(|| rustix::fs::openat(&dir, name, INERT, Mode::empty()))
+pub(super) fn open_o_path(dir: impl AsFd, name: &[u8]) -> Result<OwnedFd> {
+    sys(|| rustix::fs::openat(&dir, name, O_PATH_FLAGS, Mode::empty()))
 }
 
 /// Opens `path`, which has no `.` or `..`, following no symlink.
 fn open_beneath(root: BorrowedFd, path: &[u8]) -> Result<OwnedFd> {
     if path.len() < PATH_MAX {
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        match sys(|| rustix::fs::openat2(root, path, INERT, Mode::empty(), resolve)) {
+        match sys(|| rustix::fs::openat2(root, path, O_PATH_FLAGS, Mode::empty(), resolve)) {
             // The kernel is older than 5.6, or a sandbox filters the call.
             Err(error) if error == Errno::ENOSYS || error == Errno::EPERM => {}
             result => return result,
         }
     }
     let mut names = path.split(|&byte| byte == b'/');
-    let first = open_inert(root, names.next().unwrap_or_default())?;
-    names.try_fold(first, open_inert)
+    let first = open_o_path(root, names.next().unwrap_or_default())?;
+    names.try_fold(first, open_o_path)
 }
 
 impl Host {
     /// Reaches `node` by its path. ESTALE unless it is still there.
-    pub(super) fn reach_by_path(&self, node: Inode<Node>) -> Result<(Reached<'_>, Status)> {
+    pub(super) fn reach_by_path(&self, node: Inode<Node>) -> Result<(NodeFd<'_>, Status)> {
         let opened = node.with_path(|path| match path {
-            [] => Ok(Reached::Root(&self.root)),
-            _ => self.to_read(|| open_beneath(self.root.as_fd(), path)).map(Reached::Inert),
+            [] => Ok(NodeFd::Root(&self.root)),
+            _ => self.retry_as_owner(|| open_beneath(self.root.as_fd(), path)).map(NodeFd::OPath),
         });
         let reached = opened.map_err(|error| match error.errno() {
             Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EXDEV => Errno::ESTALE.into(),
@@ -145,17 +146,19 @@ impl Host {
             && status.attributes.file_type == node.metadata().file_type()
     }
 
-    pub(super) fn reach_directory(&self, dir: Inode<Node>) -> Result<Reached<'_>> {
+    pub(super) fn reach_directory(&self, dir: Inode<Node>) -> Result<NodeFd<'_>> {
         if dir.identity == self.root_status.identity {
-            return Ok(Reached::Root(&self.root));
+            return Ok(NodeFd::Root(&self.root));
         }
         Ok(self.reach_by_path(dir)?.0)
     }
 
-    /// Reaches `node`: through an open file if the call is on the object rather than on a name.
-    pub(super) fn reach(&self, call: &Call, node: Inode<Node>) -> Result<(Reached<'_>, Status)> {
+    /// A descriptor for `node`. A call on an open file or a handle uses one of the node's open
+    /// files if there is one, and so works after the node has lost its name. Other calls go by its
+    /// path.
+    pub(super) fn reach(&self, call: &Call, node: Inode<Node>) -> Result<(NodeFd<'_>, Status)> {
         match (!call.is_by_name()).then(|| node.any_open()).flatten() {
-            Some(open) => Status::of(&open.fd).map(|status| (Reached::Open(open), status)),
+            Some(open) => Status::of(&open.fd).map(|status| (NodeFd::Open(open), status)),
             None => self.reach_by_path(node),
         }
     }
@@ -184,14 +187,14 @@ impl Host {
         Found::new(node, self.shown(status), lease).generation(generation)
     }
 
-    /// What `fd`, from [`open_inert`], leads to.
+    /// What `fd`, from [`open_o_path`], leads to.
     pub(super) fn examine(&self, fd: &OwnedFd, lease: Lease) -> Result<Found<Node>> {
         let status = Status::of(fd)?;
         let found = self.found(&status, lease);
         if !status.attributes.file_type.is_symlink() {
             return Ok(found);
         }
-        // The text of some in /proc cannot be read, though the link can be looked at.
+        // Some symlinks in the host's /proc allow `stat` but not `readlink`.
         Ok(match sys(|| rustix::fs::readlinkat(fd, "", Vec::new())) {
             Ok(text) => found.link(Link::Text(text.into_bytes())),
             Err(_) => found,
@@ -211,7 +214,7 @@ mod tests {
         let mut dir = root.try_clone().unwrap();
         for _ in 0..17 {
             rustix::fs::mkdirat(&dir, &name[..], Mode::RWXU).unwrap();
-            dir = open_inert(&dir, &name).unwrap();
+            dir = open_o_path(&dir, &name).unwrap();
         }
         rustix::fs::symlinkat("/", &dir, "out").unwrap();
         let path = [&name[..]; 17].join(&b'/');

@@ -1,7 +1,8 @@
-//! The directories that lookups have just used, so that a run of misses is one system call each.
+//! Keeps descriptors of the directories that lookups have just used, so that each of a run of cache
+//! misses in one directory takes one system call.
 //!
-//! A descriptor follows its directory even out of the root, so it is reused only for a moment, and
-//! only to look: never to open or change anything.
+//! A descriptor follows its directory even if that is moved out of the root. So it is reused for at
+//! most a millisecond, and only for lookups: never to open or change anything.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
@@ -11,7 +12,7 @@ use parking_lot::RwLock;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::reach::Node;
-use super::status::Identity;
+use super::status::FileId;
 
 const SLOTS: usize = 8;
 const MAX_AGE_NANOS: u64 = 1_000_000;
@@ -25,22 +26,23 @@ pub(super) fn now() -> u64 {
 
 /// Nobody waits for a slot: a thread that finds one busy does without it.
 #[derive(Default)]
-pub(super) struct Recent {
+pub(super) struct RecentDirs {
     /// Each slot's inode number. It only says which slot to try; the slot itself is checked.
     hints: [AtomicU64; SLOTS],
     last_used: [AtomicU64; SLOTS],
-    slots: [RwLock<Option<Kept>>; SLOTS],
+    slots: [RwLock<Option<CachedDir>>; SLOTS],
 }
 
-struct Kept {
-    /// With its mount, as each mount of a directory can have other mounts in it.
-    dir: (Identity, u32),
+struct CachedDir {
+    /// The directory and the host's mount of it: two mounts of one directory can have different
+    /// submounts.
+    dir: (FileId, u32),
     fd: OwnedFd,
-    /// No later than when it was seen inside the root.
+    /// A time no later than when the directory was last known to be inside the root.
     since: u64,
 }
 
-impl Recent {
+impl RecentDirs {
     /// Runs `look` on a descriptor for `dir`, if one was opened a moment ago and after `moved_at`.
     pub(super) fn with<T>(
         &self,
@@ -59,7 +61,7 @@ impl Recent {
         Some(look(kept.fd.as_fd()))
     }
 
-    /// Takes the place of an older descriptor for `dir`, or else of the one unused for longest.
+    /// Caches `fd`, replacing an older descriptor for `dir` or else the least recently used one.
     pub(super) fn keep(&self, dir: &Node, fd: OwnedFd, since: u64) {
         let idlest = || (0..SLOTS).min_by_key(|&index| self.last_used[index].load(Relaxed));
         let Some(index) = self.index_of(dir).or_else(idlest) else { return };
@@ -67,7 +69,7 @@ impl Recent {
         self.hints[index].store(dir.identity.ino, Relaxed);
         self.last_used[index].store(since, Relaxed);
         let closed_after_unlocking =
-            slot.replace(Kept { dir: (dir.identity, dir.mount), fd, since });
+            slot.replace(CachedDir { dir: (dir.identity, dir.mount), fd, since });
         drop(slot);
         drop(closed_after_unlocking);
     }

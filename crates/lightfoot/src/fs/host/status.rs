@@ -1,4 +1,4 @@
-//! What the host says of a file.
+//! A host file's attributes and identity, from `statx`, or from `stat` on kernels without it.
 
 use std::os::fd::AsFd;
 
@@ -9,14 +9,14 @@ use crate::types::{Attributes, Errno, FileType, Result, Statistics, Timestamp};
 
 /// What tells one of the host's files from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Identity {
+pub(super) struct FileId {
     pub(super) dev: u64,
     pub(super) ino: u64,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Status {
-    pub(super) identity: Identity,
+    pub(super) identity: FileId,
     /// With the host's own inode number.
     pub(super) attributes: Attributes,
     /// The host's mount, or 0 if the kernel does not say.
@@ -25,10 +25,10 @@ pub(super) struct Status {
     pub(super) is_immutable: bool,
 }
 
-impl Identity {
-    /// The inode number to show. lightfoot shows one device for the whole tree, so the numbers
-    /// of any filesystem that is mounted within it are moved apart, in their top bits.
-    pub(super) fn shown_ino(self, root: Identity) -> u64 {
+impl FileId {
+    /// The inode number that tasks see. They see one device for the whole tree, so the numbers of a
+    /// filesystem that is mounted inside it get different top bits.
+    pub(super) fn shown_ino(self, root: FileId) -> u64 {
         self.ino ^ (self.dev ^ root.dev).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 41 << 40
     }
 }
@@ -76,12 +76,7 @@ impl Status {
         let mount = if has(StatxFlags::MNT_ID) { host.stx_mnt_id } else { 0 };
         let is_immutable =
             host.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND);
-        Ok(Status {
-            identity: Identity { dev, ino: host.stx_ino },
-            attributes,
-            mount,
-            is_immutable,
-        })
+        Ok(Status { identity: FileId { dev, ino: host.stx_ino }, attributes, mount, is_immutable })
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
@@ -99,7 +94,7 @@ impl Status {
             ..bare(host.st_ino as u64, host.st_mode)?
         };
         Ok(Status {
-            identity: Identity { dev: host.st_dev as u64, ino: attributes.ino },
+            identity: FileId { dev: host.st_dev as u64, ino: attributes.ino },
             attributes,
             mount: 0,
             is_immutable: false,

@@ -1,10 +1,11 @@
-//! /proc's side of each call.
+//! `Proc`'s implementation of `Backend`. A file's text is generated at its first read, and again at
+//! each read from offset 0.
 
 use parking_lot::Mutex;
 
+use super::entry_tree::Content;
 use super::node::{Kind, Node};
-use super::supplied::Content;
-use super::task::{Part, Subject};
+use super::task::{PidEntry, ProcTask};
 use super::text::Text;
 use super::{HidePid, Proc};
 use crate::backend::{
@@ -19,7 +20,7 @@ use crate::types::{Errno, OpenFlags, Result};
 pub struct Contents(Mutex<Option<Text>>);
 
 fn is_fixed_at_open(node: &Kind) -> bool {
-    matches!(node, Kind::Task(_, Part::Environ))
+    matches!(node, Kind::Task(_, PidEntry::Environ))
 }
 
 impl Backend for Proc {
@@ -39,15 +40,16 @@ impl Backend for Proc {
     }
 
     fn attributes(&self, _: &Call, node: Inode<Node>) -> Result<(Attributes, Lease)> {
-        let life = node.0.subject().map_or(Lease::FOREVER, |subject| subject.life.clone());
-        if let Kind::Task(subject, Part::Descriptor(number, _)) = &node.0 {
-            // The number may have been given to a file that was opened otherwise.
-            let process = &subject.thread.process;
+        let alive = node.0.task().map_or(Lease::FOREVER, |task| task.alive.clone());
+        if let Kind::Task(task, PidEntry::Descriptor(number, _)) = &node.0 {
+            // The descriptor may now refer to a file with another access mode, which the link's
+            // mode shows.
+            let process = &task.thread.process;
             let (open, lease) = process.descriptors.watch(*number, &process.confinement);
-            let part = Part::descriptor(*number, open.map_or(OpenFlags::PATH, |open| open.1));
-            return Ok(self.describe(&Kind::Task(subject.clone(), part), lease.and(&life)));
+            let part = PidEntry::descriptor(*number, open.map_or(OpenFlags::PATH, |open| open.1));
+            return Ok(self.describe(&Kind::Task(task.clone(), part), lease.and(&alive)));
         }
-        Ok(self.describe(&node.0, life))
+        Ok(self.describe(&node.0, alive))
     }
 
     fn read_dir(
@@ -69,19 +71,20 @@ impl Backend for Proc {
                 flags.writes()
                     && (is_confined || !matches!(item.content, Content::File(_, Some(_))))
             }
-            Kind::Task(subject, _) | Kind::Within(subject, ..) if is_confined => {
+            Kind::Task(task, _) | Kind::InTask(task, ..) if is_confined => {
                 let is_closed = self.hide != HidePid::Off
-                    || node.0.is_secret()
-                    || matches!(node.0, Kind::Task(_, Part::Descriptors));
-                is_closed && !subject.thread.process.confinement.is_open_to(call.caller)
-                    || flags.writes() && matches!(node.0, Kind::Within(_, Part::Net, _))
+                    || node.0.needs_ptrace_access()
+                    || matches!(node.0, Kind::Task(_, PidEntry::Descriptors));
+                is_closed && !task.thread.process.confinement.is_open_to(call.caller)
+                    || flags.writes() && matches!(node.0, Kind::InTask(_, PidEntry::Net, _))
             }
             _ => false,
         };
         if is_refused {
             return Err(Errno::EACCES.into());
         }
-        // The caller has a right to this program's, and may have none to the next one's.
+        // Read `environ` now. The caller may read this program's, but perhaps not that of the next
+        // `exec`.
         let fixed =
             is_fixed_at_open(&node.0).then(|| self.contents_of(call, &node.0)).transpose()?;
         Ok(Contents(Mutex::new(fixed)))
@@ -116,12 +119,12 @@ impl Backend for Proc {
         _: u64,
     ) -> Result<usize> {
         match &node.0 {
-            Kind::Task(subject, Part::Comm)
-                if subject.check_alive()?.process.id == call.process_id() =>
+            Kind::Task(task, PidEntry::Comm)
+                if task.check_alive()?.process.id == call.process_id() =>
             {
-                subject.thread.set_name(ThreadName::new(data));
+                task.thread.set_name(ThreadName::new(data));
             }
-            Kind::Top(item) | Kind::Within(.., item) => match &item.content {
+            Kind::Top(item) | Kind::InTask(.., item) => match &item.content {
                 Content::File(_, Some(write)) => write(call, node.0.process_id()?, data)?,
                 _ => return Err(Errno::EIO.into()),
             },
@@ -168,9 +171,9 @@ impl Backend for Proc {
 }
 
 impl Kind {
-    /// Of the process whose directory it is in, if any.
+    /// The id of the process whose directory the node is in, if any.
     fn process_id(&self) -> Result<Option<u32>> {
-        Ok(self.subject().map(Subject::check_alive).transpose()?.map(|thread| thread.process.id))
+        Ok(self.task().map(ProcTask::check_alive).transpose()?.map(|thread| thread.process.id))
     }
 }
 
@@ -178,8 +181,8 @@ impl Proc {
     fn contents_of(&self, call: &Call, node: &Kind) -> Result<Text> {
         let mut text = Text::default();
         match node {
-            Kind::Task(subject, part) => part.write(self, subject, &mut text)?,
-            Kind::Top(item) | Kind::Within(.., item) => match &item.content {
+            Kind::Task(task, part) => part.write(self, task, &mut text)?,
+            Kind::Top(item) | Kind::InTask(.., item) => match &item.content {
                 Content::Standard(write) => write(self, call, &mut text),
                 Content::File(read, _) => text.0 = read(call, node.process_id()?)?,
                 Content::Directory | Content::Link(_) => return Err(Errno::EISDIR.into()),

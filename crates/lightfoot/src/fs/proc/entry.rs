@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::supplied::Content;
+use super::entry_tree::Content;
 use crate::api::{Handle, Task};
 use crate::backend::{Call, Jump, Link};
 use crate::node::check_link_text;
@@ -64,8 +64,9 @@ impl Entry {
         Entry { kind: Kind::Symlink(target.as_path_bytes().to_vec()), mode: 0o777 }
     }
 
-    /// A magic link to an object, which it keeps in use until the entry goes. If that is in a
-    /// namespace which has this /proc, remove the entry in the end, or each may keep the other.
+    /// A magic link to `target`, which it keeps in use until the entry is removed. If `target` is
+    /// in a namespace where this `/proc` is mounted, remove the entry when you are done, or the two
+    /// may keep each other alive.
     pub fn jump(target: Handle) -> Entry {
         Entry { kind: Kind::Jump(target), mode: 0o777 }
     }

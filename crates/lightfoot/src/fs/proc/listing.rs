@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::lookup::below;
 use super::node::{Kind, Node, inode_number};
-use super::task::{Part, Subject};
+use super::task::{PidEntry, ProcTask};
 use super::{HidePid, Proc};
 use crate::backend::{Call, Listing};
 use crate::process::Thread;
@@ -12,15 +12,16 @@ use crate::sync::pin;
 
 /// The most names that one call lists.
 const BATCH: usize = 256;
-/// At the top, processes are listed after the entries, with their ids added to this.
+/// In the root, processes are listed after the other entries. A process's cookie is this plus its
+/// id.
 const FIRST_PROCESS_COOKIE: u64 = 1 << 48;
 
 impl Proc {
     pub(super) fn list(&self, call: &Call, dir: &Kind, cookie: u64, listing: &mut Listing<Node>) {
-        if dir.subject().is_some_and(|subject| subject.check_alive().is_err()) {
+        if dir.task().is_some_and(|task| task.check_alive().is_err()) {
             return;
         }
-        if let Some((tree, index)) = self.supplied(dir) {
+        if let Some((tree, index)) = self.entry_tree(dir) {
             for item in tree.list(index, cookie, BATCH) {
                 let (ino, _) = below(dir, Arc::clone(&item)).id();
                 if !listing.add(&item.name, ino, item.file_type(), item.index) {
@@ -30,7 +31,7 @@ impl Proc {
         }
         match dir {
             Kind::Root => self.list_processes(call, cookie, listing),
-            Kind::Task(subject, part) => list_parts(subject, *part, cookie, listing),
+            Kind::Task(task, part) => list_parts(task, *part, cookie, listing),
             _ => {}
         }
     }
@@ -56,7 +57,7 @@ impl Proc {
             from = last.id;
             for first in batch.iter().filter(|first| self.is_listed_for(call, first)) {
                 let (id, name) = (u64::from(first.id), &mut itoa::Buffer::new());
-                let (file_type, _) = Part::Whole.type_and_mode();
+                let (file_type, _) = PidEntry::TaskDir.type_and_mode();
                 if !listing.add(
                     name.format(id).as_bytes(),
                     id << 32,
@@ -70,31 +71,31 @@ impl Proc {
     }
 }
 
-fn list_parts(subject: &Subject, dir: Part, cookie: u64, listing: &mut Listing<Node>) {
-    let (process, from) = (&subject.thread.process, cookie.min(u32::MAX.into()) as u32);
-    let mut add = |name: &str, part: Part, (id, is_under_task), position: u32| {
+fn list_parts(task: &ProcTask, dir: PidEntry, cookie: u64, listing: &mut Listing<Node>) {
+    let (process, from) = (&task.thread.process, cookie.min(u32::MAX.into()) as u32);
+    let mut add = |name: &str, part: PidEntry, (id, is_under_task), position: u32| {
         let ino = inode_number(id, is_under_task, part.code());
         listing.add(name.as_bytes(), ino, part.type_and_mode().0, u64::from(position) + 1)
     };
-    let (own, digits) = ((subject.thread.id, subject.is_under_task), &mut itoa::Buffer::new());
+    let (own, digits) = ((task.thread.id, task.is_under_task), &mut itoa::Buffer::new());
     match dir {
-        Part::Threads => {
+        PidEntry::Threads => {
             let ids = process.thread_ids(from, BATCH).into_iter();
-            ids.for_each(|id| _ = add(digits.format(id), Part::Whole, (id, true), id));
+            ids.for_each(|id| _ = add(digits.format(id), PidEntry::TaskDir, (id, true), id));
         }
-        Part::Descriptors | Part::DescriptorInfos => {
+        PidEntry::Descriptors | PidEntry::DescriptorInfos => {
             for number in process.descriptors.numbers(from, BATCH) {
-                let is_link = dir == Part::Descriptors;
+                let is_link = dir == PidEntry::Descriptors;
                 let part = if is_link {
-                    Part::Descriptor(number, 0)
+                    PidEntry::Descriptor(number, 0)
                 } else {
-                    Part::DescriptorInfo(number)
+                    PidEntry::DescriptorInfo(number)
                 };
                 add(digits.format(number), part, own, number);
             }
         }
         _ => {
-            for ((name, part), position) in dir.children(subject).zip(0..).skip(from as usize) {
+            for ((name, part), position) in dir.children(task).zip(0..).skip(from as usize) {
                 add(name, part, own, position);
             }
         }

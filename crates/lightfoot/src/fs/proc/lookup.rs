@@ -1,21 +1,21 @@
-//! What each name in /proc leads to, and for how long.
+//! Looks up a name in `/proc`, and decides the lease of the answer.
 
 use std::sync::Arc;
 
 use super::Proc;
+use super::entry_tree::{EntryTree, TOP, TreeEntry};
 use super::node::{Kind, Node};
-use super::supplied::{Item, Supplied, TOP};
-use super::task::{Part, Subject};
+use super::task::{PidEntry, ProcTask};
 use super::text::parse_number;
 use crate::backend::{Lease, Link, Lookup};
 use crate::types::Result;
 
-/// The node for a supplied entry in `dir`.
-pub(super) fn below(dir: &Kind, item: Arc<Item>) -> Kind {
+/// The node for the entry `item` of an [`EntryTree`], found in `dir`.
+pub(super) fn below(dir: &Kind, item: Arc<TreeEntry>) -> Kind {
     match dir {
         Kind::Root | Kind::Top(_) => Kind::Top(item),
-        Kind::Task(subject, part) | Kind::Within(subject, part, _) => {
-            Kind::Within(subject.clone(), *part, item)
+        Kind::Task(task, part) | Kind::InTask(task, part, _) => {
+            Kind::InTask(task.clone(), *part, item)
         }
     }
 }
@@ -24,33 +24,33 @@ impl Proc {
     pub(super) fn look_up(&self, dir: &Kind, name: &[u8]) -> Result<Lookup<Node>> {
         match (dir, parse_number(name)) {
             (Kind::Root, Some(id)) => return Ok(self.look_up_id(id)),
-            (Kind::Task(subject, Part::Whole), _) => _ = subject.check_alive()?,
+            (Kind::Task(task, PidEntry::TaskDir), _) => _ = task.check_alive()?,
             _ => {}
         }
-        let life = dir.subject().map_or(Lease::FOREVER, |subject| subject.life.clone());
-        Ok(match (self.supplied(dir), dir) {
-            _ if !life.is_valid() => Lookup::Absent(Lease::FOREVER),
-            (Some((tree, index)), _) => match tree.find(index, name, life) {
+        let alive = dir.task().map_or(Lease::FOREVER, |task| task.alive.clone());
+        Ok(match (self.entry_tree(dir), dir) {
+            _ if !alive.is_valid() => Lookup::Absent(Lease::FOREVER),
+            (Some((tree, index)), _) => match tree.find(index, name, alive) {
                 (Some(item), lease) => Lookup::Found(self.found(below(dir, item), lease)),
                 (None, lease) => Lookup::Absent(lease),
             },
-            (None, Kind::Task(subject, part)) => self.look_up_part(subject, *part, name),
-            (None, _) => Lookup::Absent(life),
+            (None, Kind::Task(task, part)) => self.look_up_part(task, *part, name),
+            (None, _) => Lookup::Absent(alive),
         })
     }
 
-    /// The tree of supplied entries that `dir` is in, and its index there.
-    pub(super) fn supplied(&self, dir: &Kind) -> Option<(Arc<Supplied>, u64)> {
+    /// The [`EntryTree`] that `dir` belongs to, if any, and the index of `dir` in it.
+    pub(super) fn entry_tree(&self, dir: &Kind) -> Option<(Arc<EntryTree>, u64)> {
         let (area, index) = match dir {
             Kind::Root => (None, TOP),
             Kind::Top(item) => (None, item.index),
-            Kind::Task(subject, part) => (Some((subject, *part)), TOP),
-            Kind::Within(subject, part, item) => (Some((subject, *part)), item.index),
+            Kind::Task(task, part) => (Some((task, *part)), TOP),
+            Kind::InTask(task, part, item) => (Some((task, *part)), item.index),
         };
         let tree = match area {
             None => Arc::clone(&self.top),
-            Some((_, Part::Net)) => Arc::clone(&self.net),
-            Some((subject, Part::MapFiles)) => subject.thread.process.annex()?,
+            Some((_, PidEntry::Net)) => Arc::clone(&self.net),
+            Some((task, PidEntry::MapFiles)) => task.thread.process.annex()?,
             Some(_) => return None,
         };
         Some((tree, index))
@@ -58,62 +58,64 @@ impl Proc {
 
     fn look_up_id(&self, id: u32) -> Lookup<Node> {
         let (thread, absence) = self.table.find(id);
-        let life = thread.as_ref().and_then(|thread| match thread.is_first() {
+        let alive = thread.as_ref().and_then(|thread| match thread.is_first() {
             true => thread.process.life(),
             // As on Linux, a thread's id is found here too, though it is not listed.
             false => Some(thread.process.find_thread(id))
                 .filter(|found| found.0.is_some())
                 .map(|found| found.1),
         });
-        match thread.zip(life.filter(Lease::is_valid)) {
-            Some((thread, life)) => {
-                self.whole(Subject { top: thread.serial, thread, is_under_task: false, life })
-            }
+        match thread.zip(alive.filter(Lease::is_valid)) {
+            Some((thread, alive)) => self.found_task_dir(ProcTask {
+                top: thread.serial,
+                thread,
+                is_under_task: false,
+                alive,
+            }),
             None => Lookup::Absent(absence),
         }
     }
 
-    fn whole(&self, subject: Subject) -> Lookup<Node> {
-        let life = subject.life.clone();
-        Lookup::Found(self.found(Kind::Task(subject, Part::Whole), life))
+    fn found_task_dir(&self, task: ProcTask) -> Lookup<Node> {
+        let alive = task.alive.clone();
+        Lookup::Found(self.found(Kind::Task(task, PidEntry::TaskDir), alive))
     }
 
-    fn look_up_part(&self, subject: &Subject, dir: Part, name: &[u8]) -> Lookup<Node> {
-        let (process, life) = (&subject.thread.process, subject.life.clone());
-        let found = |part, lease| self.found(Kind::Task(subject.clone(), part), lease);
+    fn look_up_part(&self, task: &ProcTask, dir: PidEntry, name: &[u8]) -> Lookup<Node> {
+        let (process, alive) = (&task.thread.process, task.alive.clone());
+        let found = |part, lease| self.found(Kind::Task(task.clone(), part), lease);
         match (dir, parse_number(name)) {
-            (Part::Threads, Some(id)) => match process.find_thread(id) {
-                (Some(thread), own) => self.whole(Subject {
+            (PidEntry::Threads, Some(id)) => match process.find_thread(id) {
+                (Some(thread), own) => self.found_task_dir(ProcTask {
                     thread,
                     is_under_task: true,
-                    top: subject.top,
-                    life: own.and(&life),
+                    top: task.top,
+                    alive: own.and(&alive),
                 }),
-                (None, absence) => Lookup::Absent(absence.and(&life)),
+                (None, absence) => Lookup::Absent(absence.and(&alive)),
             },
-            (Part::Descriptors | Part::DescriptorInfos, Some(number)) => {
+            (PidEntry::Descriptors | PidEntry::DescriptorInfos, Some(number)) => {
                 let (open, lease) = process.descriptors.watch(number, &process.confinement);
-                let lease = lease.and(&life);
+                let lease = lease.and(&alive);
                 match open {
                     None => Lookup::Absent(lease),
-                    Some(_) if dir == Part::DescriptorInfos => {
-                        Lookup::Found(found(Part::DescriptorInfo(number), lease))
+                    Some(_) if dir == PidEntry::DescriptorInfos => {
+                        Lookup::Found(found(PidEntry::DescriptorInfo(number), lease))
                     }
                     Some((jump, flags)) => Lookup::Found(
-                        found(Part::descriptor(number, flags), lease).link(Link::Jump(jump)),
+                        found(PidEntry::descriptor(number, flags), lease).link(Link::Jump(jump)),
                     ),
                 }
             }
             _ => {
-                let Some((_, part)) =
-                    dir.children(subject).find(|child| child.0.as_bytes() == name)
+                let Some((_, part)) = dir.children(task).find(|child| child.0.as_bytes() == name)
                 else {
-                    return Lookup::Absent(life);
+                    return Lookup::Absent(alive);
                 };
                 match part.linked().map(|which| process.link(which)) {
-                    None => Lookup::Found(found(part, life)),
-                    Some(Some(jump)) => Lookup::Found(found(part, life).link(Link::Jump(jump))),
-                    Some(None) => Lookup::Absent(life),
+                    None => Lookup::Found(found(part, alive)),
+                    Some(Some(jump)) => Lookup::Found(found(part, alive).link(Link::Jump(jump))),
+                    Some(None) => Lookup::Absent(alive),
                 }
             }
         }

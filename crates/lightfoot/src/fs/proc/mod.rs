@@ -1,18 +1,18 @@
 //! `/proc`, for lightfoot's own tasks.
 //!
-//! It is an ordinary cached back end. Each answer is leased on tokens that the process layer
-//! revokes, and what depends on the caller is a link or a privacy that the walk judges. So no warm
-//! lookup comes here at all.
+//! It is an ordinary cached back end. Each answer's lease depends on tokens that the process layer
+//! revokes when the answer changes. Anything that differs between callers is expressed as data, a
+//! `Link` or a `Privacy`, that the walk evaluates. So a cached lookup runs no code in this module.
 
 mod backend;
 mod entry;
+mod entry_tree;
 mod figures;
 mod listing;
 mod lookup;
 mod mounts;
 mod node;
 mod status;
-mod supplied;
 mod system;
 mod task;
 mod text;
@@ -23,7 +23,7 @@ use std::sync::Arc;
 pub use entry::{Area, Entry};
 pub use figures::{Figures, RunState, SystemFigures, TaskFigures};
 
-use supplied::Supplied;
+use entry_tree::EntryTree;
 
 use crate::api::Task;
 use crate::process::ProcessTable;
@@ -52,15 +52,15 @@ pub struct Proc {
     hide: HidePid,
     cache_budget: usize,
     figures: Arc<dyn Figures>,
-    top: Arc<Supplied>,
-    net: Arc<Supplied>,
+    top: Arc<EntryTree>,
+    net: Arc<EntryTree>,
 }
 
 /// What a task sees of the processes that it may not look into: Linux's `hidepid`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HidePid {
-    /// 0: all that is not secret.
+    /// 0: everything but the entries that need the right to trace the process.
     #[default]
     Off,
     /// 1: their directories, which it cannot enter.
@@ -70,7 +70,8 @@ pub enum HidePid {
 }
 
 impl Proc {
-    /// Describes `task` and all that are related to it by spawning, and is for them alone to use.
+    /// A `/proc` that describes `task` and every task related to it by spawning. Only those tasks
+    /// should use it.
     pub fn new(task: &Task) -> Proc {
         Proc {
             table: Arc::clone(&task.thread().process.table),
@@ -123,7 +124,7 @@ impl Proc {
         self.entries_of(area)?.remove(path.as_path_bytes())
     }
 
-    fn entries_of(&self, area: Area) -> Result<Arc<Supplied>, Errno> {
+    fn entries_of(&self, area: Area) -> Result<Arc<EntryTree>, Errno> {
         match area {
             Area::Top => Ok(Arc::clone(&self.top)),
             Area::Net => Ok(Arc::clone(&self.net)),

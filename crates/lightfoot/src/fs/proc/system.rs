@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Proc;
-use super::supplied::{Content, Supplied};
+use super::entry_tree::{Content, EntryTree};
 use super::text::{Text, ticks};
 use crate::backend::{Call, CallerText, Link};
 use crate::names::CacheCounts;
@@ -22,7 +22,7 @@ const FILES: &[(&str, Write)] = &[
     ("sys/kernel/ostype", |_, _, text| _ = text.put("Linux\n")),
     ("sys/kernel/osrelease", |_, _, text| _ = text.put("6.18.0-lightfoot\n")),
     ("sys/kernel/pid_max", |proc, _, text| line(text, proc.table.census().limit)),
-    ("sys/fs/mount-max", |proc, call, text| line(text, view(proc, call).0 as u64)),
+    ("sys/fs/mount-max", |proc, call, text| line(text, reader_mounts(proc, call).0 as u64)),
     ("sys/fs/nr_open", |_, _, text| line(text, MAX_DESCRIPTORS)),
     ("sys/fs/protected_fifos", |_, _, text| line(text, false)),
     ("sys/fs/protected_hardlinks", |_, _, text| line(text, true)),
@@ -32,7 +32,7 @@ const FILES: &[(&str, Write)] = &[
     ("sys/fs/name-cache", name_caches),
 ];
 
-pub(super) fn standard_entries() -> Supplied {
+pub(super) fn standard_entries() -> EntryTree {
     let links = [
         ("self", Link::Caller(CallerText::Process)),
         ("thread-self", Link::Caller(CallerText::Thread)),
@@ -41,7 +41,7 @@ pub(super) fn standard_entries() -> Supplied {
     ];
     let links = links.map(|(path, link)| (path, Content::Link(link), 0o777));
     let files = FILES.iter().map(|&(path, write)| (path, Content::Standard(write), 0o444));
-    let entries = Supplied::default();
+    let entries = EntryTree::default();
     for (path, content, mode) in files.chain(links) {
         entries.add(path.as_bytes(), content, mode).expect("the standard paths are valid");
     }
@@ -60,7 +60,7 @@ fn times(proc: &Proc, uptime: Duration) -> (u64, [u64; 3]) {
     (cpus, [user, system, (ticks(uptime) * cpus).saturating_sub(user).saturating_sub(system)])
 }
 
-/// The C library counts processors by it, and `ps` fails without.
+/// `cpuinfo`. The C library counts processors from it, and `ps` fails without it.
 fn processors(proc: &Proc, _: &Call, text: &mut Text) {
     for cpu in 0..proc.figures.system().processors() {
         text.put("processor\t:").field(cpu).put("\nmodel name\t: lightfoot\n\n");
@@ -105,7 +105,7 @@ fn memory(proc: &Proc, _: &Call, text: &mut Text) {
 }
 
 /// The limit on mounts in the reader's namespace, and the name caches of its filesystems.
-fn view(proc: &Proc, call: &Call) -> (usize, Vec<(u64, &'static str, CacheCounts)>) {
+fn reader_mounts(proc: &Proc, call: &Call) -> (usize, Vec<(u64, &'static str, CacheCounts)>) {
     let reader =
         [call.task_id(), call.process_id()].into_iter().find_map(|id| proc.table.find(id).0);
     let Some(context) = reader.and_then(|reader| reader.context.try_hold()) else {
@@ -113,7 +113,7 @@ fn view(proc: &Proc, call: &Call) -> (usize, Vec<(u64, &'static str, CacheCounts
     };
     let (mut lock, mut seen) = (Context::namespace(context.held()).lock(), HashSet::new());
     let limit = lock.limit();
-    // A guest has its mounts in the order in which it came by them.
+    // A guest inherits mounts on first use, so sort them into a stable order.
     let mut mounts: Vec<_> = lock.mounts().collect();
     mounts.sort_by_key(|mount| mount.id);
     let trees = mounts.into_iter().map(|mount| &*mount.tree).filter(|tree| seen.insert(tree.dev));
@@ -122,7 +122,7 @@ fn view(proc: &Proc, call: &Call) -> (usize, Vec<(u64, &'static str, CacheCounts
 }
 
 fn dentry_state(proc: &Proc, call: &Call, text: &mut Text) {
-    let (_, caches) = view(proc, call);
+    let (_, caches) = reader_mounts(proc, call);
     let sum =
         |part: fn(&CacheCounts) -> usize| caches.iter().map(|cache| part(&cache.2)).sum::<usize>();
     text.put(format!("{}\t0\t0\t0\t{}\t0\n", sum(|all| all.names), sum(|all| all.absent_names)));
@@ -130,7 +130,7 @@ fn dentry_state(proc: &Proc, call: &Call, text: &mut Text) {
 
 fn name_caches(proc: &Proc, call: &Call, text: &mut Text) {
     text.put("device type names absent bytes budget misses evictions\n");
-    for (dev, kind, counts) in view(proc, call).1 {
+    for (dev, kind, counts) in reader_mounts(proc, call).1 {
         super::mounts::put_device(text, dev);
         super::mounts::put_word(text.put(" "), kind.as_bytes());
         let CacheCounts { names, absent_names, bytes, budget, misses, evictions } = counts;

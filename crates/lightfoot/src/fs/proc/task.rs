@@ -1,4 +1,4 @@
-//! What lies in the directory of a process or of a thread.
+//! The entries in the directory of a process or a thread, and the text of its files.
 
 use std::sync::Arc;
 
@@ -11,32 +11,34 @@ use crate::types::FileType::{self, Directory, File, Symlink};
 use crate::types::{Errno, OpenFlags, Result};
 use crate::walk::Context;
 
-/// Whom a directory describes.
+/// The task that a `PID` or `PID/task/TID` directory describes.
 #[derive(Clone)]
-pub(super) struct Subject {
+pub(super) struct ProcTask {
     pub(super) thread: Arc<Thread>,
     /// It is `PID/task/TID`, and not `PID`.
     pub(super) is_under_task: bool,
-    /// The serial of the thread whose `PID` it is in: each thread's has its own `task`.
+    /// The serial of the thread whose `PID` directory this is under. Every thread has such a
+    /// directory, each with its own `task`.
     pub(super) top: u64,
-    /// On the directory's existence.
-    pub(super) life: Lease,
+    /// Valid for as long as the directory exists.
+    pub(super) alive: Lease,
 }
 
-impl Subject {
+impl ProcTask {
     /// ESRCH once the directory is gone.
     #[inline]
     pub(super) fn check_alive(&self) -> Result<&Thread, Errno> {
-        if self.life.is_valid() { Ok(&self.thread) } else { Err(Errno::ESRCH) }
+        if self.alive.is_valid() { Ok(&self.thread) } else { Err(Errno::ESRCH) }
     }
 }
 
+/// A task's directory, or one of the standard entries in it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Part {
-    Whole,
+pub(super) enum PidEntry {
+    TaskDir,
     Threads,
     Descriptors,
-    /// With the mode that shows how it was opened.
+    /// A link in `fd`: the descriptor's number, and a mode that shows how it was opened.
     Descriptor(u32, u32),
     DescriptorInfos,
     DescriptorInfo(u32),
@@ -58,40 +60,43 @@ pub(super) enum Part {
 }
 
 /// In the order in which Linux lists them.
-const WHOLE: [(&str, Part); 17] = [
-    ("task", Part::Threads),
-    ("fd", Part::Descriptors),
-    ("map_files", Part::MapFiles),
-    ("fdinfo", Part::DescriptorInfos),
-    ("ns", Part::Namespaces),
-    ("net", Part::Net),
-    ("environ", Part::Environ),
-    ("status", Part::Status),
-    ("comm", Part::Comm),
-    ("cmdline", Part::Cmdline),
-    ("stat", Part::Stat),
-    ("statm", Part::Statm),
-    ("cwd", Part::Cwd),
-    ("root", Part::Root),
-    ("exe", Part::Exe),
-    ("mounts", Part::Mounts),
-    ("mountinfo", Part::Mountinfo),
+const TASK_DIR_ENTRIES: [(&str, PidEntry); 17] = [
+    ("task", PidEntry::Threads),
+    ("fd", PidEntry::Descriptors),
+    ("map_files", PidEntry::MapFiles),
+    ("fdinfo", PidEntry::DescriptorInfos),
+    ("ns", PidEntry::Namespaces),
+    ("net", PidEntry::Net),
+    ("environ", PidEntry::Environ),
+    ("status", PidEntry::Status),
+    ("comm", PidEntry::Comm),
+    ("cmdline", PidEntry::Cmdline),
+    ("stat", PidEntry::Stat),
+    ("statm", PidEntry::Statm),
+    ("cwd", PidEntry::Cwd),
+    ("root", PidEntry::Root),
+    ("exe", PidEntry::Exe),
+    ("mounts", PidEntry::Mounts),
+    ("mountinfo", PidEntry::Mountinfo),
 ];
 
-impl Part {
-    /// The names in a directory that always has the same.
-    pub(super) fn children(self, subject: &Subject) -> impl Iterator<Item = (&'static str, Part)> {
+impl PidEntry {
+    /// The entries of a directory whose names are fixed.
+    pub(super) fn children(
+        self,
+        task: &ProcTask,
+    ) -> impl Iterator<Item = (&'static str, PidEntry)> {
         let all: &[_] = match self {
-            Part::Whole => &WHOLE,
-            Part::Namespaces => &[("mnt", Part::MountNamespace)],
+            PidEntry::TaskDir => &TASK_DIR_ENTRIES,
+            PidEntry::Namespaces => &[("mnt", PidEntry::MountNamespace)],
             _ => &[],
         };
-        let is_of_process = |part| matches!(part, Part::Threads | Part::MapFiles);
-        all.iter().copied().filter(move |(_, part)| !subject.is_under_task || !is_of_process(*part))
+        let is_of_process = |part| matches!(part, PidEntry::Threads | PidEntry::MapFiles);
+        all.iter().copied().filter(move |(_, part)| !task.is_under_task || !is_of_process(*part))
     }
 
-    pub(super) fn descriptor(number: u32, flags: OpenFlags) -> Part {
-        Part::Descriptor(
+    pub(super) fn descriptor(number: u32, flags: OpenFlags) -> PidEntry {
+        PidEntry::Descriptor(
             number,
             (u32::from(flags.reads()) * 0o500) | (u32::from(flags.writes()) * 0o300),
         )
@@ -99,79 +104,94 @@ impl Part {
 
     pub(super) fn type_and_mode(self) -> (FileType, u32) {
         match self {
-            Part::Whole | Part::Threads | Part::DescriptorInfos | Part::Net => (Directory, 0o555),
-            Part::Descriptors | Part::MapFiles => (Directory, 0o500),
-            Part::Namespaces => (Directory, 0o511),
-            Part::Descriptor(_, mode) => (Symlink, mode),
-            Part::MountNamespace | Part::Cwd | Part::Root | Part::Exe => (Symlink, 0o777),
-            Part::Comm => (File, 0o644),
-            Part::Environ => (File, 0o400),
+            PidEntry::TaskDir | PidEntry::Threads | PidEntry::DescriptorInfos | PidEntry::Net => {
+                (Directory, 0o555)
+            }
+            PidEntry::Descriptors | PidEntry::MapFiles => (Directory, 0o500),
+            PidEntry::Namespaces => (Directory, 0o511),
+            PidEntry::Descriptor(_, mode) => (Symlink, mode),
+            PidEntry::MountNamespace | PidEntry::Cwd | PidEntry::Root | PidEntry::Exe => {
+                (Symlink, 0o777)
+            }
+            PidEntry::Comm => (File, 0o644),
+            PidEntry::Environ => (File, 0o400),
             _ => (File, 0o444),
         }
     }
 
     /// Whether Linux shows it only to those who may trace the process.
-    pub(super) fn is_secret(self) -> bool {
+    pub(super) fn needs_ptrace_access(self) -> bool {
         self.type_and_mode().0.is_symlink()
             || matches!(
                 self,
-                Part::Environ | Part::DescriptorInfos | Part::DescriptorInfo(_) | Part::MapFiles
+                PidEntry::Environ
+                    | PidEntry::DescriptorInfos
+                    | PidEntry::DescriptorInfo(_)
+                    | PidEntry::MapFiles
             )
     }
 
     pub(super) fn linked(self) -> Option<Linked> {
         Some(match self {
-            Part::Cwd => Linked::WorkingDirectory,
-            Part::Root => Linked::Root,
-            Part::Exe => Linked::Executable,
-            Part::MountNamespace => Linked::Namespace,
+            PidEntry::Cwd => Linked::WorkingDirectory,
+            PidEntry::Root => Linked::Root,
+            PidEntry::Exe => Linked::Executable,
+            PidEntry::MountNamespace => Linked::Namespace,
             _ => return None,
         })
     }
 
-    /// A number below 64 for its kind, and one that tells apart several of that kind.
+    /// The parts of the inode number: a value below 64 for the kind of entry, and a descriptor's
+    /// number or 0.
     pub(super) fn code(self) -> (u64, u64) {
         match self {
-            Part::Descriptor(number, _) => (1, number.into()),
-            Part::DescriptorInfo(number) => (2, number.into()),
-            Part::MountNamespace => (3, 0),
-            _ => (WHOLE.iter().position(|named| named.1 == self).map_or(0, |at| at as u64 + 4), 0),
+            PidEntry::Descriptor(number, _) => (1, number.into()),
+            PidEntry::DescriptorInfo(number) => (2, number.into()),
+            PidEntry::MountNamespace => (3, 0),
+            _ => (
+                TASK_DIR_ENTRIES
+                    .iter()
+                    .position(|named| named.1 == self)
+                    .map_or(0, |at| at as u64 + 4),
+                0,
+            ),
         }
     }
 
     /// Writes a file's contents.
-    pub(super) fn write(self, proc: &Proc, subject: &Subject, text: &mut Text) -> Result<()> {
-        let thread = match (self, subject.check_alive()) {
-            (Part::Environ, Err(_)) => return Ok(()),
-            (Part::DescriptorInfo(_), Err(_)) => return Err(Errno::ENOENT.into()),
+    pub(super) fn write(self, proc: &Proc, task: &ProcTask, text: &mut Text) -> Result<()> {
+        let thread = match (self, task.check_alive()) {
+            (PidEntry::Environ, Err(_)) => return Ok(()),
+            (PidEntry::DescriptorInfo(_), Err(_)) => return Err(Errno::ENOENT.into()),
             (_, thread) => thread?,
         };
         match self {
-            Part::Stat => status::stat(proc, thread, text),
-            Part::Statm => status::statm(proc, thread, text),
-            Part::Status => status::status(proc, thread, text)?,
-            Part::Comm => _ = text.put(thread.name().as_bytes()).put("\n"),
-            Part::Cmdline | Part::Environ => {
+            PidEntry::Stat => status::stat(proc, thread, text),
+            PidEntry::Statm => status::statm(proc, thread, text),
+            PidEntry::Status => status::status(proc, thread, text)?,
+            PidEntry::Comm => _ = text.put(thread.name().as_bytes()).put("\n"),
+            PidEntry::Cmdline | PidEntry::Environ => {
                 if let Some(image) = thread.process.image(&pin()) {
-                    text.put(if self == Part::Cmdline {
+                    text.put(if self == PidEntry::Cmdline {
                         &image.command_line
                     } else {
                         &image.environment
                     });
                 }
             }
-            Part::Mounts | Part::Mountinfo => {
+            PidEntry::Mounts | PidEntry::Mountinfo => {
                 let context = thread.context.try_hold().ok_or(Errno::ESRCH)?;
                 let all = Context::mounts(context.held())?;
-                (if self == Part::Mounts { mounts::mounts } else { mounts::mount_info })(
+                (if self == PidEntry::Mounts { mounts::mounts } else { mounts::mount_info })(
                     &all, text,
                 );
             }
-            Part::DescriptorInfo(number) => descriptor_info(thread, number, text)?,
+            PidEntry::DescriptorInfo(number) => descriptor_info(thread, number, text)?,
             _ => return Err(Errno::EISDIR.into()),
         }
-        // Otherwise a part of it may have been emptied already.
-        subject.check_alive()?;
+        // If the task exited meanwhile, some of the text may come from state that was already
+        // cleared.
+        task.check_alive()?;
         Ok(())
     }
 }

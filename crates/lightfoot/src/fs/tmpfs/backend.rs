@@ -1,4 +1,5 @@
-//! The tmpfs's side of each call.
+//! The tmpfs's implementation of `Backend`. The core has already made each change to the tree
+//! valid, so most methods only charge or refund the quota.
 
 use std::any::TypeId;
 use std::ops::Range;
@@ -14,8 +15,9 @@ use crate::types::{
     Statistics, Unmount, Whence, XattrMode,
 };
 
-/// Of a node that has no box: any length that it has is a hole, which only the core records.
-fn bare(node: Inode<Node>) -> Contents {
+/// The contents of a node that has no box yet. If it has a length, that is all hole, and is
+/// recorded only in the core's attributes.
+fn empty_contents(node: Inode<Node>) -> Contents {
     let node = node.metadata();
     Contents {
         data: Data::hole(if node.is_file() { node.len() } else { 0 }),
@@ -25,11 +27,12 @@ fn bare(node: Inode<Node>) -> Contents {
 
 #[inline]
 fn read<T>(node: Inode<Node>, read: impl FnOnce(&Contents) -> T) -> T {
-    let bare = node.0.get().is_none().then(|| bare(node));
-    // Asked again, as the length may be that of a write which has made the box meanwhile.
+    let empty_contents = node.0.get().is_none().then(|| empty_contents(node));
+    // Check again: the length that was just read may be that of a write which has made the box
+    // since.
     match node.0.get() {
         Some(contents) => read(&contents.read()),
-        None => read(&bare.unwrap_or_default()),
+        None => read(&empty_contents.unwrap_or_default()),
     }
 }
 
@@ -39,11 +42,11 @@ impl Tmpfs {
         node: Inode<Node>,
         change: impl FnOnce(&mut Contents) -> Result<T, Errno>,
     ) -> Result<T> {
-        // Changes take turns under the core's lock, so the box is charged for once.
+        // The core holds the node's lock during a change, so the box is made and charged only once.
         let contents = node.0.get_or_try_init(|| {
             self.quota
                 .charge(Amount::bytes(cost::CONTENTS))
-                .map(|()| Box::new(CopyLock::new(bare(node))))
+                .map(|()| Box::new(CopyLock::new(empty_contents(node))))
         })?;
         Ok(change(&mut contents.write())?)
     }
@@ -209,7 +212,7 @@ impl Backend for Tmpfs {
             [rename.from_name, rename.to_name].map(|name| cost::name(name, false).bytes);
         match rename.replaced {
             Some(_) if rename.mode == RenameMode::Exchange => {}
-            // One name is gone, and the other stays.
+            // The target's name is reused, so it is the source's name that is refunded.
             Some(replaced) => self.quota.refund(name_cost(rename.from_name, replaced)),
             None if new > old => self.quota.charge(Amount::bytes(new - old))?,
             None => self.quota.refund(Amount::bytes(old - new)),

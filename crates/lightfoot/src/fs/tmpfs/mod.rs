@@ -1,4 +1,5 @@
-//! A filesystem in memory. It is resident: the core keeps its tree, and this keeps data and quotas.
+//! A filesystem in memory. It is a *resident* back end: the core holds its tree and attributes, and
+//! the back end holds only file data, extended attributes and the quota.
 
 mod backend;
 
@@ -9,7 +10,7 @@ use crate::contents::{Amount, Quota};
 use crate::types::Clock;
 
 const ROOT_INO: u64 = 1;
-/// Stands for no limit, and leaves room to add.
+/// Stands for no limit. It is half the range, so that adding to it cannot overflow.
 const UNLIMITED: u64 = u64::MAX / 2;
 
 /// A filesystem in memory, which behaves as Linux's tmpfs. Its root has mode 755 and owner 0:0.

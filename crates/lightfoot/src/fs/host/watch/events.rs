@@ -1,4 +1,5 @@
-//! Taking events in: on the watcher's thread as they come, and on any thread that catches up.
+//! Reads inotify events and ends the leases that they affect. This runs on the watcher's thread as
+//! events arrive, and on any thread that calls `catch_up`.
 
 use std::collections::BTreeSet;
 use std::mem::MaybeUninit;
@@ -10,20 +11,20 @@ use rustix::fs::inotify::{self, ReadFlags};
 use rustix::io::retry_on_intr;
 
 use super::Shared;
-use super::table::Table;
+use super::table::WatchTable;
 use crate::fs::host::recent;
 use crate::names::announce_after;
 
 /// The size of an event without its name.
 const EVENT_BYTES: u64 = 16;
 
-/// What a batch of events has made untrue.
+/// The cached answers that a batch of events has made out of date.
 #[derive(Default)]
-struct Stale {
+struct Invalidations {
     everything: bool,
     names: BTreeSet<Vec<u8>>,
-    /// In the order of their events. If lightfoot is just moving a directory, the cache has it
-    /// either still at the first of its two paths, or already at the second.
+    /// Subtrees, in the order of their events. While lightfoot is moving a directory, the cache has
+    /// it either still at the old path or already at the new one, so this order cannot miss it.
     trees: Vec<Vec<u8>>,
 }
 
@@ -38,7 +39,7 @@ impl Shared {
             if poll(&mut sources, None).is_ok() && !sources[2].revents().is_empty() {
                 let _ = rustix::io::read(&self.wake, &mut [0; 8]);
             }
-            self.take_in();
+            self.process_events();
         }
     }
 
@@ -47,28 +48,30 @@ impl Shared {
         let _ = rustix::io::write(&self.wake, &1_u64.to_ne_bytes());
     }
 
-    /// Returns once the leases have ended that any event until now concerns.
-    pub(super) fn take_in(&self) {
+    /// Returns once every lease that is affected by an event so far has ended.
+    pub(super) fn process_events(&self) {
         announce_after(|| self.end_leases());
     }
 
     fn end_leases(&self) {
-        let _turn = self.taking_in.lock();
-        let mut stale = self.gather();
-        stale.everything |= self.must_forget_all.swap(false, SeqCst) | self.mounts_have_changed();
-        if stale.everything || !stale.trees.is_empty() {
+        let _guard = self.event_lock.lock();
+        let mut invalid = self.gather();
+        invalid.everything |=
+            self.must_invalidate_all.swap(false, SeqCst) | self.mounts_have_changed();
+        if invalid.everything || !invalid.trees.is_empty() {
             self.moved_at.store(recent::now(), Relaxed);
         }
-        if stale.everything {
-            return self.call_off(b"", true);
+        if invalid.everything {
+            return self.invalidate(b"", true);
         }
-        // Trees first: once a name's lease has ended, a lookup may cut off what is cached below it.
-        stale.trees.iter().for_each(|path| self.call_off(path, true));
-        stale.names.iter().for_each(|path| self.call_off(path, false));
+        // Subtrees first. Once a name's lease has ended, a lookup may detach what is cached below
+        // it, and that could then no longer be found by path.
+        invalid.trees.iter().for_each(|path| self.invalidate(path, true));
+        invalid.names.iter().for_each(|path| self.invalidate(path, false));
     }
 
-    fn call_off(&self, path: &[u8], subtree: bool) {
-        self.tell.iter().for_each(|recall| recall.path(path, subtree));
+    fn invalidate(&self, path: &[u8], subtree: bool) {
+        self.listeners.iter().for_each(|recall| recall.path(path, subtree));
     }
 
     /// The kernel does not say which mount has come or gone.
@@ -77,10 +80,10 @@ impl Shared {
         retry_on_intr(|| poll(&mut table, Some(&Timespec::default()))) != Ok(0)
     }
 
-    /// Reads the events that are waiting. It stops soon after those, so that a process which never
-    /// pauses cannot keep it here.
-    fn gather(&self) -> Stale {
-        let mut stale = Stale::default();
+    /// Reads the events that are queued now, and few more, so that a process which makes changes
+    /// without pause cannot keep this thread here.
+    fn gather(&self) -> Invalidations {
+        let mut invalid = Invalidations::default();
         let mut waiting = rustix::io::ioctl_fionread(&self.inotify).unwrap_or(u64::MAX);
         let mut buffer = [MaybeUninit::uninit(); 8 << 10];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
@@ -95,19 +98,19 @@ impl Shared {
             let mut table = self.table.lock();
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 table.clear(&self.inotify);
-                stale.everything = true;
+                invalid.everything = true;
             } else {
-                stale.add(&mut table, event.wd(), event.events(), name);
+                invalid.add(&mut table, event.wd(), event.events(), name);
             }
         }
-        stale
+        invalid
     }
 }
 
-impl Stale {
+impl Invalidations {
     /// `name` is empty if the event is about the watched file or directory itself.
-    fn add(&mut self, table: &mut Table, number: i32, flags: ReadFlags, name: &[u8]) {
-        // No lease rests on a watch that was given up.
+    fn add(&mut self, table: &mut WatchTable, number: i32, flags: ReadFlags, name: &[u8]) {
+        // No lease depends on a watch that has been removed.
         let Some(watch) = table.get_mut(number) else { return };
         watch.token.revoke();
         let has_ended = flags.contains(ReadFlags::IGNORED);
@@ -115,7 +118,7 @@ impl Stale {
         let is_tree = flags.contains(ReadFlags::ISDIR)
             && flags.intersects(ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO)
             || flags.contains(ReadFlags::UNMOUNT)
-            || has_ended && watch.may_be_reborn;
+            || has_ended && watch.has_ambiguous_id;
         for dir in watch.paths() {
             let slash: &[u8] = if dir.is_empty() || name.is_empty() { b"" } else { b"/" };
             let path = [dir, slash, name].concat();

@@ -1,8 +1,8 @@
-//! Hearing of other processes' changes, by inotify.
+//! Learns of other processes' changes through inotify, and invalidates the cached answers.
 //!
 //! Nothing is watched until it is looked at, so starting reads nothing. A directory's leases are
-//! called off by path: whenever one is given, the watch notes the path at which the cache has that
-//! directory. A file may have many names or none, so its leases end with a token instead.
+//! ended by path: whenever one is given out, the watch records the directory's path in the name
+//! cache. A file may have many names or none, so its leases end with a token instead.
 
 mod events;
 mod table;
@@ -19,7 +19,7 @@ use rustix::fs::inotify::{self, CreateFlags};
 use rustix::fs::{IFlags, Mode, OFlags};
 
 pub(super) use table::NodeWatch;
-use table::{LazyToken, Table};
+use table::{LazyToken, WatchTable};
 
 use super::reach::Node;
 use crate::backend::{Inode, Lease, Recall};
@@ -38,64 +38,70 @@ const LOCAL: [u32; 8] = [
 ];
 const FS_CASEFOLD_FL: IFlags = IFlags::from_bits_retain(0x4000_0000);
 
-/// Who caches the answers.
+/// Who caches the `Host`'s answers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Serves {
+pub(super) enum Consumer {
     Mount,
-    /// An overlay passes leases on, as far as the kernel's FUSE client, which can check no token. So
-    /// its files rely on their directory's watch, and a watch outlasts the node that it was for.
+    /// An overlay passes leases on to the kernel's FUSE client, which cannot check a token. So its
+    /// files rely on their directory's watch, and a watch is kept after its node has left the
+    /// cache.
     Overlay,
 }
 
 pub(super) struct Watcher {
-    pub(super) serves: Serves,
+    pub(super) consumer: Consumer,
     shared: Arc<Shared>,
 }
 
 /// What the thread shares with the `Host`.
 struct Shared {
     inotify: OwnedFd,
-    /// The table of mounts, twice. Polling it takes its news away, so the thread sleeps on the
-    /// first, and the second is polled only under `taking_in`.
+    /// Two descriptors of `mountinfo`. A poll consumes the notification of a change, so the thread
+    /// sleeps on the first, and the second is polled only under `event_lock`.
     mounts: [OwnedFd; 2],
     wake: OwnedFd,
-    table: Mutex<Table>,
-    /// Held from reading events until their leases have ended. Subscribers run after that, as they may
-    /// catch up themselves.
-    taking_in: Mutex<()>,
-    tell: Vec<Recall>,
-    /// Ends the short leases when somebody catches up.
+    table: Mutex<WatchTable>,
+    /// Held from reading events until the affected leases have ended. Subscribers run after it is
+    /// released, because they may call `catch_up` themselves.
+    event_lock: Mutex<()>,
+    listeners: Vec<Recall>,
+    /// The token for answers that no watch covers. `catch_up` revokes it.
     unwatched: Mutex<LazyToken>,
     moved_at: AtomicU64,
-    must_forget_all: AtomicBool,
+    must_invalidate_all: AtomicBool,
     must_stop: AtomicBool,
 }
 
 impl Watcher {
-    /// Each of `tell` hears of every change, in this order. `None` if `root` cannot be watched.
-    pub(super) fn start(root: BorrowedFd, serves: Serves, tell: Vec<Recall>) -> Option<Watcher> {
+    /// Starts the thread. Each of `listeners` is told of every change, in order. `None` if `root`
+    /// cannot be watched.
+    pub(super) fn start(
+        root: BorrowedFd,
+        consumer: Consumer,
+        listeners: Vec<Recall>,
+    ) -> Option<Watcher> {
         if !reports_changes(root, true).ok()? {
             return None;
         }
         let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
-        // Half of the user's, so that an editor still gets some.
+        // Take at most half of the user's watches, so that other programs still get some.
         let max = limit.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(8192) / 2;
         let mounts = || std::fs::File::open("/proc/thread-self/mountinfo").ok().map(OwnedFd::from);
         let shared = Arc::new(Shared {
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?,
             mounts: [mounts()?, mounts()?],
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?,
-            table: Mutex::new(Table::new(max)),
-            taking_in: Mutex::new(()),
-            tell,
+            table: Mutex::new(WatchTable::new(max)),
+            event_lock: Mutex::new(()),
+            listeners,
             unwatched: Mutex::default(),
             moved_at: AtomicU64::new(0),
-            must_forget_all: AtomicBool::new(false),
+            must_invalidate_all: AtomicBool::new(false),
             must_stop: AtomicBool::new(false),
         });
         let own = Arc::clone(&shared);
         thread::Builder::new().name("lightfoot-watch".into()).spawn(move || own.listen()).ok()?;
-        Some(Watcher { serves, shared })
+        Some(Watcher { consumer, shared })
     }
 
     /// Makes [`Recall::catch_up`] on `recall` take in this watcher's events.
@@ -103,27 +109,31 @@ impl Watcher {
         let shared = Arc::downgrade(&self.shared);
         recall.on_catch_up(move || {
             if let Some(shared) = shared.upgrade() {
-                shared.take_in();
+                shared.process_events();
                 shared.unwatched.lock().revoke();
             }
         });
     }
 
-    /// Makes `lease`, of an answer that no watch covers, end when somebody catches up.
+    /// Makes the lease of an answer that no watch covers end at the next `catch_up`.
     pub(super) fn until_caught_up(&self, lease: Lease) -> Lease {
-        match self.serves {
-            Serves::Mount => lease.and(self.shared.unwatched.lock().lease()),
-            Serves::Overlay => lease,
+        match self.consumer {
+            Consumer::Mount => lease.and(self.shared.unwatched.lock().lease()),
+            Consumer::Overlay => lease,
         }
     }
 
     /// A lease that holds until `node` changes, if a watch covers it.
     pub(super) fn lease(&self, node: Inode<Node>) -> Option<Lease> {
         let (watch, table) = (node.watch.get()?, &self.shared.table);
-        let is_covered = match (node.metadata().is_dir(), self.serves) {
-            (true, _) => node.with_path(|path| Ok(table.lock().place(watch, node.mount, path))),
-            (false, Serves::Overlay) => node.with_path(|path| Ok(table.lock().holds(watch, path))),
-            (false, Serves::Mount) => return table.lock().file_lease(watch),
+        let is_covered = match (node.metadata().is_dir(), self.consumer) {
+            (true, _) => {
+                node.with_path(|path| Ok(table.lock().set_dir_path(watch, node.mount, path)))
+            }
+            (false, Consumer::Overlay) => {
+                node.with_path(|path| Ok(table.lock().is_on_parent_of(watch, path)))
+            }
+            (false, Consumer::Mount) => return table.lock().file_lease(watch),
         };
         is_covered.ok()?.then_some(Lease::FOREVER)
     }
@@ -132,33 +142,34 @@ impl Watcher {
     pub(super) fn add(&self, node: Inode<Node>, fd: BorrowedFd) -> Option<()> {
         let is_dir = match node.metadata().file_type() {
             FileType::Directory => true,
-            FileType::File | FileType::Symlink if self.serves == Serves::Mount => false,
+            FileType::File | FileType::Symlink if self.consumer == Consumer::Mount => false,
             // Using a device or a FIFO changes its times, and not always with an event.
             _ => return None,
         };
-        if node.watch.is_hopeless() || !self.shared.table.lock().has_room(is_dir) {
+        if node.watch.is_unwatchable() || !self.shared.table.lock().has_room(is_dir) {
             return None;
         }
         if !reports_changes(fd, is_dir).ok()? {
-            node.watch.give_up();
+            node.watch.mark_unwatchable();
             return None;
         }
         self.shared.table.lock().add(&self.shared.inotify, &node, fd, is_dir)
     }
 
-    /// The cache has done with `node`.
+    /// Gives up the node's share of its watch, when the node leaves the cache.
     pub(super) fn release(&self, node: &Node) {
-        if let (Serves::Mount, Some(watch)) = (self.serves, node.watch.get()) {
+        if let (Consumer::Mount, Some(watch)) = (self.consumer, node.watch.get()) {
             self.shared.table.lock().release(&self.shared.inotify, watch);
         }
     }
 
-    /// lightfoot has moved a directory between `parents`. What is cached in it has moved along, and
-    /// its watches have the old paths. The parents' events end those leases, if both are watched.
+    /// Called after lightfoot has moved a directory between `parents`. The names cached below it
+    /// have moved too, but their watches still have the old paths. If both parents are watched,
+    /// their events invalidate the subtree. Otherwise everything has to be invalidated.
     pub(super) fn note_move(&self, parents: [&Node; 2]) {
         let table = self.shared.table.lock();
         if !parents.iter().all(|dir| dir.watch.get().is_some_and(|watch| table.has(watch))) {
-            self.shared.ask_thread(&self.shared.must_forget_all);
+            self.shared.ask_thread(&self.shared.must_invalidate_all);
         }
     }
 
@@ -168,8 +179,8 @@ impl Watcher {
         self.shared.moved_at.load(Relaxed)
     }
 
-    /// Does not wait for the thread, which may be this one, or be in a subscriber that waits for
-    /// this one.
+    /// Asks the thread to end. It does not wait: the caller may be that thread, or one that a
+    /// subscriber on that thread is waiting for.
     pub(super) fn stop(&self) {
         self.shared.ask_thread(&self.shared.must_stop);
     }
@@ -181,7 +192,7 @@ impl Drop for Watcher {
     }
 }
 
-/// Whether a watch would hear of each change, under the name that the cache has.
+/// Whether inotify would report every change, and under the same name that the cache has.
 fn reports_changes(fd: BorrowedFd, is_dir: bool) -> rustix::io::Result<bool> {
     let is_local = LOCAL.contains(&(rustix::fs::fstatfs(fd)?.f_type as u32));
     if !is_local || !is_dir {
@@ -203,7 +214,7 @@ mod tests {
     fn watching(dir: &tempfile::TempDir, max: usize) -> (Task, Arc<Shared>) {
         let host = Host::open(dir).unwrap().cache(Cache::Watch);
         let shared = Arc::clone(&host.watcher.as_ref().unwrap().shared);
-        *shared.table.lock() = Table::new(max);
+        *shared.table.lock() = WatchTable::new(max);
         (Task::new(host), shared)
     }
 
@@ -253,7 +264,7 @@ mod tests {
     fn an_evicted_directory_gives_its_watch_back() {
         let dir = tempfile::tempdir_in("/dev/shm").unwrap();
         let host = Host::open(&dir).unwrap().cache(Cache::Watch).cache_budget(32 << 10);
-        *host.watcher.as_ref().unwrap().shared.table.lock() = Table::new(100);
+        *host.watcher.as_ref().unwrap().shared.table.lock() = WatchTable::new(100);
         (0..1000).for_each(|name| fs::create_dir(dir.path().join(name.to_string())).unwrap());
         let task = Task::new(host);
         for name in 0..1000 {

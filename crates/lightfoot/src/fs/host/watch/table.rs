@@ -1,4 +1,5 @@
-//! The watches, and how to end the leases that rest on each.
+//! The table of inotify watches, keyed by watch descriptor. Each records how to end the leases that
+//! depend on it: by path for a directory, and by token for a file.
 
 use std::collections::HashMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -12,7 +13,8 @@ use crate::backend::{Lease, Token};
 use crate::fs::host::reach::{Node, ProcPath};
 use crate::types::{Clock, CoarseClock};
 
-/// A write through a mapping is told only as the close that follows it.
+/// The events to watch for. A write through a mapping is reported only by the `CLOSE_WRITE` after
+/// it.
 const CHANGES: WatchFlags = WatchFlags::ATTRIB
     .union(WatchFlags::CLOSE_WRITE)
     .union(WatchFlags::CREATE)
@@ -21,24 +23,24 @@ const CHANGES: WatchFlags = WatchFlags::ATTRIB
     .union(WatchFlags::MOVE)
     .union(WatchFlags::MOVE_SELF);
 
-/// The number of a node's watch. The watch may have ended since: only the table knows.
+/// A node's watch descriptor, or 0. The watch may have ended since; only the table can tell.
 #[derive(Default)]
 pub(in crate::fs::host) struct NodeWatch(AtomicI32);
 
 impl NodeWatch {
-    /// The kernel's numbers start at 1.
-    const HOPELESS: i32 = -1;
+    /// Marks a node that cannot be watched. Real descriptors start at 1.
+    const UNWATCHABLE: i32 = -1;
 
     pub(super) fn get(&self) -> Option<i32> {
         Some(self.0.load(Relaxed)).filter(|&watch| watch > 0)
     }
 
-    pub(super) fn is_hopeless(&self) -> bool {
-        self.0.load(Relaxed) == NodeWatch::HOPELESS
+    pub(super) fn is_unwatchable(&self) -> bool {
+        self.0.load(Relaxed) == NodeWatch::UNWATCHABLE
     }
 
-    pub(super) fn give_up(&self) {
-        self.0.store(NodeWatch::HOPELESS, Relaxed);
+    pub(super) fn mark_unwatchable(&self) {
+        self.0.store(NodeWatch::UNWATCHABLE, Relaxed);
     }
 
     /// For an overlay's file, which relies on the watch of the directory that it was found in.
@@ -65,21 +67,22 @@ impl LazyToken {
     }
 }
 
-pub(super) struct Table {
+pub(super) struct WatchTable {
     watches: HashMap<i32, Watch>,
     max: usize,
 }
 
 pub(super) struct Watch {
-    /// How many nodes have its number.
+    /// How many nodes hold this watch's descriptor.
     users: usize,
-    /// Where the cache has the directory, for each of the host's mounts that shows it.
+    /// The directory's path in the name cache, for each of the host's mounts that shows it.
     paths: SmallVec<[(u32, Box<[u8]>); 1]>,
-    /// Of a file's attributes.
+    /// The token for the leases on a file's attributes.
     pub(super) token: LazyToken,
-    /// Once it is removed, a new directory could get its number and its birth time. That one would
-    /// be taken for it, and be leased on the strength of a watch that has ended.
-    pub(super) may_be_reborn: bool,
+    /// The directory's birth time is unknown or very recent. If it is removed, a new directory
+    /// could get the same inode number and birth time, and be taken for this one although the watch
+    /// has ended. So the end of this watch invalidates the whole subtree.
+    pub(super) has_ambiguous_id: bool,
 }
 
 impl Watch {
@@ -88,12 +91,13 @@ impl Watch {
     }
 }
 
-impl Table {
-    pub(super) fn new(max: usize) -> Table {
-        Table { watches: HashMap::new(), max }
+impl WatchTable {
+    pub(super) fn new(max: usize) -> WatchTable {
+        WatchTable { watches: HashMap::new(), max }
     }
 
-    /// Files leave half for directories, each of which covers many names.
+    /// Files may fill only half of the table. The rest is for directories, each of which covers
+    /// many names.
     pub(super) fn has_room(&self, is_dir: bool) -> bool {
         self.watches.len() < if is_dir { self.max } else { self.max / 2 }
     }
@@ -112,7 +116,7 @@ impl Table {
             users: 0,
             paths: SmallVec::new(),
             token: LazyToken::default(),
-            may_be_reborn: is_dir && (node.birth == 0 || age < 1_000_000_000),
+            has_ambiguous_id: is_dir && (node.birth == 0 || age < 1_000_000_000),
         });
         watch.users += usize::from(node.watch.0.swap(number, Relaxed) != number);
         Some(())
@@ -129,7 +133,8 @@ impl Table {
         }
     }
 
-    /// For when events were lost: they may have told of watches that have ended.
+    /// Removes every watch. After the event queue overflows, it is unknown which of them have
+    /// ended.
     pub(super) fn clear(&mut self, inotify: &OwnedFd) {
         for (number, mut watch) in self.watches.drain() {
             watch.token.revoke();
@@ -150,8 +155,8 @@ impl Table {
         self.watches.remove(&number);
     }
 
-    /// Notes where the cache has a directory. False if its watch has ended.
-    pub(super) fn place(&mut self, number: i32, mount: u32, path: &[u8]) -> bool {
+    /// Records a directory's path in the name cache. Returns false if its watch has ended.
+    pub(super) fn set_dir_path(&mut self, number: i32, mount: u32, path: &[u8]) -> bool {
         let Some(watch) = self.watches.get_mut(&number) else { return false };
         match watch.paths.iter_mut().find(|known| known.0 == mount) {
             Some((_, known)) if **known == *path => {}
@@ -162,7 +167,7 @@ impl Table {
     }
 
     /// Whether the watch is on the directory that holds the last name of `path`.
-    pub(super) fn holds(&self, number: i32, path: &[u8]) -> bool {
+    pub(super) fn is_on_parent_of(&self, number: i32, path: &[u8]) -> bool {
         let dir = &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)];
         self.watches.get(&number).is_some_and(|watch| watch.paths().any(|known| known == dir))
     }

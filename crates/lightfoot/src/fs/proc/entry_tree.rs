@@ -1,5 +1,5 @@
-//! A small tree of entries that are added by path: the standard files at the top of /proc, and the
-//! embedder's.
+//! A small tree of entries that are added by path. One holds the standard files at the top of
+//! `/proc` and the embedder's there; others hold the embedder's entries in `net` and `map_files`.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
@@ -25,8 +25,8 @@ pub(super) enum Content {
     Link(Link),
 }
 
-pub(super) struct Item {
-    /// Rises within a tree, so it is also the listing's cookie.
+pub(super) struct TreeEntry {
+    /// Unique and increasing within a tree, so it also serves as the listing's cookie.
     pub(super) index: u64,
     pub(super) name: Vec<u8>,
     pub(super) mode: u32,
@@ -34,19 +34,20 @@ pub(super) struct Item {
 }
 
 #[derive(Default)]
-pub(super) struct Supplied(Mutex<State>);
+pub(super) struct EntryTree(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Each by its directory's index and then its own, or its name.
-    items: BTreeMap<(u64, u64), Arc<Item>>,
-    names: BTreeMap<(u64, Vec<u8>), Arc<Item>>,
+    /// Every entry twice: by its directory's index and its own, and by its directory's index and
+    /// its name.
+    items: BTreeMap<(u64, u64), Arc<TreeEntry>>,
+    names: BTreeMap<(u64, Vec<u8>), Arc<TreeEntry>>,
     last_index: u64,
-    /// Ends with any change.
+    /// Covers the lease of every lookup in the tree. Any change to the tree ends them all.
     answers: Lapse,
 }
 
-impl Item {
+impl TreeEntry {
     pub(super) fn file_type(&self) -> FileType {
         match self.content {
             Content::Directory => FileType::Directory,
@@ -68,8 +69,9 @@ fn split(path: &[u8]) -> Result<(Vec<&[u8]>, &[u8])> {
     ))
 }
 
-/// Cached nodes may hold items for long, but must not keep their links' targets in use.
-fn let_go(items: impl IntoIterator<Item = Arc<Item>>) {
+/// Clears the magic links among removed entries. A cached node may hold an entry for a long time,
+/// and must not keep the link's target in use.
+fn clear_magic_links(items: impl IntoIterator<Item = Arc<TreeEntry>>) {
     for item in items {
         if let Content::Link(Link::Jump(jump)) = &item.content {
             jump.set(None);
@@ -78,31 +80,32 @@ fn let_go(items: impl IntoIterator<Item = Arc<Item>>) {
 }
 
 impl State {
-    fn find(&self, dir: u64, name: &[u8]) -> Option<&Arc<Item>> {
+    fn find(&self, dir: u64, name: &[u8]) -> Option<&Arc<TreeEntry>> {
         self.names.get(&(dir, name.to_vec()))
     }
 
-    fn children(&self, dir: u64, after: u64) -> impl Iterator<Item = &Arc<Item>> {
+    fn children(&self, dir: u64, after: u64) -> impl Iterator<Item = &Arc<TreeEntry>> {
         self.items.range((Excluded((dir, after)), Included((dir, u64::MAX)))).map(|(_, item)| item)
     }
 
     fn insert(&mut self, dir: u64, name: &[u8], content: Content, mode: u32) -> u64 {
         self.answers.end();
         self.last_index += 1;
-        let item = Arc::new(Item { index: self.last_index, name: name.to_vec(), mode, content });
+        let item =
+            Arc::new(TreeEntry { index: self.last_index, name: name.to_vec(), mode, content });
         self.names.insert((dir, name.to_vec()), Arc::clone(&item));
         self.items.insert((dir, item.index), item);
         self.last_index
     }
 
-    fn take(&mut self, dir: u64, name: &[u8]) -> Option<Arc<Item>> {
+    fn take(&mut self, dir: u64, name: &[u8]) -> Option<Arc<TreeEntry>> {
         self.answers.end();
         let item = self.names.remove(&(dir, name.to_vec()))?;
         self.items.remove(&(dir, item.index))
     }
 }
 
-impl Supplied {
+impl EntryTree {
     pub(super) fn add(&self, path: &[u8], content: Content, mode: u32) -> Result<()> {
         let ((dirs, name), mut state, mut dir) = (split(path)?, self.0.lock(), TOP);
         for name in dirs {
@@ -118,7 +121,7 @@ impl Supplied {
         let old = state.take(dir, name);
         state.insert(dir, name, content, mode);
         drop(state);
-        let_go(old);
+        clear_magic_links(old);
         Ok(())
     }
 
@@ -133,25 +136,30 @@ impl Supplied {
             next += 1;
         }
         drop(state);
-        let_go(gone);
+        clear_magic_links(gone);
         Ok(())
     }
 
-    /// What `name` is in `dir`, and `lease` made to end when that may have changed.
-    pub(super) fn find(&self, dir: u64, name: &[u8], lease: Lease) -> (Option<Arc<Item>>, Lease) {
+    /// Looks up `name` in `dir`. Also returns `lease`, limited to end when the tree changes.
+    pub(super) fn find(
+        &self,
+        dir: u64,
+        name: &[u8],
+        lease: Lease,
+    ) -> (Option<Arc<TreeEntry>>, Lease) {
         let mut state = self.0.lock();
         (state.find(dir, name).cloned(), state.answers.cover(lease))
     }
 
     /// At most `count` of the items in `dir` that follow the index `after`.
-    pub(super) fn list(&self, dir: u64, after: u64, count: usize) -> Vec<Arc<Item>> {
+    pub(super) fn list(&self, dir: u64, after: u64, count: usize) -> Vec<Arc<TreeEntry>> {
         self.0.lock().children(dir, after).take(count).cloned().collect()
     }
 }
 
-impl Annex for Supplied {
+impl Annex for EntryTree {
     fn clear(&self) {
         let all = std::mem::take(&mut *self.0.lock());
-        let_go(all.items.into_values());
+        clear_magic_links(all.items.into_values());
     }
 }

@@ -1,25 +1,25 @@
-//! A map from page numbers: an array for the run that starts at page 0, and a tree for the rest.
+//! A map keyed by page number: an array for the run that starts at page 0, and a tree for the rest.
 //!
-//! Most files are only that run. An entry moves from the array to the tree when a hole is made before
-//! it, and never moves back, so no pattern of changes pays for the move twice.
+//! Most files are only that run. An entry moves from the array to the tree when a hole is made
+//! before it. It never moves back, so no pattern of changes can make it move twice.
 
 use std::collections::BTreeMap;
 use std::hint::cold_path;
 use std::ops::Range;
 
-pub(super) struct Table<T> {
+pub(super) struct PageMap<T> {
     dense: Vec<T>,
     /// No key is an index of `dense`.
     sparse: BTreeMap<u64, T>,
 }
 
-impl<T> Default for Table<T> {
-    fn default() -> Table<T> {
-        Table { dense: Vec::new(), sparse: BTreeMap::new() }
+impl<T> Default for PageMap<T> {
+    fn default() -> PageMap<T> {
+        PageMap { dense: Vec::new(), sparse: BTreeMap::new() }
     }
 }
 
-impl<T> Table<T> {
+impl<T> PageMap<T> {
     #[inline(always)]
     pub(super) fn len(&self) -> u64 {
         (self.dense.len() + self.sparse.len()) as u64
@@ -90,7 +90,7 @@ impl<T> Table<T> {
         dense.chain(self.sparse.range(numbers).map(|(&number, value)| (number, value)))
     }
 
-    /// Hands the entries among `numbers` to `take`.
+    /// Removes the entries in `numbers`, and passes each to `take`.
     pub(super) fn remove(&mut self, numbers: Range<u64>, mut take: impl FnMut(T)) {
         let part = self.dense_part(&numbers);
         if !part.is_empty() {
@@ -104,7 +104,7 @@ impl<T> Table<T> {
         }
         self.sparse.extract_if(numbers, |_, _| true).for_each(|(_, value)| take(value));
         if self.sparse.is_empty() {
-            // An emptied map keeps a node, which nothing is charged for.
+            // An emptied `BTreeMap` keeps one allocation, which the quota would not cover.
             self.sparse = BTreeMap::new();
         }
     }
