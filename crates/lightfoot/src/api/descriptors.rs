@@ -43,13 +43,16 @@ impl Descriptors<'_> {
 
     /// Gives `file` the lowest free number. EMFILE at the limit.
     pub fn insert(&self, file: File, close_on_exec: bool) -> Result<u32> {
-        Ok(self.table().add(file.open.into_shared(), 0, close_on_exec)?)
+        let number = self.table().add(SharedFile::clone(&file.open), 0, close_on_exec)?;
+        file.open.moved_to_table();
+        Ok(number)
     }
 
     /// Gives `file` this number, closing any file that has it. EBADF at or past the limit.
     pub fn insert_at(&self, number: u32, file: File, close_on_exec: bool) -> Result<()> {
-        let open = file.open.into_shared();
-        Ok(self.table().replace(number, close_on_exec, || Ok(SharedFile::clone(&open)))?)
+        self.table().replace(number, close_on_exec, || Ok(SharedFile::clone(&file.open)))?;
+        file.open.moved_to_table();
+        Ok(())
     }
 
     /// `dup`.

@@ -2,8 +2,8 @@
 
 use super::{File, Handle, Task};
 use crate::backend::Lease;
-use crate::names::{Name, Tree};
-use crate::sync::pin;
+use crate::names::Name;
+use crate::sync::{Origin, pin};
 use crate::types::{AsBytes, Attributes, Result};
 
 impl Handle {
@@ -54,8 +54,12 @@ impl Handle {
 
     /// How many overlays a call on its filesystem passes through.
     pub(crate) fn overlay_depth(&self) -> usize {
-        let mount = &self.0.mount;
-        Tree::store(mount.tree.held(mount.held())).get().traits.overlay_depth
+        self.0.mounted_backend().traits.overlay_depth
+    }
+
+    /// Of its filesystem.
+    pub(crate) fn origin(&self) -> Origin {
+        self.0.sb().origin
     }
 
     /// Whether its mount has others on it.
@@ -67,7 +71,7 @@ impl Handle {
 impl File {
     /// What its back end keeps for this open file, if that is a `T`.
     pub(crate) fn backend_file<T: 'static>(&self) -> Option<&T> {
-        self.open.state(true).ok()?.downcast_ref()
+        self.open.kind.regular_state()?.downcast_ref()
     }
 }
 

@@ -125,3 +125,31 @@ impl Tokens {
         self.0.iter().all(|token| versions.include(&token.0))
     }
 }
+
+/// A token that is made only when a lease first needs it, so that whatever nobody leases costs nothing.
+///
+/// Keep it under the same lock as the data that it guards, so that no lease is given out during a change.
+#[derive(Default)]
+pub(crate) struct LazyToken(Option<Box<(Token, Lease)>>);
+
+impl LazyToken {
+    /// A lease that holds until the next [`LazyToken::revoke`].
+    pub(crate) fn lease(&mut self) -> &Lease {
+        let fresh = || {
+            let token = Token::new();
+            Box::new((token.clone(), Lease::FOREVER.until(&token)))
+        };
+        &self.0.get_or_insert_with(fresh).1
+    }
+
+    /// Returns `lease`, limited so that the next [`LazyToken::revoke`] ends it too.
+    pub(crate) fn cover(&mut self, lease: Lease) -> Lease {
+        lease.and(self.lease())
+    }
+
+    /// Ends every lease that was given out so far.
+    #[inline]
+    pub(crate) fn revoke(&mut self) {
+        self.0.take().inspect(|made| made.0.revoke());
+    }
+}

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::protocol::{Authority, Consistency, Opens};
 use super::{Invalidator, Protocol, Reports, Residence, Writes};
 use crate::contents::Quota;
+use crate::sync::{Inheritance, Origin};
 use crate::types::Clock;
 
 /// How the core is to treat a back end.
@@ -15,8 +16,8 @@ pub struct Traits {
     pub(crate) kind: &'static str,
     pub(crate) protocol: Protocol,
     pub(crate) cache_budget: usize,
-    /// The id of the one process that may use the back end, if no child of a fork may.
-    pub(crate) process: Option<u32>,
+    /// The process that made the back end. With none, it is taken to be the one that mounts it.
+    pub(crate) origin: Option<Origin>,
     /// The type of a back end which promises that its methods never block or run a user's code, and that
     /// changes to different names of a directory may run at once. It is a type and not a flag so that a
     /// wrapper which passes these traits on does not inherit the promise.
@@ -25,7 +26,7 @@ pub struct Traits {
     /// `in_memory`.
     pub(crate) quota: Option<Arc<Quota>>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
-    pub(crate) recall: Option<Recall>,
+    pub(crate) invalidator: Option<Invalidator>,
     /// How many overlays a call passes through, this back end included. It is 0 for any other kind.
     pub(crate) overlay_depth: usize,
 }
@@ -37,11 +38,11 @@ impl Traits {
             kind: "custom",
             protocol: Protocol::CACHED,
             cache_budget: 128 << 20,
-            process: None,
+            origin: None,
             in_memory: None,
             quota: None,
             clock: None,
-            recall: None,
+            invalidator: None,
             overlay_depth: 0,
         }
     }
@@ -124,7 +125,12 @@ impl Traits {
     /// [`std::process::id`] of the process that made it. In a child of that process, calls that would reach
     /// the back end fail with EIO, and once mounted it is never shut down or dropped there.
     pub fn only_in_process(self, id: u32) -> Traits {
-        Traits { process: Some(id), ..self }
+        let origin = if id == std::process::id() {
+            Origin::here(Inheritance::Never)
+        } else {
+            Origin::ancestor()
+        };
+        Traits { origin: Some(origin), ..self }
     }
 
     /// Where timestamps come from. The default is the system's coarse clock.

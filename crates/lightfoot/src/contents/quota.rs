@@ -63,11 +63,11 @@ struct Account {
     spares: Vec<Frame>,
 }
 
-type Shards = [Padded<Brief<Account>>; SHARDS];
+type Shards = [Padded<SpinLock<Account>>; SHARDS];
 
 pub(crate) struct Quota {
     /// Locked before any shard, and while the shards are made.
-    pool: Brief<Account>,
+    pool: SpinLock<Account>,
     shards: OnceBox<Shards>,
     draws: AtomicU32,
     /// The most spare frames in each shard.
@@ -75,7 +75,7 @@ pub(crate) struct Quota {
 }
 
 #[inline]
-fn own_shard(shards: &Shards) -> &Brief<Account> {
+fn own_shard(shards: &Shards) -> &SpinLock<Account> {
     &shards[thread_index() % SHARDS]
 }
 

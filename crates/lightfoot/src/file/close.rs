@@ -33,18 +33,18 @@ impl FileRef {
         FileRef { file: Some(file), process: None }
     }
 
-    /// Gives up the reference without closing a descriptor, as when the file moves into a descriptor table.
+    /// Drops it with no close, since a descriptor table has taken its place.
     #[inline]
-    pub(crate) fn into_shared(mut self) -> SharedFile {
-        self.file.take().expect("it is taken once")
+    pub(crate) fn moved_to_table(mut self) {
+        self.process = None;
     }
 
     /// Like dropping it, but returns the back end's error if this was the last reference. EIO after a
     /// forced unmount.
     #[inline]
-    pub(crate) fn close(self) -> Result<()> {
+    pub(crate) fn close(mut self) -> Result<()> {
         self.process.inspect(|&process| self.descriptor_closed(process));
-        let file = self.into_shared();
+        let file = self.file.take().expect("only this takes it");
         if file.place.mount.is_killed() {
             return Err(Errno::EIO.into());
         }
@@ -183,6 +183,10 @@ mod tests {
         drop(table.get(0));
         assert_eq!(log.take(), []);
 
+        assert!(
+            table.insert_at(u32::MAX, table.get(0).unwrap().try_clone().unwrap(), false).is_err()
+        );
+        assert_eq!(log.take(), [Some(1)]);
         drop(task.spawn().start().unwrap());
         assert_eq!(log.take(), [Some(2); 4]);
         table.close(1).unwrap();

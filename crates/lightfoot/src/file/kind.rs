@@ -41,6 +41,11 @@ impl Kind {
         }
     }
 
+    /// What the back end keeps for a regular file.
+    pub(crate) fn regular_state(&self) -> Option<&FileState> {
+        if let Kind::Regular(RegularFile(state)) = self { Some(state) } else { None }
+    }
+
     pub(super) fn into_backend_state(self) -> Option<FileState> {
         match self {
             Kind::Regular(RegularFile(state)) | Kind::Directory(OpenDirectory(state)) => {

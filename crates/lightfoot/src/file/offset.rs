@@ -65,7 +65,10 @@ impl Offset {
         match self.origin.refusal() {
             // This process is the child of a fork, and the lock's holder may be a thread that exists only
             // in the parent.
-            Some(reason) => Err(Error::with_reason(Errno::EIO, reason)),
+            Some(_) => Err(Error::with_reason(
+                Errno::EIO,
+                "the file was inherited through a fork, and another thread has its offset; open it again",
+            )),
             None => Ok(self.lock.lock()),
         }
     }

@@ -46,7 +46,7 @@ impl Object for Attachment {
 impl<'a> Ref<'a, Attachment> {
     #[inline]
     pub(super) fn point(self) -> Ref<'a, Entry> {
-        self.point.peek(self)
+        self.get().point.peek(self)
     }
 }
 

@@ -35,7 +35,7 @@ impl JumpCell {
             return Err(Errno::EACCES);
         }
         let target = cell.target.load(guard).ok_or(Errno::ENOENT)?;
-        Ok(target.peek(target))
+        Ok(target.get().peek(target))
     }
 }
 

@@ -224,7 +224,7 @@ impl Mount {
 impl<'a> Ref<'a, Mount> {
     #[inline(always)]
     fn sb_ref(self) -> Ref<'a, Superblock> {
-        self.sb.peek(self)
+        self.get().sb.peek(self)
     }
 
     #[inline(always)]
@@ -234,7 +234,7 @@ impl<'a> Ref<'a, Mount> {
 
     #[inline(always)]
     pub(crate) fn root(self) -> Ref<'a, Entry> {
-        self.root.peek(self)
+        self.get().root.peek(self)
     }
 
     #[inline]

@@ -169,7 +169,7 @@ impl StoredPlace {
     }
 
     #[inline(always)]
-    pub(crate) fn peek<'a>(&self, owner: Ref<'a, impl Object>) -> PlaceRef<'a> {
+    pub(crate) fn peek<'a>(&'a self, owner: Ref<'a, impl Object>) -> PlaceRef<'a> {
         PlaceRef { entry: self.entry.peek(owner), mount: self.mount.peek(owner) }
     }
 

@@ -100,7 +100,7 @@ impl Object for Entry {
 impl<'a> Ref<'a, Entry> {
     #[inline(always)]
     pub(crate) fn node_ref(self) -> Ref<'a, Node> {
-        self.node_edge().peek(self)
+        self.get().node_edge().peek(self)
     }
 
     #[inline(always)]

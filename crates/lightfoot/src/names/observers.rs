@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use crate::backend::{Lease, Token};
+use crate::backend::{LazyToken, Lease};
 use crate::sync::Mutex;
 
 /// What a change through lightfoot, or an invalidation, has made untrue.
@@ -70,7 +70,7 @@ pub(crate) struct Observers {
 
 #[derive(Default)]
 struct All {
-    current: Option<(Token, Lease)>,
+    current: LazyToken,
     listeners: Vec<Weak<Listener>>,
 }
 
@@ -85,11 +85,7 @@ impl Observers {
 
     /// A lease that holds until the next event.
     pub(crate) fn lease(&self) -> Lease {
-        let fresh = || {
-            let token = Token::new();
-            (token.clone(), Lease::FOREVER.until(&token))
-        };
-        self.join(|all| all.current.get_or_insert_with(fresh).1.clone())
+        self.join(|all| all.current.lease().clone())
     }
 
     pub(crate) fn subscribe(&self, subscription: &Subscription) {
@@ -123,7 +119,7 @@ impl Observers {
         let listeners: Vec<_> = self.join(|all| {
             // Revoke under the lock, so that a concurrent change which finds no token cannot return before
             // the token is revoked.
-            all.current.take().inspect(|(token, _)| token.revoke());
+            all.current.revoke();
             all.listeners.iter().filter_map(Weak::upgrade).collect()
         });
         let Some(mut later) = POSTPONED.try_with(Cell::take).ok().flatten() else {

@@ -7,15 +7,16 @@ use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::AcqRel;
 
+use super::driver::erase;
 use super::order::{self, Rank, Ranked};
 use super::{DynBackend, Leased, Node, Refreshed, body};
-use crate::backend::{Backend, Found, Lease, NodeId, Traits};
+use crate::backend::{Backend, Found, Lease, NodeId, Refusing, Traits};
 use crate::sync::{
     Anchor, Edge, Gate, Held, Inheritance, Last, Length, Mutex, MutexGuard, NumberHash, Object,
     Origin, Padded, Private, Shared,
 };
 use crate::types::{
-    Attributes, Clock, CoarseClock, Errno, Metadata, Packed, Result, Timestamp, Unmount,
+    Attributes, Clock, CoarseClock, Errno, Error, Metadata, Packed, Result, Timestamp, Unmount,
 };
 
 const SHARDS: usize = 16;
@@ -74,13 +75,17 @@ impl MountedBackend {
         let known = (!traits.protocol.is_resident()).then(|| {
             Box::new(NodeMap { tickets: Padded(AtomicU64::new(1)), shards: Default::default() })
         });
-        let driver = Private::new(super::driver::erase(backend));
-        let origin = match traits.process {
-            Some(id) if id != std::process::id() => Origin::ancestor(),
-            Some(_) => Origin::here(Inheritance::Never),
-            None if never_blocks(&traits) => Origin::here(Inheritance::Always),
-            None => Origin::here(Inheritance::IfIdle),
-        };
+        let inheritance =
+            if never_blocks(&traits) { Inheritance::Always } else { Inheritance::IfIdle };
+        let origin = traits.origin.unwrap_or(Origin::here(inheritance));
+        let driver = Private::new(match origin.refusal() {
+            None => erase(backend),
+            // It was inherited through a fork before being mounted. Even asking it for its root could hang.
+            Some(reason) => {
+                mem::forget(backend);
+                erase(Refusing(Error::with_reason(Errno::EIO, reason)))
+            }
+        });
         Anchor::new(MountedBackend { traits, origin, dev, driver, gate: Gate::new(), known })
     }
 

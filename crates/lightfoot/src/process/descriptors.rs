@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::LazyToken;
 use super::numbers::Numbers;
-use crate::backend::{Confinement, Jump, Lease};
+use crate::backend::{Confinement, Jump, LazyToken, Lease};
 use crate::file::{FileRef, SharedFile};
 use crate::sync::{
     Anchor, Guard, Keys, Last, Mutex, MutexGuard, Object, Private, Ref, Shared, Table, pin,
@@ -22,7 +21,7 @@ const DEFAULT_LIMIT: u32 = 1024;
 /// Linux's `files_struct`.
 pub(crate) struct DescriptorTable {
     /// The id of its process, in whose name descriptors are closed. It is 0 until that has started.
-    pub(super) process: u32,
+    process: u32,
     open: Table<Descriptor>,
     capacity: AtomicU32,
     limit: AtomicU32,
@@ -83,7 +82,7 @@ impl DescriptorTable {
 
     /// The same open files under the same numbers.
     pub(crate) fn fork(&self) -> DescriptorTable {
-        let copy = DescriptorTable::with_limit(self.limit());
+        let mut copy = DescriptorTable::with_limit(self.limit());
         if self.is_empty() {
             return copy;
         }
@@ -94,7 +93,14 @@ impl DescriptorTable {
             copy.put(&mut state, descriptor.number, SharedFile::clone(file), closes);
         }
         drop(state);
+        copy.open.forget_lock();
         copy
+    }
+
+    /// Comes before the table is moved into its process.
+    pub(super) fn give_to(&mut self, process: u32) {
+        self.process = process;
+        self.open.forget_lock();
     }
 
     /// Most tasks never have a descriptor, and so start and end without taking the lock.
@@ -146,10 +152,10 @@ impl DescriptorTable {
         if let Some((token, jump)) = state.watched.get_mut(&number) {
             // Redirect the existing link, so that /proc never shows a descriptor as absent while it is
             // replaced.
-            token.end();
+            token.revoke();
             jump.set_place(Some(&file.place));
         }
-        state.vacancies.end();
+        state.vacancies.revoke();
         state.numbers.take(number);
         if number >= self.capacity() {
             self.capacity.store((number + 1).next_power_of_two(), Relaxed);
@@ -198,7 +204,7 @@ impl DescriptorTable {
 
     fn take(&self, state: &mut MutexGuard<State>, number: u32) -> Option<Anchor<Descriptor>> {
         if let Some((mut token, jump)) = state.watched.remove(&number) {
-            token.end();
+            token.revoke();
             jump.set_place(None);
         }
         let guard = pin();

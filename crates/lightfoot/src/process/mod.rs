@@ -9,7 +9,6 @@
 //! down.
 
 mod descriptors;
-mod lazy_token;
 mod links;
 mod numbers;
 mod program;
@@ -24,7 +23,6 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 pub(crate) use descriptors::{DescriptorTable, MAX_DESCRIPTORS};
-pub(crate) use lazy_token::LazyToken;
 pub(crate) use links::Linked;
 pub(crate) use program::{Image, ThreadName};
 pub(crate) use table::ProcessTable;
@@ -32,7 +30,7 @@ pub(crate) use thread::Thread;
 
 use links::Links;
 
-use crate::backend::{Confinement, Lease};
+use crate::backend::{Confinement, LazyToken, Lease};
 use crate::mount::Place;
 use crate::sync::{Guard, Mutex, Shared, Swap, pin};
 use crate::types::{Result, Timestamp};
@@ -114,7 +112,7 @@ impl Process {
             let NewProcess { mut settings, confinement, mut descriptors, name, image, executable } =
                 new;
             (settings.caller.process, settings.caller.confinement) = (id, confinement.innermost());
-            descriptors.process = id;
+            descriptors.give_to(id);
             let process = Arc::new(Process {
                 id,
                 table: Arc::clone(table),
@@ -144,7 +142,7 @@ impl Process {
         } else {
             state.others.insert(id, member);
         }
-        state.membership.end();
+        state.membership.revoke();
         self.thread_count.store(self.thread_count() + 1, Release);
         thread
     }
@@ -164,16 +162,16 @@ impl Process {
         self.thread_count.store(remaining, Release);
         let is_last = remaining == 0;
         if is_last {
-            state.life.end();
+            state.life.revoke();
         }
-        state.membership.end();
-        state.member(thread.id).into_iter().for_each(|member| member.alive.end());
+        state.membership.revoke();
+        state.member(thread.id).into_iter().for_each(|member| member.alive.revoke());
         let mut gone = [state.others.remove(&thread.id), None];
         let rest = is_last.then(|| std::mem::take(&mut *state));
         drop(state);
 
         if let Some(State { first, links, extension, mut ownership, .. }) = rest {
-            ownership.end();
+            ownership.revoke();
             gone[1] = first;
             self.descriptors.close_all();
             links.inspect(|links| links.clear());
@@ -197,7 +195,7 @@ impl Process {
         let result = change(&mut settings);
         if settings.caller.credentials != present.caller.credentials {
             // Revoke first: a reader that then asks again waits for the lock, and gets the new owner.
-            state.ownership.end();
+            state.ownership.revoke();
         }
         if let Some(links) = &state.links {
             links.follow(&settings);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{LazyToken, Thread};
-use crate::backend::Lease;
+use super::Thread;
+use crate::backend::{LazyToken, Lease};
 use crate::mount::Place;
 use crate::sync::{Mutex, pin};
 use crate::types::{Clock, CoarseClock, Errno, Error, Result, Timestamp};
@@ -73,7 +73,7 @@ impl ProcessTable {
                 return Err(Error::with_reason(Errno::EINVAL, "the id is 0 or past the limit"));
             }
         };
-        state.vacancies.end();
+        state.vacancies.revoke();
         state.last_id = if wanted.is_none() { id } else { state.last_id };
         state.ever_started += 1;
         Ok(Arc::clone(state.threads.entry(id).or_insert(make(id))))

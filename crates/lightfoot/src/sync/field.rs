@@ -6,6 +6,9 @@
 //! still there, and checks that the field lies inside that owner. The optimiser removes those checks.
 //!
 //! A field that is never taken through [`Last`] is leaked.
+//!
+//! One misuse is not caught: moving a field out of an object, as its `Drop` could, after [`Last`] has
+//! taken the field. So an object with such fields has no `Drop`, and does not keep them in a cell.
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
@@ -34,7 +37,7 @@ impl<T: Object + ?Sized> Edge<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn peek<'a>(&self, owner: Ref<'a, impl Object + ?Sized>) -> Ref<'a, T> {
+    pub(crate) fn peek<'a>(&'a self, owner: Ref<'a, impl Object + ?Sized>) -> Ref<'a, T> {
         assert!(contains(extent(owner.get()), self));
         // SAFETY: the owner has a user during `'a`, so the edge is not cut; or it had one during a read
         // section that outlasts `'a`, so the target had one then too.
@@ -42,7 +45,7 @@ impl<T: Object + ?Sized> Edge<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn held<'a>(&self, owner: Held<'a, impl Object + ?Sized>) -> Held<'a, T> {
+    pub(crate) fn held<'a>(&'a self, owner: Held<'a, impl Object + ?Sized>) -> Held<'a, T> {
         Held(self.peek(owner.peek()))
     }
 

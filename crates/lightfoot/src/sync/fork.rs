@@ -47,6 +47,12 @@ impl Origin {
         Origin { generation, inheritance: Inheritance::Never }
     }
 
+    /// For something that the calling process makes on top of this, and that has long locks of its own.
+    pub(crate) fn for_layer_above(self) -> Origin {
+        let is_private = self.inheritance == Inheritance::Never;
+        Origin::here(if is_private { Inheritance::Never } else { Inheritance::IfIdle })
+    }
+
     /// The reason why this process must not use the object, or `None` if it may. An object that is refused
     /// must not be dropped either, since its destructor could lock or write.
     #[inline(always)]

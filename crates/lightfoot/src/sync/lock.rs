@@ -94,6 +94,14 @@ impl<R: RawLock, T> Lock<R, T> {
         LockGuard { lock: self, _section: section }
     }
 
+    pub(crate) fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+
     #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, R, T>> {
         let section = Critical::enter(R::LENGTH);

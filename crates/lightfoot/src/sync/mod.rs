@@ -84,7 +84,7 @@ pub(crate) use writer_count::{WriteAccess, WriterCount};
 pub(crate) use {
     fork::{Inheritance, Origin},
     lock::{LongMutex, LongMutexGuard, Mutex, MutexGuard},
-    rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard},
+    rw_lock::{RwLock, RwLockReadGuard, RwLockUpgradableGuard, RwLockWriteGuard},
     spin_lock::SpinLock,
 };
 #[cfg(loom)]

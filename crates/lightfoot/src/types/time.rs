@@ -210,7 +210,7 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    use std::sync::LazyLock;
+    use once_cell::race::OnceBox;
     use std::time::{Instant, SystemTime};
 
     use super::Timestamp;
@@ -226,9 +226,9 @@ mod system {
     }
 
     pub(super) fn monotonic_nanos() -> u64 {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        static START: OnceBox<Instant> = OnceBox::new();
         // Start above zero, so that `Deadline::VOID` has passed at the first reading.
-        1_000_000_000 + START.elapsed().as_nanos() as u64
+        1_000_000_000 + START.get_or_init(|| Box::new(Instant::now())).elapsed().as_nanos() as u64
     }
 }
 

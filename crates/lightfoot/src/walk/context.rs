@@ -120,16 +120,16 @@ impl Context {
 impl<'a> Ref<'a, Context> {
     #[inline(always)]
     pub(crate) fn root(self) -> PlaceRef<'a> {
-        self.root.peek(self)
+        self.get().root.peek(self)
     }
 
     #[inline(always)]
     pub(crate) fn cwd(self) -> PlaceRef<'a> {
-        self.cwd.peek(self)
+        self.get().cwd.peek(self)
     }
 
     #[inline(always)]
     pub(super) fn paths(self) -> &'a PathCache {
-        self.paths.peek(self).get()
+        self.get().paths.peek(self).get()
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 
-use lightfoot::{Errno, Result, Task, Tmpfs, Unmount};
+use lightfoot::overlay::{Apply, ChangeSet, Options};
+use lightfoot::{Cache, Errno, Host, Overlay, Result, Task, Tmpfs, Unmount};
 
 use crate::child::{alone, in_child};
 use crate::remote::Remote;
@@ -73,4 +74,64 @@ fn a_back_end_of_one_process_is_neither_called_nor_shut_down_in_the_child() {
         assert_eq!(remote.count(""), calls);
     });
     task.unwrap().read("/file").unwrap();
+}
+
+#[test]
+fn a_child_leaves_the_parent_s_directory_of_changes_and_its_lock_alone() {
+    let _alone = alone();
+    let [tree, upper] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let overlay = Options::new().upper(&upper).over_host(&tree).unwrap();
+    let mut both = Some((overlay.changes(), Task::new(overlay)));
+    both.as_ref().unwrap().1.write("/parent's", "").unwrap();
+    in_child(|| {
+        let (changes, task) = both.take().unwrap();
+        assert_refused(task.write("/child's", ""));
+        assert_refused(changes.apply(&Apply::new()));
+        assert!(changes.host_path().is_some());
+    });
+    assert_eq!(ChangeSet::open(&upper).unwrap_err(), Errno::EBUSY);
+    drop(both);
+
+    // Nor does a child that drops a set which was never mounted.
+    let mut changes = Some(ChangeSet::open(&upper).unwrap());
+    in_child(|| drop(changes.take()));
+    assert_eq!(ChangeSet::open(&upper).unwrap_err(), Errno::EBUSY);
+    assert_eq!(changes.unwrap().diff().unwrap().len(), 1);
+}
+
+#[test]
+fn an_overlay_in_memory_is_inherited_unless_its_lower_tree_is_watched() {
+    let _alone = alone();
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    let host = |cache| Host::open(&dir).unwrap().cache(cache);
+    let [plain, watching] = [Cache::Always, Cache::Watch].map(|cache| Task::new(Overlay::over(host(cache))));
+    let direct = Task::new(host(Cache::Watch));
+    for task in [&plain, &watching, &direct] {
+        assert!(!task.exists("/new").unwrap());
+    }
+    in_child(|| {
+        plain.write("/new", "").unwrap();
+        assert_refused(watching.exists("/new"));
+        assert_refused(direct.exists("/new"));
+    });
+}
+
+#[test]
+fn a_child_leaves_the_parent_s_image_and_its_lock_alone() {
+    let _alone = alone();
+    let dir = tempfile::tempdir().unwrap();
+    let image = dir.path().join("image");
+    NEWFS
+    let open = || lightfoot_ufs::Options::new().write(true).open(&image);
+    let mut task = Some(Task::new(open().unwrap()));
+    task.as_ref().unwrap().write("/file", "the parent's").unwrap();
+    let before = std::fs::read(&image).unwrap();
+    in_child(|| assert_refused(task.take().unwrap().write("/file", "the child's")));
+    assert!(std::fs::read(&image).unwrap() == before, "the child has written to the image");
+    drop(task);
+
+    let mut unmounted = Some(open().unwrap());
+    in_child(|| drop(unmounted.take()));
+    assert_eq!(open().unwrap_err(), Errno::EBUSY);
+    assert_eq!(Task::new(unmounted.unwrap()).read("/file").unwrap(), b"the parent's");
 }

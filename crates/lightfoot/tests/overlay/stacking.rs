@@ -42,9 +42,12 @@ fn a_stack_past_the_limit_is_refused_however_it_is_built() {
 }
 
 #[test]
-#[should_panic = "at most 16 deep"]
-fn the_constructor_with_no_error_panics_past_the_limit() {
-    stack(&tree(""), LIMIT + 1);
+fn past_the_limit_the_constructor_with_no_error_gives_an_overlay_that_refuses_each_call() {
+    let task = Task::new(stack(&tree("file"), LIMIT + 1));
+    for error in [task.read("file").unwrap_err(), task.create_dir("new").unwrap_err()] {
+        assert_eq!(error, Errno::EINVAL);
+        assert!(error.to_string().contains("at most 16 deep"), "{error}");
+    }
 }
 
 #[test]

@@ -31,6 +31,7 @@ use status::Status;
 use watch::{Consumer, Watcher};
 
 use crate::backend::{Invalidator, Reports, Traits};
+use crate::sync::{Inheritance, Origin};
 use crate::types::{Errno, Error, Result};
 
 const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
@@ -133,7 +134,8 @@ impl Host {
     /// Sets how long answers are trusted. [`Cache::Watch`] starts a thread, which ends when the
     /// `Host` is unmounted or dropped.
     pub fn cache(mut self, cache: Cache) -> Host {
-        (self.cache, self.watcher, self.traits.recall) = (cache, None, None);
+        (self.cache, self.watcher) = (cache, None);
+        (self.traits.invalidator, self.traits.origin) = (None, None);
         if cache == Cache::Watch { self.watch(Consumer::Mount, None) } else { self }
     }
 
@@ -165,18 +167,20 @@ impl Host {
 
     /// Watches as an overlay's lower tree, and tells `overlay` of each change once its own cache
     /// has been told.
-    pub(crate) fn watch_for(self, overlay: Recall) -> Host {
+    pub(crate) fn watch_for(self, overlay: Invalidator) -> Host {
         self.watch(Consumer::Overlay, Some(overlay))
     }
 
-    fn watch(mut self, consumer: Consumer, also: Option<Recall>) -> Host {
-        let own = Recall::default();
+    fn watch(mut self, consumer: Consumer, also: Option<Invalidator>) -> Host {
+        let own = Invalidator::default();
         let listeners = [own.clone()].into_iter().chain(also).collect();
         let watcher = Watcher::start(self.root.as_fd(), consumer, listeners);
-        self.traits.recall = watcher.as_ref().map(|watcher| {
+        self.traits.invalidator = watcher.as_ref().map(|watcher| {
             watcher.feed(&own);
             own
         });
+        // A child has no watching thread, and would take the parent's events.
+        self.traits.origin = watcher.is_some().then(|| Origin::here(Inheritance::Never));
         Host { cache: Cache::Watch, watcher, ..self }
     }
 }

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
-use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use smallvec::SmallVec;
 
@@ -13,6 +12,7 @@ use super::status::{FileId, Status};
 use super::watch::NodeWatch;
 use super::{Host, sys};
 use crate::backend::{Call, Found, Inode, Lease, Link};
+use crate::sync::LongMutex;
 use crate::types::{Attributes, Errno, PATH_MAX, Result};
 
 /// These flags open any file without side effects: no FIFO blocks, no device driver runs, and no
@@ -28,7 +28,7 @@ pub struct Node {
     pub(super) mount: u32,
     pub(super) watch: NodeWatch,
     /// Its open files, through which it can be reached when it has lost its name.
-    open: OnceBox<Mutex<SmallVec<[Weak<Open>; 2]>>>,
+    open: OnceBox<LongMutex<SmallVec<[Weak<Open>; 2]>>>,
 }
 
 /// An open file of the host.
@@ -36,12 +36,12 @@ pub struct Open {
     pub(super) fd: OwnedFd,
     pub(super) is_writable: bool,
     /// Guards the descriptor's position, for the calls that use it.
-    pub(super) position: Mutex<()>,
+    pub(super) position: LongMutex<()>,
 }
 
 impl Node {
     pub(super) fn add_open(&self, fd: OwnedFd, is_writable: bool) -> Arc<Open> {
-        let open = Arc::new(Open { fd, is_writable, position: Mutex::new(()) });
+        let open = Arc::new(Open { fd, is_writable, position: LongMutex::new(()) });
         let mut all = self.open.get_or_init(Box::default).lock();
         if all.len() == all.capacity() {
             all.retain(|open| open.strong_count() > 0);

@@ -5,10 +5,10 @@
 //! most a millisecond, and only for lookups: never to open or change anything.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::RwLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::RwLock;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::reach::Node;
@@ -52,7 +52,7 @@ impl RecentDirs {
         look: impl FnOnce(BorrowedFd) -> T,
     ) -> Option<T> {
         let index = self.index_of(dir)?;
-        let slot = self.slots[index].try_read()?;
+        let slot = self.slots[index].try_read().ok()?;
         let kept = slot.as_ref().filter(|kept| kept.dir == (dir.identity, dir.mount))?;
         if now >= kept.since + MAX_AGE_NANOS || kept.since <= moved_at {
             return None;
@@ -65,7 +65,7 @@ impl RecentDirs {
     pub(super) fn keep(&self, dir: &Node, fd: OwnedFd, since: u64) {
         let idlest = || (0..SLOTS).min_by_key(|&index| self.last_used[index].load(Relaxed));
         let Some(index) = self.index_of(dir).or_else(idlest) else { return };
-        let Some(mut slot) = self.slots[index].try_write() else { return };
+        let Ok(mut slot) = self.slots[index].try_write() else { return };
         self.hints[index].store(dir.identity.ino, Relaxed);
         self.last_used[index].store(since, Relaxed);
         let closed_after_unlocking =

@@ -29,6 +29,10 @@ use crate::types::{AsBytes, Errno, Error, Result};
 pub struct ChangeSet(pub(super) Arc<MergedFs>);
 
 impl ChangeSet {
+    fn fs(&self) -> Result<&Arc<MergedFs>> {
+        self.0.check_origin().map(|()| &self.0)
+    }
+
     /// The changes, sorted by path. A directory that was renamed is one change. After an interrupted
     /// apply, they are those that it has not made.
     ///
@@ -38,12 +42,12 @@ impl ChangeSet {
     /// # Errors
     /// Those of reading the lower tree.
     pub fn diff(&self) -> Result<Vec<Change>> {
-        list_changes(&self.0, Renames::WholeExcept(&HashSet::new()))
+        list_changes(self.fs()?, Renames::WholeExcept(&HashSet::new()))
     }
 
     /// As [`ChangeSet::diff`], with a change for each thing in a renamed directory, as a patch needs.
     pub fn diff_each_file(&self) -> Result<Vec<Change>> {
-        list_changes(&self.0, Renames::FileByFile)
+        list_changes(self.fs()?, Renames::FileByFile)
     }
 
     /// Writes changes to the lower tree: all of them, or after an error none. Files are replaced by rename,
@@ -70,7 +74,7 @@ impl ChangeSet {
         if self.0.lower().is_frozen() {
             return Err(Error::with_reason(Errno::EROFS, "a fork's lower tree is frozen"));
         }
-        Applier::run(&self.0, !options.is_dry_run(), |applier| {
+        Applier::run(self.fs()?, !options.is_dry_run(), |applier| {
             applier.apply(options, &mut progress)
         })
     }
@@ -81,7 +85,7 @@ impl ChangeSet {
     /// # Errors
     /// Those of [`ChangeSet::apply_with`] and [`ChangeSet::undo`].
     pub fn resume(&self, mut progress: impl FnMut(Progress) -> Result<()>) -> Result<Applied> {
-        Applier::run(&self.0, true, |applier| applier.resume(&mut progress))
+        Applier::run(self.fs()?, true, |applier| applier.resume(&mut progress))
     }
 
     /// Takes back the last apply, even an interrupted one. The lower tree is as it was, and the changes
@@ -97,12 +101,13 @@ impl ChangeSet {
     /// As [`ChangeSet::undo`]. It calls `begin` once the undo counts as interrupted, and before the tree is
     /// touched: so the caller can take back a step of its own. That gives the options, and must not use the overlay.
     pub fn undo_with(&self, begin: impl FnOnce() -> Result<Undo>) -> Result<Undone> {
-        Applier::run(&self.0, true, |applier| applier.undo(begin))
+        Applier::run(self.fs()?, true, |applier| applier.undo(begin))
     }
 
     /// The apply that [`ChangeSet::undo`] would take back.
     pub fn last_apply(&self) -> Option<LastApply> {
-        last_apply(self.0.store())
+        // Only the parent can undo the applies of a set that was inherited through a fork.
+        last_apply(self.fs().ok()?.store())
     }
 
     /// Frees all that is held for [`ChangeSet::undo`].
@@ -110,7 +115,7 @@ impl ChangeSet {
     /// # Errors
     /// EBUSY if an apply was interrupted.
     pub fn forget_applies(&self) -> Result<()> {
-        Applier::run(&self.0, true, |applier| applier.forget_applies())
+        Applier::run(self.fs()?, true, |applier| applier.forget_applies())
     }
 
     /// Drops the changes at and below a path, so that the lower tree shows there again. Others go with
@@ -120,7 +125,7 @@ impl ChangeSet {
     /// EBUSY if such a file is open for writing. EINVAL for a path inside a directory that was removed,
     /// renamed or replaced.
     pub fn revert(&self, path: impl AsBytes) -> Result<()> {
-        Applier::run(&self.0, true, |applier| applier.revert(path.as_path_bytes()))
+        Applier::run(self.fs()?, true, |applier| applier.revert(path.as_path_bytes()))
     }
 
     /// Drops all changes, and from the next start on hides nothing. What the program has read still counts for
@@ -129,19 +134,21 @@ impl ChangeSet {
     /// # Errors
     /// EBUSY if a file is open for writing, or an apply was interrupted.
     pub fn reset(&self) -> Result<()> {
-        Applier::run(&self.0, true, |applier| applier.reset())
+        Applier::run(self.fs()?, true, |applier| applier.reset())
     }
 
     /// The patterns that it [hides](super::Options::hide), as they were given.
     pub fn hidden(&self) -> Vec<Vec<u8>> {
-        self.0.store().state().settings().patterns.clone()
+        self.0.readable_state().map(|state| state.settings().patterns.clone()).unwrap_or_default()
     }
 
     /// Whether what the lower tree has at a path has been removed, moved or replaced, or a directory above it has.
     /// A directory that was removed and made again is no change in a diff, but it is here. A renamed one can
     /// be entered by its new name.
     pub fn is_replaced(&self, path: impl AsBytes) -> bool {
-        self.0.store().state().is_replaced(&tidied(path.as_path_bytes()))
+        self.0
+            .readable_state()
+            .is_some_and(|state| state.is_replaced(&tidied(path.as_path_bytes())))
     }
 }
 
@@ -183,7 +190,7 @@ impl ChangeSet {
 
     /// The lower tree's path, if it is [the host's](super::Options::over_host).
     pub fn host_path(&self) -> Option<PathBuf> {
-        let path = self.0.store().state().settings().lower.clone();
+        let path = self.0.readable_state()?.settings().lower.clone();
         (!path.is_empty()).then(|| crate::types::os_string(path).into())
     }
 

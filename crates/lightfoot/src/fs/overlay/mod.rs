@@ -30,15 +30,18 @@ pub use review::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone};
 pub use review::{Change, ChangeKind, Conflict, ConflictKind, Version};
 pub use view::{Fault, Faults, Operation, Overlay};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Refusing};
 
 impl Overlay {
     /// An overlay of all of `lower`, with its changes in memory. [`Options`] has the other ways.
     ///
-    /// # Panics
-    /// If `lower` is a stack of [`Overlay::MAX_DEPTH`] overlays already. [`Options::over`] returns an error instead.
+    /// If `lower` is a stack of [`Overlay::MAX_DEPTH`] overlays already, it is dropped, and every lookup and
+    /// open in the new overlay fails with EINVAL. [`Options::over`] returns that error at once.
     pub fn over(lower: impl Backend) -> Overlay {
-        Options::new().over(lower).unwrap_or_else(|error| panic!("{error}"))
+        let overlay =
+            Options::new().over(lower).or_else(|error| Options::new().over(Refusing(error)));
+        overlay
+            .expect("only a stack that is too deep, or a directory of changes, can fail to start")
     }
 
     /// Its changes, now and later. They outlive its mount.

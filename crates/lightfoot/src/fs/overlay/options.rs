@@ -120,7 +120,8 @@ impl Options {
     /// # Errors
     /// Those of [`Host::open`](crate::Host::open) and of [`Options::upper`].
     pub fn over_host(self, dir: impl AsRef<Path>) -> Result<Overlay> {
-        let (mut host, changed) = (crate::Host::open(&dir)?, crate::backend::Recall::default());
+        let (mut host, changed) =
+            (crate::Host::open(&dir)?, crate::backend::Invalidator::default());
         if self.watch {
             host = host.watch_for(changed.clone());
         }

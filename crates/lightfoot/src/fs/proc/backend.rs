@@ -1,8 +1,6 @@
 //! `Proc`'s implementation of `Backend`. A file's text is generated at its first read, and again at
 //! each read from offset 0.
 
-use parking_lot::Mutex;
-
 use super::entry_tree::Content;
 use super::node::{Kind, Node};
 use super::task::{PidEntry, ProcTask};
@@ -13,11 +11,12 @@ use crate::backend::{
     Traits,
 };
 use crate::process::ThreadName;
+use crate::sync::LongMutex;
 use crate::types::{Errno, OpenFlags, Result};
 
 /// An open file's contents, made at its first read and again at each read from its start.
 #[derive(Default)]
-pub struct Contents(Mutex<Option<Text>>);
+pub struct Contents(LongMutex<Option<Text>>);
 
 fn is_fixed_at_open(node: &Kind) -> bool {
     matches!(node, Kind::Task(_, PidEntry::Environ))
@@ -87,7 +86,7 @@ impl Backend for Proc {
         // `exec`.
         let fixed =
             is_fixed_at_open(&node.0).then(|| self.contents_of(call, &node.0)).transpose()?;
-        Ok(Contents(Mutex::new(fixed)))
+        Ok(Contents(LongMutex::new(fixed)))
     }
 
     fn read(

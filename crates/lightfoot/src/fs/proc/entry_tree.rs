@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::Proc;
 use super::entry::{Reader, Writer};
 use super::text::Text;
-use crate::backend::{Call, Lease, Link};
+use crate::backend::{Call, LazyToken, Lease, Link};
 use crate::names::is_valid_name;
-use crate::process::{LazyToken, ProcessExtension};
+use crate::process::ProcessExtension;
+use crate::sync::Mutex;
 use crate::types::{Errno, Error, FileType, Result};
 
 /// The index of a tree's own root.
@@ -44,7 +43,7 @@ struct State {
     names: BTreeMap<(u64, Vec<u8>), Arc<TreeEntry>>,
     last_index: u64,
     /// Covers the lease of every lookup in the tree. Any change to the tree ends them all.
-    answers: Lapse,
+    answers: LazyToken,
 }
 
 impl TreeEntry {
@@ -89,7 +88,7 @@ impl State {
     }
 
     fn insert(&mut self, dir: u64, name: &[u8], content: Content, mode: u32) -> u64 {
-        self.answers.end();
+        self.answers.revoke();
         self.last_index += 1;
         let item =
             Arc::new(TreeEntry { index: self.last_index, name: name.to_vec(), mode, content });
@@ -99,7 +98,7 @@ impl State {
     }
 
     fn take(&mut self, dir: u64, name: &[u8]) -> Option<Arc<TreeEntry>> {
-        self.answers.end();
+        self.answers.revoke();
         let item = self.names.remove(&(dir, name.to_vec()))?;
         self.items.remove(&(dir, item.index))
     }
@@ -157,7 +156,7 @@ impl EntryTree {
     }
 }
 
-impl Annex for EntryTree {
+impl ProcessExtension for EntryTree {
     fn clear(&self) {
         let all = std::mem::take(&mut *self.0.lock());
         clear_magic_links(all.items.into_values());

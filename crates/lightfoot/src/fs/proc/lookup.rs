@@ -50,7 +50,7 @@ impl Proc {
         let tree = match area {
             None => Arc::clone(&self.top),
             Some((_, PidEntry::Net)) => Arc::clone(&self.net),
-            Some((task, PidEntry::MapFiles)) => task.thread.process.annex()?,
+            Some((task, PidEntry::MapFiles)) => task.thread.process.extension()?,
             Some(_) => return None,
         };
         Some((tree, index))

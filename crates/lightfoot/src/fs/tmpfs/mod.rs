@@ -4,7 +4,9 @@
 mod backend;
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
 
 use crate::contents::{Amount, Quota};
 use crate::types::Clock;
@@ -65,8 +67,8 @@ fn below_root(limit: Amount) -> Amount {
 }
 
 pub(super) fn default_bytes() -> u64 {
-    static BYTES: LazyLock<u64> = LazyLock::new(|| machine_memory().map_or(4 << 30, |all| all / 2));
-    *BYTES
+    static BYTES: OnceBox<u64> = OnceBox::new();
+    *BYTES.get_or_init(|| Box::new(machine_memory().map_or(4 << 30, |all| all / 2)))
 }
 
 fn machine_memory() -> Option<u64> {

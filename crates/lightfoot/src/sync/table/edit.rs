@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::block::{Block, FreeBlock, Header, Item};
-use super::writer::{LockProof, Turn};
+use super::writer::{LockProof, Turn, Writer};
 use super::{EMPTY, Table, tag};
 use crate::sync::deferred::Deferred;
 use crate::sync::epoch::retire;
@@ -32,6 +32,12 @@ impl<T: Object> Table<T> {
         rehash: H,
     ) -> Editor<'a, T, H> {
         Editor { table: self, rehash, _turn: Some(self.writer.begin(lock)) }
+    }
+
+    /// Lets another lock become the table's. A table that is moved together with its lock needs this, since
+    /// the lock's address changes.
+    pub(crate) fn forget_lock(&mut self) {
+        self.writer = Writer::new();
     }
 
     /// For a table that is not shared yet, and so needs no lock.

@@ -71,7 +71,7 @@ impl Shared {
     }
 
     fn invalidate(&self, path: &[u8], subtree: bool) {
-        self.listeners.iter().for_each(|recall| recall.path(path, subtree));
+        self.listeners.iter().for_each(|invalidator| invalidator.path(path, subtree));
     }
 
     /// The kernel does not say which mount has come or gone.

@@ -13,16 +13,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 
-use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::inotify::{self, CreateFlags};
 use rustix::fs::{IFlags, Mode, OFlags};
 
 pub(super) use table::NodeWatch;
-use table::{LazyToken, WatchTable};
+use table::WatchTable;
 
 use super::reach::Node;
-use crate::backend::{Inode, Invalidator, Lease};
+use crate::backend::{Inode, Invalidator, LazyToken, Lease};
+use crate::sync::LongMutex;
 use crate::types::FileType;
 
 /// Filesystems that only this kernel changes: ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs and overlayfs.
@@ -60,13 +60,13 @@ struct Shared {
     /// sleeps on the first, and the second is polled only under `event_lock`.
     mounts: [OwnedFd; 2],
     wake: OwnedFd,
-    table: Mutex<WatchTable>,
+    table: LongMutex<WatchTable>,
     /// Held from reading events until the affected leases have ended. Subscribers run after it is
     /// released, because they may call `catch_up` themselves.
-    event_lock: Mutex<()>,
-    listeners: Vec<Recall>,
+    event_lock: LongMutex<()>,
+    listeners: Vec<Invalidator>,
     /// The token for answers that no watch covers. `catch_up` revokes it.
-    unwatched: Mutex<LazyToken>,
+    unwatched: LongMutex<LazyToken>,
     moved_at: AtomicU64,
     must_invalidate_all: AtomicBool,
     must_stop: AtomicBool,
@@ -78,7 +78,7 @@ impl Watcher {
     pub(super) fn start(
         root: BorrowedFd,
         consumer: Consumer,
-        listeners: Vec<Recall>,
+        listeners: Vec<Invalidator>,
     ) -> Option<Watcher> {
         if !reports_changes(root, true).ok()? {
             return None;
@@ -91,10 +91,10 @@ impl Watcher {
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?,
             mounts: [mounts()?, mounts()?],
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?,
-            table: Mutex::new(WatchTable::new(max)),
-            event_lock: Mutex::new(()),
+            table: LongMutex::new(WatchTable::new(max)),
+            event_lock: LongMutex::new(()),
             listeners,
-            unwatched: Mutex::default(),
+            unwatched: LongMutex::default(),
             moved_at: AtomicU64::new(0),
             must_invalidate_all: AtomicBool::new(false),
             must_stop: AtomicBool::new(false),

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::fs::inotify::{self, WatchFlags};
 use smallvec::SmallVec;
 
-use crate::backend::{Lease, Token};
+use crate::backend::{LazyToken, Lease};
 use crate::fs::host::reach::{Node, ProcPath};
 use crate::types::{Clock, CoarseClock};
 
@@ -46,24 +46,6 @@ impl NodeWatch {
     /// For an overlay's file, which relies on the watch of the directory that it was found in.
     pub(in crate::fs::host) fn borrow_from(&self, dir: &NodeWatch) {
         self.0.store(dir.0.load(Relaxed), Relaxed);
-    }
-}
-
-/// A token that is made when a lease first needs it.
-#[derive(Default)]
-pub(super) struct LazyToken(Option<(Token, Lease)>);
-
-impl LazyToken {
-    pub(super) fn lease(&mut self) -> &Lease {
-        let fresh = || {
-            let token = Token::new();
-            (token.clone(), Lease::FOREVER.until(&token))
-        };
-        &self.0.get_or_insert_with(fresh).1
-    }
-
-    pub(super) fn revoke(&mut self) {
-        self.0.take().inspect(|(token, _)| token.revoke());
     }
 }
 

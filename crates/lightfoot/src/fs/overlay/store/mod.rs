@@ -39,8 +39,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-
 pub(crate) use fingerprint::{Fingerprint, generation_of, identity, rights, stat_digest};
 pub(crate) use format1::{Format1, Format1Plan, Format1Step, Temporary, TreePath};
 pub(crate) use history::{History, Undoable};
@@ -56,6 +54,7 @@ pub(crate) use wire::{Wire, enums, structs};
 use crate::api::{File, Task};
 use crate::fs::disk::{DiskFile, Fd};
 use crate::fs::tmpfs;
+use crate::sync::{LongMutex, Origin, RwLock, RwLockReadGuard};
 use crate::types::{Clock, Errno, Error, Result};
 #[cfg(target_os = "linux")]
 use upper_dir::cannot_write;
@@ -75,7 +74,7 @@ pub(crate) struct Store {
     /// while one commits.
     state: RwLock<State>,
     /// By the digest of a lower file's path or identity.
-    reads: Mutex<HashMap<u64, LastRead>>,
+    reads: LongMutex<HashMap<u64, LastRead>>,
     /// A task whose root has the data files and bases. In memory, its tmpfs is made only once there
     /// is data, so that a fork is small.
     files: OnceLock<Task>,
@@ -92,7 +91,7 @@ pub(crate) struct Store {
     /// a directory has had the same numbers.
     next_id: AtomicU64,
     /// Data files that are no longer wanted, but that the journal on storage may still refer to.
-    retired: Mutex<Retired>,
+    retired: LongMutex<Retired>,
 }
 
 #[derive(Default)]
@@ -115,7 +114,7 @@ impl Store {
     pub(super) fn in_memory(state: State, limits: Limits, clock: Option<Arc<dyn Clock>>) -> Store {
         Store {
             state: RwLock::new(state),
-            reads: Mutex::default(),
+            reads: LongMutex::default(),
             files: OnceLock::new(),
             clock,
             #[cfg(target_os = "linux")]
@@ -124,7 +123,7 @@ impl Store {
             used: AtomicU64::new(0),
             used_by_bases: AtomicU64::new(0),
             next_id: RandomState::new().hash_one(0).into(),
-            retired: Mutex::default(),
+            retired: LongMutex::default(),
         }
     }
 
@@ -134,7 +133,7 @@ impl Store {
         state: State,
         limits: Limits,
     ) -> Result<Store> {
-        let reads = Mutex::new(directory.load_reads()?);
+        let reads = LongMutex::new(directory.load_reads()?);
         let (files, directory) = (directory.data()?.into(), Some(Box::new(directory)));
         let store =
             Store { reads, files, directory, limits, ..Store::in_memory(state, limits, None) };
@@ -149,6 +148,19 @@ impl Store {
     #[cfg(target_os = "linux")]
     pub(super) fn upper_dir(&self) -> Option<&UpperDir> {
         self.directory.as_deref()
+    }
+
+    /// The process that has opened its directory, if it is kept in one. No other may use it.
+    pub(super) fn origin(&self) -> Option<Origin> {
+        #[cfg(target_os = "linux")]
+        return self.directory.as_ref().map(|directory| directory.origin);
+        #[cfg(not(target_os = "linux"))]
+        None
+    }
+
+    /// `None` if a transaction is committing, or waiting to.
+    pub(super) fn try_state(&self) -> Option<RwLockReadGuard<'_, State>> {
+        self.state.try_read()
     }
 
     /// False if the directory was opened without its lock, since another process may be using it.

@@ -1,12 +1,11 @@
 //! Changing the state. Steps are gathered, and then charged, written to the journal and shown all
 //! at once.
 
-use parking_lot::RwLockUpgradableReadGuard;
-
 use super::Store;
 use super::history::History;
 use super::record::{Ino, Op, Record, UpperEntry};
 use super::state::State;
+use crate::sync::RwLockUpgradableGuard;
 #[cfg(target_os = "linux")]
 use crate::testing::{Stall, stall};
 use crate::types::Result;
@@ -15,7 +14,7 @@ use crate::types::Result;
 /// can commit several times. Steps that are not committed when it is dropped are lost.
 pub(crate) struct Transaction<'a> {
     store: &'a Store,
-    state: RwLockUpgradableReadGuard<'a, State>,
+    state: RwLockUpgradableGuard<'a, State>,
     /// The steps since the last commit. There is at most one for each record and entry.
     ops: Vec<Op>,
     may_overdraw: bool,

@@ -6,8 +6,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use parking_lot::RwLockReadGuard;
-
 use super::MergedFs;
 use super::faults::{Faults, Operation};
 use super::file::OverlayFile;
@@ -22,6 +20,7 @@ use crate::backend::{
 };
 use crate::fs::overlay::patterns::Patterns;
 use crate::fs::overlay::store::Store;
+use crate::sync::RwLockReadGuard;
 use crate::types::{
     Allocate, Clock, Errno, Metadata, OpenFlags, RenameMode, Result, Statistics, Unmount, Whence,
     XattrMode,
@@ -126,9 +125,15 @@ impl Backend for Overlay {
     type File = OverlayFile;
 
     fn traits(&self) -> Traits {
-        let (recall, clock) = (Some(self.0.recall.clone()), self.0.clock.clone());
+        let (invalidator, clock) = (Some(self.0.invalidator.clone()), self.0.clock.clone());
         let overlay_depth = self.0.lower.depth_of_overlay();
-        Traits { recall, clock, overlay_depth, ..Traits::cached().kind("overlay").silent_reads() }
+        Traits {
+            invalidator,
+            clock,
+            overlay_depth,
+            origin: Some(self.0.origin),
+            ..Traits::cached().kind("overlay").silent_reads()
+        }
     }
 
     fn root(&self) -> Found<Arc<OverlayNode>> {

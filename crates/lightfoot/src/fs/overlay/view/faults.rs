@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::Mutex;
-
 use super::MergedFs;
 use super::names::ChildName;
 use super::node::OverlayNode;
 use crate::fs::overlay::path::join;
 use crate::fs::overlay::patterns::Patterns;
+use crate::sync::Mutex;
 use crate::types::{AsBytes, Errno, Result};
 
 /// A kind of call that a [`Fault`] can pick.
@@ -113,7 +112,7 @@ impl Faults {
         self.0.faults.are_any.store(true, SeqCst);
         drop(list);
         if is_for_lookups {
-            self.0.recall.everything();
+            self.0.invalidator.everything();
         }
     }
 

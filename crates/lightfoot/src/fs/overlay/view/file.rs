@@ -4,8 +4,6 @@
 
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
-
 use super::MergedFs;
 use super::bases::Displacement;
 use super::listing::ListingCursor;
@@ -13,6 +11,7 @@ use super::lower::Sharing;
 use super::node::OverlayNode;
 use crate::api::File;
 use crate::fs::overlay::store::{DataId, Fingerprint, Op, Record};
+use crate::sync::LongMutex;
 use crate::types::{Attributes, Errno, OpenFlags, Result, Timestamp};
 
 /// The overlay's part of an open file or directory.
@@ -28,7 +27,7 @@ pub struct OverlayFile {
     /// The data file. It is opened on first use if the file is copied up after this open.
     own: OnceLock<File>,
     pub(super) is_writer: bool,
-    pub(super) cursor: Mutex<ListingCursor>,
+    pub(super) cursor: LongMutex<ListingCursor>,
 }
 
 impl OverlayFile {

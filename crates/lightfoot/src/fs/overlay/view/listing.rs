@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use super::merged::{MergedDir, MergedView};
 use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::store::{Ino, Name};
+use crate::sync::LongMutex;
 use crate::types::{FileType, Result};
 
 pub(crate) struct ListedName {
@@ -39,7 +38,7 @@ pub(super) struct ListingCursor {
 /// The latest long listings. Their memory is charged to nobody, so only a few are kept. One that is
 /// dropped while it is being read is made again.
 #[derive(Default)]
-pub(super) struct LongListings(Mutex<VecDeque<Arc<Vec<ListedName>>>>);
+pub(super) struct LongListings(LongMutex<VecDeque<Arc<Vec<ListedName>>>>);
 
 impl ListingCursor {
     pub(super) fn names(&self) -> Option<Arc<Vec<ListedName>>> {

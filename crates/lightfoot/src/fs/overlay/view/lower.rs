@@ -91,7 +91,7 @@ impl Lower {
     /// A lower tree that is all of `backend`. A back end that invalidates its own answers is
     /// treated as shared, so that its invalidations end the overlay's leases too.
     pub(crate) fn of(backend: impl Backend) -> Lower {
-        let (recalls, lower) = (backend.traits().recall.is_some(), Lower::private(backend));
+        let (recalls, lower) = (backend.traits().invalidator.is_some(), Lower::private(backend));
         if recalls { Lower::shared(&lower.task, lower.root.clone()) } else { lower }
     }
 

@@ -27,7 +27,7 @@ impl MergedFs {
         // the lock must be released first.
         drop(leave);
         if has_merged {
-            self.recall.everything();
+            self.invalidator.everything();
         }
     }
 }

@@ -38,8 +38,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-
 pub use backend::Overlay;
 pub use faults::{Fault, Faults, Operation};
 pub(crate) use likeness::Likeness;
@@ -49,8 +47,9 @@ pub(crate) use merged::{MergedDir, MergedFile, MergedView, is_number_of, renumbe
 use super::patterns::Patterns;
 use super::store::{Ino, State, Store};
 use crate::api::Handle;
-use crate::backend::{Lease, Recall};
-use crate::types::{Clock, CoarseClock, Result, Timestamp};
+use crate::backend::{Invalidator, Lease};
+use crate::sync::{LongMutex, Origin, RwLock, RwLockReadGuard};
+use crate::types::{Clock, CoarseClock, Errno, Error, Result, Timestamp};
 use faults::FaultRules;
 use listing::LongListings;
 use node::NodeTable;
@@ -58,6 +57,7 @@ use stack::OwnedLower;
 
 /// One overlay's merged filesystem. The back end and every `ChangeSet` share it.
 pub(crate) struct MergedFs {
+    origin: Origin,
     hidden: Patterns,
     store: Store,
     nodes: NodeTable,
@@ -67,13 +67,13 @@ pub(crate) struct MergedFs {
     /// Anything in the lower tree may have moved between two epochs.
     epoch: AtomicU64,
     /// A cache of the lower directory that each recorded directory stands for, by inode number.
-    origins: Mutex<HashMap<u64, (Handle, Lease)>>,
+    origins: LongMutex<HashMap<u64, (Handle, Lease)>>,
     /// How many times each inode is open for writing.
-    writers: Mutex<HashMap<u64, usize>>,
+    writers: LongMutex<HashMap<u64, usize>>,
     long_listings: LongListings,
     faults: FaultRules,
     /// It invalidates what the core has cached of this filesystem.
-    recall: Recall,
+    invalidator: Invalidator,
     clock: Option<Arc<dyn Clock>>,
     /// It is the last field, so that the handles in the others are dropped first.
     lower: OwnedLower,
@@ -86,7 +86,9 @@ impl MergedFs {
         store: Store,
         clock: Option<Arc<dyn Clock>>,
     ) -> Arc<MergedFs> {
+        let origin = store.origin().unwrap_or_else(|| lower.root.origin().for_layer_above());
         let fs = Arc::new(MergedFs {
+            origin,
             lower: lower.into(),
             hidden,
             store,
@@ -97,16 +99,30 @@ impl MergedFs {
             writers: Default::default(),
             long_listings: Default::default(),
             faults: Default::default(),
-            recall: Default::default(),
+            invalidator: Default::default(),
             clock,
         });
         let weak = Arc::downgrade(&fs);
-        fs.recall.on_catch_up(move || _ = weak.upgrade().inspect(|fs| fs.catch_up()));
+        fs.invalidator.on_catch_up(move || _ = weak.upgrade().inspect(|fs| fs.catch_up()));
         fs
     }
 
     pub(super) fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// EIO if this process has inherited the overlay through a fork, and must not use it.
+    pub(super) fn check_origin(&self) -> Result<()> {
+        self.origin.refusal().map_or(Ok(()), |reason| Err(Error::with_reason(Errno::EIO, reason)))
+    }
+
+    /// The state, for a caller that cannot fail. `None` if a fork has left it locked for ever.
+    pub(super) fn readable_state(&self) -> Option<RwLockReadGuard<'_, State>> {
+        if self.origin.refusal().is_some() {
+            self.store.try_state()
+        } else {
+            Some(self.store.state())
+        }
     }
 
     pub(super) fn lower(&self) -> &Lower {
@@ -143,7 +159,7 @@ impl MergedFs {
         self.forget_origins();
         self.epoch.fetch_add(1, Release);
         drop(exclusive);
-        self.recall.everything();
+        self.invalidator.everything();
         outcome
     }
 
@@ -176,7 +192,7 @@ impl MergedFs {
         // In the other cases the lower tree's invalidations reach the overlay by themselves.
         if matches!(sharing, Sharing::Private | Sharing::Frozen) {
             self.forget_origins();
-            self.recall.everything();
+            self.invalidator.everything();
         }
     }
 

@@ -3,18 +3,17 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use crate::api::Handle;
 use crate::fs::overlay::path::ReversePath;
 use crate::fs::overlay::store::{Ino, Name, State};
+use crate::sync::LongMutex;
 use crate::types::{Errno, Result};
 
 /// It does not say whether the file has a record. That can change, so it is looked up on each call.
 pub struct OverlayNode {
     pub(super) ino: Ino,
     pub(super) generation: u64,
-    lower_location: Mutex<Option<Arc<LowerLocation>>>,
+    lower_location: LongMutex<Option<Arc<LowerLocation>>>,
 }
 
 /// Where in the lower tree a node was last found.
@@ -30,7 +29,7 @@ pub(super) struct LowerLocation {
 
 impl OverlayNode {
     pub(super) fn new(ino: Ino, generation: u64) -> OverlayNode {
-        OverlayNode { ino, generation, lower_location: Mutex::new(None) }
+        OverlayNode { ino, generation, lower_location: LongMutex::new(None) }
     }
 
     /// The inode number and the generation.
@@ -82,7 +81,7 @@ impl Drop for OverlayNode {
 /// The live nodes, by inode number and generation. The core keeps the first node that it is given
 /// for a file, so a later lookup has to find that same node to update its location.
 #[derive(Default)]
-pub(super) struct NodeTable(Mutex<HashMap<(Ino, u64), Weak<OverlayNode>>>);
+pub(super) struct NodeTable(LongMutex<HashMap<(Ino, u64), Weak<OverlayNode>>>);
 
 impl NodeTable {
     pub(super) fn get(

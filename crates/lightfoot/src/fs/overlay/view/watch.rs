@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::MergedFs;
 use super::lower::Sharing;
-use crate::backend::Recall;
+use crate::backend::Invalidator;
 
 impl MergedFs {
     /// Passes on each change that the lower tree reports to `reports`, for as long as the overlay
     /// lives.
-    pub(crate) fn follow_reports(self: &Arc<Self>, reports: &Recall) {
+    pub(crate) fn follow_reports(self: &Arc<Self>, reports: &Invalidator) {
         let fs = Arc::downgrade(self);
         reports.bind(Some(Arc::new(move |path, subtree| {
             fs.upgrade().inspect(|fs| fs.follow(path, subtree));
@@ -33,8 +33,8 @@ impl MergedFs {
         // the whole subtree.
         let shown = self.store.state().shown_at(path);
         match shown {
-            Some(paths) => paths.iter().for_each(|path| self.recall.path(path, subtree)),
-            None => self.recall.everything(),
+            Some(paths) => paths.iter().for_each(|path| self.invalidator.path(path, subtree)),
+            None => self.invalidator.everything(),
         }
     }
 }

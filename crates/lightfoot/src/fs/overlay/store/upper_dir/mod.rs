@@ -19,8 +19,6 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use parking_lot::Mutex;
-
 use super::APPLIES;
 use super::journal::replay;
 use super::reads::{LastRead, ReadEntry};
@@ -28,6 +26,7 @@ use super::state::State;
 use crate::api::Task;
 use crate::fs::disk::Fd;
 use crate::fs::host::{Cache, Descriptor, Host, disk_of};
+use crate::sync::{Inheritance, LongMutex, Origin};
 use crate::types::{Errno, Error, Result, Timestamp};
 use appender::Appender;
 use reads_file::{READS_NAMES, ReadsFile};
@@ -45,12 +44,13 @@ pub(crate) enum UpperAccess {
 }
 
 pub(crate) struct UpperDir {
+    pub(super) origin: Origin,
     path: PathBuf,
     /// The file `format`, whose `flock` is the lock of the whole directory.
     format: File,
     usage: UpperAccess,
     /// `None` until the directory has been recovered for changing.
-    journal: Mutex<Option<Appender>>,
+    journal: LongMutex<Option<Appender>>,
     /// The journal has been written afresh, and the rename that put it in place may not be on
     /// storage.
     is_renamed: AtomicBool,
@@ -113,10 +113,11 @@ impl UpperDir {
             });
         }
         Ok(UpperDir {
+            origin: Origin::here(Inheritance::Never),
             path: path.canonicalize()?,
             format,
             usage,
-            journal: Mutex::new(None),
+            journal: LongMutex::new(None),
             is_renamed: AtomicBool::new(false),
             reads_file: None,
         })
@@ -218,6 +219,9 @@ impl UpperDir {
 impl Drop for UpperDir {
     fn drop(&mut self) {
         // A child that is between fork and exec would otherwise keep the lock for a moment.
-        let _ = self.format.unlock();
+        // The lock is shared with such a child, so a child must not release it.
+        if self.origin.refusal().is_none() {
+            let _ = self.format.unlock();
+        }
     }
 }
