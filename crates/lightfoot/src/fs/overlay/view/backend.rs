@@ -51,7 +51,7 @@ impl Overlay {
         &self.0
     }
 
-    /// Whether it [watches](Options::watch) its lower tree.
+    /// Whether it [watches](crate::overlay::Options::watch) its lower tree.
     pub fn is_watching(&self) -> bool {
         self.0.lower.sharing == Sharing::Watched
     }
