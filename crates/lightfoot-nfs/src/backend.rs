@@ -35,6 +35,8 @@ pub struct Nfs {
     flusher: Flusher,
     export: Export,
     root: Attributes,
+    /// The process that has the threads. A child of that shares its socket, and must leave it alone.
+    process: u32,
 }
 
 impl Nfs {
@@ -76,7 +78,7 @@ impl Options {
         });
         let flusher =
             Flusher::start(Arc::clone(&client)).inspect_err(|_| client.connection.close())?;
-        Ok(Nfs { client, flusher, export, root })
+        Ok(Nfs { client, flusher, export, root, process: std::process::id() })
     }
 }
 
@@ -85,8 +87,12 @@ impl Backend for Nfs {
     type File = OpenFile;
 
     fn traits(&self) -> Traits {
-        let traits =
-            Traits::cached().kind("nfs").checks_access().rechecks_last_name().writes_behind();
+        let traits = Traits::cached()
+            .kind("nfs")
+            .checks_access()
+            .rechecks_last_name()
+            .writes_behind()
+            .only_in_process(self.process);
         self.client.options.cache_budget.into_iter().fold(traits, Traits::cache_budget)
     }
 
@@ -277,7 +283,9 @@ impl Backend for Nfs {
 
 impl Drop for Nfs {
     fn drop(&mut self) {
-        self.client.connection.close();
+        if self.process == std::process::id() {
+            self.client.connection.close();
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 
 // Each module imports only from those listed before it.
 //
+// lock         a brief lock, and a fair one that a waiter can give up on
 // wire         encodes calls and decodes replies
 // options      the mount options
 // address      parses the export's URL
@@ -24,6 +25,7 @@ mod client;
 mod dir_cursor;
 mod export;
 mod freshness;
+mod lock;
 mod node;
 mod open_file;
 mod ops;

@@ -7,17 +7,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
 use lightfoot::Credentials;
-use parking_lot::Mutex;
 
 use crate::freshness::Freshness;
+use crate::lock::{FairMutex, Mutex};
 use crate::wire::reply::FileHandle;
 use crate::writeback::{WriteErrors, Writeback};
 
 /// Locks are taken in the order of the fields. Only the first two are held during calls to the
 /// server.
 pub struct Node {
-    pub(crate) open_state: Mutex<OpenState>,
-    pub(crate) writes: Mutex<Option<Box<Writeback>>>,
+    pub(crate) open_state: FairMutex<OpenState>,
+    pub(crate) writes: FairMutex<Option<Box<Writeback>>>,
     pub(crate) freshness: Mutex<Freshness>,
     pub(crate) write_errors: WriteErrors,
     /// The node is in the flusher's queue. This changes only under the lock of `writes`.

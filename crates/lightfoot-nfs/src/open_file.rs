@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lightfoot::{Credentials, OpenFlags, Result};
-use parking_lot::Mutex;
 
 use crate::dir_cursor::DirCursor;
+use crate::lock::FairMutex;
 use crate::node::{Node, OpenState};
 use crate::read_ahead::ReadAhead;
 
@@ -14,8 +14,8 @@ use crate::read_ahead::ReadAhead;
 pub struct OpenFile {
     /// All I/O is sent with these credentials.
     pub(crate) opener: Credentials,
-    pub(crate) reads: Mutex<ReadAhead>,
-    pub(crate) cursor: Mutex<DirCursor>,
+    pub(crate) reads: FairMutex<ReadAhead>,
+    pub(crate) cursor: FairMutex<DirCursor>,
     pub(crate) is_file: bool,
     pub(crate) is_writer: bool,
     write_errors_seen: AtomicU64,

@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lightfoot::Credentials;
-use parking_lot::Mutex;
 
+use crate::lock::{FairMutex, Mutex};
 use crate::node::{Node, OpenState};
 
 pub struct SillyNames {
@@ -21,7 +21,7 @@ pub struct SillyName {
     pub name: Vec<u8>,
     pub node: Arc<Node>,
     /// Held while the name is moved or removed. Taken after the node's `open_state`.
-    pub busy: Mutex<()>,
+    pub busy: FairMutex<()>,
     /// The directory that holds the name, and a user who had the right to change that directory.
     pub dir: Mutex<(Arc<Node>, Credentials)>,
 }
@@ -49,7 +49,7 @@ impl SillyNames {
         open_state: &mut OpenState,
     ) {
         let dir = Mutex::new((Arc::clone(dir.0), dir.1.clone()));
-        let silly = SillyName { name, node: Arc::clone(node), busy: Mutex::new(()), dir };
+        let silly = SillyName { name, node: Arc::clone(node), busy: FairMutex::default(), dir };
         self.by_number.lock().insert(number, Arc::new(silly));
         open_state.silly_name = Some(number);
         set_has_silly_name(node, true);

@@ -17,9 +17,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lightfoot::{Credentials, Errno, Error, Result};
-use parking_lot::Mutex;
 
 use crate::freshness::Freshness;
+use crate::lock::Mutex;
 use crate::rpc::{Caller, Connection, PendingCall};
 use crate::wire::reply::FileHandle;
 use crate::wire::{reply, request};

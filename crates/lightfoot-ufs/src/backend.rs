@@ -34,6 +34,8 @@ pub struct Ufs {
     root: Arc<Node>,
     cache_budget: usize,
     monitor: Monitor,
+    /// The process that opened it. A child of that would write the image from a cache of its own.
+    process: u32,
 }
 
 /// Reports on a [`Ufs`], even after the `Ufs` has been moved into a mount or shut down.
@@ -73,7 +75,7 @@ impl Ufs {
             return Err(root.inode.read().damaged("it is the root, but no directory"));
         }
         let monitor = Monitor { outcome: Arc::default(), dirhash_bytes: volume.dirhash.used() };
-        Ok(Ufs { volume, root, cache_budget, monitor })
+        Ok(Ufs { volume, root, cache_budget, monitor, process: std::process::id() })
     }
 
     /// Returns a [`Monitor`], which stays usable once this value has been mounted.
@@ -154,7 +156,11 @@ impl Backend for Ufs {
     type File = ();
 
     fn traits(&self) -> Traits {
-        let mut traits = Traits::cached().kind("ufs").stateless_files().silent_reads();
+        let mut traits = Traits::cached()
+            .kind("ufs")
+            .stateless_files()
+            .silent_reads()
+            .only_in_process(self.process);
         if self.cache_budget > 0 {
             traits = traits.cache_budget(self.cache_budget);
         }

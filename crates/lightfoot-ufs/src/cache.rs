@@ -13,9 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use lightfoot::Result;
-use parking_lot::RwLock;
 
 use crate::format::{Geometry, SECTOR};
+use crate::lock::RwLock;
 use crate::split::split;
 use crate::storage::Disk;
 

@@ -4,6 +4,7 @@
 // Each module imports only from those listed before it.
 //
 // error, split  the error for a damaged image; splitting a range into blocks
+// lock          locks that a panic does not poison
 // options       how to open an image
 // storage       reading and writing the image's bytes
 // format        the on-disk structures
@@ -31,6 +32,7 @@ mod error;
 mod file;
 mod format;
 mod locate;
+mod lock;
 mod names;
 mod newfs;
 mod nodes;

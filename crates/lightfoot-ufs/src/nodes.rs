@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Mutex, RwLock};
-
 use crate::dirhash::DirhashEntry;
 use crate::format::Dinode;
+use crate::lock::{Mutex, RwLock};
 
 const SHARDS: usize = 256;
 

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lightfoot::Result;
-use parking_lot::Mutex;
 
 use crate::format::{Counts, Geometry, Group};
+use crate::lock::Mutex;
 use crate::storage::Disk;
 
 pub(crate) struct Space {

@@ -1,11 +1,11 @@
 //! The credentials with which a call is sent, and the condition that ends the wait for its reply: a
 //! forced unmount, or a deadline.
 
+use crate::lock::{FairGuard, FairMutex};
 use std::time::{Duration, Instant};
 
 use lightfoot::backend::Call;
 use lightfoot::{Credentials, Errno, Error, Result};
-use parking_lot::{Mutex, MutexGuard};
 
 /// How often a wait that cannot be woken, for a lock or on a socket, checks whether to give up.
 pub const POLL: Duration = Duration::from_millis(10);
@@ -61,13 +61,8 @@ impl<'a> Caller<'a> {
     /// Takes a lock that is held during calls to the server, unless this caller gives up first. The
     /// holder may have come through another mount, and keep waiting after this caller's mount is
     /// unmounted by force.
-    pub fn lock<'m, T>(&self, mutex: &'m Mutex<T>) -> Result<MutexGuard<'m, T>> {
-        loop {
-            match mutex.try_lock_for(POLL) {
-                Some(guard) => return Ok(guard),
-                None => self.check()?,
-            }
-        }
+    pub fn lock<'m, T>(&self, mutex: &'m FairMutex<T>) -> Result<FairGuard<'m, T>> {
+        mutex.lock_checking(POLL, || self.check())
     }
 }
 

@@ -6,19 +6,19 @@
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read};
 use std::net::{Shutdown, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, PoisonError};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lightfoot::{Credentials, Error, Result};
-use parking_lot::{Condvar, Mutex};
 use socket2::SockRef;
 
 use super::Endpoint;
 use super::caller::POLL;
 use crate::Options;
+use crate::lock::{FairMutex, Mutex};
 use crate::wire::record::{self, RecordError};
 use crate::wire::{malformed, rpc};
 
@@ -54,7 +54,7 @@ pub(super) struct Link {
     pub(super) number: u64,
     pub(super) stream: TcpStream,
     /// Held while a call is written, so that calls do not interleave.
-    pub(super) send_lock: Mutex<()>,
+    pub(super) send_lock: FairMutex<()>,
     /// A timeout compares this count to tell a dead link from a call that the server dropped.
     pub(super) bytes_received: AtomicU64,
 }
@@ -216,9 +216,11 @@ impl Connection {
         loop {
             state.is_wanted = false;
             state.wake();
-            let due = Instant::now() + *pause;
-            self.wanted.wait_while_until(&mut state, |state| !state.is_closed, due);
-            self.wanted.wait_while(&mut state, |state| !state.is_closed && !state.is_wanted);
+            let paused = self.wanted.wait_timeout_while(state, *pause, |state| !state.is_closed);
+            state = paused.unwrap_or_else(PoisonError::into_inner).0;
+            let wanted =
+                self.wanted.wait_while(state, |state| !state.is_closed && !state.is_wanted);
+            state = wanted.unwrap_or_else(PoisonError::into_inner);
             if state.is_closed {
                 return None;
             }

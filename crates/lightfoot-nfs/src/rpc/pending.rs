@@ -212,12 +212,9 @@ impl PendingCall {
         let due = self.due;
         let may_wait = || caller.check().is_ok() && Instant::now() < due;
         let header = self.request.header(self.id, &self.who);
-        let _guard = loop {
-            match link.send_lock.try_lock_for(POLL) {
-                Some(send_lock) => break send_lock,
-                None if may_wait() => {}
-                None => return,
-            }
+        let Ok(_guard) = link.send_lock.lock_checking(POLL, || may_wait().then_some(()).ok_or(()))
+        else {
+            return;
         };
         self.mark_sent_on(link.number);
         self.bytes_received = link.bytes_received.load(Relaxed);

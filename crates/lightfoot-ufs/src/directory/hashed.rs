@@ -1,11 +1,11 @@
 //! Finding or building a directory's hash table.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, RwLockReadGuard, RwLockWriteGuard};
 
 use lightfoot::Result;
-use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard, RwLockWriteGuard};
 
 use super::Directory;
 use crate::dirhash::{Charge, Table};
@@ -14,12 +14,26 @@ use crate::nodes::Node;
 /// Smaller directories are scanned, as on FreeBSD.
 const MIN_SIZE: u64 = 2560;
 
+/// A directory's table, locked for reading.
+pub(super) struct BuiltTable<'a>(RwLockReadGuard<'a, Option<Table>>);
+
+impl<'a> BuiltTable<'a> {
+    fn of(guard: RwLockReadGuard<'a, Option<Table>>) -> Option<BuiltTable<'a>> {
+        guard.is_some().then_some(BuiltTable(guard))
+    }
+}
+
+impl Deref for BuiltTable<'_> {
+    type Target = Table;
+
+    fn deref(&self) -> &Table {
+        self.0.as_ref().expect("it was built when it was locked")
+    }
+}
+
 impl Directory<'_> {
     /// The directory's table, built if need be. `None` if it is small, or there is no room.
-    pub(super) fn hashed<'n>(
-        self,
-        node: &'n Node,
-    ) -> Result<Option<MappedRwLockReadGuard<'n, Table>>> {
+    pub(super) fn hashed<'n>(self, node: &'n Node) -> Result<Option<BuiltTable<'n>>> {
         let (size, bytes) = (self.inode.size(), Table::bytes_for(self.inode.size()));
         if size < MIN_SIZE || node.hash.get().is_none() && bytes > self.volume.dirhash.cap {
             return Ok(None);
@@ -28,7 +42,7 @@ impl Directory<'_> {
         if !cached.is_used.load(Relaxed) {
             cached.is_used.store(true, Relaxed);
         }
-        if let Ok(table) = RwLockReadGuard::try_map(cached.table.read(), Option::as_ref) {
+        if let Some(table) = BuiltTable::of(cached.table.read()) {
             return Ok(Some(table));
         }
         if bytes > self.volume.dirhash.cap {
@@ -43,7 +57,7 @@ impl Directory<'_> {
                 .map(|charge| self.build(charge))
                 .transpose()?;
         }
-        Ok(RwLockReadGuard::try_map(RwLockWriteGuard::downgrade(table), Option::as_ref).ok())
+        Ok(BuiltTable::of(RwLockWriteGuard::downgrade(table)))
     }
 
     fn build(self, charge: Charge) -> Result<Table> {

@@ -6,12 +6,12 @@
 
 mod table;
 
+use crate::lock::{Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
 pub(crate) use table::{Charge, Table};
 
 pub(crate) struct Dirhash {

@@ -6,12 +6,10 @@ mod resize;
 mod write;
 mod xattrs;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, RwLockWriteGuard};
 
 use lightfoot::Result;
-
-use parking_lot::RwLockWriteGuard;
 
 use crate::cache::Level;
 use crate::format::{Dinode, SECTOR};

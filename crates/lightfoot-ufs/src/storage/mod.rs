@@ -3,13 +3,12 @@
 mod disk;
 mod image_file;
 
+use crate::lock::RwLock;
 use std::sync::Arc;
 use std::{fmt, io};
 
 pub(crate) use disk::Disk;
 pub use image_file::ImageFile;
-
-use parking_lot::RwLock;
 
 /// Bytes of a fixed length that many threads read and write at once.
 ///

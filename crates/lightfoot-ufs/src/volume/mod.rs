@@ -12,13 +12,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use lightfoot::{Errno, Error, Result};
-use parking_lot::{Mutex, RwLock};
 
 use crate::batch::Batch;
 use crate::cache::Cache;
 use crate::dirhash::Dirhash;
 use crate::format::{Geometry, Superblock};
 use crate::locate::locate;
+use crate::lock::{Mutex, RwLock};
 use crate::nodes::Nodes;
 use crate::options::Options;
 use crate::space::Space;

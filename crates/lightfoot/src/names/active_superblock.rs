@@ -22,7 +22,7 @@ impl ActiveSuperblock {
     /// Takes another active reference. The filesystem must have one throughout this call.
     pub(crate) fn join(sb: Ref<'_, Superblock>) -> ActiveSuperblock {
         let before = sb.uses.fetch_add(1, Relaxed);
-        debug_assert_ne!(before, 0, "a tree that is shut down cannot be mounted");
+        debug_assert_ne!(before, 0, "a filesystem that is shut down cannot be mounted");
         ActiveSuperblock(sb.try_share())
     }
 

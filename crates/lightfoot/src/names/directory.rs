@@ -84,10 +84,10 @@ impl<'a> DirLock<'a> {
     /// Records that the directory, which has lost its name, is gone.
     fn close(&self) {
         let mut stale = Vec::new();
-        let edit = TableLock::of(self.op.sb, self.dir.peek(), &self.lock);
+        let tables = TableLock::of(self.op.sb, self.dir.peek(), &self.lock);
         self.dir.set_removed();
-        edit.drain(self.dir, &mut stale);
-        drop(edit);
+        tables.drain(self.dir, &mut stale);
+        drop(tables);
         if let Some(cache) = &self.op.sb.cache {
             cache.forget_directory(self.dir);
         }
@@ -120,7 +120,7 @@ impl<'a> LockedName<'a> {
         self.name.bytes
     }
 
-    fn end(&self) -> DirName<'_> {
+    fn dir_name(&self) -> DirName<'_> {
         DirName { dir: self.lock.dir.held(), name: self.name }
     }
 
@@ -180,9 +180,9 @@ impl<'a> LockedName<'a> {
     #[inline(always)]
     fn enter(&self, entry: Anchor<Entry>, deadline: Deadline) {
         let op = self.lock.op;
-        let edit = TableLock::of(op.sb, self.dir().peek(), &self.lock.lock);
+        let tables = TableLock::of(op.sb, self.dir().peek(), &self.lock.lock);
         let Some((cache, claim)) = op.sb.cache.as_ref().zip(self.claim.as_ref()) else {
-            edit.put(self.end(), entry, deadline);
+            tables.put(self.dir_name(), entry, deadline);
             return;
         };
         if entry.is_dir()
@@ -190,12 +190,12 @@ impl<'a> LockedName<'a> {
         {
             // Another process has already renamed the new directory, and a lookup has cached it under that
             // name.
-            drop(edit);
+            drop(tables);
             drop(claim.invalidate_on_drop());
             return;
         }
-        let stale = edit.put(self.end(), entry, claim.deadline(&edit, deadline));
-        drop(edit);
+        let stale = tables.put(self.dir_name(), entry, claim.deadline(&tables, deadline));
+        drop(tables);
         drop(stale);
         cache.trim(op.sb);
     }
@@ -223,9 +223,9 @@ impl<'a> LockedName<'a> {
         let (dir, node, now) = (op.target(self.dir()), op.target(entry), op.now());
         let before = entry.node().attributes();
         self.call(&dir, || op.driver.remove(&op.call, dir.arg(), self.name(), node.arg()))?;
-        let edit = TableLock::of(op.sb, self.dir().peek(), &self.lock.lock);
-        let taken = edit.detach(self.end(), entry.peek());
-        drop(edit);
+        let tables = TableLock::of(op.sb, self.dir().peek(), &self.lock.lock);
+        let taken = tables.detach(self.dir_name(), entry.peek());
+        drop(tables);
         drop(taken);
         self.count(&dir, -1, -i32::from(entry.is_dir()), now);
         victim.lose_name(op, entry, &node, &before, now);
@@ -264,13 +264,14 @@ impl<'a> LockedName<'a> {
         };
         self.call(&from_dir, || to.call(&to_dir, || op.driver.rename(&op.call, &request)))?;
 
-        let edit = TableLock::of_both(
+        let tables = TableLock::of_both(
             sb,
             [self.dir().peek(), to.dir().peek()],
             [&self.lock.lock, &to.lock.lock],
         );
-        let displaced = edit.relink(entry.held(), self.end(), to.end(), exchange, Lease::VOID);
-        drop((edit, paths));
+        let displaced =
+            tables.relink(entry.held(), self.dir_name(), to.dir_name(), exchange, Lease::VOID);
+        drop((tables, paths));
         drop(displaced);
 
         let subdirs = i32::from(entry.is_dir());

@@ -21,17 +21,7 @@ pub(super) fn may_add(op: &ActiveCall, dir: &Shared<Entry>) -> Result<Rights> {
     Ok(rights)
 }
 
-/// Whether the sticky bit of `dir` forbids `who` to remove a name of a file that `owner` owns.
-#[inline(always)]
-pub(super) fn is_kept_by_sticky_bit(
-    dir: &Rights,
-    who: &Credentials,
-    owner: impl FnOnce() -> Result<u32>,
-) -> Result<bool> {
-    Ok(dir.mode() & STICKY != 0 && !who.acts_as_owner(dir.uid()) && who.uid() != owner()?)
-}
-
-/// Linux's `may_delete`. `as_dir` says whether the call expects `victim` to be a directory.
+/// `as_dir` says whether the call expects `victim` to be a directory.
 #[inline(always)]
 pub(super) fn may_remove(
     op: &ActiveCall,
@@ -40,7 +30,19 @@ pub(super) fn may_remove(
     as_dir: bool,
 ) -> Result<()> {
     let owner = || Ok(op.rights(victim)?.uid());
-    if is_kept_by_sticky_bit(&may_add(op, dir)?, op.credentials(), owner)? {
+    check_victim(&may_add(op, dir)?, op.credentials(), (victim, owner), as_dir)
+}
+
+/// The rest of [`may_remove`], once `who` is known to have the right to change `dir`. `owner` is asked for
+/// the victim's owner only if the directory is sticky.
+#[inline(always)]
+pub(super) fn check_victim(
+    dir: &Rights,
+    who: &Credentials,
+    (victim, owner): (&Entry, impl FnOnce() -> Result<u32>),
+    as_dir: bool,
+) -> Result<()> {
+    if dir.mode() & STICKY != 0 && !who.acts_as_owner(dir.uid()) && who.uid() != owner()? {
         return Err(Errno::EPERM.into());
     }
     match (as_dir, victim.is_dir()) {

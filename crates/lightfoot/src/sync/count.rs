@@ -165,12 +165,12 @@ impl Count {
             return false;
         }
         let seen = self.0.load(Relaxed);
-        let condemned =
+        let is_killed =
             is_sole(seen) && self.0.compare_exchange(seen, seen | DEAD, AcqRel, Relaxed).is_ok();
-        if !condemned {
+        if !is_killed {
             self.anchor();
         }
-        condemned
+        is_killed
     }
 
     #[inline]

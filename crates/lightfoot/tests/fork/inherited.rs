@@ -4,6 +4,8 @@ use std::fmt::Debug;
 
 use lightfoot::overlay::{Apply, ChangeSet, Options};
 use lightfoot::{Cache, Errno, Host, Overlay, Result, Task, Tmpfs, Unmount};
+use lightfoot_nfs::Nfs;
+use test_support::nfs::{Mock, Server};
 
 use crate::child::{alone, in_child};
 use crate::remote::Remote;
@@ -104,7 +106,8 @@ fn an_overlay_in_memory_is_inherited_unless_its_lower_tree_is_watched() {
     let _alone = alone();
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let host = |cache| Host::open(&dir).unwrap().cache(cache);
-    let [plain, watching] = [Cache::Always, Cache::Watch].map(|cache| Task::new(Overlay::over(host(cache))));
+    let [plain, watching] =
+        [Cache::Always, Cache::Watch].map(|cache| Task::new(Overlay::over(host(cache))));
     let direct = Task::new(host(Cache::Watch));
     for task in [&plain, &watching, &direct] {
         assert!(!task.exists("/new").unwrap());
@@ -121,7 +124,10 @@ fn a_child_leaves_the_parent_s_image_and_its_lock_alone() {
     let _alone = alone();
     let dir = tempfile::tempdir().unwrap();
     let image = dir.path().join("image");
-    NEWFS
+    std::fs::File::create(&image).unwrap().set_len(4 << 20).unwrap();
+    lightfoot_ufs::Layout::new()
+        .format(lightfoot_ufs::ImageFile::open(&image, true).unwrap())
+        .unwrap();
     let open = || lightfoot_ufs::Options::new().write(true).open(&image);
     let mut task = Some(Task::new(open().unwrap()));
     task.as_ref().unwrap().write("/file", "the parent's").unwrap();
@@ -134,4 +140,22 @@ fn a_child_leaves_the_parent_s_image_and_its_lock_alone() {
     in_child(|| drop(unmounted.take()));
     assert_eq!(open().unwrap_err(), Errno::EBUSY);
     assert_eq!(Task::new(unmounted.unwrap()).read("/file").unwrap(), b"the parent's");
+}
+
+#[test]
+fn a_child_leaves_the_parent_s_nfs_connection_alone_and_can_make_its_own() {
+    let _alone = alone();
+    let server = Mock::start();
+    let (url, connect) = (server.url(), |url| Nfs::connect(url).unwrap());
+    let mut both = Some((Task::new(connect(&url)), connect(&url)));
+    both.as_ref().unwrap().0.write("/file", "the parent's").unwrap();
+    in_child(|| {
+        let (inherited, _unmounted) = both.take().unwrap();
+        assert_refused(inherited.read("/file"));
+        Task::new(connect(&url)).write("/file", "the child's").unwrap();
+    });
+    let (task, unmounted) = both.unwrap();
+    for task in [task, Task::new(unmounted)] {
+        assert_eq!(task.read("/file").unwrap(), b"the child's");
+    }
 }

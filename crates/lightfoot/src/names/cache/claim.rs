@@ -44,8 +44,8 @@ impl<'a> Claim<'a> {
 
     /// The deadline to cache the name with: `granted`, or `VOID` if an invalidation has come since the
     /// claim was made.
-    pub(in crate::names) fn deadline(&self, edit: &TableLock, granted: Deadline) -> Deadline {
-        if self.flight_guard.flight(edit.flights()).is_void { Deadline::VOID } else { granted }
+    pub(in crate::names) fn deadline(&self, tables: &TableLock, granted: Deadline) -> Deadline {
+        if self.flight_guard.flight(tables.flights()).is_void { Deadline::VOID } else { granted }
     }
 }
 

@@ -31,8 +31,8 @@ impl Completion<'_> {
     /// `is_locked` the caller holds the directory's lock, and uses even an answer that was invalidated.
     pub(super) fn complete(&self, mut answer: Answer, is_locked: bool) -> Result<Outcome> {
         let dir = self.at.dir.peek();
-        let edit = TableLock::cached(self.op.sb, self.cache, [dir; 2]);
-        let flight = self.flight_guard.flight(edit.flights());
+        let tables = TableLock::cached(self.op.sb, self.cache, [dir; 2]);
+        let flight = self.flight_guard.flight(tables.flights());
         if dir.is_removed() {
             return Ok(Outcome::Done(None));
         }
@@ -55,19 +55,19 @@ impl Completion<'_> {
                 }
             }
         }
-        match self.enter(edit, answer) {
+        match self.enter(tables, answer) {
             Entered::Here(outcome) => Ok(outcome),
             Entered::Elsewhere(..) if is_locked => Ok(Outcome::Again),
             Entered::Elsewhere(known, lease) => self.move_here(&known, lease),
         }
     }
 
-    pub(super) fn enter(&self, mut edit: TableLock, answer: Answer) -> Entered {
+    pub(super) fn enter(&self, mut tables: TableLock, answer: Answer) -> Entered {
         let (node, lease, attributes) = match answer {
             Answer::Found(found) => (Some(found.node), found.name_lease, found.attributes),
             Answer::Absent(lease) => (None, lease, Refreshed::default()),
         };
-        let (dir, flight) = (self.at.dir, self.flight_guard.flight(edit.flights()));
+        let (dir, flight) = (self.at.dir, self.flight_guard.flight(tables.flights()));
         let guard = pin();
         let known = dir.get().child(self.at.name, &guard);
         if let Some(known) = known.filter(|known| known.leads_to(node.as_ref())) {
@@ -75,9 +75,9 @@ impl Completion<'_> {
             if attributes.rights_changed {
                 known.change();
             }
-            edit.flights_mut().supersede(dir.peek(), &flight);
+            tables.flights_mut().supersede(dir.peek(), &flight);
             let outcome = Outcome::of(known, attributes.kept);
-            drop((guard, edit));
+            drop((guard, tables));
             return Entered::Here(outcome);
         }
         drop(guard);
@@ -86,13 +86,13 @@ impl Completion<'_> {
         if entry.is_dir()
             && let Some(other) = self.cache.register_directory(&entry)
         {
-            drop(edit);
+            drop(tables);
             return Entered::Elsewhere(other, lease);
         }
-        edit.flights_mut().supersede(dir.peek(), &flight);
+        tables.flights_mut().supersede(dir.peek(), &flight);
         let outcome = Outcome::of(entry.peek(), attributes.kept);
-        let stale = edit.put(self.at, entry, lease.deadline);
-        drop(edit);
+        let stale = tables.put(self.at, entry, lease.deadline);
+        drop(tables);
         stale.inspect(|stale| self.expire_displaced(stale));
         Entered::Here(outcome)
     }
@@ -126,17 +126,17 @@ impl Completion<'_> {
         // With the old parent locked, no rename or removal of the directory is under way.
         let _lock = self.op.lock_node(parent.node())?;
         let paths = self.cache.write_paths();
-        let mut edit = TableLock::cached(sb, self.cache, [dir, parent.peek()]);
-        let flight = self.flight_guard.flight(edit.flights());
+        let mut tables = TableLock::cached(sb, self.cache, [dir, parent.peek()]);
+        let flight = self.flight_guard.flight(tables.flights());
         if !flight.is_live() || known.is_removed() || dir.is_removed() {
             return Ok(Outcome::Again);
         }
         let is_here = dir.child(self.at.name, &pin()).is_some_and(|here| here == known.peek());
         let name = known.name(&pin()).to_buffer();
         let from = DirName { dir: parent.held(), name: &Name::new(&name, &sb.keys) };
-        let stale = (!is_here).then(|| edit.relink(known.held(), from, self.at, false, lease));
-        edit.flights_mut().supersede(dir, &flight);
-        drop((edit, paths));
+        let stale = (!is_here).then(|| tables.relink(known.held(), from, self.at, false, lease));
+        tables.flights_mut().supersede(dir, &flight);
+        drop((tables, paths));
         stale.flatten().inspect(|stale| self.expire_displaced(stale));
         // Expire again: an invalidation of the new path that came before the move would have missed any
         // lease that was taken below the directory meanwhile.

@@ -80,8 +80,8 @@ impl Sweep<'_> {
         let guard = pin();
         for entry in dir.children().iter(&guard) {
             if !entry.is_dir() && (entry.is_absent() || !self.only_absent) && self.wants(&entry) {
-                let edit = TableLock::cached(self.sb, self.cache, [dir.peek(); 2]);
-                evicted.extend(self.evict(&edit, dir.peek(), entry));
+                let tables = TableLock::cached(self.sb, self.cache, [dir.peek(); 2]);
+                evicted.extend(self.evict(&tables, dir.peek(), entry));
             }
         }
         drop(guard);
@@ -96,7 +96,12 @@ impl Sweep<'_> {
         }
     }
 
-    fn evict(&self, edit: &TableLock, dir: Ref<Entry>, entry: Ref<Entry>) -> Option<Anchor<Entry>> {
+    fn evict(
+        &self,
+        tables: &TableLock,
+        dir: Ref<Entry>,
+        entry: Ref<Entry>,
+    ) -> Option<Anchor<Entry>> {
         if !entry.parent.is(dir) || entry.is_detached() || !entry.try_kill() {
             return None;
         }
@@ -104,19 +109,19 @@ impl Sweep<'_> {
         // invalidated now.
         entry.close();
         self.cache.evictions.fetch_add(1, Relaxed);
-        edit.take(&dir, entry.hash(&self.sb.keys), entry)
+        tables.take(&dir, entry.hash(&self.sb.keys), entry)
     }
 
     /// Returns the parent, if the directory is gone.
     fn evict_directory(&self, dir: Shared<Entry>) -> Option<Shared<Entry>> {
         let parent = dir.parent(&pin())?.try_share()?;
-        let edit = TableLock::cached(self.sb, self.cache, [parent.peek(); 2]);
+        let tables = TableLock::cached(self.sb, self.cache, [parent.peek(); 2]);
         let mut directories = self.cache.directories();
         let key = dir.node_address();
         if !dir.parent.is(parent.peek())
             || directories.get(&key).is_none_or(|mapped| mapped.peek() != dir.peek())
         {
-            drop((directories, edit));
+            drop((directories, tables));
             return None;
         }
         // `try_kill` succeeds only if an anchor is the sole reference, so drop this function's and the
@@ -131,12 +136,12 @@ impl Sweep<'_> {
                 directories.insert(key, anchor.clone());
                 None
             }
-            None => self.evict(&edit, parent.peek(), entry).or_else(|| {
+            None => self.evict(&tables, parent.peek(), entry).or_else(|| {
                 directories.extend(entry.try_share().map(|dir| (key, dir)));
                 None
             }),
         };
-        drop((guard, directories, edit));
+        drop((guard, directories, tables));
         drop(evicted?);
         self.cache.all.bytes.fetch_sub(DIRECTORY_BYTES, Relaxed);
         Some(parent)

@@ -72,12 +72,12 @@ impl Flights {
         }
     }
 
-    /// Marks earlier lookups of the same name as superseded by `landed`, whose answer has been cached.
-    pub(super) fn supersede(&mut self, dir: Ref<'_, Entry>, landed: &Flight) {
+    /// Marks earlier lookups of the same name as superseded by `completed`, whose answer has been cached.
+    pub(super) fn supersede(&mut self, dir: Ref<'_, Entry>, completed: &Flight) {
         for flight in self.in_dir(dir) {
-            flight.is_superseded |= flight.purpose == landed.purpose
+            flight.is_superseded |= flight.purpose == completed.purpose
                 && flight.purpose != Purpose::Listing
-                && flight.serial < landed.serial;
+                && flight.serial < completed.serial;
         }
     }
 }

@@ -81,8 +81,8 @@ impl Cache {
         dir: &Shared<Entry>,
         name: &Name,
     ) -> Option<Shared<Entry>> {
-        let mut edit = TableLock::cached(sb, self, [dir.peek(); 2]);
-        edit.flights_mut().void(dir.peek(), Some(name.hash));
+        let mut tables = TableLock::cached(sb, self, [dir.peek(); 2]);
+        tables.flights_mut().void(dir.peek(), Some(name.hash));
         let guard = pin();
         let entry = dir.child(name, &guard)?;
         entry.renew(name, Lease::VOID);
@@ -111,8 +111,8 @@ impl Cache {
         dir: &Shared<Entry>,
         on_subdir: &mut dyn FnMut(Ref<Entry>),
     ) {
-        let mut edit = TableLock::cached(sb, self, [dir.peek(); 2]);
-        edit.flights_mut().void(dir.peek(), None);
+        let mut tables = TableLock::cached(sb, self, [dir.peek(); 2]);
+        tables.flights_mut().void(dir.peek(), None);
         let guard = pin();
         dir.children().iter(&guard).for_each(|entry| entry.set_deadline(Deadline::VOID));
         for entry in dir.children().iter(&guard).filter(|entry| !entry.is_absent()) {

@@ -141,17 +141,17 @@ impl Cache {
             }
             let name = Name::new(&name, &op.sb.keys);
             let at = DirName { dir: dir.held(), name: &name };
-            let edit = TableLock::cached(op.sb, self, [dir.peek(); 2]);
+            let tables = TableLock::cached(op.sb, self, [dir.peek(); 2]);
             // Whatever else the cache knows of the name may be newer than the listing.
-            let is_news = flight_guard.flight(edit.flights()).is_live()
+            let is_news = flight_guard.flight(tables.flights()).is_live()
                 && !dir.is_removed()
-                && edit.flights().find(dir.peek(), Purpose::Change(name.hash)).is_none()
+                && tables.flights().find(dir.peek(), Purpose::Change(name.hash)).is_none()
                 && dir.child(&name, &pin()).is_none_or(|known| known.leads_to(Some(&found.node)));
             if is_news {
                 Completion { cache: self, op, at, flight_guard: &flight_guard }
-                    .enter(edit, Answer::Found(found));
+                    .enter(tables, Answer::Found(found));
             } else {
-                drop(edit);
+                drop(tables);
             }
         }
         drop(flight_guard);

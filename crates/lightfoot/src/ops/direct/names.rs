@@ -4,7 +4,7 @@ use crate::file::{OpenFile, SharedFile};
 use crate::mount::{Mount, Place, PlaceRef};
 use crate::names::{Entry, Name};
 use crate::ops::create::CreateRequest;
-use crate::ops::rights::{CHANGE_NAMES, is_kept_by_sticky_bit};
+use crate::ops::rights::{CHANGE_NAMES, check_victim};
 use crate::sync::{Anchor, Guard, Ref, Shared};
 use crate::testing::{Stall, stall};
 use crate::types::{Clock, CoarseClock, FileType, OpenFlags};
@@ -52,9 +52,10 @@ pub(crate) fn unlink(
     stall(Stall::BeforeLock);
     let name = Name::new(name, &sb.keys);
     let claimed = names.try_lock(dir.entry, &name, rcu.guard)?;
-    let entry = claimed.entry.filter(|entry| !entry.is_dir())?;
+    let entry = claimed.entry?;
     let (rights, who) = (dir.node().rights(), context.credentials());
     permits(&rights, who, CHANGE_NAMES).ok()?;
+    check_victim(&rights, who, (&entry, || Ok(entry.node().rights().uid())), false).ok()?;
     let victim = entry.node().try_lock()?;
     let is_guarded = || {
         let (context, entry) = (context.try_share(), entry.try_share());
@@ -62,10 +63,7 @@ pub(crate) fn unlink(
             .zip(entry)
             .is_none_or(|(own, entry)| Context::namespace(own.held()).has_mount_on(&entry))
     };
-    if is_kept_by_sticky_bit(&rights, who, || Ok(entry.node().rights().uid())).ok()?
-        || entry.is_mounted_on()
-        || context.has_guarded_points && is_guarded()
-    {
+    if entry.is_mounted_on() || context.has_guarded_points && is_guarded() {
         return None;
     }
     Some((claimed.remove_file(entry, victim, CoarseClock.now())?, mount))
