@@ -8,7 +8,7 @@ use std::error::Error;
 use std::io;
 use std::process::Command;
 
-use lightfoot_sandbox::{ApplyOptions, ApplyOutcome, RunOptions, Sandbox};
+use lightfoot_sandbox::{ApplyOptions, ApplyOutcome, DiscardOptions, RunOptions, Sandbox};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut words = std::env::args_os().skip(1);
@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     if answer.trim() != "y" {
-        sandbox.discard()?;
+        sandbox.discard(&DiscardOptions::new())?;
     } else if let ApplyOutcome::Conflicts { conflicts, .. } =
         sandbox.apply(&ApplyOptions::new().merge(true))?
     {

@@ -58,7 +58,8 @@ impl Conflict {
         Conflict::new(path, kind)
     }
 
-    /// The path in the real tree, from its root.
+    /// The path in the real tree, from its root. A later release may also give absolute paths, for
+    /// files outside the tree.
     pub fn path(&self) -> &Path {
         &self.path
     }

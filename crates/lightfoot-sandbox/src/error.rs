@@ -33,10 +33,10 @@ pub enum ErrorKind {
     UnknownPath,
     /// There is no home directory to keep changes in, and no other directory was given.
     NoStateDirectory,
-    /// The directory that the changes were made to is no longer at its path.
+    /// The directory that the changes were made to is no longer at its path. Another one may have
+    /// taken that path since the sandbox was opened.
     TreeMissing,
-    /// A session or an apply is using the set of changes, or an interrupted apply has to be finished
-    /// or undone first.
+    /// The set of changes is locked by a session or by another call. Try again when that has ended.
     Busy,
     /// The machine does not let this process make a mount namespace or use FUSE. The message gives
     /// the remedy.
@@ -45,12 +45,12 @@ pub enum ErrorKind {
     CommandNotFound,
     /// The command's program exists, but cannot be executed.
     CommandNotExecutable,
-    /// A dry run cannot predict an apply, because an interrupted one would be finished first.
+    /// An interrupted apply has to be finished or undone first.
     UnfinishedApply,
-    /// The callback has cancelled the apply.
+    /// The callback has cancelled the apply or the discard.
     Cancelled,
     /// There is no apply that can be undone.
-    NothingToUndo,
+    NoApplyToUndo,
     /// Any other failure, such as one of the disk or of git. A later release may give some of these
     /// a kind of their own.
     Other,
@@ -80,8 +80,23 @@ impl Error {
         let of_library = error.downcast_ref::<lightfoot::Error>().map(lightfoot::Error::errno);
         let of_system = error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
         let errno = of_library.or(of_system.map(Errno::from_raw));
-        let kind = if errno == Some(Errno::EBUSY) { ErrorKind::Busy } else { ErrorKind::Other };
-        Error { kind, message, errno, path: None }
+        Error { kind: ErrorKind::Other, message, errno, path: None }
+    }
+
+    /// Converts `error`, and gives it `kind` if it is EBUSY. The overlay has that errno for a locked
+    /// set, for an interrupted apply and for a mount point, so only the call site can tell which.
+    pub(crate) fn if_ebusy(kind: ErrorKind, error: impl Into<anyhow::Error>) -> Error {
+        let error = Error::from_chain(error.into());
+        if error.errno == Some(Errno::EBUSY) { Error { kind, ..error } } else { error }
+    }
+
+    /// Converts the error of a call that takes a set's lock.
+    pub(crate) fn of_locking(error: impl Into<anyhow::Error>) -> Error {
+        Error::if_ebusy(ErrorKind::Busy, error)
+    }
+
+    pub(crate) fn cancelled() -> Error {
+        Error::new(ErrorKind::Cancelled, "interrupted")
     }
 
     /// Adds `text` to the end of the message.

@@ -6,6 +6,7 @@ mod change;
 mod conflict;
 mod error;
 mod git;
+mod listing;
 pub mod quote;
 mod review;
 mod run;
@@ -20,9 +21,15 @@ pub use conflict::{Conflict, ConflictKind};
 pub use error::{Error, ErrorKind, Result};
 pub use git::{Group, RefChange};
 pub use review::{
-    Entry, Omitted, PatchLine, Review, ReviewOptions, StatusLine, Summary, Unfinished,
+    Entry, Omitted, OmittedFile, PatchLine, Review, ReviewOptions, StatusLine, Summary, Unfinished,
 };
-pub use run::{Finished, RunOptions, Session};
+pub use run::{Finished, RunOptions, RunOutcome, Session};
 pub use sandbox::{Builder, Sandbox};
-pub use undo::{Discarded, UndoOptions, Undone};
+pub use undo::{DiscardEvent, DiscardOptions, Discarded, UndoApplyOptions, UndoneApply};
 pub use warning::Warning;
+
+// The types of `lightfoot` that this crate's signatures use, and the crate itself for the rest.
+#[doc(no_inline)]
+pub use lightfoot::overlay::{Change, ChangeKind, Version};
+#[doc(no_inline)]
+pub use lightfoot::{self, Errno, FileType};

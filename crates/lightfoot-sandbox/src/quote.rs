@@ -1,7 +1,7 @@
 //! Printing file names safely.
 //!
 //! A command chooses the names in its changes, and a name can hold any bytes, including a
-//! terminal's escape sequences. All text from this crate is quoted already. Use these functions for
+//! terminal's escape sequences. All text from this crate is quoted already. Use [`quoted`] for
 //! the paths that you print yourself.
 
 use std::fmt::Write;
@@ -46,6 +46,9 @@ pub(crate) fn quoted_word(name: &[u8]) -> String {
 }
 
 /// Quotes `word` for a command line that the user may paste into a shell.
+///
+/// Only the `lightfoot` command uses this. It is not part of the stable API.
+#[doc(hidden)]
 pub fn shell_word(word: &[u8]) -> String {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:@_".contains(byte);
     if word.iter().all(is_plain) {

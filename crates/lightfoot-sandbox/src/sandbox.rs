@@ -5,24 +5,25 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Context;
 use lightfoot::Errno;
 use lightfoot::overlay::ChangeSet;
 
 use crate::error::{Error, ErrorKind, Result, ensure_input, public};
+use crate::listing::entries;
 use crate::state::{self, StateDir};
 use crate::warning::Warning;
-
-/// How often, and at what interval, a locked set is tried again.
-const LOCK_RETRIES: u32 = 40;
-const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A directory, called the tree, and one set of changes to it that are held back.
 ///
 /// The set is kept on disk, so it outlives this value and the process, and it is the same set that
 /// the `lightfoot` command uses. Dropping a `Sandbox` discards nothing.
+///
+/// A `Sandbox` can be kept while another directory, such as a new clone, takes the tree's path. If
+/// the old directory was renamed within its parent, the set moves along with it. Otherwise a call
+/// that would use the old directory's changes fails with [`ErrorKind::TreeMissing`]. This is not
+/// checked for a set in a [chosen directory](Builder::changes_dir).
 #[derive(Clone, Debug)]
 pub struct Sandbox {
     tree: PathBuf,
@@ -31,6 +32,9 @@ pub struct Sandbox {
     name: Option<String>,
     /// This can be `None` only if the caller has chosen `upper`.
     state: Option<StateDir>,
+    /// The identity of a directory for which the set may be used although it was made for another,
+    /// because the caller has been warned of that, or has asked for it.
+    accepted_tree: Option<String>,
     warnings: Vec<Warning>,
 }
 
@@ -47,22 +51,6 @@ pub struct Builder {
     moved_from: Option<PathBuf>,
 }
 
-/// Calls `attempt` until the set that it opens is no longer locked, for a fifth of a second at most.
-///
-/// The lock is a `flock`. When any thread starts a process, the child shares all locks until its
-/// `exec`, so a set can stay locked for a moment after its last user has closed it.
-pub(crate) fn retry_while_locked<T>(
-    mut attempt: impl FnMut() -> lightfoot::Result<T>,
-) -> lightfoot::Result<T> {
-    for _ in 0..LOCK_RETRIES {
-        match attempt() {
-            Err(error) if error == Errno::EBUSY => std::thread::sleep(LOCK_RETRY_INTERVAL),
-            outcome => return outcome,
-        }
-    }
-    attempt()
-}
-
 /// The canonical form of a path whose last name may no longer exist.
 fn canonical_former(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
@@ -71,19 +59,19 @@ fn canonical_former(path: &Path) -> io::Result<PathBuf> {
 }
 
 impl Builder {
-    /// Uses the tree's set of this name, so that several sets can be kept apart. The name must pass
-    /// [`Sandbox::is_valid_name`].
+    /// Uses the tree's set of this name, so that several sets can be kept apart. A name has 1 to 100
+    /// bytes of letters, digits and `._-`, with no `.` or `-` first.
     pub fn name(self, name: impl Into<String>) -> Builder {
         Builder { name: Some(name.into()), ..self }
     }
 
-    /// Keeps the changes in `dir`, the overlay's upper directory, and not in the state directory.
+    /// Keeps the changes in `dir`, and not in the state directory.
     /// It is made when first needed, and is removed only by [`Sandbox::discard`]. It cannot be
     /// combined with a name.
     ///
     /// If `dir` has changes already, they are reviewed against, and applied to, the directory that
     /// they were made to, even if that is not the tree.
-    pub fn upper(self, dir: impl Into<PathBuf>) -> Builder {
+    pub fn changes_dir(self, dir: impl Into<PathBuf>) -> Builder {
         Builder { upper: Some(dir.into()), ..self }
     }
 
@@ -102,9 +90,9 @@ impl Builder {
     /// The directory in which the set is kept, or would be. Unlike [`Builder::open`], this changes
     /// nothing on disk.
     ///
-    /// # Errors
-    /// If the tree does not exist, the options are invalid, or there is no state directory.
-    pub fn upper_path(&self) -> Result<PathBuf> {
+    /// Only the `lightfoot` command uses this. It is not part of the stable API.
+    #[doc(hidden)]
+    pub fn locate(&self) -> Result<PathBuf> {
         public(|| Ok(self.resolve()?.upper))
     }
 
@@ -112,13 +100,17 @@ impl Builder {
     /// changes were made, the set is moved along.
     ///
     /// # Errors
-    /// Those of [`Builder::upper_path`]. After [`Builder::moved_from`], it is also an error if the
-    /// old path has no changes, or if both paths have some.
+    /// If the tree does not exist, the options are invalid, or there is no state directory. After
+    /// [`Builder::moved_from`], it is also an error if the old path has no changes, or if both paths
+    /// have some.
     pub fn open(&self) -> Result<Sandbox> {
         public(|| {
             let mut sandbox = self.resolve()?;
             match &self.moved_from {
-                Some(old) => sandbox.take_over(old)?,
+                Some(old) => {
+                    sandbox.take_over(old).map_err(Error::of_locking)?;
+                    sandbox.accepted_tree = state::identity(&sandbox.tree);
+                }
                 None => sandbox.follow_renames(),
             }
             Ok(sandbox)
@@ -142,7 +134,7 @@ impl Builder {
         };
         if let Some(name) = &self.name {
             ensure_input!(Sandbox::is_valid_name(name), "{name:?} cannot name a set of changes");
-            ensure_input!(self.upper.is_none(), "a set has a name or an upper directory, not both");
+            ensure_input!(self.upper.is_none(), "a set has a name or a chosen directory, not both");
         }
         let (upper, name) = match (&self.upper, &state) {
             (Some(upper), _) => (std::path::absolute(upper)?, None),
@@ -155,7 +147,7 @@ impl Builder {
                 return Err(Error::new(ErrorKind::NoStateDirectory, message).into());
             }
         };
-        Ok(Sandbox { tree, upper, name, state, warnings: Vec::new() })
+        Ok(Sandbox { tree, upper, name, state, accepted_tree: None, warnings: Vec::new() })
     }
 }
 
@@ -175,6 +167,9 @@ impl Sandbox {
 
     /// Whether a set can have this name: 1 to 100 bytes of letters, digits and `._-`, with no `.` or
     /// `-` first.
+    ///
+    /// Only the `lightfoot` command uses this. It is not part of the stable API.
+    #[doc(hidden)]
     pub fn is_valid_name(name: &str) -> bool {
         name.chars().all(|letter| letter.is_alphanumeric() || "._-".contains(letter))
             && (1..=100).contains(&name.len())
@@ -187,7 +182,7 @@ impl Sandbox {
     }
 
     /// The directory in which the set is kept, or will be.
-    pub fn upper(&self) -> &Path {
+    pub fn changes_dir(&self) -> &Path {
         &self.upper
     }
 
@@ -197,7 +192,7 @@ impl Sandbox {
     }
 
     /// Whether the set is on disk, and has not been emptied by an apply, a discard or a session that
-    /// changed nothing. A set in a [chosen directory](Builder::upper) exists until it is discarded.
+    /// changed nothing. A set in a [chosen directory](Builder::changes_dir) exists until it is discarded.
     /// This reads no changes, so it is cheap.
     pub fn exists(&self) -> bool {
         self.upper.exists() && (self.name.is_none() || !state::is_idle(&self.upper))
@@ -205,7 +200,7 @@ impl Sandbox {
 
     /// The sorted names of the tree's named sets that [exist](Sandbox::exists).
     pub fn names(&self) -> Vec<String> {
-        let sets = self.state.iter().flat_map(|state| state::entries(&state.sets_of(&self.tree)));
+        let sets = self.state.iter().flat_map(|state| entries(&state.sets_of(&self.tree)));
         let mut names: Vec<_> = sets
             .filter(|set| !state::is_idle(set) && set.join("format").exists())
             .filter_map(|set| Some(set.file_name()?.to_str()?.to_owned()))
@@ -257,18 +252,34 @@ impl Sandbox {
         if !self.upper.exists() {
             state.adopt_after_rename(&self.tree);
         } else if !state.check_owner(&self.upper, &self.tree) {
-            self.warnings.push(Warning::OtherDirectory);
+            self.warnings.push(Warning::OtherDirectory {});
+            self.accepted_tree = state::identity(&self.tree);
         }
     }
 
+    /// Checks again that the set belongs to the directory that is at the tree's path. Each call that
+    /// uses the set starts with this, since the directory may have been replaced after `open`.
+    pub(crate) fn check_owner(&self) -> Result<()> {
+        let Some((state, _)) = self.in_state_dir() else { return Ok(()) };
+        let is_accepted =
+            self.accepted_tree.is_some() && self.accepted_tree == state::identity(&self.tree);
+        if is_accepted || state.check_owner(&self.upper, &self.tree) {
+            return Ok(());
+        }
+        let message =
+            format!("these changes were made to another directory that was at {:?}", self.tree);
+        Err(Error::new(ErrorKind::TreeMissing, message))
+    }
+
     /// Opens the set and holds its lock until the result, and all changes listed from it, are dropped.
-    pub(crate) fn lock(&self) -> anyhow::Result<ChangeSet> {
-        self.open_set(|| retry_while_locked(|| ChangeSet::open(&self.upper)))
+    pub(crate) fn lock(&self) -> Result<ChangeSet> {
+        self.open_set(|| ChangeSet::open(&self.upper)).map_err(Error::of_locking)
     }
 
     /// Opens the set without its lock, so this works during a session.
-    pub(crate) fn open_read_only(&self) -> anyhow::Result<ChangeSet> {
-        self.open_set(|| ChangeSet::open_read_only(&self.upper))
+    pub(crate) fn open_read_only(&self) -> Result<ChangeSet> {
+        // Following a renamed tree takes the lock for a moment.
+        self.open_set(|| ChangeSet::open_read_only(&self.upper)).map_err(Error::of_locking)
     }
 
     /// If the directory that the set records has gone, it may have been renamed to our tree.

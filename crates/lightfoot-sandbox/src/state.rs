@@ -23,6 +23,7 @@ use anyhow::Result;
 use lightfoot::overlay::ChangeSet;
 
 use crate::git;
+use crate::listing::entries;
 
 const IDLE: &str = "idle";
 const IDENTITY: &str = "tree";
@@ -35,11 +36,6 @@ const MAX_IDLE: Duration = DAY.saturating_mul(7);
 
 #[derive(Clone, Debug)]
 pub struct StateDir(pub PathBuf);
-
-/// The paths of a directory's entries. A directory that cannot be read has none.
-pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
 
 pub fn is_idle(set: &Path) -> bool {
     set.join(IDLE).exists()
@@ -65,7 +61,7 @@ pub fn mark_active(set: &Path) -> Result<()> {
 }
 
 /// Identifies a directory across renames. `None` if its filesystem keeps no birth times.
-fn identity(tree: &Path) -> Option<String> {
+pub fn identity(tree: &Path) -> Option<String> {
     let found = tree.symlink_metadata().ok()?;
     let born = found.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
     Some(format!("{} {}", found.ino(), born.as_nanos()))

@@ -3,6 +3,7 @@
 //! The overlay puts the files back. This module adds git's part: the refs are moved back first, and
 //! whether they could be decides which files of `.git` the overlay may touch.
 
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use lightfoot::Errno;
@@ -11,37 +12,37 @@ use lightfoot::overlay::{ChangeSet, LastApply, Undo};
 use crate::conflict::{Conflict, ConflictKind};
 use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::Updates;
-use crate::sandbox::{Sandbox, retry_while_locked};
+use crate::sandbox::Sandbox;
 use crate::state;
 use crate::warning::Warning;
 
-/// How [`Sandbox::undo`] treats what the user has done since the apply.
+/// How [`Sandbox::undo_apply`] treats what the user has done since the apply.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct UndoOptions {
+pub struct UndoApplyOptions {
     force: bool,
 }
 
-impl UndoOptions {
+impl UndoApplyOptions {
     /// Files that have been edited since the apply stay, and are reported as conflicts.
-    pub fn new() -> UndoOptions {
-        UndoOptions::default()
+    pub fn new() -> UndoApplyOptions {
+        UndoApplyOptions::default()
     }
 
     /// Puts edited files back too, and saves the edits in the tree. The files are then put back even
     /// if git fails to move the refs back.
-    pub fn force(self, force: bool) -> UndoOptions {
-        UndoOptions { force }
+    pub fn force(self, force: bool) -> UndoApplyOptions {
+        UndoApplyOptions { force }
     }
 }
 
-/// What an undo has done.
+/// What the undo of an apply has done.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Undone {
+pub struct UndoneApply {
     /// The directory in which the apply was undone.
     pub tree: PathBuf,
-    /// Whether the undo was [forced](UndoOptions::force). A discard forces one that fails otherwise.
+    /// Whether the undo was [forced](UndoApplyOptions::force). A discard forces one that fails otherwise.
     pub was_forced: bool,
     /// The files, refs and repositories that stay as they are. If there are none, the tree is as it
     /// was before the apply.
@@ -53,12 +54,39 @@ pub struct Undone {
     pub warnings: Vec<Warning>,
 }
 
+/// What [`Sandbox::discard`] drops. There is nothing to choose yet.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+#[non_exhaustive]
+pub struct DiscardOptions {}
+
+impl DiscardOptions {
+    /// All pending changes are dropped.
+    pub fn new() -> DiscardOptions {
+        DiscardOptions::default()
+    }
+}
+
+/// What [`Sandbox::discard_with`] tells its callback. Each event comes before any change is dropped.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum DiscardEvent<'a> {
+    /// An apply had been interrupted, and is about to be taken back. A program that holds back Ctrl-C
+    /// does so from here until the next event.
+    #[non_exhaustive]
+    RollingBack {},
+    /// That apply has been taken back. This is [`Discarded::undone`] too.
+    RolledBack(&'a UndoneApply),
+    /// A step, such as taking that apply back, has failed. This is in [`Discarded::warnings`] too.
+    Warning(&'a Warning),
+}
+
 /// What [`Sandbox::discard`] has done besides dropping the changes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Discarded {
     /// The undo of an apply that had been interrupted.
-    pub undone: Option<Undone>,
+    pub undone: Option<UndoneApply>,
     /// The directory with the user's files that an interrupted apply had replaced, if they could not
     /// be put back in the tree.
     pub rescued: Option<PathBuf>,
@@ -67,12 +95,12 @@ pub struct Discarded {
 }
 
 /// Undoes `last`, which is the last apply of `set`, with its changes to refs.
-pub(crate) fn undo_apply(
+pub(crate) fn take_back(
     set: &ChangeSet,
     upper: &Path,
     last: &LastApply,
     force: bool,
-) -> anyhow::Result<Undone> {
+) -> anyhow::Result<UndoneApply> {
     let (tree, updates) = (set.host_path().unwrap_or_default(), Updates::from_note(&last.note)?);
     let (mut kept, mut git_error) = (Vec::new(), None);
     // The refs are moved inside the callback, so that after a kill the undo counts as interrupted.
@@ -98,7 +126,7 @@ pub(crate) fn undo_apply(
     let conflicts =
         kept.into_iter().map(|path| Conflict::new(path, ConflictKind::ChangedSinceApply));
     let saved = undone.saved.iter().map(|dir| tree.join(dir)).collect();
-    Ok(Undone { conflicts: conflicts.collect(), saved, warnings, tree, was_forced: force })
+    Ok(UndoneApply { conflicts: conflicts.collect(), saved, warnings, tree, was_forced: force })
 }
 
 impl Sandbox {
@@ -106,50 +134,62 @@ impl Sandbox {
     /// then pending again. Call this again to take back earlier applies.
     ///
     /// # Errors
-    /// [`ErrorKind::NothingToUndo`], and [`ErrorKind::Busy`] during a session.
-    pub fn undo(&self, options: &UndoOptions) -> Result<Undone> {
+    /// [`ErrorKind::NoApplyToUndo`], [`ErrorKind::TreeMissing`], and [`ErrorKind::Busy`] during a
+    /// session.
+    pub fn undo_apply(&self, options: &UndoApplyOptions) -> Result<UndoneApply> {
         public(|| {
             let set = self.lock_if_stored()?;
             let Some((last, set)) = set.and_then(|set| Some((set.last_apply()?, set))) else {
                 let message = "there is no apply that can be undone";
-                return Err(Error::new(ErrorKind::NothingToUndo, message).into());
+                return Err(Error::new(ErrorKind::NoApplyToUndo, message).into());
             };
-            state::mark_active(self.upper())?;
-            undo_apply(&set, self.upper(), &last, options.force)
+            state::mark_active(self.changes_dir())?;
+            take_back(&set, self.changes_dir(), &last, options.force)
         })
     }
 
-    /// Frees the space that is held for [`Sandbox::undo`]. No earlier apply can be undone afterwards.
+    /// Frees the space that is held for [`Sandbox::undo_apply`]. No earlier apply can be undone afterwards.
     ///
     /// # Errors
-    /// [`ErrorKind::Busy`] during a session, or if an apply was interrupted.
+    /// [`ErrorKind::Busy`] during a session, and [`ErrorKind::UnfinishedApply`].
     pub fn forget_applies(&self) -> Result<()> {
-        public(|| Ok(self.lock_if_stored()?.map_or(Ok(()), |set| set.forget_applies())?))
+        let Some(set) = self.lock_if_stored()? else { return Ok(()) };
+        set.forget_applies().map_err(|error| Error::if_ebusy(ErrorKind::UnfinishedApply, error))
     }
 
     /// Drops all pending changes. If an apply was interrupted, the tree is put back first.
     ///
     /// Earlier applies can still be undone, unless the set is in a
-    /// [chosen directory](crate::Builder::upper): that directory is removed.
+    /// [chosen directory](crate::Builder::changes_dir): that directory is removed.
     ///
     /// # Errors
-    /// [`ErrorKind::Busy`] during a session. A chosen directory that holds no set of changes is an
-    /// error, and is left alone.
-    pub fn discard(&self) -> Result<Discarded> {
-        public(|| {
-            let (upper, mut discarded) = (self.upper(), Discarded::default());
-            if self.is_known_empty() {
-                return Ok(discarded);
-            }
-            // A set that cannot be opened, as when its journal is damaged, can still be removed.
-            if let Ok(set) = self.lock() {
-                if let Some(last) = set.last_apply().filter(|last| last.is_interrupted) {
-                    let undo = |force| undo_apply(&set, upper, &last, force);
-                    match undo(false).or_else(|_| undo(true)) {
-                        Ok(undone) => discarded.undone = Some(undone),
-                        Err(error) => discarded.warnings.push(Warning::step_failed(&error)),
-                    }
-                }
+    /// [`ErrorKind::Busy`] during a session or an apply. [`ErrorKind::TreeMissing`] if another
+    /// directory has taken the tree's path since the sandbox was opened. A chosen directory that
+    /// holds no set of changes is an error, and is left alone.
+    pub fn discard(&self, options: &DiscardOptions) -> Result<Discarded> {
+        self.discard_with(options, |_| ControlFlow::Continue(()))
+    }
+
+    /// As [`Sandbox::discard`], and tells `on_event` about taking back an interrupted apply. The
+    /// caller then has that report even if dropping the changes fails. The callback must not use this
+    /// set of changes.
+    ///
+    /// # Errors
+    /// Those of [`Sandbox::discard`]. If the callback returns `Break`, the changes are kept and the
+    /// error is [`ErrorKind::Cancelled`].
+    pub fn discard_with(
+        &self,
+        options: &DiscardOptions,
+        mut on_event: impl FnMut(DiscardEvent<'_>) -> ControlFlow<()>,
+    ) -> Result<Discarded> {
+        let DiscardOptions {} = options;
+        self.check_owner()?;
+        if self.is_known_empty() {
+            return Ok(Discarded::default());
+        }
+        let discarded = match self.lock() {
+            Ok(set) => {
+                let discarded = self.roll_back_interrupted(&set, &mut on_event)?;
                 // A set with applies to undo is emptied and kept.
                 if self.in_state_dir().is_some()
                     && set.last_apply().is_some()
@@ -158,19 +198,63 @@ impl Sandbox {
                 {
                     return Ok(discarded);
                 }
+                discarded
             }
-            retry_while_locked(|| state::remove(upper))?;
-            discarded.rescued =
-                Some(upper.with_added_extension("rescued")).filter(|dir| dir.exists());
-            // The tree's directory in the state directory goes with its last set.
-            let _ =
-                upper.parent().filter(|_| self.in_state_dir().is_some()).map(std::fs::remove_dir);
-            Ok(discarded)
-        })
+            // The lock's holder may be an apply, whose files for an undo must not be removed.
+            Err(error) if error.kind() == ErrorKind::Busy => return Err(error),
+            // A set that cannot be opened, as when its journal is damaged, can still be removed.
+            Err(_) => Discarded::default(),
+        };
+        Ok(Discarded { rescued: self.remove_set()?, ..discarded })
+    }
+
+    /// Takes back the last apply of `set` if it was interrupted, by force if need be.
+    fn roll_back_interrupted(
+        &self,
+        set: &ChangeSet,
+        on_event: &mut dyn FnMut(DiscardEvent) -> ControlFlow<()>,
+    ) -> Result<Discarded> {
+        let mut tell =
+            |event: DiscardEvent| on_event(event).continue_value().ok_or_else(Error::cancelled);
+        let Some(last) = set.last_apply().filter(|last| last.is_interrupted) else {
+            return Ok(Discarded::default());
+        };
+        tell(DiscardEvent::RollingBack {})?;
+        let undo = |force| take_back(set, self.changes_dir(), &last, force);
+        match undo(false).or_else(|_| undo(true)) {
+            Ok(undone) => {
+                tell(DiscardEvent::RolledBack(&undone))?;
+                Ok(Discarded { undone: Some(undone), ..Discarded::default() })
+            }
+            Err(error) => {
+                let warning = Warning::step_failed(&error);
+                tell(DiscardEvent::Warning(&warning))?;
+                Ok(Discarded { warnings: vec![warning], ..Discarded::default() })
+            }
+        }
+    }
+
+    /// Removes the set, which must not be locked. Returns the directory of rescued files, if any.
+    fn remove_set(&self) -> Result<Option<PathBuf>> {
+        let upper = self.changes_dir();
+        let removed = state::remove(upper).map_err(Error::of_locking);
+        let rescued = Some(upper.with_added_extension("rescued")).filter(|dir| dir.exists());
+        removed.map_err(|error| match &rescued {
+            Some(dir) => error.followed_by(format_args!(
+                "; files that could not be put back in the tree are in {dir:?}"
+            )),
+            None => error,
+        })?;
+        // The tree's directory in the state directory goes with its last set.
+        let _ = upper.parent().filter(|_| self.in_state_dir().is_some()).map(std::fs::remove_dir);
+        Ok(rescued)
     }
 
     /// Locks the set even if it is idle. `None` if the state directory does not have it.
-    fn lock_if_stored(&self) -> anyhow::Result<Option<ChangeSet>> {
-        (self.upper().exists() || self.in_state_dir().is_none()).then(|| self.lock()).transpose()
+    fn lock_if_stored(&self) -> Result<Option<ChangeSet>> {
+        self.check_owner()?;
+        (self.changes_dir().exists() || self.in_state_dir().is_none())
+            .then(|| self.lock())
+            .transpose()
     }
 }

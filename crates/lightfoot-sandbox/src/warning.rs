@@ -15,44 +15,81 @@ use crate::quote::{self, quoted_path};
 pub enum Warning {
     /// The changes were made to another directory that had the tree's path, and that directory
     /// could not be found.
-    OtherDirectory,
+    #[non_exhaustive]
+    OtherDirectory {},
     /// This path was to be hidden, but lies outside the tree.
-    NotHidden(PathBuf),
+    #[non_exhaustive]
+    NotHidden {
+        /// The path as the caller gave it.
+        path: PathBuf,
+    },
     /// These files are hidden, but git tracks them, so it can still print their contents.
-    HiddenButTracked(Vec<PathBuf>),
+    #[non_exhaustive]
+    HiddenButTracked {
+        /// At least one file.
+        paths: Vec<PathBuf>,
+    },
     /// The tree's last session hid these patterns, and this session does not.
-    NoLongerHidden(Vec<OsString>),
+    #[non_exhaustive]
+    NoLongerHidden {
+        /// Lines of a `.gitignore` file.
+        patterns: Vec<OsString>,
+    },
     /// The tree's git directory lies outside the tree, so git's writes to it are not held back.
-    GitDirectoryOutside(PathBuf),
+    #[non_exhaustive]
+    GitDirectoryOutside {
+        /// The git directory.
+        path: PathBuf,
+    },
     /// The user edited this file after the command first read it, and the command has rewritten it.
-    EditOverwritten(PathBuf),
+    #[non_exhaustive]
+    EditOverwritten {
+        /// The file.
+        path: PathBuf,
+    },
     /// The changes remove or replace this git directory. Only a forced apply does that.
-    RepositoryRemoved(PathBuf),
-    /// Both sides have moved a ref. The text says which value is kept, and how to merge the other.
-    RefDiverged(String),
-    /// Some refs or an index cannot be followed or merged. The text says what happens instead.
-    Git(String),
-    /// A step has failed, and the call has gone on without it. The text is that step's error.
-    StepFailed(String),
+    #[non_exhaustive]
+    RepositoryRemoved {
+        /// The git directory.
+        path: PathBuf,
+    },
+    /// Both sides have moved a ref.
+    #[non_exhaustive]
+    RefDiverged {
+        /// Which value is kept, and how to merge the other.
+        message: String,
+    },
+    /// Some refs or an index cannot be followed or merged.
+    #[non_exhaustive]
+    Git {
+        /// What happens instead.
+        message: String,
+    },
+    /// A step has failed, and the call has gone on without it.
+    #[non_exhaustive]
+    StepFailed {
+        /// That step's error.
+        message: String,
+    },
 }
 
 impl Warning {
     pub(crate) fn step_failed(error: &anyhow::Error) -> Warning {
-        Warning::StepFailed(format!("{error:#}"))
+        Warning::StepFailed { message: format!("{error:#}") }
     }
 }
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Warning::OtherDirectory => f.write_str(
+            Warning::OtherDirectory {} => f.write_str(
                 "these changes were made to another directory that had this path; if that has been \
                  moved, run lightfoot there first",
             ),
-            Warning::NotHidden(path) => {
+            Warning::NotHidden { path } => {
                 write!(f, "{} lies outside this directory, so it is not hidden", quoted_path(path))
             }
-            Warning::HiddenButTracked(paths) => {
+            Warning::HiddenButTracked { paths } => {
                 let first = paths.first().map(|path| quoted_path(path)).unwrap_or_default();
                 match paths.len() {
                     0 | 1 => write!(f, "{first} is")?,
@@ -63,27 +100,27 @@ impl fmt::Display for Warning {
                      contents",
                 )
             }
-            Warning::NoLongerHidden(patterns) => {
+            Warning::NoLongerHidden { patterns } => {
                 let patterns: Vec<_> =
                     patterns.iter().map(|pattern| quote::quoted(pattern.as_bytes())).collect();
                 write!(f, "this run no longer hides what the last one did: {}", patterns.join(", "))
             }
-            Warning::GitDirectoryOutside(dir) => write!(
+            Warning::GitDirectoryOutside { path } => write!(
                 f,
                 "the git directory {} lies outside the overlay, so git's changes to it are real",
-                quoted_path(dir)
+                quoted_path(path)
             ),
-            Warning::EditOverwritten(path) => write!(
+            Warning::EditOverwritten { path } => write!(
                 f,
                 "{} was edited after the program first read it, and the program has rewritten it",
                 quoted_path(path)
             ),
-            Warning::RepositoryRemoved(dir) => {
-                write!(f, "the repository {} is removed", quoted_path(dir))
+            Warning::RepositoryRemoved { path } => {
+                write!(f, "the repository {} is removed", quoted_path(path))
             }
-            Warning::RefDiverged(text) | Warning::Git(text) | Warning::StepFailed(text) => {
-                f.write_str(text)
-            }
+            Warning::RefDiverged { message }
+            | Warning::Git { message }
+            | Warning::StepFailed { message } => f.write_str(message),
         }
     }
 }

@@ -78,25 +78,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     }
     let mut reporter = Reporter { args: &args, bar: None, has_resumed: false, error: None };
-    let outcome = interrupt::after_cleanup(|| {
-        let outcome = sandbox.apply_with(&args.options(), |event| reporter.on_event(event));
-        reporter.bar = None;
-        // A signal ends the process when this closure returns, before `main` could print the error.
-        if let (Err(error), Err(_)) = (&outcome, interrupt::check()) {
-            let _ = note(error);
-        }
-        Ok(outcome)
-    })?;
+    let outcome = sandbox.apply_with(&args.options(), |event| reporter.on_event(event));
+    reporter.bar = None;
+    // A signal that was held back ends the process here, before `main` could print the error.
+    if let (Err(error), Err(_)) = (&outcome, interrupt::check()) {
+        let _ = note(error);
+    }
+    interrupt::release()?;
     reporter.error.map_or(Ok(()), Err)?;
 
     match outcome {
         Ok(ApplyOutcome::Applied(applied)) => {
-            if applied.names > 0 {
+            if applied.path_count > 0 {
                 print_applied(&args, &applied)?;
             } else if !reporter.has_resumed {
                 writeln!(io::stdout(), "There was nothing to apply.")?;
             }
-            match applied.warnings.iter().find(|one| matches!(one, Warning::StepFailed(_))) {
+            match applied.warnings.iter().find(|one| matches!(one, Warning::StepFailed { .. })) {
                 Some(failure) => bail!("{failure}"),
                 None => Ok(ExitCode::SUCCESS),
             }
@@ -118,9 +116,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Reporter<'_> {
-    /// Cancels the apply after Ctrl-C, which makes the library put everything back.
+    /// Holds Ctrl-C back only while the tree is being written. It then cancels the apply, which makes
+    /// the library put everything back.
     fn on_event(&mut self, event: ApplyEvent) -> ControlFlow<()> {
-        self.error = self.print(event).err();
+        let handled = self.print(event).and_then(|()| match event {
+            ApplyEvent::Writing { .. } => interrupt::hold(),
+            ApplyEvent::Progress { .. } => Ok(()),
+            _ => interrupt::release(),
+        });
+        self.error = handled.err();
         let goes_on = self.error.is_none() && interrupt::check().is_ok();
         if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
@@ -135,7 +139,7 @@ impl Reporter<'_> {
         self.bar = None;
         match event {
             ApplyEvent::Resumed(applied) => {
-                self.has_resumed = applied.names > 0;
+                self.has_resumed = applied.path_count > 0;
                 print_applied(self.args, applied)
             }
             ApplyEvent::RolledBack(undone) => undo::print_undone(undone),
@@ -151,8 +155,8 @@ fn print_applied(args: &Args, applied: &Applied) -> io::Result<()> {
         true => ["Would apply", "would be", "could not", "Would merge"],
         false => ["Applied", "is", "cannot", "Merged"],
     };
-    if applied.names > 0 {
-        let (names, tree) = (counted(applied.names, "name"), quoted_path(&applied.tree));
+    if applied.path_count > 0 {
+        let (names, tree) = (counted(applied.path_count, "name"), quoted_path(&applied.tree));
         writeln!(output, "{apply} changes to {names} in {tree}.")?;
     }
     for dir in &applied.saved {
@@ -171,9 +175,9 @@ fn print_applied(args: &Args, applied: &Applied) -> io::Result<()> {
         writeln!(output, "{merge} both sides' edits to {}.", quoted_path(path))?;
     }
     applied.warnings.iter().try_for_each(|warning| match warning {
-        Warning::RefDiverged(_) => writeln!(output, "{warning}"),
+        Warning::RefDiverged { .. } => writeln!(output, "{warning}"),
         // The first kind has been printed as an event, and `run` reports the second as an error.
-        Warning::Git(_) | Warning::StepFailed(_) => Ok(()),
+        Warning::Git { .. } | Warning::StepFailed { .. } => Ok(()),
         _ => note(format_args!("warning: {warning}")),
     })
 }

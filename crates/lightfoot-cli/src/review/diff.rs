@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(status);
     }
     let sandbox = match running_set.filter(|upper| upper.exists()) {
-        Some(upper) => Sandbox::builder(std::env::current_dir()?).upper(upper).open()?,
+        Some(upper) => Sandbox::builder(std::env::current_dir()?).changes_dir(upper).open()?,
         None => {
             let sandbox = args.set.open()?;
             if let Some(why) = args.set.explain_if_missing(&sandbox) {
@@ -112,7 +112,8 @@ fn write_patch(review: &Review, colours: Colours, output: &mut impl Write) -> Re
         ))?;
     }
     let summary = review.summary();
-    let files = omitted.files.iter().map(|(path, why)| format!("!! {}: {why}", quoted_path(path)));
+    let files =
+        omitted.files.iter().map(|file| format!("!! {}: {}", quoted_path(&file.path), file.reason));
     let lines: Vec<_> = files.chain(summary.folded.iter().map(ToString::to_string)).collect();
     if !lines.is_empty() {
         note(format_args!("left out of the patch:\n{}", lines.join("\n")))?;

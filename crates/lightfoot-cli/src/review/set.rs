@@ -50,14 +50,14 @@ impl SetArgs {
             Err(_) if self.has_upper() && self.moved_from.is_none() => "/".into(),
             dir => dir.context("cannot find the current directory")?,
         };
-        let builder = self.path.iter().fold(Sandbox::builder(tree), Builder::upper);
+        let builder = self.path.iter().fold(Sandbox::builder(tree), Builder::changes_dir);
         let builder = self.name.iter().fold(builder, Builder::name);
         Ok(self.moved_from.iter().fold(builder, Builder::moved_from))
     }
 
     /// Where the set is or would be kept. This changes nothing on disk.
-    pub fn upper_path(&self) -> Result<PathBuf> {
-        self.builder()?.upper_path().map_err(with_advice)
+    pub fn locate(&self) -> Result<PathBuf> {
+        self.builder()?.locate().map_err(with_advice)
     }
 
     /// Finds the set, and prints any warnings about that.

@@ -44,7 +44,7 @@ pub fn write_warnings(
         writeln!(output, "{style}!! conflict:{style:#} {conflict}")?;
     }
     for warning in &summary.warnings {
-        let needs_force = matches!(warning, Warning::RepositoryRemoved(_));
+        let needs_force = matches!(warning, Warning::RepositoryRemoved { .. });
         let advice = if needs_force { ", which needs --force" } else { "" };
         writeln!(output, "{style}!! warning:{style:#} {warning}{advice}")?;
     }

@@ -1,12 +1,14 @@
 //! `lightfoot undo` and `lightfoot discard`.
 //!
-//! Both hold Ctrl-C back until they are done, since a half-restored tree would help nobody.
+//! Both hold Ctrl-C back while they take an apply back, since a half-restored tree would help nobody.
+//! After Ctrl-C, `discard` then ends without dropping the changes.
 
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use lightfoot_sandbox::{UndoOptions, Undone};
+use lightfoot_sandbox::{DiscardEvent, DiscardOptions, UndoApplyOptions, UndoneApply};
 
 use super::set::with_advice;
 use super::{SetArgs, note, quoted_path};
@@ -31,7 +33,7 @@ pub struct Args {
 }
 
 /// Prints what an undo has left in place, and what it has saved.
-pub(super) fn print_undone(undone: &Undone) -> io::Result<()> {
+pub(super) fn print_undone(undone: &UndoneApply) -> io::Result<()> {
     undone.warnings.iter().try_for_each(note)?;
     undone
         .conflicts
@@ -43,7 +45,7 @@ pub(super) fn print_undone(undone: &Undone) -> io::Result<()> {
     saved.try_for_each(|dir| writeln!(io::stdout(), "{what} is saved in {dir}."))
 }
 
-fn mention_of_conflicts(undone: &Undone) -> &'static str {
+fn mention_of_conflicts(undone: &UndoneApply) -> &'static str {
     if undone.conflicts.is_empty() { "" } else { ", but for the conflicts" }
 }
 
@@ -53,8 +55,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         sandbox.forget_applies().map_err(with_advice)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let options = UndoOptions::new().force(args.force);
-    let undone = interrupt::after_cleanup(|| sandbox.undo(&options).map_err(with_advice))?;
+    let options = UndoApplyOptions::new().force(args.force);
+    let undone = interrupt::after_cleanup(|| sandbox.undo_apply(&options).map_err(with_advice))?;
     print_undone(&undone)?;
     writeln!(
         io::stdout(),
@@ -65,6 +67,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(if undone.conflicts.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Reports on taking back an interrupted apply, and holds Ctrl-C back until that is printed.
+fn on_discard_event(event: DiscardEvent) -> io::Result<()> {
+    match event {
+        DiscardEvent::RollingBack { .. } => return interrupt::hold(),
+        DiscardEvent::RolledBack(undone) => {
+            print_undone(undone)?;
+            let conflicts = mention_of_conflicts(undone);
+            writeln!(io::stdout(), "Took back the apply that was interrupted{conflicts}.")?;
+        }
+        DiscardEvent::Warning(warning) => note(warning)?,
+        _ => {}
+    }
+    interrupt::release()
+}
+
 pub fn discard(set: SetArgs) -> Result<ExitCode> {
     let sandbox = set.open()?;
     match set.explain_if_missing(&sandbox) {
@@ -72,14 +89,13 @@ pub fn discard(set: SetArgs) -> Result<ExitCode> {
         Some(why) if set.has_name() => bail!(why),
         Some(why) => return Ok(note(why).map(|()| ExitCode::SUCCESS)?),
     }
-    let discarded = interrupt::after_cleanup(|| Ok(sandbox.discard()?))?;
-    if let Some(undone) = &discarded.undone {
-        print_undone(undone)?;
-        let conflicts = mention_of_conflicts(undone);
-        writeln!(io::stdout(), "Took back the apply that was interrupted{conflicts}.")?;
-    }
-    discarded.warnings.iter().try_for_each(note)?;
-    if let Some(dir) = discarded.rescued.as_deref().map(quoted_path) {
+    let mut printed = Ok(());
+    let discarded = sandbox.discard_with(&DiscardOptions::new(), |event| {
+        printed = on_discard_event(event);
+        if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    interrupt::release().and(printed)?;
+    if let Some(dir) = discarded?.rescued.as_deref().map(quoted_path) {
         note(format_args!("files that could not be put back in the tree are in {dir}"))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -77,7 +77,7 @@ fn supervise(args: &Args) -> Result<ExitStatus> {
 
     let session = sandbox.start(&options)?;
     report::started(&args.set, &session);
-    if let Err(error) = remote_diff::serve(session.id(), sandbox.tree(), sandbox.upper()) {
+    if let Err(error) = remote_diff::serve(session.id(), sandbox.tree(), sandbox.changes_dir()) {
         say(format_args!("warning: `lightfoot diff` will not work inside: {error:#}"));
     }
     let forwarder = Forwarder::install(&mut command)?;

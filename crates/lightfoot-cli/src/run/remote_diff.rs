@@ -57,11 +57,8 @@ pub fn request(set: &SetArgs) -> Result<Option<ExitCode>> {
     } else {
         "default"
     };
-    let first = [
-        choice.into(),
-        set.upper_path().unwrap_or_default().into(),
-        std::env::current_dir()?.into(),
-    ];
+    let first =
+        [choice.into(), set.locate().unwrap_or_default().into(), std::env::current_dir()?.into()];
     for word in first.into_iter().chain(std::env::args_os().skip(1)) {
         server.write_all(&[word.as_bytes(), b"\0"].concat())?;
     }

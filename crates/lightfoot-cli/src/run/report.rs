@@ -13,7 +13,7 @@ const LAST_LINES: usize = 6;
 /// Prints the warnings about the arguments, then whether the set is resumed, then those about the tree.
 pub fn started(set: &SetArgs, session: &Session) {
     let (of_arguments, of_tree): (Vec<_>, Vec<_>) =
-        session.warnings().iter().partition(|warning| matches!(warning, Warning::NotHidden(_)));
+        session.warnings().iter().partition(|warning| matches!(warning, Warning::NotHidden { .. }));
     let warn = |warning| say(format_args!("warning: {warning}"));
     of_arguments.into_iter().for_each(warn);
     if session.is_resumed() {

@@ -79,6 +79,20 @@ cd; rm -r tree; exits 0 lightfoot discard --upper "$upper"; said rescued; same "
 
 #[test]
 #[ignore = "needs root"]
+fn ctrl_c_while_discard_takes_an_apply_back_keeps_the_changes_and_the_report() {
+    shell(
+        r#"
+echo old >a; before=$(listing); inside 'echo new >a; echo new >z'; pending=$(lightfoot diff)
+stop KILL renameat2 1 lightfoot apply; same "$(cat a)" new
+# The first rename is the journal's, and the second puts `a` back.
+exits 0 stop INT renameat 2 lightfoot discard; said 'Took back the apply that was interrupted.'
+same "$(listing)" "$before"; same "$(lightfoot diff)" "$pending"
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
 fn neither_a_full_disk_nor_a_moved_tree_locks_a_set() {
     shell(
         r#"

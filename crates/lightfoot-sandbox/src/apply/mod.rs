@@ -23,7 +23,7 @@ use crate::conflict::Conflict;
 use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::Updates;
 use crate::sandbox::Sandbox;
-use crate::undo::{Undone, undo_apply};
+use crate::undo::{UndoneApply, take_back};
 use crate::warning::Warning;
 use plan::Plan;
 
@@ -70,7 +70,7 @@ impl ApplyOptions {
         ApplyOptions { dry_run, ..self }
     }
 
-    /// Keeps nothing for [`Sandbox::undo`]. Earlier applies then cannot be undone either.
+    /// Keeps nothing for [`Sandbox::undo_apply`]. Earlier applies then cannot be undone either.
     pub fn skip_undo(self, skip_undo: bool) -> ApplyOptions {
         ApplyOptions { skip_undo, ..self }
     }
@@ -105,15 +105,16 @@ pub enum ApplyOutcome {
 pub struct Applied {
     /// The directory that the changes were applied to.
     pub tree: PathBuf,
-    /// How many directory entries were added, replaced, renamed or removed. It is 0 if there was
+    /// How many paths were added, replaced, renamed or removed. It is 0 if there was
     /// nothing to apply.
-    pub names: u64,
+    pub path_count: u64,
     /// The absolute paths of new directories in the tree that hold the files which were overwritten
     /// in spite of a conflict.
     pub saved: Vec<PathBuf>,
-    /// The files in which both sides' edits were merged.
+    /// The files in which both sides' edits were merged. A path starts at the tree's root unless it
+    /// is absolute.
     pub merged: Vec<PathBuf>,
-    /// Whether [`Sandbox::undo`] can take the apply back. It cannot if the replaced files exceed
+    /// Whether [`Sandbox::undo_apply`] can take the apply back. It cannot if the replaced files exceed
     /// the limit, do not fit on the disk, or could not be read.
     pub can_undo: bool,
     /// What else the user should know.
@@ -124,11 +125,19 @@ pub struct Applied {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum ApplyEvent<'a> {
+    /// The changes are about to be compared with the tree. Nothing is written before the next
+    /// [`Writing`](ApplyEvent::Writing), so until then the process can end without harm.
+    #[non_exhaustive]
+    Planning {},
+    /// The tree may be changed from now on, by this apply or to deal with an interrupted one. A
+    /// program that holds back Ctrl-C starts doing so here. A dry run does not have this event.
+    #[non_exhaustive]
+    Writing {},
     /// An earlier apply had been interrupted, and has now been finished.
     Resumed(&'a Applied),
     /// An earlier apply or undo had been interrupted, and that apply has now been taken back. Its
     /// changes are pending again.
-    RolledBack(&'a Undone),
+    RolledBack(&'a UndoneApply),
     /// Something was found before any file was written. If the apply goes ahead, the warning is in
     /// [`Applied::warnings`] too.
     Warning(&'a Warning),
@@ -152,7 +161,7 @@ impl Sandbox {
     /// # Errors
     /// [`ErrorKind::Busy`] during a session. [`ErrorKind::UnknownPath`] and
     /// [`ErrorKind::InvalidInput`] for the selected paths. [`ErrorKind::UnfinishedApply`] in a dry
-    /// run. Obstacles in the tree, such as a full disk, and failures of git are
+    /// run. [`ErrorKind::TreeMissing`]. Obstacles in the tree, such as a full disk, and failures of git are
     /// [`ErrorKind::Other`].
     pub fn apply(&self, options: &ApplyOptions) -> Result<ApplyOutcome> {
         self.apply_with(options, |_| ControlFlow::Continue(()))
@@ -162,13 +171,15 @@ impl Sandbox {
     /// this set of changes.
     ///
     /// # Errors
-    /// Those of [`Sandbox::apply`]. If the callback returns `Break`, the tree is put back and the
-    /// error is [`ErrorKind::Cancelled`].
+    /// Those of [`Sandbox::apply`]. If the callback returns `Break`, the error is
+    /// [`ErrorKind::Cancelled`], and the apply that is under way is taken back. An earlier apply that
+    /// has been reported as [`Resumed`](ApplyEvent::Resumed) is complete by then, and stays.
     pub fn apply_with(
         &self,
         options: &ApplyOptions,
         mut on_event: impl FnMut(ApplyEvent<'_>) -> ControlFlow<()>,
     ) -> Result<ApplyOutcome> {
+        self.check_owner()?;
         public(|| {
             if self.is_known_empty() {
                 return Ok(ApplyOutcome::Applied(Applied::nothing(self.tree().to_owned())));
@@ -183,12 +194,8 @@ impl Sandbox {
 impl Applied {
     fn nothing(tree: PathBuf) -> Applied {
         let (saved, merged, warnings) = Default::default();
-        Applied { tree, names: 0, saved, merged, can_undo: true, warnings }
+        Applied { tree, path_count: 0, saved, merged, can_undo: true, warnings }
     }
-}
-
-fn cancelled() -> Error {
-    Error::new(ErrorKind::Cancelled, "interrupted")
 }
 
 /// The overlay's progress callback.
@@ -209,9 +216,11 @@ impl Applier<'_> {
                 let message = "an interrupted apply has to be finished or undone first";
                 bail!(Error::new(ErrorKind::UnfinishedApply, message));
             }
+            self.tell(ApplyEvent::Writing {})?;
             self.recover(&last)?;
         }
-        let plan = Plan::new(&self.tree, self.sandbox.upper(), &self.set, options)?;
+        self.tell(ApplyEvent::Planning {})?;
+        let plan = Plan::new(&self.tree, self.sandbox.changes_dir(), &self.set, options)?;
         for warning in &plan.rules.warnings {
             self.tell(ApplyEvent::Warning(warning))?;
         }
@@ -220,6 +229,9 @@ impl Applier<'_> {
             return Ok(ApplyOutcome::Conflicts { conflicts, mergeable: 0 });
         }
 
+        if !options.dry_run {
+            self.tell(ApplyEvent::Writing {})?;
+        }
         let mut applied =
             match self.write(|set, progress| set.apply_with(&plan.options, progress))? {
                 overlay::Applied::Conflicts(found) => {
@@ -230,9 +242,11 @@ impl Applier<'_> {
                 done => self.report(done, &plan.rules.updates)?,
             };
         applied.warnings.extend(plan.rules.warnings);
-        if applied.names > 0 {
+        if applied.path_count > 0 {
             applied.merged = plan.merged;
-            applied.warnings.extend(plan.overwritten.into_iter().map(Warning::EditOverwritten));
+            applied
+                .warnings
+                .extend(plan.overwritten.into_iter().map(|path| Warning::EditOverwritten { path }));
         }
         // The changes are applied by now, so a failure here must not look like a failed apply.
         if let Some(Err(error)) = (!options.dry_run).then(|| self.set_idle_if_empty()) {
@@ -246,17 +260,17 @@ impl Applier<'_> {
     }
 
     fn tell(&mut self, event: ApplyEvent) -> Result<()> {
-        (self.on_event)(event).continue_value().ok_or_else(cancelled)
+        (self.on_event)(event).continue_value().ok_or_else(Error::cancelled)
     }
 
     /// Finishes or rolls back an interrupted apply. This comes before planning, because conflicts
     /// can only be judged against a tree that is not half applied.
     fn recover(&mut self, last: &LastApply) -> anyhow::Result<()> {
-        let (updates, upper) = (Updates::from_note(&last.note)?, self.sandbox.upper());
+        let (updates, upper) = (Updates::from_note(&last.note)?, self.sandbox.changes_dir());
         // An apply that has a time was complete, so it is its undo that was interrupted. And if the
         // user has staged something since, finishing the apply would overwrite that index.
         if last.time.is_some() || updates.has_index_changed(&self.tree) {
-            let undone = undo_apply(&self.set, upper, last, false)?;
+            let undone = take_back(&self.set, upper, last, false)?;
             return Ok(self.tell(ApplyEvent::RolledBack(&undone))?);
         }
         updates.reverse(&self.tree, upper)?;
@@ -284,7 +298,7 @@ impl Applier<'_> {
         let applied = apply(&self.set, &mut |progress| {
             let event = ApplyEvent::Progress { done: progress.done, total: progress.total };
             if (self.on_event)(event).is_break() {
-                failure = Some(cancelled());
+                failure = Some(Error::cancelled());
                 return Err(Errno::EINTR.into());
             }
             let update_refs =
@@ -294,7 +308,7 @@ impl Applier<'_> {
         });
         applied.map_err(|error| {
             let error = failure.unwrap_or_else(|| Error::from_chain(error.into()));
-            match updates.map(|updates| updates.reverse(&self.tree, self.sandbox.upper())) {
+            match updates.map(|updates| updates.reverse(&self.tree, self.sandbox.changes_dir())) {
                 Some(Err(second)) => error.followed_by(format_args!("; and then, {second:#}")),
                 _ if self.interrupted().is_none() => error.followed_by("; nothing was applied"),
                 _ => error,
@@ -308,7 +322,13 @@ impl Applier<'_> {
         };
         let saved = saved.iter().map(|dir| self.tree.join(dir)).collect();
         let warnings = updates.divergences().filter(|_| names > 0).collect();
-        Ok(Applied { names, saved, can_undo, warnings, ..Applied::nothing(self.tree.clone()) })
+        Ok(Applied {
+            path_count: names,
+            saved,
+            can_undo,
+            warnings,
+            ..Applied::nothing(self.tree.clone())
+        })
     }
 
     /// Marking a set idle drops whatever it holds, so this asks the overlay what is left and does not

@@ -17,11 +17,9 @@ use tempfile::TempDir;
 
 use super::command::{fields, run};
 use super::reftable::TABLES_LIST;
-use super::repository::{HEAD, Refs, Repository, STASH, SYMBOLIC, Stash};
+use super::repository::{HEAD, MAX_LEN, Refs, Repository, STASH, SYMBOLIC, Stash};
 use crate::change::{file_type, paths};
 
-/// No longer file is read into memory. A command can make a sparse file of any length.
-pub const MAX_LEN: u64 = 1 << 30;
 const PACKED: &str = "packed-refs";
 pub const STASH_LOG: &str = "logs/refs/stash";
 

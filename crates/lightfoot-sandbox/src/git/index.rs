@@ -12,7 +12,7 @@ use anyhow::Result;
 use lightfoot::{OpenOptions, SetTime, Task};
 
 use super::baseline::Baseline;
-use super::changes::MAX_LEN;
+use super::repository::MAX_LEN;
 use super::repository::Repository;
 
 const INDEX: &str = ".git/index";

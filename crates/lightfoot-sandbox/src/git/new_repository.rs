@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use lightfoot::overlay::{Change, Undo};
 use serde::{Deserialize, Serialize};
 
-use crate::state::entries;
+use crate::listing::entries;
 
 /// Any commit, fetch or new branch adds a file to one of these directories.
 const GROWING_DIRS: [&str; 3] = ["objects", "refs", "reftable"];

@@ -12,9 +12,8 @@ use anyhow::Result;
 use lightfoot::overlay::Change;
 use lightfoot::{OpenOptions, Task};
 
-use super::changes::MAX_LEN;
 use super::command::fields;
-use super::is_in_git;
+use super::repository::{MAX_LEN, is_in_git};
 
 pub const TABLES_LIST: &str = "reftable/tables.list";
 

@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::DIRECTORY;
 use super::command::{fields, git, run};
-use crate::state::entries;
+use crate::listing::entries;
 
+/// No longer file is read into memory. A command can make a sparse file of any length.
+pub const MAX_LEN: u64 = 1 << 30;
 /// Files in a git directory that only record what git did last. Either side's version will do.
 pub const INFORMATIONAL_FILES: [&str; 5] =
     ["info/refs", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE"];

@@ -258,10 +258,10 @@ impl Rules {
             .map(|(path, _)| (real.dir.join(path), OnConflict::Stop))
             .collect();
         if !refs.is_empty() {
-            self.warnings.push(Warning::Git(format!(
+            self.warnings.push(Warning::Git { message: format!(
                 "{their_dir:?} is in a renamed directory, so its refs are applied as files; to have \
                  them named and merged, give that its old name in a run"
-            )));
+            ) });
             self.resolutions.extend(refs);
             self.block_if_repacked(real, baseline);
         }
@@ -348,10 +348,12 @@ impl Rules {
         if is_whole && !changes.has_changed_ref_format() {
             match RefMerge::new(repository, changes, baseline) {
                 Ok(merge) => return Some(merge),
-                Err(error) => self.warnings.push(Warning::Git(format!(
-                    "the refs in {:?} can only be applied as files: {error:#}",
-                    repository.dir
-                ))),
+                Err(error) => self.warnings.push(Warning::Git {
+                    message: format!(
+                        "the refs in {:?} can only be applied as files: {error:#}",
+                        repository.dir
+                    ),
+                }),
             }
         }
         self.block_if_repacked(repository, baseline);
@@ -373,7 +375,7 @@ impl Rules {
                 changes.all().any(|(path, _)| path.to_string_lossy().contains("sharedindex"));
             if real.is_some() && !is_split {
                 let text = format!("git cannot read the program's {full_path:?}, so yours stays");
-                self.warnings.push(Warning::Git(text));
+                self.warnings.push(Warning::Git { message: text });
                 self.omitted.insert(full_path);
             }
             return Ok(());

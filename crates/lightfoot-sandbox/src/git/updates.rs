@@ -247,7 +247,7 @@ fn set_stashes(repository: &Repository, from: &[Stash], to: &[Stash]) -> Result<
 
 impl Updates {
     pub fn divergences(&self) -> impl Iterator<Item = Warning> {
-        self.divergences.iter().cloned().map(Warning::RefDiverged)
+        self.divergences.iter().cloned().map(|message| Warning::RefDiverged { message })
     }
 
     /// The note to store with the apply. It is empty if git has nothing to do.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
-use super::patch::{PatchLine, Sink};
+use super::patch_line::{PatchLine, Sink};
 
 /// How many lines of each text are compared at once.
 const WINDOW: usize = 1 << 15;

@@ -5,6 +5,7 @@
 
 mod lines;
 mod patch;
+mod patch_line;
 mod summary;
 
 use std::fmt;
@@ -21,7 +22,8 @@ use crate::error::{Result, public};
 use crate::git::{self, Group, Grouped, RefChange, Rules};
 use crate::sandbox::Sandbox;
 use crate::selection::Selection;
-pub use patch::{Omitted, PatchLine};
+pub use patch::{Omitted, OmittedFile};
+pub use patch_line::PatchLine;
 pub use summary::{StatusLine, Summary};
 
 /// Which changes [`Sandbox::review`] looks at.
@@ -53,6 +55,9 @@ impl ReviewOptions {
     }
 
     /// Has a change for each file in a renamed directory, as a patch does.
+    ///
+    /// Only the `lightfoot` command uses this. It is not part of the stable API.
+    #[doc(hidden)]
     pub fn each_file(self, each_file: bool) -> ReviewOptions {
         ReviewOptions { each_file, ..self }
     }
@@ -98,11 +103,12 @@ impl Sandbox {
     /// [`UnknownPath`](crate::ErrorKind::UnknownPath) and
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for the selected paths, and
     /// [`TreeMissing`](crate::ErrorKind::TreeMissing). It is also an error if a
-    /// [chosen directory](crate::Builder::upper) holds no set of changes.
+    /// [chosen directory](crate::Builder::changes_dir) holds no set of changes.
     pub fn review(&self, options: &ReviewOptions) -> Result<Review> {
+        self.check_owner()?;
         public(|| match self.is_known_empty() {
             true => Ok(Review::of(self.tree().to_owned(), Grouped::default(), Rules::default())),
-            false => Review::new(self.open_read_only()?, self.upper(), options),
+            false => Review::new(self.open_read_only()?, self.changes_dir(), options),
         })
     }
 }
@@ -198,7 +204,8 @@ impl fmt::Debug for Review {
 }
 
 impl<'a> Entry<'a> {
-    /// The overlay's change, with its paths and the file's versions.
+    /// The overlay's change, with its paths and the file's versions. The paths start at the tree's
+    /// root. A later release may also give absolute paths, for changes outside the tree.
     pub fn change(&self) -> &'a Change {
         self.change
     }

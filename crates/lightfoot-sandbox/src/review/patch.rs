@@ -16,6 +16,7 @@ use miniz_oxide::deflate::core::{
 use sha2::Digest;
 
 use super::lines;
+use super::patch_line::{PatchLine, Sink};
 use crate::change;
 use crate::git::{self, Filters};
 use crate::quote::quoted_word;
@@ -33,36 +34,25 @@ struct Blob<'a> {
     data: Vec<u8>,
 }
 
-/// What a line of a patch is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PatchLine {
-    /// A line about a whole file, such as `diff --git` or `---`.
-    FileHeader,
-    /// A line that starts with `@@`.
-    HunkHeader,
-    /// A line that both versions have.
-    Context,
-    /// A line that starts with `+`.
-    Added,
-    /// A line that starts with `-`.
-    Removed,
-    /// Binary data, or the note about a missing newline.
-    Other,
-}
-
 /// The [plain](crate::Group::Plain) changes that a patch does not have.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Omitted {
     /// How many changes git's format cannot express, such as times and empty directories.
     pub inexpressible: usize,
-    /// The other files that are left out, each with the reason as text for the user.
-    pub files: Vec<(PathBuf, String)>,
+    /// The other files that are left out.
+    pub files: Vec<OmittedFile>,
 }
 
-/// Takes each line of a patch, without its newline.
-pub type Sink<'a> = &'a mut dyn FnMut(PatchLine, &[u8]) -> io::Result<()>;
+/// A changed file that a patch does not have.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OmittedFile {
+    /// The path, which starts at the tree's root unless it is absolute.
+    pub path: PathBuf,
+    /// Why the file is left out, as text for the user.
+    pub reason: String,
+}
 
 struct Writer<'a> {
     /// The tree's path in its checkout. `git apply` takes paths from the top of the checkout,
@@ -82,7 +72,9 @@ pub fn write(tree: &Path, changes: &[Change], output: Sink) -> io::Result<Omitte
     let parents: HashSet<_> = changes.iter().filter_map(|change| change.path().parent()).collect();
     for change in changes {
         match writer.blobs(change) {
-            Err(error) => omitted.files.push((change.path().to_owned(), format!("{error:#}"))),
+            Err(error) => omitted
+                .files
+                .push(OmittedFile { path: change.path().to_owned(), reason: format!("{error:#}") }),
             Ok([None, None]) => {
                 omitted.inexpressible += usize::from(!parents.contains(change.path()))
             }

@@ -78,8 +78,8 @@ impl Review {
 
         let overwritten = changes.plain.iter().filter(|change| change.overwrites_edit());
         let warnings = overwritten
-            .map(|change| Warning::EditOverwritten(change.path().to_owned()))
-            .chain(rules.removed.iter().cloned().map(Warning::RepositoryRemoved))
+            .map(|change| Warning::EditOverwritten { path: change.path().to_owned() })
+            .chain(rules.removed.iter().cloned().map(|path| Warning::RepositoryRemoved { path }))
             .chain(rules.updates.divergences())
             .chain(rules.warnings.iter().cloned());
         Summary {

@@ -88,7 +88,7 @@ fn lines_for(tree: &Path, given: &[u8], warnings: &mut Vec<Warning>) -> Vec<Vec<
     let is_elsewhere = from_root.is_none()
         || full.ancestors().any(|above| above.parent().is_some() && above.exists());
     if lines.is_empty() && is_elsewhere && from_root != Some(true) {
-        warnings.push(Warning::NotHidden(path.to_owned()));
+        warnings.push(Warning::NotHidden { path: path.to_owned() });
     }
     lines.extend(from_root.filter(|&exists| exists || lines.is_empty()).map(|_| given.to_vec()));
     lines

@@ -16,22 +16,22 @@ use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{self, Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use lightfoot::overlay::{self, ChangeSet};
-use lightfoot::{Task, Tmpfs, Unmount};
+use lightfoot::{Errno, Task, Tmpfs, Unmount};
 use lightfoot_fuse::Mounted;
 use rustix::process::{Resource, getrlimit};
 
-use crate::error::{Result, ensure_input, public};
+use crate::error::{Error, ErrorKind, Result, ensure_input, public};
 use crate::git::{self, IndexFollower};
 use crate::review::{Review, Summary};
-use crate::sandbox::{Sandbox, retry_while_locked};
+use crate::sandbox::Sandbox;
 use crate::state;
 use crate::warning::Warning;
 use namespace::Namespace;
@@ -89,9 +89,15 @@ impl RunOptions {
 ///
 /// A session locks its set of changes, which can meanwhile only be reviewed. Dropping it saves the
 /// changes as [`Session::finish`] does, but cannot report an error.
+///
+/// A session belongs to the process that started it. In the child of a fork, [`Session::spawn`] and
+/// [`Session::finish`] fail, and dropping the session does nothing. Until that child exits or
+/// executes a program, it counts as a process that is still running in the session.
 #[must_use = "dropping it ends the session"]
 pub struct Session {
     id: String,
+    /// The process that has the server's threads.
+    pid: u32,
     is_resumed: bool,
     warnings: Vec<Warning>,
     /// This is `None` only while the session is being dropped.
@@ -105,6 +111,18 @@ pub struct Finished {
     /// All pending changes, including those of earlier sessions. `None` if there are none.
     pub summary: Option<Summary>,
     /// Whether processes were still running in the session, and have now lost the tree.
+    pub has_left_processes: bool,
+}
+
+/// How the command of [`Sandbox::run`] has ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RunOutcome {
+    /// The command's exit status.
+    pub status: ExitStatus,
+    /// The [warnings of its session](Session::warnings).
+    pub warnings: Vec<Warning>,
+    /// As [`Finished::has_left_processes`].
     pub has_left_processes: bool,
 }
 
@@ -127,35 +145,37 @@ impl Sandbox {
     /// Runs one command in a session of its own, waits for it, and saves its changes.
     ///
     /// To read the command's output through a pipe, to run several commands, or to get the
-    /// session's warnings, use [`Sandbox::start`].
+    /// warnings before the command runs, use [`Sandbox::start`].
     ///
     /// # Errors
     /// Those of [`Sandbox::start`], [`Session::spawn`] and [`Session::finish`]. A command that
     /// fails is no error, and its changes are kept.
-    pub fn run(&self, command: Command, options: &RunOptions) -> Result<ExitStatus> {
+    pub fn run(&self, command: Command, options: &RunOptions) -> Result<RunOutcome> {
         let mut session = self.start(options)?;
         let mut child = session.spawn(command)?;
         public(|| {
             let status = child.wait()?;
-            session.server.take().map(|server| server.stop(false)).transpose()?;
-            Ok(status)
+            let Finished { has_left_processes, .. } = session.stop(false)?;
+            Ok(RunOutcome { status, warnings: session.warnings.clone(), has_left_processes })
         })
     }
 
     /// Starts a session. Its commands see the set's pending changes, and add theirs to the set.
     ///
     /// # Errors
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) if FUSE or namespaces cannot be used.
-    /// [`Busy`](crate::ErrorKind::Busy) if the set has a session already, or an apply was
-    /// interrupted. [`InvalidInput`](crate::ErrorKind::InvalidInput) if the tree is `/`.
+    /// [`Unsupported`](ErrorKind::Unsupported) if FUSE or namespaces cannot be used.
+    /// [`Busy`](ErrorKind::Busy) if the set is locked, as by another session.
+    /// [`UnfinishedApply`](ErrorKind::UnfinishedApply) and [`TreeMissing`](ErrorKind::TreeMissing).
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the tree is `/`.
     pub fn start(&self, options: &RunOptions) -> Result<Session> {
+        self.check_owner()?;
         public(|| Session::start(self, options))
     }
 }
 
 impl Session {
     fn start(sandbox: &Sandbox, options: &RunOptions) -> anyhow::Result<Session> {
-        let (tree, upper) = (sandbox.tree(), sandbox.upper());
+        let (tree, upper) = (sandbox.tree(), sandbox.changes_dir());
         ensure_input!(
             tree.parent().is_some(),
             "an overlay cannot cover /; change to the directory to guard"
@@ -170,7 +190,7 @@ impl Session {
         let mut layers = overlay::Options::new().upper(upper).watch(true);
         layers = hidden.iter().map(|line| line.as_bytes()).fold(layers, overlay::Options::hide);
         layers = options.max_bytes.into_iter().fold(layers, overlay::Options::max_bytes);
-        let backend = retry_while_locked(|| layers.clone().over_host(tree))?;
+        let backend = layers.over_host(tree).map_err(|error| explain_refusal(sandbox, error))?;
         let (set, mut fuse) = (backend.changes(), lightfoot_fuse::Options::new());
         if backend.is_watching() {
             // A kept file may hold one descriptor for its original and one for its copy. The last
@@ -197,7 +217,7 @@ impl Session {
             overlay,
             fuse,
         };
-        Ok(Session { id, is_resumed, warnings, server: Some(server) })
+        Ok(Session { id, pid: process::id(), is_resumed, warnings, server: Some(server) })
     }
 
     /// Starts a command in the session. Several can run at once, and they see each other's changes.
@@ -213,25 +233,41 @@ impl Session {
     /// `command` must not set a user id, since joining the namespace needs this process's rights.
     ///
     /// # Errors
-    /// [`CommandNotFound`](crate::ErrorKind::CommandNotFound) and
-    /// [`CommandNotExecutable`](crate::ErrorKind::CommandNotExecutable).
-    /// [`Other`](crate::ErrorKind::Other) if its directory cannot be entered.
+    /// [`CommandNotFound`](ErrorKind::CommandNotFound) and
+    /// [`CommandNotExecutable`](ErrorKind::CommandNotExecutable).
+    /// [`Other`](ErrorKind::Other) if no process can be started, or its directory cannot be
+    /// entered.
     pub fn spawn(&self, command: Command) -> Result<Child> {
         public(|| {
+            self.check_process()?;
             let server = self.server.as_ref().context("the session has ended")?;
             server.spawner.spawn(command, &server.namespace, server.sandbox.tree())
         })
     }
 
-    /// Unmounts the overlay, saves the changes, and unlocks the set.
+    /// Ends the session, and saves its changes.
     ///
-    /// Wait for the commands first. Processes that are still running get two seconds to exit, and
-    /// then lose the tree.
+    /// Wait for the commands first. Those that are still running get SIGHUP. Any process that is left
+    /// after a short time, at present two seconds, may lose the tree.
+    ///
+    /// The session no longer holds the set afterwards. That is no promise that the overlay is
+    /// unmounted or the set is unlocked, since a later release may let sessions share them.
     ///
     /// # Errors
     /// If the changes cannot be written to the disk, or cannot be listed.
     pub fn finish(mut self) -> Result<Finished> {
-        public(|| self.server.take().context("the session has ended")?.stop(true))
+        public(|| self.stop(true))
+    }
+
+    /// The child of a fork has none of the server's threads, and would wait for them for ever.
+    fn check_process(&self) -> anyhow::Result<()> {
+        ensure!(self.pid == process::id(), "this session was inherited through a fork");
+        Ok(())
+    }
+
+    fn stop(&mut self, wants_summary: bool) -> anyhow::Result<Finished> {
+        self.check_process()?;
+        self.server.take().context("the session has ended")?.stop(wants_summary)
     }
 
     /// Whether the set had changes already when the session started.
@@ -245,12 +281,18 @@ impl Session {
     }
 
     /// A random name for the session. Its mount has this as the source in `/proc/self/mountinfo`.
+    ///
+    /// Only the `lightfoot` command uses this. It is not part of the stable API.
+    #[doc(hidden)]
     pub fn id(&self) -> &str {
         &self.id
     }
 
     /// For a process that runs in a session: that session's [id](Session::id), if `path` is on its
     /// overlay. Such a process cannot review the set, since the overlay covers the real tree.
+    ///
+    /// Only the `lightfoot` command uses this. It is not part of the stable API.
+    #[doc(hidden)]
     pub fn id_at(path: impl AsRef<Path>) -> Option<String> {
         mounts::source_at(path.as_ref(), ID_PREFIX)
     }
@@ -258,7 +300,10 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let _ = self.server.take().map(|server| server.stop(false));
+        let _ = self.stop(false);
+        // The server is left only in the child of a fork, where dropping it would join missing
+        // threads and end the parent's mount.
+        std::mem::forget(self.server.take());
     }
 }
 
@@ -266,6 +311,14 @@ impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session").field("id", &self.id).finish_non_exhaustive()
     }
+}
+
+/// Converts a failure to make the overlay, which is EBUSY both for a locked set and for an
+/// interrupted apply. An apply that is still running looks interrupted too, but has the lock.
+fn explain_refusal(sandbox: &Sandbox, error: lightfoot::Error) -> Error {
+    let is_unfinished = error == Errno::EBUSY
+        && sandbox.lock().is_ok_and(|set| set.last_apply().is_some_and(|last| last.is_interrupted));
+    Error::if_ebusy(if is_unfinished { ErrorKind::UnfinishedApply } else { ErrorKind::Busy }, error)
 }
 
 fn default_descriptors() -> usize {
@@ -281,24 +334,24 @@ fn prepare_set(
     hidden: &[OsString],
     warnings: &mut Vec<Warning>,
 ) -> anyhow::Result<bool> {
-    let (tree, upper) = (sandbox.tree(), sandbox.upper());
+    let (tree, upper) = (sandbox.tree(), sandbox.changes_dir());
     state::mark_active(upper)?;
     let earlier = set.diff()?;
     if earlier.is_empty() && sandbox.in_state_dir().is_some() {
         state::record_identity(upper, tree);
     }
     let tracked = git::tracked_among(tree, hidden);
-    warnings.extend((!tracked.is_empty()).then_some(Warning::HiddenButTracked(tracked)));
-    warnings.extend(git::directory_outside(tree).map(Warning::GitDirectoryOutside));
+    warnings.extend((!tracked.is_empty()).then_some(Warning::HiddenButTracked { paths: tracked }));
+    warnings.extend(git::directory_outside(tree).map(|path| Warning::GitDirectoryOutside { path }));
     let dropped = sandbox.state_dir().and_then(|dir| dir.replace_hidden(tree, &set.hidden()).ok());
     if let Some(patterns) = dropped.filter(|patterns| !patterns.is_empty()) {
-        warnings
-            .push(Warning::NoLongerHidden(patterns.into_iter().map(OsString::from_vec).collect()));
+        let patterns = patterns.into_iter().map(OsString::from_vec).collect();
+        warnings.push(Warning::NoLongerHidden { patterns });
     }
     if let Err(error) = git::update_baseline(tree, upper, &earlier) {
-        warnings.push(Warning::Git(format!(
+        warnings.push(Warning::Git { message: format!(
             "git's refs and index cannot be followed, so your own use of git may conflict: {error:#}"
-        )));
+        ) });
     }
     Ok(!earlier.is_empty())
 }
@@ -324,10 +377,12 @@ impl Server {
     /// Ends the session. The summary takes several runs of git, so it is made only if it is wanted.
     fn stop(self, wants_summary: bool) -> anyhow::Result<Finished> {
         let Server { sandbox, set, host, overlay, fuse, namespace, spawner, follower } = self;
-        let (tree, upper) = (sandbox.tree(), sandbox.upper());
+        let (tree, upper) = (sandbox.tree(), sandbox.changes_dir());
         drop(follower.0);
         let _ = follower.1.join();
 
+        // This sends the commands SIGHUP, while they can still save their work in the tree.
+        drop(spawner);
         // Once we let go of the namespace, the kernel unmounts when the last process in it exits.
         drop(namespace);
         let deadline = Instant::now() + GRACE;
@@ -335,7 +390,6 @@ impl Server {
             thread::sleep(Duration::from_millis(1));
         }
         let has_left_processes = !fuse.has_ended();
-        drop(spawner);
         fuse.unmount().context("cannot save the changes")?;
 
         let changes = set.diff();

@@ -7,13 +7,11 @@
 
 use std::ffi::{CString, OsString};
 use std::io;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountFlags, mount_bind, mount_remount};
-
-use super::namespace::c_path;
 
 /// A line of `/proc/self/mountinfo`.
 struct Mount {
@@ -30,6 +28,11 @@ pub struct Bind {
     source: CString,
     target: CString,
     is_read_only: bool,
+}
+
+/// Converts a path ahead of a fork, since the child must not allocate.
+pub fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
 /// Decodes the octal escapes that the kernel uses for spaces and the like.

@@ -10,7 +10,6 @@
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -22,13 +21,14 @@ use rustix::process::{Pid, WaitOptions, chroot, fchdir, getegid, geteuid, waitpi
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::descriptors::{self, Message, format_into};
-use super::mounts::Bind;
+use super::mounts::{Bind, c_path};
 use crate::error::{Error, ErrorKind};
 
 const USER_NAMESPACE_REMEDY: &str = "without root this needs a user namespace, which is not allowed \
     here; run as root, or have root set the sysctls user.max_user_namespaces above 0, \
     kernel.unprivileged_userns_clone=1 (Debian) and kernel.apparmor_restrict_unprivileged_userns=0 \
-    (Ubuntu); in a container, use `--cap-add SYS_ADMIN`";
+    (Ubuntu); in a container, use `--cap-add SYS_ADMIN`, and `--cap-add SYS_CHROOT` if that has been \
+    dropped, since root needs both";
 
 /// The steps at which the child that makes the namespace can fail.
 const UNSHARE: u8 = 1;
@@ -45,10 +45,6 @@ pub struct Namespace {
     root: OwnedFd,
     /// The user namespace that owns the mount namespace, if the caller's rights were not enough.
     user: Option<OwnedFd>,
-}
-
-pub fn c_path(path: &Path) -> io::Result<CString> {
-    Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
 /// Runs `work` in a forked child, waits for the child to exit, and returns the message that `work`

@@ -21,7 +21,8 @@ use rustix::process::{
 };
 
 use super::descriptors;
-use super::namespace::{Namespace, at, c_path};
+use super::mounts::c_path;
+use super::namespace::{Namespace, at};
 use crate::error::{Error, ErrorKind};
 
 /// The steps at which a child can fail before its `exec`.
@@ -81,7 +82,7 @@ impl Spawner {
         let (reply, outcome) = mpsc::channel();
         let _ = self.0.send((command, reply));
         let child = outcome.recv().context("the thread that starts commands has ended")?;
-        let mut stdin = None;
+        let (mut stdin, mut has_reached_exec) = (None, false);
         while let Some(message) = descriptors::receive(&socket) {
             match message.failure {
                 Some((CHDIR, errno)) => {
@@ -98,10 +99,15 @@ impl Spawner {
                         errno.into()
                     ))
                 }
+                None if message.descriptors.is_empty() => has_reached_exec = true,
                 None => stdin = <[_; 2]>::try_from(message.descriptors).ok(),
             }
         }
         let child = child.map_err(|error| {
+            // `fork` and `exec` have errnos in common, so only the child's message tells them apart.
+            if !has_reached_exec {
+                return Error::caused(ErrorKind::Other, "cannot start a process", error);
+            }
             let kind = match error.kind() {
                 io::ErrorKind::NotFound => ErrorKind::CommandNotFound,
                 _ => ErrorKind::CommandNotExecutable,
@@ -116,7 +122,8 @@ impl Spawner {
 }
 
 impl ChildSetup {
-    /// Cuts the child off from the real tree, and moves it into the overlay.
+    /// Cuts the child off from the real tree, and moves it into the overlay. An empty message tells
+    /// the parent that only the `exec` is left.
     ///
     /// # Safety
     /// The process must be a forked child with one thread, which will only `exec` or `_exit`.
@@ -133,6 +140,7 @@ impl ChildSetup {
             // Joining a user namespace can clear this setting, so it comes afterwards.
             .and_then(|()| set_parent_process_death_signal(Some(Signal::HUP)))
             .map_err(at(JOIN))?;
-        chdir(&*self.working_dir).map_err(at(CHDIR))
+        chdir(&*self.working_dir).map_err(at(CHDIR))?;
+        descriptors::send(&self.parent, None, &[]).map_err(at(JOIN))
     }
 }

@@ -1,14 +1,16 @@
 //! Commands that run in sessions. Each session mounts in a namespace of its own.
 
 use std::fs::{self, File};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::io::Read;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
 use std::thread;
 
 use lightfoot_sandbox::{
-    ApplyOptions, ConflictKind, ErrorKind, Group, ReviewOptions, RunOptions, Sandbox, Session,
-    UndoOptions, Warning,
+    ApplyOptions, ConflictKind, DiscardOptions, ErrorKind, Group, ReviewOptions, RunOptions,
+    Sandbox, Session, UndoApplyOptions, Warning,
 };
+use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::{Project, applied, conflicts, listed};
 
@@ -23,7 +25,16 @@ fn sh(script: &str) -> Command {
 
 #[track_caller]
 fn run(sandbox: &Sandbox, script: &str) {
-    assert!(sandbox.run(sh(script), &RunOptions::new()).unwrap().success(), "{script}");
+    assert!(sandbox.run(sh(script), &RunOptions::new()).unwrap().status.success(), "{script}");
+}
+
+/// Starts a script, and waits for the empty line by which it says that its traps are set.
+fn started(session: &Session, script: &str) -> Child {
+    let mut command = sh(script);
+    command.stdout(Stdio::piped());
+    let mut child = session.spawn(command).unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child
 }
 
 #[track_caller]
@@ -40,7 +51,7 @@ fn a_session_s_commands_share_their_changes_and_the_caller_sees_the_real_tree() 
     let project = Project::new(&[("f", "old\n"), (".env", "key")]);
     let sandbox = project.sandbox();
     let session = sandbox.start(&RunOptions::new().hide(".env").hide("../state")).unwrap();
-    assert_eq!(session.warnings(), [Warning::NotHidden("../state".into())]);
+    assert!(matches!(session.warnings(), [Warning::NotHidden { path, .. }] if path == "../state"));
     assert_eq!(output(&session, sh("ls -A; echo new >f; mkdir made")), "f\n");
     let mut inside = sh("cat ../f; touch g");
     inside.current_dir("made");
@@ -54,7 +65,7 @@ fn a_session_s_commands_share_their_changes_and_the_caller_sees_the_real_tree() 
     assert_eq!(sandbox.start(&RunOptions::new()).unwrap_err().kind(), ErrorKind::Busy);
     let finished = session.finish().unwrap();
     assert!(!finished.has_left_processes);
-    assert_eq!(applied(&sandbox, ApplyOptions::new()).names, 3);
+    assert_eq!(applied(&sandbox, ApplyOptions::new()).path_count, 3);
     assert_eq!(finished.summary.unwrap().to_string(), "M  f\nA  made/g\n");
 }
 
@@ -66,7 +77,7 @@ fn threads_run_and_apply_at_once() {
         let sandbox = project.sandbox();
         for _ in 0..5 {
             run(&sandbox, "printf x >>log");
-            assert_eq!(applied(&sandbox, ApplyOptions::new()).names, 1);
+            assert_eq!(applied(&sandbox, ApplyOptions::new()).path_count, 1);
         }
         assert_eq!(project.read("log").unwrap(), "xxxxx");
     };
@@ -82,8 +93,84 @@ fn a_command_outlives_the_thread_that_started_it_but_not_the_session() {
     assert!(spawn("sleep 0.3").unwrap().unwrap().wait().unwrap().success());
 
     let mut left = spawn("exec sleep 60").unwrap().unwrap();
+    let mut stubborn = started(&session, "trap '' HUP; echo; exec sleep 60");
     assert!(session.finish().unwrap().has_left_processes);
     assert_eq!(left.wait().unwrap().signal(), Some(1));
+    stubborn.kill().and_then(|()| stubborn.wait()).unwrap();
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn a_command_can_save_its_work_when_the_session_is_dropped() {
+    let project = Project::new(&[]);
+    let session = project.sandbox().start(&RunOptions::new()).unwrap();
+    let script = "trap 'echo >saved; exit' HUP; echo; while :; do sleep 0.02; done";
+    let mut command = started(&session, script);
+    drop(session);
+    assert!(command.wait().unwrap().success());
+    assert_eq!(listed(&project.sandbox()), "A  saved\n");
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn a_run_returns_its_warnings() {
+    let project = Project::new(&[]);
+    let ran = project.sandbox().run(sh("exit 3"), &RunOptions::new().hide("../state")).unwrap();
+    assert_eq!(ran.status.code(), Some(3));
+    assert!(matches!(ran.warnings[..], [Warning::NotHidden { .. }]));
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+#[expect(unsafe_code)]
+fn a_session_is_refused_in_the_child_of_a_fork_and_goes_on_in_the_parent() {
+    let project = Project::new(&[]);
+    let session = project.sandbox().start(&RunOptions::new()).unwrap();
+    // SAFETY: the child only allocates, which the C library allows after a fork, and ends in `_exit`.
+    let pid = unsafe { libc::fork() };
+    if pid == 0 {
+        // SAFETY: `alarm` has no preconditions. Its signal ends a child that hangs.
+        unsafe { libc::alarm(20) };
+        let is_refused = |error: lightfoot_sandbox::Error| error.to_string().contains("fork");
+        let are_refused = session.spawn(Command::new("true")).is_err_and(is_refused)
+            && session.finish().is_err_and(is_refused);
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(i32::from(!are_refused)) }
+    }
+    assert!(pid > 0);
+    let (_, status) = waitpid(Pid::from_raw(pid), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+    output(&session, sh("touch f"));
+    assert_eq!(session.finish().unwrap().summary.unwrap().to_string(), "A  f\n");
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn a_kept_sandbox_does_not_use_its_changes_on_a_new_directory_at_the_same_path() {
+    let project = Project::new(&[]);
+    let (sandbox, top) = (project.sandbox(), project.0.path());
+    run(&sandbox, "touch added");
+    fs::create_dir(top.join("far")).unwrap();
+    fs::rename(project.tree(), top.join("far/old")).unwrap();
+    fs::create_dir(project.tree()).unwrap();
+    let errors = [
+        sandbox.start(&RunOptions::new()).unwrap_err(),
+        sandbox.review(&ReviewOptions::new()).unwrap_err(),
+        sandbox.apply(&ApplyOptions::new()).unwrap_err(),
+        sandbox.undo_apply(&UndoApplyOptions::new()).unwrap_err(),
+        sandbox.discard(&DiscardOptions::new()).unwrap_err(),
+    ];
+    assert_eq!(errors.map(|error| error.kind()), [ErrorKind::TreeMissing; 5]);
+    // A caller that has been warned may go on.
+    let warned = project.sandbox();
+    assert!(matches!(warned.warnings(), [Warning::OtherDirectory { .. }]));
+    assert_eq!(listed(&warned), "A  added\n");
+
+    // Beside the tree, the old directory is found, and its changes go with it.
+    fs::rename(top.join("far/old"), top.join("old")).unwrap();
+    assert_eq!(applied(&sandbox, ApplyOptions::new()).path_count, 0);
+    let old = Sandbox::builder(top.join("old")).state_dir(top.join("state")).open().unwrap();
+    assert_eq!((listed(&old), project.read("added")), ("A  added\n".into(), None));
 }
 
 #[test]
@@ -106,7 +193,7 @@ fn a_session_changes_nothing_process_wide() {
     assert_eq!(state(), before);
     // Dropping the session saves its changes too.
     drop(session);
-    assert_eq!(applied(&project.sandbox(), ApplyOptions::new()).names, 1);
+    assert_eq!(applied(&project.sandbox(), ApplyOptions::new()).path_count, 1);
 }
 
 #[test]
@@ -123,6 +210,7 @@ fn a_real_file_on_standard_input_can_be_read_but_not_written() {
 
 #[test]
 #[ignore = "needs FUSE"]
+#[expect(unsafe_code)]
 fn failures_to_start_a_command_are_told_apart() {
     let project = Project::new(&[("plain", "")]);
     let session = project.sandbox().start(&RunOptions::new()).unwrap();
@@ -132,6 +220,11 @@ fn failures_to_start_a_command_are_told_apart() {
     let mut nowhere = sh("true");
     nowhere.current_dir("missing");
     assert_eq!(kind(nowhere), ErrorKind::Other);
+    // To the parent, this looks like a fork that has failed.
+    let mut unstarted = sh("true");
+    // SAFETY: the hook only makes an error from an errno.
+    unsafe { unstarted.pre_exec(|| Err(std::io::Error::from_raw_os_error(libc::EAGAIN))) };
+    assert_eq!(kind(unstarted), ErrorKind::Other);
     assert!(!session.finish().unwrap().has_left_processes);
 }
 
@@ -156,14 +249,14 @@ fn refs_are_merged_and_a_repository_is_not_removed_by_accident() {
     assert!(review.refs()[0].path.ends_with("refs/lightfoot/main"));
     assert!(matches!(
         applied(&sandbox, ApplyOptions::new()).warnings[..],
-        [Warning::RefDiverged(_)]
+        [Warning::RefDiverged { .. }]
     ));
     let subjects = "git for-each-ref --format='%(subject)'";
     assert_eq!(real(subjects), "mine\ntheirs\n");
-    sandbox.undo(&UndoOptions::new()).unwrap();
+    sandbox.undo_apply(&UndoApplyOptions::new()).unwrap();
     assert_eq!(real(subjects), "mine\n");
 
-    sandbox.discard().unwrap();
+    sandbox.discard(&DiscardOptions::new()).unwrap();
     run(&sandbox, "rm -r .git");
     assert_eq!(conflicts(&sandbox, ApplyOptions::new()), [ConflictKind::RepositoryRemoved]);
 }

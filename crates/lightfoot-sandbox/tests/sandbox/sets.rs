@@ -4,18 +4,21 @@
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 use lightfoot::Task;
 use lightfoot::overlay::Options;
 use lightfoot_sandbox::{
-    ApplyEvent, ApplyOptions, ConflictKind, ErrorKind, ReviewOptions, Sandbox, UndoOptions,
+    ApplyEvent, ApplyOptions, ConflictKind, DiscardOptions, ErrorKind, ReviewOptions, Sandbox,
+    UndoApplyOptions,
 };
 
 use crate::{Project, applied, conflicts, listed};
 
 /// A task on the sandbox's overlay. It locks the set until it is dropped.
 fn overlay(sandbox: &Sandbox) -> Task {
-    Task::new(Options::new().upper(sandbox.upper()).over_host(sandbox.tree()).unwrap())
+    Task::new(Options::new().upper(sandbox.changes_dir()).over_host(sandbox.tree()).unwrap())
 }
 
 #[test]
@@ -23,10 +26,13 @@ fn a_set_that_does_not_exist_is_empty() {
     let project = Project::new(&[]);
     let sandbox = project.sandbox();
     assert_eq!(listed(&sandbox), "");
-    assert_eq!(applied(&sandbox, ApplyOptions::new()).names, 0);
-    assert_eq!(sandbox.undo(&UndoOptions::new()).unwrap_err().kind(), ErrorKind::NothingToUndo);
-    sandbox.discard().unwrap();
-    assert!(!sandbox.exists() && !sandbox.upper().exists());
+    assert_eq!(applied(&sandbox, ApplyOptions::new()).path_count, 0);
+    assert_eq!(
+        sandbox.undo_apply(&UndoApplyOptions::new()).unwrap_err().kind(),
+        ErrorKind::NoApplyToUndo
+    );
+    sandbox.discard(&DiscardOptions::new()).unwrap();
+    assert!(!sandbox.exists() && !sandbox.changes_dir().exists());
 }
 
 #[test]
@@ -40,15 +46,15 @@ fn changes_are_applied_undone_and_discarded() {
     assert_eq!(review.summary().to_string(), "M  a\nD  b\n");
     assert_eq!(review.entries().next().unwrap().lines_added_and_removed().unwrap(), Some((1, 1)));
 
-    assert_eq!(applied(&sandbox, ApplyOptions::new().path("b")).names, 1);
+    assert_eq!(applied(&sandbox, ApplyOptions::new().path("b")).path_count, 1);
     assert_eq!((listed(&sandbox), project.read("b")), ("M  a\n".into(), None));
     assert!(applied(&sandbox, ApplyOptions::new()).can_undo);
     assert!(!sandbox.exists());
     assert_eq!(project.read("a").unwrap(), "new\n");
 
-    assert_eq!(sandbox.undo(&UndoOptions::new()).unwrap().conflicts, []);
+    assert_eq!(sandbox.undo_apply(&UndoApplyOptions::new()).unwrap().conflicts, []);
     assert_eq!((listed(&sandbox), project.read("a")), ("M  a\n".into(), Some("old\n".into())));
-    sandbox.discard().unwrap();
+    sandbox.discard(&DiscardOptions::new()).unwrap();
     assert_eq!(listed(&sandbox), "");
 }
 
@@ -116,7 +122,7 @@ fn sets_are_found_by_name_from_below_and_after_a_rename() {
 #[test]
 fn errors_have_their_kinds() {
     let project = Project::new(&[]);
-    for builder in [project.builder().name("../up"), project.builder().name("a").upper("b")] {
+    for builder in [project.builder().name("../up"), project.builder().name("a").changes_dir("b")] {
         assert_eq!(builder.open().unwrap_err().kind(), ErrorKind::InvalidInput);
     }
     let sandbox = project.sandbox();
@@ -129,4 +135,48 @@ fn errors_have_their_kinds() {
     assert_eq!(outside.kind(), ErrorKind::InvalidInput);
     fs::remove_dir(project.tree()).unwrap();
     assert_eq!(sandbox.review(&ReviewOptions::new()).unwrap_err().kind(), ErrorKind::TreeMissing);
+}
+
+#[test]
+fn a_discard_that_meets_the_lock_leaves_the_files_for_an_undo() {
+    let project = Project::new(&[("a", "old"), ("b", "old")]);
+    let sandbox = project.sandbox();
+    overlay(&sandbox).write("a", "new").unwrap();
+    overlay(&sandbox).write("b", "new").unwrap();
+    applied(&sandbox, ApplyOptions::new().path("a"));
+    let in_use = overlay(&sandbox);
+    assert_eq!(sandbox.discard(&DiscardOptions::new()).unwrap_err().kind(), ErrorKind::Busy);
+    // The lock goes while discards are being tried, so one of them may be under way at that moment.
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            thread::sleep(Duration::from_millis(300));
+            drop(in_use);
+        });
+        while let Err(error) = sandbox.discard(&DiscardOptions::new()) {
+            assert_eq!(error.kind(), ErrorKind::Busy);
+        }
+    });
+    sandbox.undo_apply(&UndoApplyOptions::new()).unwrap();
+    assert_eq!(project.read("a").unwrap(), "old");
+}
+
+#[test]
+fn only_an_apply_that_writes_announces_it() {
+    let project = Project::new(&[]);
+    let sandbox = project.sandbox();
+    overlay(&sandbox).write("a", "new").unwrap();
+    for (dry_run, expected) in [(true, &["planning"][..]), (false, &["planning", "writing"])] {
+        let mut phases = Vec::new();
+        let outcome = sandbox.apply_with(&ApplyOptions::new().dry_run(dry_run), |event| {
+            match event {
+                ApplyEvent::Planning { .. } => phases.push("planning"),
+                ApplyEvent::Writing { .. } => phases.push("writing"),
+                _ => return ControlFlow::Continue(()),
+            }
+            assert_eq!(project.read("a"), None);
+            ControlFlow::Continue(())
+        });
+        assert!(outcome.is_ok());
+        assert_eq!(phases, expected);
+    }
 }
