@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
-use super::{ByteOrder, DIRECT};
+use super::ByteOrder;
+
+/// The number of direct block pointers in an inode. Three indirect pointers follow them.
+pub(crate) const DIRECT: u64 = 12;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Geometry {

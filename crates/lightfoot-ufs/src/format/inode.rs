@@ -7,8 +7,6 @@ use super::{ByteOrder, Geometry};
 use crate::error::damaged;
 
 pub(crate) const ROOT: u32 = 2;
-/// The number of direct block pointers in an inode. Three indirect pointers follow them.
-pub(crate) const DIRECT: u64 = 12;
 /// The highest link count that every version of FreeBSD allows.
 pub(crate) const MAX_LINKS: u16 = 32767;
 

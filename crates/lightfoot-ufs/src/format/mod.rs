@@ -12,9 +12,9 @@ pub(crate) mod xattr;
 
 use std::time::SystemTime;
 
-pub(crate) use geometry::Geometry;
+pub(crate) use geometry::{DIRECT, Geometry};
 pub(crate) use group::{Counts, Group};
-pub(crate) use inode::{DIRECT, Dinode, MAX_LINKS, ROOT, Time};
+pub(crate) use inode::{Dinode, MAX_LINKS, ROOT, Time};
 use lightfoot::Timestamp;
 pub(crate) use superblock::Superblock;
 

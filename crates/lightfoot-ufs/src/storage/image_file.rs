@@ -14,6 +14,8 @@ use super::Storage;
 pub struct ImageFile {
     file: File,
     size: u64,
+    /// The id of the process that took the lock.
+    locker: u32,
 }
 
 impl ImageFile {
@@ -43,7 +45,17 @@ impl ImageFile {
             let reason = "the image is in use by another program, such as QEMU or lightfoot; stop that first";
             return Err(Error::with_reason(Errno::EBUSY, reason));
         }
-        Ok(ImageFile { size: file.seek(SeekFrom::End(0))?, file })
+        Ok(ImageFile { size: file.seek(SeekFrom::End(0))?, file, locker: std::process::id() })
+    }
+}
+
+/// The child of a fork shares the lock. So closing the descriptor would not release it, and the child
+/// must not release it either.
+impl Drop for ImageFile {
+    fn drop(&mut self) {
+        if self.locker == std::process::id() {
+            self.close();
+        }
     }
 }
 
@@ -133,7 +145,7 @@ impl Storage for ImageFile {
     }
 
     fn close(&self) {
-        // If this fails, the drop unlocks it.
+        // If this fails, closing the descriptor unlocks it.
         let _ = try_lock(&self.file, Lock::None);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{File, Task, ToLocation};
 use crate::backend::{Device, STANDARD_DEVICES, Stream};
-use crate::file::Kind;
+use crate::file::FileKind;
 use crate::ops;
 use crate::types::{AsBytes, Errno, Error, FileType, OpenFlags, Permissions, Result};
 
@@ -60,7 +60,7 @@ impl Task {
 impl File {
     /// The [`Stream`] behind the file, if it has one and that is a `T`.
     pub fn stream<T: Stream>(&self) -> Option<&T> {
-        let Kind::Stream(stream) = &self.open.kind else { return None };
+        let FileKind::Stream(stream) = &self.open.kind else { return None };
         (&*stream.0 as &dyn Any).downcast_ref()
     }
 }

@@ -59,7 +59,7 @@ impl Filesystem {
     pub fn catch_up(&self) {
         let invalidator = Superblock::mounted(self.0.held()).get().traits.invalidator.as_ref();
         // A watcher that was inherited through a fork would take the events that the parent is waiting for.
-        if self.0.check_origin().is_ok() && !invalidator.is_some_and(Invalidator::catch_up) {
+        if self.0.check_creator().is_ok() && !invalidator.is_some_and(Invalidator::catch_up) {
             self.invalidate_all();
         }
     }

@@ -3,7 +3,7 @@
 use super::{File, Handle, Task};
 use crate::backend::Lease;
 use crate::names::Name;
-use crate::sync::{Origin, pin};
+use crate::sync::{Creator, pin};
 use crate::types::{AsBytes, Attributes, Result};
 
 impl Handle {
@@ -58,8 +58,8 @@ impl Handle {
     }
 
     /// Of its filesystem.
-    pub(crate) fn origin(&self) -> Origin {
-        self.0.sb().origin
+    pub(crate) fn creator(&self) -> Creator {
+        self.0.sb().creator
     }
 
     /// Whether its mount has others on it.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::protocol::{Authority, Consistency, Opens};
 use super::{Invalidator, Protocol, Reports, Residence, Writes};
 use crate::contents::Quota;
-use crate::sync::{Inheritance, Origin};
+use crate::sync::{Creator, Inheritance};
 use crate::types::Clock;
 
 /// How the core is to treat a back end.
@@ -17,7 +17,7 @@ pub struct Traits {
     pub(crate) protocol: Protocol,
     pub(crate) cache_budget: usize,
     /// The process that made the back end. With none, it is taken to be the one that mounts it.
-    pub(crate) origin: Option<Origin>,
+    pub(crate) creator: Option<Creator>,
     /// The type of a back end which promises that its methods never block or run a user's code, and that
     /// changes to different names of a directory may run at once. It is a type and not a flag so that a
     /// wrapper which passes these traits on does not inherit the promise.
@@ -38,7 +38,7 @@ impl Traits {
             kind: "custom",
             protocol: Protocol::CACHED,
             cache_budget: 128 << 20,
-            origin: None,
+            creator: None,
             in_memory: None,
             quota: None,
             clock: None,
@@ -125,12 +125,12 @@ impl Traits {
     /// [`std::process::id`] of the process that made it. In a child of that process, calls that would reach
     /// the back end fail with EIO, and once mounted it is never shut down or dropped there.
     pub fn only_in_process(self, id: u32) -> Traits {
-        let origin = if id == std::process::id() {
-            Origin::here(Inheritance::Never)
+        let creator = if id == std::process::id() {
+            Creator::here(Inheritance::Never)
         } else {
-            Origin::ancestor()
+            Creator::ancestor()
         };
-        Traits { origin: Some(origin), ..self }
+        Traits { creator: Some(creator), ..self }
     }
 
     /// Where timestamps come from. The default is the system's coarse clock.

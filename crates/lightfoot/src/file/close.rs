@@ -8,14 +8,14 @@
 
 use std::ops::Deref;
 
-use super::{Kind, OpenFile, SharedFile};
+use super::{FileKind, OpenFile, SharedFile};
 use crate::mount::Mount;
 use crate::node::Extension;
 use crate::types::{Errno, Result};
 
 /// A reference to an open file. If it counts as a descriptor, it also has the id of the owning process.
 pub(crate) struct FileRef {
-    /// `None` only after [`FileRef::into_shared`] has taken it.
+    /// `None` only after [`FileRef::moved_to_table`] or [`FileRef::close`] has taken it.
     file: Option<SharedFile>,
     process: Option<u32>,
 }
@@ -45,7 +45,7 @@ impl FileRef {
     pub(crate) fn close(mut self) -> Result<()> {
         self.process.inspect(|&process| self.descriptor_closed(process));
         let file = self.file.take().expect("only this takes it");
-        if file.place.mount.is_killed() {
+        if file.place.mount.is_aborted() {
             return Err(Errno::EIO.into());
         }
         if file.place.sb().protocol.has_stateless_files() {
@@ -84,23 +84,23 @@ impl OpenFile {
 
     #[cold]
     fn tell_extensions(&self, tell: &dyn Fn(&dyn Extension, usize)) {
-        if !matches!(self.kind, Kind::Path) {
+        if !matches!(self.kind, FileKind::Path) {
             let file = std::ptr::from_ref(self).addr();
             self.place.node().extensions().iter().for_each(|extension| tell(&**extension, file));
         }
     }
 
-    /// The work of the last close. It changes the kind to [`Kind::Path`], so running it again does nothing.
+    /// The work of the last close. It changes the kind to [`FileKind::Path`], so running it again does nothing.
     #[inline(never)]
     fn release(&mut self) -> Result<()> {
         if self.place.node().has_extensions() {
             self.tell_extensions(&|extension, file| extension.file_released(file));
         }
-        let state = std::mem::replace(&mut self.kind, Kind::Path).into_backend_state();
+        let state = std::mem::replace(&mut self.kind, FileKind::Path).into_backend_state();
         let Some(state) = state.filter(|_| !self.place.sb().protocol.has_stateless_files()) else {
             return Ok(());
         };
-        if let Err(error) = self.place.sb().check_origin() {
+        if let Err(error) = self.place.sb().check_creator() {
             // The state was inherited through a fork. The parent process goes on using it, and dropping it
             // could flush or unlock.
             std::mem::forget(state);

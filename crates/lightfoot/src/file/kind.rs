@@ -11,7 +11,7 @@ use crate::node::{FileState, NodeArg};
 use crate::types::{Allocate, Result, Whence};
 
 /// The part of an open file that depends on what was opened: Linux's `f_op` and `private_data`.
-pub(crate) enum Kind {
+pub(crate) enum FileKind {
     /// It only names a place, as with `O_PATH`. Any file is of this kind before its back end has opened
     /// it, and after its back end has closed it.
     Path,
@@ -32,26 +32,26 @@ pub(crate) struct OpenDirectory(FileState);
 /// A file that a [`Stream`] serves. The stream keeps its own position, if it has one.
 pub(crate) struct StreamFile(pub(crate) Arc<dyn Stream>);
 
-impl Kind {
+impl FileKind {
     #[inline(always)]
-    pub(super) fn served_by_backend(place: &Place, state: FileState) -> Kind {
+    pub(super) fn served_by_backend(place: &Place, state: FileState) -> FileKind {
         match place.entry.is_dir() {
-            true => Kind::Directory(OpenDirectory(state)),
-            false => Kind::Regular(RegularFile(state)),
+            true => FileKind::Directory(OpenDirectory(state)),
+            false => FileKind::Regular(RegularFile(state)),
         }
     }
 
     /// What the back end keeps for a regular file.
     pub(crate) fn regular_state(&self) -> Option<&FileState> {
-        if let Kind::Regular(RegularFile(state)) = self { Some(state) } else { None }
+        if let FileKind::Regular(RegularFile(state)) = self { Some(state) } else { None }
     }
 
     pub(super) fn into_backend_state(self) -> Option<FileState> {
         match self {
-            Kind::Regular(RegularFile(state)) | Kind::Directory(OpenDirectory(state)) => {
+            FileKind::Regular(RegularFile(state)) | FileKind::Directory(OpenDirectory(state)) => {
                 Some(state)
             }
-            Kind::Path | Kind::RemovedDirectory | Kind::Stream(_) => None,
+            FileKind::Path | FileKind::RemovedDirectory | FileKind::Stream(_) => None,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Open files: what Linux calls an open file description, or `struct file`.
 //!
-//! An [`OpenFile`] has the parts that every kind shares: a place, flags and an [`offset`]. Its [`Kind`] has
+//! An [`OpenFile`] has the parts that every kind shares: a place, flags and an [`offset`]. Its [`FileKind`] has
 //! the rest, and makes the calls to the back end or stream. `ops` decides which calls are allowed, and with
 //! which error the others fail. [`close`] has what happens at each close.
 
@@ -11,7 +11,7 @@ mod offset;
 use std::sync::Arc;
 
 pub(crate) use close::FileRef;
-pub(crate) use kind::{Kind, RegularFile, StreamFile};
+pub(crate) use kind::{FileKind, RegularFile, StreamFile};
 
 use offset::Offset;
 
@@ -32,7 +32,7 @@ pub(crate) struct OpenFile {
     pub(crate) place: WithPart<Place, CopyLock<Contents>>,
     pub(crate) opener: Caller,
     pub(crate) flags: OpenFlags,
-    pub(crate) kind: Kind,
+    pub(crate) kind: FileKind,
     pub(crate) offset: Offset,
     /// It is counted among its mount's writers, and so keeps the mount from becoming read-only.
     is_writer: bool,
@@ -51,8 +51,8 @@ impl OpenFile {
             place.mount.peek().want_write()?.extend();
         }
         let kind = match place.sb().protocol.has_stateless_files() {
-            true => Kind::served_by_backend(&place, Box::new(())),
-            false => Kind::Path,
+            true => FileKind::served_by_backend(&place, Box::new(())),
+            false => FileKind::Path,
         };
         Ok(OpenFile::new(place, opener, flags, kind, flags.writes()))
     }
@@ -70,12 +70,12 @@ impl OpenFile {
         if flags.writes() {
             writing.extend();
         }
-        OpenFile::new(place, opener, flags, Kind::Regular(RegularFile(state)), flags.writes())
+        OpenFile::new(place, opener, flags, FileKind::Regular(RegularFile(state)), flags.writes())
     }
 
     /// `O_PATH`.
     pub(crate) fn of_path(place: Place, opener: &Caller, flags: OpenFlags) -> SharedFile {
-        OpenFile::new(place, opener, flags, Kind::Path, false)
+        OpenFile::new(place, opener, flags, FileKind::Path, false)
     }
 
     pub(crate) fn of_stream(
@@ -84,7 +84,7 @@ impl OpenFile {
         flags: OpenFlags,
         stream: Arc<dyn Stream>,
     ) -> SharedFile {
-        OpenFile::new(place, opener, flags, Kind::Stream(StreamFile(stream)), false)
+        OpenFile::new(place, opener, flags, FileKind::Stream(StreamFile(stream)), false)
     }
 
     #[inline(always)]
@@ -92,7 +92,7 @@ impl OpenFile {
         place: Place,
         opener: &Caller,
         flags: OpenFlags,
-        kind: Kind,
+        kind: FileKind,
         is_writer: bool,
     ) -> SharedFile {
         let memory = SharedFile::uninit();
@@ -103,14 +103,14 @@ impl OpenFile {
     /// Has the back end open an [existing](OpenFile::existing) file, unless it keeps no state for open
     /// files. This is a separate step because it may block, and so cannot run in a read section.
     pub(crate) fn open_in_backend(&mut self, by_name: bool) -> Result<()> {
-        if matches!(self.kind, Kind::Path) {
+        if matches!(self.kind, FileKind::Path) {
             let (op, entry) =
                 (self.place.begin_call(&self.opener)?.by_name(by_name), &self.place.entry);
             self.kind = match op.driver.open(&op.call, op.read_target(entry).arg(), self.flags) {
                 Err(error) if error == Errno::ESTALE && entry.is_removed() && entry.is_dir() => {
-                    Kind::RemovedDirectory
+                    FileKind::RemovedDirectory
                 }
-                opened => Kind::served_by_backend(&self.place, opened?),
+                opened => FileKind::served_by_backend(&self.place, opened?),
             };
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::OpenFile;
-use crate::sync::{CopyLock, Inheritance, LongMutex, LongMutexGuard, Origin};
+use crate::sync::{CopyLock, Creator, Inheritance, LongMutex, LongMutexGuard};
 use crate::types::{Errno, Error, Result};
 
 pub(crate) struct Offset {
@@ -18,7 +18,7 @@ pub(crate) struct Offset {
     /// Whether direct writes may move the offset. The first write of at least one byte sets this with the
     /// offset locked. By then the file has data, and so has the lock that direct writes rely on.
     allows_direct_writes: AtomicBool,
-    origin: Origin,
+    creator: Creator,
 }
 
 /// The offset, locked.
@@ -34,7 +34,7 @@ impl Offset {
             position: AtomicU64::new(0),
             lock: LongMutex::new(()),
             allows_direct_writes: AtomicBool::new(false),
-            origin: Origin::here(Inheritance::IfIdle),
+            creator: Creator::here(Inheritance::IfIdle),
         }
     }
 
@@ -62,7 +62,7 @@ impl Offset {
 
     #[cold]
     fn lock_contended(&self) -> Result<LongMutexGuard<'_, ()>> {
-        match self.origin.refusal() {
+        match self.creator.refusal() {
             // This process is the child of a fork, and the lock's holder may be a thread that exists only
             // in the parent.
             Some(_) => Err(Error::with_reason(

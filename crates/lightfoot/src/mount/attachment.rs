@@ -31,7 +31,7 @@ pub(super) struct Attachment {
 }
 
 /// A mount, as its parent's table shows it.
-pub(super) struct Child<'g> {
+pub(super) struct ChildMount<'g> {
     pub(super) mount: Ref<'g, Mount>,
     pub(super) point: Ref<'g, Entry>,
     pub(super) order: u64,
@@ -83,9 +83,9 @@ impl Mount {
     }
 
     /// The children in this mount's own table, without those that it has yet to inherit.
-    pub(super) fn attached<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = Child<'g>> {
+    pub(super) fn attached<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = ChildMount<'g>> {
         self.children.iter(guard).filter_map(|attachment| {
-            Some(Child {
+            Some(ChildMount {
                 mount: attachment.mount(guard)?,
                 point: attachment.point(),
                 order: attachment.order,

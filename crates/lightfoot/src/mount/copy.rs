@@ -1,6 +1,6 @@
 //! Copying mounts, for a bind or a new namespace. The copies share their filesystems' caches.
 
-use super::attachment::Child;
+use super::attachment::ChildMount;
 use super::namespace::NewMount;
 use super::slab::USUAL_MOUNTS;
 use super::{Mount, MountLock, Namespace, Place, PlaceRef};
@@ -37,14 +37,14 @@ impl<'g> Subtree<'g> {
     pub(super) fn children_below(
         top: PlaceRef<'g>,
         guard: &'g Guard,
-    ) -> impl Iterator<Item = Child<'g>> {
+    ) -> impl Iterator<Item = ChildMount<'g>> {
         copyable(top.mount, guard).filter(move |child| child.point.is_within(&top.entry))
     }
 
     /// The mount of `top`, its children `first`, and all descendants of those children.
     fn gather(
         top: PlaceRef<'g>,
-        first: impl Iterator<Item = Child<'g>>,
+        first: impl Iterator<Item = ChildMount<'g>>,
         guard: &'g Guard,
     ) -> Subtree<'g> {
         let (mut all, mut pending) =
@@ -56,7 +56,7 @@ impl<'g> Subtree<'g> {
             // The oldest is taken first, which decides the copies' ids.
             children.sort_by_key(|child| child.order);
             pending.extend(children.drain(..).rev().map(|child| (all.len() - 1, child)));
-            let Some((parent, Child { mount, point, .. })) = pending.pop() else { break };
+            let Some((parent, ChildMount { mount, point, .. })) = pending.pop() else { break };
             all.push(Original { mount, root: mount.root(), point: Some((parent, point)) });
             children.extend(copyable(mount, guard));
         }
@@ -79,7 +79,7 @@ impl<'g> Subtree<'g> {
 }
 
 /// The children of `mount`, except those whose mount point was removed and that are about to be detached.
-fn copyable<'g>(mount: Ref<'g, Mount>, guard: &'g Guard) -> impl Iterator<Item = Child<'g>> {
+fn copyable<'g>(mount: Ref<'g, Mount>, guard: &'g Guard) -> impl Iterator<Item = ChildMount<'g>> {
     mount.get().attached(guard).filter(|child| !child.point.is_removed())
 }
 
@@ -99,7 +99,8 @@ impl MountLock<'_> {
     /// Whether a non-recursive bind of `top` would reveal a directory that a locked mount hides.
     pub(crate) fn would_uncover(&self, top: PlaceRef<'_>) -> bool {
         let guard = pin();
-        let is_hiding = |child: Child| child.mount.is_locked() && child.point.is_within(&top.entry);
+        let is_hiding =
+            |child: ChildMount| child.mount.is_locked() && child.point.is_within(&top.entry);
         let mut parents = [Some(top.mount), top.mount.template.load(&guard)].into_iter().flatten();
         self.state.has_locks && parents.any(|parent| parent.get().attached(&guard).any(is_hiding))
     }

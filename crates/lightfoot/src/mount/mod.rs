@@ -142,7 +142,7 @@ impl Mount {
     /// The [`Call`] for a stream's method. It does not enter the gate, so a forced unmount does not wait
     /// for the method. EIO after a forced unmount.
     pub(crate) fn call<'a>(&'a self, caller: &'a Caller) -> Result<Call<'a>, Errno> {
-        if self.is_killed() {
+        if self.is_aborted() {
             return Err(Errno::EIO);
         }
         Ok(Call { caller, gate: &self.gate, fresh: false, by_name: false })
@@ -150,7 +150,7 @@ impl Mount {
 
     /// Whether it was unmounted by force.
     #[inline]
-    pub(crate) fn is_killed(&self) -> bool {
+    pub(crate) fn is_aborted(&self) -> bool {
         // Test `has_left` first: calls write to the gate's cache line, but not to that one.
         self.has_left() && self.gate.is_closed()
     }
@@ -209,11 +209,11 @@ impl Mount {
     /// The second half of a forced unmount, for a mount that has left its namespace. It closes the gate,
     /// wakes the calls inside and waits for them to leave. Then it shuts the back end down, if no other
     /// mount uses it. The caller must not hold the namespace's lock.
-    pub(crate) fn kill(this: Held<'_, Mount>) -> Result<()> {
+    pub(crate) fn abort(this: Held<'_, Mount>) -> Result<()> {
         this.gate.close();
         // After a fork, the gate may count calls of the parent's threads, which never leave in this
         // process.
-        if this.peek().sb().check_origin().is_ok() {
+        if this.peek().sb().check_creator().is_ok() {
             Superblock::wake(this.get().sb.held(this));
             this.gate.drain();
         }

@@ -68,11 +68,12 @@ impl Place {
         }
         let (guard, mut top) = (pin(), None);
         let mut at = self.place_ref();
-        // A mount that cannot be held was unmounted just now by a plain unmount, so nothing was on it.
-        while let Some(above) = step(at, &guard)
-            && let Some(place) = above.try_hold()
-        {
-            (at, top) = (above, Some(place));
+        while let Some(above) = step(at, &guard) {
+            match above.try_hold() {
+                Some(place) => (at, top) = (above, Some(place)),
+                // It is being unmounted. The next step finds whatever it covered.
+                None => std::thread::yield_now(),
+            }
         }
         top
     }

@@ -56,7 +56,7 @@ impl<'a> ActiveCall<'a> {
         gate: &'a Gate,
         caller: &'a Caller,
     ) -> Result<ActiveCall<'a>> {
-        sb.check_origin()?;
+        sb.check_creator()?;
         let pass = entrance.enter(sb.call_length).ok_or(Errno::EIO)?;
         let mounted = Superblock::mounted(sb);
         let call = Call { caller, gate, fresh: false, by_name: false };

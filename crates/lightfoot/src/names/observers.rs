@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use crate::backend::{LazyToken, Lease};
-use crate::sync::Mutex;
+use crate::sync::{Critical, Length, Mutex};
 
 /// What a change through lightfoot, or an invalidation, has made untrue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,7 +98,7 @@ impl Observers {
 
     #[inline]
     pub(crate) fn notice(&self) -> Notice<'_> {
-        Notice { observers: self, events: Cell::new(None) }
+        Notice { observers: self, gathered: Cell::new(None) }
     }
 
     #[inline(always)]
@@ -110,18 +110,19 @@ impl Observers {
     #[inline(always)]
     pub(super) fn tell(&self, event: impl FnOnce() -> Event) {
         if self.are_any.load(SeqCst) {
-            self.announce(&[event()]);
+            self.announce(&[event()], None);
         }
     }
 
     #[cold]
-    fn announce(&self, events: &[Event]) {
+    fn announce(&self, events: &[Event], section: Option<Critical>) {
         let listeners: Vec<_> = self.join(|all| {
             // Revoke under the lock, so that a concurrent change which finds no token cannot return before
             // the token is revoked.
             all.current.revoke();
             all.listeners.iter().filter_map(Weak::upgrade).collect()
         });
+        drop(section);
         let Some(mut later) = POSTPONED.try_with(Cell::take).ok().flatten() else {
             return listeners.iter().for_each(|listener| events.iter().for_each(&**listener));
         };
@@ -153,8 +154,14 @@ pub(crate) fn announce_after(work: impl FnOnce()) {
 /// Gathers a call's events, and announces them at its end, when all that it did can be seen.
 pub(crate) struct Notice<'a> {
     observers: &'a Observers,
-    #[expect(clippy::box_collection, reason = "every call has one, and few have events")]
-    events: Cell<Option<Box<Vec<Event>>>>,
+    /// It is boxed because every call has a notice, and few have events.
+    gathered: Cell<Option<Box<Gathered>>>,
+}
+
+struct Gathered {
+    events: Vec<Event>,
+    /// A fork waits for this, so that the child never has a change together with a lease that it ends.
+    section: Critical,
 }
 
 impl Notice<'_> {
@@ -167,17 +174,26 @@ impl Notice<'_> {
 
     #[cold]
     fn push(&self, event: Event) {
-        let mut events = self.events.take().unwrap_or_default();
-        events.push(event);
-        self.events.set(Some(events));
+        let begin =
+            || Box::new(Gathered { events: Vec::new(), section: Critical::enter(Length::Long) });
+        let mut gathered = self.gathered.take().unwrap_or_else(begin);
+        gathered.events.push(event);
+        self.gathered.set(Some(gathered));
+    }
+
+    #[cold]
+    fn announce(&self) {
+        if let Some(gathered) = self.gathered.take() {
+            self.observers.announce(&gathered.events, Some(gathered.section));
+        }
     }
 }
 
 impl Drop for Notice<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(events) = self.events.get_mut() {
-            self.observers.announce(events);
+        if self.gathered.get_mut().is_some() {
+            self.announce();
         }
     }
 }

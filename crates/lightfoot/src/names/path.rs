@@ -39,7 +39,7 @@ impl Entry {
 impl Superblock {
     /// As [`Entry::link`], waiting for writers. `None` only for the root.
     pub(crate) fn link_locked(&self, entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)> {
-        if self.check_origin().is_err() {
+        if self.check_creator().is_err() {
             // The filesystem was inherited through a fork. Nothing changes it in this process, and its
             // locks may be held for ever.
             let guard = pin();

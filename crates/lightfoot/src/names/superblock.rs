@@ -12,8 +12,8 @@ use crate::contents::Quota;
 use crate::node::order::{self, Rank, Ranked};
 use crate::node::{MountedBackend, Node};
 use crate::sync::{
-    Anchor, Critical, Gate, Held, Keys, Last, Length, LongMutex, LongMutexGuard, Mutex, Object,
-    Origin, Private, Shared,
+    Anchor, Creator, Critical, Gate, Held, Keys, Last, Length, LongMutex, LongMutexGuard, Mutex,
+    Object, Private, Shared,
 };
 use crate::types::{Errno, Error, Packed, Result, Unmount, anonymous_device};
 
@@ -36,7 +36,7 @@ pub(crate) struct Superblock {
     /// This field and the next two are copied from `mounted`, which an RCU walk cannot reach because it
     /// holds no reference.
     pub(crate) protocol: Protocol,
-    pub(crate) origin: Origin,
+    pub(crate) creator: Creator,
     pub(crate) call_length: Length,
     /// Whether it is a tmpfs, in which only moving a directory needs the rename lock.
     pub(crate) is_in_memory: bool,
@@ -74,7 +74,7 @@ impl Superblock {
             keys: Keys::random(),
             dev,
             protocol: traits.protocol,
-            origin: mounted.origin,
+            creator: mounted.creator,
             call_length: mounted.call_length(),
             is_in_memory: traits.in_memory.is_some(),
             direct_quota: traits
@@ -111,8 +111,8 @@ impl Superblock {
 
     /// EIO if this process has inherited the filesystem through a fork, and must not use it.
     #[inline(always)]
-    pub(crate) fn check_origin(&self) -> Result<()> {
-        self.origin.refusal().map_or(Ok(()), |reason| Err(Error::with_reason(Errno::EIO, reason)))
+    pub(crate) fn check_creator(&self) -> Result<()> {
+        self.creator.refusal().map_or(Ok(()), |reason| Err(Error::with_reason(Errno::EIO, reason)))
     }
 
     #[inline]
@@ -121,8 +121,17 @@ impl Superblock {
     }
 
     /// Tells observers of a change to a file that was made without an [`ActiveCall`](super::ActiveCall).
+    /// It releases `lock`, under which the change was made, before any listener runs.
     #[inline(always)]
-    pub(crate) fn announce_change(&self, node: &Node) {
+    pub(crate) fn announce_change<L>(&self, node: &Node, lock: L) {
+        if self.observers.are_any() {
+            std::hint::cold_path();
+            let notice = self.observers.notice();
+            notice.add(|| self.file_event(node));
+            return drop(lock);
+        }
+        // Only the check after the release is sure to see an observer that has just come.
+        drop(lock);
         self.observers.tell(|| self.file_event(node));
     }
 
@@ -172,7 +181,7 @@ impl Superblock {
 
     /// Drops the entries, and shuts the back end down.
     pub(super) fn shut_down(this: Held<'_, Superblock>, how: Unmount) -> Result<()> {
-        if this.check_origin().is_err() {
+        if this.check_creator().is_err() {
             // The filesystem was inherited through a fork. Flushing it is the parent's job, and its locks
             // may be held for ever, so it is leaked.
             return Ok(());

@@ -7,7 +7,7 @@
 //! A method that takes an entry out returns it. Drop it only after unlocking, since that may call the back
 //! end.
 
-use super::cache::{Cache, Flights, StripeGuard};
+use super::cache::{Cache, Flights, ShardGuard};
 use super::children::Shard;
 use super::name::stripe_of;
 use super::{Entry, Name, Superblock};
@@ -26,7 +26,7 @@ pub(super) struct TableLock<'a> {
     nodes: Option<[&'a NodeLock<'a>; 2]>,
     /// For a cached back end: the cache's stripes, locked. There is no second if the first covers both
     /// directories.
-    stripes: [Option<StripeGuard<'a>>; 2],
+    stripes: [Option<ShardGuard<'a>>; 2],
 }
 
 /// A directory, and one name in it.
@@ -69,7 +69,7 @@ impl<'a> TableLock<'a> {
         cache: &'a Cache,
         dirs: [Ref<'a, Entry>; 2],
     ) -> TableLock<'a> {
-        TableLock { sb, first: dirs[0].get(), nodes: None, stripes: cache.lock_stripes(dirs) }
+        TableLock { sb, first: dirs[0].get(), nodes: None, stripes: cache.lock_shards(dirs) }
     }
 
     /// Proof of holding the lock on the table in which `dir` keeps the names of `stripe`.

@@ -12,8 +12,8 @@ use super::order::{self, Rank, Ranked};
 use super::{DynBackend, Leased, Node, Refreshed, body};
 use crate::backend::{Backend, Found, Lease, NodeId, Refusing, Traits};
 use crate::sync::{
-    Anchor, Edge, Gate, Held, Inheritance, Last, Length, Mutex, MutexGuard, NumberHash, Object,
-    Origin, Padded, Private, Shared,
+    Anchor, Creator, Edge, Gate, Held, Inheritance, Last, Length, Mutex, MutexGuard, NumberHash,
+    Object, Padded, Private, Shared,
 };
 use crate::types::{
     Attributes, Clock, CoarseClock, Errno, Error, Metadata, Packed, Result, Timestamp, Unmount,
@@ -24,7 +24,7 @@ const SHARDS: usize = 16;
 /// A back end while it is mounted, with the map of its nodes.
 pub(crate) struct MountedBackend {
     pub(crate) traits: Traits,
-    pub(crate) origin: Origin,
+    pub(crate) creator: Creator,
     dev: u64,
     driver: Private<Box<dyn DynBackend>>,
     /// Counts the calls that no mount's gate counts, such as releasing a node. Shutting down closes and
@@ -50,7 +50,7 @@ struct Shard {
 impl Object for MountedBackend {
     fn last_user_gone(&self, last: &mut Last) {
         let driver = last.take(&self.driver);
-        if self.origin.refusal().is_some() {
+        if self.creator.refusal().is_some() {
             mem::forget(driver);
         }
     }
@@ -77,8 +77,8 @@ impl MountedBackend {
         });
         let inheritance =
             if never_blocks(&traits) { Inheritance::Always } else { Inheritance::IfIdle };
-        let origin = traits.origin.unwrap_or(Origin::here(inheritance));
-        let driver = Private::new(match origin.refusal() {
+        let creator = traits.creator.unwrap_or(Creator::here(inheritance));
+        let driver = Private::new(match creator.refusal() {
             None => erase(backend),
             // It was inherited through a fork before being mounted. Even asking it for its root could hang.
             Some(reason) => {
@@ -86,7 +86,7 @@ impl MountedBackend {
                 erase(Refusing(Error::with_reason(Errno::EIO, reason)))
             }
         });
-        Anchor::new(MountedBackend { traits, origin, dev, driver, gate: Gate::new(), known })
+        Anchor::new(MountedBackend { traits, creator, dev, driver, gate: Gate::new(), known })
     }
 
     #[inline]
@@ -186,7 +186,7 @@ impl MountedBackend {
 
     #[inline(always)]
     pub(super) fn release<N: 'static>(this: Held<'_, MountedBackend>, state: N, node: &Node) {
-        if this.origin.refusal().is_some() {
+        if this.creator.refusal().is_some() {
             return mem::forget(state);
         }
         // A tmpfs does nothing at shutdown, so it can take a release at any time and needs no gate.

@@ -19,8 +19,8 @@ pub(crate) enum Rank {
     Paths,
     /// A namespace's mounts; then those of a new copy of it.
     Namespace,
-    /// Stripes of a name cache, by ascending index.
-    Stripe,
+    /// Shards of a name cache, by ascending index.
+    Shard,
     /// A name cache's map of directories, or a shard of the map of nodes or of mount points.
     Map,
 }
@@ -86,7 +86,7 @@ mod record {
         pub(super) fn new(rank: Rank) -> Record {
             let _ = HELD.try_with(|held| {
                 let last = held.borrow().last().copied().unwrap_or(Rank::Backend);
-                let may_repeat = matches!(rank, Rank::Directory | Rank::Namespace | Rank::Stripe);
+                let may_repeat = matches!(rank, Rank::Directory | Rank::Namespace | Rank::Shard);
                 let in_order = match rank {
                     // A back end may block, so no short lock is held across it.
                     Rank::Backend => last < Rank::Namespace,

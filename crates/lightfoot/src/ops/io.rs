@@ -5,7 +5,7 @@
 use super::attributes::{apply, resize};
 use super::{direct, set_id};
 use crate::backend::{Caller, Changes};
-use crate::file::{Kind, OpenFile, RegularFile, StreamFile};
+use crate::file::{FileKind, OpenFile, RegularFile, StreamFile};
 use crate::names::{ActiveCall, Batch};
 use crate::node::NodeLock;
 use crate::types::{
@@ -27,7 +27,7 @@ pub(super) fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
 /// EBADF if the file was opened with `O_PATH`, or if `allows`, the verdict of its access mode, is false.
 #[inline(always)]
 fn check_open(file: &OpenFile, allows: bool) -> Result<(), Errno> {
-    if allows && !matches!(file.kind, Kind::Path) { Ok(()) } else { Err(Errno::EBADF) }
+    if allows && !matches!(file.kind, FileKind::Path) { Ok(()) } else { Err(Errno::EBADF) }
 }
 
 /// The checks before reading or writing `len` bytes at `offset` of anything but a stream.
@@ -42,7 +42,7 @@ fn check_transfer(
     check_open(file, allows)?;
     check_range(offset, len)?;
     match &file.kind {
-        Kind::Regular(regular) => Ok(regular),
+        FileKind::Regular(regular) => Ok(regular),
         _ => Err(Errno::EISDIR),
     }
 }
@@ -71,7 +71,7 @@ pub(crate) fn metadata(file: &OpenFile, user: &Caller) -> Result<Metadata> {
 /// The offset as `/proc/PID/fdinfo` shows it. This does not wait for a read or a write.
 pub(crate) fn position(file: &OpenFile) -> u64 {
     match &file.kind {
-        Kind::Stream(stream) => {
+        FileKind::Stream(stream) => {
             stream.seek(&file.place, &file.opener, 0, Whence::Current).unwrap_or(0)
         }
         _ => file.offset.get(),
@@ -84,7 +84,7 @@ pub(crate) fn read_at(
     buffer: &mut [u8],
     offset: u64,
 ) -> Result<usize> {
-    if let Kind::Stream(stream) = &file.kind {
+    if let FileKind::Stream(stream) = &file.kind {
         check_stream_transfer(file, stream, user, file.flags.reads(), Some(offset))?;
         return stream.read(&file.place, user, buffer, Some(offset));
     }
@@ -110,7 +110,7 @@ fn read_from_backend(
 }
 
 pub(crate) fn read(file: &OpenFile, user: &Caller, buffer: &mut [u8]) -> Result<usize> {
-    if let Kind::Stream(stream) = &file.kind {
+    if let FileKind::Stream(stream) = &file.kind {
         check_stream_transfer(file, stream, user, file.flags.reads(), None)?;
         return stream.read(&file.place, user, buffer, None);
     }
@@ -122,10 +122,10 @@ pub(crate) fn read(file: &OpenFile, user: &Caller, buffer: &mut [u8]) -> Result<
 
 pub(crate) fn list(file: &OpenFile, user: &Caller, cookie: u64) -> Result<Batch> {
     let dir = match &file.kind {
-        Kind::Path => return Err(Errno::EBADF.into()),
-        Kind::Regular(_) | Kind::Stream(_) => return Err(Errno::ENOTDIR.into()),
-        Kind::Directory(dir) => Some(dir),
-        Kind::RemovedDirectory => None,
+        FileKind::Path => return Err(Errno::EBADF.into()),
+        FileKind::Regular(_) | FileKind::Stream(_) => return Err(Errno::ENOTDIR.into()),
+        FileKind::Directory(dir) => Some(dir),
+        FileKind::RemovedDirectory => None,
     };
     let op = file.place.begin_call(user)?;
     let batch = dir.map(|dir| dir.list(&op, &file.place, cookie)).transpose()?;
@@ -218,7 +218,7 @@ fn write_to_backend(
 }
 
 pub(crate) fn write_at(file: &OpenFile, user: &Caller, data: &[u8], offset: u64) -> Result<usize> {
-    if let Kind::Stream(stream) = &file.kind {
+    if let FileKind::Stream(stream) = &file.kind {
         check_stream_transfer(file, stream, user, file.flags.writes(), Some(offset))?;
         return stream.write(&file.place, user, data, Some(offset));
     }
@@ -247,7 +247,7 @@ fn write_in_general(
     data: &[u8],
     flags: OpenFlags,
 ) -> Result<usize> {
-    if let Kind::Stream(stream) = &file.kind {
+    if let FileKind::Stream(stream) = &file.kind {
         check_stream_transfer(file, stream, user, file.flags.writes(), None)?;
         return stream.write(&file.place, user, data, None);
     }
@@ -261,7 +261,7 @@ fn write_in_general(
 }
 
 pub(crate) fn seek(file: &OpenFile, user: &Caller, distance: i64, whence: Whence) -> Result<u64> {
-    if let Kind::Stream(stream) = &file.kind {
+    if let FileKind::Stream(stream) = &file.kind {
         return stream.seek(&file.place, user, distance, whence);
     }
     check_open(file, true)?;
@@ -274,8 +274,8 @@ pub(crate) fn seek(file: &OpenFile, user: &Caller, distance: i64, whence: Whence
     let position = match (whence, &file.kind) {
         (Whence::Start, _) => from(0)?,
         (Whence::Current, _) => from(offset.get())?,
-        (Whence::End, Kind::Regular(_)) => from(op.fetch_attributes(entry)?.size())?,
-        (Whence::Data | Whence::Hole, Kind::Regular(regular)) => {
+        (Whence::End, FileKind::Regular(_)) => from(op.fetch_attributes(entry)?.size())?,
+        (Whence::Data | Whence::Hole, FileKind::Regular(regular)) => {
             let start = from(0).map_err(|_| Errno::ENXIO)?;
             regular.seek(&op, op.target(entry).arg(), start, whence)?
         }
@@ -288,7 +288,7 @@ pub(crate) fn seek(file: &OpenFile, user: &Caller, distance: i64, whence: Whence
 pub(crate) fn set_len(file: &OpenFile, user: &Caller, size: u64) -> Result<()> {
     check_range(size, 0)?;
     check_open(file, true)?;
-    if !file.flags.writes() || !matches!(file.kind, Kind::Regular(_)) {
+    if !file.flags.writes() || !matches!(file.kind, FileKind::Regular(_)) {
         return Err(Errno::EINVAL.into());
     }
     resize(&file.place.begin_call(user)?, &file.place.entry, size, true)
@@ -306,7 +306,7 @@ pub(crate) fn allocate(
         return Err(Errno::EINVAL.into());
     }
     check_open(file, file.flags.writes())?;
-    let Kind::Regular(regular) = &file.kind else {
+    let FileKind::Regular(regular) = &file.kind else {
         let is_fifo = file.place.node().file_type() == FileType::Fifo;
         return Err(if is_fifo { Errno::ESPIPE } else { Errno::ENODEV }.into());
     };
@@ -328,9 +328,9 @@ pub(crate) fn sync(file: &OpenFile, user: &Caller, data_only: bool) -> Result<()
     check_open(file, true)?;
     let (op, entry) = (file.place.begin_call(user)?, &file.place.entry);
     match &file.kind {
-        Kind::Regular(regular) => regular.sync(&op, op.target(entry).arg(), data_only),
-        Kind::Directory(dir) => dir.sync(&op, op.target(entry).arg(), data_only),
-        Kind::RemovedDirectory => Ok(()),
-        Kind::Path | Kind::Stream(_) => Err(Errno::EINVAL.into()),
+        FileKind::Regular(regular) => regular.sync(&op, op.target(entry).arg(), data_only),
+        FileKind::Directory(dir) => dir.sync(&op, op.target(entry).arg(), data_only),
+        FileKind::RemovedDirectory => Ok(()),
+        FileKind::Path | FileKind::Stream(_) => Err(Errno::EINVAL.into()),
     }
 }

@@ -134,7 +134,7 @@ pub(crate) fn remount(task: &ContextCell, query: &Query, options: MountOptions) 
 /// - A plain unmount is EBUSY if the mount is in use. Otherwise it takes the mount out of the namespace,
 ///   and shuts the back end down if no other mount uses it.
 /// - A lazy one takes the mount and its descendants out at once. Each lives on until its last user goes.
-/// - A forced one is a lazy one followed by [`Mount::kill`], which makes the calls in this mount fail.
+/// - A forced one is a lazy one followed by [`Mount::abort`], which makes the calls in this mount fail.
 pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result<()> {
     let ResolvedPlace { place, context, .. } = find_target(task, query)?;
     let place = place.covering().unwrap_or(place);
@@ -160,7 +160,7 @@ pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result
     // Release the mounts below only after this mount's callers have been woken. Their back ends may depend
     // on this filesystem, and could block in it while they shut down.
     let below = lock.unlock();
-    let result = Mount::kill(place.mount.held());
+    let result = Mount::abort(place.mount.held());
     drop(below);
     result
 }

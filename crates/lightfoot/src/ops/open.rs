@@ -83,25 +83,25 @@ fn try_open(
             #[inline(always)]
             move |rcu, dir, name| {
                 direct::create(rcu.context, dir, name, (flags, mode), rcu.guard)
-                    .map(|file| Some(Found::Made(file)))
+                    .map(|file| Some(Opening::Made(file)))
             },
             move |parent, name| create(parent, name, attempt, flags, mode),
         )?,
     };
     match found {
-        Some(Found::Open(file)) => Ok(Some(file)),
-        Some(Found::Made(file)) => {
+        Some(Opening::Open(file)) => Ok(Some(file)),
+        Some(Opening::Made(file)) => {
             file.place.sb().announce_direct_change();
             Ok(Some(file))
         }
-        Some(Found::Named(file)) => open_allowed(file, true).map(Some),
-        Some(Found::Reached(file)) => open_allowed(file, false).map(Some),
+        Some(Opening::Named(file)) => open_allowed(file, true).map(Some),
+        Some(Opening::Reached(file)) => open_allowed(file, false).map(Some),
         None => Ok(None),
     }
 }
 
 /// How a walk for an open ended.
-enum Found {
+enum Opening {
     Open(SharedFile),
     /// The file is open, and was created [directly](direct). Observers are yet to be told.
     Made(SharedFile),
@@ -112,22 +112,22 @@ enum Found {
     Reached(SharedFile),
 }
 
-impl Found {
+impl Opening {
     #[inline(always)]
     fn allowed(
         place: Place,
         caller: &Caller,
         flags: OpenFlags,
         by_name: bool,
-    ) -> Result<Found, Errno> {
+    ) -> Result<Opening, Errno> {
         let is_stateless = place.sb().protocol.has_stateless_files();
         let file = OpenFile::existing(place, caller, flags)?;
         Ok(if is_stateless && !flags.contains(OpenFlags::TRUNC) {
-            Found::Open(file)
+            Opening::Open(file)
         } else if by_name {
-            Found::Named(file)
+            Opening::Named(file)
         } else {
-            Found::Reached(file)
+            Opening::Reached(file)
         })
     }
 }
@@ -138,10 +138,10 @@ struct MayOpen(OpenFlags);
 impl Rule for MayOpen {
     /// This rule never gives `None`. The type is shared with [`create`], where `None` asks for another
     /// walk.
-    type Output = Option<Found>;
+    type Output = Option<Opening>;
 
     #[inline(always)]
-    fn apply<'a, E: WalkEnd<'a>>(&self, end: &mut E) -> Result<Option<Found>, E::Error> {
+    fn apply<'a, E: WalkEnd<'a>>(&self, end: &mut E) -> Result<Option<Opening>, E::Error> {
         let (at, flags) = (end.place(), self.0);
         end.confirm_node()?;
         if may_be_planted(at, flags) {
@@ -153,9 +153,9 @@ impl Rule for MayOpen {
         let rights = end.check_access(check_type(at, flags)?)?;
         check_use(&rights, end.context().credentials(), flags)?;
         if is_stream(at) {
-            return Ok(Some(Found::Open(end.blocking(|found| stream::open(found, flags))?)));
+            return Ok(Some(Opening::Open(end.blocking(|found| stream::open(found, flags))?)));
         }
-        Ok(Some(Found::allowed(end.hold()?, &end.context().caller, flags, end.came_by_name())?))
+        Ok(Some(Opening::allowed(end.hold()?, &end.context().caller, flags, end.came_by_name())?))
     }
 }
 
@@ -240,7 +240,7 @@ fn create(
     attempt: &Attempt,
     flags: OpenFlags,
     mode: u32,
-) -> Result<Option<Found>> {
+) -> Result<Option<Opening>> {
     let (op, mount) = (parent.begin_call()?, &parent.place.mount);
     let hashed = op.name(name);
     let lock = op.lock_name(&parent.place.entry, &hashed)?;
@@ -269,7 +269,7 @@ fn create(
     match made {
         Ok((entry, state)) => {
             let place = Place { entry, mount: mount.clone() };
-            Ok(Some(Found::Open(OpenFile::created(
+            Ok(Some(Opening::Open(OpenFile::created(
                 place,
                 &parent.context.caller,
                 flags,

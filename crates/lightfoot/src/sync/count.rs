@@ -165,12 +165,12 @@ impl Count {
             return false;
         }
         let seen = self.0.load(Relaxed);
-        let is_killed =
+        let is_aborted =
             is_sole(seen) && self.0.compare_exchange(seen, seen | DEAD, AcqRel, Relaxed).is_ok();
-        if !is_killed {
+        if !is_aborted {
             self.anchor();
         }
-        is_killed
+        is_aborted
     }
 
     #[inline]

@@ -8,7 +8,8 @@
 //! A field that is never taken through [`Last`] is leaked.
 //!
 //! One misuse is not caught: moving a field out of an object, as its `Drop` could, after [`Last`] has
-//! taken the field. So an object with such fields has no `Drop`, and does not keep them in a cell.
+//! taken the field. The same goes for a [`Tail`](super::Tail), which is only valid inside its allocation.
+//! So an object with such fields has no `Drop`, and does not keep them in a cell.
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;

@@ -6,7 +6,7 @@
 //!
 //! A thread may be blocked in a back end for any time, so the wait for long sections is bounded. If it
 //! runs out, the child may inherit long locks that nobody will release. It then refuses to use anything
-//! older than the fork that has such locks: see [`Origin`].
+//! older than the fork that has such locks: see [`Creator`].
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,27 +30,27 @@ pub(crate) enum Inheritance {
 
 /// Records the process that made something, to tell later whether the present process may use it.
 #[derive(Clone, Copy)]
-pub(crate) struct Origin {
+pub(crate) struct Creator {
     generation: u32,
     inheritance: Inheritance,
 }
 
-impl Origin {
+impl Creator {
     /// For something that the calling process has made.
-    pub(crate) fn here(inheritance: Inheritance) -> Origin {
-        Origin { generation: GENERATION.load(Relaxed), inheritance }
+    pub(crate) fn here(inheritance: Inheritance) -> Creator {
+        Creator { generation: GENERATION.load(Relaxed), inheritance }
     }
 
     /// For something that an ancestor made, and keeps for itself.
-    pub(crate) fn ancestor() -> Origin {
+    pub(crate) fn ancestor() -> Creator {
         let generation = GENERATION.load(Relaxed).wrapping_sub(1);
-        Origin { generation, inheritance: Inheritance::Never }
+        Creator { generation, inheritance: Inheritance::Never }
     }
 
     /// For something that the calling process makes on top of this, and that has long locks of its own.
-    pub(crate) fn for_layer_above(self) -> Origin {
+    pub(crate) fn for_layer_above(self) -> Creator {
         let is_private = self.inheritance == Inheritance::Never;
-        Origin::here(if is_private { Inheritance::Never } else { Inheritance::IfIdle })
+        Creator::here(if is_private { Inheritance::Never } else { Inheritance::IfIdle })
     }
 
     /// The reason why this process must not use the object, or `None` if it may. An object that is refused
@@ -84,6 +84,9 @@ mod handlers {
     use std::sync::atomic::{AtomicBool, fence};
     use std::time::{Duration, Instant};
 
+    #[cfg(target_os = "linux")]
+    use rustix::thread::{MembarrierCommand, membarrier};
+
     use super::{GENERATION, INTACT_SINCE};
     use crate::sync::critical::{Critical, FORKING, LONG, Length, SHORT};
     use crate::sync::primitive::pause;
@@ -108,6 +111,9 @@ mod handlers {
     static AT_LOAD: extern "C" fn() = register;
 
     extern "C" fn register() {
+        // An allocator such as jemalloc registers handlers of its own at its first use. They must come
+        // before ours, so that it is locked only after the other threads have left their sections.
+        drop(std::hint::black_box(Box::new(0u8)));
         // SAFETY: the handlers take no arguments and do not unwind. Each of the last two runs on the
         // thread that ran the first, and the last in a child that has no other thread.
         unsafe { libc::pthread_atfork(Some(before), Some(after), Some(in_child)) };
@@ -141,6 +147,9 @@ mod handlers {
     fn wait_for_sections(bits: u64) -> bool {
         FORKING.store(bits, SeqCst);
         fence(SeqCst);
+        // Registering is quick while the process has one thread, and takes about 10 ms afterwards.
+        #[cfg(target_os = "linux")]
+        let _ = membarrier(MembarrierCommand::RegisterPrivateExpedited);
         if other_threads().next().is_none() {
             return true;
         }
@@ -160,12 +169,8 @@ mod handlers {
     /// Makes every thread's earlier stores visible, as if each had run a fence.
     fn barrier_on_all_threads() {
         #[cfg(target_os = "linux")]
-        {
-            use rustix::thread::{MembarrierCommand, membarrier};
-            let registered = membarrier(MembarrierCommand::RegisterPrivateExpedited);
-            if registered.and_then(|()| membarrier(MembarrierCommand::PrivateExpedited)).is_ok() {
-                return;
-            }
+        if membarrier(MembarrierCommand::PrivateExpedited).is_ok() {
+            return;
         }
         // Without `membarrier`, wait for store buffers to drain, which takes microseconds at most.
         std::thread::sleep(Duration::from_millis(1));

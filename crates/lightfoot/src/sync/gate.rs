@@ -1,5 +1,6 @@
 //! A gate counts the calls that are inside a filesystem. A forced unmount closes it, which interrupts
-//! their waits, and then waits for them to leave.
+//! their waits, and then waits for them to leave. Each mount has one. So does each back end, for the
+//! calls that come through no open mount, and its shutdown closes that one.
 
 use super::count::Count;
 use super::critical::{Critical, Length};

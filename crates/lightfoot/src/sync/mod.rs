@@ -82,7 +82,7 @@ pub(crate) use with_part::WithPart;
 pub(crate) use writer_count::{WriteAccess, WriterCount};
 #[cfg(not(loom))]
 pub(crate) use {
-    fork::{Inheritance, Origin},
+    fork::{Creator, Inheritance},
     lock::{LongMutex, LongMutexGuard, Mutex, MutexGuard},
     rw_lock::{RwLock, RwLockReadGuard, RwLockUpgradableGuard, RwLockWriteGuard},
     spin_lock::SpinLock,

@@ -163,7 +163,7 @@ impl<'g> Walk<'g, RcuWalk<'g>> {
     /// Walks as far as it can without blocking. Given `dependencies`, it skips to the last directory if the
     /// path cache has that, and otherwise records the directory there.
     pub(super) fn run_rcu(&mut self, dependencies: Option<&'g DependencyCell>) -> Step<End> {
-        if self.at.mount.is_killed() {
+        if self.at.mount.is_aborted() {
             return Err(Errno::EIO.into());
         }
         let Some(path) = self.query.path else { return Ok(End::Object) };

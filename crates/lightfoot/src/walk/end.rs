@@ -3,7 +3,8 @@
 //! A warm call applies its rule inside the read section. If the rule would have to block, it is applied
 //! again with references taken. [`WalkEnd`] hides the difference, so each rule is written once.
 
-use super::{Context, RcuWalk, ResolvedPlace, Step, Stop, permits};
+use super::permission::decide_access;
+use super::{Context, RcuWalk, ResolvedPlace, Step, Stop};
 use crate::mount::{JumpCell, Place, PlaceRef, Printed, print_lock_free, print_locked};
 use crate::sync::{Ref, pin};
 use crate::types::{Access, Errno, Error, Packed, Result, Rights};
@@ -70,10 +71,13 @@ pub(crate) trait WalkEnd<'a> {
     #[inline(always)]
     fn check_access(&mut self, want: Access) -> Result<Rights, Self::Error> {
         let rights = self.rights()?;
-        permits(&rights, self.context().credentials(), want)?;
-        if self.place().sb().protocol.checks_access() && !self.backend_access()?.contains(want) {
-            return Err(Errno::EACCES.into());
-        }
+        let (context, asks) = (self.context(), self.place().sb().protocol.checks_access());
+        decide_access(
+            &rights,
+            context.credentials(),
+            want,
+            asks.then_some(|| self.backend_access()),
+        )?;
         Ok(rights)
     }
 }

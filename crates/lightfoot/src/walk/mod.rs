@@ -1,7 +1,7 @@
 //! The walk from a path to a place.
 //!
 //! The walk is written once, in [`steps`], over Linux's two modes. The [RCU walk](rcu_walk) runs inside a
-//! read section and writes nothing. The [ref walk](ref_walk) holds references, and so may block.
+//! read section and, once warm, writes no shared memory. The [ref walk](ref_walk) holds references, and so may block.
 //!
 //! A call first asks the [path cache](cached), which knows where earlier walks have led. Otherwise it walks
 //! in RCU mode. At a step that would block it takes references, and goes on in ref mode from that step. If
@@ -186,7 +186,7 @@ pub(crate) fn in_known_directory<T>(
     change(&rcu, dir, name)
 }
 
-/// The rest of [`find`], for when the path cache does not have the whole answer.
+/// The rest of [`find`] and [`inspect`], for when the path cache does not have the whole answer.
 #[inline(never)]
 fn walk<T>(
     task: &ContextCell,
@@ -204,7 +204,7 @@ fn walk<T>(
             Ok(End::Absent) => (Stop::Blocked, Some(End::Absent)),
             // The filesystem was inherited through a fork and is refused. Only a ref walk can return an
             // error with a reason.
-            Ok(end) if walk.at.sb().origin.refusal().is_some() => (Stop::Blocked, Some(end)),
+            Ok(end) if walk.at.sb().creator.refusal().is_some() => (Stop::Blocked, Some(end)),
             Ok(end) => {
                 walk.mode.came_by_name = end == End::Named;
                 match quick(&mut walk.mode, walk.at) {

@@ -12,7 +12,8 @@ pub(crate) enum Stop {
     Failed(Errno),
     /// The step needs a lock or the back end, so it must be taken in ref mode: Linux's `ECHILD`.
     Blocked,
-    /// A writer interfered, so what was read cannot be trusted, and the walk must start again.
+    /// A writer interfered or a mount has left, so what was read cannot be trusted, and the walk must
+    /// start again.
     Conflict,
 }
 

@@ -55,9 +55,22 @@ pub(crate) fn check_access<const N: usize>(
     attributes: &Packed<N>,
     want: Access,
 ) -> Result<()> {
-    permits(attributes, op.credentials(), want)?;
-    if op.sb.protocol.checks_access() && !op.backend_access(entry)?.contains(want) {
-        return Err(Errno::EACCES.into());
+    let asked = op.sb.protocol.checks_access().then_some(|| op.backend_access(entry));
+    decide_access(attributes, op.credentials(), want, asked)
+}
+
+/// The rule behind [`check_access`], for both modes of the walk. `backend_access` is `None` unless the back
+/// end has a say.
+#[inline(always)]
+pub(super) fn decide_access<const N: usize, E: From<Errno>>(
+    attributes: &Packed<N>,
+    credentials: &Credentials,
+    want: Access,
+    backend_access: Option<impl FnOnce() -> Result<Access, E>>,
+) -> Result<(), E> {
+    permits(attributes, credentials, want)?;
+    match backend_access.map(|ask| ask()).transpose()? {
+        Some(granted) if !granted.contains(want) => Err(Errno::EACCES.into()),
+        _ => Ok(()),
     }
-    Ok(())
 }

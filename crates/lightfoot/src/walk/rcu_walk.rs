@@ -135,7 +135,7 @@ impl<'g> RcuWalk<'g> {
     #[inline(always)]
     pub(super) fn revalidate(&mut self, PlaceRef { entry, mount }: PlaceRef<'g>) -> Step<()> {
         // After a fork, the thread that revokes the leases may be gone. The ref walk reports the error.
-        if mount.sb().origin.refusal().is_some()
+        if mount.sb().creator.refusal().is_some()
             || Idea::LockFreeProc.is_off() && mount.sb().kind == "proc"
         {
             return Err(Stop::Blocked);
@@ -175,7 +175,7 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
 
     #[inline]
     fn adopt(&mut self, at: PlaceRef<'g>) -> Step<PlaceRef<'g>> {
-        if at.mount.is_killed() {
+        if at.mount.is_aborted() {
             return Err(Errno::EIO.into());
         }
         self.recorder.note_place(at);
@@ -244,7 +244,7 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
         let to = route(*from, self.guard, self.recorder);
         // An unmount does not wait for this walk, and may have disconnected the mounts that `route` just
         // read.
-        if from.mount.has_left() || to.is_ok_and(|to| to.mount.is_killed()) {
+        if from.mount.has_left() || to.is_ok_and(|to| to.mount.is_aborted()) {
             return Err(Stop::Conflict);
         }
         to

@@ -165,7 +165,7 @@ impl RefWalk<'_> {
     }
 
     fn hold(&self, at: PlaceRef<'_>) -> Step<HeldPlace> {
-        if at.mount.is_killed() {
+        if at.mount.is_aborted() {
             return Err(Errno::EIO.into());
         }
         let place = at.try_hold().ok_or(Stop::Conflict)?;
@@ -175,7 +175,7 @@ impl RefWalk<'_> {
 
 impl<'a> Walk<'a, RefWalk<'a>> {
     fn run_ref(&mut self, from_start: bool) -> Step<End> {
-        if self.at.place.mount.is_killed() {
+        if self.at.place.mount.is_aborted() {
             return Err(Errno::EIO.into());
         }
         if self.query.path.is_none() {

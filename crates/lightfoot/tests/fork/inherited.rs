@@ -1,9 +1,10 @@
 //! The filesystems that a child cannot go on using. They fail, and leave the parent's alone.
 
 use std::fmt::Debug;
+use std::io::Write;
 
 use lightfoot::overlay::{Apply, ChangeSet, Options};
-use lightfoot::{Cache, Errno, Host, Overlay, Result, Task, Tmpfs, Unmount};
+use lightfoot::{Cache, Errno, Host, OpenOptions, Overlay, Result, Task, Tmpfs, Unmount};
 use lightfoot_nfs::Nfs;
 use test_support::nfs::{Mock, Server};
 
@@ -24,6 +25,25 @@ fn an_idle_back_end_is_inherited() {
     let task = Remote::new(tree(&["/dir/file"])).mounted();
     start(&task, |task| task.metadata("/dir/file")).finish().unwrap();
     in_child(|| task.write("/dir/new", "data").unwrap());
+}
+
+#[test]
+fn a_child_does_not_move_the_position_of_a_host_file_that_its_parent_shares() {
+    let _alone = alone();
+    let dir = tempfile::tempdir().unwrap();
+    let task = Task::new(Host::open(dir.path()).unwrap());
+    let file = task.open_with("/log", OpenOptions::new().append(true).create(true)).unwrap();
+    (&file).write_all(b"parent ").unwrap();
+    in_child(|| (&file).write_all(b"child").unwrap());
+    assert_eq!(task.read("/log").unwrap(), b"parent child");
+
+    // The parent's appends learn where they went from that position.
+    let is_log = |fd: &std::fs::DirEntry| fd.path().read_link().is_ok_and(|to| to.ends_with("log"));
+    let fd = std::fs::read_dir("/proc/self/fd").unwrap().flatten().find(is_log).unwrap();
+    let info =
+        std::fs::read_to_string(std::path::Path::new("/proc/self/fdinfo").join(fd.file_name()))
+            .unwrap();
+    assert_eq!(info.lines().next(), Some("pos:\t7"));
 }
 
 #[test]

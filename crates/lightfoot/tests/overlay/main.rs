@@ -8,6 +8,7 @@ mod faults;
 mod hidden;
 mod interrupted;
 mod partial;
+mod races;
 mod random;
 mod scene;
 mod stacking;

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use lightfoot::{Task, Tmpfs};
 
-use super::procedures::Store;
+use super::procedures::Export;
 use super::server::{Listener, Server};
 use super::xdr::{Call, Output, framed, read_record};
 
@@ -37,7 +37,7 @@ pub struct Mock {
 }
 
 struct State {
-    store: Store,
+    store: Export,
     refusal: Refusal,
 }
 
@@ -49,7 +49,7 @@ impl Mock {
     pub fn with(habits: Habits) -> Mock {
         // With the coarse clock, two changes to a directory could leave it the same time.
         let tree = Task::new(Tmpfs::new().clock(|| SystemTime::now().into()));
-        let state = State { store: Store::new(tree.clone(), habits), refusal: Box::new(|_| None) };
+        let state = State { store: Export::new(tree.clone(), habits), refusal: Box::new(|_| None) };
         let state = Arc::new(Mutex::new(state));
         let shared = Arc::clone(&state);
         Mock { tree, state, listener: Listener::start(move |stream| serve(stream, &shared)) }

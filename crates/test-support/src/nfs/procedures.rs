@@ -16,7 +16,7 @@ const TYPES: [FileType; 7] = {
 };
 const WIDE_COOKIE: u64 = 1 << 63;
 
-pub(super) struct Store {
+pub(super) struct Export {
     root: Task,
     /// Acts for the caller.
     user: Task,
@@ -70,10 +70,10 @@ fn put_attributes(out: &mut Output, of: &Metadata) {
     put_times(out, &[all.accessed, all.modified, all.changed]);
 }
 
-impl Store {
-    pub fn new(root: Task, habits: Habits) -> Store {
+impl Export {
+    pub fn new(root: Task, habits: Habits) -> Export {
         let user = root.spawn().umask(0).start().unwrap();
-        Store {
+        Export {
             root,
             user,
             habits,

@@ -66,7 +66,7 @@ impl Backend for Host {
         cookie: u64,
         listing: &mut Listing<Node>,
     ) -> Result<()> {
-        self.list(&dir, open, cookie, listing)
+        open.with_position(|fd| self.list(&dir, fd, cookie, listing))
     }
 
     fn open(&self, call: &Call, node: Inode<Node>, flags: OpenFlags) -> Result<Arc<Open>> {
@@ -94,8 +94,7 @@ impl Backend for Host {
     ) -> Result<u64> {
         let to =
             if whence == Whence::Hole { SeekFrom::Hole(offset) } else { SeekFrom::Data(offset) };
-        let _position = open.position.lock();
-        sys(|| rustix::fs::seek(&open.fd, to))
+        open.with_position(|fd| sys(|| rustix::fs::seek(fd, to)))
     }
 
     fn write(
@@ -116,19 +115,20 @@ impl Backend for Host {
         open: &Arc<Open>,
         data: &[u8],
     ) -> Result<(u64, usize)> {
-        let _position = open.position.lock();
-        // An offset of -1 uses and updates the file position, which then tells where the data went.
-        let (parts, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
-        let appends =
-            || rustix::fs::fcntl_getfl(&open.fd).is_ok_and(|how| how.contains(OFlags::APPEND));
-        let count = match sys(|| rustix::io::pwritev2(&open.fd, &parts, u64::MAX, flags)) {
-            // Not every kernel and file takes the flag.
-            Err(error) if error == Errno::EOPNOTSUPP && appends() => {
-                sys(|| rustix::io::write(&open.fd, data))?
-            }
-            count => count?,
-        };
-        Ok((sys(|| rustix::fs::tell(&open.fd))?.saturating_sub(count as u64), count))
+        open.with_position(|fd| {
+            // An offset of -1 uses and updates the file position, which then tells where the data went.
+            let (parts, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
+            let appends =
+                || rustix::fs::fcntl_getfl(fd).is_ok_and(|how| how.contains(OFlags::APPEND));
+            let count = match sys(|| rustix::io::pwritev2(fd, &parts, u64::MAX, flags)) {
+                // Not every kernel and file takes the flag.
+                Err(error) if error == Errno::EOPNOTSUPP && appends() => {
+                    sys(|| rustix::io::write(fd, data))?
+                }
+                count => count?,
+            };
+            Ok((sys(|| rustix::fs::tell(fd))?.saturating_sub(count as u64), count))
+        })
     }
 
     fn allocate(

@@ -1,10 +1,11 @@
 //! Reading a host directory. The cookies are the host's own.
 
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{RawDir, SeekFrom};
 
-use super::reach::{Node, Open};
+use super::reach::Node;
 use super::status::{FileId, Status};
 use super::{Host, from_host, sys};
 use crate::backend::Listing;
@@ -15,14 +16,13 @@ impl Host {
     pub(super) fn list(
         &self,
         dir: &Node,
-        open: &Open,
+        fd: &OwnedFd,
         cookie: u64,
         listing: &mut Listing<Node>,
     ) -> Result<()> {
-        let _position = open.position.lock();
-        sys(|| rustix::fs::seek(&open.fd, SeekFrom::Start(cookie)))?;
+        sys(|| rustix::fs::seek(fd, SeekFrom::Start(cookie)))?;
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-        let mut entries = RawDir::new(&open.fd, &mut buffer);
+        let mut entries = RawDir::new(fd, &mut buffer);
         while let Some(entry) = entries.next() {
             let entry = match entry.map_err(from_host) {
                 // The directory was removed.
@@ -32,7 +32,7 @@ impl Host {
             let name = entry.file_name().to_bytes();
             let file_type = match FileType::from_mode(entry.file_type().as_raw_mode()) {
                 Some(file_type) => file_type,
-                None => match Status::at(&open.fd, name) {
+                None => match Status::at(fd, name) {
                     Err(error) if error == Errno::ENOENT => continue,
                     status => status?.attributes.file_type,
                 },

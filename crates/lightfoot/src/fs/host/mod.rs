@@ -31,7 +31,7 @@ use status::Status;
 use watch::{Consumer, Watcher};
 
 use crate::backend::{Invalidator, Reports, Traits};
-use crate::sync::{Inheritance, Origin};
+use crate::sync::{Creator, Inheritance};
 use crate::types::{Errno, Error, Result};
 
 const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
@@ -135,7 +135,7 @@ impl Host {
     /// `Host` is unmounted or dropped.
     pub fn cache(mut self, cache: Cache) -> Host {
         (self.cache, self.watcher) = (cache, None);
-        (self.traits.invalidator, self.traits.origin) = (None, None);
+        (self.traits.invalidator, self.traits.creator) = (None, None);
         if cache == Cache::Watch { self.watch(Consumer::Mount, None) } else { self }
     }
 
@@ -180,7 +180,7 @@ impl Host {
             own
         });
         // A child has no watching thread, and would take the parent's events.
-        self.traits.origin = watcher.is_some().then(|| Origin::here(Inheritance::Never));
+        self.traits.creator = watcher.is_some().then(|| Creator::here(Inheritance::Never));
         Host { cache: Cache::Watch, watcher, ..self }
     }
 }

@@ -12,7 +12,7 @@ use super::status::{FileId, Status};
 use super::watch::NodeWatch;
 use super::{Host, sys};
 use crate::backend::{Call, Found, Inode, Lease, Link};
-use crate::sync::LongMutex;
+use crate::sync::{Creator, Inheritance, LongMutex};
 use crate::types::{Attributes, Errno, PATH_MAX, Result};
 
 /// These flags open any file without side effects: no FIFO blocks, no device driver runs, and no
@@ -36,12 +36,27 @@ pub struct Open {
     pub(super) fd: OwnedFd,
     pub(super) is_writable: bool,
     /// Guards the descriptor's position, for the calls that use it.
-    pub(super) position: LongMutex<()>,
+    position: LongMutex<()>,
+    creator: Creator,
+}
+
+impl Open {
+    /// Calls `work` with a descriptor for the file whose position nobody else uses meanwhile.
+    pub(super) fn with_position<T>(&self, work: impl FnOnce(&OwnedFd) -> Result<T>) -> Result<T> {
+        if self.creator.refusal().is_some() {
+            // The child of a fork shares the position with its parent, but not the lock.
+            let flags = sys(|| rustix::fs::fcntl_getfl(&self.fd))?;
+            return work(&reopen(&self.fd, flags & (OFlags::RWMODE | OFlags::APPEND))?);
+        }
+        let _position = self.position.lock();
+        work(&self.fd)
+    }
 }
 
 impl Node {
     pub(super) fn add_open(&self, fd: OwnedFd, is_writable: bool) -> Arc<Open> {
-        let open = Arc::new(Open { fd, is_writable, position: LongMutex::new(()) });
+        let creator = Creator::here(Inheritance::Never);
+        let open = Arc::new(Open { fd, is_writable, position: LongMutex::new(()), creator });
         let mut all = self.open.get_or_init(Box::default).lock();
         if all.len() == all.capacity() {
             all.retain(|open| open.strong_count() > 0);

@@ -30,7 +30,7 @@ pub struct ChangeSet(pub(super) Arc<MergedFs>);
 
 impl ChangeSet {
     fn fs(&self) -> Result<&Arc<MergedFs>> {
-        self.0.check_origin().map(|()| &self.0)
+        self.0.check_creator().map(|()| &self.0)
     }
 
     /// The changes, sorted by path. A directory that was renamed is one change. After an interrupted
@@ -60,12 +60,16 @@ impl ChangeSet {
     /// the lower tree, with the path and its disk.
     ///
     /// If the tree cannot be put back either, the apply counts as interrupted.
+    ///
+    /// # Crashes
+    /// Only changes that are stored in a [directory](super::Options::upper) survive a kill or a power cut.
+    /// With changes in memory, those may leave the tree partly applied.
     pub fn apply(&self, options: &Apply) -> Result<Applied> {
         self.apply_with(options, |_| Ok(()))
     }
 
     /// As [`ChangeSet::apply`], calling `progress` often. If that returns an error, the tree is put back.
-    /// It must not use the overlay.
+    /// It must not use the overlay. If it panics, the apply counts as interrupted.
     pub fn apply_with(
         &self,
         options: &Apply,

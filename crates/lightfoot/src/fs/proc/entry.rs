@@ -26,11 +26,11 @@ pub(super) type Writer = Arc<dyn Fn(&Call, Option<u32>, &[u8]) -> Result<()> + S
 
 /// A file or link of the embedder's. It belongs to root, or in `map_files` to that process's user.
 pub struct Entry {
-    kind: Kind,
+    kind: Source,
     mode: u32,
 }
 
-enum Kind {
+enum Source {
     File(Reader, Option<Writer>),
     Symlink(Vec<u8>),
     Jump(Handle),
@@ -42,7 +42,7 @@ impl Entry {
     pub fn file(
         read: impl Fn(&Call, Option<u32>) -> Result<Vec<u8>> + Send + Sync + 'static,
     ) -> Entry {
-        Entry { kind: Kind::File(Arc::new(read), None), mode: 0o444 }
+        Entry { kind: Source::File(Arc::new(read), None), mode: 0o444 }
     }
 
     /// A file of mode 444 that always holds `text`.
@@ -56,19 +56,19 @@ impl Entry {
         read: impl Fn(&Call, Option<u32>) -> Result<Vec<u8>> + Send + Sync + 'static,
         write: impl Fn(&Call, Option<u32>, &[u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Entry {
-        Entry { kind: Kind::File(Arc::new(read), Some(Arc::new(write))), mode: 0o644 }
+        Entry { kind: Source::File(Arc::new(read), Some(Arc::new(write))), mode: 0o644 }
     }
 
     /// An ordinary symlink.
     pub fn symlink(target: impl AsBytes) -> Entry {
-        Entry { kind: Kind::Symlink(target.as_path_bytes().to_vec()), mode: 0o777 }
+        Entry { kind: Source::Symlink(target.as_path_bytes().to_vec()), mode: 0o777 }
     }
 
     /// A magic link to `target`, which it keeps in use until the entry is removed. If `target` is
     /// in a namespace where this `/proc` is mounted, remove the entry when you are done, or the two
     /// may keep each other alive.
     pub fn jump(target: Handle) -> Entry {
-        Entry { kind: Kind::Jump(target), mode: 0o777 }
+        Entry { kind: Source::Jump(target), mode: 0o777 }
     }
 
     /// Replaces the permission bits.
@@ -78,12 +78,12 @@ impl Entry {
 
     pub(super) fn into_content(self, area: Area) -> Result<(Content, u32)> {
         let content = match self.kind {
-            Kind::File(read, write) => Content::File(read, write),
-            Kind::Symlink(text) => {
+            Source::File(read, write) => Content::File(read, write),
+            Source::Symlink(text) => {
                 check_link_text(&text, Errno::EINVAL)?;
                 Content::Link(Link::Text(text))
             }
-            Kind::Jump(target) => {
+            Source::Jump(target) => {
                 let jump = match area {
                     Area::MapFiles(task) => Jump::owned_by(&task.thread().process.confinement),
                     _ => Jump::new(None),

@@ -28,11 +28,10 @@ impl Cache {
         dir: &'a Shared<Entry>,
         name: Name<'a>,
     ) -> Claim<'a> {
-        let stripe = self.stripe(dir.peek());
-        let mut flights = stripe.lock();
+        let shard = self.shard(dir.peek());
+        let mut flights = shard.lock();
         flights.void(dir.peek(), Some(name.hash));
-        let flight_guard =
-            stripe.begin_flight(&mut flights, dir.peek(), Purpose::Change(name.hash));
+        let flight_guard = shard.begin_flight(&mut flights, dir.peek(), Purpose::Change(name.hash));
         Claim { cache: self, sb, dir, name, flight_guard }
     }
 }
@@ -52,7 +51,7 @@ impl<'a> Claim<'a> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         // A listing that began during the change may have read the name as it was.
-        self.flight_guard.stripe.lock().void(self.dir.peek(), Some(self.name.hash));
+        self.flight_guard.shard.lock().void(self.dir.peek(), Some(self.name.hash));
     }
 }
 

@@ -35,7 +35,7 @@ struct Sweep<'a> {
 }
 
 impl Cache {
-    /// Evicts entries if the cache is over its budget. The caller holds none of the cache's stripes.
+    /// Evicts entries if the cache is over its budget. The caller holds none of the cache's shards.
     #[inline]
     pub(in crate::names) fn trim(&self, sb: &Superblock) {
         if self.all.is_over() || self.absent.is_over() {

@@ -4,7 +4,7 @@
 //! on an in-lookup dentry in Linux's `d_alloc_parallel`. It also learns whether its answer has been
 //! overtaken, so that nothing stale is cached.
 
-use super::StripeGuard;
+use super::ShardGuard;
 use crate::backend::Call;
 use crate::names::Entry;
 use crate::node::order::{self, Rank};
@@ -13,12 +13,12 @@ use crate::types::{Errno, Result};
 
 /// One of the cache's locks. It guards the tables and the flights of the directories that hash to it.
 #[derive(Default)]
-pub(super) struct Stripe {
+pub(super) struct Shard {
     flights: Mutex<Flights>,
     ended: WaitQueue,
 }
 
-/// The flights that are under way in one stripe.
+/// The flights that are under way in one shard.
 #[derive(Default)]
 pub(in crate::names) struct Flights {
     list: Vec<Flight>,
@@ -82,9 +82,9 @@ impl Flights {
     }
 }
 
-impl Stripe {
-    pub(super) fn lock(&self) -> StripeGuard<'_> {
-        order::lock(Rank::Stripe, || self.flights.lock())
+impl Shard {
+    pub(super) fn lock(&self) -> ShardGuard<'_> {
+        order::lock(Rank::Shard, || self.flights.lock())
     }
 
     pub(super) fn begin_flight(
@@ -98,13 +98,13 @@ impl Stripe {
         let serial = flights.last_serial;
         let (is_void, is_superseded) = (false, false);
         flights.list.push(Flight { dir: dir.address(), purpose, serial, is_void, is_superseded });
-        FlightGuard { stripe: self, serial }
+        FlightGuard { shard: self, serial }
     }
 
     /// Waits for a flight that is under way to end, however it does.
     pub(super) fn wait<'a>(
         &'a self,
-        mut flights: StripeGuard<'a>,
+        mut flights: ShardGuard<'a>,
         serial: u64,
         call: &Call,
     ) -> Result<()> {
@@ -118,7 +118,7 @@ impl Stripe {
 
 /// Ends its flight when dropped, so that an error or a panic strands no waiter.
 pub(super) struct FlightGuard<'a> {
-    pub(super) stripe: &'a Stripe,
+    pub(super) shard: &'a Shard,
     serial: u64,
 }
 
@@ -131,8 +131,8 @@ impl FlightGuard<'_> {
 
 impl Drop for FlightGuard<'_> {
     fn drop(&mut self) {
-        let mut flights = self.stripe.lock();
+        let mut flights = self.shard.lock();
         flights.list.retain(|flight| flight.serial != self.serial);
-        self.stripe.ended.wake_all();
+        self.shard.ended.wake_all();
     }
 }

@@ -17,7 +17,7 @@ impl Superblock {
         names: impl Iterator<Item = &'n [u8]>,
         subtree: bool,
     ) {
-        if this.check_origin().is_err() {
+        if this.check_creator().is_err() {
             return;
         }
         let notice = this.observers.notice();

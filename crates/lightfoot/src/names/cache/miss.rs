@@ -88,8 +88,8 @@ impl Cache {
         is_locked: bool,
     ) -> Result<Outcome> {
         let (dir, hash) = (at.dir.peek(), at.name.hash);
-        let stripe = self.stripe(dir);
-        let mut flights = stripe.lock();
+        let shard = self.shard(dir);
+        let mut flights = shard.lock();
         let guard = pin();
         let known = dir.get().child(at.name, &guard);
         if let Some(entry) = known
@@ -107,10 +107,10 @@ impl Cache {
         let ahead =
             ahead.or_else(|| flights.find(dir, Purpose::Lookup(hash)).filter(|_| is_shareable));
         if let Some(serial) = ahead.filter(|_| !is_locked).map(|flight| flight.serial) {
-            stripe.wait(flights, serial, &op.call)?;
+            shard.wait(flights, serial, &op.call)?;
             return Ok(Outcome::Again);
         }
-        let flight_guard = stripe.begin_flight(&mut flights, dir, Purpose::Lookup(hash));
+        let flight_guard = shard.begin_flight(&mut flights, dir, Purpose::Lookup(hash));
         drop(flights);
 
         let call = Call { fresh, ..op.call };
@@ -133,8 +133,8 @@ impl Cache {
         dir: &Shared<Entry>,
         list: impl FnOnce(NodeArg) -> Result<Vec<(Vec<u8>, Adopted)>>,
     ) -> Result<()> {
-        let stripe = self.stripe(dir.peek());
-        let flight_guard = stripe.begin_flight(&mut stripe.lock(), dir.peek(), Purpose::Listing);
+        let shard = self.shard(dir.peek());
+        let flight_guard = shard.begin_flight(&mut shard.lock(), dir.peek(), Purpose::Listing);
         for (name, found) in list(op.target(dir).arg())? {
             if !is_valid_name(&name) {
                 continue;

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) use claim::{Claim, InvalidateOnDrop};
 pub(super) use flight::Flights;
-use flight::Stripe;
+use flight::Shard;
 
 use super::Entry;
 use crate::node::LinkRef;
@@ -26,7 +26,7 @@ use crate::sync::{
     RwLockWriteGuard, Shared,
 };
 
-const STRIPES: usize = 16;
+const SHARDS: usize = 16;
 
 /// The bytes charged for an entry and its slot in a table; for a node and its slot in the map of nodes; and
 /// for a directory's table and its slot in the map of directories. Each includes the allocator's overhead,
@@ -35,12 +35,12 @@ const ENTRY_BYTES: usize = 128;
 const NODE_BYTES: usize = 352;
 const DIRECTORY_BYTES: usize = 832;
 
-pub(super) type StripeGuard<'a> = Ranked<MutexGuard<'a, Flights>>;
+pub(super) type ShardGuard<'a> = Ranked<MutexGuard<'a, Flights>>;
 
 type Directories = HashMap<usize, Shared<Entry>, NumberHash>;
 
 pub(super) struct Cache {
-    stripes: [Padded<Stripe>; STRIPES],
+    shards: [Padded<Shard>; SHARDS],
     /// Every directory's one entry, by its node's address. One that has lost its name stays until
     /// it is evicted, as it may turn up under another.
     directories: Mutex<Directories>,
@@ -101,7 +101,7 @@ fn cost(entry: Ref<Entry>) -> usize {
 impl Cache {
     pub(super) fn new(budget: usize, root: &Shared<Entry>) -> Box<Cache> {
         let cache = Box::new(Cache {
-            stripes: Default::default(),
+            shards: Default::default(),
             directories: Mutex::default(),
             paths: Padded(RwLock::new(())),
             all: Usage::new(budget),
@@ -113,17 +113,17 @@ impl Cache {
         cache
     }
 
-    fn stripe_index(dir: Ref<'_, Entry>) -> usize {
-        dir.shard(STRIPES)
+    fn shard_index(dir: Ref<'_, Entry>) -> usize {
+        dir.shard(SHARDS)
     }
 
-    fn stripe(&self, dir: Ref<'_, Entry>) -> &Stripe {
-        &self.stripes[Cache::stripe_index(dir)]
+    fn shard(&self, dir: Ref<'_, Entry>) -> &Shard {
+        &self.shards[Cache::shard_index(dir)]
     }
 
-    pub(super) fn lock_stripes(&self, dirs: [Ref<'_, Entry>; 2]) -> [Option<StripeGuard<'_>>; 2] {
-        let [first, second] = dirs.map(Cache::stripe_index);
-        let lock = |index: usize| self.stripes[index].lock();
+    pub(super) fn lock_shards(&self, dirs: [Ref<'_, Entry>; 2]) -> [Option<ShardGuard<'_>>; 2] {
+        let [first, second] = dirs.map(Cache::shard_index);
+        let lock = |index: usize| self.shards[index].lock();
         if first <= second {
             [Some(lock(first)), (first != second).then(|| lock(second))]
         } else {
@@ -166,7 +166,7 @@ impl Cache {
             absent_names: self.absent.names.load(Relaxed),
             bytes: self.all.bytes.load(Relaxed),
             budget: self.all.budget,
-            misses: self.stripes.iter().map(|stripe| stripe.lock().lookups).sum(),
+            misses: self.shards.iter().map(|shard| shard.lock().lookups).sum(),
             evictions: self.evictions.load(Relaxed),
         }
     }

@@ -35,7 +35,7 @@ pub(in crate::ops) fn wait_for_write(entry: &Shared<Entry>, _lock: &NodeLock) {
 #[inline(always)]
 pub(in crate::ops) fn read(file: &OpenFile, buffer: &mut [u8], offset: u64) -> Option<usize> {
     let contents = file.direct_contents()?.read();
-    if file.place.mount.is_killed() {
+    if file.place.mount.is_aborted() {
         return None;
     }
     let count = contents.data.read(buffer, offset);
@@ -67,7 +67,7 @@ pub(in crate::ops) fn write(
     let mut contents = contents.write();
     if node.is_locked()
         || offset.is_none() && file.offset.is_locked()
-        || file.place.mount.is_killed()
+        || file.place.mount.is_aborted()
     {
         cold_path();
         return None;
@@ -93,7 +93,6 @@ pub(in crate::ops) fn write(
     if offset.is_none() {
         file.offset.set_directly(end);
     }
-    drop(contents);
-    sb.announce_change(node);
+    sb.announce_change(node, contents);
     Some(count)
 }

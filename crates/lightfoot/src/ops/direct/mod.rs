@@ -2,7 +2,8 @@
 //!
 //! A direct call never reports an error. It goes ahead only if every check passes and no other thread holds
 //! a lock that it needs. Otherwise it *declines*: it returns `None`, having changed nothing. The general
-//! code then makes the call, waiting for locks and giving errors in Linux's order.
+//! code then makes the call, waiting for locks and giving errors in Linux's order. The only lock that a
+//! direct call waits for is the one on a file's contents.
 
 mod data;
 mod names;

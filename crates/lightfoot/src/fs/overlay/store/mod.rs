@@ -54,7 +54,7 @@ pub(crate) use wire::{Wire, enums, structs};
 use crate::api::{File, Task};
 use crate::fs::disk::{DiskFile, Fd};
 use crate::fs::tmpfs;
-use crate::sync::{LongMutex, Origin, RwLock, RwLockReadGuard};
+use crate::sync::{Creator, LongMutex, RwLock, RwLockReadGuard};
 use crate::types::{Clock, Errno, Error, Result};
 #[cfg(target_os = "linux")]
 use upper_dir::cannot_write;
@@ -151,9 +151,9 @@ impl Store {
     }
 
     /// The process that has opened its directory, if it is kept in one. No other may use it.
-    pub(super) fn origin(&self) -> Option<Origin> {
+    pub(super) fn creator(&self) -> Option<Creator> {
         #[cfg(target_os = "linux")]
-        return self.directory.as_ref().map(|directory| directory.origin);
+        return self.directory.as_ref().map(|directory| directory.creator);
         #[cfg(not(target_os = "linux"))]
         None
     }

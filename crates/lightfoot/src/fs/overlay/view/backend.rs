@@ -131,7 +131,7 @@ impl Backend for Overlay {
             invalidator,
             clock,
             overlay_depth,
-            origin: Some(self.0.origin),
+            creator: Some(self.0.creator),
             ..Traits::cached().kind("overlay").silent_reads()
         }
     }

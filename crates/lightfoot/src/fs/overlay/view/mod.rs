@@ -48,7 +48,7 @@ use super::patterns::Patterns;
 use super::store::{Ino, State, Store};
 use crate::api::Handle;
 use crate::backend::{Invalidator, Lease};
-use crate::sync::{LongMutex, Origin, RwLock, RwLockReadGuard};
+use crate::sync::{Creator, Critical, Length, LongMutex, RwLock, RwLockReadGuard};
 use crate::types::{Clock, CoarseClock, Errno, Error, Result, Timestamp};
 use faults::FaultRules;
 use listing::LongListings;
@@ -57,7 +57,7 @@ use stack::OwnedLower;
 
 /// One overlay's merged filesystem. The back end and every `ChangeSet` share it.
 pub(crate) struct MergedFs {
-    origin: Origin,
+    creator: Creator,
     hidden: Patterns,
     store: Store,
     nodes: NodeTable,
@@ -86,9 +86,9 @@ impl MergedFs {
         store: Store,
         clock: Option<Arc<dyn Clock>>,
     ) -> Arc<MergedFs> {
-        let origin = store.origin().unwrap_or_else(|| lower.root.origin().for_layer_above());
+        let creator = store.creator().unwrap_or_else(|| lower.root.creator().for_layer_above());
         let fs = Arc::new(MergedFs {
-            origin,
+            creator,
             lower: lower.into(),
             hidden,
             store,
@@ -112,13 +112,13 @@ impl MergedFs {
     }
 
     /// EIO if this process has inherited the overlay through a fork, and must not use it.
-    pub(super) fn check_origin(&self) -> Result<()> {
-        self.origin.refusal().map_or(Ok(()), |reason| Err(Error::with_reason(Errno::EIO, reason)))
+    pub(super) fn check_creator(&self) -> Result<()> {
+        self.creator.refusal().map_or(Ok(()), |reason| Err(Error::with_reason(Errno::EIO, reason)))
     }
 
     /// The state, for a caller that cannot fail. `None` if a fork has left it locked for ever.
     pub(super) fn readable_state(&self) -> Option<RwLockReadGuard<'_, State>> {
-        if self.origin.refusal().is_some() {
+        if self.creator.refusal().is_some() {
             self.store.try_state()
         } else {
             Some(self.store.state())
@@ -153,6 +153,8 @@ impl MergedFs {
     /// Runs `work`, which may change the lower tree and the store, while every change to the
     /// overlay waits. Afterwards the core's cache of the overlay is invalidated.
     pub(super) fn exclusively<T>(&self, work: impl FnOnce() -> T) -> T {
+        // The child of a fork must not inherit the changed store together with the old cache.
+        let _section = Critical::enter(Length::Long);
         let exclusive = self.changing.write();
         self.epoch.fetch_add(1, Release);
         let outcome = work();

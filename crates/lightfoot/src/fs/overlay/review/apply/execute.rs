@@ -3,10 +3,11 @@
 
 use super::backup::BackupDirs;
 use super::copy::OnProgress;
+use super::displace;
 use super::log::{Backup, DirId, Log, MovedItem, OldFile, Step, TreeName, backup_name};
 use super::tree::{Syncing, TargetTree, changed_meanwhile, names_digest};
 use crate::fs::disk::{DiskFile, Properties};
-use crate::fs::overlay::store::{Fingerprint, identity};
+use crate::fs::overlay::store::{Fingerprint, identity, stat_digest};
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, RenameMode, Result};
 
@@ -62,48 +63,41 @@ impl Executor<'_> {
         if found == Some(expected) { Ok(()) } else { Err(changed_meanwhile()) }
     }
 
-    /// Checks the file that a step replaces or removes, and moves it to the backups unless it has a
-    /// backup already. Returns whether it is still at its name.
-    fn make_way(&mut self, index: usize, at: &TreeName, backup: &Backup) -> Result<bool> {
+    /// Takes away the file that a step replaces or removes, and moves it to the backups unless it has
+    /// a backup already.
+    fn remove(&mut self, index: usize, at: &TreeName, backup: &Backup) -> Result<()> {
         self.check(at, &backup.file)?;
-        if !backup.is_held() {
-            self.tree.dir(at.dir)?.rename(
-                &at.name,
-                &*self.backups.files,
-                &backup_name(index),
-                RenameMode::Replace,
-            )?;
+        let (dir, expected) = (self.tree.dir(at.dir)?, backup.file.stat_digest);
+        let was_expected = if backup.is_held() {
+            displace::remove(&*dir, &at.name, &self.log.aside(index, at).name, expected)
+        } else {
+            let (backups, name) = (&*self.backups.files, backup_name(index));
+            dir.rename(&at.name, backups, &name, RenameMode::Replace)?;
             stall(Stall::OverlayStep);
-        }
-        Ok(backup.is_held())
+            let moved = backups.status_of(&name)?;
+            Ok(moved.is_some_and(|moved| stat_digest(&moved.attributes) == expected))
+        };
+        blame_others(was_expected)
     }
 
-    /// Renames `from` to `to`, over the file that `replaces` describes if there is one. `file` is
-    /// the identity of the file at `from`.
+    /// Puts a step's staged file in the place of a file that has a backup. The name is never absent.
+    fn replace(&mut self, index: usize, at: &TreeName, backup: &Backup) -> Result<()> {
+        self.check(at, &backup.file)?;
+        let (dir, staged) = (self.tree.dir(at.dir)?, self.log.staged(index, at));
+        let (from, to) = ((&*dir, &*staged.name), (&*dir, &*at.name));
+        blame_others(displace::replace(from, to, backup.file.stat_digest))
+    }
+
+    /// Renames `from` to `to`, after removing the file that `replaces` describes if there is one.
     fn put(
         &mut self,
         index: usize,
         from: &TreeName,
         to: &TreeName,
         replaces: Option<&Backup>,
-        file: u64,
     ) -> Result<()> {
-        let is_there =
-            replaces.map(|backup| self.make_way(index, to, backup)).transpose()? == Some(true);
-        if is_there && replaces.is_some_and(|backup| backup.file.identity == file) {
-            // A rename between two names of one file would leave both.
-            return self.tree.dir(from.dir)?.remove_file(&from.name);
-        }
-        match self.tree.rename(
-            from,
-            to,
-            if is_there { RenameMode::Replace } else { RenameMode::NoReplace },
-        ) {
-            Err(error) if error == Errno::EEXIST || error == Errno::ENOENT => {
-                Err(changed_meanwhile())
-            }
-            renamed => renamed,
-        }
+        replaces.map(|backup| self.remove(index, to, backup)).transpose()?;
+        blame_others(self.tree.rename(from, to, RenameMode::NoReplace).map(|()| true))
     }
 
     fn take(&mut self, index: usize, step: &Step) -> Result<()> {
@@ -115,17 +109,25 @@ impl Executor<'_> {
         }
         stall(Stall::OverlayStep);
         match step {
-            Step::Put { made, replaces, .. } => {
-                self.put(index, &log.staged(index, at), at, replaces.as_deref(), made.identity)?
+            Step::Put { made, replaces: Some(backup), .. } if backup.is_held() => {
+                if backup.file.identity == made.identity {
+                    // The staged name is a link to the very file that is there.
+                    self.check(at, &backup.file)?;
+                    self.tree.dir(at.dir)?.remove_file(&log.staged(index, at).name)?
+                } else {
+                    self.replace(index, at, backup)?
+                }
+            }
+            Step::Put { replaces, .. } => {
+                self.put(index, &log.staged(index, at), at, replaces.as_deref())?
             }
             Step::PutDir(dir) => {
-                self.put(index, &log.staged(index, at), at, None, 0)?;
+                self.put(index, &log.staged(index, at), at, None)?;
                 self.tree.moved(MovedItem::Dir(*dir), at);
             }
             Step::Move { from, moved_item, replaces, .. } => {
                 self.check_moved_item(from, *moved_item)?;
-                let file = if let MovedItem::File(file) = moved_item { file.identity } else { 0 };
-                self.put(index, from, at, replaces.as_deref(), file)?;
+                self.put(index, from, at, replaces.as_deref())?;
             }
             Step::Exchange(both) => {
                 step.moves().try_for_each(|(moved_item, from, _)| {
@@ -133,11 +135,7 @@ impl Executor<'_> {
                 })?;
                 self.tree.rename(&both.0.0, &both.1.0, RenameMode::Exchange)?;
             }
-            Step::Remove { backup, .. } => {
-                if self.make_way(index, at, backup)? {
-                    self.tree.dir(at.dir)?.remove_file(&at.name)?;
-                }
-            }
+            Step::Remove { backup, .. } => self.remove(index, at, backup)?,
             Step::RemoveDir(dir) => {
                 self.tree.dir(at.dir)?.remove_dir(&at.name)?;
                 self.tree.removed(*dir);
@@ -155,6 +153,15 @@ impl Executor<'_> {
         }
         step.moves().for_each(|(moved_item, _, to)| self.tree.moved(moved_item, to));
         Ok(())
+    }
+}
+
+/// Fails with EBUSY if a step met an unexpected file, or a name that has come or gone.
+fn blame_others(went_as_planned: Result<bool>) -> Result<()> {
+    match went_as_planned {
+        Ok(true) => Ok(()),
+        Err(error) if error != Errno::EEXIST && error != Errno::ENOENT => Err(error),
+        _ => Err(changed_meanwhile()),
     }
 }
 

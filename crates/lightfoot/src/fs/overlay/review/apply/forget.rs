@@ -82,7 +82,7 @@ impl ChangeSubset {
         }
     }
 
-    /// The steps that take these changes out of `state`.
+    /// The operations that take these changes out of `state`.
     fn ops(&self, state: &State) -> Vec<Op> {
         let (root, mut ops) = (state.root(), Vec::new());
         for ((dir, name), ino, path_hash) in &self.adopted {
@@ -170,7 +170,7 @@ pub(super) struct AppliedChanges<'a> {
 }
 
 impl AppliedChanges<'_> {
-    /// The steps that build this part from nothing.
+    /// The operations that build this part from nothing.
     pub(super) fn ops(&self) -> impl Iterator<Item = Op> {
         let AppliedChanges { subset, state, whole, above } = self;
         let entry = |(dir, name): &EntryKey| {

@@ -342,7 +342,12 @@ impl Log {
 
     /// Where a step's new file or directory is made.
     pub(super) fn staged(&self, step: usize, at: &TreeName) -> TreeName {
-        if self.dir(at.dir).is_new { at.clone() } else { self.header.temporary(step, at.dir) }
+        if self.dir(at.dir).is_new { at.clone() } else { self.aside(step, at) }
+    }
+
+    /// The step's temporary name, to which it [displaces](super::displace) the file at `at`.
+    pub(super) fn aside(&self, step: usize, at: &TreeName) -> TreeName {
+        self.header.temporary(step, at.dir)
     }
 
     /// The name that a step is about.

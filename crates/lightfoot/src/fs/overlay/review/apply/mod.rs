@@ -18,6 +18,7 @@
 
 mod backup;
 mod copy;
+mod displace;
 mod execute;
 mod forget;
 mod format1;

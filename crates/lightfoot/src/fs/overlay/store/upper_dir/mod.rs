@@ -26,7 +26,7 @@ use super::state::State;
 use crate::api::Task;
 use crate::fs::disk::Fd;
 use crate::fs::host::{Cache, Descriptor, Host, disk_of};
-use crate::sync::{Inheritance, LongMutex, Origin};
+use crate::sync::{Creator, Inheritance, LongMutex};
 use crate::types::{Errno, Error, Result, Timestamp};
 use appender::Appender;
 use reads_file::{READS_NAMES, ReadsFile};
@@ -44,7 +44,7 @@ pub(crate) enum UpperAccess {
 }
 
 pub(crate) struct UpperDir {
-    pub(super) origin: Origin,
+    pub(super) creator: Creator,
     path: PathBuf,
     /// The file `format`, whose `flock` is the lock of the whole directory.
     format: File,
@@ -113,7 +113,7 @@ impl UpperDir {
             });
         }
         Ok(UpperDir {
-            origin: Origin::here(Inheritance::Never),
+            creator: Creator::here(Inheritance::Never),
             path: path.canonicalize()?,
             format,
             usage,
@@ -220,7 +220,7 @@ impl Drop for UpperDir {
     fn drop(&mut self) {
         // A child that is between fork and exec would otherwise keep the lock for a moment.
         // The lock is shared with such a child, so a child must not release it.
-        if self.origin.refusal().is_none() {
+        if self.creator.refusal().is_none() {
             let _ = self.format.unlock();
         }
     }

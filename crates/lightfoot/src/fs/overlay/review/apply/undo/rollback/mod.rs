@@ -4,10 +4,12 @@
 //! and can be repeated after a crash. It destroys only files that the apply has made and that
 //! nobody has changed since. A backup that cannot have its name again is saved.
 
+mod displaced;
 mod finish;
 mod occupant;
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 pub(crate) use finish::RestoredFile;
 
@@ -15,6 +17,7 @@ use super::locate::locate;
 use crate::fs::disk::DiskFile;
 use crate::fs::overlay::path::{is_within, last_name, names};
 use crate::fs::overlay::review::apply::backup::BackupDirs;
+use crate::fs::overlay::review::apply::displace;
 use crate::fs::overlay::review::apply::log::{
     Backup, DirId, Log, MovedItem, NewFile, Step, TOP, TreeName, backup_name,
 };
@@ -22,7 +25,7 @@ use crate::fs::overlay::review::apply::options::Undo;
 use crate::fs::overlay::review::apply::save::{SAVED, Saver};
 use crate::fs::overlay::review::apply::tree::{Syncing, TargetTree, rename_new};
 use crate::fs::overlay::review::judge::{Conflict, ConflictKind};
-use crate::fs::overlay::store::identity;
+use crate::fs::overlay::store::{identity, stat_digest};
 use crate::testing::{Stall, stall};
 use crate::types::{Attributes, Errno, FileType, RenameMode, Result};
 use occupant::{Occupant, OldNames};
@@ -31,7 +34,7 @@ pub(super) struct Rollback<'a> {
     log: &'a Log,
     tree: TargetTree,
     apply_dir: &'a dyn DiskFile,
-    backups: Option<BackupDirs>,
+    backups: Option<Rc<BackupDirs>>,
     options: &'a Undo,
     /// Every step is known to have been taken, and none to have been taken back.
     is_whole: bool,
@@ -71,7 +74,8 @@ impl<'a> Rollback<'a> {
             .map(|at| at.name.to_vec())
             .collect();
         let backups = BackupDirs::open(apply_dir, Some(tree.root()), &log.header)?
-            .filter(|_| log.header.is_ready);
+            .filter(|_| log.header.is_ready)
+            .map(Rc::new);
         let syncing = Syncing::choose(tree.root(), log.steps.len());
         let (remade, restored, conflicts, edited, stranded) = Default::default();
         Ok(Rollback {
@@ -95,7 +99,7 @@ impl<'a> Rollback<'a> {
     }
 
     pub(super) fn backups(&self) -> Option<&BackupDirs> {
-        self.backups.as_ref()
+        self.backups.as_deref()
     }
 
     /// Takes back every step, and syncs the directories. It stops at the first error. With force,
@@ -144,6 +148,7 @@ impl<'a> Rollback<'a> {
 
     fn reverse(&mut self, index: usize, step: &Step) -> Result<()> {
         let (log, at) = (self.log, self.log.entry(step));
+        self.settle_displaced(index, step)?;
         match step {
             Step::Put { made, replaces, .. } => {
                 self.reverse_put(index, at, made, replaces.as_deref())
@@ -296,11 +301,15 @@ impl<'a> Rollback<'a> {
             Some(found) if identity(&found) != made.identity && self.has_original(at)? => {
                 match replaces {
                     None if self.is_old(at)? => Occupant::Original,
-                    _ if made.is_link && self.is_as_made(at, &found, made)? => Occupant::Ours,
+                    _ if made.is_link && self.is_as_made(at, &found, made)? => {
+                        Occupant::Ours(stat_digest(&found))
+                    }
                     _ => Occupant::Another,
                 }
             }
-            Some(found) if self.is_as_made(at, &found, made)? => Occupant::Ours,
+            Some(found) if self.is_as_made(at, &found, made)? => {
+                Occupant::Ours(stat_digest(&found))
+            }
             Some(found) => {
                 self.edited.extend(
                     (identity(&found) == made.identity).then(|| self.tree.path(self.log, at)),
@@ -312,7 +321,13 @@ impl<'a> Rollback<'a> {
             (Some(backup), _) => self.restore(index, at, backup, occupant),
             (None, Occupant::Nothing | Occupant::Original) => Ok(()),
             (None, _) if self.is_spared(at) => Ok(()),
-            (None, Occupant::Ours) => self.remove_file(at),
+            (None, Occupant::Ours(expected)) => {
+                let (dir, aside) = (self.tree.dir(at.dir)?, self.log.aside(index, at));
+                match displace::remove(&*dir, &at.name, &aside.name, expected)? {
+                    true => Ok(()),
+                    false => self.save_displaced(&*dir, &aside.name, at),
+                }
+            }
             // An earlier rollback may have put back what had this name before.
             (None, Occupant::Another) if self.is_old(at)? => Ok(()),
             (None, Occupant::Another) => self.clear(at, ConflictKind::Changed).map(drop),
@@ -354,12 +369,13 @@ impl<'a> Rollback<'a> {
     ) -> Result<()> {
         if occupant == Occupant::Original {
             self.restored.extend(backup.copy.as_ref().map(|_| (backup.file.identity, at.clone())));
-            return Ok(());
+            // An earlier rollback may have been killed before it removed the file that it displaced.
+            return self.tree.dir(at.dir)?.remove_all(&self.log.header.part(at.dir).name);
         } else if occupant == Occupant::Another && self.is_spared(at) {
             return Ok(());
         } else if !self.has_backup(index, backup)? {
             // The backup has been saved already, or somebody has removed it.
-            (backup.is_held() || occupant == Occupant::Ours)
+            (backup.is_held() || matches!(occupant, Occupant::Ours(_)))
                 .then(|| self.conflict(at, ConflictKind::Changed));
             return Ok(());
         } else if !self.ensure_dir(at.dir)?
@@ -367,20 +383,21 @@ impl<'a> Rollback<'a> {
         {
             return self.save_backup(index, at, backup);
         }
-        let (dir, backups) = (self.tree.dir(at.dir)?, self.backups.as_ref().ok_or(Errno::ENOENT)?);
+        let (dir, backups) = (self.tree.dir(at.dir)?, self.backups.clone().ok_or(Errno::ENOENT)?);
+        // Returns false if somebody's file has been displaced to `name`.
         let put = |from: &dyn DiskFile, name: &[u8]| match occupant {
-            Occupant::Ours => from.rename(name, &*dir, &at.name, RenameMode::Replace),
-            _ => rename_new(from, name, &*dir, &at.name),
+            Occupant::Ours(expected) => {
+                displace::replace((from, name), (&*dir, &at.name), expected)
+            }
+            _ => rename_new(from, name, &*dir, &at.name).map(|()| true),
         };
-        match if backup.copy.is_none() {
-            put(backups.dir(backup), &backup_name(index))
-        } else {
-            Err(Errno::EXDEV.into())
-        } {
+        let (from, name) = (backups.dir(backup), backup_name(index));
+        match if backup.copy.is_none() { put(from, &name) } else { Err(Errno::EXDEV.into()) } {
             // A copy cannot be renamed into place, and nor can a link if the tree has moved to
             // another disk.
             Err(error) if error == Errno::EXDEV => {}
-            moved => return moved,
+            Ok(false) => return self.save_displaced(from, &name, at),
+            moved => return moved.map(drop),
         }
         let part = self.log.header.part(at.dir);
         dir.remove_all(&part.name)?;
@@ -395,10 +412,10 @@ impl<'a> Rollback<'a> {
             source.file_type.is_file().then(|| self.syncing.each(&*copy)).transpose().map(drop)
         };
         stall(Stall::OverlayStep);
-        if is_linked { Ok(()) } else { copy() }
+        let was_ours = if is_linked { Ok(()) } else { copy() }
             .and_then(|()| put(&*dir, &part.name))
             .inspect_err(|_| drop(dir.remove_file(&part.name)))?;
         self.restored.insert(backup.file.identity, at.clone());
-        Ok(())
+        if was_ours { Ok(()) } else { self.save_displaced(&*dir, &part.name, at) }
     }
 }

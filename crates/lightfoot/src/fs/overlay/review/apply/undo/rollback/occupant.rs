@@ -13,8 +13,8 @@ use crate::types::{Attributes, Errno, Result};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occupant {
     Nothing,
-    /// The file that the apply put there, unchanged.
-    Ours,
+    /// The file that the apply put there, unchanged, with its `stat_digest`.
+    Ours(u64),
     /// The file from before the apply.
     Original,
     /// A file that somebody else has put there or edited.
@@ -128,7 +128,7 @@ impl<'a> Rollback<'a> {
         let is_ours = !overwritten.is_empty()
             && !found.file_type.is_dir()
             && overwritten.contains(&self.tree.path(self.log, at));
-        if is_ours { Occupant::Ours } else { Occupant::Another }
+        if is_ours { Occupant::Ours(stat_digest(found)) } else { Occupant::Another }
     }
 
     fn originals(&mut self) -> &OldNames<'a> {
