@@ -36,8 +36,14 @@ pub enum ErrorKind {
     /// The directory that the changes were made to is no longer at its path. Another one may have
     /// taken that path since the sandbox was opened.
     TreeMissing,
-    /// The set of changes is locked by a session or by another call. Try again when that has ended.
+    /// The set of changes is locked by a session or by another call. It has no other meaning, so the
+    /// call can be repeated until that has ended.
     Busy,
+    /// git has a lock file on something that an apply or an undo would write. [`Error::path`] names it.
+    /// If that git was killed, the file stays until the user removes it.
+    GitLocked,
+    /// A session, an apply, an undo or a discard has come after this review. Take a new one.
+    StaleReview,
     /// The machine does not let this process make a mount namespace or use FUSE. The message gives
     /// the remedy.
     Unsupported,
@@ -99,6 +105,10 @@ impl Error {
         Error::new(ErrorKind::Cancelled, "interrupted")
     }
 
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Error {
+        Error { kind, ..self }
+    }
+
     /// Adds `text` to the end of the message.
     pub(crate) fn followed_by(mut self, text: impl fmt::Display) -> Error {
         self.message += &text.to_string();
@@ -115,7 +125,8 @@ impl Error {
         self.errno
     }
 
-    /// For [`ErrorKind::UnknownPath`], the path as the caller gave it.
+    /// For [`ErrorKind::UnknownPath`], the path as the caller gave it. For
+    /// [`ErrorKind::GitLocked`], the lock file, from the tree's root.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }

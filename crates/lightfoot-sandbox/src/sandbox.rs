@@ -11,6 +11,7 @@ use lightfoot::Errno;
 use lightfoot::overlay::ChangeSet;
 
 use crate::error::{Error, ErrorKind, Result, ensure_input, public};
+use crate::git;
 use crate::listing::entries;
 use crate::state::{self, StateDir};
 use crate::warning::Warning;
@@ -273,7 +274,9 @@ impl Sandbox {
 
     /// Opens the set and holds its lock until the result, and all changes listed from it, are dropped.
     pub(crate) fn lock(&self) -> Result<ChangeSet> {
-        self.open_set(|| ChangeSet::open(&self.upper)).map_err(Error::of_locking)
+        let set = self.open_set(|| ChangeSet::open(&self.upper)).map_err(Error::of_locking)?;
+        git::remove_abandoned_locks(&set.host_path().unwrap_or_default(), &self.upper);
+        Ok(set)
     }
 
     /// Opens the set without its lock, so this works during a session.
@@ -301,6 +304,7 @@ impl Sandbox {
     /// Marks a set that has no changes left as idle. One in a chosen directory stays as it is.
     pub(crate) fn set_idle(&self, set: &ChangeSet) -> anyhow::Result<()> {
         if self.in_state_dir().is_some() {
+            state::outdate_reviews(&self.upper);
             set.reset()?;
             state::mark_idle(&self.upper);
         }

@@ -60,6 +60,18 @@ pub fn mark_active(set: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A value that [`outdate_reviews`] changes, as does removing the set. It is the ctime of `format`,
+/// which every set has. That file's mtime says when the set began, and must stay.
+pub fn generation(set: &Path) -> Option<(i64, i64)> {
+    set.join("format").metadata().ok().map(|found| (found.ctime(), found.ctime_nsec()))
+}
+
+/// Call this before the files that a review reads are changed. If it fails, reviews only miss that.
+pub fn outdate_reviews(set: &Path) {
+    let format = set.join("format");
+    let _ = format.metadata().and_then(|found| fs::set_permissions(&format, found.permissions()));
+}
+
 /// Identifies a directory across renames. `None` if its filesystem keeps no birth times.
 pub fn identity(tree: &Path) -> Option<String> {
     let found = tree.symlink_metadata().ok()?;

@@ -11,7 +11,7 @@ use lightfoot::overlay::{ChangeSet, LastApply, Undo};
 
 use crate::conflict::{Conflict, ConflictKind};
 use crate::error::{Error, ErrorKind, Result, public};
-use crate::git::Updates;
+use crate::git::{self, Updates};
 use crate::sandbox::Sandbox;
 use crate::state;
 use crate::warning::Warning;
@@ -102,6 +102,8 @@ pub(crate) fn take_back(
     force: bool,
 ) -> anyhow::Result<UndoneApply> {
     let (tree, updates) = (set.host_path().unwrap_or_default(), Updates::from_note(&last.note)?);
+    let _locks = updates.lock_files(&tree, upper)?;
+    state::outdate_reviews(upper);
     let (mut kept, mut git_error) = (Vec::new(), None);
     // The refs are moved inside the callback, so that after a kill the undo counts as interrupted.
     let undone = set.undo_with(|| {
@@ -134,8 +136,8 @@ impl Sandbox {
     /// then pending again. Call this again to take back earlier applies.
     ///
     /// # Errors
-    /// [`ErrorKind::NoApplyToUndo`], [`ErrorKind::TreeMissing`], and [`ErrorKind::Busy`] during a
-    /// session.
+    /// [`ErrorKind::NoApplyToUndo`], [`ErrorKind::TreeMissing`], [`ErrorKind::GitLocked`] even if
+    /// forced, and [`ErrorKind::Busy`] during a session.
     pub fn undo_apply(&self, options: &UndoApplyOptions) -> Result<UndoneApply> {
         public(|| {
             let set = self.lock_if_stored()?;
@@ -165,7 +167,8 @@ impl Sandbox {
     /// # Errors
     /// [`ErrorKind::Busy`] during a session or an apply. [`ErrorKind::TreeMissing`] if another
     /// directory has taken the tree's path since the sandbox was opened. A chosen directory that
-    /// holds no set of changes is an error, and is left alone.
+    /// holds no set of changes is an error, and is left alone. [`ErrorKind::GitLocked`] if that
+    /// prevents putting the tree back.
     pub fn discard(&self, options: &DiscardOptions) -> Result<Discarded> {
         self.discard_with(options, |_| ControlFlow::Continue(()))
     }
@@ -226,6 +229,10 @@ impl Sandbox {
                 tell(DiscardEvent::RolledBack(&undone))?;
                 Ok(Discarded { undone: Some(undone), ..Discarded::default() })
             }
+            // Removing the set would put the files back regardless of git's lock.
+            Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::GitLocked) => {
+                Err(Error::from_chain(error))
+            }
             Err(error) => {
                 let warning = Warning::step_failed(&error);
                 tell(DiscardEvent::Warning(&warning))?;
@@ -237,6 +244,7 @@ impl Sandbox {
     /// Removes the set, which must not be locked. Returns the directory of rescued files, if any.
     fn remove_set(&self) -> Result<Option<PathBuf>> {
         let upper = self.changes_dir();
+        git::remove_abandoned_locks(self.tree(), upper);
         let removed = state::remove(upper).map_err(Error::of_locking);
         let rescued = Some(upper.with_added_extension("rescued")).filter(|dir| dir.exists());
         removed.map_err(|error| match &rescued {

@@ -35,7 +35,8 @@ pub enum Warning {
         /// Lines of a `.gitignore` file.
         patterns: Vec<OsString>,
     },
-    /// The tree's git directory lies outside the tree, so git's writes to it are not held back.
+    /// The tree's git directory lies outside the tree, so git's writes to it are not held back. In a
+    /// subdirectory of a checkout, git finds it only if told to look across filesystems.
     #[non_exhaustive]
     GitDirectoryOutside {
         /// The git directory.

@@ -106,7 +106,9 @@ for step in $(seq 99); do
     exits 0 lightfoot diff; said 'an undo was interrupted'
     lightfoot discard; same "$(git log --format=%s; git status -s)" first
 done; [ $step -gt 3 ]
-stop KILL renameat 4 lightfoot apply; echo user >u; git add u
+# The first of these renames takes the lock on the index, which the user then removes by hand.
+stop KILL renameat2 2 lightfoot apply; grep -q lightfoot .git/index.lock; rm .git/index.lock
+echo user >u; git add u
 exits 1 lightfoot apply; said 'conflict: .git/index'; git diff --cached --name-only | grep -x u
 "#,
     );

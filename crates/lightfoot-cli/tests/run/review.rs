@@ -57,7 +57,7 @@ fn edits_to_different_lines_are_merged_and_an_overwritten_edit_is_named() {
         r#"
 seq 30 | tee far near >/dev/null; echo old >notes
 inside 'sed -i s/^2$/theirs/ far near; chmod +x far'; sed -i 's/^29$/mine/' far; sed -i 's/^2$/mine/' near
-exits 1 lightfoot apply; said '--merge may settle 2 conflicts'
+exits 1 lightfoot apply; said '--merge may settle 1 conflict.'
 exits 1 lightfoot apply --merge; said 'conflict: near'
 exits 0 lightfoot apply --merge far; said "Merged both sides' edits to far"; same "$(grep '[a-z]' far)" theirs mine; test -x far
 lightfoot undo; same "$(grep '[a-z]' far)" mine; lightfoot discard

@@ -58,7 +58,7 @@ fn ctrl_c_puts_everything_back_and_after_a_kill_every_command_works() {
         r#"
 mkdir data; seq 3 | tee data/{1,2} old >/dev/null; before=$(listing)
 change() { inside 'mv data data-old; echo new >old; echo new >added'; }
-for step in "renameat "{3,4} "renameat2 "{1,2}; do
+for step in "renameat 3" "renameat2 "{1,2,3}; do
     change; stop INT $step lightfoot apply; same "$(listing)" "$before"; lightfoot discard
     for remedy in undo discard; do
         change; stop KILL $step lightfoot apply; lightfoot diff; lightfoot apply --dry-run
@@ -71,7 +71,7 @@ done
 
 # The tree itself has gone.
 inside 'echo new >old; echo new >z'; upper=$(echo ~/.local/state/lightfoot/*/@default)
-stop KILL renameat2 1 lightfoot apply; same "$(cat old)" new
+stop KILL renameat2 2 lightfoot apply; same "$(cat old)" new
 cd; rm -r tree; exits 0 lightfoot discard --upper "$upper"; said rescued; same "$(cat "$upper".rescued/*/old)" 1 2 3
 "#,
     );
@@ -83,9 +83,9 @@ fn ctrl_c_while_discard_takes_an_apply_back_keeps_the_changes_and_the_report() {
     shell(
         r#"
 echo old >a; before=$(listing); inside 'echo new >a; echo new >z'; pending=$(lightfoot diff)
-stop KILL renameat2 1 lightfoot apply; same "$(cat a)" new
-# The first rename is the journal's, and the second puts `a` back.
-exits 0 stop INT renameat 2 lightfoot discard; said 'Took back the apply that was interrupted.'
+stop KILL renameat2 2 lightfoot apply; same "$(cat a)" new
+# This rename puts `a` back.
+exits 0 stop INT renameat2 1 lightfoot discard; said 'Took back the apply that was interrupted.'
 same "$(listing)" "$before"; same "$(lightfoot diff)" "$pending"
 "#,
     );

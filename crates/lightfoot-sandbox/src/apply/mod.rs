@@ -4,7 +4,8 @@
 //!
 //! 1. If an earlier apply or undo was interrupted, it is finished or rolled back.
 //! 2. `plan` decides what becomes of the changes in git directories, and merges text files.
-//! 3. The overlay checks for conflicts and writes the files, all or none.
+//! 3. The overlay checks for conflicts and writes the files, all or none. git's lock files on the
+//!    index and the like are held from here until step 4 has ended.
 //! 4. While the overlay can still put the files back, git updates the refs. The list of updates is
 //!    stored as the apply's note, so it can be repeated after a kill, and reversed by an undo.
 //! 5. If no change is left, the set is marked idle.
@@ -23,6 +24,7 @@ use crate::conflict::Conflict;
 use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::Updates;
 use crate::sandbox::Sandbox;
+use crate::state;
 use crate::undo::{UndoneApply, take_back};
 use crate::warning::Warning;
 use plan::Plan;
@@ -94,7 +96,7 @@ pub enum ApplyOutcome {
         /// At least one conflict. Those about a whole repository are looked for first, and if there
         /// are any, the conflicts between files are not listed.
         conflicts: Vec<Conflict>,
-        /// How many conflicts between text files [`ApplyOptions::merge`] may resolve.
+        /// How many of the conflicts [`ApplyOptions::merge`] would resolve. It is 0 if that was set.
         mergeable: usize,
     },
 }
@@ -161,8 +163,8 @@ impl Sandbox {
     /// # Errors
     /// [`ErrorKind::Busy`] during a session. [`ErrorKind::UnknownPath`] and
     /// [`ErrorKind::InvalidInput`] for the selected paths. [`ErrorKind::UnfinishedApply`] in a dry
-    /// run. [`ErrorKind::TreeMissing`]. Obstacles in the tree, such as a full disk, and failures of git are
-    /// [`ErrorKind::Other`].
+    /// run. [`ErrorKind::TreeMissing`]. [`ErrorKind::GitLocked`]. Obstacles in the tree, such as a
+    /// full disk, a file that is changed during the apply, and failures of git are [`ErrorKind::Other`].
     pub fn apply(&self, options: &ApplyOptions) -> Result<ApplyOutcome> {
         self.apply_with(options, |_| ControlFlow::Continue(()))
     }
@@ -229,8 +231,14 @@ impl Applier<'_> {
             return Ok(ApplyOutcome::Conflicts { conflicts, mergeable: 0 });
         }
 
+        let mut locks = None;
         if !options.dry_run {
             self.tell(ApplyEvent::Writing {})?;
+            locks = Some(plan.rules.updates.lock_files(&self.tree, self.sandbox.changes_dir())?);
+            // The plan was made without the locks, and may say to overwrite the index.
+            if plan.rules.updates.has_index_changed(&self.tree) {
+                bail!("git's index was changed during the apply; nothing was applied");
+            }
         }
         let mut applied =
             match self.write(|set, progress| set.apply_with(&plan.options, progress))? {
@@ -241,6 +249,7 @@ impl Applier<'_> {
                 }
                 done => self.report(done, &plan.rules.updates)?,
             };
+        drop(locks);
         applied.warnings.extend(plan.rules.warnings);
         if applied.path_count > 0 {
             applied.merged = plan.merged;
@@ -267,14 +276,19 @@ impl Applier<'_> {
     /// can only be judged against a tree that is not half applied.
     fn recover(&mut self, last: &LastApply) -> anyhow::Result<()> {
         let (updates, upper) = (Updates::from_note(&last.note)?, self.sandbox.changes_dir());
+        let locks = updates.lock_files(&self.tree, upper)?;
         // An apply that has a time was complete, so it is its undo that was interrupted. And if the
         // user has staged something since, finishing the apply would overwrite that index.
         if last.time.is_some() || updates.has_index_changed(&self.tree) {
+            drop(locks);
             let undone = take_back(&self.set, upper, last, false)?;
             return Ok(self.tell(ApplyEvent::RolledBack(&undone))?);
         }
         updates.reverse(&self.tree, upper)?;
-        match self.write(|set, progress| set.resume(progress)) {
+        let resumed = self.write(|set, progress| set.resume(progress));
+        // The callback may end the process at the next event.
+        drop(locks);
+        match resumed {
             Ok(done @ overlay::Applied::Done { .. }) => {
                 let applied = self.report(done, &updates)?;
                 Ok(self.tell(ApplyEvent::Resumed(&applied))?)
@@ -295,7 +309,11 @@ impl Applier<'_> {
     ) -> Result<overlay::Applied> {
         // The overlay's callback can only return an errno, so the real error is kept in `failure`.
         let (mut updates, mut failure) = (None, None);
+        let mut has_begun = false;
         let applied = apply(&self.set, &mut |progress| {
+            if !std::mem::replace(&mut has_begun, true) {
+                state::outdate_reviews(self.sandbox.changes_dir());
+            }
             let event = ApplyEvent::Progress { done: progress.done, total: progress.total };
             if (self.on_event)(event).is_break() {
                 failure = Some(Error::cancelled());
@@ -308,6 +326,9 @@ impl Applier<'_> {
         });
         applied.map_err(|error| {
             let error = failure.unwrap_or_else(|| Error::from_chain(error.into()));
+            // While it plans, the overlay has this errno for paths that cannot be applied by themselves.
+            let is_refused = !has_begun && error.errno() == Some(Errno::EINVAL);
+            let error = if is_refused { error.with_kind(ErrorKind::InvalidInput) } else { error };
             match updates.map(|updates| updates.reverse(&self.tree, self.sandbox.changes_dir())) {
                 Some(Err(second)) => error.followed_by(format_args!("; and then, {second:#}")),
                 _ if self.interrupted().is_none() => error.followed_by("; nothing was applied"),

@@ -21,7 +21,7 @@ pub struct Plan {
     pub rules: Rules,
     /// The files whose conflicts have been merged.
     pub merged: Vec<PathBuf>,
-    /// How many conflicts could have been tried, had merging been asked for.
+    /// How many conflicts would have been resolved, had merging been asked for.
     pub mergeable: usize,
     /// The files in which the command's version replaces an edit that it may not have seen.
     pub overwritten: Vec<PathBuf>,
@@ -65,10 +65,12 @@ impl Plan {
             if rules.resolves_conflict(change.path()) || rules.is_unforceable(change.path()) {
                 continue;
             }
-            let Some(texts) = Texts::of(change) else { continue };
+            let Some(contents) = Texts::of(change).and_then(|texts| texts.merge()) else {
+                continue;
+            };
             if !asked.merge {
                 mergeable += 1;
-            } else if let Some(contents) = texts.merge() {
+            } else {
                 options = options.resolve(change, contents);
                 merged.push(change.path().to_owned());
             }

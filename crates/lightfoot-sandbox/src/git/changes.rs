@@ -53,7 +53,7 @@ fn have_same_contents(one: Option<&Version>, other: Option<&Version>) -> bool {
 
 /// Whether the command has only written the same bytes again. That is no conflict, whatever the
 /// user has done.
-fn is_unchanged(change: &Change) -> bool {
+pub fn is_unchanged(change: &Change) -> bool {
     change.renamed_from().is_none() && have_same_contents(change.base().as_ref(), change.after())
 }
 

@@ -7,6 +7,7 @@
 //! - `changes` reads, from the overlay's files, which values the command has given to refs;
 //! - `ref_merge` compares those two with the real refs, and decides what becomes of each;
 //! - `updates` has git make those changes, and reverse them;
+//! - `locks` keeps git away from the index and the like while they are written;
 //! - `rules` ties these together, and says how every other file in a git directory is applied.
 //!
 //! In this module "real" is the user's side, and "theirs" is the command's, as in a merge. A `dir`
@@ -24,6 +25,7 @@ mod filters;
 mod groups;
 mod index;
 mod leftovers;
+mod locks;
 mod new_repository;
 mod ref_change;
 mod ref_merge;
@@ -38,6 +40,7 @@ pub use filters::Filters;
 pub use groups::{Group, Grouped, hooks_and_config};
 pub use index::IndexFollower;
 pub use leftovers::{drop_leftovers, is_leftover};
+pub use locks::remove_abandoned_locks;
 pub use ref_change::RefChange;
 pub use reftable::{copy_up_all_tables, copy_up_tables};
 pub use repository::is_in_git;

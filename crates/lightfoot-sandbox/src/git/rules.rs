@@ -12,7 +12,8 @@ use anyhow::Result;
 use lightfoot::overlay::{Apply, Change, ChangeSet, OnConflict};
 
 use super::baseline::{Baseline, key};
-use super::changes::GitChanges;
+use super::changes::{GitChanges, is_unchanged};
+use super::locks::{is_lockable, lock_of};
 use super::new_repository::NewRepository;
 use super::ref_merge::RefMerge;
 use super::reftable::TABLES_LIST;
@@ -217,7 +218,7 @@ impl Rules {
             let changes = GitChanges::new(&repository, changes);
             match Fate::of(set, &changes, &real_dir, dir) {
                 Fate::InPlace => {
-                    rules.add_in_place(&repository, &changes, &baseline, is_selected(dir))?
+                    rules.add_in_place(set, &repository, &changes, &baseline, is_selected(dir))?
                 }
                 Fate::Renamed => {
                     rules.add_renamed(&Repository { tree, dir: real_dir }, dir, &changes, &baseline)
@@ -277,6 +278,7 @@ impl Rules {
     /// all of its changes are being applied.
     fn add_in_place(
         &mut self,
+        set: &ChangeSet,
         repository: &Repository,
         changes: &GitChanges,
         baseline: &Baseline,
@@ -328,6 +330,17 @@ impl Rules {
         {
             update.staged = Some(theirs.text.clone());
             update.staged_before = main_index.real().map(|real| real.text.clone());
+        }
+        for (path, _) in changes.all().filter(|(path, _)| is_lockable(path)) {
+            let (file, parent) = (dir.join(path), dir.join(path.parent().unwrap_or(path)));
+            // A lock file in a directory that comes or goes would be in the way of the apply or its undo.
+            let is_in_lasting_dir =
+                repository.tree.join(&parent).is_dir() && !set.is_replaced(&parent);
+            if is_in_lasting_dir && !self.is_omitted(&file) {
+                update.locked_files.push(path.as_os_str().as_encoded_bytes().into());
+                // A session that was killed has not dropped the command's own lock file.
+                self.omitted.extend(changes.change(lock_of(path)).map(|_| lock_of(&file)));
+            }
         }
         self.updates.repositories.push(update);
         self.updates.divergences.extend(divergences);
@@ -415,7 +428,8 @@ impl Rules {
         if is_object(path) && is_in_place {
             self.omitted.insert(dir.join(path));
         } else if is_reflog(path) && after.len() < before.len() && is_in_place {
-            self.losses.push((dir.join(path), "loses entries"));
+            // `git gc` writes a reflog's old bytes again. The user's longer one then stays.
+            self.losses.extend((!is_unchanged(change)).then(|| (dir.join(path), "loses entries")));
         } else if path.starts_with("info")
             && !is_informational(path)
             && !path.ends_with("attributes")

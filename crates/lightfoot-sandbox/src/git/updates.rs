@@ -6,7 +6,7 @@
 //!
 //! The `serde` names in this module are a stored format, and must not change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::baseline::Baseline;
 use super::command::run;
+use super::locks::{self, Locks};
 use super::new_repository::NewRepository;
 use super::repository::{HEAD, INFORMATIONAL_FILES, Refs, Repository, SYMBOLIC, Stash};
 use crate::warning::Warning;
@@ -56,6 +57,9 @@ pub struct RepositoryUpdate {
     pub bases: BTreeMap<String, Option<String>>,
     /// Whether `bases` is the whole baseline, so that a ref which it lacks did not exist.
     pub has_all_refs: bool,
+    /// The files in the git directory that are written under git's lock files.
+    #[serde(default)]
+    pub locked_files: Vec<Vec<u8>>,
 }
 
 /// All that git has to do for one apply.
@@ -88,6 +92,22 @@ impl RepositoryUpdate {
 
     fn repository<'a>(&self, tree: &'a Path) -> Repository<'a> {
         Repository { tree, dir: self.dir().to_owned() }
+    }
+
+    fn lock_of(&self, name: &[u8]) -> PathBuf {
+        locks::lock_of(&self.dir().join(OsStr::from_bytes(name)))
+    }
+
+    /// The lock files that git will take to update the refs.
+    fn ref_locks(&self) -> Vec<PathBuf> {
+        let branch = self.head.as_ref().and_then(|head| head.strip_prefix(SYMBOLIC));
+        let mut names = BTreeSet::new();
+        for step in &self.refs {
+            names.extend([&step.name[..], b"reftable/tables.list"]);
+            names.extend((Some(&step.name[..]) == branch).then_some(HEAD));
+            names.extend(step.to.is_none().then_some(&b"packed-refs"[..]));
+        }
+        names.into_iter().map(|name| self.lock_of(name)).collect()
     }
 
     /// The refs that an undo must leave because the user is using them: the branches in the user's
@@ -267,19 +287,28 @@ impl Updates {
         Ok(updates)
     }
 
-    /// Fails if one of the refs has a lock file, because a git is at work on it or was killed
-    /// there.
+    /// Fails if a ref or another file that is to be written has a lock file, because a git is at work
+    /// on it or was killed there.
     pub fn check_unlocked(&self, tree: &Path) -> Result<()> {
-        for update in self.repositories.iter().filter(|update| !update.refs.is_empty()) {
-            let names =
-                update.refs.iter().map(|step| &step.name[..]).chain([&b"reftable/tables.list"[..]]);
-            let mut locks =
-                names.map(|name| update.dir().join(OsStr::from_bytes(&[name, b".lock"].concat())));
-            if let Some(lock) = locks.find(|lock| tree.join(lock).exists()) {
-                bail!("{lock:?} exists; if no git is running, remove it");
-            }
+        let of_refs = self.repositories.iter().flat_map(RepositoryUpdate::ref_locks);
+        Ok(of_refs.chain(self.file_locks()).try_for_each(|lock| locks::check_free(tree, &lock))?)
+    }
+
+    /// Takes git's locks on the files that the apply writes, and so its undo too. None of them is
+    /// needed to update the refs.
+    pub fn lock_files(&self, tree: &Path, upper: &Path) -> crate::Result<Locks> {
+        Locks::take(tree, upper, &self.file_locks())
+    }
+
+    fn file_locks(&self) -> Vec<PathBuf> {
+        let mut all = BTreeSet::new();
+        for update in &self.repositories {
+            // The note of an earlier release lists no files.
+            let index = update.staged.as_ref().map(|_| &b"index"[..]);
+            let names = update.locked_files.iter().map(Vec::as_slice).chain(index);
+            all.extend(names.map(|name| update.lock_of(name)));
         }
-        Ok(())
+        all.into_iter().collect()
     }
 
     /// Whether the user has staged something since the apply began.

@@ -18,10 +18,11 @@ use lightfoot::overlay::{self, Change, ChangeSet, Version};
 
 use crate::change;
 use crate::conflict::Conflict;
-use crate::error::{Result, public};
+use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::{self, Group, Grouped, RefChange, Rules};
 use crate::sandbox::Sandbox;
 use crate::selection::Selection;
+use crate::state;
 pub use patch::{Omitted, OmittedFile};
 pub use patch_line::PatchLine;
 pub use summary::{StatusLine, Summary};
@@ -76,8 +77,9 @@ pub enum Unfinished {
 
 /// The changes in a set when it was reviewed, and what an apply would make of them.
 ///
-/// It does not lock the set. The files' contents are read only on demand, so take a new review
-/// after a session or an apply.
+/// It does not lock the set. The files' contents are read only on demand, which fails with
+/// [`ErrorKind::StaleReview`] after a later session, apply, undo or discard. Edits to the tree, and
+/// those of a session that was running already, are not detected: the contents are then the new ones.
 pub struct Review {
     tree: PathBuf,
     changes: Grouped,
@@ -85,6 +87,8 @@ pub struct Review {
     unfinished: Option<Unfinished>,
     /// The set and the options, if a patch needs the changes listed again, file by file.
     patch_source: Option<(ChangeSet, PathBuf, ReviewOptions)>,
+    /// The set's directory, and its generation from before the changes were listed.
+    generation: Option<(PathBuf, (i64, i64))>,
 }
 
 /// One change in a [`Review`]. [`Display`](fmt::Display) gives its path as `git status --short`
@@ -100,22 +104,37 @@ impl Sandbox {
     /// Lists the pending changes. A set that does not exist yet has none.
     ///
     /// # Errors
-    /// [`UnknownPath`](crate::ErrorKind::UnknownPath) and
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for the selected paths, and
-    /// [`TreeMissing`](crate::ErrorKind::TreeMissing). It is also an error if a
+    /// [`UnknownPath`](ErrorKind::UnknownPath) and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for the selected paths, and
+    /// [`TreeMissing`](ErrorKind::TreeMissing). It is also an error if a
     /// [chosen directory](crate::Builder::changes_dir) holds no set of changes.
     pub fn review(&self, options: &ReviewOptions) -> Result<Review> {
         self.check_owner()?;
         public(|| match self.is_known_empty() {
             true => Ok(Review::of(self.tree().to_owned(), Grouped::default(), Rules::default())),
-            false => Review::new(self.open_read_only()?, self.changes_dir(), options),
+            false => {
+                let upper = self.changes_dir();
+                let generation = state::generation(upper).map(|time| (upper.to_owned(), time));
+                Ok(Review { generation, ..Review::new(self.open_read_only()?, upper, options)? })
+            }
         })
     }
 }
 
 impl Review {
     fn of(tree: PathBuf, changes: Grouped, rules: Rules) -> Review {
-        Review { tree, changes, rules, unfinished: None, patch_source: None }
+        Review { tree, changes, rules, unfinished: None, patch_source: None, generation: None }
+    }
+
+    fn check_current(&self) -> Result<()> {
+        match &self.generation {
+            Some((upper, time)) if state::generation(upper) != Some(*time) => {
+                let message =
+                    "the changes have been added to, applied or dropped since this review";
+                Err(Error::new(ErrorKind::StaleReview, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn new(set: ChangeSet, upper: &Path, options: &ReviewOptions) -> anyhow::Result<Review> {
@@ -173,7 +192,8 @@ impl Review {
     ///
     /// # Errors
     /// Those of `output`, and of listing the files in a renamed directory. A file that cannot be
-    /// read is [omitted](Omitted) instead.
+    /// read is [omitted](Omitted) instead. If the review is stale, the error wraps an [`Error`] of the
+    /// kind [`ErrorKind::StaleReview`].
     pub fn write_patch(&self, mut output: impl Write) -> io::Result<Omitted> {
         self.for_each_patch_line(|_, line| {
             output.write_all(line).and_then(|()| output.write_all(b"\n"))
@@ -184,11 +204,12 @@ impl Review {
     /// its newline. The two headers for a change of mode come in one call, with a newline between them.
     ///
     /// # Errors
-    /// Those of `each`, and of listing the files in a renamed directory.
+    /// Those of `each`, and the others of [`Review::write_patch`].
     pub fn for_each_patch_line(
         &self,
         mut each: impl FnMut(PatchLine, &[u8]) -> io::Result<()>,
     ) -> io::Result<Omitted> {
+        self.check_current().map_err(io::Error::other)?;
         let by_file = self.patch_source.as_ref().map(|(set, upper, options)| {
             public(|| Review::new(set.clone(), upper, options)).map_err(io::Error::other)
         });
@@ -237,8 +258,9 @@ impl<'a> Entry<'a> {
     /// or has 1 GiB or more.
     ///
     /// # Errors
-    /// If a version of the file cannot be read.
+    /// If a version of the file cannot be read, and [`ErrorKind::StaleReview`].
     pub fn lines_added_and_removed(&self) -> Result<Option<(usize, usize)>> {
+        self.review.check_current()?;
         let (change, base) = (self.change, self.change.base());
         let (old, new) = (base.as_ref().or(change.before()), change.after());
         if old.into_iter().chain(new).any(|file| file.len() >= patch::MAX_LEN) {

@@ -14,6 +14,7 @@ mod spawn;
 
 use std::ffi::OsString;
 use std::fmt;
+use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, ExitStatus};
@@ -145,7 +146,8 @@ impl Sandbox {
     /// Runs one command in a session of its own, waits for it, and saves its changes.
     ///
     /// To read the command's output through a pipe, to run several commands, or to get the
-    /// warnings before the command runs, use [`Sandbox::start`].
+    /// warnings before the command runs, use [`Sandbox::start`]. Here, a piped standard input is
+    /// closed, and piped output is read and thrown away.
     ///
     /// # Errors
     /// Those of [`Sandbox::start`], [`Session::spawn`] and [`Session::finish`]. A command that
@@ -154,6 +156,8 @@ impl Sandbox {
         let mut session = self.start(options)?;
         let mut child = session.spawn(command)?;
         public(|| {
+            child.stdout.take().map(drain).transpose()?;
+            child.stderr.take().map(drain).transpose()?;
             let status = child.wait()?;
             let Finished { has_left_processes, .. } = session.stop(false)?;
             Ok(RunOutcome { status, warnings: session.warnings.clone(), has_left_processes })
@@ -198,7 +202,7 @@ impl Session {
             fuse = fuse.skip_opens(options.descriptors.unwrap_or_else(default_descriptors) / 3);
         }
         let index = IndexFollower::new(tree, upper);
-        let is_resumed = prepare_set(sandbox, &set, &hidden, &mut warnings)?;
+        let is_resumed = prepare_set(sandbox, &set, &mut warnings)?;
 
         // The overlay is mounted, and not made the root, so that unmounting reports a failure to flush.
         let host = Task::new(Tmpfs::new());
@@ -226,6 +230,7 @@ impl Session {
     /// tree's root. Its program is looked up in the overlay. Its arguments, environment and
     /// standard streams are as `command` sets them, except that:
     ///
+    /// - `PWD` names its directory, unless `command` sets or removes that variable;
     /// - it inherits no further descriptor of a directory, or of a file in the real tree;
     /// - a file of the real tree on its standard input is passed through a pipe;
     /// - it gets SIGHUP if the session ends or this process dies first.
@@ -321,6 +326,12 @@ fn explain_refusal(sandbox: &Sandbox, error: lightfoot::Error) -> Error {
     Error::if_ebusy(if is_unfinished { ErrorKind::UnfinishedApply } else { ErrorKind::Busy }, error)
 }
 
+/// Reads `pipe` to its end. Nothing waits for that, as a process that is left behind may keep it open.
+fn drain(mut pipe: impl Read + Send + 'static) -> io::Result<()> {
+    let thread = thread::Builder::new().name("lightfoot-drain".into());
+    thread.spawn(move || io::copy(&mut pipe, &mut io::sink())).map(drop)
+}
+
 fn default_descriptors() -> usize {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (limit / 4).min(MAX_DEFAULT_DESCRIPTORS) as usize
@@ -331,16 +342,19 @@ fn default_descriptors() -> usize {
 fn prepare_set(
     sandbox: &Sandbox,
     set: &ChangeSet,
-    hidden: &[OsString],
     warnings: &mut Vec<Warning>,
 ) -> anyhow::Result<bool> {
     let (tree, upper) = (sandbox.tree(), sandbox.changes_dir());
     state::mark_active(upper)?;
+    state::outdate_reviews(upper);
+    git::remove_abandoned_locks(tree, upper);
     let earlier = set.diff()?;
     if earlier.is_empty() && sandbox.in_state_dir().is_some() {
         state::record_identity(upper, tree);
     }
-    let tracked = git::tracked_among(tree, hidden);
+    // The set also hides what its earlier sessions did.
+    let hidden: Vec<_> = set.hidden().into_iter().map(OsString::from_vec).collect();
+    let tracked = git::tracked_among(tree, &hidden);
     warnings.extend((!tracked.is_empty()).then_some(Warning::HiddenButTracked { paths: tracked }));
     warnings.extend(git::directory_outside(tree).map(|path| Warning::GitDirectoryOutside { path }));
     let dropped = sandbox.state_dir().and_then(|dir| dir.replace_hidden(tree, &set.hidden()).ok());

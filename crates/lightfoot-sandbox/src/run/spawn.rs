@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -68,6 +68,7 @@ impl Spawner {
             ChildSetup { namespace, tree: c_path(tree)?, working_dir: c_path(&dir)?, parent };
         // `Command` changes directory before the hook runs, when it still sees the real tree.
         command.current_dir("/");
+        set_pwd(&mut command, &dir);
         let hook = move || {
             // SAFETY: `Command` runs the hook in its forked child, which then executes or exits.
             unsafe { setup.run() }.map_err(|failure| {
@@ -118,6 +119,23 @@ impl Spawner {
             thread::spawn(move || io::copy(&mut file, &mut pipe));
         }
         Ok(child)
+    }
+}
+
+/// Makes `PWD` right for a command that starts in `dir`, unless the caller has chosen its value.
+fn set_pwd(command: &mut Command, dir: &Path) {
+    // An inherited value may name the directory through a symlink, and a shell keeps that spelling.
+    let inherited = std::env::var_os("PWD").map(PathBuf::from).filter(|pwd| pwd.is_absolute());
+    if command.get_envs().any(|(name, _)| name == "PWD")
+        || inherited.is_some_and(|pwd| pwd.canonicalize().is_ok_and(|real| real == dir))
+    {
+        return;
+    }
+    // `PWD` must have no `..`, and only the overlay knows where one leads.
+    if dir.iter().any(|name| name == "..") {
+        command.env_remove("PWD");
+    } else {
+        command.env("PWD", dir.components().collect::<PathBuf>());
     }
 }
 

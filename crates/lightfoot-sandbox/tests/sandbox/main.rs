@@ -1,8 +1,9 @@
 //! The crate as another program uses it. The test harness is that program: it has several threads,
 //! and is not the `lightfoot` command.
 //!
-//! `sets` needs no privileges. `sessions` needs FUSE and git, so its tests are ignored by default.
+//! `sets` needs no privileges. `sessions` and `git` need FUSE and git, so their tests are ignored by default.
 
+mod git;
 mod sessions;
 mod sets;
 

@@ -15,7 +15,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use crate::{Project, applied, conflicts, listed};
 
 /// A shell script that uses none of the user's git configuration.
-fn sh(script: &str) -> Command {
+pub fn sh(script: &str) -> Command {
     let mut command = Command::new("sh");
     command.args(["-ec", script]).stdin(Stdio::null());
     command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("EMAIL", "a@example.org");
@@ -24,7 +24,7 @@ fn sh(script: &str) -> Command {
 }
 
 #[track_caller]
-fn run(sandbox: &Sandbox, script: &str) {
+pub fn run(sandbox: &Sandbox, script: &str) {
     assert!(sandbox.run(sh(script), &RunOptions::new()).unwrap().status.success(), "{script}");
 }
 
@@ -109,6 +109,56 @@ fn a_command_can_save_its_work_when_the_session_is_dropped() {
     drop(session);
     assert!(command.wait().unwrap().success());
     assert_eq!(listed(&project.sandbox()), "A  saved\n");
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn a_run_does_not_wait_for_a_reader_of_its_pipes() {
+    let project = Project::new(&[]);
+    let mut command = sh("cat; timeout 20 seq 100000; timeout 20 seq 100000 >&2");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    assert!(project.sandbox().run(command, &RunOptions::new()).unwrap().status.success());
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn pwd_names_the_command_s_directory() {
+    let project = Project::new(&[("sub/f", "")]);
+    let sandbox = project.sandbox();
+    let session = sandbox.start(&RunOptions::new()).unwrap();
+    let pwd = |prepare: fn(&mut Command) -> &mut Command| {
+        let mut command = Command::new("printenv");
+        prepare(command.arg("PWD"));
+        output(&session, command)
+    };
+    let tree = sandbox.tree().display();
+    assert_eq!(pwd(|command| command), format!("{tree}\n"));
+    assert_eq!(pwd(|command| command.current_dir("./sub")), format!("{tree}/sub\n"));
+    assert_eq!(pwd(|command| command.env("PWD", "chosen")), "chosen\n");
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn a_review_is_stale_after_a_run_an_apply_an_undo_or_a_discard() {
+    let project = Project::new(&[("f", "old\n")]);
+    let sandbox = project.sandbox();
+    run(&sandbox, "echo one >f");
+    let steps: [&dyn Fn(); 4] = [
+        &|| run(&sandbox, "echo two >f"),
+        &|| drop(applied(&sandbox, ApplyOptions::new())),
+        &|| drop(sandbox.undo_apply(&UndoApplyOptions::new()).unwrap()),
+        &|| drop(sandbox.discard(&DiscardOptions::new()).unwrap()),
+    ];
+    for step in steps {
+        run(&sandbox, "echo more >>g");
+        let review = sandbox.review(&ReviewOptions::new()).unwrap();
+        applied(&sandbox, ApplyOptions::new().dry_run(true));
+        review.write_patch(Vec::new()).unwrap();
+        step();
+        let error = review.write_patch(Vec::new()).unwrap_err();
+        let error = error.downcast::<lightfoot_sandbox::Error>().unwrap();
+        assert_eq!(error.kind(), ErrorKind::StaleReview);
+    }
 }
 
 #[test]

@@ -10,8 +10,8 @@ use std::time::Duration;
 use lightfoot::Task;
 use lightfoot::overlay::Options;
 use lightfoot_sandbox::{
-    ApplyEvent, ApplyOptions, ConflictKind, DiscardOptions, ErrorKind, ReviewOptions, Sandbox,
-    UndoApplyOptions,
+    ApplyEvent, ApplyOptions, ApplyOutcome, ConflictKind, DiscardOptions, ErrorKind, ReviewOptions,
+    Sandbox, UndoApplyOptions,
 };
 
 use crate::{Project, applied, conflicts, listed};
@@ -67,6 +67,8 @@ fn a_conflict_stops_the_apply_until_it_is_merged_or_forced() {
     project.write("far", "1\n2\n3\n4\nmine\n");
     project.write("near", "mine\n");
     assert_eq!(conflicts(&sandbox, ApplyOptions::new()), [ConflictKind::Changed; 2]);
+    let stopped = sandbox.apply(&ApplyOptions::new()).unwrap();
+    assert!(matches!(stopped, ApplyOutcome::Conflicts { mergeable: 1, .. }));
     assert_eq!(conflicts(&sandbox, ApplyOptions::new().merge(true)), [ConflictKind::Changed]);
 
     let done = applied(&sandbox, ApplyOptions::new().merge(true).force(true));
@@ -101,6 +103,30 @@ fn a_patch_has_the_files_of_a_renamed_directory() {
         sandbox.review(&options).unwrap().write_patch(&mut patch).unwrap();
         assert_eq!(patch, b"diff --git a/old/f b/new/f\nrename from old/f\nrename to new/f\n");
     }
+}
+
+#[test]
+fn a_part_of_a_renamed_directory_is_invalid_input() {
+    let project = Project::new(&[("old/f", ""), ("old/g", "")]);
+    let sandbox = project.sandbox();
+    overlay(&sandbox).rename("old", "new").unwrap();
+    overlay(&sandbox).write("new/f", "text").unwrap();
+    let error = sandbox.apply(&ApplyOptions::new().path("new/f")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn a_file_that_is_changed_during_an_apply_is_not_busy() {
+    let project = Project::new(&[("a", "old")]);
+    let sandbox = project.sandbox();
+    overlay(&sandbox).write("a", "new").unwrap();
+    let outcome = sandbox.apply_with(&ApplyOptions::new(), |event| {
+        if matches!(event, ApplyEvent::Progress { .. }) {
+            project.write("a", "the user's");
+        }
+        ControlFlow::Continue(())
+    });
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Other);
 }
 
 #[test]
