@@ -25,7 +25,9 @@ pub(crate) enum Length {
 }
 
 /// The bits of a thread's count that sections of each length add to.
+#[cfg_attr(not(unix), expect(dead_code, reason = "only a fork needs it"))]
 pub(super) const SHORT: u64 = Length::Long as u64 - 1;
+#[cfg_attr(not(unix), expect(dead_code, reason = "only a fork needs it"))]
 pub(super) const LONG: u64 = SHORT << 31;
 
 /// 0, unless a thread is forking. Then another thread may enter a section only if its count already

@@ -161,7 +161,7 @@ impl Reader {
     ///
     /// # Safety
     /// The record's thread no longer exists.
-    #[cfg(not(loom))]
+    #[cfg(all(unix, not(loom)))]
     pub(super) unsafe fn abandon(&self) {
         self.announced.store(0, Release);
         self.bag.lock().postponed.clear();

@@ -16,8 +16,8 @@ const CONTENDED: u8 = 2;
 
 const STARVING_AFTER: Duration = Duration::from_micros(if cfg!(loom) { 0 } else { 500 });
 /// How often a waiter looks again before it sleeps: at first after spinning, and then after yielding.
-const SPINS: u32 = if cfg!(loom) { 0 } else { 3 };
-const YIELDS: u32 = if cfg!(loom) { 0 } else { 7 };
+const SPINS: u32 = 3;
+const YIELDS: u32 = 7;
 
 pub(crate) struct RawMutex(AtomicU8);
 
@@ -66,7 +66,9 @@ impl RawMutex {
 
     /// Returns whether it has taken the lock. It gives up early if others are asleep already.
     fn spin(&self) -> bool {
-        for round in 0..SPINS + YIELDS {
+        // Under loom, spinning would only multiply the schedules to explore.
+        let rounds = if cfg!(loom) { 0 } else { SPINS + YIELDS };
+        for round in 0..rounds {
             match self.0.load(Relaxed) {
                 state if state & LOCKED == 0 && self.try_lock() => return true,
                 state if state & CONTENDED != 0 => break,

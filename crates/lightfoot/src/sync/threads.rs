@@ -145,6 +145,7 @@ impl ThreadRecord {
         self.uses.load(Relaxed) & OWNED == 0
     }
 
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only a fork needs it"))]
     pub(super) fn is_taken(&self) -> bool {
         self.is_taken.load(Relaxed)
     }
@@ -153,7 +154,7 @@ impl ThreadRecord {
     ///
     /// # Safety
     /// Its thread no longer exists.
-    #[cfg(not(loom))]
+    #[cfg(all(unix, not(loom)))]
     pub(super) unsafe fn vacate(&self) {
         // SAFETY: the caller's promise.
         unsafe { self.reader.abandon() };
