@@ -206,7 +206,7 @@ impl File {
     }
 
     /// Drops the file, and if it has no clone returns the error of closing it.
-    #[inline]
+    #[inline(always)]
     pub fn close(self) -> Result<()> {
         self.open.close()
     }

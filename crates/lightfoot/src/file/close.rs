@@ -15,7 +15,7 @@ use crate::types::{Errno, Result};
 
 /// A reference to an open file. If it counts as a descriptor, it also has the id of the owning process.
 pub(crate) struct FileRef {
-    /// `None` only after [`FileRef::moved_to_table`] or [`FileRef::close`] has taken it.
+    /// `None` only after [`FileRef::close`] has taken it.
     file: Option<SharedFile>,
     process: Option<u32>,
 }
@@ -41,10 +41,14 @@ impl FileRef {
 
     /// Like dropping it, but returns the back end's error if this was the last reference. EIO after a
     /// forced unmount.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn close(mut self) -> Result<()> {
-        self.process.inspect(|&process| self.descriptor_closed(process));
-        let file = self.file.take().expect("only this takes it");
+        FileRef::close_parts(self.file.take().expect("only this takes it"), self.process)
+    }
+
+    /// The parts are passed in registers, which a whole `FileRef` would not be.
+    fn close_parts(file: SharedFile, process: Option<u32>) -> Result<()> {
+        process.inspect(|&process| file.descriptor_closed(process));
         if file.place.mount.is_aborted() {
             return Err(Errno::EIO.into());
         }

@@ -50,8 +50,8 @@ impl OpenFile {
         if flags.writes() {
             place.mount.peek().want_write()?.extend();
         }
-        let kind = match place.sb().protocol.has_stateless_files() {
-            true => FileKind::served_by_backend(&place, Box::new(())),
+        let kind = |place: &Place| match place.sb().protocol.has_stateless_files() {
+            true => FileKind::served_by_backend(place, Box::new(())),
             false => FileKind::Path,
         };
         Ok(OpenFile::new(place, opener, flags, kind, flags.writes()))
@@ -70,12 +70,18 @@ impl OpenFile {
         if flags.writes() {
             writing.extend();
         }
-        OpenFile::new(place, opener, flags, FileKind::Regular(RegularFile(state)), flags.writes())
+        OpenFile::new(
+            place,
+            opener,
+            flags,
+            |_| FileKind::Regular(RegularFile(state)),
+            flags.writes(),
+        )
     }
 
     /// `O_PATH`.
     pub(crate) fn of_path(place: Place, opener: &Caller, flags: OpenFlags) -> SharedFile {
-        OpenFile::new(place, opener, flags, FileKind::Path, false)
+        OpenFile::new(place, opener, flags, |_| FileKind::Path, false)
     }
 
     pub(crate) fn of_stream(
@@ -84,7 +90,7 @@ impl OpenFile {
         flags: OpenFlags,
         stream: Arc<dyn Stream>,
     ) -> SharedFile {
-        OpenFile::new(place, opener, flags, FileKind::Stream(StreamFile(stream)), false)
+        OpenFile::new(place, opener, flags, |_| FileKind::Stream(StreamFile(stream)), false)
     }
 
     #[inline(always)]
@@ -92,11 +98,13 @@ impl OpenFile {
         place: Place,
         opener: &Caller,
         flags: OpenFlags,
-        kind: FileKind,
+        kind: impl FnOnce(&Place) -> FileKind,
         is_writer: bool,
     ) -> SharedFile {
+        // Allocating first lets the fields be written in place, and not be copied from the stack.
         let memory = SharedFile::uninit();
-        let (place, opener, offset) = (WithPart::new(place), opener.clone(), Offset::new());
+        let (opener, offset) = (opener.clone(), Offset::new());
+        let (kind, place) = (kind(&place), WithPart::new(place));
         memory.fill(OpenFile { place, opener, flags, kind, offset, is_writer })
     }
 

@@ -47,8 +47,8 @@ use stack::Stack;
 use crate::backend::{Call, Caller};
 use crate::names::{ActiveCall, ActiveSuperblock, Entry, Superblock};
 use crate::sync::{
-    Edge, Field, Gate, Held, Last, Length, Object, Pass, Ref, SpinLock, Swap, Table, Versioned,
-    WeakCount, WriteAccess, WriterCount, field,
+    AlwaysShort, Edge, Field, FixedLength, Gate, Held, Last, Object, Pass, Ref, SpinLock, Swap,
+    Table, Versioned, WeakCount, WriteAccess, WriterCount, field,
 };
 use crate::types::{Errno, Result, Unmount};
 
@@ -253,7 +253,7 @@ impl<'a> Ref<'a, Mount> {
     /// Enters the gate and gets write access, for a direct change to a tmpfs, which makes no
     /// [`ActiveCall`]. `None` if the mount is read-only or was unmounted by force.
     #[inline(always)]
-    pub(crate) fn begin_change(self) -> Option<(Pass<'a>, WriteAccess<'a>)> {
-        Some((self.get().gate.enter(Length::Short)?, self.want_write().ok()?))
+    pub(crate) fn begin_change(self) -> Option<(Pass<'a, AlwaysShort>, WriteAccess<'a>)> {
+        Some((self.get().gate.enter(FixedLength)?, self.want_write().ok()?))
     }
 }

@@ -10,7 +10,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::Mutex;
-use super::critical::{Critical, Length};
+use super::critical::{AlwaysShort, Critical, FixedLength};
 use super::primitive::{AtomicBool, AtomicU16, AtomicU32, fence, pause};
 
 const NOBODY: u16 = 0;
@@ -35,12 +35,12 @@ unsafe impl<T: Send + Sync> Sync for CopyLock<T> {}
 pub(crate) struct ReadGuard<'a, T> {
     lock: &'a CopyLock<T>,
     is_owner: bool,
-    _section: Critical,
+    _section: Critical<AlwaysShort>,
 }
 
 pub(crate) struct WriteGuard<'a, T> {
     lock: &'a CopyLock<T>,
-    _section: Critical,
+    _section: Critical<AlwaysShort>,
 }
 
 impl<T> CopyLock<T> {
@@ -57,14 +57,14 @@ impl<T> CopyLock<T> {
 
     #[inline(always)]
     pub(crate) fn read(&self) -> ReadGuard<'_, T> {
-        let section = Critical::enter(Length::Short);
+        let section = Critical::enter(FixedLength);
         let is_owner = !self.has_queue.load(Relaxed) && self.try_own(READER) || self.read_slowly();
         ReadGuard { lock: self, is_owner, _section: section }
     }
 
     #[inline(always)]
     pub(crate) fn write(&self) -> WriteGuard<'_, T> {
-        let section = Critical::enter(Length::Short);
+        let section = Critical::enter(FixedLength);
         if self.has_queue.load(Relaxed) || !self.try_own(WRITER) {
             self.wait(|| self.try_own(WRITER).then_some(()));
         }

@@ -25,7 +25,6 @@ pub(crate) enum Length {
 }
 
 /// The bits of a thread's count that sections of each length add to.
-#[cfg_attr(not(unix), expect(dead_code, reason = "only a fork needs it"))]
 pub(super) const SHORT: u64 = Length::Long as u64 - 1;
 #[cfg_attr(not(unix), expect(dead_code, reason = "only a fork needs it"))]
 pub(super) const LONG: u64 = SHORT << 31;
@@ -34,26 +33,41 @@ pub(super) const LONG: u64 = SHORT << 31;
 /// has one of these bits, since it has to finish what it is doing before the fork can go on.
 pub(super) static FORKING: Padded<AtomicU64> = Padded(AtomicU64::new(0));
 
+/// A [`Length`] that is known at compile time, and so takes no room in a guard.
+#[derive(Clone, Copy)]
+pub(crate) struct FixedLength<const IS_LONG: bool>;
+
+pub(crate) type AlwaysShort = FixedLength<false>;
+
+impl<const IS_LONG: bool> From<FixedLength<IS_LONG>> for Length {
+    #[inline(always)]
+    fn from(_: FixedLength<IS_LONG>) -> Length {
+        if IS_LONG { Length::Long } else { Length::Short }
+    }
+}
+
 /// A guard that keeps the calling thread in a critical section until it is dropped.
-pub(crate) struct Critical {
-    record: &'static ThreadRecord,
-    length: Length,
+///
+/// It looks the thread's record up again when it is dropped. A pointer to the record would make each lock's
+/// guard too large for a register, and copying those through memory costs more.
+pub(crate) struct Critical<L: Copy + Into<Length> = Length> {
+    length: L,
     _on_this_thread: PhantomData<*const ()>,
 }
 
-impl Critical {
+impl<L: Copy + Into<Length>> Critical<L> {
     #[inline(always)]
-    pub(crate) fn enter(length: Length) -> Critical {
+    pub(crate) fn enter(length: L) -> Critical<L> {
         let record = ThreadRecord::for_section();
         let before = record.uses.load(Relaxed);
-        record.uses.store(before.wrapping_add(length as u64), Relaxed);
+        record.uses.store(before.wrapping_add(length.into() as u64), Relaxed);
         // Pairs with the barrier that the forking thread runs on all threads: either that thread sees this
         // count, or this thread sees `FORKING`.
         compiler_fence(SeqCst);
         if FORKING.load(Acquire) != 0 {
-            wait_for_fork(record, before, length);
+            wait_for_fork(record, before, length.into());
         }
-        Critical { record, length, _on_this_thread: PhantomData }
+        Critical { length, _on_this_thread: PhantomData }
     }
 }
 
@@ -73,13 +87,15 @@ fn wait_for_fork(record: &ThreadRecord, before: u64, length: Length) {
     }
 }
 
-impl Drop for Critical {
+impl<L: Copy + Into<Length>> Drop for Critical<L> {
     #[inline(always)]
     fn drop(&mut self) {
-        let left = self.record.uses.load(Relaxed).wrapping_sub(self.length as u64);
-        self.record.uses.store(left, Release);
+        // A thread keeps its record for as long as it is in a section.
+        let Some(record) = ThreadRecord::own() else { return };
+        let left = record.uses.load(Relaxed).wrapping_sub(self.length.into() as u64);
+        record.uses.store(left, Release);
         if left == 0 {
-            self.record.give_back_if_unused();
+            record.give_back_if_unused();
         }
     }
 }

@@ -14,9 +14,9 @@ pub(crate) struct Gate {
 }
 
 /// A guard that counts one call as inside a [`Gate`] until it is dropped.
-pub(crate) struct Pass<'a> {
+pub(crate) struct Pass<'a, L: Copy + Into<Length> = Length> {
     gate: &'a Gate,
-    _section: Critical,
+    _section: Critical<L>,
 }
 
 impl Gate {
@@ -26,7 +26,7 @@ impl Gate {
 
     /// `None` once the gate is closed. `length` says whether the call may block.
     #[inline(always)]
-    pub(crate) fn enter(&self, length: Length) -> Option<Pass<'_>> {
+    pub(crate) fn enter<L: Copy + Into<Length>>(&self, length: L) -> Option<Pass<'_, L>> {
         let section = Critical::enter(length);
         // The fold in `close` updates the same word or cell as this does, so either it counts
         // this caller, or this caller sees that the gate is closed.
@@ -64,7 +64,7 @@ impl Gate {
     }
 }
 
-impl Drop for Pass<'_> {
+impl<L: Copy + Into<Length>> Drop for Pass<'_, L> {
     #[inline]
     fn drop(&mut self) {
         self.gate.inside.release();

@@ -13,7 +13,7 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 
-use super::critical::{Critical, Length};
+use super::critical::{Critical, FixedLength, Length};
 use super::raw_mutex::RawMutex;
 use super::table::LockProof;
 use super::wait::{Interrupt, Interrupted};
@@ -28,7 +28,8 @@ pub(crate) type LongMutexGuard<'a, T> = LockGuard<'a, Sleeping<true>, T>;
 /// not zero-sized, because a [`LockProof`] identifies a lock by its address.
 pub(crate) unsafe trait RawLock: Sync {
     const UNLOCKED: Self;
-    const LENGTH: Length;
+    const LENGTH: Self::Length;
+    type Length: Copy + Into<Length>;
 
     fn try_lock(&self) -> bool;
 
@@ -46,7 +47,8 @@ pub(crate) struct Sleeping<const IS_LONG: bool>(RawMutex);
 // SAFETY: `RawMutex` takes one byte and admits one holder at a time, which a loom model checks.
 unsafe impl<const IS_LONG: bool> RawLock for Sleeping<IS_LONG> {
     const UNLOCKED: Self = Sleeping(RawMutex::new());
-    const LENGTH: Length = if IS_LONG { Length::Long } else { Length::Short };
+    const LENGTH: Self::Length = FixedLength;
+    type Length = FixedLength<IS_LONG>;
 
     #[inline(always)]
     fn try_lock(&self) -> bool {
@@ -76,7 +78,7 @@ unsafe impl<R: RawLock, T: Send> Sync for Lock<R, T> {}
 /// A held lock. It is not `Send`, because its critical section is counted in its thread's record.
 pub(crate) struct LockGuard<'a, R: RawLock, T> {
     lock: &'a Lock<R, T>,
-    _section: Critical,
+    _section: Critical<R::Length>,
 }
 
 impl<R: RawLock, T> Lock<R, T> {
@@ -116,7 +118,7 @@ impl<T> LongMutex<T> {
         &self,
         interrupt: &Interrupt,
     ) -> Result<LongMutexGuard<'_, T>, Interrupted> {
-        let section = Critical::enter(Length::Long);
+        let section = Critical::enter(FixedLength);
         if !self.raw.try_lock() {
             self.raw.0.lock_contended(Some(interrupt))?;
         }

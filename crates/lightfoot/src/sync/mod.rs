@@ -57,7 +57,7 @@ mod writer_count;
 
 pub(crate) use arc::Arc;
 pub(crate) use copy_lock::CopyLock;
-pub(crate) use critical::{Critical, Length};
+pub(crate) use critical::{AlwaysShort, Critical, FixedLength, Length};
 pub(crate) use epoch::{Guard, pin, reclaim, wait_for_readers};
 pub(crate) use field::{Edge, EdgeCell, Last, Private};
 pub(crate) use gate::{Gate, Pass};

@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::critical::Length;
+use super::critical::{AlwaysShort, FixedLength};
 use super::lock::{Lock, RawLock};
 use super::primitive::pause;
 
@@ -19,7 +19,8 @@ pub(crate) struct Spinning(AtomicBool);
 // the last holder released.
 unsafe impl RawLock for Spinning {
     const UNLOCKED: Spinning = Spinning(AtomicBool::new(false));
-    const LENGTH: Length = Length::Short;
+    const LENGTH: Self::Length = FixedLength;
+    type Length = AlwaysShort;
 
     #[inline(always)]
     fn try_lock(&self) -> bool {

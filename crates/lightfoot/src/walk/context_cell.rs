@@ -1,7 +1,5 @@
 //! A task's present context, and replacing it while other threads read it.
 
-use std::hint::cold_path;
-
 use smallvec::SmallVec;
 
 use super::{Context, Settings};
@@ -31,11 +29,16 @@ impl ContextCell {
     /// `None` once the task has exited.
     #[inline(always)]
     pub(crate) fn try_peek<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, Context>> {
-        self.present.load(guard).or_else(|| {
-            cold_path();
-            // The context is being replaced, so wait for the new one.
-            Some(self.anchor.lock().as_ref()?.peek_in(guard))
-        })
+        match self.present.load(guard) {
+            None => self.peek_after_change(guard),
+            present => present,
+        }
+    }
+
+    /// The context is being replaced, so this waits for the new one.
+    #[cold]
+    fn peek_after_change<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, Context>> {
+        Some(self.anchor.lock().as_ref()?.peek_in(guard))
     }
 
     pub(crate) fn hold(&self) -> Shared<Context> {
