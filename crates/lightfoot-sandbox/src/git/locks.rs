@@ -114,7 +114,10 @@ impl Locks {
             let list = locks.iter().flat_map(|lock| [lock.as_os_str().as_bytes(), b"\0"].concat());
             // A full disk must not prevent an undo. Without the list, a lock file that is left over
             // is still removed by whoever takes it next.
-            let _ = fs::write(&taken.list, list.collect::<Vec<_>>());
+            let _ = File::create(&taken.list).and_then(|mut file| {
+                file.write_all(&list.collect::<Vec<_>>())?;
+                file.sync_data()
+            });
         }
         for lock in locks {
             let path = tree.join(lock);

@@ -338,8 +338,8 @@ impl Rules {
                 repository.tree.join(&parent).is_dir() && !set.is_replaced(&parent);
             if is_in_lasting_dir && !self.is_omitted(&file) {
                 update.locked_files.push(path.as_os_str().as_encoded_bytes().into());
-                // A session that was killed has not dropped the command's own lock file.
-                self.omitted.extend(changes.change(lock_of(path)).map(|_| lock_of(&file)));
+                // The command may have left a lock file there, or removed one. Neither change must meet ours.
+                self.omitted.insert(lock_of(&file));
             }
         }
         self.updates.repositories.push(update);

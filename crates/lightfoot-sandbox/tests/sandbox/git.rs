@@ -55,6 +55,19 @@ fn a_lock_of_git_s_stops_an_apply_and_an_undo() {
 
 #[test]
 #[ignore = "needs FUSE and git"]
+fn our_lock_is_no_conflict_where_the_command_has_removed_a_stale_one() {
+    let project = checkout();
+    let sandbox = project.sandbox();
+    project.write(INDEX_LOCK, "");
+    run(&sandbox, &format!("rm {INDEX_LOCK}; {COMMIT}"));
+    fs::remove_file(project.tree().join(INDEX_LOCK)).unwrap();
+    applied(&sandbox, ApplyOptions::new());
+    assert_eq!(sandbox.undo_apply(&UndoApplyOptions::new()).unwrap().conflicts, []);
+    assert!(!project.tree().join(INDEX_LOCK).exists());
+}
+
+#[test]
+#[ignore = "needs FUSE and git"]
 fn git_cannot_stage_while_an_apply_writes_and_what_it_staged_just_before_stays() {
     let project = checkout();
     let sandbox = project.sandbox();

@@ -277,9 +277,10 @@ impl Header {
         name.starts_with(&backup_dir_name(self.id))
     }
 
-    /// The temporary name in `dir` under which a rollback copies a backup back.
-    pub(super) fn part(&self, dir: DirId) -> TreeName {
-        self.temporary("old", dir)
+    /// The temporary name in `dir` under which a rollback copies a step's backup back, or to which it
+    /// displaces the step's file.
+    pub(super) fn part(&self, step: usize, dir: DirId) -> TreeName {
+        self.temporary(format_args!("old-{step}"), dir)
     }
 
     fn temporary(&self, step: impl std::fmt::Display, dir: DirId) -> TreeName {

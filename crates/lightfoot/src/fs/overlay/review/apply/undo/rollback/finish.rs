@@ -7,11 +7,12 @@ use super::Rollback;
 use crate::fs::disk::{Properties, ignoring};
 use crate::fs::overlay::path::last_name;
 use crate::fs::overlay::review::apply::backup::BackupDirs;
+use crate::fs::overlay::review::apply::displace;
 use crate::fs::overlay::review::apply::log::{DirId, OldFile, Step, TOP};
 use crate::fs::overlay::review::apply::tree::{each_below, names_digest};
 use crate::fs::overlay::store::{Fingerprint, identity, stat_digest};
 use crate::testing::{Stall, stall};
-use crate::types::{Attributes, Errno, RenameMode, Result};
+use crate::types::{Attributes, Errno, Result};
 
 /// A file from before the apply that has its name again. Only its change time, and its inode if it
 /// is a copy, differ.
@@ -32,7 +33,7 @@ impl Rollback<'_> {
         let log = self.log;
         stall(Stall::OverlayStep);
         BackupDirs::remove(self.apply_dir, self.tree.root(), &log.header)?;
-        self.link_again();
+        self.link_again()?;
         let linked = log.linked.iter().map(|(at, known)| (at, *known));
         let originals = log.steps.iter().flat_map(Step::originals).chain(linked);
         let back = originals.filter_map(|(at, known)| {
@@ -101,10 +102,11 @@ impl Rollback<'_> {
 
     /// Replaces each restored copy with a hard link, if its original still has another name in the
     /// tree. Where that fails, the copy stays.
-    fn link_again(&mut self) {
+    fn link_again(&mut self) -> Result<()> {
         let (log, mut wanted, mut by_path) =
             (self.log, HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for (at, backup) in log.steps.iter().filter_map(Step::backup) {
+        for (index, step) in log.steps.iter().enumerate() {
+            let Some((at, backup)) = step.backup() else { continue };
             let Some(other_name) = backup.copy.as_ref().and_then(|copy| copy.other_name.as_deref())
             else {
                 continue;
@@ -114,28 +116,39 @@ impl Rollback<'_> {
                     && identity(&found) != backup.file.identity
             };
             if self.found(at).ok().flatten().is_some_and(is_copy) {
-                wanted.entry((backup.file.identity, backup.file.stat_digest)).or_default().push(at);
+                wanted
+                    .entry((backup.file.identity, backup.file.stat_digest))
+                    .or_default()
+                    .push((index, at));
                 by_path.insert(other_name, backup.file.identity);
             }
         }
-        let Some(root) = self.tree.dir(TOP).ok().filter(|_| !wanted.is_empty()) else { return };
+        let Some(root) = self.tree.dir(TOP).ok().filter(|_| !wanted.is_empty()) else {
+            return Ok(());
+        };
+        let mut displaced = Vec::new();
         each_below(root, |from, path, file| {
             // The undoing of a later apply may have left a copy there too.
             let (original, name) =
                 (by_path.get(path).copied().unwrap_or(identity(file)), last_name(path));
-            for at in wanted.remove(&(original, stat_digest(file))).unwrap_or_default() {
-                let (Ok(dir), part) = (self.tree.dir(at.dir), log.header.part(at.dir)) else {
+            for (index, at) in wanted.remove(&(original, stat_digest(file))).unwrap_or_default() {
+                let (Ok(dir), part) = (self.tree.dir(at.dir), log.header.part(index, at.dir))
+                else {
                     continue;
                 };
-                let linked =
-                    dir.remove_all(&part.name).and_then(|()| from.link(name, &*dir, &part.name));
-                if linked
-                    .and_then(|()| dir.rename(&part.name, &*dir, &at.name, RenameMode::Replace))
-                    .is_err()
-                {
-                    let _ = dir.remove_file(&part.name);
+                let (linked, copy) = ((&*dir, &*part.name), (&*dir, &*at.name));
+                let was_copy = from
+                    .link(name, &*dir, &part.name)
+                    .and_then(|()| displace::replace(linked, copy, stat_digest(file)));
+                match was_copy {
+                    Ok(true) => {}
+                    Ok(false) => displaced.push((dir, part, at)),
+                    Err(_) => drop(self.settle_part(index)),
                 }
             }
         });
+        displaced
+            .into_iter()
+            .try_for_each(|(dir, part, at)| self.save_displaced(&*dir, &part.name, at))
     }
 }

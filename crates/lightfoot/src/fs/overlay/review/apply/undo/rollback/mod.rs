@@ -148,7 +148,7 @@ impl<'a> Rollback<'a> {
 
     fn reverse(&mut self, index: usize, step: &Step) -> Result<()> {
         let (log, at) = (self.log, self.log.entry(step));
-        self.settle_displaced(index, step)?;
+        self.settle_displaced(index)?;
         match step {
             Step::Put { made, replaces, .. } => {
                 self.reverse_put(index, at, made, replaces.as_deref())
@@ -322,10 +322,10 @@ impl<'a> Rollback<'a> {
             (None, Occupant::Nothing | Occupant::Original) => Ok(()),
             (None, _) if self.is_spared(at) => Ok(()),
             (None, Occupant::Ours(expected)) => {
-                let (dir, aside) = (self.tree.dir(at.dir)?, self.log.aside(index, at));
-                match displace::remove(&*dir, &at.name, &aside.name, expected)? {
+                let (dir, part) = (self.tree.dir(at.dir)?, self.log.header.part(index, at.dir));
+                match displace::remove(&*dir, &at.name, &part.name, expected)? {
                     true => Ok(()),
-                    false => self.save_displaced(&*dir, &aside.name, at),
+                    false => self.save_displaced(&*dir, &part.name, at),
                 }
             }
             // An earlier rollback may have put back what had this name before.
@@ -369,8 +369,7 @@ impl<'a> Rollback<'a> {
     ) -> Result<()> {
         if occupant == Occupant::Original {
             self.restored.extend(backup.copy.as_ref().map(|_| (backup.file.identity, at.clone())));
-            // An earlier rollback may have been killed before it removed the file that it displaced.
-            return self.tree.dir(at.dir)?.remove_all(&self.log.header.part(at.dir).name);
+            return Ok(());
         } else if occupant == Occupant::Another && self.is_spared(at) {
             return Ok(());
         } else if !self.has_backup(index, backup)? {
@@ -399,22 +398,24 @@ impl<'a> Rollback<'a> {
             Ok(false) => return self.save_displaced(from, &name, at),
             moved => return moved.map(drop),
         }
-        let part = self.log.header.part(at.dir);
-        dir.remove_all(&part.name)?;
+        let part = self.log.header.part(index, at.dir);
         let is_linked = self
             .restored
             .get(&backup.file.identity)
             .is_some_and(|first| self.tree.link(first, &part).is_ok());
+        // After a power cut, an empty file must not have taken the place of a whole one.
+        let syncing =
+            if matches!(occupant, Occupant::Ours(_)) { Syncing::EachFile } else { self.syncing };
         let copy = || {
             let (source, properties) = backups.source(index, backup)?;
             let (copy, _) = source.copy_to(&*dir, &part.name, &mut |_| Ok(()))?;
             properties.give(&*copy)?;
-            source.file_type.is_file().then(|| self.syncing.each(&*copy)).transpose().map(drop)
+            source.file_type.is_file().then(|| syncing.each(&*copy)).transpose().map(drop)
         };
         stall(Stall::OverlayStep);
         let was_ours = if is_linked { Ok(()) } else { copy() }
             .and_then(|()| put(&*dir, &part.name))
-            .inspect_err(|_| drop(dir.remove_file(&part.name)))?;
+            .inspect_err(|_| drop(self.settle_part(index)))?;
         self.restored.insert(backup.file.identity, at.clone());
         if was_ours { Ok(()) } else { self.save_displaced(&*dir, &part.name, at) }
     }

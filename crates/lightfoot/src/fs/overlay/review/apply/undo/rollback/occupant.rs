@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Rollback;
-use crate::fs::disk::ignoring;
+use crate::fs::disk::{DiskFile, ignoring};
 use crate::fs::overlay::review::apply::copy::CopySource;
 use crate::fs::overlay::review::apply::log::{Backup, MovedItem, NewFile, OldFile, Step, TreeName};
 use crate::fs::overlay::store::{Fingerprint, identity, stat_digest};
@@ -53,29 +53,7 @@ impl<'a> Rollback<'a> {
         found: &Attributes,
         made: &NewFile,
     ) -> Result<bool> {
-        if found.file_type.is_dir() {
-            Ok(false)
-        } else if made.is_link {
-            // A link must not be removed if it is the file's last name, unless the old name has a
-            // backup.
-            let is_linked = (identity(found) == made.identity || stat_digest(found) == made.digest)
-                && found.nlink > 1;
-            Ok(if made.is_move { stat_digest(found) == made.digest } else { is_linked })
-        } else {
-            let dir = self.tree.dir(at.dir)?;
-            let contents = ignoring(
-                CopySource::at(&*dir, &at.name, found)?.digest().map(Some),
-                &[Errno::EBUSY],
-            )?;
-            let now = NewFile::copy(&*dir.reach(&at.name)?, contents.unwrap_or_default())?;
-            // It may have been written while it was read.
-            let is_at_rest = self
-                .found(at)?
-                .is_some_and(|now| Fingerprint::timed(&now) == Fingerprint::timed(found));
-            Ok(is_at_rest
-                && now.digest == made.digest
-                && (now.identity != made.identity || now.extras == made.extras))
-        }
+        matches_made(&*self.tree.dir(at.dir)?, &at.name, found, made)
     }
 
     /// Whether any file from before the apply is at this name.
@@ -142,5 +120,34 @@ impl<'a> Rollback<'a> {
             }
             OldNames { identities: files().map(|file| file.1.identity).collect(), by_name }
         })
+    }
+}
+
+/// As [`Rollback::is_as_made`], for a file in any directory.
+pub(super) fn matches_made(
+    dir: &dyn DiskFile,
+    name: &[u8],
+    found: &Attributes,
+    made: &NewFile,
+) -> Result<bool> {
+    if found.file_type.is_dir() {
+        Ok(false)
+    } else if made.is_link {
+        // A link must not be removed if it is the file's last name, unless the old name has a
+        // backup.
+        let is_linked = (identity(found) == made.identity || stat_digest(found) == made.digest)
+            && found.nlink > 1;
+        Ok(if made.is_move { stat_digest(found) == made.digest } else { is_linked })
+    } else {
+        let contents =
+            ignoring(CopySource::at(dir, name, found)?.digest().map(Some), &[Errno::EBUSY])?;
+        let now = NewFile::copy(&*dir.reach(name)?, contents.unwrap_or_default())?;
+        // It may have been written while it was read.
+        let is_at_rest = dir
+            .status_of(name)?
+            .is_some_and(|now| Fingerprint::timed(&now.attributes) == Fingerprint::timed(found));
+        Ok(is_at_rest
+            && now.digest == made.digest
+            && (now.identity != made.identity || now.extras == made.extras))
     }
 }
