@@ -30,6 +30,7 @@ impl Task {
     /// # Errors
     /// EACCES if the task may not read it. ENXIO for a FIFO, a socket, or a device that is not
     /// [served](Task::add_device).
+    #[inline(always)]
     pub fn open(&self, path: impl ToLocation) -> Result<File> {
         self.open_flags(path.to_location(), OpenFlags::RDONLY, 0)
     }
@@ -38,6 +39,7 @@ impl Task {
     ///
     /// # Errors
     /// EACCES if the task may not write it. EISDIR for a directory. ENXIO as for [`Task::open`].
+    #[inline(always)]
     pub fn create(&self, path: impl ToLocation) -> Result<File> {
         self.open_flags(
             path.to_location(),
@@ -52,12 +54,12 @@ impl Task {
     /// Those of [`Task::open`] and [`Task::create`]. EINVAL if the options contradict each other.
     /// EEXIST for `create_new` or `EXCL`, ELOOP for `NOFOLLOW`, ENOTDIR for `DIRECTORY` and EPERM
     /// for `NOATIME`, if what they ask for does not hold.
-    #[inline]
+    #[inline(always)]
     pub fn open_with(&self, path: impl ToLocation, options: &OpenOptions) -> Result<File> {
         self.open_flags(path.to_location(), options.flags()?, options.mode)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn open_flags(
         &self,
         location: Location,
@@ -77,7 +79,7 @@ impl Task {
 
 impl File {
     /// A file that was opened just now. Dropping it closes it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn from_open(open: SharedFile) -> File {
         let process = open.opener.process;
         File { open: FileRef::descriptor(open, process), user: None }
