@@ -7,6 +7,7 @@
 //! Both functions take the [`stat_digest`] of the file that the caller expects. They return false if
 //! they displaced another one, which the caller then has to put back or save.
 
+use super::tree::lacks_rename_mode;
 use crate::fs::disk::DiskFile;
 use crate::fs::overlay::store::stat_digest;
 use crate::testing::{Stall, stall};
@@ -19,9 +20,8 @@ pub(super) fn replace(
     expected: u64,
 ) -> Result<bool> {
     stall(Stall::OverlayStep);
-    let unsupported = [Errno::EINVAL, Errno::ENOSYS, Errno::EOPNOTSUPP];
     match from.rename(name, to, to_name, RenameMode::Exchange) {
-        Err(error) if unsupported.contains(&error.errno()) => {
+        Err(error) if lacks_rename_mode(&error) => {
             from.rename(name, to, to_name, RenameMode::Replace).map(|()| true)
         }
         exchanged => exchanged.and_then(|()| remove_if_expected(from, name, expected)),

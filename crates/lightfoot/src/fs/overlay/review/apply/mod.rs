@@ -48,7 +48,7 @@ use history::{DEFAULT_LIMIT, write_changes};
 use log::{Header, Step, TOP};
 use plan::{Plan, Planned, check_free, make_plan};
 use stage::stage;
-use tree::Syncing;
+use tree::{Syncing, lacks_rename_mode};
 
 /// The caller's callback. An error from it stops the apply.
 pub(super) type ProgressCallback<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
@@ -275,8 +275,8 @@ impl Applier<'_> {
 
         let has_moves = log.steps.iter().any(|step| step.moves().next().is_some());
         Executor { log, tree, backups: &backups, syncing }.run(tick).inspect_err(|error| {
-            let cannot_rename = [Errno::EXDEV, Errno::EINVAL, Errno::ENOSYS, Errno::EOPNOTSUPP];
-            fallbacks.no_renames |= has_moves && cannot_rename.contains(&error.errno());
+            let cannot_rename = error.errno() == Errno::EXDEV || lacks_rename_mode(error);
+            fallbacks.no_renames |= has_moves && cannot_rename;
         })?;
         meter.tick(0, true)
     }

@@ -32,6 +32,12 @@ pub(super) fn changed_meanwhile() -> Error {
     Error::with_reason(Errno::EBUSY, "it was changed during the apply")
 }
 
+/// Whether a rename has failed because the filesystem lacks its mode, as NFS lacks `RENAME_NOREPLACE`
+/// and `RENAME_EXCHANGE`.
+pub(super) fn lacks_rename_mode(error: &Error) -> bool {
+    [Errno::EINVAL, Errno::ENOSYS, Errno::EOPNOTSUPP].contains(&error.errno())
+}
+
 /// A rename that replaces nothing.
 pub(super) fn rename_new(
     from: &dyn DiskFile,
@@ -40,15 +46,10 @@ pub(super) fn rename_new(
     to_name: &[u8],
 ) -> Result<()> {
     match from.rename(name, to, to_name, RenameMode::NoReplace) {
-        // Some filesystems, such as NFS, lack `RENAME_NOREPLACE`.
-        Err(error)
-            if [Errno::EINVAL, Errno::ENOSYS, Errno::EOPNOTSUPP].contains(&error.errno()) =>
-        {
-            match to.status_of(to_name)? {
-                Some(_) => Err(Errno::EEXIST.into()),
-                None => from.rename(name, to, to_name, RenameMode::Replace),
-            }
-        }
+        Err(error) if lacks_rename_mode(&error) => match to.status_of(to_name)? {
+            Some(_) => Err(Errno::EEXIST.into()),
+            None => from.rename(name, to, to_name, RenameMode::Replace),
+        },
         result => result,
     }
 }
