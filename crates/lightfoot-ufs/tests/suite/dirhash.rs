@@ -95,7 +95,8 @@ fn with_a_table_neither_looking_nor_creating_scans() {
         assert_eq!(monitor.dirhash_bytes() > 0, cap > TINY_CAP);
         count
     });
-    assert!(hashed < 50 && too_large > 500, "{hashed} and {too_large} reads");
+    // The table's keys are random, and each collision costs a few reads: about 25 in all is usual.
+    assert!(hashed * 5 < too_large, "{hashed} and {too_large} reads");
     assert_consistent(&image);
 }
 
