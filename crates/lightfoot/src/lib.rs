@@ -79,9 +79,9 @@ pub use fs::tmpfs::Tmpfs;
 pub use mount::{BindOptions, MountInfo, MountOptions};
 pub use names::{Event, Subscription};
 pub use types::{
-    Access, Allocate, AsBytes, Clock, Errno, Error, FileType, Metadata, OpenFlags, Permissions,
-    RenameMode, Resolve, Result, SetTime, Statistics, Timestamp, Unmount, Whence, XattrMode,
-    device_number, device_parts,
+    Access, Acl, AclKind, Allocate, AsBytes, Clock, Errno, Error, FileFlags, FileType, HeldLock,
+    LockKind, LockOwner, Metadata, OpenFlags, Permissions, RenameMode, Resolve, Result, SetTime,
+    Statistics, Timestamp, Unmount, Whence, XattrMode, device_number, device_parts,
 };
 
 /// Not part of the stable API.

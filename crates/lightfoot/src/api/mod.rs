@@ -1,5 +1,6 @@
 //! The public types. Each method turns its arguments into a query and calls `ops`.
 
+mod acl;
 mod convenience;
 mod copy_tree;
 mod descriptors;

@@ -117,8 +117,8 @@ impl Task {
     ///
     /// # Errors
     /// ENODATA if there is none. EACCES if the task may not read the file. ERANGE unless the name
-    /// has 1 to 255 bytes. EOPNOTSUPP outside `user.`, `trusted.` and `security.`, or if the back
-    /// end keeps no such attributes.
+    /// has 1 to 255 bytes. EOPNOTSUPP outside `user.`, `trusted.`, `security.` and the two
+    /// [ACLs](Task::acl), or if the back end keeps no such attributes.
     pub fn get_xattr(&self, path: impl ToLocation, name: impl AsBytes) -> Result<Vec<u8>> {
         xattr::get(self.context(), &path.to_location().query(true), name.as_path_bytes())
     }

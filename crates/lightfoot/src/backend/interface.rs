@@ -1,9 +1,11 @@
 //! The trait itself.
 
-use super::{Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename, Traits};
+use super::{
+    Call, Changes, Found, Inode, Lease, Listing, LockRequest, Lookup, NewNode, Rename, Traits,
+};
 use crate::types::{
-    Access, Allocate, Attributes, Errno, Metadata, OpenFlags, Result, Statistics, Unmount, Whence,
-    XattrMode,
+    Access, Allocate, Attributes, Errno, HeldLock, Metadata, OpenFlags, Result, Statistics,
+    Unmount, Whence, XattrMode,
 };
 
 /// A filesystem that can be mounted.
@@ -140,6 +142,32 @@ pub trait Backend: Send + Sync + 'static {
         Ok((end, self.write(call, node, file, &data[..room as usize], end)?))
     }
 
+    /// `F_SETFL` takes `APPEND` from a file that was opened with it, so [`write`](Self::write) has to honour
+    /// its offset from now on. If it always does, just succeed.
+    fn stop_appending(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+    ) -> Result<()> {
+        Err(Errno::EINVAL.into())
+    }
+
+    /// Takes, tests or ends a lock at the source, if the back end [`Traits::shares_locks`]. Returns a lock
+    /// that conflicts, if there is one. It must not wait for that to end: the core tries again.
+    ///
+    /// The core has already found no conflict among its own holders. Requests for one node take turns, and
+    /// those of one holder may come through different open files.
+    fn lock(
+        &self,
+        call: &Call,
+        node: Inode<Self::Node>,
+        file: &Self::File,
+        request: &LockRequest,
+    ) -> Result<Option<HeldLock>> {
+        Ok(None)
+    }
+
     /// Reserves or frees the space of a range.
     fn allocate(
         &self,
@@ -160,6 +188,11 @@ pub trait Backend: Send + Sync + 'static {
         file: &Self::File,
         data_only: bool,
     ) -> Result<()> {
+        Ok(())
+    }
+
+    /// `syncfs`: puts every change to the filesystem that holds `node` on storage.
+    fn sync_filesystem(&self, call: &Call, node: Inode<Self::Node>) -> Result<()> {
         Ok(())
     }
 

@@ -36,9 +36,9 @@ pub(crate) use lease::{LazyToken, Tokens};
 pub use lease::{Lease, Token};
 pub(crate) use link::JumpTarget;
 pub use link::{CallerText, Jump, Link};
-pub(crate) use protocol::{Protocol, Reports, Residence, Writes};
+pub(crate) use protocol::{Acls, Protocol, Reports, Residence, Writes};
 pub(crate) use refusing::Refusing;
-pub use request::{Changes, NewNode, Rename};
+pub use request::{Changes, LockAction, LockRequest, NewNode, Rename};
 pub use stream::{Device, Stream};
 pub use traits::Traits;
 

@@ -60,6 +60,17 @@ pub(crate) enum Writes {
     Behind,
 }
 
+/// How a back end keeps POSIX ACLs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Acls {
+    None,
+    /// It stores them as it does any extended attribute, and the core applies every rule.
+    Stored,
+    /// Its source is a kernel. That adjusts an ACL on `chmod`, and updates the change time whenever an ACL
+    /// changes.
+    Native,
+}
+
 /// All of a back end's choices.
 #[derive(Clone, Copy)]
 pub(crate) struct Protocol {
@@ -69,6 +80,10 @@ pub(crate) struct Protocol {
     pub(crate) opens: Opens,
     pub(crate) reports: Reports,
     pub(crate) writes: Writes,
+    pub(crate) acls: Acls,
+    pub(crate) has_file_flags: bool,
+    /// Locks are also taken at the source.
+    pub(crate) shares_locks: bool,
 }
 
 impl Protocol {
@@ -79,6 +94,9 @@ impl Protocol {
         opens: Opens::Stateful,
         reports: Reports::Sometimes,
         writes: Writes::Through,
+        acls: Acls::None,
+        has_file_flags: false,
+        shares_locks: false,
     };
 
     /// Resets the choices that apply only to a cached back end, if this is not one.

@@ -1,9 +1,10 @@
 //! What a back end is asked to make or change. Linux's rules have already been applied to it.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::Inode;
-use crate::types::{Attributes, FileType, SetTime, Timestamp};
+use crate::types::{Acl, AclKind, Attributes, FileFlags, FileType, LockKind, SetTime, Timestamp};
 
 /// A node to be made.
 #[derive(Clone, Copy, Debug)]
@@ -11,7 +12,7 @@ use crate::types::{Attributes, FileType, SetTime, Timestamp};
 pub struct NewNode<'a> {
     /// Its type.
     pub file_type: FileType,
-    /// Its final mode bits, after the umask.
+    /// Its final mode bits, after the umask or the default ACL.
     pub mode: u32,
     /// Its owner.
     pub uid: u32,
@@ -23,6 +24,12 @@ pub struct NewNode<'a> {
     pub target: &'a [u8],
     /// The time by the filesystem's clock.
     pub now: Timestamp,
+    /// The flags that it inherits.
+    pub flags: FileFlags,
+    /// The access ACL that it inherits, if the back end has [ACLs](super::Traits::posix_acls).
+    pub access_acl: Option<&'a Acl>,
+    /// Likewise, a directory's default ACL.
+    pub default_acl: Option<&'a Acl>,
 }
 
 impl NewNode<'_> {
@@ -38,8 +45,16 @@ impl NewNode<'_> {
             modified: self.now,
             changed: self.now,
             created: Some(self.now),
+            flags: self.flags,
+            may_have_acl: self.access_acl.or(self.default_acl).is_some(),
             ..Attributes::new(ino, self.file_type, self.mode)
         }
+    }
+
+    /// The ACLs that it inherits, as the names and values of extended attributes.
+    pub fn xattrs(&self) -> impl Iterator<Item = (&'static [u8], Vec<u8>)> {
+        let acls = AclKind::BOTH.into_iter().zip([self.access_acl, self.default_acl]);
+        acls.filter_map(|(kind, acl)| Some((kind.xattr_name(), acl?.to_xattr())))
     }
 }
 
@@ -59,8 +74,37 @@ pub struct Changes {
     pub accessed: SetTime,
     /// A new modification time.
     pub modified: SetTime,
+    /// New flags, if the back end [keeps them](super::Traits::file_flags). They come with no other change.
+    pub flags: Option<FileFlags>,
     /// The time by the filesystem's clock, which is also the new change time.
     pub now: Timestamp,
+}
+
+/// A step in locking a file at the back end's source.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LockRequest {
+    /// Whose lock it is. The number is never reused, and belongs to one node, and to either `flock` or
+    /// ranges. It is 0 in a test by an owner that has never locked this node.
+    pub holder: u64,
+    /// The bytes, or `None` for `flock`. A range that ends at 2⁶³ covers the file however that grows.
+    pub range: Option<Range<u64>>,
+    /// What to do.
+    pub action: LockAction,
+}
+
+/// What a [`LockRequest`] asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LockAction {
+    /// Report a lock that would conflict, and change nothing. Never for `flock`.
+    Test(LockKind),
+    /// Take the lock, in place of what the holder has in the range; or else report a lock that conflicts.
+    Take(LockKind),
+    /// Give up what the holder has in the range.
+    Unlock,
+    /// Give up all that the holder has. It makes no further request.
+    Close,
 }
 
 /// A name to be moved. The two nodes differ, and the move makes no loop.

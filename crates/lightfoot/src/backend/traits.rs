@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::protocol::{Authority, Consistency, Opens};
-use super::{Invalidator, Protocol, Reports, Residence, Writes};
+use super::{Acls, Invalidator, Protocol, Reports, Residence, Writes};
 use crate::contents::Quota;
 use crate::sync::{Creator, Inheritance};
 use crate::types::Clock;
@@ -119,6 +119,26 @@ impl Traits {
                 protocol.writes = Writes::Behind;
             }
         })
+    }
+
+    /// The back end keeps POSIX ACLs, as [extended attributes](crate::AclKind::xattr_name) that it need not
+    /// understand. The core checks, enforces and inherits them. The back end stores those of a
+    /// [`NewNode`](super::NewNode) as it makes the node, and sets
+    /// [`may_have_acl`](super::Attributes::may_have_acl) for each node that may have one.
+    pub fn posix_acls(self) -> Traits {
+        self.with(|protocol| protocol.acls = Acls::Stored)
+    }
+
+    /// The back end keeps the [flags](super::Changes::flags) that `chattr` sets. Without this, setting them
+    /// is ENOTTY. The core enforces the flags that any back end reports.
+    pub fn file_flags(self) -> Traits {
+        self.with(|protocol| protocol.has_file_flags = true)
+    }
+
+    /// File locks also hold against other users of the back end's source, through
+    /// [`Backend::lock`](super::Backend::lock). Without this they hold only within lightfoot.
+    pub fn shares_locks(self) -> Traits {
+        self.with(|protocol| protocol.shares_locks = true)
     }
 
     /// The back end has a thread, a connection or a file that two processes cannot share. `id` is the

@@ -7,6 +7,7 @@
 //! ([`DirLock`]), claims a name ([`LockedName`]), calls the back end, and then updates the table. The
 //! commonest changes to a tmpfs take the shorter way in [`direct`].
 
+mod acls;
 mod active_call;
 mod active_superblock;
 mod cache;

@@ -147,6 +147,7 @@ where
         }
         let own = self.mounted.get().map(|own| last.cut(own));
         let state = last.take(&self.state).into_inner();
+        node.drop_acls();
         if node.has_extensions() {
             node.drop_extensions();
         }

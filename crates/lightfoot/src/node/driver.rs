@@ -8,13 +8,13 @@ use std::ops::Range;
 use super::mounted::downcast;
 use super::{Adopted, MountedBackend, Node, order};
 use crate::backend::{
-    Backend, Call, Changes, CoreInode, Found, Inode, Lease, Link, Listing, Lookup, NewNode, Rename,
-    Sink,
+    Backend, Call, Changes, CoreInode, Found, Inode, Lease, Link, Listing, LockRequest, Lookup,
+    NewNode, Rename, Sink,
 };
 use crate::sync::Held;
 use crate::types::{
-    Access, Allocate, Attributes, Errno, Error, Metadata, OpenFlags, PATH_MAX, RenameMode, Result,
-    Statistics, Unmount, Whence, XattrMode,
+    Access, AclKind, Allocate, Attributes, Errno, Error, HeldLock, Metadata, OpenFlags, PATH_MAX,
+    RenameMode, Result, Statistics, Unmount, Whence, XattrMode,
 };
 
 /// A back end's state for an open file.
@@ -67,6 +67,22 @@ impl<'a> NodeArg<'a> {
             check_link_text(text, Errno::EIO)?;
         }
         Ok(MountedBackend::adopt(self.mounted, found, self.ticket, is_new))
+    }
+
+    /// Adopts the node that was made for `new`. The core owns a resident node's ACLs, as it does its attributes.
+    #[inline(always)]
+    fn adopt_new<N: Send + Sync + 'static>(
+        self,
+        found: Found<N>,
+        new: &NewNode,
+    ) -> Result<Adopted> {
+        let has_acls = found.attributes.may_have_acl;
+        let made = self.adopt(found, true)?;
+        if has_acls && made.node.is_resident() {
+            made.node.keep_acl(AclKind::Access, new.access_acl, false);
+            made.node.keep_acl(AclKind::Default, new.default_acl, false);
+        }
+        Ok(made)
     }
 }
 
@@ -126,7 +142,7 @@ driver! { backend;
     }
 
     fn open(call: &Call, node: NodeArg, flags: OpenFlags) -> Result<FileState> {
-        Ok(Box::new(backend.open(call, node.typed()?, flags)?))
+        Ok(Box::new(backend.open(call, node.typed()?, flags.for_backend())?))
     }
 
     fn read(call: &Call, node: NodeArg, file: &FileState, buffer: &mut [u8], offset: u64)
@@ -154,6 +170,15 @@ driver! { backend;
         Ok((offset, count.min(data.len())))
     }
 
+    fn stop_appending(call: &Call, node: NodeArg, file: &FileState) -> Result<()> {
+        backend.stop_appending(call, node.typed()?, downcast(&**file)?)
+    }
+
+    fn lock(call: &Call, node: NodeArg, file: &FileState, request: &LockRequest)
+        -> Result<Option<HeldLock>> {
+        backend.lock(call, node.typed()?, downcast(&**file)?, request)
+    }
+
     fn allocate(call: &Call, node: NodeArg, file: &FileState, mode: Allocate, range: Range<u64>)
     -> Result<()> {
         backend.allocate(call, node.typed()?, downcast(&**file)?, mode, range)
@@ -163,22 +188,25 @@ driver! { backend;
         backend.sync(call, node.typed()?, downcast(&**file)?, data_only)
     }
 
+    fn sync_filesystem(call: &Call, node: NodeArg) -> Result<()> {
+        backend.sync_filesystem(call, node.typed()?)
+    }
+
     fn set_attributes(call: &Call, node: NodeArg, changes: &Changes) -> Result<()> {
         backend.set_attributes(call, node.typed()?, changes)
     }
 
     fn create(call: &Call, dir: NodeArg, name: Option<&[u8]>, new: &NewNode, flags: OpenFlags)
     -> Result<(Adopted, FileState)> {
-        let (found, file) = backend.create(call, dir.typed()?, name, new, flags)?;
-        Ok((dir.adopt(found, true)?, Box::new(file)))
+        let (found, file) = backend.create(call, dir.typed()?, name, new, flags.for_backend())?;
+        Ok((dir.adopt_new(found, new)?, Box::new(file)))
     }
 
     fn make(call: &Call, dir: NodeArg, name: &[u8], new: &NewNode) -> Result<Adopted> {
         let mut found = backend.make(call, dir.typed()?, name, new)?;
         if new.file_type.is_symlink() {
-            found.link.get_or_insert_with(|| Link::Text(new.target.to_vec()));
-        }
-        dir.adopt(found, true)
+            found.link.get_or_insert_with(|| Link::Text(new.target.to_vec()));}
+        dir.adopt_new(found, new)
     }
 
     fn link(call: &Call, dir: NodeArg, name: &[u8], node: NodeArg) -> Result<()> {

@@ -1,4 +1,4 @@
-//! How long a cached node's attributes, and its back end's verdicts on access, hold.
+//! How long a cached node's attributes, its ACLs and its back end's verdicts on access hold.
 //!
 //! Answers arrive in any order. So each call to the back end first takes a *ticket*, a number from a
 //! counter of the filesystem's, and its answer is kept only if that is no older than the ticket of the
@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::Node;
 use crate::backend::{Credentials, Lease, NodeId, Tokens};
 use crate::sync::{Guard, Mutex, Object, Shared, Swap, pin};
-use crate::types::{Access, Deadline, Packed};
+use crate::types::{Access, AclKind, Deadline, Packed};
 
 /// Verdicts are kept for this many sets of credentials, the latest.
 const MAX_VERDICTS: usize = 8;
@@ -74,30 +74,51 @@ impl Leased {
         Some((*allowed, lease))
     }
 
+    /// Runs `keep` to record an answer that was asked for with `ticket`, unless the attributes are newer.
+    pub(crate) fn keep(&self, ticket: u64, keep: impl FnOnce()) {
+        let as_of = self.as_of.lock();
+        if *as_of <= ticket {
+            keep();
+        }
+    }
+
     pub(crate) fn keep_verdict(
         &self,
         credentials: &Credentials,
         (allowed, lease): (Access, Lease),
         ticket: u64,
     ) {
-        let as_of = self.as_of.lock();
-        if *as_of <= ticket {
+        self.keep(ticket, || {
             let guard = pin();
             let known = self.verdicts.load(&guard).map_or(&[][..], |known| &known.get().0);
             let others = known.iter().filter(|verdict| verdict.0 != *credentials).cloned();
             let all = [(credentials.clone(), allowed, lease)].into_iter().chain(others);
             self.verdicts.replace(Some(Shared::new(Verdicts(all.take(MAX_VERDICTS).collect()))));
-        }
+        });
     }
 
     /// Takes attributes that were asked for with `ticket`.
-    pub(crate) fn refresh(&self, node: &Node, new: Packed, lease: Lease, ticket: u64) -> Refreshed {
+    pub(crate) fn refresh(
+        &self,
+        node: &Node,
+        mut new: Packed,
+        lease: Lease,
+        ticket: u64,
+    ) -> Refreshed {
         let mut as_of = self.as_of.lock();
         if *as_of > ticket || new.file_type() != node.file_type() {
             return Refreshed::default();
         }
         *as_of = ticket;
-        let old = node.update(|attributes| std::mem::replace(attributes, new));
+        let old = node.attributes();
+        for kind in AclKind::BOTH {
+            if old.acl_outlasts(kind, &new) {
+                new.set_acl(kind, old.may_have_acl(kind), true);
+            } else {
+                node.forget_acl(kind);
+            }
+        }
+        node.update(|attributes| *attributes = new);
         let rights_changed = !old.has_same_rights(&new);
         if rights_changed {
             self.verdicts.replace(None);

@@ -3,6 +3,7 @@
 //! The attributes are under a sequence count, so reading them takes no lock. This module is also the only
 //! caller of back ends ([`driver`]), and defines the lock [`order`].
 
+mod acls;
 mod body;
 mod driver;
 mod extension;
@@ -15,6 +16,7 @@ mod stripes;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+pub(crate) use acls::KnownAcl;
 use body::Body;
 pub(crate) use body::LinkRef;
 pub(crate) use driver::{Answer, DynBackend, FileState, Move, NodeArg, check_link_text};
@@ -78,6 +80,12 @@ impl Node {
         self.small().file_type
     }
 
+    /// Tells apart the nodes that are alive.
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     pub(crate) fn is_linkable(&self) -> bool {
         self.has(LINKABLE)
     }
@@ -139,6 +147,12 @@ impl Node {
     #[inline]
     pub(crate) fn word(&self, index: usize) -> u64 {
         self.attributes.word(index)
+    }
+
+    /// The type, mode and flags as last known.
+    #[inline(always)]
+    pub(crate) fn summary(&self) -> Packed<1> {
+        Packed([self.word(Packed::SUMMARY)])
     }
 
     /// Changes the attributes in one step.

@@ -1,11 +1,11 @@
-//! `chmod`, `chown`, `utimensat` and `truncate`.
+//! `chmod`, `chown`, `utimensat`, `truncate` and `chattr`.
 
-use super::{direct, set_id};
+use super::{acl, direct, set_id};
 use crate::backend::Changes;
 use crate::names::{ActiveCall, Entry};
 use crate::node::NodeLock;
 use crate::sync::Shared;
-use crate::types::{Access, Errno, FileType, MAX_FILE_SIZE, Packed, Result, SetTime};
+use crate::types::{Access, Errno, FileFlags, FileType, MAX_FILE_SIZE, Packed, Result, SetTime};
 use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
 
 /// Makes `changes` to a locked node.
@@ -34,6 +34,7 @@ pub(super) fn apply(
             changes.gid.unwrap_or(attributes.gid()),
         );
         attributes.set_mode(changes.mode.unwrap_or(attributes.mode()));
+        attributes.set_flags(changes.flags.unwrap_or(attributes.flags()));
         attributes.set_size(changes.size.unwrap_or(attributes.size()));
         let time = |new, old| match new {
             SetTime::Keep => old,
@@ -59,6 +60,7 @@ fn change(
         let (op, entry) = (resolved.begin_call()?, &resolved.place.entry);
         let lock = op.lock_node(entry.node())?;
         let changes = decide(&op, entry, &resolved.exact_attributes(&op)?)?;
+        changes.mode.map(|mode| acl::follow_mode(&op, entry, mode, &lock)).transpose()?;
         apply(&op, entry, changes, &lock)
     })
 }
@@ -67,8 +69,14 @@ fn require(is_allowed: bool) -> Result<(), Errno> {
     if is_allowed { Ok(()) } else { Err(Errno::EPERM) }
 }
 
+/// EPERM if the file's flags forbid changing its attributes.
+pub(super) fn may_change(attributes: &Packed) -> Result<(), Errno> {
+    require(!attributes.is_fixed())
+}
+
 pub(crate) fn chmod(task: &ContextCell, query: &Query, mode: u32) -> Result<()> {
     change(task, query, |op, entry, old| {
+        may_change(old)?;
         if entry.is_symlink() {
             return Err(Errno::EOPNOTSUPP.into());
         }
@@ -87,6 +95,9 @@ pub(crate) fn chown(
     // As on Linux, -1 is no id.
     let [uid, gid] = [uid, gid].map(|id| id.filter(|&id| id != u32::MAX));
     change(task, query, |op, entry, old| {
+        if uid.or(gid).is_some() {
+            may_change(old)?;
+        }
         let who = op.credentials();
         let mode = set_id::cleared(old, who).filter(|_| !entry.is_dir());
         if !who.is_privileged() {
@@ -110,11 +121,33 @@ pub(crate) fn set_times(
         return Ok(());
     }
     change(task, query, |op, entry, old| {
+        let touches = (accessed, modified) == (SetTime::Now, SetTime::Now);
+        require(if touches {
+            !old.flags().contains(FileFlags::IMMUTABLE)
+        } else {
+            !old.is_fixed()
+        })?;
         if !op.credentials().acts_as_owner(old.uid()) {
-            require((accessed, modified) == (SetTime::Now, SetTime::Now))?;
+            require(touches)?;
             check_access(op, entry, old, Access::WRITE)?;
         }
         Ok(Changes { accessed, modified, ..Changes::default() })
+    })
+}
+
+pub(crate) fn set_flags(task: &ContextCell, query: &Query, flags: FileFlags) -> Result<()> {
+    change(task, query, |op, _, old| {
+        if !op.sb.protocol.has_file_flags
+            || !matches!(old.file_type(), FileType::File | FileType::Directory)
+        {
+            return Err(Errno::ENOTTY.into());
+        }
+        require(op.credentials().acts_as_owner(old.uid()))?;
+        // As in a user namespace, a guest's privilege does not reach these two flags.
+        let fixing = FileFlags::IMMUTABLE | FileFlags::APPEND;
+        let may_fix = op.credentials().is_privileged() && !op.call.caller.is_confined();
+        require(may_fix || flags.intersection(fixing) == old.flags().intersection(fixing))?;
+        Ok(Changes { flags: Some(flags), ..Changes::default() })
     })
 }
 
@@ -127,6 +160,7 @@ pub(super) fn resize(
 ) -> Result<()> {
     let lock = op.lock_node(entry.node())?;
     let old = op.exact_attributes(entry)?;
+    require(!old.flags().contains(FileFlags::APPEND))?;
     let mode = set_id::after_write(&old, op.credentials());
     // As on Linux's tmpfs, `truncate` by path keeps the times if the size is the same and the file has no
     // blocks.

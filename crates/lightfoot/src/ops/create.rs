@@ -1,10 +1,11 @@
 //! `mkdir`, `mknod`, `symlink` and `link`.
 
+use super::acl::Inherited;
 use super::rights::{STICKY, may_add, may_link};
 use super::set_id;
 use crate::backend::{Credentials, NewNode};
 use crate::names::{ActiveCall, LockedName};
-use crate::types::{Errno, FileType, OpenFlags, PATH_MAX, Result, Rights, Timestamp};
+use crate::types::{Errno, FileFlags, FileType, OpenFlags, PATH_MAX, Result, Rights, Timestamp};
 use crate::walk::{Attempt, ContextCell, LastName, Query, ResolvedPlace, resolve, retrying};
 
 /// The most hard links to one file. Only the counter's width limits them; a back end may refuse earlier.
@@ -42,7 +43,35 @@ impl<'a> CreateRequest<'a> {
         };
         let (mode, gid) = set_id::inherit(dir, who, file_type, mode & allowed);
         let (uid, rdev) = (who.uid(), if file_type.is_device() { rdev } else { 0 });
-        NewNode { file_type, mode: mode & !umask, uid, gid, rdev, target, now }
+        let (mode, flags) = (mode & !umask, dir.flags().intersection(FileFlags::NODUMP));
+        NewNode {
+            file_type,
+            mode,
+            uid,
+            gid,
+            rdev,
+            target,
+            now,
+            flags,
+            access_acl: None,
+            default_acl: None,
+        }
+    }
+
+    /// Checks that the caller may add a name to `parent`, and returns the node to make there. That may borrow
+    /// ACLs, which are put in `inherited`.
+    #[inline(always)]
+    pub(super) fn granted_in(
+        &self,
+        parent: &ResolvedPlace,
+        op: &ActiveCall,
+        inherited: &'a mut Option<Inherited>,
+    ) -> Result<NewNode<'a>> {
+        let dir = &parent.place.entry;
+        let rights = may_add(op, dir)?;
+        let new = self.granted(op.credentials(), &rights, parent.context.umask, op.now());
+        *inherited = Inherited::of(op, (dir, &rights), self)?;
+        Ok(inherited.as_ref().map_or(new, |inherited| inherited.give_to(new)))
     }
 }
 
@@ -73,12 +102,8 @@ fn with_new_name<T>(
 pub(crate) fn make(task: &ContextCell, query: &Query, request: CreateRequest) -> Result<()> {
     retrying(true, |attempt| {
         with_new_name(task, query, attempt, request.file_type.is_dir(), |parent, op, claimed| {
-            let new = request.granted(
-                op.credentials(),
-                &may_add(op, claimed.dir())?,
-                parent.context.umask,
-                op.now(),
-            );
+            let mut inherited = None;
+            let new = request.granted_in(parent, op, &mut inherited)?;
             // Anybody may make the whiteout, character device 0:0.
             let is_whiteout = new.file_type == FileType::CharDevice && new.rdev == 0;
             // As in a user namespace, a guest reaches only the devices that it was given nodes for.
@@ -136,7 +161,7 @@ pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
             let (entry, node) = (&source.place.entry, source.place.node());
             may_link(op, entry, &attributes)?;
             may_add(op, claimed.dir())?;
-            if entry.is_dir() {
+            if entry.is_dir() || attributes.is_fixed() {
                 return Err(Errno::EPERM.into());
             }
             let lock = op.lock_node(node)?;

@@ -9,8 +9,8 @@ use crate::file::{FileKind, OpenFile, RegularFile, StreamFile};
 use crate::names::{ActiveCall, Batch};
 use crate::node::NodeLock;
 use crate::types::{
-    Allocate, Errno, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Packed, Result, Timestamp,
-    Whence,
+    Allocate, Errno, FileFlags, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Packed, Result,
+    Timestamp, Whence,
 };
 
 /// The access time is brought up to date at least this often.
@@ -306,6 +306,12 @@ pub(crate) fn allocate(
         return Err(Errno::EINVAL.into());
     }
     check_open(file, file.flags.writes())?;
+    let flags = file.place.node().summary().flags();
+    if flags.contains(FileFlags::IMMUTABLE)
+        || flags.contains(FileFlags::APPEND) && mode == Allocate::PunchHole
+    {
+        return Err(Errno::EPERM.into());
+    }
     let FileKind::Regular(regular) = &file.kind else {
         let is_fifo = file.place.node().file_type() == FileType::Fifo;
         return Err(if is_fifo { Errno::ESPIPE } else { Errno::ENODEV }.into());

@@ -2,6 +2,7 @@
 //!
 //! Each rule is written once, here, and never in a back end.
 
+pub(crate) mod acl;
 pub(crate) mod attributes;
 pub(crate) mod create;
 mod direct;

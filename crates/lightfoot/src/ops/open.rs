@@ -3,15 +3,15 @@
 
 use super::attributes::resize;
 use super::create::CreateRequest;
-use super::rights::{may_add, may_open_planted};
-use super::{direct, io, stream};
+use super::rights::may_open_planted;
+use super::{direct, stream};
 use crate::backend::{Caller, Credentials};
 use crate::file::{OpenFile, SharedFile};
 use crate::mount::{Place, PlaceRef};
 use crate::sync::Idea;
-use crate::types::{Access, Errno, FileType, OpenFlags, Result, Rights};
+use crate::types::{Access, Errno, FileFlags, FileType, OpenFlags, Result, Rights};
 use crate::walk::{
-    Attempt, ContextCell, Freshness, Goal, LastName, Query, ResolvedPlace, Rule, WalkEnd,
+    Attempt, ContextCell, Freshness, Goal, LastName, Query, ResolvedPlace, Rule, WalkEnd, ask_acl,
     find_or_create, permits, resolve, retrying,
 };
 
@@ -208,6 +208,12 @@ fn check_type(at: PlaceRef, flags: OpenFlags) -> Result<Access, Errno> {
 /// The checks that come after permission.
 #[inline]
 fn check_use(rights: &Rights, who: &Credentials, flags: OpenFlags) -> Result<(), Errno> {
+    if rights.flags().contains(FileFlags::APPEND) {
+        let only_appends = flags.contains(OpenFlags::APPEND) || flags.bits() & 0o3 == 0;
+        if !only_appends || flags.contains(OpenFlags::TRUNC) && rights.file_type().is_file() {
+            return Err(Errno::EPERM);
+        }
+    }
     if flags.contains(OpenFlags::NOATIME) && !who.acts_as_owner(rights.uid()) {
         return Err(Errno::EPERM);
     }
@@ -222,7 +228,10 @@ fn open_allowed(mut file: SharedFile, by_name: bool) -> Result<SharedFile> {
     let opener = &file.opener;
     if !file.place.sb().is_resident() && !opener.credentials.is_privileged() {
         // The earlier check used cached attributes, and the open may have refreshed them.
-        permits(&io::metadata(&file, opener)?.packed, &opener.credentials, wanted(file.flags))?;
+        let (op, entry, want) =
+            (file.place.begin_call(opener)?, &file.place.entry, wanted(file.flags));
+        let attributes = op.attributes(entry)?;
+        permits(&attributes, &opener.credentials, want, ask_acl(&op, entry, &attributes, want)?)?;
     }
     if file.flags.contains(OpenFlags::TRUNC) {
         let _writing = file.place.mount.peek().want_write()?;
@@ -257,12 +266,8 @@ fn create(
         return found.apply(&MayOpen(flags));
     }
     let writing = mount.peek().want_write()?;
-    let new = CreateRequest::of(FileType::File, mode).granted(
-        op.credentials(),
-        &may_add(&op, lock.dir)?,
-        parent.context.umask,
-        op.now(),
-    );
+    let mut inherited = None;
+    let new = CreateRequest::of(FileType::File, mode).granted_in(&parent, &op, &mut inherited)?;
     let made = claimed.add(new.now, |dir| op.driver.create(&op.call, dir, Some(name), &new, flags));
     drop(claimed);
     drop(lock);
@@ -314,12 +319,9 @@ fn open_unnamed(
         }
         let writing = mount.peek().want_write()?;
         let op = parent.begin_call()?;
-        let new = CreateRequest::of(FileType::File, mode).granted(
-            op.credentials(),
-            &may_add(&op, dir)?,
-            parent.context.umask,
-            op.now(),
-        );
+        let mut inherited = None;
+        let new =
+            CreateRequest::of(FileType::File, mode).granted_in(&parent, &op, &mut inherited)?;
         let (made, state) = op.driver.create(&op.call, op.target(dir).arg(), None, &new, flags)?;
         made.node.update(|attributes| attributes.set_nlink(0));
         made.node.set_linkable(!flags.contains(OpenFlags::EXCL));

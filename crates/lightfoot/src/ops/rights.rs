@@ -3,7 +3,7 @@
 use super::set_id::{GROUP_EXECUTE, SET_GID, SET_UID};
 use crate::backend::Credentials;
 use crate::names::{ActiveCall, Entry};
-use crate::sync::{Shared, pin};
+use crate::sync::{Ref, Shared, pin};
 use crate::types::{Access, Errno, Packed, Result, Rights};
 use crate::walk::check_access;
 
@@ -29,20 +29,28 @@ pub(super) fn may_remove(
     victim: &Shared<Entry>,
     as_dir: bool,
 ) -> Result<()> {
-    let owner = || Ok(op.rights(victim)?.uid());
-    check_victim(&may_add(op, dir)?, op.credentials(), (victim, owner), as_dir)
+    check_victim(
+        &may_add(op, dir)?,
+        op.credentials(),
+        (victim.peek(), || op.rights(victim)),
+        as_dir,
+    )
 }
 
-/// The rest of [`may_remove`], once `who` is known to have the right to change `dir`. `owner` is asked for
-/// the victim's owner only if the directory is sticky.
+/// The rest of [`may_remove`], once `who` is known to have the right to change `dir`. `rights` may have to
+/// ask a back end, so it is called only if the directory is sticky, or the victim was last seen with a flag.
 #[inline(always)]
 pub(super) fn check_victim(
     dir: &Rights,
     who: &Credentials,
-    (victim, owner): (&Entry, impl FnOnce() -> Result<u32>),
+    (victim, rights): (Ref<Entry>, impl Fn() -> Result<Rights>),
     as_dir: bool,
 ) -> Result<()> {
-    if dir.mode() & STICKY != 0 && !who.acts_as_owner(dir.uid()) && who.uid() != owner()? {
+    let is_another_s = || Result::<_>::Ok(who.uid() != rights()?.uid());
+    if dir.is_fixed()
+        || dir.mode() & STICKY != 0 && !who.acts_as_owner(dir.uid()) && is_another_s()?
+        || victim.node().summary().is_fixed() && rights()?.is_fixed()
+    {
         return Err(Errno::EPERM.into());
     }
     match (as_dir, victim.is_dir()) {

@@ -1,9 +1,12 @@
-//! Extended attributes, in the `user`, `trusted` and `security` namespaces.
+//! Extended attributes, in the `user`, `trusted` and `security` namespaces. The two that hold ACLs go to
+//! [`acl`].
 
+use super::acl;
+use super::attributes::may_change;
 use super::rights::STICKY;
 use crate::names::ActiveCall;
 use crate::node::NodeArg;
-use crate::types::{Access, Errno, FileType, NAME_MAX, Result, XattrMode};
+use crate::types::{Access, AclKind, Errno, FileType, NAME_MAX, Result, XattrMode};
 use crate::walk::{ContextCell, Query, ResolvedPlace, check_access, resolve, retrying};
 
 const MAX_VALUE: usize = 65536;
@@ -29,6 +32,9 @@ fn check_rights(
     let (namespace, key) =
         name.split_at(name.iter().position(|&byte| byte == b'.').map_or(0, |dot| dot + 1));
     let attributes = if writes { resolved.exact_attributes(op) } else { resolved.attributes(op) }?;
+    if writes {
+        may_change(&attributes)?;
+    }
     match namespace {
         TRUSTED if !who.is_privileged() => return refusal,
         b"security." if writes && !who.is_privileged() => return refusal,
@@ -59,6 +65,9 @@ fn check_rights(
 
 pub(crate) fn get(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<u8>> {
     check_name(name)?;
+    if let Some(kind) = AclKind::from_xattr_name(name) {
+        return Ok(acl::get(task, query, kind)?.ok_or(Errno::ENODATA)?.to_xattr());
+    }
     retrying(false, |attempt| {
         let resolved = resolve(task, query, attempt)?;
         let op = resolved.begin_call()?;
@@ -111,6 +120,9 @@ pub(crate) fn set(
     if value.len() > MAX_VALUE {
         return Err(Errno::E2BIG.into());
     }
+    if let Some(kind) = AclKind::from_xattr_name(name) {
+        return acl::set(task, query, kind, value);
+    }
     change(task, query, may_write(name), |op, node| {
         op.driver.set_xattr(&op.call, node, name, value, mode)
     })
@@ -118,6 +130,9 @@ pub(crate) fn set(
 
 pub(crate) fn remove(task: &ContextCell, query: &Query, name: &[u8]) -> Result<()> {
     check_name(name)?;
+    if let Some(kind) = AclKind::from_xattr_name(name) {
+        return acl::set(task, query, kind, b"");
+    }
     change(task, query, may_write(name), |op, node| op.driver.remove_xattr(&op.call, node, name))
 }
 

@@ -30,6 +30,7 @@ errnos! {
     EIO = 5, Other, "Input/output error";
     ENXIO = 6, Other, "No such device or address";
     E2BIG = 7, ArgumentListTooLong, "Argument list too long";
+    ENOEXEC = 8, Other, "Exec format error";
     EBADF = 9, Other, "Bad file descriptor";
     EAGAIN = 11, WouldBlock, "Resource temporarily unavailable";
     ENOMEM = 12, OutOfMemory, "Cannot allocate memory";
@@ -43,6 +44,7 @@ errnos! {
     EINVAL = 22, InvalidInput, "Invalid argument";
     ENFILE = 23, Other, "Too many open files in system";
     EMFILE = 24, Other, "Too many open files";
+    ENOTTY = 25, Other, "Inappropriate ioctl for device";
     ETXTBSY = 26, ExecutableFileBusy, "Text file busy";
     EFBIG = 27, FileTooLarge, "File too large";
     ENOSPC = 28, StorageFull, "No space left on device";
@@ -51,7 +53,9 @@ errnos! {
     EMLINK = 31, TooManyLinks, "Too many links";
     EPIPE = 32, BrokenPipe, "Broken pipe";
     ERANGE = 34, Other, "Numerical result out of range";
+    EDEADLK = 35, Deadlock, "Resource deadlock avoided";
     ENAMETOOLONG = 36, InvalidFilename, "File name too long";
+    ENOLCK = 37, Other, "No locks available";
     ENOSYS = 38, Unsupported, "Function not implemented";
     ENOTEMPTY = 39, DirectoryNotEmpty, "Directory not empty";
     ELOOP = 40, Other, "Too many levels of symbolic links";

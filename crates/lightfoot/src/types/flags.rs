@@ -47,6 +47,20 @@ macro_rules! flags {
             pub const fn intersects(self, other: Self) -> bool {
                 self.0 & other.0 != 0
             }
+
+            /// The flags that are set in both.
+            #[inline]
+            #[must_use]
+            pub const fn intersection(self, other: Self) -> Self {
+                Self(self.0 & other.0)
+            }
+
+            /// These flags, less those of `other`.
+            #[inline]
+            #[must_use]
+            pub const fn difference(self, other: Self) -> Self {
+                Self(self.0 & !other.0)
+            }
         }
 
         impl BitOr for $set {
@@ -90,18 +104,31 @@ flags! {
         CREAT = 0o100;
         /// With `CREAT`, fail if the name exists; with `TMPFILE`, forbid linking the file.
         EXCL = 0o200;
+        /// Accepted and ignored: there are no controlling terminals.
+        NOCTTY = 0o400;
         /// Empty the file.
         TRUNC = 0o1000;
         /// Every write goes to the end.
         APPEND = 0o2000;
+        /// A call on a pipe or a stream fails with EAGAIN where it would wait. Other files ignore it.
+        NONBLOCK = 0o4000;
         /// Every write reaches storage before it returns.
         DSYNC = 0o10000;
+        /// Only stored: there are no signals.
+        ASYNC = 0o20000;
+        /// Each write to a pipe is a packet. For a regular file it is only stored.
+        DIRECT = 0o40000;
+        /// Only stored: every file may be large.
+        LARGEFILE = 0o100000;
         /// Fail unless it is a directory.
         DIRECTORY = 0o200000;
         /// Do not follow a last symlink.
         NOFOLLOW = 0o400000;
         /// Reading leaves the access time alone. For the file's owner only.
         NOATIME = 0o1000000;
+        /// Accepted and ignored. Whether a descriptor closes on `exec` is said when it is
+        /// [made](crate::Descriptors::insert).
+        CLOEXEC = 0o2000000;
         /// As `DSYNC`, and the attributes too.
         SYNC = 0o4010000;
         /// Only refer to the file, as `O_PATH` does: it allows no I/O.
@@ -112,6 +139,13 @@ flags! {
 }
 
 impl OpenFlags {
+    /// The flags that a back end's `open` and `create` are given. The core sees to the others.
+    #[inline]
+    pub(crate) const fn for_backend(self) -> OpenFlags {
+        let of_core = Self::NOCTTY.0 | Self::NONBLOCK.0 | Self::ASYNC.0 | Self::DIRECT.0;
+        Self(self.0 & !(of_core | Self::LARGEFILE.0 | Self::CLOEXEC.0))
+    }
+
     /// Whether a file opened so may be read.
     #[inline]
     pub const fn reads(self) -> bool {
@@ -152,6 +186,19 @@ flags! {
         WRITE = 2;
         /// Reading.
         READ = 4;
+    }
+}
+
+flags! {
+    /// A file's flags, as `chattr` sets them. They bind privileged tasks too.
+    FileFlags {
+        /// The file cannot be opened for writing, linked, renamed or removed, and its attributes cannot
+        /// change. A directory can gain and lose no names.
+        IMMUTABLE = 0x10;
+        /// As `IMMUTABLE`, but the file can be opened for appending, and a directory can gain names.
+        APPEND = 0x20;
+        /// Backup programs should skip the file. A directory's new files inherit this.
+        NODUMP = 0x40;
     }
 }
 

@@ -3,14 +3,20 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use super::{Attributes, Errno, FileType, Packed, Result, Timestamp};
+use super::{Attributes, Errno, FileFlags, FileType, Packed, Result, Timestamp};
 
 /// One consistent view of a file's attributes. The methods are named after those of
 /// [`std::fs::Metadata`] and its Unix extension.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Eq)]
 pub struct Metadata {
     pub(crate) packed: Packed,
     pub(crate) dev: u64,
+}
+
+impl PartialEq for Metadata {
+    fn eq(&self, other: &Metadata) -> bool {
+        self.dev == other.dev && self.packed.without_acl_state() == other.packed.without_acl_state()
+    }
 }
 
 macro_rules! getters {
@@ -53,6 +59,10 @@ impl Metadata {
         rdev -> u64 = packed.rdev();
         /// The space taken, in units of 512 bytes.
         blocks -> u64 = packed.blocks();
+        /// The best size for a read or a write.
+        blksize -> u64 = packed.block_size().into();
+        /// The flags that `chattr` sets.
+        flags -> FileFlags = packed.flags();
         /// Seconds of the access time.
         atime -> i64 = packed.accessed().seconds();
         /// Nanoseconds of the access time.
@@ -139,6 +149,9 @@ pub struct Statistics {
     pub name_max: u64,
     /// Whether the mount refuses changes.
     pub read_only: bool,
+    /// `f_type`: Linux's number for the type of filesystem, such as `0x0102_1994` for a tmpfs. It is 0 for a
+    /// back end that gives none.
+    pub magic: u64,
 }
 
 impl Default for Statistics {
@@ -152,6 +165,7 @@ impl Default for Statistics {
             free_inodes: 0,
             name_max: super::NAME_MAX as u64,
             read_only: false,
+            magic: 0,
         }
     }
 }

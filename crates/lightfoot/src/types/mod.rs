@@ -1,25 +1,34 @@
 //! Plain values: errors, flags, times and attributes.
 
+mod acl;
 mod attributes;
 mod bytes;
 mod device;
 mod errno;
 mod error;
 mod flags;
+mod lock;
 mod metadata;
+mod packed;
 mod serial;
 mod time;
 mod xattr;
 
+pub(crate) use acl::UncheckedAcl;
+pub use acl::{Acl, AclKind};
 pub use attributes::{Attributes, FileType, Privacy};
-pub(crate) use attributes::{Packed, Rights};
+
 pub use bytes::AsBytes;
 pub(crate) use bytes::os_string;
 pub use device::{device_number, device_parts};
 pub use errno::Errno;
 pub use error::{Error, Result};
-pub use flags::{Access, Allocate, OpenFlags, RenameMode, Resolve, Unmount, Whence, XattrMode};
+pub use flags::{
+    Access, Allocate, FileFlags, OpenFlags, RenameMode, Resolve, Unmount, Whence, XattrMode,
+};
+pub use lock::{HeldLock, LockKind, LockOwner};
 pub use metadata::{Metadata, Permissions, Statistics};
+pub(crate) use packed::{Packed, Rights};
 pub(crate) use serial::{anonymous_device, unique};
 pub use time::{Clock, SetTime, Timestamp};
 pub(crate) use time::{CoarseClock, Deadline, Moment};

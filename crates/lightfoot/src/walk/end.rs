@@ -3,11 +3,13 @@
 //! A warm call applies its rule inside the read section. If the rule would have to block, it is applied
 //! again with references taken. [`WalkEnd`] hides the difference, so each rule is written once.
 
-use super::permission::decide_access;
+use super::permission::{acl_allows, ask_acl, consults_acl, decide_access};
 use super::{Context, RcuWalk, ResolvedPlace, Step, Stop};
+use crate::backend::Credentials;
 use crate::mount::{JumpCell, Place, PlaceRef, Printed, print_lock_free, print_locked};
-use crate::sync::{Ref, pin};
-use crate::types::{Access, Errno, Error, Packed, Result, Rights};
+use crate::node::{KnownAcl, Node};
+use crate::sync::{Guard, Ref, pin};
+use crate::types::{Access, AclKind, Errno, Error, Packed, Result, Rights};
 
 /// What a call checks and returns, once its walk has found the place.
 pub(crate) trait Rule {
@@ -51,6 +53,9 @@ pub(crate) trait WalkEnd<'a> {
     /// What the back end allows the caller, if it [checks access](crate::backend::Traits::checks_access).
     fn backend_access(&mut self) -> Result<Access, Self::Error>;
 
+    /// The verdict of the access ACL, or `None` if there is none.
+    fn ask_acl(&self, rights: Rights, want: Access) -> Result<Option<bool>, Self::Error>;
+
     /// The place's path.
     fn print(&self) -> Result<Printed, Self::Error>;
 
@@ -72,12 +77,9 @@ pub(crate) trait WalkEnd<'a> {
     fn check_access(&mut self, want: Access) -> Result<Rights, Self::Error> {
         let rights = self.rights()?;
         let (context, asks) = (self.context(), self.place().sb().protocol.checks_access());
-        decide_access(
-            &rights,
-            context.credentials(),
-            want,
-            asks.then_some(|| self.backend_access()),
-        )?;
+        let who = context.credentials();
+        let by_acl = if consults_acl(&rights, who) { self.ask_acl(rights, want)? } else { None };
+        decide_access(&rights, who, want, by_acl, asks.then_some(|| self.backend_access()))?;
         Ok(rights)
     }
 }
@@ -156,6 +158,17 @@ impl<'g> WalkEnd<'g> for RcuEnd<'_, 'g> {
     }
 
     #[inline(always)]
+    fn ask_acl(&self, rights: Rights, want: Access) -> Step<Option<bool>> {
+        ask_known_acl(
+            self.at.node(),
+            rights.gid(),
+            self.walk.context.credentials(),
+            want,
+            self.walk.guard,
+        )
+    }
+
+    #[inline(always)]
     fn print(&self) -> Step<Printed> {
         self.print_place(self.at)
     }
@@ -173,6 +186,23 @@ impl<'g> WalkEnd<'g> for RcuEnd<'_, 'g> {
     #[inline(always)]
     fn blocking<T>(&self, _: impl FnOnce(&ResolvedPlace) -> Result<T>) -> Step<T> {
         Err(Stop::Blocked)
+    }
+}
+
+/// Out of line, and with plain arguments, so that a walk that meets no ACL keeps its state in registers.
+#[cold]
+#[inline(never)]
+fn ask_known_acl(
+    node: &Node,
+    group: u32,
+    who: &Credentials,
+    want: Access,
+    guard: &Guard,
+) -> Step<Option<bool>> {
+    match node.acl(AclKind::Access, guard) {
+        KnownAcl::Absent => Ok(None),
+        KnownAcl::Present(acl) => Ok(Some(acl_allows(acl, group, who, want))),
+        KnownAcl::Unknown => Err(Stop::Blocked),
     }
 }
 
@@ -238,6 +268,10 @@ impl<'a> WalkEnd<'a> for RefEnd<'a> {
 
     fn backend_access(&mut self) -> Result<Access> {
         self.resolved.begin_call()?.backend_access(&self.resolved.place.entry)
+    }
+
+    fn ask_acl(&self, rights: Rights, want: Access) -> Result<Option<bool>> {
+        ask_acl(&self.resolved.begin_call()?, &self.resolved.place.entry, &rights, want)
     }
 
     fn print(&self) -> Result<Printed> {

@@ -1,9 +1,9 @@
-//! Who may read, write or search: the mode bits, and what a back end adds to them.
+//! Who may read, write or search: the mode bits, the ACL, and what a back end adds to them.
 
 use crate::backend::Credentials;
 use crate::names::{ActiveCall, Entry};
 use crate::sync::Shared;
-use crate::types::{Access, Errno, Packed, Privacy, Result};
+use crate::types::{Access, Acl, AclKind, Errno, FileFlags, Packed, Privacy, Result};
 
 /// Refuses a node that is private to somebody else.
 #[inline(always)]
@@ -25,14 +25,33 @@ pub(crate) fn check_privacy<const N: usize>(
     if is_open { Ok(()) } else { Err(refusal) }
 }
 
-/// EACCES unless the attributes allow all of `want`.
+/// Whether the access ACL, if there is one, decides in place of the mode bits. As on Linux it does not if
+/// its mask is empty.
+#[inline(always)]
+pub(crate) fn consults_acl<const N: usize>(attributes: &Packed<N>, who: &Credentials) -> bool {
+    attributes.may_have_acl(AclKind::Access)
+        && !who.acts_as_owner(attributes.uid())
+        && attributes.mode() & 0o070 != 0
+}
+
+/// The verdict of a file's access ACL, for [`permits`]. `group` is the file's.
+pub(crate) fn acl_allows(acl: &Acl, group: u32, who: &Credentials, want: Access) -> bool {
+    acl.allows(want, who.uid(), |gid| who.is_in_group(gid), group)
+}
+
+/// EACCES unless the attributes allow all of `want`. `by_acl` is the verdict of the ACL, if one
+/// [decides](consults_acl).
 #[inline(always)]
 pub(crate) fn permits<const N: usize>(
     attributes: &Packed<N>,
     credentials: &Credentials,
     want: Access,
+    by_acl: Option<bool>,
 ) -> Result<(), Errno> {
     check_privacy(attributes, credentials)?;
+    if attributes.flags().contains(FileFlags::IMMUTABLE) && want.contains(Access::WRITE) {
+        return Err(Errno::EPERM);
+    }
     let mode = attributes.mode();
     let allowed = if credentials.is_privileged() {
         // Privilege does not make a program of a file that nobody may execute.
@@ -44,10 +63,25 @@ pub(crate) fn permits<const N: usize>(
     } else {
         mode
     };
-    if want.bits() & !allowed == 0 { Ok(()) } else { Err(Errno::EACCES) }
+    if by_acl.unwrap_or(want.bits() & !allowed == 0) { Ok(()) } else { Err(Errno::EACCES) }
 }
 
-/// As [`permits`], and asks a back end that is the authority on access.
+/// The verdict of the ACL of `entry`, whose owner and mode are `attributes`, if one decides.
+#[inline(always)]
+pub(crate) fn ask_acl<const N: usize>(
+    op: &ActiveCall,
+    entry: &Shared<Entry>,
+    attributes: &Packed<N>,
+    want: Access,
+) -> Result<Option<bool>> {
+    if !consults_acl(attributes, op.credentials()) {
+        return Ok(None);
+    }
+    let acl = op.acl(entry, AclKind::Access)?;
+    Ok(acl.map(|acl| acl_allows(&acl, attributes.gid(), op.credentials(), want)))
+}
+
+/// As [`permits`], with the ACL, and asks a back end that is the authority on access.
 #[inline(always)]
 pub(crate) fn check_access<const N: usize>(
     op: &ActiveCall,
@@ -55,8 +89,9 @@ pub(crate) fn check_access<const N: usize>(
     attributes: &Packed<N>,
     want: Access,
 ) -> Result<()> {
+    let by_acl = ask_acl(op, entry, attributes, want)?;
     let asked = op.sb.protocol.checks_access().then_some(|| op.backend_access(entry));
-    decide_access(attributes, op.credentials(), want, asked)
+    decide_access(attributes, op.credentials(), want, by_acl, asked)
 }
 
 /// The rule behind [`check_access`], for both modes of the walk. `backend_access` is `None` unless the back
@@ -66,9 +101,10 @@ pub(super) fn decide_access<const N: usize, E: From<Errno>>(
     attributes: &Packed<N>,
     credentials: &Credentials,
     want: Access,
+    by_acl: Option<bool>,
     backend_access: Option<impl FnOnce() -> Result<Access, E>>,
 ) -> Result<(), E> {
-    permits(attributes, credentials, want)?;
+    permits(attributes, credentials, want, by_acl)?;
     match backend_access.map(|ask| ask()).transpose()? {
         Some(granted) if !granted.contains(want) => Err(Errno::EACCES.into()),
         _ => Ok(()),

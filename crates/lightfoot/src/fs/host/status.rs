@@ -105,6 +105,7 @@ impl Status {
 pub(super) fn statistics(file: impl AsFd) -> Result<Statistics> {
     let host = sys(|| rustix::fs::fstatvfs(&file))?;
     Ok(Statistics {
+        magic: 0,
         block_size: host.f_frsize,
         blocks: host.f_blocks,
         free_blocks: host.f_bfree,

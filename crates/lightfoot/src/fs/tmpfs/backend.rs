@@ -4,6 +4,8 @@
 use std::any::TypeId;
 use std::ops::Range;
 
+use once_cell::race::OnceBox;
+
 use super::{ROOT_INO, Tmpfs, UNLIMITED};
 use crate::backend::{
     Attributes, Backend, Call, Changes, Found, Inode, Lease, NewNode, Rename, Traits,
@@ -11,8 +13,8 @@ use crate::backend::{
 use crate::contents::{Amount, Contents, ContentsCell as Node, Data, PAGE, cost};
 use crate::sync::CopyLock;
 use crate::types::{
-    Allocate, Clock, CoarseClock, Errno, FileType, Metadata, OpenFlags, RenameMode, Result,
-    Statistics, Unmount, Whence, XattrMode,
+    Allocate, Clock, CoarseClock, Errno, FileFlags, FileType, Metadata, OpenFlags, RenameMode,
+    Result, Statistics, Unmount, Whence, XattrMode,
 };
 
 /// The contents of a node that has no box yet. If it has a length, that is all hole, and is
@@ -73,9 +75,28 @@ impl Tmpfs {
         if new.file_type.is_dir() {
             attributes.size = EMPTY_DIRECTORY_SIZE;
         }
-        Ok(Found::new(Node::default(), attributes, Lease::FOREVER))
+        let node =
+            if attributes.may_have_acl { self.with_acls(new, amount)? } else { Node::default() };
+        Ok(Found::new(node, attributes, Lease::FOREVER))
+    }
+
+    /// The state of a new node that inherits ACLs. If there is no room for them, this refunds `charged` too.
+    #[cold]
+    fn with_acls(&self, new: &NewNode, charged: Amount) -> Result<Node> {
+        let mut contents = Contents::default();
+        let stored = new.xattrs().try_for_each(|(name, value)| {
+            contents.xattrs.set(name, &value, XattrMode::Set, &self.quota)
+        });
+        if let Err(errno) = stored.and_then(|()| self.quota.charge(Amount::bytes(cost::CONTENTS))) {
+            self.quota.refund(Amount { bytes: charged.bytes + contents.xattrs.taken(), ..charged });
+            return Err(errno.into());
+        }
+        Ok(Node(OnceBox::with_value(Box::new(CopyLock::new(contents)))))
     }
 }
+
+/// Linux's `TMPFS_MAGIC`.
+const MAGIC: u64 = 0x0102_1994;
 
 /// As on Linux, for `.` and `..`.
 const EMPTY_DIRECTORY_SIZE: u64 = 40;
@@ -93,7 +114,8 @@ impl Backend for Tmpfs {
     fn traits(&self) -> Traits {
         let (clock, in_memory) = (self.clock.clone(), Some(TypeId::of::<Tmpfs>()));
         let quota = Some(self.quota.clone());
-        Traits { clock, in_memory, quota, ..Traits::resident().kind("tmpfs").stateless_files() }
+        let traits = Traits::resident().kind("tmpfs").stateless_files().posix_acls().file_flags();
+        Traits { clock, in_memory, quota, ..traits }
     }
 
     fn root(&self) -> Found<Node> {
@@ -106,6 +128,9 @@ impl Backend for Tmpfs {
             rdev: 0,
             target: b"",
             now,
+            flags: FileFlags::empty(),
+            access_acl: None,
+            default_acl: None,
         };
         let attributes = Attributes { size: EMPTY_DIRECTORY_SIZE, ..new.attributes(ROOT_INO) };
         Found::new(Node::default(), attributes, Lease::FOREVER)
@@ -250,6 +275,7 @@ impl Backend for Tmpfs {
         let if_limited = |limit, value| if limit == UNLIMITED { 0 } else { value };
         let free_blocks = if_limited(self.limit.bytes, free.bytes / PAGE);
         Ok(Statistics {
+            magic: MAGIC,
             block_size: PAGE,
             blocks: if_limited(self.limit.bytes, self.limit.bytes / PAGE),
             free_blocks,

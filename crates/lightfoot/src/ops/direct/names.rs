@@ -28,7 +28,8 @@ pub(crate) fn create(
     let claimed = names.try_lock(dir.entry, &name, guard)?;
     claimed.entry.is_none().then_some(())?;
     let (rights, who) = (dir.node().rights(), context.credentials());
-    permits(&rights, who, CHANGE_NAMES).ok()?;
+    rights.is_plain().then_some(())?;
+    permits(&rights, who, CHANGE_NAMES, None).ok()?;
     let new = CreateRequest::of(FileType::File, mode).granted(
         who,
         &rights,
@@ -54,9 +55,10 @@ pub(crate) fn unlink(
     let claimed = names.try_lock(dir.entry, &name, rcu.guard)?;
     let entry = claimed.entry?;
     let (rights, who) = (dir.node().rights(), context.credentials());
-    permits(&rights, who, CHANGE_NAMES).ok()?;
-    check_victim(&rights, who, (&entry, || Ok(entry.node().rights().uid())), false).ok()?;
+    rights.is_plain().then_some(())?;
+    permits(&rights, who, CHANGE_NAMES, None).ok()?;
     let victim = entry.node().try_lock()?;
+    check_victim(&rights, who, (entry, || Ok(entry.node().rights())), false).ok()?;
     let is_guarded = || {
         let (context, entry) = (context.try_share(), entry.try_share());
         context

@@ -1,0 +1,75 @@
+//! Getting a file's ACLs from its back end, which keeps them as extended attributes, and storing them there.
+
+use super::{ActiveCall, Entry};
+use crate::backend::Acls;
+use crate::node::{KnownAcl, NodeLock};
+use crate::sync::{Shared, pin};
+use crate::types::{Acl, AclKind, CoarseClock, Errno, Error, Result, XattrMode};
+
+/// A change time that is this many seconds old cannot be given to a later change too, however coarse the
+/// source's clock is.
+const SETTLED_SECONDS: i64 = 3;
+
+impl ActiveCall<'_> {
+    /// One of a file's ACLs. The caller has seen to it that the file's attributes are current.
+    pub(crate) fn acl(&self, entry: &Shared<Entry>, kind: AclKind) -> Result<Option<Acl>> {
+        match entry.node().acl(kind, &pin()) {
+            KnownAcl::Absent => return Ok(None),
+            KnownAcl::Present(acl) => return Ok(Some(acl.clone())),
+            KnownAcl::Unknown => {}
+        }
+        self.fetch_acl(entry, kind)
+    }
+
+    /// As [`ActiveCall::acl`], whatever the core knows.
+    pub(crate) fn fetch_acl(&self, entry: &Shared<Entry>, kind: AclKind) -> Result<Option<Acl>> {
+        let (node, target, now) = (entry.node(), self.target(entry), CoarseClock::seconds());
+        let value = match self.sb.protocol.acls {
+            Acls::None => Err(Errno::EOPNOTSUPP.into()),
+            _ => self.driver.get_xattr(&self.call, target.arg(), kind.xattr_name()),
+        };
+        let malformed = |_| Error::with_reason(Errno::EIO, "the file has a malformed ACL");
+        let acl = match value {
+            Ok(value) => Some(Acl::from_xattr(&value).map_err(malformed)?),
+            Err(error) if error == Errno::ENODATA || error == Errno::EOPNOTSUPP => None,
+            Err(error) => return Err(error),
+        };
+        if let Some(leased) = node.leased() {
+            leased.keep(target.arg().ticket, || {
+                let age = now.saturating_sub(node.attributes().changed().seconds());
+                let is_settled = self.sb.protocol.acls == Acls::Native && age >= SETTLED_SECONDS;
+                node.keep_acl(kind, acl.as_ref(), is_settled);
+            });
+        }
+        Ok(acl)
+    }
+
+    /// Replaces or removes one of a file's ACLs. It leaves the mode alone.
+    pub(crate) fn store_acl(
+        &self,
+        entry: &Shared<Entry>,
+        kind: AclKind,
+        acl: Option<&Acl>,
+        _lock: &NodeLock,
+    ) -> Result<()> {
+        let (node, target, now) = (entry.node(), self.target(entry), self.now());
+        let (driver, call, name) = (self.driver, &self.call, kind.xattr_name());
+        let stored = match acl {
+            Some(acl) => {
+                driver.set_xattr(call, target.arg(), name, &acl.to_xattr(), XattrMode::Set)
+            }
+            None => driver.remove_xattr(call, target.arg(), name),
+        };
+        match stored {
+            Err(error) if error == Errno::ENODATA => {}
+            stored => target.attempt(stored)?,
+        }
+        let _paths = entry.change();
+        target.changed(|attributes| attributes.set_changed(now));
+        match node.leased() {
+            None => node.keep_acl(kind, acl, false),
+            Some(leased) => leased.keep(u64::MAX, || node.keep_acl(kind, acl, false)),
+        }
+        Ok(())
+    }
+}
