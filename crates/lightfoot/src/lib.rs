@@ -54,9 +54,15 @@ mod names;
 
 mod mount;
 
-mod file;
-
 mod walk;
+
+mod watch;
+
+mod locks;
+
+mod pipe;
+
+mod file;
 
 mod ops;
 
@@ -67,8 +73,8 @@ mod api;
 mod fs;
 
 pub use api::{
-    Copied, CopyOptions, Descriptors, DirEntry, File, Filesystem, Handle, Location, OpenOptions,
-    Program, ReadDir, Task, TaskBuilder, ToLocation,
+    Copied, CopyOptions, Descriptors, DirEntry, File, Filesystem, Handle, Interrupt, Location,
+    OpenOptions, PollFile, Program, ReadDir, Task, TaskBuilder, ToLocation, Watcher, poll,
 };
 pub use backend::{Backend, Credentials, Device, Stream};
 #[cfg(target_os = "linux")]
@@ -76,12 +82,13 @@ pub use fs::host::{Cache, Host};
 pub use fs::overlay::{self, Overlay};
 pub use fs::proc::{self, Proc};
 pub use fs::tmpfs::Tmpfs;
-pub use mount::{BindOptions, MountInfo, MountOptions};
+pub use mount::{BindOptions, Limits, MountInfo, MountOptions};
 pub use names::{Event, Subscription};
 pub use types::{
     Access, Acl, AclKind, Allocate, AsBytes, Clock, Errno, Error, FileFlags, FileType, HeldLock,
-    LockKind, LockOwner, Metadata, OpenFlags, Permissions, RenameMode, Resolve, Result, SetTime,
-    Statistics, Timestamp, Unmount, Whence, XattrMode, device_number, device_parts,
+    LockKind, LockOwner, Metadata, OpenFlags, Permissions, Readiness, RenameMode, Resolve, Result,
+    SetTime, Statistics, Timestamp, Unmount, WatchEvent, WatchId, WatchMask, Whence, XattrMode,
+    device_number, device_parts,
 };
 
 /// Not part of the stable API.

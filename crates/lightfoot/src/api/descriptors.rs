@@ -44,14 +44,14 @@ impl Descriptors<'_> {
     /// Gives `file` the lowest free number. EMFILE at the limit.
     pub fn insert(&self, file: File, close_on_exec: bool) -> Result<u32> {
         let number = self.table().add(SharedFile::clone(&file.open), 0, close_on_exec)?;
-        file.open.moved_to_table();
+        drop(file.keeping_process_locks());
         Ok(number)
     }
 
     /// Gives `file` this number, closing any file that has it. EBADF at or past the limit.
     pub fn insert_at(&self, number: u32, file: File, close_on_exec: bool) -> Result<()> {
         self.table().replace(number, close_on_exec, || Ok(SharedFile::clone(&file.open)))?;
-        file.open.moved_to_table();
+        drop(file.keeping_process_locks());
         Ok(())
     }
 

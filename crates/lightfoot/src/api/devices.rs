@@ -10,9 +10,9 @@ use crate::ops;
 use crate::types::{AsBytes, Errno, Error, FileType, OpenFlags, Permissions, Result};
 
 impl Task {
-    /// An open file that `stream` serves, such as a pipe or socket, to be put in a
+    /// An open file that `stream` serves, such as a socket or terminal, to be put in a
     /// [descriptor table](Task::descriptors). `/proc/PID/fd` prints it as `link_text`; if that ends
-    /// in a number in brackets, as `pipe:[1234]` does, that is its inode number.
+    /// in a number in brackets, as `socket:[1234]` does, that is its inode number.
     ///
     /// # Errors
     /// EINVAL for a directory or symlink, or a text that is not 1 to 255 bytes with no NUL.

@@ -7,6 +7,7 @@ use crate::backend::Caller;
 use crate::file::{FileRef, SharedFile};
 use crate::ops;
 use crate::ops::open::open;
+use crate::ops::vectored::MAX_PARTS;
 use crate::sync::pin;
 use crate::types::{Allocate, AsBytes, Errno, FileType, Metadata, OpenFlags, Result, Whence};
 
@@ -28,8 +29,8 @@ impl Task {
     /// Opens a file or directory for reading.
     ///
     /// # Errors
-    /// EACCES if the task may not read it. ENXIO for a FIFO, a socket, or a device that is not
-    /// [served](Task::add_device).
+    /// EACCES if the task may not read it. ENXIO for a socket, a device that is not
+    /// [served](Task::add_device), or a FIFO on a mount that does not [allow them](crate::MountOptions::fifos).
     #[inline(always)]
     pub fn open(&self, path: impl ToLocation) -> Result<File> {
         self.open_flags(path.to_location(), OpenFlags::RDONLY, 0)
@@ -81,7 +82,7 @@ impl File {
     /// A file that was opened just now. Dropping it closes it.
     #[inline(always)]
     pub(super) fn from_open(open: SharedFile) -> File {
-        let process = open.opener.process;
+        let process = open.opener.process_serial;
         File { open: FileRef::descriptor(open, process), user: None }
     }
 
@@ -101,7 +102,7 @@ impl File {
 
     /// `dup`: the same open file, with the same offset. It never fails; the signature is `std`'s.
     pub fn try_clone(&self) -> Result<File> {
-        let open = FileRef::descriptor(SharedFile::clone(&self.open), self.user().process);
+        let open = FileRef::descriptor(SharedFile::clone(&self.open), self.user().process_serial);
         Ok(File { open, user: self.user.clone() })
     }
 
@@ -111,14 +112,24 @@ impl File {
     }
 
     /// A clone that acts with the present credentials of `task`, as a descriptor does when it is
-    /// passed to another process. They decide whether a write clears set-id bits.
+    /// passed to another process. They decide whether a write clears set-id bits. Its
+    /// [POSIX locks](crate::LockOwner::Process) are those of the task's process.
     pub fn used_by(&self, task: &Task) -> File {
-        File::for_task(FileRef::descriptor(SharedFile::clone(&self.open), task.process_id()), task)
+        let process = task.context().peek(&pin()).caller.process_serial;
+        File::for_task(FileRef::descriptor(SharedFile::clone(&self.open), process), task)
     }
 
-    /// The flags that it was opened with.
+    /// The same file, but closing it does not end its process's [POSIX locks](crate::LockOwner::Process). That is
+    /// true already of a file from [`Descriptors::get`](super::Descriptors::get).
+    #[must_use = "the result is the file"]
+    pub fn keeping_process_locks(mut self) -> File {
+        self.open.disown();
+        self
+    }
+
+    /// The flags that it was opened with, as [`File::set_status_flags`] has changed them.
     pub fn flags(&self) -> OpenFlags {
-        self.open.flags
+        self.open.flags()
     }
 
     /// Its type, which never changes, so no back end is asked.
@@ -226,11 +237,20 @@ macro_rules! std_io {
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
                 Ok(self.read_next(buffer)?)
             }
+
+            fn read_vectored(&mut self, buffers: &mut [io::IoSliceMut]) -> io::Result<usize> {
+                let most = buffers.len().min(MAX_PARTS);
+                Ok(self.read_vectored_next(&mut buffers[..most])?)
+            }
         }
 
         impl io::Write for $type {
             fn write(&mut self, data: &[u8]) -> io::Result<usize> {
                 Ok(self.write_next(data)?)
+            }
+
+            fn write_vectored(&mut self, buffers: &[io::IoSlice]) -> io::Result<usize> {
+                Ok(self.write_vectored_next(&buffers[..buffers.len().min(MAX_PARTS)])?)
             }
 
             fn flush(&mut self) -> io::Result<()> {

@@ -17,11 +17,6 @@ use crate::types::{AsBytes, FileType};
 pub struct Handle(pub(super) Place);
 
 impl Handle {
-    #[cfg(test)]
-    pub(crate) fn place(&self) -> &Place {
-        &self.0
-    }
-
     /// `path`, from this directory if it is relative.
     #[inline]
     pub fn at<'a>(&'a self, path: &'a (impl AsBytes + ?Sized)) -> Location<'a> {

@@ -1,6 +1,7 @@
 //! The public types. Each method turns its arguments into a query and calls `ops`.
 
 mod acl;
+mod control;
 mod convenience;
 mod copy_tree;
 mod descriptors;
@@ -8,25 +9,34 @@ mod devices;
 mod file;
 mod filesystem;
 mod handle;
+mod interrupt;
 mod leases;
 mod location;
+mod locks;
 mod mounts;
 mod names;
 mod open_options;
+mod pipe;
+mod poll;
 mod program;
 mod properties;
 mod read_dir;
 mod spawn;
 mod task;
+mod transfer;
+mod watcher;
 
 pub use copy_tree::{Copied, CopyOptions};
 pub use descriptors::Descriptors;
 pub use file::File;
 pub use filesystem::Filesystem;
 pub use handle::Handle;
+pub use interrupt::Interrupt;
 pub use location::{Location, ToLocation};
 pub use open_options::OpenOptions;
+pub use poll::{PollFile, poll};
 pub use program::Program;
 pub use read_dir::{DirEntry, ReadDir};
 pub use spawn::TaskBuilder;
 pub use task::Task;
+pub use watcher::Watcher;

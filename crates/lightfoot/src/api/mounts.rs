@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Task, ToLocation};
 use crate::backend::Backend;
-use crate::mount::{BindOptions, MountInfo, MountOptions};
+use crate::mount::{BindOptions, Limits, MountInfo, MountOptions};
 use crate::names::{Event, Subscription};
 use crate::ops;
 use crate::types::{Result, Unmount};
@@ -151,5 +151,19 @@ impl Task {
     /// 100,000. This is the embedder's call, and needs no privilege.
     pub fn set_mount_limit(&self, limit: usize) {
         Context::namespace(self.context().hold().held()).lock().set_limit(limit);
+    }
+
+    /// How many locks, watches and pipe buffers the task's namespace may have.
+    pub fn limits(&self) -> Limits {
+        Context::namespace(self.context().hold().held()).budget().limits()
+    }
+
+    /// Sets the namespace's limits, and takes nothing away that exists. This is the embedder's call, and needs no
+    /// privilege.
+    ///
+    /// A [guest](super::TaskBuilder::own_namespace) starts with the same limits and is counted apart. Copies from
+    /// [`Task::unshare_mounts`], and a guest's own guests, share the limits and the count of their original.
+    pub fn set_limits(&self, limits: Limits) {
+        Context::namespace(self.context().hold().held()).budget().set_limits(limits);
     }
 }

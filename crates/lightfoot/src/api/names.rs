@@ -27,7 +27,8 @@ impl Task {
     }
 
     /// `mknod`: makes an empty file, a FIFO, a socket or, for a privileged task, the device
-    /// numbered `device`. Opening a FIFO or a socket is ENXIO; for devices see [`Task::add_device`].
+    /// numbered `device`. Opening a socket is ENXIO. For FIFOs see
+    /// [`MountOptions::fifos`](crate::MountOptions::fifos), and for devices [`Task::add_device`].
     ///
     /// # Errors
     /// EEXIST if the name exists. EINVAL for a symlink. EPERM for a directory, and for a device

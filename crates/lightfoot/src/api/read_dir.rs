@@ -43,6 +43,22 @@ impl File {
     pub fn read_dir(&self, cookie: u64) -> ReadDir {
         ReadDir::new(self.temporary(), b"", cookie)
     }
+
+    /// `getdents`: lists this directory from the file's own offset, starting with `.` and `..`. It offers entries
+    /// to `accept` until that returns false or there are no more, and returns how many were accepted. The offset
+    /// moves past those, so the next call starts with the one that was refused.
+    ///
+    /// Here an entry's [cookie](DirEntry::cookie) is the offset that follows it. [`File::seek_to`] can go back
+    /// to one, or to 0. `accept` must not use this file's offset, which is locked.
+    ///
+    /// # Errors
+    /// ENOTDIR if it is no directory. ENOENT if it has been removed.
+    pub fn read_entries(&self, mut accept: impl FnMut(&DirEntry) -> bool) -> Result<usize> {
+        let dir_path: Arc<[u8]> = Arc::default();
+        ops::list::from_position(&self.open, self.user(), |listed| {
+            accept(&DirEntry { listed, dir_path: Arc::clone(&dir_path) })
+        })
+    }
 }
 
 impl ReadDir {
@@ -59,7 +75,7 @@ impl Iterator for ReadDir {
             if let Some(listed) = self.batch.next() {
                 return Some(Ok(DirEntry { listed, dir_path: Arc::clone(&self.path) }));
             }
-            match ops::io::list(&self.dir.open, self.dir.user(), self.next.take()?) {
+            match ops::list::from_cookie(&self.dir.open, self.dir.user(), self.next.take()?) {
                 Ok(batch) => (self.batch, self.next) = (batch.entries.into_iter(), batch.next),
                 Err(error) => return Some(Err(error)),
             }

@@ -1,6 +1,7 @@
 //! A task, and the calls on its own state.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -65,6 +66,7 @@ impl Task {
                     credentials: Credentials::new(0, 0),
                     task: 0,
                     process: 0,
+                    process_serial: NonZeroU64::MAX,
                     confinement: 0,
                 },
                 umask: 0o022,

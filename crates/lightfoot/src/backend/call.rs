@@ -1,9 +1,13 @@
 //! The context that each back-end method is given.
 
 use std::fmt;
+use std::num::NonZeroU64;
+use std::task::{Poll, Waker};
 
 use super::Credentials;
-use crate::sync::Gate;
+use crate::sync::{Gate, Signal, block_on};
+
+use crate::types::{Errno, Result};
 
 /// The task behind a call, as far as back ends and open files need to know it.
 #[derive(PartialEq)]
@@ -11,6 +15,8 @@ pub(crate) struct Caller {
     pub(crate) credentials: Credentials,
     pub(crate) task: u32,
     pub(crate) process: u32,
+    /// Tells the process from those that had its id before, and from those of unrelated tasks.
+    pub(crate) process_serial: NonZeroU64,
     /// The id of its innermost [confinement](super::Confinement), or 0 if it has none.
     pub(crate) confinement: u64,
 }
@@ -57,6 +63,31 @@ impl Call<'_> {
     /// [woken](super::Backend::wake), and then give up with EIO.
     pub fn is_aborted(&self) -> bool {
         self.gate.is_closed()
+    }
+
+    /// Whether a method that waits should give up. It is EIO after a forced unmount, and EINTR, once, if the
+    /// calling thread was [interrupted](crate::Interrupt). Call it only if the error will be returned.
+    pub fn check_interrupt(&self) -> Result<()> {
+        if self.is_aborted() || Signal::current().is_some_and(|signal| signal.take()) {
+            return Err(self.interruption().into());
+        }
+        Ok(())
+    }
+
+    /// Blocks until `poll` is ready, or fails as [`Call::check_interrupt`] does. `poll` is called again whenever
+    /// the waker that it was given is woken, and sometimes for no reason.
+    pub fn wait<T>(&self, mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {
+        let outcome = block_on(None, |waker| match self.is_aborted() {
+            true => Poll::Ready(None),
+            false => poll(waker).map(Some),
+        });
+        Ok(outcome.ok().flatten().flatten().ok_or_else(|| self.interruption())?)
+    }
+
+    /// The error of a wait that was ended early.
+    #[cold]
+    pub(crate) fn interruption(&self) -> Errno {
+        if self.is_aborted() { Errno::EIO } else { Errno::EINTR }
     }
 
     /// Whether the caller named the node by a path, as opposed to holding it. If that name has come

@@ -2,12 +2,12 @@
 //! before a call are in `ops::io`.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use crate::backend::{Caller, Stream};
+use super::StreamFile;
 use crate::mount::Place;
 use crate::names::{ActiveCall, Batch};
 use crate::node::{FileState, NodeArg};
+use crate::pipe::PipeEnd;
 use crate::types::{Allocate, Result, Whence};
 
 /// The part of an open file that depends on what was opened: Linux's `f_op` and `private_data`.
@@ -19,7 +19,9 @@ pub(crate) enum FileKind {
     Directory(OpenDirectory),
     /// A directory that was opened after its removal, and that its back end could no longer reach.
     RemovedDirectory,
-    /// A device, or an embedder's pipe or socket.
+    /// One end of a pipe or a FIFO.
+    Pipe(PipeEnd),
+    /// A device, a watcher, or an embedder's own object such as a socket.
     Stream(StreamFile),
 }
 
@@ -28,9 +30,6 @@ pub(crate) struct RegularFile(pub(super) FileState);
 
 /// A directory, with its back end's state for this open.
 pub(crate) struct OpenDirectory(FileState);
-
-/// A file that a [`Stream`] serves. The stream keeps its own position, if it has one.
-pub(crate) struct StreamFile(pub(crate) Arc<dyn Stream>);
 
 impl FileKind {
     #[inline(always)]
@@ -46,12 +45,26 @@ impl FileKind {
         if let FileKind::Regular(RegularFile(state)) = self { Some(state) } else { None }
     }
 
+    /// What the back end keeps for a regular file or a directory.
+    #[inline]
+    pub(super) fn backend_state(&self) -> Option<&FileState> {
+        match self {
+            FileKind::Regular(RegularFile(state)) | FileKind::Directory(OpenDirectory(state)) => {
+                Some(state)
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn into_backend_state(self) -> Option<FileState> {
         match self {
             FileKind::Regular(RegularFile(state)) | FileKind::Directory(OpenDirectory(state)) => {
                 Some(state)
             }
-            FileKind::Path | FileKind::RemovedDirectory | FileKind::Stream(_) => None,
+            FileKind::Path
+            | FileKind::RemovedDirectory
+            | FileKind::Pipe(_)
+            | FileKind::Stream(_) => None,
         }
     }
 }
@@ -113,39 +126,5 @@ impl OpenDirectory {
 
     pub(crate) fn sync(&self, op: &ActiveCall, node: NodeArg, data_only: bool) -> Result<()> {
         op.driver.sync(&op.call, node, &self.0, data_only)
-    }
-}
-
-/// A stream may block indefinitely, so its calls make no [`ActiveCall`], which a forced unmount would wait
-/// for.
-impl StreamFile {
-    pub(crate) fn read(
-        &self,
-        place: &Place,
-        user: &Caller,
-        buffer: &mut [u8],
-        offset: Option<u64>,
-    ) -> Result<usize> {
-        Ok(self.0.read(&place.mount.call(user)?, buffer, offset)?.min(buffer.len()))
-    }
-
-    pub(crate) fn write(
-        &self,
-        place: &Place,
-        user: &Caller,
-        data: &[u8],
-        offset: Option<u64>,
-    ) -> Result<usize> {
-        Ok(self.0.write(&place.mount.call(user)?, data, offset)?.min(data.len()))
-    }
-
-    pub(crate) fn seek(
-        &self,
-        place: &Place,
-        user: &Caller,
-        distance: i64,
-        whence: Whence,
-    ) -> Result<u64> {
-        self.0.seek(&place.mount.call(user)?, distance, whence)
     }
 }

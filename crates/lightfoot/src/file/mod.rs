@@ -6,17 +6,25 @@
 
 mod close;
 mod kind;
+mod locks;
 mod offset;
+mod stream;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use once_cell::race::OnceBox;
 
 pub(crate) use close::FileRef;
-pub(crate) use kind::{FileKind, RegularFile, StreamFile};
+pub(crate) use kind::{FileKind, OpenDirectory, RegularFile};
+pub(crate) use stream::StreamFile;
 
 use offset::Offset;
 
-use crate::backend::{Caller, Stream};
+use crate::backend::Caller;
 use crate::contents::{Contents, ContentsCell};
+use crate::locks::LockTable;
 use crate::mount::Place;
 use crate::names::Entry;
 use crate::node::{FileState, Node};
@@ -31,14 +39,43 @@ pub(crate) struct OpenFile {
     /// The file's place. It also caches a pointer to a tmpfs file's data, for direct reads and writes.
     pub(crate) place: WithPart<Place, CopyLock<Contents>>,
     pub(crate) opener: Caller,
-    pub(crate) flags: OpenFlags,
+    /// The bits of its [`OpenFlags`], some of which `F_SETFL` changes.
+    flags: AtomicU32,
     pub(crate) kind: FileKind,
     pub(crate) offset: Offset,
     /// It is counted among its mount's writers, and so keeps the mount from becoming read-only.
     is_writer: bool,
+    /// The back end was given `APPEND` when it opened the file.
+    opened_to_append: bool,
+    /// Its node's locks, from the first time that it uses them.
+    lock_table: OnceBox<Arc<LockTable>>,
 }
 
 impl OpenFile {
+    #[inline(always)]
+    pub(crate) fn flags(&self) -> OpenFlags {
+        OpenFlags::from_bits_truncate(self.flags.load(Relaxed))
+    }
+
+    /// Makes the flags of `which` as they are in `new`.
+    pub(crate) fn set_flags(&self, which: OpenFlags, new: OpenFlags) {
+        let change = |old: u32| Some(old & !which.bits() | new.intersection(which).bits());
+        let _ = self.flags.fetch_update(Relaxed, Relaxed, change);
+    }
+
+    /// Tells the back end that `APPEND` is about to be cleared.
+    pub(crate) fn stop_appending(&self, user: &Caller) -> Result<()> {
+        match self.kind.regular_state() {
+            Some(state)
+                if self.opened_to_append && !self.place.sb().protocol.has_stateless_files() =>
+            {
+                let op = self.place.begin_call(user)?;
+                op.driver.stop_appending(&op.call, op.target(&self.place.entry).arg(), state)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// An open of an existing file. Unless the back end keeps no state for open files, finish it with
     /// [`OpenFile::open_in_backend`]. EROFS if `flags` ask for writing and the mount is read-only.
     #[inline(always)]
@@ -84,13 +121,14 @@ impl OpenFile {
         OpenFile::new(place, opener, flags, |_| FileKind::Path, false)
     }
 
-    pub(crate) fn of_stream(
+    /// A pipe or a stream. Writing to one does not change its filesystem.
+    pub(crate) fn of_kind(
         place: Place,
         opener: &Caller,
         flags: OpenFlags,
-        stream: Arc<dyn Stream>,
+        kind: FileKind,
     ) -> SharedFile {
-        OpenFile::new(place, opener, flags, |_| FileKind::Stream(StreamFile(stream)), false)
+        OpenFile::new(place, opener, flags, |_| kind, false)
     }
 
     #[inline(always)]
@@ -105,7 +143,18 @@ impl OpenFile {
         let memory = SharedFile::uninit();
         let (opener, offset) = (opener.clone(), Offset::new());
         let (kind, place) = (kind(&place), WithPart::new(place));
-        memory.fill(OpenFile { place, opener, flags, kind, offset, is_writer })
+        let (opened_to_append, lock_table) = (flags.contains(OpenFlags::APPEND), OnceBox::new());
+        let flags = AtomicU32::new(flags.bits());
+        memory.fill(OpenFile {
+            place,
+            opener,
+            flags,
+            kind,
+            offset,
+            is_writer,
+            opened_to_append,
+            lock_table,
+        })
     }
 
     /// Has the back end open an [existing](OpenFile::existing) file, unless it keeps no state for open
@@ -114,7 +163,7 @@ impl OpenFile {
         if matches!(self.kind, FileKind::Path) {
             let (op, entry) =
                 (self.place.begin_call(&self.opener)?.by_name(by_name), &self.place.entry);
-            self.kind = match op.driver.open(&op.call, op.read_target(entry).arg(), self.flags) {
+            self.kind = match op.driver.open(&op.call, op.read_target(entry).arg(), self.flags()) {
                 Err(error) if error == Errno::ESTALE && entry.is_removed() && entry.is_dir() => {
                     FileKind::RemovedDirectory
                 }

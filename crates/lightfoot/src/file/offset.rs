@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::OpenFile;
+use crate::backend::Caller;
+use crate::mount::Place;
 use crate::sync::{CopyLock, Creator, Inheritance, LongMutex, LongMutexGuard};
 use crate::types::{Errno, Error, Result};
 
@@ -61,7 +63,7 @@ impl Offset {
     }
 
     #[cold]
-    fn lock_contended(&self) -> Result<LongMutexGuard<'_, ()>> {
+    fn lock_contended(&self, place: &Place, user: &Caller) -> Result<LongMutexGuard<'_, ()>> {
         match self.creator.refusal() {
             // This process is the child of a fork, and the lock's holder may be a thread that exists only
             // in the parent.
@@ -69,16 +71,23 @@ impl Offset {
                 Errno::EIO,
                 "the file was inherited through a fork, and another thread has its offset; open it again",
             )),
-            None => Ok(self.lock.lock()),
+            None => {
+                let call = place.mount.call(user)?;
+                Ok(self
+                    .lock
+                    .lock_interruptible(call.gate.interrupt())
+                    .map_err(|_| call.interruption())?)
+            }
         }
     }
 }
 
 impl OpenFile {
     #[inline]
-    pub(crate) fn lock_offset(&self) -> Result<OffsetGuard<'_>> {
+    pub(crate) fn lock_offset(&self, user: &Caller) -> Result<OffsetGuard<'_>> {
         let offset = &self.offset;
-        let guard = offset.lock.try_lock().map_or_else(|| offset.lock_contended(), Ok)?;
+        let guard =
+            offset.lock.try_lock().map_or_else(|| offset.lock_contended(&self.place, user), Ok)?;
         if offset.allows_direct_writes() {
             drop(self.direct_contents().map(CopyLock::read));
         }

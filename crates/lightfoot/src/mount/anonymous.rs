@@ -12,13 +12,17 @@ use crate::backend::{
 };
 use crate::names::{Entry, Superblock};
 use crate::node::{Extension, Node};
-use crate::types::{Errno, FileType, OpenFlags, Result};
+use crate::types::{Errno, FileType, OpenFlags, Result, Statistics};
 
 /// The stream that a node was made for. The reference is weak because the stream must be dropped with its
 /// last open file, even if a handle on its place remains.
 struct StreamOfNode(Weak<dyn Stream>);
 
-impl Extension for StreamOfNode {}
+impl Extension for StreamOfNode {
+    fn stands_alone(&self) -> bool {
+        true
+    }
+}
 
 /// The back end of the one mount that holds every anonymous place.
 struct Anonymous;
@@ -52,6 +56,17 @@ impl Backend for Anonymous {
         Err(Errno::EINVAL.into())
     }
 
+    fn statistics(&self, _: &Call, node: Inode<Purpose>) -> Result<Statistics> {
+        // Linux's numbers for nsfs, pipefs, sockfs and anonymous inodes.
+        let magic = match node.metadata().file_type() {
+            _ if *node == Purpose::Namespace => 0x6e73_6673,
+            FileType::Fifo => 0x5049_5045,
+            FileType::Socket => 0x534f_434b,
+            _ => 0x0904_1934,
+        };
+        Ok(Statistics { magic, ..Statistics::default() })
+    }
+
     fn set_attributes(&self, _: &Call, node: Inode<Purpose>, changes: &Changes) -> Result<()> {
         let is_allowed = *node == Purpose::Stream && changes.size.is_none();
         if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
@@ -59,23 +74,32 @@ impl Backend for Anonymous {
 }
 
 impl Place {
-    /// A new place for `stream`, or for a namespace if that is `None`. `name` is 1 to 255 bytes, with no
-    /// NUL.
-    pub(crate) fn anonymous(
-        name: &[u8],
-        attributes: Attributes,
-        stream: Option<Weak<dyn Stream>>,
-    ) -> Place {
+    /// `name` is 1 to 255 bytes, with no NUL.
+    fn anonymous(name: &[u8], attributes: Attributes, purpose: Purpose) -> Place {
         static HOME: OnceBox<(Namespace, Place)> = OnceBox::new();
         let (_, Place { entry: root, mount }) =
             HOME.get_or_init(|| Box::new(Namespace::new(Anonymous, MountOptions::new())));
-        let purpose = if stream.is_some() { Purpose::Stream } else { Purpose::Namespace };
         let found = Found::new(purpose, attributes, Lease::FOREVER);
         let entry = Superblock::unlisted(mount.sb.held(mount.held()), root, name, found);
-        if let Some(stream) = stream {
-            Node::extend(Entry::held_node(entry.held()), StreamOfNode(stream));
-        }
         Place { entry, mount: mount.clone() }
+    }
+
+    pub(crate) fn for_stream(
+        name: &[u8],
+        attributes: Attributes,
+        stream: Weak<dyn Stream>,
+    ) -> Place {
+        let place = Place::anonymous(name, attributes, Purpose::Stream);
+        Node::extend(Entry::held_node(place.entry.held()), || StreamOfNode(stream));
+        place
+    }
+
+    pub(crate) fn for_pipe(name: &[u8], attributes: Attributes) -> Place {
+        Place::anonymous(name, attributes, Purpose::Stream)
+    }
+
+    pub(super) fn for_namespace(name: &[u8], attributes: Attributes) -> Place {
+        Place::anonymous(name, attributes, Purpose::Namespace)
     }
 
     /// The stream that an anonymous place was made for, if any.

@@ -1,5 +1,7 @@
 //! Copying mounts, for a bind or a new namespace. The copies share their filesystems' caches.
 
+use std::sync::Arc;
+
 use super::attachment::ChildMount;
 use super::namespace::NewMount;
 use super::slab::USUAL_MOUNTS;
@@ -150,7 +152,8 @@ impl MountLock<'_> {
         subtree: &Subtree,
         how: Copying,
     ) -> (Namespace, Vec<Shared<Mount>>) {
-        let namespace = Namespace::empty(self.state.limit);
+        // A task can make any number of copies, so they share one budget.
+        let namespace = Namespace::empty(self.state.limit, Arc::clone(&self.table.budget));
         let copies = namespace.lock().add_copies(subtree, how);
         (namespace, copies)
     }

@@ -11,6 +11,7 @@
 
 mod anonymous;
 mod attachment;
+mod budget;
 mod copy;
 mod detach;
 mod inherit;
@@ -30,6 +31,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
+pub use budget::Limits;
+pub(crate) use budget::{Budget, Charge, Resource};
 pub(crate) use copy::{Copying, Subtree};
 pub(crate) use detach::detach_mounts_on;
 pub(crate) use jump::JumpCell;
@@ -46,9 +49,10 @@ use stack::Stack;
 
 use crate::backend::{Call, Caller};
 use crate::names::{ActiveCall, ActiveSuperblock, Entry, Superblock};
+use crate::node::wake_extensions;
 use crate::sync::{
     AlwaysShort, Edge, Field, FixedLength, Gate, Held, Last, Object, Pass, Ref, SpinLock, Swap,
-    Table, Versioned, WeakCount, WriteAccess, WriterCount, field,
+    Table, Versioned, WeakCount, WriteAccess, WriterCount, field, unpark_all,
 };
 use crate::types::{Errno, Result, Unmount};
 
@@ -148,6 +152,12 @@ impl Mount {
         Ok(Call { caller, gate: &self.gate, fresh: false, by_name: false })
     }
 
+    /// That of the namespace which it is in, or was in.
+    #[inline]
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.table.budget
+    }
+
     /// Whether it was unmounted by force.
     #[inline]
     pub(crate) fn is_aborted(&self) -> bool {
@@ -211,6 +221,9 @@ impl Mount {
     /// mount uses it. The caller must not hold the namespace's lock.
     pub(crate) fn abort(this: Held<'_, Mount>) -> Result<()> {
         this.gate.close();
+        // Those who wait for a lock, a pipe or a stream are not inside the gate.
+        unpark_all();
+        wake_extensions();
         // After a fork, the gate may count calls of the parent's threads, which never leave in this
         // process.
         if this.peek().sb().check_creator().is_ok() {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::detach::Keep;
 use super::slab::{Few, MountSlab};
 use super::template::Template;
-use super::{Attachment, Mount, MountOptions, PathCache, Place, points};
+use super::{Attachment, Budget, Limits, Mount, MountOptions, PathCache, Place, points};
 use crate::backend::{Attributes, Backend};
 use crate::names::{ActiveSuperblock, Entry, Observers};
 use crate::node::order::{self, Rank, Ranked};
@@ -45,6 +45,7 @@ pub(crate) struct Namespace {
 /// the [`Namespace`].
 pub(super) struct MountTable {
     pub(super) id: u64,
+    pub(super) budget: Arc<Budget>,
     state: Mutex<State>,
 }
 
@@ -89,7 +90,7 @@ impl NewMount {
 /// A locked namespace, like Linux's `namespace_sem`. Every change to the tree of mounts needs one.
 pub(crate) struct MountLock<'a> {
     pub(super) state: Ranked<MutexGuard<'a, State>>,
-    table: &'a Arc<MountTable>,
+    pub(super) table: &'a Arc<MountTable>,
     /// Declared after `state` so that it is dropped after unlocking, since dropping it may call a back end.
     pub(super) released: Released,
 }
@@ -107,17 +108,19 @@ pub(super) struct Released {
 impl Namespace {
     /// A namespace of one mount, and its root.
     pub(crate) fn new(backend: impl Backend, options: MountOptions) -> (Namespace, Place) {
-        let (namespace, (sb, root)) =
-            (Namespace::empty(DEFAULT_LIMIT), ActiveSuperblock::new(backend));
+        let (namespace, (sb, root)) = (
+            Namespace::empty(DEFAULT_LIMIT, Budget::new(Limits::default())),
+            ActiveSuperblock::new(backend),
+        );
         let mount = namespace.lock().add(NewMount::new(sb, root, options));
         (namespace, Place::root_of(mount.held()))
     }
 
     /// A namespace with no mounts. The first one that is added becomes its root.
-    pub(super) fn empty(limit: usize) -> Namespace {
+    pub(super) fn empty(limit: usize, budget: Arc<Budget>) -> Namespace {
         let id = unique();
         let state = State { limit, ..State::default() };
-        let table = MountTable { id, state: Mutex::new(state) };
+        let table = MountTable { id, budget, state: Mutex::new(state) };
         Namespace {
             table: Arc::new(table),
             guarded: None,
@@ -132,12 +135,16 @@ impl Namespace {
         MountLock::new(&self.table)
     }
 
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.table.budget
+    }
+
     /// The anonymous place that `/proc/PID/ns/mnt` leads to.
     pub(crate) fn place(&self) -> &Place {
         self.place.get_or_init(|| {
             let id = self.table.id;
             let attributes = Attributes::new(id, FileType::File, 0o444);
-            Box::new(Place::anonymous(format!("mnt:[{id}]").as_bytes(), attributes, None))
+            Box::new(Place::for_namespace(format!("mnt:[{id}]").as_bytes(), attributes))
         })
     }
 
@@ -226,10 +233,11 @@ impl<'a> MountLock<'a> {
 
     pub(super) fn insert(&mut self, id: u64, new: NewMount) -> Shared<Mount> {
         let NewMount { sb, root, options, fixed, is_locked, template } = new;
+        let sb = sb.suspend();
         Shared::clone(self.state.mounts.insert(|slot| {
             Anchor::new(Mount {
                 slot,
-                gate: Gate::new(),
+                gate: Gate::for_calls(sb.call_length),
                 weak_count: WeakCount::new(),
                 writers: WriterCount::new(options.is_read_only()),
                 children_lock: SpinLock::new(()),
@@ -239,7 +247,7 @@ impl<'a> MountLock<'a> {
                 fixed,
                 is_locked: AtomicBool::new(is_locked),
                 is_active: AtomicBool::new(true),
-                sb: Edge::new(sb.suspend()),
+                sb: Edge::new(sb),
                 root: Edge::new(root),
                 attachment: Swap::new(None),
                 children: Table::new(),

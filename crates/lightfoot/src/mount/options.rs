@@ -6,6 +6,7 @@ const READ_ONLY: u8 = 1;
 const NO_EXEC: u8 = 1 << 1;
 const NO_SYMFOLLOW: u8 = 1 << 2;
 const NO_DEVICES: u8 = 1 << 3;
+const NO_FIFOS: u8 = 1 << 4;
 
 /// The options of one mount. Other mounts of the same filesystem have their own.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,14 +14,14 @@ pub struct MountOptions(pub(super) u8);
 
 impl Default for MountOptions {
     fn default() -> MountOptions {
-        MountOptions(NO_DEVICES)
+        MountOptions(NO_DEVICES | NO_FIFOS)
     }
 }
 
 impl MountOptions {
     pub(crate) const UNRESTRICTED: MountOptions = MountOptions(0);
 
-    /// A writable mount that serves no devices.
+    /// A writable mount that serves no devices or FIFOs.
     pub fn new() -> MountOptions {
         MountOptions::default()
     }
@@ -48,6 +49,18 @@ impl MountOptions {
     #[must_use = "this returns a copy with the option set"]
     pub fn devices(self, devices: bool) -> MountOptions {
         self.with(NO_DEVICES, !devices)
+    }
+
+    /// Lets its FIFOs be opened, which can block. Otherwise opening one is ENXIO. A FIFO joins tasks, never
+    /// processes outside lightfoot.
+    #[must_use = "this returns a copy with the option set"]
+    pub fn fifos(self, fifos: bool) -> MountOptions {
+        self.with(NO_FIFOS, !fifos)
+    }
+
+    /// See [`MountOptions::fifos`].
+    pub fn allows_fifos(self) -> bool {
+        self.0 & NO_FIFOS == 0
     }
 
     /// See [`MountOptions::devices`].
@@ -100,7 +113,7 @@ impl fmt::Display for MountOptions {
 
 impl fmt::Debug for MountOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "MountOptions({self})")
+        write!(f, "MountOptions({self}{})", if self.allows_fifos() { ",fifos" } else { "" })
     }
 }
 

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::copy::{Copying, Subtree, share};
-use super::{Mount, MountLock, Namespace, Place, PlaceRef};
+use super::{Budget, Mount, MountLock, Namespace, Place, PlaceRef};
 use crate::names::Entry;
 use crate::sync::{Anchor, Guard, Shared, pin};
 use crate::types::{Errno, Result};
@@ -72,8 +72,13 @@ impl Template {
     }
 
     /// A new namespace, whose root mount shows `top`.
-    fn start_guest(&self, top: &Shared<Entry>, limit: usize) -> (Namespace, Place) {
-        let mut namespace = Namespace::empty(limit);
+    fn start_guest(
+        &self,
+        top: &Shared<Entry>,
+        limit: usize,
+        budget: Arc<Budget>,
+    ) -> (Namespace, Place) {
+        let mut namespace = Namespace::empty(limit, budget);
         namespace.guarded = Some(Arc::clone(&self.guarded));
         let mount = namespace.lock().inherit_root(&self.root, top.clone(), self.len);
         (namespace, Place { entry: top.clone(), mount })
@@ -100,8 +105,13 @@ impl Namespace {
             templates.insert(0, template);
             0
         });
+        // A guest has a budget of its own, but cannot get more by starting guests itself.
+        let budget = match self.origins {
+            None => Budget::new(self.budget().limits()),
+            Some(_) => Arc::clone(self.budget()),
+        };
         let (mut guest, root) =
-            lock.state.templates[position].start_guest(&top.entry, lock.limit());
+            lock.state.templates[position].start_guest(&top.entry, lock.limit(), budget);
         let origin = (self.table.id, lock.state.last_id);
         guest.origins = Some([origin, self.origins.map_or(origin, |[_, first]| first)]);
         Ok((guest, root))

@@ -75,6 +75,12 @@ impl<'a> ActiveCall<'a> {
         self.notice.add(|| self.sb.name_event(dir, name));
     }
 
+    /// Ends the lease of a node's attributes, and tells those who cache on top.
+    pub(crate) fn expire(&self, node: &Node) {
+        self.note_change(node);
+        self.mounted.expire(node);
+    }
+
     /// Tells the back end whether a name led to the node.
     #[inline]
     pub(crate) fn by_name(mut self, by_name: bool) -> ActiveCall<'a> {
@@ -107,15 +113,15 @@ impl<'a> ActiveCall<'a> {
         CallTarget::for_reading(self, entry.held())
     }
 
-    /// EIO if the mount is unmounted by force while this waits.
+    /// The wait can be [interrupted](Call::interruption).
     #[inline(always)]
     pub(crate) fn lock_node<'n>(&self, node: &'n Node) -> Result<NodeLock<'n>, Errno> {
-        node.lock_within(self.call.gate).ok_or(Errno::EIO)
+        node.lock_within(self.call.gate).ok_or_else(|| self.call.interruption())
     }
 
-    /// EIO if the mount is unmounted by force while this waits.
+    /// The wait can be [interrupted](Call::interruption).
     pub(crate) fn lock_renames(&self) -> Result<RenameLock<'a>, Errno> {
-        self.sb.lock_renames_within(self.call.gate).ok_or(Errno::EIO)
+        self.sb.lock_renames_within(self.call.gate).ok_or_else(|| self.call.interruption())
     }
 
     /// What `name` leads to in `dir`. With `fresh`, whatever is cached is disregarded.
@@ -143,7 +149,7 @@ impl<'a> ActiveCall<'a> {
             Some(entry) => entry,
             None => {
                 let lock = dir.node().lock_name(name.stripe(), Some(self.call.gate));
-                let _lock = lock.ok_or(Errno::EIO)?;
+                let _lock = lock.ok_or_else(|| self.call.interruption())?;
                 resident_child(dir.shard_for(&name), &name).flatten()
             }
         };

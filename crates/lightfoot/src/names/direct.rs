@@ -30,10 +30,11 @@ pub(crate) struct DirectName<'g> {
 }
 
 impl Superblock {
-    /// `None` unless it is a tmpfs that would run no user's code: neither a clock nor a listener.
+    /// `None` unless it is a tmpfs that would run no user's code: no clock, listener or watcher's waker.
     #[inline(always)]
     pub(crate) fn direct_names(&self) -> Option<DirectNames<'_>> {
-        let quota = self.direct_quota().filter(|_| !self.observers.are_any())?;
+        let quota =
+            self.direct_quota().filter(|_| !self.observers.are_any() && !self.watched.are_any())?;
         Some(DirectNames { sb: self, quota })
     }
 

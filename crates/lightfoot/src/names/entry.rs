@@ -89,7 +89,9 @@ impl Object for Entry {
         let parent = last.empty(&self.parent);
         if let Some(node) = &self.node {
             let dir = parent.as_ref().map(|parent| Entry::held_node(parent.held()));
-            NodeUse::new(last.cut(node)).leave(dir, last);
+            let node = NodeUse::new(last.cut(node));
+            node.entry_released();
+            node.leave(dir, last);
         }
         if let Some(parent) = parent {
             last.drop_next(parent);

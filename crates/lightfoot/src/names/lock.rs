@@ -41,7 +41,8 @@ impl<'a> ActiveCall<'a> {
         if self.sb.direct_quota().is_some() && is_due_to_split(dir.peek()) {
             self.split(dir)?;
         }
-        let lock = dir.node().lock_name(name.stripe(), Some(self.call.gate)).ok_or(Errno::EIO)?;
+        let lock = dir.node().lock_name(name.stripe(), Some(self.call.gate));
+        let lock = lock.ok_or_else(|| self.call.interruption())?;
         Ok(DirLock { op: self, dir, lock })
     }
 

@@ -24,6 +24,7 @@ mod stored_name;
 mod superblock;
 mod table_lock;
 mod target;
+mod watched;
 
 pub(crate) use active_call::{ActiveCall, Child};
 pub(crate) use active_superblock::ActiveSuperblock;
@@ -38,3 +39,4 @@ pub(crate) use observers::Observers;
 pub(crate) use observers::announce_after;
 pub use observers::{Event, Subscription};
 pub(crate) use superblock::Superblock;
+pub(crate) use watched::Watched;

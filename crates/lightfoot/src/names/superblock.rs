@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use super::cache::{Cache, CacheCounts};
 use super::observers::{Event, Observers};
 use super::table_lock::TableLock;
-use super::{Entry, Name};
+use super::{Entry, Name, Watched};
 use crate::backend::{Backend, Found, Protocol};
 use crate::contents::Quota;
 use crate::node::order::{self, Rank, Ranked};
@@ -44,6 +44,7 @@ pub(crate) struct Superblock {
     /// [directly](super::direct), and its directories may get stripes. A tmpfs with a user's own clock gets
     /// none, because stripes would not keep its timestamps in order.
     direct_quota: Option<Arc<Quota>>,
+    pub(crate) watched: Watched,
     pub(crate) observers: Observers,
 }
 
@@ -70,6 +71,7 @@ impl Superblock {
         let invalidator = traits.invalidator.clone();
         let sb = Superblock {
             observers: Observers::default(),
+            watched: Watched::default(),
             kind: traits.kind,
             keys: Keys::random(),
             dev,
@@ -181,6 +183,7 @@ impl Superblock {
 
     /// Drops the entries, and shuts the back end down.
     pub(super) fn shut_down(this: Held<'_, Superblock>, how: Unmount) -> Result<()> {
+        this.watched.shut_down();
         if this.check_creator().is_err() {
             // The filesystem was inherited through a fork. Flushing it is the parent's job, and its locks
             // may be held for ever, so it is leaked.

@@ -78,8 +78,7 @@ impl<'a> CallTarget<'a> {
     #[inline(always)]
     pub(crate) fn attempt<T>(&self, result: Result<T>) -> Result<T> {
         if result.is_err() {
-            self.op.note_change(self.node());
-            self.op.mounted.expire(self.node());
+            self.op.expire(self.node());
         }
         result
     }

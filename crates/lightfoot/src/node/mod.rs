@@ -20,7 +20,7 @@ pub(crate) use acls::KnownAcl;
 use body::Body;
 pub(crate) use body::LinkRef;
 pub(crate) use driver::{Answer, DynBackend, FileState, Move, NodeArg, check_link_text};
-pub(crate) use extension::Extension;
+pub(crate) use extension::{Extension, prune, wake_extensions};
 pub(crate) use leased::{Leased, Refreshed};
 pub(crate) use lock::NodeLock;
 pub(crate) use mounted::{Adopted, MountedBackend, NodeUse};

@@ -1,15 +1,16 @@
 //! POSIX ACLs: reading and setting them, what `chmod` does to one, and what a new file inherits.
 //! `walk::permission` judges them.
 
-use super::attributes::{apply, may_change};
+use super::attributes::{apply_unreported, may_change};
 use super::create::CreateRequest;
 use super::set_id;
 use crate::backend::{Acls, Changes, NewNode};
 use crate::names::{ActiveCall, Entry};
 use crate::node::NodeLock;
 use crate::sync::Shared;
-use crate::types::{Acl, AclKind, Errno, Packed, Result, Rights, UncheckedAcl};
+use crate::types::{Acl, AclKind, Errno, Packed, Result, Rights, UncheckedAcl, WatchMask};
 use crate::walk::{ContextCell, Query, resolve, retrying};
+use crate::watch::report;
 
 fn check_support(op: &ActiveCall, entry: &Entry) -> Result<(), Errno> {
     if op.sb.protocol.acls == Acls::None || entry.is_symlink() {
@@ -50,6 +51,7 @@ pub(crate) fn set(task: &ContextCell, query: &Query, kind: AclKind, value: &[u8]
                 replace(&op, entry, &old, (kind, acl.map(UncheckedAcl::check).transpose()?), &lock)?
             }
         }
+        report::file_changed(op.sb, entry, WatchMask::ATTRIB);
         Ok(())
     })
 }
@@ -67,7 +69,8 @@ fn replace(
     };
     let mode = set_id::settable(old.mode() & !0o777 | access.mode(), old.gid(), op.credentials());
     let changes = Changes { mode: Some(mode), ..Changes::default() };
-    let set_mode = || if mode == old.mode() { Ok(()) } else { apply(op, entry, changes, lock) };
+    let set_mode =
+        || if mode == old.mode() { Ok(()) } else { apply_unreported(op, entry, changes, lock) };
     // While a file has an ACL, the mode's bits for the group are its mask, and may grant more than the
     // group has. So the mode changes only while there is an ACL.
     if access.is_minimal() {

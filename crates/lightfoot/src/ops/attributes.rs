@@ -1,15 +1,24 @@
 //! `chmod`, `chown`, `utimensat`, `truncate` and `chattr`.
 
 use super::{acl, direct, set_id};
-use crate::backend::Changes;
+use crate::backend::{Caller, Changes};
+use crate::mount::Place;
 use crate::names::{ActiveCall, Entry};
 use crate::node::NodeLock;
 use crate::sync::Shared;
 use crate::types::{Access, Errno, FileFlags, FileType, MAX_FILE_SIZE, Packed, Result, SetTime};
 use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
+use crate::watch::report;
 
-/// Makes `changes` to a locked node.
-pub(super) fn apply(
+/// Makes `changes` to a locked node, and reports them to watches.
+fn apply(op: &ActiveCall, entry: &Shared<Entry>, changes: Changes, lock: &NodeLock) -> Result<()> {
+    apply_unreported(op, entry, changes, lock)?;
+    report::attributes_changed(op.sb, entry, &changes);
+    Ok(())
+}
+
+/// Makes `changes` to a locked node, as one step of another call.
+pub(super) fn apply_unreported(
     op: &ActiveCall,
     entry: &Shared<Entry>,
     changes: Changes,
@@ -135,20 +144,33 @@ pub(crate) fn set_times(
     })
 }
 
-pub(crate) fn set_flags(task: &ContextCell, query: &Query, flags: FileFlags) -> Result<()> {
-    change(task, query, |op, _, old| {
-        if !op.sb.protocol.has_file_flags
-            || !matches!(old.file_type(), FileType::File | FileType::Directory)
-        {
-            return Err(Errno::ENOTTY.into());
-        }
-        require(op.credentials().acts_as_owner(old.uid()))?;
-        // As in a user namespace, a guest's privilege does not reach these two flags.
-        let fixing = FileFlags::IMMUTABLE | FileFlags::APPEND;
-        let may_fix = op.credentials().is_privileged() && !op.call.caller.is_confined();
-        require(may_fix || flags.intersection(fixing) == old.flags().intersection(fixing))?;
-        Ok(Changes { flags: Some(flags), ..Changes::default() })
+fn decide_flags(op: &ActiveCall, old: &Packed, bits: u32) -> Result<Changes> {
+    if !op.sb.protocol.has_file_flags
+        || !matches!(old.file_type(), FileType::File | FileType::Directory)
+    {
+        return Err(Errno::ENOTTY.into());
+    }
+    require(op.credentials().acts_as_owner(old.uid()))?;
+    // As in a user namespace, a guest's privilege does not reach these two flags.
+    let fixing = (FileFlags::IMMUTABLE | FileFlags::APPEND).bits();
+    let may_fix = op.credentials().is_privileged() && !op.call.caller.is_confined();
+    require(may_fix || (bits ^ old.flags().bits()) & fixing == 0)?;
+    Ok(Changes {
+        flags: Some(FileFlags::from_bits(bits).ok_or(Errno::EOPNOTSUPP)?),
+        ..Changes::default()
     })
+}
+
+pub(crate) fn set_flags(task: &ContextCell, query: &Query, flags: FileFlags) -> Result<()> {
+    change(task, query, |op, _, old| decide_flags(op, old, flags.bits()))
+}
+
+/// `FS_IOC_SETFLAGS`.
+pub(super) fn set_flags_of(place: &Place, user: &Caller, bits: u32) -> Result<()> {
+    let _writing = place.mount.peek().want_write()?;
+    let (op, entry) = (place.begin_call(user)?, &place.entry);
+    let lock = op.lock_node(entry.node())?;
+    apply(&op, entry, decide_flags(&op, &op.exact_attributes(entry)?, bits)?, &lock)
 }
 
 /// Sets the length of a regular file that the caller may write. `is_open` is false for `truncate` by path.
@@ -166,8 +188,10 @@ pub(super) fn resize(
     // blocks.
     let is_known = op.call.by_name || !op.sb.protocol.rechecks_last_name();
     if !is_open && is_known && size == old.size() && old.blocks() == 0 {
-        return mode
-            .map_or(Ok(()), |_| apply(op, entry, Changes { mode, ..Changes::default() }, &lock));
+        let changes = Changes { mode, ..Changes::default() };
+        mode.map(|_| apply_unreported(op, entry, changes, &lock)).transpose()?;
+        report::attributes_changed(op.sb, entry, &Changes { size: Some(size), ..changes });
+        return Ok(());
     }
     let changes = Changes { size: Some(size), mode, modified: SetTime::Now, ..Changes::default() };
     apply(op, entry, changes, &lock)

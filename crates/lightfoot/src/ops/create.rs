@@ -7,6 +7,7 @@ use crate::backend::{Credentials, NewNode};
 use crate::names::{ActiveCall, LockedName};
 use crate::types::{Errno, FileFlags, FileType, OpenFlags, PATH_MAX, Result, Rights, Timestamp};
 use crate::walk::{Attempt, ContextCell, LastName, Query, ResolvedPlace, resolve, retrying};
+use crate::watch::report;
 
 /// The most hard links to one file. Only the counter's width limits them; a back end may refuse earlier.
 const MAX_LINKS: u32 = u32::MAX - 1;
@@ -114,13 +115,15 @@ pub(crate) fn make(task: &ContextCell, query: &Query, request: CreateRequest) ->
             }
             let (driver, call, name) = (op.driver, &op.call, claimed.name());
             if !new.file_type.is_file() {
-                return claimed
-                    .add(new.now, |dir| Ok((driver.make(call, dir, name, &new)?, ())))
-                    .map(drop);
+                let (entry, ()) =
+                    claimed.add(new.now, |dir| Ok((driver.make(call, dir, name, &new)?, ())))?;
+                report::created(op.sb, (claimed.dir(), name), &entry);
+                return Ok(());
             }
             let (entry, file) = claimed.add(new.now, |dir| {
                 driver.create(call, dir, Some(name), &new, OpenFlags::WRONLY)
             })?;
+            report::created(op.sb, (claimed.dir(), name), &entry);
             if op.sb.protocol.has_stateless_files() {
                 return Ok(());
             }
@@ -171,6 +174,7 @@ pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
                 _ => claimed.link(entry, &lock)?,
             }
             node.set_linkable(false);
+            report::linked(op.sb, (claimed.dir(), claimed.name()), entry);
             Ok(())
         })
     })

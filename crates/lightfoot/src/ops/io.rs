@@ -1,17 +1,20 @@
-//! The calls on an open file: `read`, `write`, `lseek`, `ftruncate`, `fallocate`, `fsync` and listing.
+//! The calls on an open file: `read`, `write`, `lseek`, `ftruncate`, `fallocate`, `fsync` and `syncfs`.
 //!
 //! `user` is the caller whose credentials apply. They decide whether a write clears set-id bits.
 
-use super::attributes::{apply, resize};
-use super::{direct, set_id};
+use std::ops::Deref;
+
+use super::attributes::{apply_unreported, resize};
+use super::{direct, pipe, set_id};
 use crate::backend::{Caller, Changes};
-use crate::file::{FileKind, OpenFile, RegularFile, StreamFile};
-use crate::names::{ActiveCall, Batch};
+use crate::file::{FileKind, OpenFile, RegularFile};
+use crate::names::ActiveCall;
 use crate::node::NodeLock;
 use crate::types::{
     Allocate, Errno, FileFlags, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Packed, Result,
-    Timestamp, Whence,
+    Timestamp, WatchMask, Whence,
 };
+use crate::watch::report;
 
 /// The access time is brought up to date at least this often.
 const DAY_SECONDS: i64 = 24 * 60 * 60;
@@ -26,11 +29,11 @@ pub(super) fn check_range(offset: u64, len: usize) -> Result<(), Errno> {
 
 /// EBADF if the file was opened with `O_PATH`, or if `allows`, the verdict of its access mode, is false.
 #[inline(always)]
-fn check_open(file: &OpenFile, allows: bool) -> Result<(), Errno> {
+pub(super) fn check_open(file: &OpenFile, allows: bool) -> Result<(), Errno> {
     if allows && !matches!(file.kind, FileKind::Path) { Ok(()) } else { Err(Errno::EBADF) }
 }
 
-/// The checks before reading or writing `len` bytes at `offset` of anything but a stream.
+/// The checks before reading or writing `len` bytes at `offset` of anything but a pipe or a stream.
 #[inline(always)]
 fn check_transfer(
     file: &OpenFile,
@@ -47,20 +50,60 @@ fn check_transfer(
     }
 }
 
-/// As [`check_transfer`], for a stream. `offset` is given for `pread` and `pwrite`, which need a stream
+/// As [`check_transfer`], for a pipe or a stream. `offset` is given for `pread` and `pwrite`, which need a file
 /// that can seek.
+#[inline(always)]
 fn check_stream_transfer(
     file: &OpenFile,
-    stream: &StreamFile,
     user: &Caller,
     allows: bool,
     offset: Option<u64>,
 ) -> Result<()> {
     if let Some(offset) = offset {
         check_range(offset, 0)?;
-        stream.seek(&file.place, user, 0, Whence::Current)?;
+        seek(file, user, 0, Whence::Current)?;
     }
     Ok(check_open(file, allows)?)
+}
+
+/// Whether it is a pipe or a stream, which has no offset of the core's.
+#[inline(always)]
+fn is_stream(file: &OpenFile) -> bool {
+    matches!(file.kind, FileKind::Pipe(_) | FileKind::Stream(_))
+}
+
+#[inline(never)]
+fn read_stream(
+    file: &OpenFile,
+    user: &Caller,
+    buffer: &mut [u8],
+    offset: Option<u64>,
+) -> Result<usize> {
+    check_stream_transfer(file, user, file.flags().reads(), offset)?;
+    match &file.kind {
+        FileKind::Pipe(end) => pipe::read(file, end, buffer),
+        FileKind::Stream(stream) => stream.read(file, user, buffer, offset),
+        _ => unreachable!("the caller has checked the kind"),
+    }
+}
+
+#[inline(never)]
+fn write_stream(file: &OpenFile, user: &Caller, data: &[u8], offset: Option<u64>) -> Result<usize> {
+    check_stream_transfer(file, user, file.flags().writes(), offset)?;
+    match &file.kind {
+        FileKind::Pipe(end) => pipe::write(file, end, data),
+        FileKind::Stream(stream) => stream.write(file, user, data, offset),
+        _ => unreachable!("the caller has checked the kind"),
+    }
+}
+
+/// Reports a read or a write to watches, unless it has moved no data.
+#[inline(always)]
+fn reported(file: &OpenFile, event: WatchMask, count: usize) -> usize {
+    if count > 0 {
+        report::file_used(&file.place, event);
+    }
+    count
 }
 
 pub(crate) fn metadata(file: &OpenFile, user: &Caller) -> Result<Metadata> {
@@ -84,11 +127,21 @@ pub(crate) fn read_at(
     buffer: &mut [u8],
     offset: u64,
 ) -> Result<usize> {
-    if let FileKind::Stream(stream) = &file.kind {
-        check_stream_transfer(file, stream, user, file.flags.reads(), Some(offset))?;
-        return stream.read(&file.place, user, buffer, Some(offset));
+    Ok(reported(file, WatchMask::ACCESS, read_unreported(file, user, buffer, offset)?))
+}
+
+/// `pread`, as one step of a call that reports to watches itself.
+#[inline(always)]
+pub(super) fn read_unreported(
+    file: &OpenFile,
+    user: &Caller,
+    buffer: &mut [u8],
+    offset: u64,
+) -> Result<usize> {
+    if is_stream(file) {
+        return read_stream(file, user, buffer, Some(offset));
     }
-    let regular = check_transfer(file, file.flags.reads(), offset, buffer.len())?;
+    let regular = check_transfer(file, file.flags().reads(), offset, buffer.len())?;
     match direct::read(file, buffer, offset) {
         Some(count) => Ok(count),
         None => read_from_backend(file, regular, user, buffer, offset),
@@ -110,27 +163,13 @@ fn read_from_backend(
 }
 
 pub(crate) fn read(file: &OpenFile, user: &Caller, buffer: &mut [u8]) -> Result<usize> {
-    if let FileKind::Stream(stream) = &file.kind {
-        check_stream_transfer(file, stream, user, file.flags.reads(), None)?;
-        return stream.read(&file.place, user, buffer, None);
+    if is_stream(file) {
+        return Ok(reported(file, WatchMask::ACCESS, read_stream(file, user, buffer, None)?));
     }
-    let offset = file.lock_offset()?;
+    let offset = file.lock_offset(user)?;
     let count = read_at(file, user, buffer, offset.get())?;
     offset.set(offset.get() + count as u64);
     Ok(count)
-}
-
-pub(crate) fn list(file: &OpenFile, user: &Caller, cookie: u64) -> Result<Batch> {
-    let dir = match &file.kind {
-        FileKind::Path => return Err(Errno::EBADF.into()),
-        FileKind::Regular(_) | FileKind::Stream(_) => return Err(Errno::ENOTDIR.into()),
-        FileKind::Directory(dir) => Some(dir),
-        FileKind::RemovedDirectory => None,
-    };
-    let op = file.place.begin_call(user)?;
-    let batch = dir.map(|dir| dir.list(&op, &file.place, cookie)).transpose()?;
-    update_access_time(file);
-    Ok(batch.unwrap_or_default())
 }
 
 /// Whether a read at `seconds` sets the access time, by the rule of Linux's `relatime`.
@@ -148,7 +187,7 @@ pub(super) fn is_access_time_due(file: &OpenFile, seconds: i64) -> bool {
 pub(super) fn update_access_time(file: &OpenFile) {
     let place = &*file.place;
     if !place.sb().is_resident()
-        || file.flags.contains(OpenFlags::NOATIME)
+        || file.flags().contains(OpenFlags::NOATIME)
         || place.mount.peek().is_read_only()
     {
         return;
@@ -168,7 +207,8 @@ fn begin_change<'a>(file: &'a OpenFile, op: &ActiveCall) -> Result<NodeLock<'a>>
     if !who.is_privileged()
         && let Some(mode) = set_id::after_write(&op.attributes_for_write(entry)?, who)
     {
-        match apply(op, entry, Changes { mode: Some(mode), ..Changes::default() }, &lock) {
+        match apply_unreported(op, entry, Changes { mode: Some(mode), ..Changes::default() }, &lock)
+        {
             // If the back end's source lets only the owner change the mode, it clears the bits itself on
             // the write.
             Err(error) if error == Errno::EPERM => {}
@@ -181,7 +221,7 @@ fn begin_change<'a>(file: &'a OpenFile, op: &ActiveCall) -> Result<NodeLock<'a>>
 /// With `APPEND`, given to the write or to `open`, a write goes to the end whatever its offset.
 #[inline(always)]
 pub(super) fn appends(file: &OpenFile, flags: OpenFlags) -> bool {
-    (file.flags | flags).contains(OpenFlags::APPEND)
+    (file.flags() | flags).contains(OpenFlags::APPEND)
 }
 
 /// Updates the times and the size after a write whose last byte is just before `end`.
@@ -191,41 +231,64 @@ pub(super) fn note_write(attributes: &mut Packed, end: u64, now: Timestamp) {
     attributes.set_size(attributes.size().max(end));
 }
 
-/// Returns where it wrote, and how much.
+/// Writes `parts` one after another, with the node locked throughout. Returns where the write ended, and how
+/// much it wrote.
 #[inline(never)]
 fn write_to_backend(
     file: &OpenFile,
     user: &Caller,
-    data: &[u8],
+    parts: &[impl Deref<Target = [u8]>],
     offset: u64,
     flags: OpenFlags,
 ) -> Result<(u64, usize)> {
-    let regular = check_transfer(file, file.flags.writes(), offset, data.len())?;
-    if data.is_empty() {
+    let len = parts.iter().map(|part| part.len()).sum();
+    let regular = check_transfer(file, file.flags().writes(), offset, len)?;
+    if len == 0 {
         return Ok((offset, 0));
     }
     let op = file.place.begin_call(user)?;
     let lock = begin_change(file, &op)?;
-    let (target, now) = (op.target(&file.place.entry), op.now());
-    let offset = (!appends(file, flags)).then_some(offset);
-    let (offset, count) = target.attempt(regular.write(&op, target.arg(), data, offset))?;
-    target.changed(|attributes| note_write(attributes, offset.saturating_add(count as u64), now));
-    drop(lock);
-    if file.flags.contains(OpenFlags::DSYNC) {
-        sync(file, user, !file.flags.contains(OpenFlags::SYNC))?;
+    let (appends, mut end, mut total) = (appends(file, flags), offset, 0);
+    for part in parts.iter().filter(|part| !part.is_empty()) {
+        let (target, now) = (op.target(&file.place.entry), op.now());
+        let (start, count) =
+            match target.attempt(regular.write(&op, target.arg(), part, (!appends).then_some(end)))
+            {
+                Err(_) if total > 0 => break,
+                written => written?,
+            };
+        (end, total) = (start.saturating_add(count as u64), total + count);
+        target.changed(|attributes| note_write(attributes, end, now));
+        if count < part.len() {
+            break;
+        }
     }
-    Ok((offset, count))
+    drop(lock);
+    if file.flags().contains(OpenFlags::DSYNC) {
+        sync(file, user, !file.flags().contains(OpenFlags::SYNC))?;
+    }
+    Ok((end, total))
 }
 
 pub(crate) fn write_at(file: &OpenFile, user: &Caller, data: &[u8], offset: u64) -> Result<usize> {
-    if let FileKind::Stream(stream) = &file.kind {
-        check_stream_transfer(file, stream, user, file.flags.writes(), Some(offset))?;
-        return stream.write(&file.place, user, data, Some(offset));
+    Ok(reported(file, WatchMask::MODIFY, write_unreported(file, user, data, offset)?))
+}
+
+/// `pwrite`, as one step of a call that reports to watches itself.
+#[inline(always)]
+pub(super) fn write_unreported(
+    file: &OpenFile,
+    user: &Caller,
+    data: &[u8],
+    offset: u64,
+) -> Result<usize> {
+    if is_stream(file) {
+        return write_stream(file, user, data, Some(offset));
     }
     if let Some(count) = direct::write(file, data, Some(offset), OpenFlags::empty()) {
         return Ok(count);
     }
-    Ok(write_to_backend(file, user, data, offset, OpenFlags::empty())?.1)
+    Ok(write_to_backend(file, user, &[data], offset, OpenFlags::empty())?.1)
 }
 
 pub(crate) fn write(
@@ -234,26 +297,38 @@ pub(crate) fn write(
     data: &[u8],
     flags: OpenFlags,
 ) -> Result<usize> {
-    match direct::write(file, data, None, flags) {
-        Some(count) => Ok(count),
-        None => write_in_general(file, user, data, flags),
-    }
+    let count = match direct::write(file, data, None, flags) {
+        Some(count) => count,
+        None if is_stream(file) => write_stream(file, user, data, None)?,
+        None => write_at_own_offset(file, user, &[data], flags)?,
+    };
+    Ok(reported(file, WatchMask::MODIFY, count))
+}
+
+/// One write of several parts to a regular file, at `offset` or else at the file's own.
+pub(super) fn write_parts(
+    file: &OpenFile,
+    user: &Caller,
+    parts: &[impl Deref<Target = [u8]>],
+    offset: Option<u64>,
+) -> Result<usize> {
+    let count = match offset {
+        Some(offset) => write_to_backend(file, user, parts, offset, OpenFlags::empty())?.1,
+        None => write_at_own_offset(file, user, parts, OpenFlags::empty())?,
+    };
+    Ok(reported(file, WatchMask::MODIFY, count))
 }
 
 #[inline(never)]
-fn write_in_general(
+fn write_at_own_offset(
     file: &OpenFile,
     user: &Caller,
-    data: &[u8],
+    parts: &[impl Deref<Target = [u8]>],
     flags: OpenFlags,
 ) -> Result<usize> {
-    if let FileKind::Stream(stream) = &file.kind {
-        check_stream_transfer(file, stream, user, file.flags.writes(), None)?;
-        return stream.write(&file.place, user, data, None);
-    }
-    let offset = file.lock_offset()?;
-    let (start, count) = write_to_backend(file, user, data, offset.get(), flags)?;
-    offset.set(start.saturating_add(count as u64));
+    let offset = file.lock_offset(user)?;
+    let (end, count) = write_to_backend(file, user, parts, offset.get(), flags)?;
+    offset.set(end);
     if count > 0 {
         offset.allow_direct_writes();
     }
@@ -261,12 +336,13 @@ fn write_in_general(
 }
 
 pub(crate) fn seek(file: &OpenFile, user: &Caller, distance: i64, whence: Whence) -> Result<u64> {
-    if let FileKind::Stream(stream) = &file.kind {
-        return stream.seek(&file.place, user, distance, whence);
+    match &file.kind {
+        FileKind::Stream(stream) => return stream.seek(&file.place, user, distance, whence),
+        FileKind::Pipe(_) => return Err(Errno::ESPIPE.into()),
+        _ => check_open(file, true)?,
     }
-    check_open(file, true)?;
     // Lock the offset before entering the filesystem, in the same order as a read does.
-    let (offset, entry) = (file.lock_offset()?, &file.place.entry);
+    let (offset, entry) = (file.lock_offset(user)?, &file.place.entry);
     let op = file.place.begin_call(user)?;
     let from = |base: u64| {
         base.checked_add_signed(distance).filter(|&to| to <= MAX_FILE_SIZE).ok_or(Errno::EINVAL)
@@ -288,7 +364,7 @@ pub(crate) fn seek(file: &OpenFile, user: &Caller, distance: i64, whence: Whence
 pub(crate) fn set_len(file: &OpenFile, user: &Caller, size: u64) -> Result<()> {
     check_range(size, 0)?;
     check_open(file, true)?;
-    if !file.flags.writes() || !matches!(file.kind, FileKind::Regular(_)) {
+    if !file.flags().writes() || !matches!(file.kind, FileKind::Regular(_)) {
         return Err(Errno::EINVAL.into());
     }
     resize(&file.place.begin_call(user)?, &file.place.entry, size, true)
@@ -305,7 +381,7 @@ pub(crate) fn allocate(
     if len == 0 || offset.max(len) > MAX_FILE_SIZE {
         return Err(Errno::EINVAL.into());
     }
-    check_open(file, file.flags.writes())?;
+    check_open(file, file.flags().writes())?;
     let flags = file.place.node().summary().flags();
     if flags.contains(FileFlags::IMMUTABLE)
         || flags.contains(FileFlags::APPEND) && mode == Allocate::PunchHole
@@ -327,6 +403,7 @@ pub(crate) fn allocate(
             attributes.set_size(attributes.size().max(end));
         }
     });
+    report::file_used(&file.place, WatchMask::MODIFY);
     Ok(())
 }
 
@@ -337,6 +414,12 @@ pub(crate) fn sync(file: &OpenFile, user: &Caller, data_only: bool) -> Result<()
         FileKind::Regular(regular) => regular.sync(&op, op.target(entry).arg(), data_only),
         FileKind::Directory(dir) => dir.sync(&op, op.target(entry).arg(), data_only),
         FileKind::RemovedDirectory => Ok(()),
-        FileKind::Path | FileKind::Stream(_) => Err(Errno::EINVAL.into()),
+        FileKind::Path | FileKind::Pipe(_) | FileKind::Stream(_) => Err(Errno::EINVAL.into()),
     }
+}
+
+pub(crate) fn sync_filesystem(file: &OpenFile, user: &Caller) -> Result<()> {
+    check_open(file, true)?;
+    let op = file.place.begin_call(user)?;
+    op.driver.sync_filesystem(&op.call, op.target(&file.place.entry).arg())
 }

@@ -9,11 +9,12 @@ use crate::backend::{Caller, Credentials};
 use crate::file::{OpenFile, SharedFile};
 use crate::mount::{Place, PlaceRef};
 use crate::sync::Idea;
-use crate::types::{Access, Errno, FileFlags, FileType, OpenFlags, Result, Rights};
+use crate::types::{Access, Errno, FileFlags, FileType, OpenFlags, Result, Rights, WatchMask};
 use crate::walk::{
     Attempt, ContextCell, Freshness, Goal, LastName, Query, ResolvedPlace, Rule, WalkEnd, ask_acl,
     find_or_create, permits, resolve, retrying,
 };
+use crate::watch::report;
 
 /// How often `O_CREAT` walks again because the name became a symlink or mount point between the walk and
 /// locking its directory.
@@ -89,7 +90,10 @@ fn try_open(
         )?,
     };
     match found {
-        Some(Opening::Open(file)) => Ok(Some(file)),
+        Some(Opening::Open(file)) => {
+            finish(&file)?;
+            Ok(Some(file))
+        }
         Some(Opening::Made(file)) => {
             file.place.sb().announce_direct_change();
             Ok(Some(file))
@@ -98,6 +102,18 @@ fn try_open(
         Some(Opening::Reached(file)) => open_allowed(file, false).map(Some),
         None => Ok(None),
     }
+}
+
+/// The last steps of every open that has reached its file, but for `O_TRUNC`.
+#[inline(always)]
+fn finish(file: &OpenFile) -> Result<(), Errno> {
+    let can_be_direct =
+        || matches!(file.place.node().file_type(), FileType::File | FileType::BlockDevice);
+    if file.flags().contains(OpenFlags::DIRECT) && !can_be_direct() {
+        return Err(Errno::EINVAL);
+    }
+    report::file_used(&file.place, WatchMask::OPEN);
+    Ok(())
 }
 
 /// How a walk for an open ended.
@@ -229,11 +245,12 @@ fn open_allowed(mut file: SharedFile, by_name: bool) -> Result<SharedFile> {
     if !file.place.sb().is_resident() && !opener.credentials.is_privileged() {
         // The earlier check used cached attributes, and the open may have refreshed them.
         let (op, entry, want) =
-            (file.place.begin_call(opener)?, &file.place.entry, wanted(file.flags));
+            (file.place.begin_call(opener)?, &file.place.entry, wanted(file.flags()));
         let attributes = op.attributes(entry)?;
         permits(&attributes, &opener.credentials, want, ask_acl(&op, entry, &attributes, want)?)?;
     }
-    if file.flags.contains(OpenFlags::TRUNC) {
+    finish(&file)?;
+    if file.flags().contains(OpenFlags::TRUNC) {
         let _writing = file.place.mount.peek().want_write()?;
         resize(&file.place.begin_call(&file.opener)?, &file.place.entry, 0, true)?;
     }
@@ -269,6 +286,9 @@ fn create(
     let mut inherited = None;
     let new = CreateRequest::of(FileType::File, mode).granted_in(&parent, &op, &mut inherited)?;
     let made = claimed.add(new.now, |dir| op.driver.create(&op.call, dir, Some(name), &new, flags));
+    if let Ok((entry, _)) = &made {
+        report::created(op.sb, (lock.dir, name), entry);
+    }
     drop(claimed);
     drop(lock);
     match made {
@@ -326,6 +346,8 @@ fn open_unnamed(
         made.node.update(|attributes| attributes.set_nlink(0));
         made.node.set_linkable(!flags.contains(OpenFlags::EXCL));
         let place = Place { entry: op.unnamed(dir, made.node), mount: mount.clone() };
-        Ok(OpenFile::created(place, &parent.context.caller, flags, state, writing))
+        let file = OpenFile::created(place, &parent.context.caller, flags, state, writing);
+        finish(&file)?;
+        Ok(file)
     })
 }

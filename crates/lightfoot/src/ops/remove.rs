@@ -5,6 +5,7 @@ use super::rights::may_remove;
 use crate::mount::detach_mounts_on;
 use crate::types::{Errno, Result};
 use crate::walk::{Context, ContextCell, LastName, Query, in_known_directory, resolve, retrying};
+use crate::watch::report;
 
 /// `as_dir` makes it `rmdir`.
 #[inline(always)]
@@ -51,6 +52,7 @@ fn remove_in_general(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
                 return Err(Errno::ENOTEMPTY.into());
             }
             claimed.remove(&entry, &victim)?;
+            report::removed(op.sb, (lock.dir, claimed.name()), &entry);
         }
         if entry.is_mounted_on() {
             detach_mounts_on(&entry);

@@ -6,6 +6,7 @@ use crate::names::{ActiveCall, DirLock, Entry, LockedName, Name};
 use crate::sync::Shared;
 use crate::types::{Access, Errno, RenameMode, Result};
 use crate::walk::{Context, ContextCell, LastName, Query, check_access, resolve, retrying};
+use crate::watch::report;
 
 pub(crate) fn rename(task: &ContextCell, from: &Query, to: &Query, mode: RenameMode) -> Result<()> {
     let covered = retrying(true, |attempt| {
@@ -121,6 +122,11 @@ impl<'a> Request<'a> {
             return Err(Errno::ENOTEMPTY.into());
         }
         from.rename(source, to, victim.as_ref(), mode)?;
+        let (old, new) = ((from.dir(), from.name()), (to.dir(), to.name()));
+        report::moved(self.op.sb, [old, new], source, replaced);
+        if let Some(other) = other.filter(|_| mode == RenameMode::Exchange) {
+            report::moved(self.op.sb, [new, old], other, None);
+        }
         Ok(replaced.filter(|other| other.is_mounted_on()).cloned())
     }
 

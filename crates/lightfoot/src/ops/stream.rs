@@ -1,21 +1,31 @@
-//! Open files that no back end serves: a device, or an embedder's stream.
+//! Open files that no back end serves: a device, or an embedder's stream. A FIFO is passed on to [`pipe`].
 
 use std::sync::Arc;
 
+use super::pipe;
 use crate::backend::{Attributes, Caller, Stream};
-use crate::file::{OpenFile, SharedFile};
+use crate::file::{FileKind, OpenFile, SharedFile, StreamFile};
 use crate::mount::Place;
 use crate::types::{
     Clock, CoarseClock, Errno, Error, FileType, NAME_MAX, OpenFlags, Result, unique,
 };
 use crate::walk::{Context, ResolvedPlace};
 
-/// Opens a device node or an anonymous place. The caller has already checked permission.
+/// Opens a device node, a FIFO or an anonymous place. The caller has already checked permission.
 pub(super) fn open(resolved: &ResolvedPlace, flags: OpenFlags) -> Result<SharedFile> {
     let ResolvedPlace { place, context, .. } = resolved;
     let (file_type, rdev) = (place.node().file_type(), place.node().attributes().rdev());
     let call = place.mount.call(&context.caller)?;
-    let stream = if place.sb().protocol.is_anonymous() {
+    let is_anonymous = place.sb().protocol.is_anonymous();
+    let is_pipe = if is_anonymous {
+        place.stream().is_none()
+    } else {
+        place.mount.walk_options().allows_fifos()
+    };
+    if file_type == FileType::Fifo && is_pipe {
+        return pipe::open(context.held(), place, flags);
+    }
+    let stream = if is_anonymous {
         match place.stream() {
             Some(stream) => stream.upgrade().ok_or(Errno::ENXIO)?.reopen(&call, flags)?,
             None if flags.writes() || flags.contains(OpenFlags::TRUNC) => {
@@ -28,7 +38,12 @@ pub(super) fn open(resolved: &ResolvedPlace, flags: OpenFlags) -> Result<SharedF
     } else {
         return Err(Errno::ENXIO.into());
     };
-    Ok(OpenFile::of_stream(place.clone(), &context.caller, flags, stream))
+    Ok(OpenFile::of_kind(
+        place.clone(),
+        &context.caller,
+        flags,
+        FileKind::Stream(StreamFile(stream)),
+    ))
 }
 
 /// An open namespace, which can be neither read nor written.
@@ -52,18 +67,24 @@ pub(crate) fn adopt(
     if file_type.is_dir() || file_type.is_symlink() {
         return Err(Error::with_reason(Errno::EINVAL, "a stream is no directory or symlink"));
     }
+    let attributes =
+        anonymous_attributes(opener, bracketed_number(text).unwrap_or_else(unique), file_type);
+    let place = Place::for_stream(text, attributes, Arc::downgrade(&stream));
+    Ok(OpenFile::of_kind(place, opener, flags, FileKind::Stream(StreamFile(stream))))
+}
+
+/// The attributes of a new object that lies in no filesystem.
+pub(super) fn anonymous_attributes(opener: &Caller, ino: u64, file_type: FileType) -> Attributes {
     let mode = if file_type == FileType::Socket { 0o777 } else { 0o600 };
     let (who, now) = (&opener.credentials, CoarseClock.now());
-    let attributes = Attributes {
+    Attributes {
         uid: who.uid(),
         gid: who.gid(),
         accessed: now,
         modified: now,
         changed: now,
-        ..Attributes::new(bracketed_number(text).unwrap_or_else(unique), file_type, mode)
-    };
-    let place = Place::anonymous(text, attributes, Some(Arc::downgrade(&stream)));
-    Ok(OpenFile::of_stream(place, opener, flags, stream))
+        ..Attributes::new(ino, file_type, mode)
+    }
 }
 
 /// The number in `pipe:[1234]`.

@@ -6,8 +6,9 @@ use super::attributes::may_change;
 use super::rights::STICKY;
 use crate::names::ActiveCall;
 use crate::node::NodeArg;
-use crate::types::{Access, AclKind, Errno, FileType, NAME_MAX, Result, XattrMode};
+use crate::types::{Access, AclKind, Errno, FileType, NAME_MAX, Result, WatchMask, XattrMode};
 use crate::walk::{ContextCell, Query, ResolvedPlace, check_access, resolve, retrying};
+use crate::watch::report;
 
 const MAX_VALUE: usize = 65536;
 const TRUSTED: &[u8] = b"trusted.";
@@ -105,6 +106,7 @@ fn change(
         let (target, now) = (op.target(&resolved.place.entry), op.now());
         target.attempt(call(&op, target.arg()))?;
         target.changed(|attributes| attributes.set_changed(now));
+        report::file_changed(op.sb, &resolved.place.entry, WatchMask::ATTRIB);
         Ok(())
     })
 }

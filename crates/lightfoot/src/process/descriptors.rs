@@ -3,6 +3,7 @@
 //! A file is never closed under that lock, since closing may call a back end.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -12,7 +13,7 @@ use crate::file::{FileRef, SharedFile};
 use crate::sync::{
     Anchor, Guard, Keys, Last, Mutex, MutexGuard, Object, Private, Ref, Shared, Table, pin,
 };
-use crate::types::{Errno, OpenFlags, Result};
+use crate::types::{Errno, OpenFlags, Result, unique};
 
 /// The highest limit, as Linux's `fs.nr_open`.
 pub(crate) const MAX_DESCRIPTORS: u32 = 1 << 20;
@@ -20,8 +21,8 @@ const DEFAULT_LIMIT: u32 = 1024;
 
 /// Linux's `files_struct`.
 pub(crate) struct DescriptorTable {
-    /// The id of its process, in whose name descriptors are closed. It is 0 until that has started.
-    process: u32,
+    /// The [serial](crate::backend::Caller::process_serial) of its process, in whose name descriptors are closed.
+    pub(super) process: NonZeroU64,
     open: Table<Descriptor>,
     capacity: AtomicU32,
     limit: AtomicU32,
@@ -72,7 +73,7 @@ impl DescriptorTable {
         let (watched, vacancies) = (BTreeMap::new(), LazyToken::default());
         let state = State { numbers: Numbers::default(), watched, vacancies };
         DescriptorTable {
-            process: 0,
+            process: NonZeroU64::new(unique()).expect("no such number is 0"),
             open: Table::new(),
             capacity: AtomicU32::new(64),
             limit: AtomicU32::new(limit),
@@ -98,8 +99,7 @@ impl DescriptorTable {
     }
 
     /// Comes before the table is moved into its process.
-    pub(super) fn give_to(&mut self, process: u32) {
-        self.process = process;
+    pub(super) fn prepare_to_move(&mut self) {
         self.open.forget_lock();
     }
 
@@ -277,6 +277,6 @@ impl DescriptorTable {
             jump.set_place(Some(&file_of(&descriptor).place));
             (LazyToken::default(), jump)
         });
-        (Some((jump.clone(), file_of(&descriptor).flags)), token.cover(Lease::FOREVER))
+        (Some((jump.clone(), file_of(&descriptor).flags())), token.cover(Lease::FOREVER))
     }
 }

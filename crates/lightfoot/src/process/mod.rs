@@ -112,7 +112,8 @@ impl Process {
             let NewProcess { mut settings, confinement, mut descriptors, name, image, executable } =
                 new;
             (settings.caller.process, settings.caller.confinement) = (id, confinement.innermost());
-            descriptors.give_to(id);
+            settings.caller.process_serial = descriptors.process;
+            descriptors.prepare_to_move();
             let process = Arc::new(Process {
                 id,
                 table: Arc::clone(table),

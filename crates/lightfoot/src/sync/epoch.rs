@@ -201,8 +201,8 @@ fn oldest_announcement() -> u64 {
     all.filter(|word| word & GUARDS != 0).min().map_or(u64::MAX, |word| word & !GUARDS)
 }
 
-/// Waits until every present read section has ended, as `synchronize_rcu` does. Only an unmount
-/// without [`Idea::DeferredFreeing`](super::Idea) calls it.
+/// Waits until every present read section has ended, as `synchronize_rcu` does. Only a filesystem's first
+/// watch calls it, and an unmount without [`Idea::DeferredFreeing`](super::Idea).
 pub(crate) fn wait_for_readers() {
     let ended = EPOCH.fetch_add(ONE_EPOCH, AcqRel);
     while oldest_announcement() <= ended {

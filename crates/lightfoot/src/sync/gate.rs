@@ -4,7 +4,7 @@
 
 use super::count::Count;
 use super::critical::{Critical, Length};
-use super::wait::{Interrupt, Wait, wake_all};
+use super::wait::{Interrupt, Wait, Wakeup, wake_all};
 
 /// A count of the calls in progress, which can be closed to new ones.
 pub(crate) struct Gate {
@@ -21,7 +21,12 @@ pub(crate) struct Pass<'a, L: Copy + Into<Length> = Length> {
 
 impl Gate {
     pub(crate) fn new() -> Gate {
-        Gate { inside: Count::anchored(), closed: Interrupt::new() }
+        Gate::for_calls(Length::Long)
+    }
+
+    /// A call that is always short waits only for others like it, so as on Linux no signal interrupts it.
+    pub(crate) fn for_calls(length: Length) -> Gate {
+        Gate { inside: Count::anchored(), closed: Interrupt::new(length == Length::Long) }
     }
 
     /// `None` once the gate is closed. `length` says whether the call may block.
@@ -51,7 +56,7 @@ impl Gate {
         self.closed.raise();
         self.inside.fold();
         if !self.inside.is_sole() {
-            self.closed.wake_waiters();
+            self.closed.wake_waiters(Wakeup::Interrupted);
         }
     }
 

@@ -5,7 +5,7 @@
 //! | read with no lock, as under RCU | [`pin`], [`Swap`], [`Table`], [`SeqCell`], [`PathTable`] |
 //! | own or borrow an [`Object`] | [`Shared`], [`Anchor`], [`Weak`]; [`Ref`], [`Held`] |
 //! | lock | `SpinLock`, `Mutex`, `LongMutex`, `RwLock`, [`CopyLock`] |
-//! | wait, interruptibly | [`WaitQueue`], [`Gate`] |
+//! | wait, interruptibly | [`WaitQueue`], [`Gate`], `block_on`, [`Signal`] |
 //!
 //! An object is destroyed in two steps. When the last [`Shared`] is dropped, its *last user* is gone and
 //! the object is *finalized*: that runs [`Object::last_user_gone`] at once, on that thread. Its *memory* is
@@ -31,6 +31,8 @@ mod ideas;
 #[cfg(not(loom))]
 mod lock;
 mod offset;
+#[cfg(not(loom))]
+mod park;
 mod paths;
 mod prefetch;
 mod primitive;
@@ -40,6 +42,7 @@ mod rw_lock;
 mod seq;
 mod shards;
 mod shared;
+mod signal;
 #[cfg(not(loom))]
 mod spin_lock;
 mod swap;
@@ -71,6 +74,7 @@ pub(crate) use prefetch::prefetch_to_write;
 pub(crate) use primitive::{Line, Padded};
 pub(crate) use seq::{SeqCell, SeqCount, SeqRow};
 pub(crate) use shared::{Anchor, Counted, Held, MAX_ALIGN, Object, Ref, Shared};
+pub(crate) use signal::Signal;
 pub(crate) use swap::Swap;
 pub(crate) use table::{LockProof, Table};
 pub(crate) use tail::{Tail, TailField};
@@ -84,6 +88,7 @@ pub(crate) use writer_count::{WriteAccess, WriterCount};
 pub(crate) use {
     fork::{Creator, Inheritance},
     lock::{LongMutex, LongMutexGuard, Mutex, MutexGuard},
+    park::{Wakers, Woken, block_on, unpark_all},
     rw_lock::{RwLock, RwLockReadGuard, RwLockUpgradableGuard, RwLockWriteGuard},
     spin_lock::SpinLock,
 };

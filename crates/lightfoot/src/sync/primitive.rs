@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::PoisonError;
+use std::time::Instant;
 
 #[cfg(not(loom))]
 pub(crate) use real::*;
@@ -47,14 +48,19 @@ impl<T> OneShot<T> {
         self.1.notify_one();
     }
 
-    pub(super) fn receive(&self) -> T {
+    /// `None` if `deadline` comes first.
+    pub(super) fn receive(&self, deadline: Option<Instant>) -> Option<T> {
         let mut sent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        loop {
-            match sent.take() {
-                Some(value) => return value,
-                None => sent = self.1.wait(sent).unwrap_or_else(PoisonError::into_inner),
-            }
+        while sent.is_none() {
+            sent = match deadline {
+                None => self.1.wait(sent).unwrap_or_else(PoisonError::into_inner),
+                Some(deadline) => {
+                    let left = deadline.checked_duration_since(Instant::now())?;
+                    self.1.wait_timeout(sent, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+            };
         }
+        sent.take()
     }
 }
 

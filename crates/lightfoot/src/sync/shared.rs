@@ -173,6 +173,11 @@ impl<T: Object + ?Sized> Shared<T> {
         Held(self.peek())
     }
 
+    /// Whether this is the only reference just now.
+    pub(crate) fn is_sole(&self) -> bool {
+        self.peek().count().is_sole()
+    }
+
     /// Drops the reference while another object is being finalized. If it is the last, `last_user_gone`
     /// runs instead of [`Object::last_user_gone`].
     #[inline(always)]

@@ -129,7 +129,7 @@ fn an_edge_cannot_be_followed_on_the_word_of_another_object() {
 
 #[test]
 fn an_interrupt_ends_the_waits_that_name_it_and_no_others() {
-    let (lock, raised, other) = (LongMutex::new(()), Interrupt::new(), Interrupt::new());
+    let (lock, raised, other) = (LongMutex::new(()), Interrupt::new(true), Interrupt::new(true));
     let (held, started) = (lock.lock(), AtomicUsize::new(0));
     thread::scope(|scope| {
         let (lock, started) = (&lock, &started);
@@ -143,7 +143,7 @@ fn an_interrupt_ends_the_waits_that_name_it_and_no_others() {
             thread::yield_now();
         }
         raised.raise();
-        raised.wake_waiters();
+        raised.wake_waiters(super::wait::Wakeup::Interrupted);
         assert_eq!(first.join().unwrap(), Err(Interrupted));
         drop(held);
         assert_eq!(second.join().unwrap(), Ok(()));

@@ -2,14 +2,16 @@
 //!
 //! As with a futex, a thread waits on an *address*, and the sleepers are kept in one table for the
 //! whole process. So a thing that can be waited for needs no room for a queue, and a lock takes a byte.
-//! A wait may name an [`Interrupt`], which ends it early.
+//! A wait may name an [`Interrupt`], which ends it early. Such a wait can also be ended by its thread's
+//! [`Signal`].
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Instant;
 
-use super::SpinLock;
 use super::primitive::{AtomicBool, Line, OneShot, global};
+use super::{Signal, SpinLock};
 
 const BUCKETS: usize = if cfg!(loom) { 1 } else { 64 };
 
@@ -20,6 +22,10 @@ struct Sleeper {
     address: usize,
     /// The address of its [`Interrupt`], if it has one.
     interrupt: Option<usize>,
+    /// Likewise, of the [`Signal`] that it listens to.
+    signal: Option<usize>,
+    /// How many sleeps of that signal's listeners came before this one.
+    number: u64,
     is_starving: bool,
     wakeup: Arc<OneShot<Wakeup>>,
 }
@@ -34,12 +40,16 @@ pub(super) enum Wakeup {
     Interrupted,
 }
 
-/// The error of a wait whose [`Interrupt`] was raised.
+/// The error of a wait whose [`Interrupt`] was raised, or that has taken a [`Signal`].
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Interrupted;
 
 /// A flag that ends the waits which name it, both present and future.
-pub(crate) struct Interrupt(AtomicBool);
+pub(crate) struct Interrupt {
+    is_raised: AtomicBool,
+    /// Whether a signal ends those waits too. It does not where they are always short.
+    admits_signals: bool,
+}
 
 fn address_of<T>(object: &T) -> usize {
     std::ptr::from_ref(object).addr()
@@ -61,21 +71,42 @@ impl<T> Wait<'_, T> {
     /// Sleeps if `must_wait` says so. That runs with the queue locked, so no wake-up can fall between
     /// the test and the sleep. `held` is dropped once the thread is in the queue.
     pub(super) fn sleep<H>(self, held: H, must_wait: impl FnOnce() -> bool) -> Wakeup {
+        self.sleep_until(None, held, must_wait)
+    }
+
+    /// As [`Wait::sleep`], but ends with [`Wakeup::Retry`] at `deadline`.
+    pub(super) fn sleep_until<H>(
+        self,
+        deadline: Option<Instant>,
+        held: H,
+        must_wait: impl FnOnce() -> bool,
+    ) -> Wakeup {
         let (address, wakeup) = (address_of(self.object), Arc::new(OneShot::new()));
+        let signal =
+            self.interrupt.filter(|own| own.admits_signals).and_then(|_| Signal::current());
         let mut queue = bucket(address).lock();
         let early = match self.interrupt {
             Some(interrupt) if interrupt.is_raised() => Some(Wakeup::Interrupted),
-            _ => (!must_wait()).then_some(Wakeup::Retry),
+            _ if !must_wait() => Some(Wakeup::Retry),
+            _ => signal.as_deref().is_some_and(Signal::take).then_some(Wakeup::Interrupted),
         };
         if early.is_none() {
             let (interrupt, is_starving) = (self.interrupt.map(address_of), self.is_starving);
-            let sleeper = Sleeper { address, interrupt, is_starving, wakeup: Arc::clone(&wakeup) };
+            let number = signal.as_deref().map_or(0, Signal::count_sleep);
+            let (signal, wakeup) = (signal.as_deref().map(address_of), Arc::clone(&wakeup));
+            let sleeper = Sleeper { address, interrupt, signal, number, is_starving, wakeup };
             if is_starving { queue.push_front(sleeper) } else { queue.push_back(sleeper) }
         }
         // In this order, since unlocking `held` may itself need the queue.
         drop(queue);
         drop(held);
-        early.unwrap_or_else(|| wakeup.receive())
+        early.or_else(|| wakeup.receive(deadline)).unwrap_or_else(|| {
+            // Wake this thread, unless another has just done so. Either way it is sent one reason.
+            wake_matching(bucket(address), Wakeup::Retry, |sleeper| {
+                Arc::ptr_eq(&sleeper.wakeup, &wakeup)
+            });
+            wakeup.receive(None).expect("it has no deadline")
+        })
     }
 }
 
@@ -107,6 +138,23 @@ pub(super) fn wake_all<T>(object: &T) {
     wake_matching(bucket(address), Wakeup::Retry, |sleeper| sleeper.address == address);
 }
 
+/// Makes the threads that listen to `signal` try again, so that one of them takes it.
+pub(super) fn wake_listeners(signal: &Signal) {
+    let own = Some(address_of(signal));
+    TABLE
+        .iter()
+        .for_each(|bucket| wake_matching(bucket, Wakeup::Retry, |sleeper| sleeper.signal == own));
+}
+
+/// The number of a sleep that names `interrupt`, of a thread that listens to `signal`.
+pub(super) fn find_sleep(signal: &Signal, interrupt: &Interrupt) -> Option<u64> {
+    let wanted = (Some(address_of(signal)), Some(address_of(interrupt)));
+    let number = |sleeper: &Sleeper| {
+        ((sleeper.signal, sleeper.interrupt) == wanted).then_some(sleeper.number)
+    };
+    TABLE.iter().find_map(|bucket| bucket.lock().iter().find_map(number))
+}
+
 fn wake_matching(
     bucket: &SpinLock<VecDeque<Sleeper>>,
     reason: Wakeup,
@@ -128,24 +176,30 @@ pub(super) fn forget_waiters() {
 }
 
 impl Interrupt {
-    pub(crate) fn new() -> Interrupt {
-        Interrupt(AtomicBool::new(false))
+    #[cfg(not(loom))]
+    pub(crate) const fn new(admits_signals: bool) -> Interrupt {
+        Interrupt { is_raised: AtomicBool::new(false), admits_signals }
+    }
+
+    #[cfg(loom)]
+    pub(crate) fn new(admits_signals: bool) -> Interrupt {
+        Interrupt { is_raised: AtomicBool::new(false), admits_signals }
     }
 
     #[inline]
     pub(crate) fn is_raised(&self) -> bool {
-        self.0.load(Acquire)
+        self.is_raised.load(Acquire)
     }
 
     /// Keeps new waits from starting. Call [`Interrupt::wake_waiters`] next, unless there can be none.
     pub(super) fn raise(&self) {
-        self.0.store(true, Release);
+        self.is_raised.store(true, Release);
     }
 
-    pub(super) fn wake_waiters(&self) {
+    pub(super) fn wake_waiters(&self, reason: Wakeup) {
         let own = Some(address_of(self));
         for bucket in TABLE.iter() {
-            wake_matching(bucket, Wakeup::Interrupted, |sleeper| sleeper.interrupt == own);
+            wake_matching(bucket, reason, |sleeper| sleeper.interrupt == own);
         }
     }
 }

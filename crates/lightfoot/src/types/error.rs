@@ -1,5 +1,6 @@
 //! The one error type.
 
+use std::fs::TryLockError;
 use std::{fmt, io};
 
 use super::Errno;
@@ -86,6 +87,15 @@ impl From<io::Error> for Error {
             None => error.downcast::<Error>().unwrap_or_else(|other| {
                 Error::with_reason(nearest(other.kind()), other.to_string())
             }),
+        }
+    }
+}
+
+impl From<TryLockError> for Error {
+    fn from(error: TryLockError) -> Error {
+        match error {
+            TryLockError::WouldBlock => Errno::EAGAIN.into(),
+            TryLockError::Error(error) => error.into(),
         }
     }
 }

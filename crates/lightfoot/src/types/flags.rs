@@ -2,9 +2,6 @@
 //!
 //! They are not `bitflags` types, which would put that crate's traits and iterators in the API.
 
-use std::fmt;
-use std::ops::{BitOr, BitOrAssign};
-
 macro_rules! flags {
     ($(#[$about:meta])* $set:ident { $($(#[$doc:meta])* $name:ident = $bits:expr;)* }) => {
         $(#[$about])*
@@ -48,6 +45,13 @@ macro_rules! flags {
                 self.0 & other.0 != 0
             }
 
+            /// These flags if `holds`, and otherwise none.
+            #[inline(always)]
+            #[allow(dead_code, reason = "not every set needs it")]
+            pub(crate) const fn when(self, holds: bool) -> Self {
+                Self(if holds { self.0 } else { 0 })
+            }
+
             /// The flags that are set in both.
             #[inline]
             #[must_use]
@@ -63,7 +67,7 @@ macro_rules! flags {
             }
         }
 
-        impl BitOr for $set {
+        impl std::ops::BitOr for $set {
             type Output = Self;
 
             #[inline]
@@ -72,15 +76,15 @@ macro_rules! flags {
             }
         }
 
-        impl BitOrAssign for $set {
+        impl std::ops::BitOrAssign for $set {
             #[inline]
             fn bitor_assign(&mut self, other: Self) {
                 self.0 |= other.0;
             }
         }
 
-        impl fmt::Debug for $set {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Debug for $set {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 let mut names = f.debug_set();
                 $(if Self::$name.0 != 0 && self.contains(Self::$name) {
                     names.entry(&format_args!(stringify!($name)));
@@ -91,8 +95,10 @@ macro_rules! flags {
     };
 }
 
+pub(super) use flags;
+
 flags! {
-    /// The `O_` flags of `open`.
+/// The `O_` flags of `open`.
     OpenFlags {
         /// Open for reading. It is zero, as on Linux: test with [`OpenFlags::reads`].
         RDONLY = 0;
@@ -199,6 +205,24 @@ flags! {
         APPEND = 0x20;
         /// Backup programs should skip the file. A directory's new files inherit this.
         NODUMP = 0x40;
+    }
+}
+
+flags! {
+    /// Which calls on a file would not block: the `POLL` constants.
+    Readiness {
+        /// `POLLIN`: there is data to read.
+        READABLE = 0x1;
+        /// `POLLPRI`: a stream has urgent data.
+        PRIORITY = 0x2;
+        /// `POLLOUT`: there is room to write.
+        WRITABLE = 0x4;
+        /// `POLLERR`: a pipe has no reader left, or the file's mount was unmounted by force.
+        ERROR = 0x8;
+        /// `POLLHUP`: a pipe has no writer left.
+        HANG_UP = 0x10;
+        /// `POLLNVAL`: the file was opened with `O_PATH`.
+        INVALID = 0x20;
     }
 }
 

@@ -40,6 +40,8 @@ pub struct HeldLock {
     pub start: u64,
     /// One past its last byte, or `None` if it covers the file however that grows.
     pub end: Option<u64>,
+    /// The kind of its owner. `None` if it is held outside lightfoot.
+    pub owner: Option<LockOwner>,
     /// The id of the process that holds it. `None` for the lock of an open file, and for a lock that is
     /// held outside lightfoot.
     pub process_id: Option<u32>,
@@ -48,6 +50,6 @@ pub struct HeldLock {
 impl HeldLock {
     /// For a back end to report a lock that is held outside lightfoot.
     pub fn new(kind: LockKind, start: u64, end: Option<u64>) -> HeldLock {
-        HeldLock { kind, start, end, process_id: None }
+        HeldLock { kind, start, end, owner: None, process_id: None }
     }
 }

@@ -7,11 +7,13 @@ mod device;
 mod errno;
 mod error;
 mod flags;
+pub(crate) mod ioctl;
 mod lock;
 mod metadata;
 mod packed;
 mod serial;
 mod time;
+mod watch;
 mod xattr;
 
 pub(crate) use acl::UncheckedAcl;
@@ -24,7 +26,8 @@ pub use device::{device_number, device_parts};
 pub use errno::Errno;
 pub use error::{Error, Result};
 pub use flags::{
-    Access, Allocate, FileFlags, OpenFlags, RenameMode, Resolve, Unmount, Whence, XattrMode,
+    Access, Allocate, FileFlags, OpenFlags, Readiness, RenameMode, Resolve, Unmount, Whence,
+    XattrMode,
 };
 pub use lock::{HeldLock, LockKind, LockOwner};
 pub use metadata::{Metadata, Permissions, Statistics};
@@ -32,6 +35,7 @@ pub(crate) use packed::{Packed, Rights};
 pub(crate) use serial::{anonymous_device, unique};
 pub use time::{Clock, SetTime, Timestamp};
 pub(crate) use time::{CoarseClock, Deadline, Moment};
+pub use watch::{WatchEvent, WatchId, WatchMask};
 #[cfg(target_os = "linux")]
 pub(crate) use xattr::FLAGS_XATTR;
 pub(crate) use xattr::{UNSERVED_XATTRS, Xattr, unserved_xattrs};

@@ -52,7 +52,8 @@ pub(crate) fn retrying<T>(
         let attempt = Attempt { is_fresh: tries > 0, ..Attempt::first(is_exact) };
         tries += 1;
         match call(&attempt) {
-            Err(_) if attempt.has_assumed.get() && !attempt.is_fresh => {}
+            Err(error)
+                if attempt.has_assumed.get() && !attempt.is_fresh && error != Errno::EINTR => {}
             Err(error)
                 if error == Errno::ESTALE && attempt.has_walked.get() && tries < MAX_ATTEMPTS => {}
             result => return result,

@@ -189,9 +189,11 @@ impl<'a> Walk<'a, RefWalk<'a>> {
             (self.query.goal, self.mode.attempt.is_fresh, self.query.last())
         {
             // Look the last name up now. If it is a directory that was moved here behind the cache's back,
-            // its entry can be moved only before the parent is locked. Any error will recur under the lock,
+            // its entry can be moved only before the parent is locked. Any error but EINTR will recur under the lock,
             // in the right order among the call's checks.
-            let _ = self.mode.child(&self.at, name, false);
+            if let Err(stop @ Stop::Failed(Errno::EINTR)) = self.mode.child(&self.at, name, false) {
+                return Err(stop);
+            }
         }
         self.finish()
     }

@@ -198,18 +198,12 @@ impl PidEntry {
 }
 
 fn descriptor_info(thread: &Thread, number: u32, text: &mut Text) -> Result<(), Errno> {
-    const LARGEFILE: u32 = 0o100000;
-    const CLOEXEC: u32 = 0o2000000;
     let table = &thread.process.descriptors;
     let (file, closes) =
         table.get(number).ok().zip(table.closes_on_exec(number).ok()).ok_or(Errno::ENOENT)?;
-    let mut flags =
-        file.flags.bits() & !(OpenFlags::CREAT | OpenFlags::EXCL | OpenFlags::TRUNC).bits();
-    if !file.flags.contains(OpenFlags::PATH) && !file.place.sb().protocol.is_anonymous() {
-        flags |= LARGEFILE;
-    }
+    let flags = ops::control::status_flags(&file) | OpenFlags::CLOEXEC.when(closes);
     text.put("pos:\t").number(ops::io::position(&file));
-    text.put(format!("\nflags:\t0{:o}", if closes { flags | CLOEXEC } else { flags }));
+    text.put(format!("\nflags:\t0{:o}", flags.bits()));
     text.put("\nmnt_id:\t").number(if file.place.sb().protocol.is_anonymous() {
         0
     } else {

@@ -9,7 +9,7 @@ use crate::backend::Call;
 use crate::names::Entry;
 use crate::node::order::{self, Rank};
 use crate::sync::{Mutex, Ref, WaitQueue};
-use crate::types::{Errno, Result};
+use crate::types::Result;
 
 /// One of the cache's locks. It guards the tables and the flights of the directories that hash to it.
 #[derive(Default)]
@@ -109,7 +109,7 @@ impl Shard {
         call: &Call,
     ) -> Result<()> {
         while flights.list.iter().any(|flight| flight.serial == serial) {
-            self.ended.wait(flights, call.gate.interrupt()).map_err(|_| Errno::EIO)?;
+            self.ended.wait(flights, call.gate.interrupt()).map_err(|_| call.interruption())?;
             flights = self.lock();
         }
         Ok(())

@@ -56,7 +56,7 @@ pub(in crate::ops) fn write(
     flags: OpenFlags,
 ) -> Option<usize> {
     let is_allowed = match offset {
-        Some(_) => file.flags.writes(),
+        Some(_) => file.flags().writes(),
         None => file.offset.allows_direct_writes(),
     };
     if !is_allowed || !(1..=MAX_WRITE).contains(&bytes.len()) {

@@ -1,0 +1,228 @@
+//! The watches on one node, and which events each of them takes.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use super::Queue;
+use crate::backend::Credentials;
+use crate::mount::{Namespace, Place};
+use crate::names::{Entry, Superblock};
+use crate::node::{Extension, KnownAcl, Node, NodeUse, prune};
+use crate::sync::{Shared, SpinLock, Woken, pin};
+use crate::types::{Access, AclKind, Errno, Packed, Result, WatchEvent, WatchId, WatchMask};
+use crate::walk::{acl_allows, consults_acl, permits};
+
+/// Linux's `fsnotify_mark_connector`.
+pub(super) struct Marks {
+    /// The node's inode number and address.
+    key: (u64, usize),
+    is_dir: bool,
+    /// This is no active reference, so a watch keeps nothing mounted.
+    sb: Shared<Superblock>,
+    state: SpinLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By [`Queue::key`].
+    marks: BTreeMap<u64, Mark>,
+    /// Keeps a cached node from being evicted while it has marks. The next lookup of its name would
+    /// otherwise make a new node, without them.
+    cached_node: Option<NodeUse>,
+}
+
+/// One watcher's watch on one node.
+struct Mark {
+    queue: Arc<Queue>,
+    id: WatchId,
+    /// The kinds, `ONESHOT` and `EXCL_UNLINK`.
+    mask: WatchMask,
+    /// Only a watch on a subtree has one.
+    viewer: Option<Arc<Viewer>>,
+}
+
+/// Who watches a subtree. The watch shows only what they could find by listing it.
+pub(crate) struct Viewer {
+    pub(crate) credentials: Credentials,
+    pub(crate) namespace: Weak<Namespace>,
+}
+
+/// An event, before it is known which watches take it.
+#[derive(Clone, Copy)]
+pub(super) struct Occurrence<'a> {
+    pub(super) mask: WatchMask,
+    pub(super) cookie: u32,
+    pub(super) name: &'a [u8],
+    /// It is I/O on a file that has lost its name.
+    pub(super) is_unlinked: bool,
+}
+
+impl Viewer {
+    /// Whether the viewer could list `dir`, by what the core last knew of it.
+    fn sees_into(&self, dir: &Shared<Entry>) -> bool {
+        let (rights, who, want) =
+            (dir.node().rights(), &self.credentials, Access::READ | Access::EXECUTE);
+        let by_acl =
+            consults_acl(&rights, who).then(|| match dir.node().acl(AclKind::Access, &pin()) {
+                KnownAcl::Present(acl) => Some(acl_allows(acl, rights.gid(), who, want)),
+                KnownAcl::Absent | KnownAcl::Unknown => None,
+            });
+        let is_covered = || self.namespace.upgrade().is_none_or(|own| own.has_mount_on(dir));
+        permits(&rights, who, want, by_acl.flatten()).is_ok()
+            && !(dir.is_mounted_on() && is_covered())
+    }
+}
+
+impl Mark {
+    fn takes(&self, event: &Occurrence) -> bool {
+        let is_excluded = event.is_unlinked && self.mask.contains(WatchMask::EXCL_UNLINK);
+        event.mask.intersects(self.mask.intersection(WatchMask::ALL_EVENTS) | WatchMask::UNMOUNT)
+            && !is_excluded
+    }
+}
+
+/// Adds a watch on `place`, or changes the one that `queue` has there.
+pub(crate) fn add_watch(
+    queue: &Arc<Queue>,
+    place: &Place,
+    mask: WatchMask,
+    viewer: Option<Viewer>,
+) -> Result<WatchId> {
+    let (node, sb) =
+        (Entry::held_node(place.entry.held()), place.mount.sb.held(place.mount.held()));
+    let key = (node.word(Packed::INO), node.address());
+    let marks = Node::extend(node, || Marks {
+        key,
+        is_dir: place.entry.is_dir(),
+        sb: sb.share(),
+        state: SpinLock::default(),
+    });
+    let cached_node = (!node.is_resident()).then(|| NodeUse::new(node.share()));
+    let added = marks.add(queue, mask, viewer.map(Arc::new), cached_node);
+    drop(marks);
+    prune(node.address());
+    sb.watched.take_effect();
+    added
+}
+
+impl Marks {
+    fn add(
+        self: &Arc<Marks>,
+        queue: &Arc<Queue>,
+        options: WatchMask,
+        viewer: Option<Arc<Viewer>>,
+        cached_node: Option<NodeUse>,
+    ) -> Result<WatchId> {
+        let kept = WatchMask::ALL_EVENTS | WatchMask::ONESHOT | WatchMask::EXCL_UNLINK;
+        let mut state = self.state.lock();
+        let (id, mask, viewer) = match state.marks.get(&queue.key) {
+            Some(_) if options.contains(WatchMask::MASK_CREATE) => return Err(Errno::EEXIST.into()),
+            Some(old) if options.contains(WatchMask::MASK_ADD) => {
+                (old.id, old.mask | options, viewer.or_else(|| old.viewer.clone()))
+            }
+            Some(old) => (old.id, options, viewer),
+            None => (queue.enter(self)?, options, viewer),
+        };
+        if state.marks.is_empty() {
+            self.sb.watched.add(self.key, Arc::downgrade(self) as Weak<dyn Extension>);
+            state.cached_node = cached_node;
+        }
+        self.sb.watched.count_trees(viewer.is_some().into());
+        let mark = Mark { queue: Arc::clone(queue), id, mask: mask.intersection(kept), viewer };
+        let old = state.marks.insert(queue.key, mark);
+        self.sb.watched.count_trees(-isize::from(old.is_some_and(|old| old.viewer.is_some())));
+        Ok(id)
+    }
+
+    /// Runs `visit` on the marks, and ends the watches of the watchers that it returns.
+    fn visit(&self, visit: impl FnOnce(&BTreeMap<u64, Mark>, &mut Woken) -> Vec<u64>) {
+        let mut woken = Woken::default();
+        let mut state = self.state.lock();
+        let ending = visit(&state.marks, &mut woken);
+        for mark in ending.iter().filter_map(|key| state.marks.remove(key)) {
+            self.sb.watched.count_trees(-isize::from(mark.viewer.is_some()));
+            woken.append(mark.queue.leave(mark.id));
+        }
+        if !ending.is_empty() && state.marks.is_empty() {
+            self.sb.watched.remove(self.key);
+            // Dropping this may call the back end.
+            let cached_node = state.cached_node.take();
+            drop(state);
+            drop(cached_node);
+        }
+    }
+
+    /// Ends one watch, unless it has ended already.
+    pub(super) fn remove(self: Arc<Marks>, queue: u64, id: WatchId) {
+        self.visit(|marks, _| {
+            Vec::from_iter(marks.get(&queue).filter(|mark| mark.id == id).map(|_| queue))
+        });
+        self.let_go();
+    }
+
+    /// Drops this reference, and with it the extension if that has no marks left.
+    pub(super) fn let_go(self: Arc<Marks>) {
+        let (address, is_unused) = (self.key.1, self.state.lock().marks.is_empty());
+        drop(self);
+        if is_unused {
+            prune(address);
+        }
+    }
+
+    /// Gives an event to each watch that takes it, among those that `is_for` picks.
+    fn send(&self, event: &Occurrence, is_for: impl Fn(&Mark) -> bool) {
+        self.visit(|marks, woken| {
+            let takers = marks.iter().filter(|(_, mark)| mark.takes(event) && is_for(mark));
+            let ending = takers.filter_map(|(&key, mark)| {
+                let (id, name) = (mark.id, event.name.to_vec());
+                woken.append(mark.queue.push(WatchEvent {
+                    id,
+                    mask: event.mask,
+                    cookie: event.cookie,
+                    name,
+                }));
+                mark.mask.contains(WatchMask::ONESHOT).then_some(key)
+            });
+            ending.collect()
+        });
+    }
+
+    /// For an event on the node itself, or on one of its names.
+    pub(super) fn deliver(&self, event: &Occurrence) {
+        self.send(event, |_| true);
+    }
+
+    /// Who watches this directory's subtree.
+    pub(super) fn viewers(&self) -> Vec<Arc<Viewer>> {
+        self.state.lock().marks.values().filter_map(|mark| mark.viewer.clone()).collect()
+    }
+
+    /// For an event further down, in the directories `between`.
+    pub(super) fn deliver_from_below(
+        &self,
+        event: &Occurrence,
+        mut viewers: Vec<Arc<Viewer>>,
+        between: &[Shared<Entry>],
+    ) {
+        // This may take other locks, so it comes before that of the marks.
+        viewers.retain(|viewer| between.iter().all(|dir| viewer.sees_into(dir)));
+        let sees = |own: &Arc<Viewer>| viewers.iter().any(|viewer| Arc::ptr_eq(viewer, own));
+        self.send(event, |mark| mark.viewer.as_ref().is_some_and(sees));
+    }
+
+    /// Reports `mask`, and ends every watch.
+    fn end(&self, mask: WatchMask) {
+        self.deliver(&Occurrence { mask, cookie: 0, name: b"", is_unlinked: false });
+        self.visit(|marks, _| marks.keys().copied().collect());
+    }
+}
+
+impl Extension for Marks {
+    fn node_deleted(&self) {
+        self.end(WatchMask::DELETE_SELF);
+    }
+
+    fn unmounted(&self) {
+        self.end(WatchMask::UNMOUNT | WatchMask::ISDIR.when(self.is_dir));
+    }
+}

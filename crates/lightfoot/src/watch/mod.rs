@@ -1,0 +1,16 @@
+//! Watching files and directories, as inotify does.
+//!
+//! A watcher is a [`Queue`] of events. A watched node has [`Marks`] as an extension, with one mark for each
+//! watcher. `ops` calls [`report`] after each change that has succeeded, while it still holds the locks that
+//! order the change among others.
+//!
+//! The lock of a node's marks is taken before that of a queue. Neither is held while a waker is woken.
+
+mod marks;
+mod queue;
+pub(crate) mod report;
+mod stream;
+
+pub(crate) use marks::{Viewer, add_watch};
+pub(crate) use queue::Queue;
+pub(crate) use stream::EventStream;

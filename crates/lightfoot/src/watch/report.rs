@@ -1,0 +1,190 @@
+//! Which watches hear of which call: Linux's `fsnotify_*` hooks.
+//!
+//! Each function does nothing but one load unless the filesystem has a watch.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::marks::{Marks, Occurrence};
+use crate::backend::Changes;
+use crate::mount::Place;
+use crate::names::{Entry, NameBuffer, Superblock};
+use crate::sync::{Shared, pin};
+use crate::types::{FileType, SetTime, WatchMask};
+
+/// A name, and the directory that it is in.
+pub(crate) type Named<'a> = (&'a Shared<Entry>, &'a [u8]);
+
+/// An open, a close or I/O on the file that is open at `place`.
+#[inline(always)]
+pub(crate) fn file_used(place: &Place, mask: WatchMask) {
+    if place.sb().watched.are_any() {
+        on_file(place.sb(), &place.entry, mask, true);
+    }
+}
+
+/// A change to a file that is not made through an open file.
+#[inline(always)]
+pub(crate) fn file_changed(sb: &Superblock, entry: &Shared<Entry>, mask: WatchMask) {
+    if sb.watched.are_any() {
+        on_file(sb, entry, mask, false);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn attributes_changed(sb: &Superblock, entry: &Shared<Entry>, changes: &Changes) {
+    if sb.watched.are_any() {
+        on_file(sb, entry, mask_of(changes), false);
+    }
+}
+
+#[cold]
+fn mask_of(changes: &Changes) -> WatchMask {
+    // Setting just one of the times counts as the access or the write that would have set it.
+    let times = match [changes.accessed, changes.modified].map(|time| time != SetTime::Keep) {
+        [true, true] => WatchMask::ATTRIB,
+        [true, false] => WatchMask::ACCESS,
+        [false, true] => WatchMask::MODIFY,
+        [false, false] => WatchMask::empty(),
+    };
+    let is_attribute =
+        changes.mode.or(changes.uid).or(changes.gid).is_some() || changes.flags.is_some();
+    times | WatchMask::ATTRIB.when(is_attribute) | WatchMask::MODIFY.when(changes.size.is_some())
+}
+
+#[inline(always)]
+pub(crate) fn created(sb: &Superblock, at: Named, entry: &Entry) {
+    if sb.watched.are_any() {
+        on_name(sb, at, entry, WatchMask::CREATE, 0);
+    }
+}
+
+pub(crate) fn linked(sb: &Superblock, at: Named, source: &Shared<Entry>) {
+    if sb.watched.are_any() {
+        on_self(source, WatchMask::ATTRIB);
+        on_name(sb, at, source, WatchMask::CREATE, 0);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn removed(sb: &Superblock, at: Named, entry: &Shared<Entry>) {
+    #[cold]
+    fn report(sb: &Superblock, at: Named, entry: &Shared<Entry>) {
+        if !entry.is_dir() {
+            on_self(entry, WatchMask::ATTRIB);
+        }
+        // Linux lets go of an entry that nobody else uses before it reports the removal.
+        if entry.is_sole() {
+            entry.node().entry_released();
+        }
+        on_name(sb, at, entry, WatchMask::DELETE, 0);
+    }
+    if sb.watched.are_any() {
+        report(sb, at, entry);
+    }
+}
+
+/// `entry` has moved, and has taken the place of `replaced`.
+#[inline(always)]
+pub(crate) fn moved(
+    sb: &Superblock,
+    [from, to]: [Named; 2],
+    entry: &Shared<Entry>,
+    replaced: Option<&Shared<Entry>>,
+) {
+    static LAST_COOKIE: AtomicU32 = AtomicU32::new(0);
+    if sb.watched.are_any() {
+        std::hint::cold_path();
+        let cookie = LAST_COOKIE.fetch_add(1, Relaxed) % u32::MAX + 1;
+        on_name(sb, from, entry, WatchMask::MOVED_FROM, cookie);
+        on_name(sb, to, entry, WatchMask::MOVED_TO, cookie);
+        replaced.inspect(|replaced| on_self(replaced, WatchMask::ATTRIB | dir_bit(replaced)));
+        on_self(entry, WatchMask::MOVE_SELF);
+    }
+}
+
+fn dir_bit(entry: &Entry) -> WatchMask {
+    WatchMask::ISDIR.when(entry.is_dir())
+}
+
+/// Tells the watches on the node of `entry` itself.
+fn tell(entry: &Shared<Entry>, event: &Occurrence) {
+    if let Some(marks) = entry.node().extension::<Marks>() {
+        marks.deliver(event);
+        marks.let_go();
+    }
+}
+
+#[cold]
+fn on_self(entry: &Shared<Entry>, mask: WatchMask) {
+    tell(entry, &Occurrence { mask, cookie: 0, name: b"", is_unlinked: false });
+}
+
+#[cold]
+fn on_name(sb: &Superblock, (dir, name): Named, entry: &Entry, mask: WatchMask, cookie: u32) {
+    in_directory(
+        sb,
+        dir,
+        &Occurrence { mask: mask | dir_bit(entry), cookie, name, is_unlinked: false },
+    );
+}
+
+/// Tells the watches on the directory that `entry` is in, and then those on the file.
+#[cold]
+fn on_file(sb: &Superblock, entry: &Shared<Entry>, mask: WatchMask, is_io: bool) {
+    let is_unlinked = is_io && entry.is_detached();
+    let event = Occurrence { mask: mask | dir_bit(entry), cookie: 0, name: b"", is_unlinked };
+    // As on Linux, the right to watch a directory does not show when a device or FIFO in it is used.
+    let is_private = is_io
+        && mask.intersects(WatchMask::ACCESS | WatchMask::MODIFY)
+        && !matches!(entry.node().file_type(), FileType::File | FileType::Directory);
+    let may_be_heard = sb.watched.has_trees()
+        || entry.parent(&pin()).is_some_and(|dir| dir.node().has_extensions());
+    if may_be_heard
+        && !is_private
+        && let Some((dir, name)) = parent_and_name(entry)
+    {
+        in_directory(sb, &dir, &Occurrence { name: &name, ..event });
+    }
+    tell(entry, &event);
+}
+
+/// `None` for a filesystem's root. It takes no lock, since the caller may hold those of files and directories.
+fn parent_and_name(entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)> {
+    loop {
+        let guard = pin();
+        entry.parent(&guard)?;
+        let link = entry.link(&guard);
+        if let Some(found) =
+            link.and_then(|(dir, name, _)| Some((dir.try_share()?, name.to_buffer())))
+        {
+            return Some(found);
+        }
+        drop(guard);
+        // A writer has the directory's table for a few instructions.
+        std::thread::yield_now();
+    }
+}
+
+/// Tells the watches on `dir`, and those on the subtrees that it lies in.
+fn in_directory(sb: &Superblock, dir: &Shared<Entry>, event: &Occurrence) {
+    tell(dir, event);
+    if !sb.watched.has_trees() {
+        return;
+    }
+    // The path is built back to front.
+    let mut path: Vec<u8> = event.name.iter().rev().copied().collect();
+    let (mut between, mut at) = (Vec::new(), dir.clone());
+    while let Some((above, name)) = parent_and_name(&at) {
+        path.extend(b"/".iter().chain(name.iter().rev()));
+        between.push(std::mem::replace(&mut at, above));
+        if let Some(marks) = at.node().extension::<Marks>() {
+            let viewers = marks.viewers();
+            if !viewers.is_empty() {
+                let name: Vec<u8> = path.iter().rev().copied().collect();
+                marks.deliver_from_below(&Occurrence { name: &name, ..*event }, viewers, &between);
+            }
+            marks.let_go();
+        }
+    }
+}
