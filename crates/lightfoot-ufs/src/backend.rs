@@ -11,14 +11,15 @@ use lightfoot::backend::{
     Attributes, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode, Rename, Traits,
 };
 use lightfoot::{
-    Allocate, Backend, Errno, Error, OpenFlags, RenameMode, Result, SetTime, Statistics, Unmount,
-    Whence, XattrMode,
+    Allocate, Backend, Errno, Error, FileFlags, OpenFlags, RenameMode, Result, SetTime, Statistics,
+    Unmount, Whence, XattrMode,
 };
 
 use crate::directory::Directory;
 use crate::file::LockedInode;
+use crate::format::superblock::{UFS1_MAGIC, UFS2_MAGIC};
 use crate::format::xattr::{USER, Xattr};
-use crate::format::{ROOT, Time, now};
+use crate::format::{Dinode, ROOT, Time, now};
 use crate::names::{Name, NameOps};
 use crate::nodes::Node;
 use crate::volume::Volume;
@@ -32,6 +33,8 @@ const USER_PREFIX: &[u8] = b"user.";
 pub struct Ufs {
     volume: Volume,
     root: Arc<Node>,
+    /// The inode number of the soft updates journal, if the filesystem has one and can be written.
+    journal: Option<u32>,
     cache_budget: usize,
     monitor: Monitor,
     /// The process that opened it. A child of that would write the image from a cache of its own.
@@ -64,6 +67,14 @@ fn at<'a>(dir: Ref<'a>, name: &'a [u8]) -> Name<'a> {
     Name { dir: dir.get(), name }
 }
 
+/// The core enforces the other flags, but Linux has none like this one.
+fn check_unlinkable(node: Ref) -> Result<()> {
+    if node.inode.read().flags().forbid_unlink() {
+        return Err(Error::with_reason(Errno::EPERM, "it has FreeBSD's flag sunlnk or uunlnk"));
+    }
+    Ok(())
+}
+
 fn is_named(xattr: &Xattr, name: &[u8]) -> bool {
     xattr.namespace == USER && xattr.name == name
 }
@@ -75,7 +86,8 @@ impl Ufs {
             return Err(root.inode.read().damaged("it is the root, but no directory"));
         }
         let monitor = Monitor { outcome: Arc::default(), dirhash_bytes: volume.dirhash.used() };
-        Ok(Ufs { volume, root, cache_budget, monitor, process: std::process::id() })
+        let journal = if volume.is_writable { volume.find_journal()? } else { None };
+        Ok(Ufs { volume, root, journal, cache_budget, monitor, process: std::process::id() })
     }
 
     /// Returns a [`Monitor`], which stays usable once this value has been mounted.
@@ -88,10 +100,23 @@ impl Ufs {
         if self.cache_budget == 0 { Lease::NEVER } else { Lease::FOREVER }
     }
 
+    /// Whether the file is part of the filesystem's own structure. It shows as immutable, so that the core
+    /// refuses every change to it, and its flags cannot be changed.
+    fn is_internal(&self, inode: &Dinode) -> bool {
+        self.journal == Some(inode.ino) || inode.flags().is_snapshot()
+    }
+
+    fn attributes_of(&self, inode: &Dinode) -> Attributes {
+        let mut attributes = inode.attributes(&self.volume.geometry);
+        if self.is_internal(inode) {
+            attributes.flags |= FileFlags::IMMUTABLE;
+        }
+        attributes
+    }
+
     fn describe(&self, node: Arc<Node>) -> Found<Arc<Node>> {
         let inode = node.inode.read();
-        let (attributes, generation) =
-            (inode.attributes(&self.volume.geometry), inode.generation());
+        let (attributes, generation) = (self.attributes_of(&inode), inode.generation());
         drop(inode);
         Found::new(node, attributes, self.name_lease())
             .attribute_lease(Lease::FOREVER)
@@ -160,6 +185,7 @@ impl Backend for Ufs {
             .kind("ufs")
             .stateless_files()
             .silent_reads()
+            .file_flags()
             .only_in_process(self.process);
         if self.cache_budget > 0 {
             traits = traits.cache_budget(self.cache_budget);
@@ -187,7 +213,7 @@ impl Backend for Ufs {
     }
 
     fn attributes(&self, _: &Call, node: Ref) -> Result<(Attributes, Lease)> {
-        Ok((node.inode.read().attributes(&self.volume.geometry), Lease::FOREVER))
+        Ok((self.attributes_of(&node.inode.read()), Lease::FOREVER))
     }
 
     fn read_dir(
@@ -253,6 +279,10 @@ impl Backend for Ufs {
         Ok(done)
     }
 
+    fn stop_appending(&self, _: &Call, _: Ref, _: &()) -> Result<()> {
+        Ok(())
+    }
+
     fn allocate(
         &self,
         call: &Call,
@@ -285,10 +315,22 @@ impl Backend for Ufs {
         self.volume.commit()
     }
 
+    fn sync_filesystem(&self, _: &Call, _: Ref) -> Result<()> {
+        self.volume.commit()
+    }
+
     fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
+        let flags = changes.flags.filter(|&flags| flags != node.metadata().flags());
+        if flags.is_some() && self.is_internal(&node.inode.read()) {
+            let reason = "FreeBSD needs its journal and its snapshots unchanged";
+            return Err(Error::with_reason(Errno::EPERM, reason));
+        }
         self.change_inode(call, node, |locked| {
             changes.size.map(|size| locked.resize(size)).transpose()?;
             let inode = &mut *locked.inode;
+            if let Some(flags) = flags {
+                inode.set_flags(flags);
+            }
             inode.set_uid(changes.uid.unwrap_or(inode.uid()));
             inode.set_gid(changes.gid.unwrap_or(inode.gid()));
             inode.set_mode(
@@ -329,10 +371,13 @@ impl Backend for Ufs {
     }
 
     fn remove(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
+        check_unlinkable(node)?;
         self.change_names(call, |ops| ops.remove(at(dir, name), node.get()))
     }
 
     fn rename(&self, call: &Call, rename: &Rename<Arc<Node>>) -> Result<()> {
+        check_unlinkable(rename.node)?;
+        rename.replaced.map(check_unlinkable).transpose()?;
         let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
         match (rename.node.get(), rename.replaced.map(Inode::get)) {
             (node, Some(other)) if rename.mode == RenameMode::Exchange => {
@@ -383,6 +428,7 @@ impl Backend for Ufs {
         let (geometry, totals) = (&self.volume.geometry, self.volume.space.totals());
         let mut statistics = Statistics::default();
         (statistics.block_size, statistics.blocks) = (geometry.fragment, geometry.data_size);
+        statistics.magic = if geometry.is_ufs1 { UFS1_MAGIC } else { UFS2_MAGIC }.into();
         statistics.free_blocks = totals.free_space(geometry);
         statistics.available_blocks = statistics.free_blocks.saturating_sub(self.volume.reserve());
         (statistics.inodes, statistics.free_inodes) =

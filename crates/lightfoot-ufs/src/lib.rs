@@ -18,6 +18,7 @@
 // volume        an open filesystem: allocation, and running and committing changes
 // file          an inode's blocks and data
 // directory     one directory's entries
+// journal       finds FreeBSD's soft updates journal
 // names         create, link, remove and rename
 // check         the checker, and repair
 // backend       the public `Ufs`, which implements `lightfoot::Backend`
@@ -31,6 +32,7 @@ mod dirhash;
 mod error;
 mod file;
 mod format;
+mod journal;
 mod locate;
 mod lock;
 mod names;

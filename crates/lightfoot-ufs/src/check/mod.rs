@@ -14,7 +14,6 @@ use std::fmt;
 
 use lightfoot::{Errno, Error, FileType, Result};
 
-use crate::directory::Directory;
 use crate::format::{Group, ROOT};
 use crate::volume::Volume;
 
@@ -39,7 +38,7 @@ impl Report {
         self.count == 0
     }
 
-    /// Whether all that is wrong is what a crash of lightfoot's can leave.
+    /// Whether all that is wrong is what a crash of lightfoot's can leave, or a missing journal.
     pub fn is_repairable(&self) -> bool {
         !self.is_beyond_repair
     }
@@ -107,6 +106,21 @@ impl Checker<'_> {
         self.record_damage::<()>(Err(error)).map(drop)
     }
 
+    fn check_journal(&mut self) -> Result<()> {
+        let is_journaled = self.volume.superblock.lock().journal_mount_time().is_some();
+        // After other damage, the root directory may not be readable.
+        if is_journaled
+            && self.report.is_repairable()
+            && self.volume.find_journal()?.is_none()
+            && self.report_flaw(
+                "the superblock says that there is a journal, but /.sujournal is missing",
+            )
+        {
+            self.volume.superblock.lock().disable_journal();
+        }
+        Ok(())
+    }
+
     fn read_inodes(&mut self) -> Result<()> {
         let (volume, geometry) = (self.volume, &self.volume.geometry);
         for number in 0..geometry.groups {
@@ -161,6 +175,7 @@ fn run_checker(volume: &Volume, repairs: bool) -> Result<Checker<'_>> {
     run_checker.walk_tree()?;
     run_checker.check_inodes()?;
     run_checker.check_groups(totals)?;
+    run_checker.check_journal()?;
     Ok(run_checker)
 }
 
@@ -174,27 +189,13 @@ pub(crate) fn check(volume: &Volume) -> Result<Report> {
     Ok(run_checker(volume, false)?.report)
 }
 
-/// Whether FreeBSD would replay a soft updates journal. It does so only if the journal's mount time
-/// matches the superblock's, which lightfoot changes when it first writes.
-fn has_live_journal(volume: &Volume) -> Result<bool> {
-    let superblock = volume.superblock.lock();
-    let Some(mount_time) = superblock.journal_mount_time().filter(|_| !superblock.is_clean())
-    else {
-        return Ok(false);
-    };
-    let root = volume.node(ROOT)?;
-    let journal = Directory { volume, inode: &root.inode.read() }.find(&root, b".sujournal")?;
-    journal
-        .map_or(Ok(false), |journal| Ok(volume.read_inode(journal.ino)?.revision() == mount_time))
-}
-
 pub(crate) fn repair(volume: &Volume) -> Result<Report> {
     let report = check(volume)?;
     if report.is_consistent() {
         return Ok(report);
     }
     volume.superblock.lock().check_writable()?;
-    if has_live_journal(volume)? {
+    if volume.has_live_journal()? {
         return Err(Error::with_reason(
             Errno::EROFS,
             "the filesystem has a journal that is yet to be replayed; run FreeBSD's fsck on it",

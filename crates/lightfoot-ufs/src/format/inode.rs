@@ -1,8 +1,9 @@
 //! An on-disk inode. A UFS1 inode is converted to UFS2's layout when it is read.
 
 use lightfoot::backend::{Attributes, NewNode};
-use lightfoot::{Error, FileType, Result, Timestamp, device_number, device_parts};
+use lightfoot::{Error, FileFlags, FileType, Result, Timestamp, device_number, device_parts};
 
+use super::flags::Flags;
 use super::{ByteOrder, Geometry};
 use crate::error::damaged;
 
@@ -10,6 +11,7 @@ pub(crate) const ROOT: u32 = 2;
 /// The highest link count that every version of FreeBSD allows.
 pub(crate) const MAX_LINKS: u16 = 32767;
 
+const FLAGS: usize = 88;
 const POINTERS: usize = 112;
 const XATTR_POINTERS: usize = 96;
 const CKHASH: usize = 244;
@@ -64,6 +66,16 @@ impl Dinode {
         self.order.u64(&self.bytes, 232)
     }
 
+    pub(crate) fn flags(&self) -> Flags {
+        Flags(self.order.u32(&self.bytes, FLAGS))
+    }
+
+    /// Sets the flags that Linux has, and keeps the others.
+    pub(crate) fn set_flags(&mut self, wanted: FileFlags) {
+        let Flags(bits) = self.flags().showing(wanted);
+        self.order.put_u32(&mut self.bytes, FLAGS, bits);
+    }
+
     /// A free inode.
     pub(crate) fn blank(order: ByteOrder, ino: u32, generation: u32) -> Dinode {
         let mut inode = Dinode { bytes: [0; 256], order, ino };
@@ -77,6 +89,7 @@ impl Dinode {
         self.set_uid(new.uid);
         self.set_gid(new.gid);
         self.set_all_times(new.now);
+        self.set_flags(new.flags);
         // FreeBSD packs a device's number in its own way.
         let (major, minor) = device_parts(new.rdev);
         let (major, minor) = (u64::from(major), u64::from(minor));
@@ -93,7 +106,7 @@ impl Dinode {
             inode.bytes.copy_from_slice(&bytes[..256]);
             return inode;
         }
-        for (to, from, len) in [(0, 0, 4), (4, 112, 8), (16, 8, 8), (80, 108, 4)] {
+        for (to, from, len) in [(0, 0, 4), (4, 112, 8), (16, 8, 8), (80, 108, 4), (FLAGS, 100, 4)] {
             inode.bytes[to..to + len].copy_from_slice(&bytes[from..from + len]);
         }
         inode.set_sectors(order.u32(bytes, 104).into());
@@ -235,6 +248,7 @@ impl Dinode {
         (attributes.size, attributes.blocks) = (self.size(), self.sectors());
         [attributes.accessed, attributes.modified, attributes.changed] =
             [Time::ACCESSED, Time::MODIFIED, Time::CHANGED].map(|which| self.time(which));
+        (attributes.flags, attributes.block_size) = (self.flags().shown(), geometry.block as u32);
         attributes.created = (!geometry.is_ufs1).then(|| self.time(Time::BORN));
         if matches!(self.file_type(), FileType::CharDevice | FileType::BlockDevice) {
             let packed = self.pointer(0);

@@ -4,6 +4,7 @@
 //! An *address* counts fragments from the start of the filesystem, and address 0 is a hole.
 
 pub(crate) mod entry;
+mod flags;
 mod geometry;
 pub(crate) mod group;
 mod inode;

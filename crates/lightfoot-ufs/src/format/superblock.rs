@@ -66,7 +66,7 @@ pub(crate) const QFMASK: usize = 1344;
 pub(crate) const MAGIC: usize = 1372;
 pub(crate) const BYTES: usize = 1376;
 
-const UFS1_MAGIC: u32 = 0x0001_1954;
+pub(crate) const UFS1_MAGIC: u32 = 0x0001_1954;
 pub(crate) const UFS2_MAGIC: u32 = 0x1954_0119;
 /// The byte offsets at which the superblock may be. FreeBSD's UFS2 uses the first; UFS1 and
 /// Debian's `makefs` use the second.
@@ -265,6 +265,12 @@ impl Superblock {
     /// replayed.
     pub(crate) fn journal_mount_time(&self) -> Option<u64> {
         (self.get(FLAGS) & JOURNALED != 0).then(|| self.geometry.order.u64(&self.bytes, MTIME))
+    }
+
+    /// Leaves plain soft updates, as `tunefs -j disable` does.
+    pub(crate) fn disable_journal(&mut self) {
+        let flags = self.get(FLAGS);
+        self.geometry.order.put_u32(&mut self.bytes, FLAGS, flags & !JOURNALED);
     }
 
     pub(crate) fn totals(&self) -> Counts {

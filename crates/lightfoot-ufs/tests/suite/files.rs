@@ -251,3 +251,33 @@ fn truncating_to_the_same_size_sets_the_time_of_a_file_that_has_a_block() {
     let image = formatted(small_blocks(), MIB);
     assert_eq!(keeps_times(mount(image, &writable())), [true, false, false]);
 }
+
+#[test]
+fn an_image_reports_its_type_and_block_size() {
+    edit(&formatted(Layout::new().sizes(16384, 2048), MIB), |task| {
+        assert_eq!(task.statfs(".").unwrap().magic, 0x1954_0119);
+        assert_eq!(task.metadata(".").unwrap().blksize(), 16384);
+    });
+}
+
+#[test]
+fn syncing_the_filesystem_stores_every_file() {
+    let image = formatted(Layout::new(), MIB);
+    edit(&image, |task| {
+        task.write("one", "1").and_then(|()| task.write("two", "2")).unwrap();
+        task.open("one").unwrap().sync_filesystem().unwrap();
+        let crashed = mount(lightfoot_ufs::Memory::from(&image.to_vec()[..]), &Options::new());
+        assert_eq!(crashed.read("two").unwrap(), b"2");
+    });
+}
+
+#[test]
+fn a_file_can_stop_appending() {
+    edit(&formatted(Layout::new(), MIB), |task| {
+        let file = task.open_with("file", OpenOptions::new().append(true).create(true)).unwrap();
+        file.write_next(b"data").unwrap();
+        file.set_status_flags(lightfoot::OpenFlags::empty()).unwrap();
+        file.write_at(b"D", 0).unwrap();
+        assert_eq!(task.read("file").unwrap(), b"Data");
+    });
+}

@@ -5,6 +5,7 @@ mod damage;
 mod dirhash;
 mod exercise;
 mod files;
+mod flags;
 mod image;
 mod opening;
 mod readers;
