@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 const WORKLOADS: &str = "lstat lstat-same enoent realpath creat-existing open-same create-unlink \
     create-unlink-apart rename readdir readdir-shared pread append lstat-churn proc-stat proc-read ps \
-    open-apart open-any open-one create create-apart unlink unlink-apart move";
+    open-apart open-any open-one create create-apart unlink unlink-apart move flock lock-range pipe";
 
 const ON_MOUNTS: &str = "mount-umount lstat-mounts lstat-many-mounts lstat-mounting sandbox";
 

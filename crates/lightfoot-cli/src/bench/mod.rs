@@ -12,6 +12,7 @@ mod kernel;
 mod lap;
 mod large_file;
 mod layout;
+mod locks_and_pipes;
 mod mounts;
 mod options;
 mod overlay;
@@ -40,6 +41,7 @@ use crew::Subject;
 use embedded::Embedded;
 use fxmark::Fxmark;
 use kernel::Kernel;
+use locks_and_pipes::LocksAndPipes;
 use mounts::{EmbeddedNamespace, KernelNamespace, Mounts};
 use options::Options;
 use processes::{Children, Processes, Tasks};
@@ -140,7 +142,8 @@ fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Rep
     let layout = scratch.layout();
     let wants = |group| workloads.iter().any(|workload| workload.group() == group);
     let mut subjects: Vec<Box<dyn Subject>> = Vec::new();
-    if [Group::Files, Group::Fxmark, Group::LargeFile].into_iter().any(wants) {
+    if [Group::Files, Group::Fxmark, Group::LargeFile, Group::LocksAndPipes].into_iter().any(wants)
+    {
         report.facts.push(scratch.describe());
     }
     if wants(Group::Files) {
@@ -150,6 +153,10 @@ fn measure_synthetic(workloads: &[Workload], options: &Options, report: &mut Rep
     if wants(Group::Fxmark) {
         subjects.push(Box::new(Fxmark::build(Embedded::in_memory(layout)?, layout, options)?));
         subjects.push(Box::new(Fxmark::build(Kernel, layout, options)?));
+    }
+    if wants(Group::LocksAndPipes) {
+        subjects.push(Box::new(LocksAndPipes { system: Embedded::in_memory(layout)?, layout }));
+        subjects.push(Box::new(LocksAndPipes { system: Kernel, layout }));
     }
     if wants(Group::Mounts) {
         subjects.push(Box::new(Mounts::build(EmbeddedNamespace::empty())?));

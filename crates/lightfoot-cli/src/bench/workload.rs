@@ -52,6 +52,12 @@ pub enum Workload {
     Move,
     /// Write 256 MiB to a new file and remove it; timed per MiB
     WriteLarge,
+    /// flock and unlock, a file each
+    Flock,
+    /// Take and end a POSIX lock, a file each
+    LockRange,
+    /// Write 64 bytes to a pipe and read them, a pipe each
+    Pipe,
     /// Mount a fresh tmpfs and unmount it, a namespace and a mount point each
     MountUmount,
     /// lstat of a path across three mounts
@@ -112,6 +118,7 @@ pub enum Group {
     Files,
     Fxmark,
     LargeFile,
+    LocksAndPipes,
     Mounts,
     Proc,
     Image,
@@ -140,6 +147,7 @@ impl Workload {
             | Self::UnlinkApart
             | Self::Move => Group::Fxmark,
             Self::WriteLarge => Group::LargeFile,
+            Self::Flock | Self::LockRange | Self::Pipe => Group::LocksAndPipes,
             Self::MountUmount
             | Self::LstatMounts
             | Self::LstatManyMounts
