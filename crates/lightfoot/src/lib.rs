@@ -26,6 +26,9 @@
 //! | show tasks in `/proc` | [`Proc`] |
 //! | write a filesystem of your own | [`backend`] |
 //! | confine a guest, or start a process or thread | [`Task::spawn`] |
+//! | lock a file | [`File::lock`] and [`File::lock_range`] |
+//! | make a pipe, wait on files, or end a wait | [`Task::pipe`], [`poll`] and [`Interrupt`] |
+//! | hear of changes | [`Watcher`] |
 //! | start from an open directory, or stay beneath it | [`Handle`] and [`Location`] |
 //!
 //! The crates `lightfoot-ufs`, `lightfoot-nfs`, `lightfoot-fuse` and `lightfoot-wasi` add disk
@@ -112,6 +115,10 @@ pub fn reclaim() {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/mounts.md")]
 #[doc = include_str!("../../../docs/processes.md")]
+#[doc = include_str!("../../../docs/permissions.md")]
+#[doc = include_str!("../../../docs/locks.md")]
+#[doc = include_str!("../../../docs/pipes.md")]
+#[doc = include_str!("../../../docs/watching.md")]
 #[doc = include_str!("../../../docs/overlay.md")]
 #[doc = include_str!("../../../docs/fixtures.md")]
 struct Manual;

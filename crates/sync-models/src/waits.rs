@@ -2,12 +2,17 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
 use loom::cell::UnsafeCell;
+use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
 use crate::probe::model;
-use crate::sync::{Gate, Interrupted, Length, Mutex, RawMutex, WaitQueue};
+use crate::sync::{
+    Gate, Interrupted, Length, Mutex, RawMutex, Signal, WaitQueue, Wakers, block_on, unpark_all,
+};
 
 /// Takes the lock unless `gate` is closed first, and writes what it guards.
 fn write_under(
@@ -80,5 +85,61 @@ fn a_wait_queue_wakes_a_thread_that_saw_the_old_state() {
         all.1.wake_all();
         drop(is_ready);
         waiter.join().unwrap();
+    });
+}
+
+#[test]
+fn a_parked_thread_is_woken_by_a_change_that_it_has_not_seen() {
+    model(|| {
+        let state = Arc::new(Mutex::new((false, Wakers::default())));
+        let waiter = thread::spawn({
+            let state = Arc::clone(&state);
+            move || {
+                block_on(None, |waker| match &mut *state.lock() {
+                    (true, _) => Poll::Ready(()),
+                    (false, wakers) => {
+                        wakers.add(waker);
+                        Poll::Pending
+                    }
+                })
+            }
+        });
+        let mut locked = state.lock();
+        locked.0 = true;
+        let woken = locked.1.take();
+        drop((locked, woken));
+        assert_eq!(waiter.join().unwrap(), Ok(Some(())));
+    });
+}
+
+#[test]
+fn a_parked_thread_sees_what_came_before_all_were_unparked() {
+    model(|| {
+        let is_aborted = Arc::new(AtomicBool::new(false));
+        let waiter = thread::spawn({
+            let is_aborted = Arc::clone(&is_aborted);
+            move || {
+                block_on(None, |_| {
+                    if is_aborted.load(Relaxed) { Poll::Ready(()) } else { Poll::Pending }
+                })
+            }
+        });
+        is_aborted.store(true, Relaxed);
+        unpark_all();
+        assert_eq!(waiter.join().unwrap(), Ok(Some(())));
+    });
+}
+
+#[test]
+fn a_signal_ends_a_wait_whether_it_comes_before_or_after() {
+    model(|| {
+        let signal = Arc::new(Signal::new());
+        let waiter = thread::spawn({
+            let signal = Arc::clone(&signal);
+            move || Signal::listen(&signal, || block_on(None, |_| Poll::<()>::Pending))
+        });
+        signal.send();
+        assert_eq!(waiter.join().unwrap(), Err(Interrupted));
+        assert!(!signal.take());
     });
 }

@@ -35,7 +35,7 @@ impl Interrupt {
     /// Runs `work`, whose calls on this thread this interrupt can end. If scopes nest, only the innermost
     /// counts.
     pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
-        Signal::listen(Some(&self.0), work)
+        Signal::listen(&self.0, work)
     }
 
     /// Makes one call in a [scope](Interrupt::scope) fail with EINTR: one that is waiting now, or else the

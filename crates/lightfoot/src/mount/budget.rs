@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Locked ranges and `flock`s, at about 300 bytes each. An owner that has locked a file counts as at
+    /// Locked ranges and `flock`s, at about 300 bytes each, and 2 KiB more for each file. An
+    /// owner that has locked a file counts as at
     /// least one until it closes the file. Past the limit, locking is ENOLCK. The default is 1,048,576.
     pub locks: usize,
     /// Watches and watchers, at about 1 KiB each. Past the limit, a new watch is ENOSPC and a new watcher

@@ -140,8 +140,8 @@ impl Namespace {
         });
         let (mut namespace, copies) = lock.copy_to_new(&subtree, Copying::default());
         places.into_iter().for_each(|place| subtree.carry(place, &copies));
-        namespace.guarded.clone_from(&self.guarded);
-        namespace.origins = self.origins;
+        namespace.points.guarded.clone_from(&self.points.guarded);
+        namespace.points.origins = self.points.origins;
         namespace
     }
 }

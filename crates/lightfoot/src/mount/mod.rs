@@ -37,7 +37,7 @@ pub(crate) use copy::{Copying, Subtree};
 pub(crate) use detach::detach_mounts_on;
 pub(crate) use jump::JumpCell;
 pub use listing::MountInfo;
-pub(crate) use namespace::{MountLock, Namespace, NewMount};
+pub(crate) use namespace::{MountLock, MountPoints, Namespace, NewMount};
 pub use options::{BindOptions, MountOptions};
 pub(crate) use path_cache::{PathCache, PathTerms};
 pub(crate) use place::{Place, PlaceRef, StoredPlace};

@@ -28,6 +28,17 @@ const DEFAULT_LIMIT: usize = 100_000;
 /// Linux's `mnt_namespace`. Tasks hold it, and when the last of them lets go every mount is detached.
 pub(crate) struct Namespace {
     pub(super) table: Arc<MountTable>,
+    pub(crate) points: MountPoints,
+    place: OnceBox<Place>,
+    pub(crate) observers: Observers,
+    pub(crate) paths: Anchor<PathCache>,
+}
+
+/// Tells which entries are mount points for a namespace. A clone does not keep the namespace alive.
+#[derive(Clone)]
+pub(crate) struct MountPoints {
+    /// That of its [`MountTable`].
+    id: u64,
     /// The mount points of the mounts that a guest was given, sorted by address. The guest may not remove
     /// or rename them. They stay guarded in each copy of the namespace, whatever becomes of the mounts
     /// there.
@@ -36,9 +47,19 @@ pub(crate) struct Namespace {
     /// Each is given by its id and its highest mount id at the time of the copy. Their mount points are
     /// protected too, because a bind may show the guest the mount point of a mount that it was not given.
     pub(super) origins: Option<[(u64, u64); 2]>,
-    place: OnceBox<Place>,
-    pub(crate) observers: Observers,
-    pub(crate) paths: Anchor<PathCache>,
+}
+
+impl MountPoints {
+    /// Whether `entry` is a mount point in this namespace, through any mount; has been one in an
+    /// [origin](MountPoints::origins) since before the copy; or is guarded.
+    #[inline]
+    pub(crate) fn contains(&self, entry: &Shared<Entry>) -> bool {
+        let address = |entry: &Shared<Entry>| entry.peek().address();
+        let mut namespaces = self.origins.into_iter().flatten().chain([(self.id, u64::MAX)]);
+        let guarded = self.guarded.as_deref().unwrap_or_default();
+        entry.is_mounted_on() && namespaces.any(|one| points::is_covered_in(entry.peek(), one))
+            || guarded.binary_search_by_key(&address(entry), address).is_ok()
+    }
 }
 
 /// The part of a namespace that its mounts refer to. It lives as long as they do, which may be longer than
@@ -123,8 +144,7 @@ impl Namespace {
         let table = MountTable { id, budget, state: Mutex::new(state) };
         Namespace {
             table: Arc::new(table),
-            guarded: None,
-            origins: None,
+            points: MountPoints { id, guarded: None, origins: None },
             place: OnceBox::new(),
             observers: Observers::default(),
             paths: Anchor::new(PathCache::new()),
@@ -149,22 +169,17 @@ impl Namespace {
     }
 
     pub(super) fn guarded(&self) -> &[Shared<Entry>] {
-        self.guarded.as_deref().unwrap_or_default()
+        self.points.guarded.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn has_guarded_points(&self) -> bool {
         !self.guarded().is_empty()
     }
 
-    /// Whether removing or renaming `entry` is EBUSY here. It is if `entry` is a mount point in this
-    /// namespace, through any mount; has been one in an [origin](Namespace::origins) since before the copy;
-    /// or is guarded.
+    /// Whether removing or renaming `entry` is EBUSY here.
     #[inline]
     pub(crate) fn has_mount_on(&self, entry: &Shared<Entry>) -> bool {
-        let address = |entry: &Shared<Entry>| entry.peek().address();
-        let mut namespaces = self.origins.into_iter().flatten().chain([(self.table.id, u64::MAX)]);
-        entry.is_mounted_on() && namespaces.any(|one| points::is_covered_in(entry.peek(), one))
-            || self.guarded().binary_search_by_key(&address(entry), address).is_ok()
+        self.points.contains(entry)
     }
 
     /// Whether a guarded mount point lies in `dir`. Moving `dir` could then carry the mount point into a

@@ -79,7 +79,7 @@ impl Template {
         budget: Arc<Budget>,
     ) -> (Namespace, Place) {
         let mut namespace = Namespace::empty(limit, budget);
-        namespace.guarded = Some(Arc::clone(&self.guarded));
+        namespace.points.guarded = Some(Arc::clone(&self.guarded));
         let mount = namespace.lock().inherit_root(&self.root, top.clone(), self.len);
         (namespace, Place { entry: top.clone(), mount })
     }
@@ -106,14 +106,15 @@ impl Namespace {
             0
         });
         // A guest has a budget of its own, but cannot get more by starting guests itself.
-        let budget = match self.origins {
+        let budget = match self.points.origins {
             None => Budget::new(self.budget().limits()),
             Some(_) => Arc::clone(self.budget()),
         };
         let (mut guest, root) =
             lock.state.templates[position].start_guest(&top.entry, lock.limit(), budget);
         let origin = (self.table.id, lock.state.last_id);
-        guest.origins = Some([origin, self.origins.map_or(origin, |[_, first]| first)]);
+        guest.points.origins =
+            Some([origin, self.points.origins.map_or(origin, |[_, first]| first)]);
         Ok((guest, root))
     }
 }

@@ -39,7 +39,7 @@ impl Watched {
         self.trees.fetch_add(change as usize, SeqCst);
     }
 
-    /// Enters a node that has got its first watch. Call [`Watched::take_effect`] next, with no lock held.
+    /// Enters a node that has got its first watch. Call [`Watched::take_effect`] next.
     pub(crate) fn add(&self, key: (u64, usize), watches: Weak<dyn Extension>) {
         let mut state = self.state.lock();
         state.nodes.insert(key, watches);
@@ -47,7 +47,8 @@ impl Watched {
     }
 
     /// A direct change reports no event. It checks for watches at its start, inside a read section, so this
-    /// waits for the read sections that may have missed the first watch.
+    /// waits for the read sections that may have missed the first watch. The caller must be in no critical
+    /// section: a fork would wait for that, while it holds up a reader.
     pub(crate) fn take_effect(&self) {
         if !self.state.lock().is_in_force {
             wait_for_readers();

@@ -39,9 +39,12 @@ pub(crate) fn add(
         check_access(&op, entry, &resolved.exact_attributes(&op)?, want)?;
         let viewer = is_tree.then(|| Viewer {
             credentials: op.credentials().clone(),
-            namespace: Arc::downgrade(&Context::settings(resolved.context.held()).namespace),
+            mount_points: Context::namespace(resolved.context.held()).points.clone(),
         });
         // `op` is still alive, so a forced unmount cannot shut the filesystem down before the watch is there.
-        add_watch(queue, &resolved.place, mask, viewer)
+        let id = add_watch(queue, &resolved.place, mask, viewer)?;
+        drop(op);
+        resolved.place.sb().watched.take_effect();
+        Ok(id)
     })
 }

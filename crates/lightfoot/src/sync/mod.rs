@@ -5,7 +5,7 @@
 //! | read with no lock, as under RCU | [`pin`], [`Swap`], [`Table`], [`SeqCell`], [`PathTable`] |
 //! | own or borrow an [`Object`] | [`Shared`], [`Anchor`], [`Weak`]; [`Ref`], [`Held`] |
 //! | lock | `SpinLock`, `Mutex`, `LongMutex`, `RwLock`, [`CopyLock`] |
-//! | wait, interruptibly | [`WaitQueue`], [`Gate`], `block_on`, [`Signal`] |
+//! | wait, interruptibly | [`WaitQueue`], [`Gate`], [`block_on`], [`Signal`] |
 //!
 //! An object is destroyed in two steps. When the last [`Shared`] is dropped, its *last user* is gone and
 //! the object is *finalized*: that runs [`Object::last_user_gone`] at once, on that thread. Its *memory* is
@@ -31,7 +31,6 @@ mod ideas;
 #[cfg(not(loom))]
 mod lock;
 mod offset;
-#[cfg(not(loom))]
 mod park;
 mod paths;
 mod prefetch;
@@ -69,6 +68,7 @@ pub use ideas::Idea;
 #[cfg(feature = "ablation")]
 pub use ideas::switch_off;
 pub(crate) use offset::{Field, field};
+pub(crate) use park::{Wakers, Woken, block_on, unpark_all};
 pub(crate) use paths::{CachedPath, PathKey, PathTable, Scope, Unmoved};
 pub(crate) use prefetch::prefetch_to_write;
 pub(crate) use primitive::{Line, Padded};
@@ -88,7 +88,6 @@ pub(crate) use writer_count::{WriteAccess, WriterCount};
 pub(crate) use {
     fork::{Creator, Inheritance},
     lock::{LongMutex, LongMutexGuard, Mutex, MutexGuard},
-    park::{Wakers, Woken, block_on, unpark_all},
     rw_lock::{RwLock, RwLockReadGuard, RwLockUpgradableGuard, RwLockWriteGuard},
     spin_lock::SpinLock,
 };
@@ -102,5 +101,6 @@ pub(crate) use {
 /// Makes each of loom's lazy statics, before a model starts its threads.
 #[cfg(loom)]
 pub(crate) fn touch_statics() {
-    let _ = (shards::pool(), shards::cells(0).count(), versions::touch(), wait::touch());
+    let _ =
+        (shards::pool(), shards::cells(0).count(), versions::touch(), wait::touch(), park::touch());
 }

@@ -8,18 +8,23 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+
 use std::task::{Poll, Wake, Waker};
 use std::time::Instant;
 
 use super::Signal;
+use super::primitive::{AtomicBool, AtomicU64, global, thread_local};
 use super::wait::{Interrupt, Interrupted, Wait, Wakeup, find_sleep, wake_all};
 
-/// Never raised. Every parked thread names it, which lets signals end its wait, and lets [`unpark_all`] find
-/// it.
-static PARKED: Interrupt = Interrupt::new(true);
-/// How often [`unpark_all`] has run.
-static ROUNDS: AtomicU64 = AtomicU64::new(0);
+global! {
+    /// Never raised. Every parked thread names it, which lets signals end its wait, and lets [`unpark_all`]
+    /// find it.
+    PARKED: Interrupt = Interrupt::new(true)
+}
+global! {
+    /// How often [`unpark_all`] has run.
+    ROUNDS: AtomicU64 = AtomicU64::new(0)
+}
 
 /// A thread's waker. The flag says that it was woken since it last polled.
 struct Parker(AtomicBool);
@@ -34,7 +39,8 @@ impl Wake for Parker {
 
 thread_local! {
     /// A thread uses the same waker each time, so that a list of [`Wakers`] has it at most once.
-    static SPARE: Cell<Option<Arc<Parker>>> = const { Cell::new(None) };
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no `const`")]
+    static SPARE: Cell<Option<Arc<Parker>>> = Cell::new(None);
 }
 
 /// Calls `poll` until it is ready, sleeping in between until its waker is woken. `None` if `deadline` comes
@@ -127,4 +133,10 @@ impl Drop for Woken {
             wake(wakers);
         }
     }
+}
+
+/// Makes each of loom's lazy statics.
+#[cfg(loom)]
+pub(super) fn touch() {
+    let _ = (PARKED.is_raised(), ROUNDS.load(Acquire));
 }

@@ -41,8 +41,8 @@ impl Signal {
     }
 
     /// Runs `work` with the thread listening to `signal` alone.
-    pub(crate) fn listen<T>(signal: Option<&Arc<Signal>>, work: impl FnOnce() -> T) -> T {
-        let _restore = Restore(swap(signal.cloned()));
+    pub(crate) fn listen<T>(signal: &Arc<Signal>, work: impl FnOnce() -> T) -> T {
+        let _restore = Restore(swap(Some(Arc::clone(signal))));
         work()
     }
 

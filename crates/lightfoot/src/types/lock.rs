@@ -42,8 +42,8 @@ pub struct HeldLock {
     pub end: Option<u64>,
     /// The kind of its owner. `None` if it is held outside lightfoot.
     pub owner: Option<LockOwner>,
-    /// The id of the process that holds it. `None` for the lock of an open file, and for a lock that is
-    /// held outside lightfoot.
+    /// The id of the process that holds it, unless the lock is an open file's. With no `owner` it is the id of
+    /// a real process and not of a task, if the back end knows one.
     pub process_id: Option<u32>,
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use super::Queue;
 use crate::backend::Credentials;
-use crate::mount::{Namespace, Place};
+use crate::mount::{MountPoints, Place};
 use crate::names::{Entry, Superblock};
 use crate::node::{Extension, KnownAcl, Node, NodeUse, prune};
 use crate::sync::{Shared, SpinLock, Woken, pin};
@@ -44,7 +44,7 @@ struct Mark {
 /// Who watches a subtree. The watch shows only what they could find by listing it.
 pub(crate) struct Viewer {
     pub(crate) credentials: Credentials,
-    pub(crate) namespace: Weak<Namespace>,
+    pub(crate) mount_points: MountPoints,
 }
 
 /// An event, before it is known which watches take it.
@@ -67,9 +67,8 @@ impl Viewer {
                 KnownAcl::Present(acl) => Some(acl_allows(acl, rights.gid(), who, want)),
                 KnownAcl::Absent | KnownAcl::Unknown => None,
             });
-        let is_covered = || self.namespace.upgrade().is_none_or(|own| own.has_mount_on(dir));
-        permits(&rights, who, want, by_acl.flatten()).is_ok()
-            && !(dir.is_mounted_on() && is_covered())
+
+        permits(&rights, who, want, by_acl.flatten()).is_ok() && !self.mount_points.contains(dir)
     }
 }
 
@@ -101,7 +100,7 @@ pub(crate) fn add_watch(
     let added = marks.add(queue, mask, viewer.map(Arc::new), cached_node);
     drop(marks);
     prune(node.address());
-    sb.watched.take_effect();
+
     added
 }
 
@@ -130,6 +129,7 @@ impl Marks {
         self.sb.watched.count_trees(viewer.is_some().into());
         let mark = Mark { queue: Arc::clone(queue), id, mask: mask.intersection(kept), viewer };
         let old = state.marks.insert(queue.key, mark);
+        drop(state);
         self.sb.watched.count_trees(-isize::from(old.is_some_and(|old| old.viewer.is_some())));
         Ok(id)
     }
@@ -139,17 +139,18 @@ impl Marks {
         let mut woken = Woken::default();
         let mut state = self.state.lock();
         let ending = visit(&state.marks, &mut woken);
-        for mark in ending.iter().filter_map(|key| state.marks.remove(key)) {
+        let ended: Vec<_> = ending.iter().filter_map(|key| state.marks.remove(key)).collect();
+        for mark in &ended {
             self.sb.watched.count_trees(-isize::from(mark.viewer.is_some()));
             woken.append(mark.queue.leave(mark.id));
         }
-        if !ending.is_empty() && state.marks.is_empty() {
+        let cached_node = (!ended.is_empty() && state.marks.is_empty()).then(|| {
             self.sb.watched.remove(self.key);
-            // Dropping this may call the back end.
-            let cached_node = state.cached_node.take();
-            drop(state);
-            drop(cached_node);
-        }
+            state.cached_node.take()
+        });
+        drop(state);
+        // Dropping these may call a back end.
+        drop((ended, cached_node));
     }
 
     /// Ends one watch, unless it has ended already.

@@ -11,8 +11,8 @@ use lightfoot::backend::{Lease, Token, Traits};
 use lightfoot::proc::{Area, Entry, HidePid};
 use lightfoot::testing::{set_path_cache, set_splitting};
 use lightfoot::{
-    Access, Cache, Credentials, Errno, Handle, Host, Location, MountOptions, Permissions, Proc,
-    Resolve, Task, Tmpfs,
+    Access, AclKind, Cache, Credentials, Errno, Handle, Host, Location, MountOptions, Permissions,
+    Proc, Resolve, Task, Tmpfs,
 };
 use test_support::nfs::{Mock, Server};
 
@@ -35,6 +35,10 @@ const PATHS: &[(&str, Result<(), Errno>)] = &[
     ("/a/b/file/below", Err(Errno::ENOTDIR)),
     ("/closed/file", Err(Errno::EACCES)),
     ("/group/file", Ok(())),
+    ("/acl/file", Ok(())),
+    ("/denied/file", Err(Errno::EACCES)),
+    ("/host/acl/file", Ok(())),
+    ("/overlay/acl/file", Ok(())),
     ("/split", Ok(())),
     ("/split/file", Ok(())),
     ("/split/missing", Err(Errno::ENOENT)),
@@ -137,6 +141,19 @@ fn build(host: &Path) -> Scene {
 
     let lower = Task::new(Tmpfs::new());
     lower.create_dir_all("/a/b").and_then(|()| lower.write("/a/b/file", "")).unwrap();
+    for (task, dir) in [(&root, "/acl"), (&root, "/host/acl"), (&lower, "/acl"), (&root, "/denied")]
+    {
+        let allowed = if dir == "/denied" { "-" } else { "rx" };
+        let acl = format!(
+            "u::rwx,u:2000:{allowed},g::-,m::rx,o::{}",
+            if dir == "/denied" { "rx" } else { "-" }
+        );
+        let (file, acl) = (format!("{dir}/file"), acl.parse().unwrap());
+        task.create_dir(dir).and_then(|()| task.write(&file, "")).unwrap();
+        [dir, &file]
+            .iter()
+            .for_each(|path| task.set_acl(path, AclKind::Access, Some(&acl)).unwrap());
+    }
     for (point, task, dir) in [("/overlay", &lower, "/"), ("/over-host", &root, "/host")] {
         root.create_dir(point).unwrap();
         root.mount(

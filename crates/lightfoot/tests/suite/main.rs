@@ -1,7 +1,9 @@
 //! The library's behaviour, through its public API. What call scripts can express is held to the
 //! kernel by the scripts of `lightfoot-cli`.
 
+mod acls;
 mod api;
+mod blocking;
 mod conveniences;
 mod copy_tree;
 mod descriptors;
@@ -19,9 +21,11 @@ mod leases;
 mod limits;
 mod links;
 mod listing;
+mod locks;
 mod misses;
 mod mounts;
 mod path_cache;
+mod pipes;
 mod proc;
 mod proc_formats;
 #[cfg(target_os = "linux")]
@@ -30,11 +34,14 @@ mod proc_races;
 mod processes;
 mod quota;
 mod races;
+mod readiness;
 mod remote;
 mod scene;
 mod special;
 mod stacked_mounts;
 mod stress;
 mod striped;
+mod transfers;
 mod unmount;
 mod unmount_races;
+mod watching;
