@@ -1,20 +1,66 @@
 //! Seeded changes to a small tree, with larger files and longer names than call scripts have.
 
+use std::io::Write;
+
 use fastrand::Rng;
 use lightfoot::{
-    Allocate, FileType, OpenOptions, Permissions, RenameMode, Result, Task, XattrMode,
+    Acl, AclKind, Allocate, FileFlags, FileType, OpenOptions, Permissions, RenameMode, Result,
+    Task, XattrMode,
 };
+
+use crate::Snapshot;
 
 /// The same seed makes the same calls, whatever they return.
 pub struct RandomCalls {
     random: Rng,
     /// Files reach about this far.
     reach: u64,
+    /// The flags that it sets, if it sets ACLs and flags at all.
+    flags: Option<FileFlags>,
 }
 
 impl RandomCalls {
     pub fn new(seed: u64, reach: u64) -> RandomCalls {
-        RandomCalls { random: Rng::with_seed(seed), reach }
+        RandomCalls { random: Rng::with_seed(seed), reach, flags: None }
+    }
+
+    /// Also sets and removes ACLs, and any of `flags`.
+    pub fn restricting(self, flags: FileFlags) -> RandomCalls {
+        RandomCalls { flags: Some(flags), ..self }
+    }
+
+    fn restrict(&mut self, task: &Task, allowed: FileFlags) -> (String, Result<()>) {
+        let (dir, any, kind) = (self.path(0..3), self.path(0..9), self.random.u8(..12));
+        let [named, group, mask, other] = [(); 4].map(|()| self.random.u8(..8));
+        let entry = if named % 4 == 0 {
+            String::new()
+        } else {
+            format!("u:{}:{named},m::{mask},", 4000 + u32::from(named))
+        };
+        let acl: Acl = format!("u::7,{entry}g::{group},o::{other}").parse().unwrap();
+        let flags = FileFlags::from_bits_truncate(self.random.u32(..) & self.random.u32(..))
+            .intersection(allowed);
+        let (chosen, appended) = (self.random.usize(..1000), self.data(700));
+        // Most of those that it has protected are set free again, or the tree would soon stop changing.
+        let protected = || {
+            let all = Snapshot::of(task, ".").0.into_iter();
+            let all = all
+                .filter(|file| file.1.flags.intersects(FileFlags::IMMUTABLE | FileFlags::APPEND));
+            let all: Vec<_> = all.map(|file| [b".", &file.0[..]].concat()).collect();
+            all.get(chosen % all.len().max(1)).cloned().unwrap_or(any.clone().into_bytes())
+        };
+        let result = match kind {
+            0 | 1 => task.set_acl(&any, AclKind::Access, Some(&acl)),
+            2 => task.set_acl(&any, AclKind::Access, None),
+            3 | 4 => task.set_acl(&dir, AclKind::Default, Some(&acl)),
+            5 => task.set_acl(&dir, AclKind::Default, None),
+            6..9 => task.set_file_flags(&any, flags),
+            9 => task
+                .open_with(protected(), OpenOptions::new().append(true))
+                .and_then(|mut file| file.write_all(&appended).map_err(Into::into)),
+            _ => task.set_file_flags(protected(), flags.intersection(FileFlags::NODUMP)),
+        };
+        (format!("restriction {kind} on {dir:.9}, {any:.9} to {acl}, {flags:?}"), result)
     }
 
     /// Directories get the first three names, and other things mostly the rest.
@@ -42,6 +88,9 @@ impl RandomCalls {
 
     /// Makes one call, from the task's working directory. Returns what it was, and its result.
     pub fn make(&mut self, task: &Task) -> (String, Result<()>) {
+        if let Some(flags) = self.flags.filter(|_| self.random.u8(..4) == 0) {
+            return self.restrict(task, flags);
+        }
         let (dir, file, any) = (self.path(0..3), self.path(3..9), self.path(0..9));
         let (offset, kind) = (self.amount(self.reach), self.random.u8(..24));
         let (data, small) = (self.data(self.reach.min(150_000)), self.data(700));

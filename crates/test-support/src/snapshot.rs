@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
-use lightfoot::{Errno, File, Result, Task, ToLocation, Whence};
+use lightfoot::{Errno, File, FileFlags, Result, Task, ToLocation, Whence};
 
 const PAGE: u64 = 4096;
 
@@ -21,6 +21,8 @@ pub struct Object {
     /// The pages of a file that are not all zeros, or a link's target.
     pub pages: BTreeMap<u64, Vec<u8>>,
     pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// Of a regular file or a directory.
+    pub flags: FileFlags,
     /// The first of its names.
     pub first_name: Vec<u8>,
 }
@@ -66,6 +68,9 @@ impl Snapshot {
                 mode: metadata.mode(),
                 owner: (metadata.uid(), metadata.gid()),
                 len: if metadata.is_dir() { 0 } else { metadata.len() },
+                flags: Some(metadata.flags())
+                    .filter(|_| metadata.is_file() || metadata.is_dir())
+                    .unwrap_or_default(),
                 ..Object::default()
             };
             if metadata.is_symlink() {
@@ -136,10 +141,11 @@ impl fmt::Debug for Object {
             .iter()
             .map(|(name, value)| (name.escape_ascii().to_string(), digest(value)))
             .collect();
-        let (Object { mode, owner, len, .. }, first) = (self, self.first_name.escape_ascii());
+        let (Object { mode, owner, len, flags, .. }, first) =
+            (self, self.first_name.escape_ascii());
         write!(
             f,
-            "{mode:o} {owner:?} len={len} pages={pages:?} xattrs={xattrs:?} first=\"{first}\""
+            "{mode:o} {owner:?} len={len} pages={pages:?} xattrs={xattrs:?} {flags:?} first=\"{first}\""
         )
     }
 }

@@ -159,7 +159,20 @@ impl Task {
     }
 }
 
+impl Handle {
+    /// Whether its filesystem keeps the flags that `chattr` sets.
+    pub(crate) fn has_file_flags(&self) -> bool {
+        self.0.sb().protocol.has_file_flags
+    }
+}
+
 impl Task {
+    /// Whether it may make files immutable or append-only.
+    pub(crate) fn may_protect_files(&self) -> bool {
+        let context = self.context().hold();
+        context.caller.credentials.is_privileged() && !context.caller.is_confined()
+    }
+
     pub(crate) fn get_unserved_xattr(&self, file: &Handle, name: &[u8]) -> Result<Vec<u8>> {
         xattr::get_unserved(self.context(), &file.to_location().query(true), name)
     }

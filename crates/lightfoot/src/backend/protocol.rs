@@ -66,8 +66,11 @@ pub(crate) enum Acls {
     None,
     /// It stores them as it does any extended attribute, and the core applies every rule.
     Stored,
-    /// Its source is a kernel. That adjusts an ACL on `chmod`, and updates the change time whenever an ACL
-    /// changes.
+    /// It keeps a file's mode and access ACL in step, so that setting either is one atomic call. It is given
+    /// even an ACL that only sets the mode.
+    Coupled,
+    /// As `Coupled`, and its source is a kernel. That updates the change time whenever an ACL changes, and
+    /// passes a directory's default ACL on to new files.
     Native,
 }
 

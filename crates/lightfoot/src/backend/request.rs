@@ -30,6 +30,9 @@ pub struct NewNode<'a> {
     pub access_acl: Option<&'a Acl>,
     /// Likewise, a directory's default ACL.
     pub default_acl: Option<&'a Acl>,
+    /// The bits that the umask has taken from `mode`, for a source that applies default ACLs itself.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub(crate) umasked: u32,
 }
 
 impl NewNode<'_> {

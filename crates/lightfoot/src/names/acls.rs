@@ -44,7 +44,7 @@ impl ActiveCall<'_> {
         Ok(acl)
     }
 
-    /// Replaces or removes one of a file's ACLs. It leaves the mode alone.
+    /// Replaces or removes one of a file's ACLs. Only a [coupled](Acls::Coupled) back end changes the mode too.
     pub(crate) fn store_acl(
         &self,
         entry: &Shared<Entry>,
@@ -65,7 +65,14 @@ impl ActiveCall<'_> {
             stored => target.attempt(stored)?,
         }
         let _paths = entry.change();
-        target.changed(|attributes| attributes.set_changed(now));
+        let access = acl.filter(|_| kind == AclKind::Access);
+        target.changed(|attributes| {
+            attributes.set_changed(now);
+            if let Some(access) = access.filter(|_| self.sb.protocol.acls != Acls::Stored) {
+                attributes.set_mode(attributes.mode() & !0o777 | access.mode());
+            }
+        });
+        let acl = acl.filter(|_| !access.is_some_and(Acl::is_minimal));
         match node.leased() {
             None => node.keep_acl(kind, acl, false),
             Some(leased) => leased.keep(u64::MAX, || node.keep_acl(kind, acl, false)),

@@ -68,9 +68,15 @@ fn replace(
         return op.store_acl(entry, kind, acl.as_ref(), lock);
     };
     let mode = set_id::settable(old.mode() & !0o777 | access.mode(), old.gid(), op.credentials());
+    let is_coupled = op.sb.protocol.acls != Acls::Stored;
+    // Such a back end sets the permission bits itself, which leaves only the set-group-id bit to clear.
+    let mode = if is_coupled { mode & !0o777 | old.mode() & 0o777 } else { mode };
     let changes = Changes { mode: Some(mode), ..Changes::default() };
     let set_mode =
         || if mode == old.mode() { Ok(()) } else { apply_unreported(op, entry, changes, lock) };
+    if is_coupled {
+        return set_mode().and_then(|()| op.store_acl(entry, kind, Some(access), lock));
+    }
     // While a file has an ACL, the mode's bits for the group are its mask, and may grant more than the
     // group has. So the mode changes only while there is an ACL.
     if access.is_minimal() {
@@ -103,14 +109,17 @@ pub(super) struct Inherited {
 }
 
 impl Inherited {
-    /// `None` if `dir`, whose owner and mode are `rights`, has nothing to pass on.
+    /// `None` if `dir`, whose owner and mode are `rights`, has nothing to pass on, or its back end does that.
     #[inline(always)]
     pub(super) fn of(
         op: &ActiveCall,
         (dir, rights): (&Shared<Entry>, &Rights),
         request: &CreateRequest,
     ) -> Result<Option<Inherited>> {
-        if !rights.may_have_acl(AclKind::Default) || request.file_type.is_symlink() {
+        if !rights.may_have_acl(AclKind::Default)
+            || request.file_type.is_symlink()
+            || op.sb.protocol.acls == Acls::Native
+        {
             return Ok(None);
         }
         Ok(op.acl(dir, AclKind::Default)?.map(|default| {

@@ -44,7 +44,8 @@ impl<'a> CreateRequest<'a> {
         };
         let (mode, gid) = set_id::inherit(dir, who, file_type, mode & allowed);
         let (uid, rdev) = (who.uid(), if file_type.is_device() { rdev } else { 0 });
-        let (mode, flags) = (mode & !umask, dir.flags().intersection(FileFlags::NODUMP));
+        let (mode, umasked, flags) =
+            (mode & !umask, mode & umask, dir.flags().intersection(FileFlags::NODUMP));
         NewNode {
             file_type,
             mode,
@@ -56,6 +57,7 @@ impl<'a> CreateRequest<'a> {
             flags,
             access_acl: None,
             default_acl: None,
+            umasked,
         }
     }
 

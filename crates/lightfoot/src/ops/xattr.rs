@@ -138,8 +138,8 @@ pub(crate) fn remove(task: &ContextCell, query: &Query, name: &[u8]) -> Result<(
     change(task, query, may_write(name), |op, node| op.driver.remove_xattr(&op.call, node, name))
 }
 
-/// Reads an ACL or the inode flags of a file on a `Host`. The public calls do not serve those, but
-/// `copy_tree` has to carry them over.
+/// Reads one of the [attributes](crate::types::UNSERVED_XATTRS) of a file on a `Host` that the public calls
+/// do not serve, but that `copy_tree` has to carry over.
 pub(crate) fn get_unserved(task: &ContextCell, query: &Query, name: &[u8]) -> Result<Vec<u8>> {
     retrying(false, |attempt| {
         let resolved = resolve(task, query, attempt)?;

@@ -170,6 +170,19 @@ impl Acl {
         self.mirrors().iter().map(|&(at, shift)| u32::from(self.0[at].allowed) << shift).sum()
     }
 
+    /// The widest permission bits that grant nobody more than this ACL does, for a copy that cannot have one.
+    pub(crate) fn narrowest_mode(&self) -> u32 {
+        let mask = self.mode() >> 3 & 0o7;
+        let common = |tag| {
+            let entries = self.0.iter().filter(|entry| entry.tag == tag);
+            entries.fold(0o7, |all, entry| all & u32::from(entry.allowed) & mask)
+        };
+        // A named user may be in the file's group or not, and the members of a named group may not.
+        let group = common(Tag::OwningGroup) & common(Tag::User);
+        let other = self.mode() & common(Tag::User) & common(Tag::Group);
+        self.mode() & 0o700 | group << 3 | other
+    }
+
     /// The ACL after a `chmod` to `mode`.
     pub(crate) fn with_mode(&self, mode: u32) -> Acl {
         if self.mode() == mode & 0o777 {

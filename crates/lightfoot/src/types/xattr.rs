@@ -5,12 +5,12 @@ use super::{Errno, Result};
 /// A name and its value. With no value, the attribute is to be absent.
 pub(crate) type Xattr = (Vec<u8>, Option<Vec<u8>>);
 
-/// Stands for a host file's flags, as `chattr` sets them. No task can name it.
+/// Stands for those `chattr` flags of a host file that are no [`FileFlags`](super::FileFlags). No task can
+/// name it.
 pub(crate) const FLAGS_XATTR: &[u8] = b"lightfoot.flags";
 
-/// The flags and ACLs of a host file. Tasks cannot see them, but a copy of the file must keep them.
-pub(crate) const UNSERVED_XATTRS: [&[u8]; 4] =
-    [FLAGS_XATTR, b"system.posix_acl_access", b"system.posix_acl_default", b"system.nfs4_acl"];
+/// Those flags, and a host file's NFSv4 ACL. Tasks cannot see them, but a copy of the file must keep them.
+pub(crate) const UNSERVED_XATTRS: [&[u8]; 2] = [FLAGS_XATTR, b"system.nfs4_acl"];
 
 /// Reads those of [`UNSERVED_XATTRS`] that the filesystem supports. An absent one is listed with no
 /// value, so that a copy can drop what it would inherit from its directory.

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod child;
+mod host_locks;
 mod inherited;
 #[path = "../suite/remote.rs"]
 #[allow(dead_code, reason = "the suite uses the rest")]

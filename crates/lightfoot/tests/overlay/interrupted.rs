@@ -5,10 +5,10 @@ use std::panic::AssertUnwindSafe;
 
 use lightfoot::overlay::{Applied, Apply, ChangeSet, Options, Undo};
 use lightfoot::testing::{Stall, on_stall};
-use lightfoot::{Errno, Task};
+use lightfoot::{Errno, FileFlags, Task};
 use test_support::{RandomCalls, Snapshot, rounds};
 
-use crate::random::random;
+use crate::random::{ALL_FLAGS, calls_for, random_with};
 use crate::scene::*;
 
 /// Is killed before the step with this number, and then gives `None`.
@@ -36,6 +36,33 @@ enum World {
     Host([tempfile::TempDir; 2]),
 }
 
+/// The seeds from this one on need root, since they make files on a disk immutable.
+const PRIVILEGED_SEEDS: u64 = 12 << 20;
+
+fn flags_of(seed: u64) -> FileFlags {
+    if seed.is_multiple_of(3) || seed >= PRIVILEGED_SEEDS { ALL_FLAGS } else { FileFlags::NODUMP }
+}
+
+fn program_calls(seed: u64, calls_seed: u64) -> RandomCalls {
+    calls_for(seed, RandomCalls::new(calls_seed, 3000), flags_of(seed))
+}
+
+/// A file that the user makes immutable would stop even a forced apply.
+fn user_calls(seed: u64, calls_seed: u64) -> RandomCalls {
+    calls_for(seed, RandomCalls::new(calls_seed, 3000), FileFlags::NODUMP)
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        let lower = self.lower();
+        for (path, file) in Snapshot::try_of(&lower, "/").unwrap_or_default().0 {
+            if file.flags.intersects(FileFlags::IMMUTABLE | FileFlags::APPEND) {
+                let _ = lower.set_file_flags([b"/.", &path[..]].concat(), FileFlags::empty());
+            }
+        }
+    }
+}
+
 impl World {
     /// With the seed go the places: memory, one disk, or two if the machine has them.
     fn new(seed: u64) -> World {
@@ -45,14 +72,14 @@ impl World {
                 use crate::directory::{host, scratch};
                 let dirs =
                     [scratch(), if place == 1 { scratch() } else { tempfile::tempdir().unwrap() }];
-                random(seed)
-                    .copy_tree("/", &host(&dirs[0]), "/", lightfoot::CopyOptions::new())
+                random_with(seed, flags_of(seed))
+                    .copy_tree("/", &host(&dirs[0]), "/", lightfoot::CopyOptions::new().flags(true))
                     .unwrap();
                 World::Host(dirs)
             }
-            _ => World::Memory(Scene::with(random(seed), Options::new())),
+            _ => World::Memory(Scene::with(random_with(seed, flags_of(seed)), Options::new())),
         };
-        let mut calls = RandomCalls::new(!seed, 3000);
+        let mut calls = program_calls(seed, !seed);
         world.over(|over| {
             // As `sed -i.bak` does to a file that it does not change.
             for name in ["d", "e"] {
@@ -62,6 +89,7 @@ impl World {
             }
             (0..60).for_each(|_| drop(calls.make(over)));
         });
+        let mut calls = user_calls(seed, seed + 1);
         (0..seed / 3 % 2 * 15).for_each(|_| drop(calls.make(&world.lower())));
         world
     }
@@ -199,7 +227,11 @@ fn assert_applied(applied: lightfoot::Result<Applied>, context: &str) {
 
 #[test]
 fn undo_restores_the_tree_exactly_and_the_changes_are_pending_again() {
-    for seed in 0..rounds(120) {
+    apply_and_undo(0..rounds(120));
+}
+
+fn apply_and_undo(seeds: impl Iterator<Item = u64>) {
+    for seed in seeds {
         let (world, context) = (World::new(seed), format!("seed {seed}"));
         let (before, times, shown) = (world.tree(), world.times(), world.shown());
         let (conflicts, listed) = (world.conflicts(), diff(&world.changes()));
@@ -223,7 +255,7 @@ fn applies_are_undone_in_turn_below_the_changes_that_were_made_since() {
     for seed in (0..rounds(180)).filter(|seed| seed / 3 % 2 == 0) {
         let (world, context) = (World::new(seed), format!("seed {seed}"));
         let (mut trees, mut calls, mut random) =
-            (Vec::new(), RandomCalls::new(seed + 99, 3000), fastrand::Rng::with_seed(seed));
+            (Vec::new(), program_calls(seed, seed + 99), fastrand::Rng::with_seed(seed));
         for _ in 0..3 {
             let before = world.tree();
             let some = random.choice(world.changes().diff().unwrap()).filter(|_| random.bool());
@@ -251,7 +283,7 @@ fn applies_are_undone_in_turn_below_the_changes_that_were_made_since() {
 
 #[test]
 fn an_apply_that_is_called_off_at_any_step_leaves_everything_as_it_was() {
-    for seed in 0..rounds(6) {
+    for seed in 0..rounds(12) {
         let world = World::new(seed);
         let (before, times, shown, conflicts) =
             (world.tree(), world.times(), world.shown(), world.conflicts());
@@ -279,7 +311,23 @@ fn an_apply_that_is_called_off_at_any_step_leaves_everything_as_it_was() {
 
 #[test]
 fn after_a_kill_at_any_step_and_any_meddling_every_version_can_still_be_had() {
-    for seed in 0..rounds(6) {
+    kill_at_each_step(0..rounds(12));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn immutable_and_append_only_files_on_a_disk_are_applied_undone_and_recovered() {
+    let seeds = |count| {
+        (PRIVILEGED_SEEDS..)
+            .filter(|seed| seed % 12 > 6 && seed % 3 != 0)
+            .take(rounds(count) as usize)
+    };
+    apply_and_undo(seeds(60));
+    kill_at_each_step(seeds(4));
+}
+
+fn kill_at_each_step(seeds: impl Iterator<Item = u64>) {
+    for seed in seeds {
         let model = World::new(seed);
         assert_applied(model.changes().apply(&force()), "the model");
         let applied = without_saved(model.tree());
@@ -298,7 +346,7 @@ fn after_a_kill_at_any_step_and_any_meddling_every_version_can_still_be_had() {
                 world.changes().last_apply().is_some_and(|last| last.is_interrupted);
             let left = world.tree();
             (meddling & 1 != 0).then(|| world.remove_temporaries());
-            let mut calls = RandomCalls::new(random.u64(..), 3000);
+            let mut calls = user_calls(seed, random.u64(..));
             (0..meddling / 2 * 12).for_each(|_| drop(calls.make(&world.lower())));
             let after_meddling = world.tree();
             let meddled = versions(&after_meddling);

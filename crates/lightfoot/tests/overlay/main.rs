@@ -10,6 +10,7 @@ mod interrupted;
 mod partial;
 mod races;
 mod random;
+mod restrictions;
 mod scene;
 mod stacking;
 mod view;

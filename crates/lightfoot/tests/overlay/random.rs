@@ -4,20 +4,32 @@ use std::collections::BTreeMap;
 use std::thread;
 
 use lightfoot::overlay::{Applied, Apply, Fault, Frozen, Operation, Options};
-use lightfoot::{Errno, Task};
-use test_support::{RandomCalls, random_tree, rounds};
+use lightfoot::{Errno, FileFlags, Task};
+use test_support::{RandomCalls, rounds};
 
 use crate::scene::*;
 
-pub fn random(seed: u64) -> Task {
-    let task = tree("");
-    random_tree(&task, seed);
+pub const ALL_FLAGS: FileFlags = FileFlags::from_bits_truncate(u32::MAX);
+
+/// Six seeds in every twelve also set ACLs, and any of `flags`.
+pub fn calls_for(seed: u64, calls: RandomCalls, flags: FileFlags) -> RandomCalls {
+    if seed / 6 % 2 == 1 { calls.restricting(flags) } else { calls }
+}
+
+pub fn random_with(seed: u64, flags: FileFlags) -> Task {
+    let (task, mut calls) = (tree(""), calls_for(seed, RandomCalls::new(seed, 20_000), flags));
+    (0..150).for_each(|_| drop(calls.make(&task)));
     task
+}
+
+pub fn random(seed: u64) -> Task {
+    random_with(seed, ALL_FLAGS)
 }
 
 /// Makes the same calls on both, which must give the same results and trees.
 pub fn change_both(over: &Task, model: &Task, seed: u64, count: usize) {
-    let [mut calls, mut same] = [seed; 2].map(|seed| RandomCalls::new(!seed, 30_000));
+    let [mut calls, mut same] =
+        [seed; 2].map(|seed| calls_for(seed, RandomCalls::new(!seed, 30_000), ALL_FLAGS));
     for _ in 0..count {
         let ((call, got), (_, expected)) = (calls.make(over), same.make(model));
         assert_eq!(
@@ -74,7 +86,7 @@ fn applying_a_path_at_a_time_never_changes_what_the_overlay_shows() {
 fn an_apply_that_fails_at_any_step_loses_nothing_and_the_next_one_finishes() {
     use Operation::*;
 
-    for seed in 0..rounds(2) {
+    for seed in (0..rounds(3)).map(|round| round * 5) {
         let frozen = Frozen::new(&random(seed), "/").unwrap();
         for operation in
             [Open, Read, Write, Resize, Sync, Close, List, Create, Remove, Rename, SetAttributes]
@@ -84,7 +96,7 @@ fn an_apply_that_fails_at_any_step_loses_nothing_and_the_next_one_finishes() {
                     (frozen.fork(), format!("seed {seed}, {operation:?} {spared}"));
                 let (faults, scene) =
                     (inner.faults(), Scene::with(Task::new(inner), Options::new()));
-                let mut calls = RandomCalls::new(!seed, 30_000);
+                let mut calls = calls_for(seed, RandomCalls::new(!seed, 30_000), ALL_FLAGS);
                 (0..60).for_each(|_| drop(calls.make(&scene.over)));
                 let (before, shown) = (snapshot(&scene.lower), snapshot(&scene.over));
                 faults.add(
@@ -145,8 +157,11 @@ fn a_forced_apply_loses_neither_side_s_work_and_touches_nothing_hidden() {
     for seed in 0..rounds(300) {
         let hides = seed % 3 == 0;
         let options = Options::new().hide(if hides { "d\n/a/b/" } else { "" });
-        let Scene { lower, over, changes } = Scene::with(random(seed), options);
-        let (mut calls, mut before) = (RandomCalls::new(!seed, 3000), BTreeMap::new());
+        let Scene { lower, over, changes } =
+            Scene::with(random_with(seed, FileFlags::NODUMP), options);
+        // A file that the user makes immutable would stop even a forced apply.
+        let mut calls = calls_for(seed, RandomCalls::new(!seed, 3000), FileFlags::NODUMP);
+        let mut before = BTreeMap::new();
         let (first, mut seen) = (files(&lower), Vec::new());
         for _ in 0..=seed % 4 {
             (0..40).for_each(|_| drop(calls.make(&over)));

@@ -29,7 +29,7 @@ pub fn add(task: &Task, paths: &str) {
 
 pub fn copy_of(task: &Task) -> Task {
     let copy = Task::new(Tmpfs::new());
-    task.copy_tree("/", &copy, "/", CopyOptions::new().owners(true)).unwrap();
+    task.copy_tree("/", &copy, "/", CopyOptions::new().owners(true).flags(true)).unwrap();
     copy
 }
 

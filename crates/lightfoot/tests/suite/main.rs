@@ -14,6 +14,10 @@ mod guests;
 #[cfg(target_os = "linux")]
 mod host;
 #[cfg(target_os = "linux")]
+mod host_acls;
+#[cfg(target_os = "linux")]
+mod host_locks;
+#[cfg(target_os = "linux")]
 mod host_races;
 #[cfg(target_os = "linux")]
 mod host_watch;

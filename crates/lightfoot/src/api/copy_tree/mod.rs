@@ -2,16 +2,18 @@
 //!
 //! Below the top, both sides are reached one name at a time from a handle, with no symlink followed.
 
+mod acls;
 mod object;
 mod options;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
+use acls::Destination;
 pub use options::{Copied, CopyOptions};
 
 use super::{DirEntry, Handle, Location, Task, ToLocation};
-use crate::types::{Errno, Error, Metadata, Result};
+use crate::types::{Errno, Error, FileFlags, Metadata, Result};
 
 /// The state of one call of [`Task::copy_tree`].
 struct Copier<'a, 'b> {
@@ -21,12 +23,14 @@ struct Copier<'a, 'b> {
     copied: Copied,
     /// The copy of each file with several names, by the original's device and inode numbers.
     linked: HashMap<(u64, u64), Handle>,
+    /// The copies that are to be immutable or append-only. That comes last, since it would forbid further links.
+    protected: Vec<(Handle, FileFlags)>,
 }
 
 /// A directory that is being copied.
 struct Level {
     from: Handle,
-    to: Handle,
+    to: Destination,
     /// The original's attributes, to be set on the copy once it is filled. `None` if the copy existed
     /// before.
     original: Option<Metadata>,
@@ -41,8 +45,11 @@ fn identity(metadata: &Metadata) -> (u64, u64) {
 
 impl Task {
     /// Copies the file or tree `from` so that `target` has it at `to`. It keeps symlinks, hard
-    /// links, modes, times, holes, and `user.` attributes where the target has them. A symlink at
+    /// links, modes, times, holes, and ACLs and `user.` attributes where the target has them. A symlink at
     /// the end of `from` is copied, unless the location says to follow it.
+    ///
+    /// A copy grants no more than its original. It inherits no ACL from its new directory, and if it
+    /// cannot have the original's, its mode is narrowed.
     ///
     /// Nothing outside `to` is written. A directory that exists is added to, and keeps its owner
     /// and mode. Any other name that exists is replaced in one step, or on failure left as it was;
@@ -59,9 +66,16 @@ impl Task {
         options: CopyOptions,
     ) -> Result<Copied> {
         let (copied, linked, mut levels) = (Copied::default(), HashMap::new(), Vec::new());
-        let mut copier = Copier { source: self, target, options, copied, linked };
+        let mut copier =
+            Copier { source: self, target, options, copied, linked, protected: Vec::new() };
         let from = from.to_location();
-        copier.run(from, to.to_location(), &mut levels).map(|()| copier.copied).map_err(|error| {
+        let done = copier.run(from, to.to_location(), &mut levels).and_then(|()| {
+            copier
+                .protected
+                .iter()
+                .try_for_each(|(copy, flags)| target.set_file_flags(copy, *flags))
+        });
+        done.map(|()| copier.copied).map_err(|error| {
             let mut path = from.path().to_vec();
             for level in &levels {
                 path.extend(path.last().is_some_and(|&last| last != b'/').then_some(b'/'));
@@ -87,14 +101,16 @@ impl Copier<'_, '_> {
                 return Err(self.target.metadata(to).err().unwrap_or(Errno::EISDIR.into()));
             }
             let dir = self.target.handle(to.with_path(&[dir, b"."].concat()).follow(true))?;
-            return self.copy_object(&top, &dir, name);
+            return self.copy_object(&top, &self.destination(dir)?, name);
         }
-        let copy = levels.push_mut(self.enter(top, to)?).to.clone();
+        let copy = levels.push_mut(self.enter(top, to)?).to.dir.clone();
         let copy = (&copy, &self.target.metadata(&copy)?);
         while let Some(level) = levels.last_mut() {
             let Some(name) = level.rest.pop() else {
                 let Level { from, to, original, .. } = levels.pop().expect("there is a last");
-                original.map(|original| self.finish(&from, &original, &to, None)).transpose()?;
+                original
+                    .map(|original| self.finish(&from, &original, &to.dir, None, to.passes_acl_on))
+                    .transpose()?;
                 continue;
             };
             level.name = name;
@@ -104,7 +120,7 @@ impl Copier<'_, '_> {
             } else if self.is_the_copy(&from, copy)? {
                 return Err(Error::with_reason(Errno::EINVAL, "it is the copy itself"));
             } else {
-                let below = self.enter(from, level.to.at(&level.name).follow(false))?;
+                let below = self.enter(from, level.to.dir.at(&level.name).follow(false))?;
                 levels.push(below);
             }
         }
@@ -146,7 +162,7 @@ impl Copier<'_, '_> {
         if !to.file_type().is_dir() {
             return Err(Error::with_reason(Errno::ENOTDIR, "something else has its name"));
         }
-        Ok(Level { from, to, original, rest, name: Vec::new() })
+        Ok(Level { from, to: self.destination(to)?, original, rest, name: Vec::new() })
     }
 
     fn charge(&mut self, bytes: u64) -> Result<()> {

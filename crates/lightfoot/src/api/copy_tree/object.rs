@@ -1,24 +1,31 @@
 //! Copying one file that is not a directory, and copying the attributes of any file.
 
+use super::acls::{Destination, acl_of, acls_of};
 use super::{Copier, identity};
 use crate::api::convenience::copy_contents;
 use crate::api::{Handle, Location};
 use crate::types::{
-    Errno, Error, FileType, Metadata, OpenFlags, Permissions, Result, SetTime, XattrMode,
-    unserved_xattrs,
+    AclKind, Errno, Error, FileFlags, FileType, Metadata, OpenFlags, Permissions, Result, SetTime,
+    XattrMode, unserved_xattrs,
 };
 
 /// How many names for a temporary file are tried, should earlier copies have left some.
 const TEMPORARY_NAMES: u32 = 1000;
 
 /// An existing file that the copy replaces.
-struct Replaced {
+pub(super) struct Replaced {
     metadata: Metadata,
     handle: Handle,
 }
 
 impl Copier<'_, '_> {
-    pub(super) fn copy_object(&mut self, from: &Handle, dir: &Handle, name: &[u8]) -> Result<()> {
+    pub(super) fn copy_object(
+        &mut self,
+        from: &Handle,
+        to: &Destination,
+        name: &[u8],
+    ) -> Result<()> {
+        let (dir, inherits) = (&to.dir, to.passes_acl_on);
         let original = self.source.symlink_metadata(from)?;
         if original.file_type().is_device() && !self.options.devices {
             self.copied.skipped += 1;
@@ -27,7 +34,7 @@ impl Copier<'_, '_> {
         self.count_name()?;
         let old = match self.target.symlink_metadata(dir.at(name)) {
             Err(error) if error == Errno::ENOENT => {
-                return self.make(from, &original, dir.at(name), None);
+                return self.make(from, &original, dir.at(name), None, inherits);
             }
             Ok(old) if old.is_dir() => return Err(Errno::EISDIR.into()),
             old => old?,
@@ -36,7 +43,7 @@ impl Copier<'_, '_> {
             Replaced { metadata: old, handle: self.target.handle(dir.at(name).follow(false))? };
         for number in 0..TEMPORARY_NAMES {
             let temporary = format!(".lightfoot-copy-{number}");
-            match self.make(from, &original, dir.at(&temporary), Some(&old)) {
+            match self.make(from, &original, dir.at(&temporary), Some(&old), inherits) {
                 Err(error) if error == Errno::EEXIST => continue,
                 made => made?,
             }
@@ -55,6 +62,7 @@ impl Copier<'_, '_> {
         original: &Metadata,
         at: Location,
         old: Option<&Replaced>,
+        inherits_acl: bool,
     ) -> Result<()> {
         let (target, at) = (self.target, at.follow(false));
         if let Some(first) = self.linked.get(&identity(original)) {
@@ -74,7 +82,7 @@ impl Copier<'_, '_> {
             let copy = file.as_ref().map_or_else(|| target.handle(at), |file| Ok(file.handle()))?;
             let replaced = old.filter(|old| old.metadata.is_file() && original.is_file());
             // Do this before writing the data, as some flags can be set only on an empty file.
-            replaced.map(|old| self.pass_on_xattrs(&old.handle, &copy)).transpose()?;
+            replaced.map(|old| self.pass_on_xattrs(old, &copy)).transpose()?;
             if let Some(file) = file {
                 let mut unpaid = 0;
                 copy_contents(&self.source.open(from)?, &file, original.len(), |count| {
@@ -88,46 +96,53 @@ impl Copier<'_, '_> {
                 old.map(|_| file.sync_data()).transpose()?;
                 file.close()?;
             }
-            self.finish(from, original, &copy, replaced.map(|old| &old.metadata))?;
+            self.finish(from, original, &copy, replaced, inherits_acl)?;
             self.linked.extend((original.nlink() > 1).then(|| (identity(original), copy)));
             Ok(())
         };
         fill().inspect_err(|_| drop(target.remove_file(at)))
     }
 
-    /// Gives a file's replacement its extended attributes, ACL and flags, as writing in place would have
+    /// Gives a file's replacement its extended attributes and flags, as writing in place would have
     /// kept them. Capabilities are left out, since a write drops them, and so are signatures of the old
     /// contents.
-    fn pass_on_xattrs(&self, old: &Handle, new: &Handle) -> Result<()> {
-        let target = self.target;
+    fn pass_on_xattrs(&self, old: &Replaced, new: &Handle) -> Result<()> {
+        let (target, flags, old) = (self.target, old.metadata.flags(), &old.handle);
         let harmless = |result: Result<()>| match result.as_ref().map_err(Error::errno) {
             Err(Errno::ENODATA | Errno::EOPNOTSUPP | Errno::EPERM | Errno::EACCES) => Ok(()),
             _ => result,
         };
         let void: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
         harmless(target.list_xattrs(old).and_then(|names| {
-            names.iter().filter(|name| !void.contains(&&name[..])).try_for_each(|name| {
+            let names = names.iter().filter(|name| AclKind::from_xattr_name(name).is_none());
+            names.filter(|name| !void.contains(&&name[..])).try_for_each(|name| {
                 let value = target.get_xattr(old, name);
                 harmless(value.and_then(|value| target.set_xattr(new, name, value, XattrMode::Set)))
             })
         }))?;
+        // If the old file has another flag, it cannot be replaced, and the new one has to be removed again.
+        let flags = flags.intersection(FileFlags::NODUMP);
+        if target.metadata(new)?.flags() != flags {
+            harmless(target.set_file_flags(new, flags))?;
+        }
         let unserved = unserved_xattrs(|name| target.get_unserved_xattr(old, name))?;
         unserved.iter().try_for_each(|(name, value)| {
             harmless(target.set_unserved_xattr(new, name, value.as_deref()))
         })
     }
 
-    /// Gives a copy its attributes. The owner and mode are those of `replaced`, if there is one.
+    /// Gives a copy its attributes. The owner, mode and ACL are those of `replaced`, if there is one.
     pub(super) fn finish(
         &mut self,
         from: &Handle,
         original: &Metadata,
         copy: &Handle,
-        replaced: Option<&Metadata>,
+        replaced: Option<&Replaced>,
+        has_inherited_acl: bool,
     ) -> Result<()> {
-        let (target, model) = (self.target, replaced.unwrap_or(original));
-        for name in self.source.list_xattrs(from)?.iter().filter(|name| name.starts_with(b"user."))
-        {
+        let (target, model) = (self.target, replaced.map_or(original, |old| &old.metadata));
+        let names = self.source.list_xattrs(from)?;
+        for name in names.iter().filter(|name| name.starts_with(b"user.")) {
             let value = self.source.get_xattr(from, name)?;
             self.charge((name.len() + value.len()) as u64)?;
             match target.set_xattr(copy, name, value, XattrMode::Set) {
@@ -135,8 +150,8 @@ impl Copier<'_, '_> {
                 result => result?,
             }
         }
-        let (mut owner, wanted) =
-            (target.metadata(copy).map(|new| (new.uid(), new.gid()))?, (model.uid(), model.gid()));
+        let made = target.metadata(copy)?;
+        let (mut owner, wanted) = ((made.uid(), made.gid()), (model.uid(), model.gid()));
         if owner != wanted && (self.options.owners || replaced.is_some()) {
             target.chown(copy, Some(wanted.0), Some(wanted.1))?;
             owner = wanted;
@@ -144,9 +159,23 @@ impl Copier<'_, '_> {
         if !original.is_symlink() {
             let unless = |is_same: bool, bit| if is_same && self.options.set_id { 0 } else { bit };
             let dropped = unless(owner.0 == wanted.0, 0o4000) | unless(owner.1 == wanted.1, 0o2000);
-            target.set_permissions(copy, Permissions::from_mode(model.mode() & !dropped))?;
+            let acls = match replaced {
+                Some(old) => [acl_of(target, &old.handle, AclKind::Access)?, None],
+                None => acls_of(self.source, from, &names)?,
+            };
+            let mode = self.give_acls(copy, acls, model.mode() & !dropped, has_inherited_acl)?;
+            target.set_permissions(copy, Permissions::from_mode(mode))?;
         }
         let times = original.attributes();
-        target.set_times(copy, SetTime::To(times.accessed), SetTime::To(times.modified))
+        target.set_times(copy, SetTime::To(times.accessed), SetTime::To(times.modified))?;
+        let takes_flags =
+            self.options.flags && replaced.is_none() && (made.is_file() || made.is_dir());
+        if takes_flags && made.flags() != original.flags() {
+            match original.flags().intersects(FileFlags::IMMUTABLE | FileFlags::APPEND) {
+                true => self.protected.push((copy.clone(), original.flags())),
+                false => target.set_file_flags(copy, original.flags())?,
+            }
+        }
+        Ok(())
     }
 }

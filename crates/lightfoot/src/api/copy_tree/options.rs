@@ -12,6 +12,7 @@ pub struct CopyOptions<'a> {
     pub(super) set_id: bool,
     pub(super) owners: bool,
     pub(super) devices: bool,
+    pub(super) flags: bool,
     pub(super) progress: Progress<'a>,
 }
 
@@ -28,10 +29,17 @@ pub struct Copied {
 }
 
 impl<'a> CopyOptions<'a> {
-    /// With no limit, and without owners or device nodes.
+    /// With no limit, and without owners, flags or device nodes.
     pub fn new() -> CopyOptions<'a> {
         let progress = Box::new(|_: &Copied| Ok(()));
-        CopyOptions { max_bytes: u64::MAX, set_id: true, owners: false, devices: false, progress }
+        CopyOptions {
+            max_bytes: u64::MAX,
+            set_id: true,
+            owners: false,
+            devices: false,
+            flags: false,
+            progress,
+        }
     }
 
     /// Fails with EFBIG before the copy would pass this size. A file counts with its holes and
@@ -54,6 +62,12 @@ impl<'a> CopyOptions<'a> {
     /// Whether device nodes are copied, and not [skipped](Copied::skipped).
     pub fn devices(self, devices: bool) -> Self {
         CopyOptions { devices, ..self }
+    }
+
+    /// Whether new files and directories get their originals' [flags](crate::FileFlags). The copy then fails
+    /// if the target keeps none, or if its task may not set one.
+    pub fn flags(self, flags: bool) -> Self {
+        CopyOptions { flags, ..self }
     }
 
     /// Called for each name, and as data is copied. Its error ends the copy.

@@ -1,6 +1,6 @@
 //! The calls that an apply makes on a tree, in the manner of `openat` and its family.
 //!
-//! A real directory takes them as system calls, which reach its ACLs, flags and mounts, and cost the same
+//! A real directory takes them as system calls, which reach all its attributes and mounts, and cost the same
 //! at any depth. Every other tree takes them through a task.
 
 mod properties;
@@ -8,10 +8,15 @@ mod task;
 
 use std::any::Any;
 
-pub(crate) use properties::{Properties, ignoring, unserved};
+pub(crate) use properties::{
+    FLAGS, PROTECTING, Properties, acl_with_mode, flags_from, flags_value, ignoring, is_same_value,
+    unserved,
+};
 pub(crate) use task::TaskFile;
 
-use crate::types::{Attributes, Errno, FileType, RenameMode, Result, SetTime, Statistics, Whence};
+use crate::types::{
+    Attributes, Errno, FileFlags, FileType, RenameMode, Result, SetTime, Statistics, Whence,
+};
 
 pub(crate) type Fd = Box<dyn DiskFile>;
 
@@ -20,8 +25,6 @@ pub(crate) struct Status {
     pub(crate) attributes: Attributes,
     /// The numbers of the device and the mount. A rename or a link works only where both are the same.
     pub(crate) mount: (u64, u64),
-    /// It is immutable or append-only.
-    pub(crate) is_immutable: bool,
 }
 
 /// A reference to a file or directory, like a file descriptor. No name that a method takes has a slash,
@@ -67,6 +70,11 @@ pub(crate) trait DiskFile: Any {
     fn xattr_names(&self) -> Result<Vec<Vec<u8>>>;
     fn xattr(&self, name: &[u8]) -> Result<Vec<u8>>;
     fn set_xattr(&self, name: &[u8], value: Option<&[u8]>) -> Result<()>;
+    fn set_flags(&self, flags: FileFlags) -> Result<()>;
+    /// Whether its filesystem keeps flags.
+    fn has_flags(&self) -> bool;
+    /// Whether we may set and clear the [`PROTECTING`] flags.
+    fn may_protect(&self) -> bool;
 
     /// Whether names can be made and removed in this directory.
     fn check_writable(&self) -> Result<()>;

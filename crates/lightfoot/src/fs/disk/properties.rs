@@ -1,7 +1,18 @@
 //! Attributes that are to be given to a file in a real tree.
 
 use super::DiskFile;
-use crate::types::{Attributes, Errno, Result, SetTime, Timestamp, Xattr, unserved_xattrs};
+use crate::types::{
+    Acl, AclKind, Attributes, Errno, FileFlags, FileType, Result, SetTime, Timestamp, Xattr,
+    unserved_xattrs,
+};
+
+/// Stands for a file's [`FileFlags`] in a list of extended attributes. No task can name it.
+pub(crate) const FLAGS: &[u8] = b"lightfoot.file_flags";
+/// The flags that keep a file from being changed, renamed or removed. [`Properties::give`] leaves them
+/// alone, since they have to be set after everything else.
+pub(crate) const PROTECTING: FileFlags =
+    FileFlags::from_bits_truncate(FileFlags::IMMUTABLE.bits() | FileFlags::APPEND.bits());
+const ACCESS_ACL: &[u8] = AclKind::Access.xattr_name();
 
 /// Attributes to set. `None` leaves one as it is, except that an extended attribute with no value is
 /// removed.
@@ -22,25 +33,79 @@ pub(crate) fn ignoring<T: Default>(result: Result<T>, harmless: &[Errno]) -> Res
     )
 }
 
-/// The file's ACLs and flags, which the overlay does not show.
+/// The file's attributes that the overlay does not show.
 pub(crate) fn unserved(file: &dyn DiskFile) -> Result<Vec<Xattr>> {
     unserved_xattrs(|name| file.xattr(name))
 }
 
+/// The value of [`FLAGS`] for these flags.
+pub(crate) fn flags_value(flags: FileFlags) -> Option<Vec<u8>> {
+    (flags != FileFlags::empty()).then(|| vec![flags.bits() as u8])
+}
+
+pub(crate) fn flags_from(value: &Option<Vec<u8>>) -> FileFlags {
+    let bits = value.as_ref().and_then(|value| value.first());
+    FileFlags::from_bits_truncate(bits.map_or(0, |&bits| bits.into()))
+}
+
+/// An access ACL's value, with the entries that mirror the mode set from `mode`.
+pub(crate) fn acl_with_mode(value: Vec<u8>, mode: u32) -> Vec<u8> {
+    Acl::from_xattr(&value).map_or(value, |acl| acl.with_mode(mode).to_xattr())
+}
+
+/// Compares two values of the attribute `name`. Access ACLs may differ as far as their files' modes do.
+pub(crate) fn is_same_value(name: &[u8], one: &Option<Vec<u8>>, other: &Option<Vec<u8>>) -> bool {
+    let without_mode = |acl: &Option<Vec<u8>>| acl.clone().map(|acl| acl_with_mode(acl, 0));
+    one == other || name == ACCESS_ACL && without_mode(one) == without_mode(other)
+}
+
+fn value_of(file: &dyn DiskFile, now: &Attributes, name: &[u8]) -> Option<Vec<u8>> {
+    if name == FLAGS { flags_value(now.flags) } else { file.xattr(name).ok() }
+}
+
 /// An attribute is left out if the filesystem does not support it, or it takes a privilege that we lack.
-fn set_xattrs(file: &dyn DiskFile, xattrs: &[Xattr]) -> Result<()> {
-    for (name, value) in xattrs {
-        let result = file.set_xattr(name, value.as_deref());
-        if name.starts_with(b"user.") || !result.as_ref().is_err_and(|error| *error == Errno::EPERM)
-        {
-            ignoring(result, &[Errno::ENODATA, Errno::EOPNOTSUPP])?;
-        }
+fn set_xattr(file: &dyn DiskFile, (name, value): &Xattr) -> Result<()> {
+    match file.set_xattr(name, value.as_deref()) {
+        Err(error) if error == Errno::EPERM && !name.starts_with(b"user.") => Ok(()),
+        result => ignoring(result, &[Errno::ENODATA, Errno::EOPNOTSUPP]),
     }
-    Ok(())
+}
+
+/// Sets the access ACL of a file that is to have `mode`. Returns the mode to give it, which is narrower if
+/// the filesystem has no ACLs: the bits for the group would then no longer be a mere mask.
+fn set_acl(file: &dyn DiskFile, value: &[u8], mode: u32) -> Result<u32> {
+    let value = acl_with_mode(value.to_vec(), mode);
+    match file.set_xattr(ACCESS_ACL, Some(&value)) {
+        Err(error) if error == Errno::EOPNOTSUPP => {
+            Ok(mode & !0o777 | Acl::from_xattr(&value)?.narrowest_mode())
+        }
+        result => result.map(|()| mode),
+    }
+}
+
+fn set_no_dump(file: &dyn DiskFile, now: &Attributes, wanted: FileFlags) -> Result<()> {
+    let flags = now.flags.intersection(PROTECTING) | wanted.intersection(FileFlags::NODUMP);
+    if flags == now.flags {
+        return Ok(());
+    }
+    ignoring(file.set_flags(flags), &[Errno::ENOTTY, Errno::EOPNOTSUPP])
 }
 
 impl Properties {
-    pub(crate) fn new(like: &Attributes, xattrs: Vec<Xattr>) -> Properties {
+    /// All the attributes of a new file. An ACL or a flag that `xattrs` lacks is to be absent, although the
+    /// file may inherit it from its directory.
+    pub(crate) fn new(like: &Attributes, mut xattrs: Vec<Xattr>) -> Properties {
+        let inherited: &[&[u8]] = match like.file_type {
+            FileType::Directory => &[ACCESS_ACL, FLAGS, AclKind::Default.xattr_name()],
+            FileType::File => &[ACCESS_ACL, FLAGS],
+            FileType::Symlink => &[],
+            _ => &[ACCESS_ACL],
+        };
+        for &name in inherited {
+            if xattrs.iter().all(|xattr| xattr.0 != name) {
+                xattrs.push((name.to_vec(), None));
+            }
+        }
         Properties {
             mode: (!like.file_type.is_symlink()).then_some(like.mode),
             uid: Some(like.uid),
@@ -54,11 +119,20 @@ impl Properties {
     /// All the attributes that a copy of `file` is to have.
     pub(crate) fn of(file: &dyn DiskFile, attributes: &Attributes) -> Result<Properties> {
         let mut xattrs = unserved(file)?;
+        xattrs.push((FLAGS.to_vec(), flags_value(attributes.flags)));
         for name in ignoring(file.xattr_names(), &[Errno::EOPNOTSUPP])? {
             let value = ignoring(file.xattr(&name).map(Some), &[Errno::ENODATA, Errno::EACCES])?;
             xattrs.push((name, value));
         }
         Ok(Properties::new(attributes, xattrs))
+    }
+
+    /// The access ACL and the flags of `file`, and nothing else.
+    pub(crate) fn acl_and_flags_of(file: &dyn DiskFile) -> Result<Properties> {
+        let acl = ignoring(file.xattr(ACCESS_ACL).map(Some), &[Errno::ENODATA, Errno::EOPNOTSUPP])?;
+        let flags = flags_value(file.status()?.attributes.flags);
+        let xattrs = vec![(ACCESS_ACL.to_vec(), acl), (FLAGS.to_vec(), flags)];
+        Ok(Properties { xattrs, ..Properties::default() })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -84,8 +158,11 @@ impl Properties {
     /// The present values in `file` of the attributes that [`Properties::give`] would change.
     pub(crate) fn former(&self, file: &dyn DiskFile) -> Result<Properties> {
         let now = file.status()?.attributes;
-        let mut xattrs: Vec<_> =
-            self.xattrs.iter().map(|(name, _)| (name.clone(), file.xattr(name).ok())).collect();
+        let mut xattrs: Vec<_> = self
+            .xattrs
+            .iter()
+            .map(|(name, _)| (name.clone(), value_of(file, &now, name)))
+            .collect();
         // A new owner takes a program's capabilities away.
         let capability = b"security.capability";
         let dropped = self.uid.or(self.gid).and_then(|_| file.xattr(capability).ok());
@@ -108,11 +185,13 @@ impl Properties {
         }
         let now = file.status()?.attributes;
         let is_as_given = |(name, _): &&Xattr| {
-            given
-                .xattrs
-                .iter()
-                .find(|given| given.0 == *name)
-                .is_none_or(|given| file.xattr(name).ok() == given.1)
+            given.xattrs.iter().find(|given| given.0 == *name).is_none_or(|(_, given)| {
+                let no_dump = |flags: FileFlags| flags.contains(FileFlags::NODUMP);
+                match name == FLAGS {
+                    true => no_dump(now.flags) == no_dump(flags_from(given)),
+                    false => is_same_value(name, &file.xattr(name).ok(), given),
+                }
+            })
         };
         // `give` may have been stopped with the file open to its owner, or without its set-id bits.
         let is_ours = |mode: u32| (mode ^ now.mode) & 0o1577 == 0;
@@ -151,7 +230,18 @@ impl Properties {
         if mode.is_some() && !self.xattrs.is_empty() && now.mode & 0o200 == 0 {
             file.chmod(now.mode & 0o7777 | 0o200)?;
         }
-        set_xattrs(file, &self.xattrs)?;
+        // The access ACL comes last, since it may take away the owner's right to set the others.
+        let (acl, others): (Vec<_>, Vec<_>) =
+            self.xattrs.iter().partition(|xattr| xattr.0 == ACCESS_ACL);
+        for xattr in others.into_iter().chain(acl) {
+            match (&xattr.0[..], &xattr.1) {
+                (FLAGS, value) => set_no_dump(file, &now, flags_from(value))?,
+                (ACCESS_ACL, Some(value)) => {
+                    mode = Some(set_acl(file, value, mode.unwrap_or(now.mode))?);
+                }
+                _ => set_xattr(file, xattr)?,
+            }
+        }
         if let Some(mode) =
             mode.filter(|&mode| mode != now.mode || sets_owner || !self.xattrs.is_empty())
         {

@@ -3,8 +3,8 @@
 use super::{DiskFile, Fd, Status, same_kind};
 use crate::api::{File, Handle, Location, OpenOptions, Task};
 use crate::types::{
-    Access, Errno, FileType, Metadata, Permissions, RenameMode, Resolve, Result, SetTime,
-    Statistics, UNSERVED_XATTRS, Whence, XattrMode,
+    Access, Errno, FileFlags, FileType, Metadata, Permissions, RenameMode, Resolve, Result,
+    SetTime, Statistics, UNSERVED_XATTRS, Whence, XattrMode,
 };
 
 pub(crate) struct TaskFile {
@@ -40,11 +40,7 @@ impl TaskFile {
 }
 
 fn status(metadata: Metadata) -> Status {
-    Status {
-        attributes: metadata.attributes(),
-        mount: (metadata.dev(), u64::MAX),
-        is_immutable: false,
-    }
+    Status { attributes: metadata.attributes(), mount: (metadata.dev(), u64::MAX) }
 }
 
 impl DiskFile for TaskFile {
@@ -161,6 +157,18 @@ impl DiskFile for TaskFile {
             Some(value) => self.task.set_xattr(&self.handle, name, value, XattrMode::Set),
             None => self.task.remove_xattr(&self.handle, name),
         }
+    }
+
+    fn set_flags(&self, flags: FileFlags) -> Result<()> {
+        self.task.set_file_flags(&self.handle, flags)
+    }
+
+    fn has_flags(&self) -> bool {
+        self.handle.has_file_flags()
+    }
+
+    fn may_protect(&self) -> bool {
+        self.task.may_protect_files()
     }
 
     fn check_writable(&self) -> Result<()> {

@@ -14,14 +14,14 @@ use rustix::io::ReadWriteFlags;
 use super::create::{chmod, chown};
 use super::reach::{Node, NodeFd, Open, ProcPath, reopen};
 use super::status::{Status, statistics};
-use super::{Host, sys, xattrs};
+use super::{Host, as_owner, flags, sys, xattrs};
 use crate::backend::{
-    Attributes, Backend, Call, Changes, Found, Inode, Lease, Listing, Lookup, NewNode, Rename,
-    Traits,
+    Attributes, Backend, Call, Changes, Found, Inode, Lease, Listing, LockRequest, Lookup, NewNode,
+    Rename, Traits,
 };
 use crate::types::{
-    Allocate, Errno, Metadata, OpenFlags, RenameMode, Result, SetTime, Statistics, Unmount, Whence,
-    XattrMode,
+    AclKind, Allocate, Errno, HeldLock, Metadata, OpenFlags, RenameMode, Result, SetTime,
+    Statistics, Unmount, Whence, XattrMode,
 };
 
 pub(super) fn timespec(time: SetTime) -> Timespec {
@@ -131,6 +131,21 @@ impl Backend for Host {
         })
     }
 
+    fn stop_appending(&self, _: &Call, _: Inode<Node>, open: &Arc<Open>) -> Result<()> {
+        let flags = sys(|| rustix::fs::fcntl_getfl(&open.fd))?;
+        sys(|| rustix::fs::fcntl_setfl(&open.fd, flags - OFlags::APPEND))
+    }
+
+    fn lock(
+        &self,
+        _: &Call,
+        _: Inode<Node>,
+        open: &Arc<Open>,
+        request: &LockRequest,
+    ) -> Result<Option<HeldLock>> {
+        self.holders.serve(open, request)
+    }
+
     fn allocate(
         &self,
         _: &Call,
@@ -159,9 +174,22 @@ impl Backend for Host {
         )
     }
 
+    fn sync_filesystem(&self, _: &Call, node: Inode<Node>) -> Result<()> {
+        match node.any_open() {
+            Some(open) => sys(|| rustix::fs::syncfs(&open.fd)),
+            // A FIFO or a device is never opened on the host.
+            None => {
+                let root = as_owner::retry(|| reopen(&self.root, OFlags::RDONLY))?;
+                sys(|| rustix::fs::syncfs(&root))
+            }
+        }
+    }
+
     fn set_attributes(&self, call: &Call, node: Inode<Node>, changes: &Changes) -> Result<()> {
         let (reached, _) = self.reach(call, node)?;
-        if let Some(size) = changes.size {
+        if let Some(new) = changes.flags {
+            return flags::set(&reached, new);
+        } else if let Some(size) = changes.size {
             match &reached {
                 NodeFd::Open(open) if open.is_writable => {
                     sys(|| rustix::fs::ftruncate(&open.fd, size))?
@@ -248,7 +276,10 @@ impl Backend for Host {
 
     fn get_xattr(&self, call: &Call, node: Inode<Node>, name: &[u8]) -> Result<Vec<u8>> {
         let (reached, _) = self.reach(call, node)?;
-        self.retry_as_owner(|| xattrs::get(&reached, name))
+        match AclKind::from_xattr_name(name) {
+            Some(_) => xattrs::get(&reached, name).map(xattrs::with_valid_ids),
+            None => self.retry_as_owner(|| xattrs::get(&reached, name)),
+        }
     }
 
     fn list_xattrs(&self, call: &Call, node: Inode<Node>) -> Result<Vec<Vec<u8>>> {
@@ -284,6 +315,7 @@ impl Backend for Host {
     }
 
     fn shutdown(&self, _: Unmount) -> Result<()> {
+        self.holders.clear();
         // Stop the thread now: a `Filesystem` can keep this `Host` alive long after the unmount.
         self.watcher.as_ref().inspect(|watcher| watcher.stop());
         Ok(())

@@ -12,10 +12,11 @@ use super::backend::timespec;
 use super::create::{chmod, chown};
 use super::reach::{ProcPath, open_o_path, reopen};
 use super::status::{self, FileId, Status};
-use super::{as_owner, sys, xattrs};
+use super::{as_owner, flags, sys, xattrs};
 use crate::fs::disk::{self, DiskFile, Fd, same_kind};
 use crate::types::{
-    Attributes, Errno, FileType, RenameMode, Result, SetTime, Statistics, Whence, os_string,
+    Attributes, Errno, FileFlags, FileType, RenameMode, Result, SetTime, Statistics, Whence,
+    os_string,
 };
 
 pub(crate) struct Descriptor {
@@ -42,9 +43,9 @@ impl Descriptor {
     }
 
     fn shown(&self, status: Status) -> disk::Status {
-        let Status { identity, attributes, mount, is_immutable } = status;
+        let Status { identity, attributes, mount } = status;
         let attributes = Attributes { ino: identity.shown_ino(self.root), ..attributes };
-        disk::Status { attributes, mount: (identity.dev, mount), is_immutable }
+        disk::Status { attributes, mount: (identity.dev, mount) }
     }
 
     fn open_dir(&self) -> Result<OwnedFd> {
@@ -212,6 +213,18 @@ impl DiskFile for Descriptor {
 
     fn set_xattr(&self, name: &[u8], value: Option<&[u8]>) -> Result<()> {
         xattrs::set(&self.fd, name, value, XattrFlags::empty())
+    }
+
+    fn set_flags(&self, new: FileFlags) -> Result<()> {
+        flags::set(&self.fd, new)
+    }
+
+    fn has_flags(&self) -> bool {
+        !flags::read(&self.fd).is_err_and(|error| error == Errno::ENOTTY)
+    }
+
+    fn may_protect(&self) -> bool {
+        flags::may_protect()
     }
 
     fn check_writable(&self) -> Result<()> {

@@ -7,8 +7,10 @@ mod as_owner;
 mod backend;
 mod create;
 mod descriptor;
+mod flags;
 mod leases;
 mod listing;
+mod locks;
 mod lookup;
 mod open;
 mod reach;
@@ -26,11 +28,12 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 
 pub(crate) use descriptor::{Descriptor, disk_of};
+use locks::Holders;
 use recent::RecentDirs;
 use status::Status;
 use watch::{Consumer, Watcher};
 
-use crate::backend::{Invalidator, Reports, Traits};
+use crate::backend::{Acls, Invalidator, Reports, Traits};
 use crate::sync::{Creator, Inheritance};
 use crate::types::{Errno, Error, Result};
 
@@ -59,7 +62,7 @@ pub enum Cache {
 /// followed inside lightfoot's namespace, never by the host.
 ///
 /// A call needs both the task's rights and this process's. New files get the task's ids if the
-/// process may give them, and otherwise the process's.
+/// process may give them, and otherwise the process's. File locks also hold against other processes.
 ///
 /// Mounted at the path that it has on the host, a tree's absolute symlinks into itself work, and
 /// [`canonicalize`](crate::Task::canonicalize) gives the host's paths:
@@ -89,6 +92,7 @@ pub struct Host {
     /// Whether the kernel can refuse to open anything but a regular file.
     checks_type: OnceLock<bool>,
     watcher: Option<Watcher>,
+    holders: Holders,
     reads_as_owner: bool,
 }
 
@@ -111,10 +115,10 @@ impl Host {
                 "a host directory needs /proc to be mounted",
             ));
         }
-        let traits = Traits::cached()
-            .kind("host")
-            .reaches_by_path()
-            .with(|protocol| protocol.reports = Reports::SizeAtOpen);
+        let traits =
+            Traits::cached().kind("host").reaches_by_path().file_flags().shares_locks().with(
+                |protocol| (protocol.reports, protocol.acls) = (Reports::SizeAtOpen, Acls::Native),
+            );
         let trusts_birth_times = sys(|| rustix::fs::fstatfs(&root))?.f_type != OVERLAYFS_MAGIC;
         let cache = Cache::For(leases::SHORT);
         let (recent, checks_type, watcher) = Default::default();
@@ -127,6 +131,7 @@ impl Host {
             recent,
             checks_type,
             watcher,
+            holders: Holders::default(),
             reads_as_owner: false,
         })
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
@@ -37,7 +38,9 @@ pub struct Open {
     pub(super) is_writable: bool,
     /// Guards the descriptor's position, for the calls that use it.
     position: LongMutex<()>,
-    creator: Creator,
+    pub(super) creator: Creator,
+    /// Whether the descriptor itself has been lent to a holder of a `flock`, and to one of ranges.
+    pub(super) is_lent: [AtomicBool; 2],
 }
 
 impl Open {
@@ -56,7 +59,8 @@ impl Open {
 impl Node {
     pub(super) fn add_open(&self, fd: OwnedFd, is_writable: bool) -> Arc<Open> {
         let creator = Creator::here(Inheritance::Never);
-        let open = Arc::new(Open { fd, is_writable, position: LongMutex::new(()), creator });
+        let (position, is_lent) = Default::default();
+        let open = Arc::new(Open { fd, is_writable, position, creator, is_lent });
         let mut all = self.open.get_or_init(Box::default).lock();
         if all.len() == all.capacity() {
             all.retain(|open| open.strong_count() > 0);
@@ -204,16 +208,24 @@ impl Host {
 
     /// What `fd`, from [`open_o_path`], leads to.
     pub(super) fn examine(&self, fd: &OwnedFd, lease: Lease) -> Result<Found<Node>> {
-        let status = Status::of(fd)?;
-        let found = self.found(&status, lease);
+        Ok(self.found_with_link(fd, &Status::of(fd)?, lease))
+    }
+
+    pub(super) fn found_with_link(
+        &self,
+        fd: &OwnedFd,
+        status: &Status,
+        lease: Lease,
+    ) -> Found<Node> {
+        let found = self.found(status, lease);
         if !status.attributes.file_type.is_symlink() {
-            return Ok(found);
+            return found;
         }
         // Some symlinks in the host's /proc allow `stat` but not `readlink`.
-        Ok(match sys(|| rustix::fs::readlinkat(fd, "", Vec::new())) {
+        match sys(|| rustix::fs::readlinkat(fd, "", Vec::new())) {
             Ok(text) => found.link(Link::Text(text.into_bytes())),
             Err(_) => found,
-        })
+        }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::os::fd::AsFd;
 
-use rustix::fs::{AtFlags, Stat, Statx, StatxAttributes, StatxFlags, StatxTimestamp};
+use rustix::fs::{AtFlags, Stat, Statx, StatxFlags, StatxTimestamp};
 
 use super::{from_host, sys};
-use crate::types::{Attributes, Errno, FileType, Result, Statistics, Timestamp};
+use crate::types::{Attributes, Errno, FileFlags, FileType, Result, Statistics, Timestamp};
 
 /// What tells one of the host's files from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,8 +21,6 @@ pub(super) struct Status {
     pub(super) attributes: Attributes,
     /// The host's mount, or 0 if the kernel does not say.
     pub(super) mount: u64,
-    /// It is immutable or append-only.
-    pub(super) is_immutable: bool,
 }
 
 impl FileId {
@@ -70,13 +68,14 @@ impl Status {
             modified: time(host.stx_mtime),
             changed: time(host.stx_ctime),
             created: has(StatxFlags::BTIME).then(|| time(host.stx_btime)),
+            // `statx` numbers these flags as `chattr` does.
+            flags: FileFlags::from_bits_truncate(host.stx_attributes.bits() as u32),
+            block_size: host.stx_blksize,
             ..bare(host.stx_ino, host.stx_mode.into())?
         };
         let dev = rustix::fs::makedev(host.stx_dev_major, host.stx_dev_minor);
         let mount = if has(StatxFlags::MNT_ID) { host.stx_mnt_id } else { 0 };
-        let is_immutable =
-            host.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND);
-        Ok(Status { identity: FileId { dev, ino: host.stx_ino }, attributes, mount, is_immutable })
+        Ok(Status { identity: FileId { dev, ino: host.stx_ino }, attributes, mount })
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
@@ -91,34 +90,40 @@ impl Status {
             accessed: Timestamp::new(host.st_atime as i64, host.st_atime_nsec as u32),
             modified: Timestamp::new(host.st_mtime as i64, host.st_mtime_nsec as u32),
             changed: Timestamp::new(host.st_ctime as i64, host.st_ctime_nsec as u32),
+            block_size: host.st_blksize as u32,
             ..bare(host.st_ino as u64, host.st_mode)?
         };
         Ok(Status {
             identity: FileId { dev: host.st_dev as u64, ino: attributes.ino },
             attributes,
             mount: 0,
-            is_immutable: false,
         })
     }
 }
 
+#[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
 pub(super) fn statistics(file: impl AsFd) -> Result<Statistics> {
-    let host = sys(|| rustix::fs::fstatvfs(&file))?;
+    let host = sys(|| rustix::fs::fstatfs(&file))?;
     Ok(Statistics {
-        magic: 0,
-        block_size: host.f_frsize,
-        blocks: host.f_blocks,
-        free_blocks: host.f_bfree,
-        available_blocks: host.f_bavail,
-        inodes: host.f_files,
-        free_inodes: host.f_ffree,
-        name_max: host.f_namemax.min(Statistics::default().name_max),
-        read_only: host.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY),
+        magic: u64::from(host.f_type as u32),
+        block_size: if host.f_frsize == 0 { host.f_bsize as u64 } else { host.f_frsize as u64 },
+        blocks: host.f_blocks as u64,
+        free_blocks: host.f_bfree as u64,
+        available_blocks: host.f_bavail as u64,
+        inodes: host.f_files as u64,
+        free_inodes: host.f_ffree as u64,
+        name_max: (host.f_namelen as u64).min(Statistics::default().name_max),
+        read_only: host.f_flags as u64 & rustix::fs::StatVfsMountFlags::RDONLY.bits() != 0,
     })
 }
 
 fn bare(ino: u64, mode: u32) -> Result<Attributes> {
-    Ok(Attributes::new(ino, FileType::from_mode(mode).ok_or(Errno::EIO)?, mode))
+    let file_type = FileType::from_mode(mode).ok_or(Errno::EIO)?;
+    // Only another system call could tell that there is no ACL.
+    Ok(Attributes {
+        may_have_acl: !file_type.is_symlink(),
+        ..Attributes::new(ino, file_type, mode)
+    })
 }
 
 #[cfg(test)]

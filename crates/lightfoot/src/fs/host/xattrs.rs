@@ -1,20 +1,20 @@
-//! A host file's extended attributes, with its ACLs and flags among them.
-//!
-//! Tasks are shown neither ACLs nor flags. They are here so that a file's replacement can keep them.
+//! A host file's extended attributes, with its ACLs among them.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::ffi::CStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::fs::{IFlags, OFlags, XattrFlags};
+use rustix::fs::XattrFlags;
 
-use super::reach::{ProcPath, reopen};
-use super::status::Status;
-use super::sys;
-use crate::types::{Errno, FLAGS_XATTR, FileType, Result};
+use super::reach::ProcPath;
+use super::{flags, sys};
+use crate::types::{AclKind, Errno, Error, FLAGS_XATTR, Result};
 
 /// Linux's limit on an extended attribute's value, and on the list of their names.
 const MAX_LEN: usize = 65536;
-/// What `chattr` sets, but for immutable and append-only: `sucSdAmjtDTxCPF`.
-const KEPT_FLAGS: u32 = 0x6283_c4cf;
+/// The id that `stat` shows for an owner whom this user namespace does not map.
+const OVERFLOW_ID: u32 = 65534;
 
 fn fetch(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<Vec<u8>> {
     let mut small = [0; 256];
@@ -27,30 +27,72 @@ fn fetch(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<Vec<u8
     }
 }
 
-/// Runs `act` with the file's flags, on a descriptor that takes ioctls.
-fn with_flags<T>(fd: impl AsFd, act: impl FnOnce(BorrowedFd, u32) -> Result<T>) -> Result<T> {
-    if !matches!(Status::of(&fd)?.attributes.file_type, FileType::File | FileType::Directory) {
-        return Err(Errno::EOPNOTSUPP.into());
-    }
-    let file = reopen(fd, OFlags::RDONLY | OFlags::NONBLOCK)?;
-    let flags = rustix::fs::ioctl_getflags(&file).map_err(|_| Errno::EOPNOTSUPP)?;
-    act(file.as_fd(), flags.bits())
+fn unsupported(error: Error) -> Error {
+    if error == Errno::ENOTTY { Errno::EOPNOTSUPP.into() } else { error }
 }
 
-/// Without the ACLs and the flags.
+/// In a user namespace, the kernel gives the id -1 to an ACL's entry for an unmapped user or group, which
+/// makes the ACL invalid. This puts in the id that such an owner would have.
+pub(super) fn with_valid_ids(mut acl: Vec<u8>) -> Vec<u8> {
+    for entry in acl.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>().0 {
+        if let [0x02 | 0x08, 0, _, _, 0xff, 0xff, 0xff, 0xff] = entry {
+            entry[4..].copy_from_slice(&OVERFLOW_ID.to_le_bytes());
+        }
+    }
+    acl
+}
+
+/// Every create asks this, so it takes one cheap call where the kernel has `getxattrat`, which is since 6.13.
+pub(super) fn has_default_acl(dir: BorrowedFd) -> bool {
+    const NAME: &CStr = c"system.posix_acl_default";
+    match has_xattr(dir, NAME) {
+        Some(has_it) => has_it,
+        None => rustix::fs::getxattr(&*ProcPath::of(dir), NAME, &mut [0; 0]).is_ok(),
+    }
+}
+
+/// `None` if `getxattrat` cannot tell.
+#[expect(unsafe_code)]
+fn has_xattr(dir: BorrowedFd, name: &CStr) -> Option<bool> {
+    /// Calls that are this new have the same distance from each other on every architecture.
+    const GETXATTRAT: libc::c_long = libc::SYS_openat2 + 27;
+    static IS_MISSING: AtomicBool = AtomicBool::new(false);
+
+    if IS_MISSING.load(Relaxed) {
+        return None;
+    }
+    // The kernel's `struct xattr_args`, with no buffer, which asks only for the length.
+    let (arguments, dir) = ([0_u64; 2], libc::c_long::from(dir.as_raw_fd()));
+    let (path, flags, size) = (c".".as_ptr(), 0 as libc::c_long, size_of_val(&arguments));
+    // SAFETY: the kernel only reads the two strings, up to their NULs, and `arguments`, whose size it is given.
+    let len = unsafe {
+        libc::syscall(GETXATTRAT, dir, path, flags, name.as_ptr(), arguments.as_ptr(), size)
+    };
+    match (len < 0).then(std::io::Error::last_os_error).and_then(|error| error.raw_os_error()) {
+        None => Some(true),
+        Some(libc::ENODATA | libc::EOPNOTSUPP) => Some(false),
+        // A sandbox that filters the call may give EPERM.
+        Some(libc::ENOSYS | libc::EPERM) => {
+            IS_MISSING.store(true, Relaxed);
+            None
+        }
+        Some(_) => None,
+    }
+}
+
+/// Without the [unserved](crate::types::UNSERVED_XATTRS) ones.
 pub(super) fn list(fd: impl AsFd) -> Result<Vec<Vec<u8>>> {
     let path = ProcPath::of(&fd);
     let names = fetch(|buffer| rustix::fs::listxattr(&*path, buffer))?;
     let names = names.split(|&byte| byte == 0);
-    Ok(names
-        .filter(|name| !name.is_empty() && !name.starts_with(b"system."))
-        .map(Vec::from)
-        .collect())
+    let is_served =
+        |name: &[u8]| !name.starts_with(b"system.") || AclKind::from_xattr_name(name).is_some();
+    Ok(names.filter(|name| !name.is_empty() && is_served(name)).map(Vec::from).collect())
 }
 
 pub(super) fn get(fd: impl AsFd, name: &[u8]) -> Result<Vec<u8>> {
     if name == FLAGS_XATTR {
-        return match with_flags(fd, |_, flags| Ok(flags & KEPT_FLAGS))? {
+        return match flags::read(fd).map_err(unsupported)?.1 & flags::UNSERVED {
             0 => Err(Errno::ENODATA.into()),
             flags => Ok(flags.to_le_bytes().to_vec()),
         };
@@ -63,10 +105,7 @@ pub(super) fn get(fd: impl AsFd, name: &[u8]) -> Result<Vec<u8>> {
 pub(super) fn set(fd: impl AsFd, name: &[u8], value: Option<&[u8]>, how: XattrFlags) -> Result<()> {
     if name == FLAGS_XATTR {
         let bits = value.and_then(<[u8]>::first_chunk).map_or(0, |bits| u32::from_le_bytes(*bits));
-        return with_flags(fd, |file, flags| match flags & !KEPT_FLAGS | bits & KEPT_FLAGS {
-            same if same == flags => Ok(()),
-            new => sys(|| rustix::fs::ioctl_setflags(file, IFlags::from_bits_retain(new))),
-        });
+        return flags::set_unserved(fd, bits).map_err(unsupported);
     }
     let path = ProcPath::of(&fd);
     sys(|| match value {

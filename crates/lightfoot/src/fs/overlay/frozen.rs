@@ -15,13 +15,18 @@ pub struct Frozen(Lower);
 
 impl Frozen {
     /// Takes the tree at `dir` as it is now, into memory of its own. It keeps what
-    /// [`Task::copy_tree`] keeps, with owners and devices.
+    /// [`Task::copy_tree`] keeps, with owners, flags and devices.
     ///
     /// # Errors
     /// Those of [`Task::copy_tree`]. ENOTDIR if `dir` is no directory.
     pub fn new(task: &Task, dir: impl ToLocation) -> Result<Frozen> {
         let (own, dir) = (Task::new(Tmpfs::new()), task.handle(dir)?);
-        task.copy_tree(dir.at("."), &own, "/tree", CopyOptions::new().owners(true).devices(true))?;
+        task.copy_tree(
+            dir.at("."),
+            &own,
+            "/tree",
+            CopyOptions::new().owners(true).devices(true).flags(true),
+        )?;
         // Or reading would change access times, which the forks would see.
         own.remount("/", MountOptions::new().read_only(true))?;
         let root = own.handle("/tree")?;

@@ -131,6 +131,7 @@ impl Backend for Tmpfs {
             flags: FileFlags::empty(),
             access_acl: None,
             default_acl: None,
+            umasked: 0,
         };
         let attributes = Attributes { size: EMPTY_DIRECTORY_SIZE, ..new.attributes(ROOT_INO) };
         Found::new(Node::default(), attributes, Lease::FOREVER)

@@ -11,13 +11,14 @@ use super::judge::{ConflictKind, judge, judge_together};
 use super::paths::{PathId, Paths, ROOT};
 use super::properties::changed_properties;
 use crate::backend::Lease;
+use crate::fs::disk::PROTECTING;
 use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::path::error_at;
 use crate::fs::overlay::store::{Fingerprint, Ino, Name, Record, UpperEntry, rights};
 use crate::fs::overlay::view::{
     LookupResult, LowerFile, MergedDir, MergedFile, MergedView, is_number_of,
 };
-use crate::types::{Attributes, Errno, Result, Timestamp};
+use crate::types::{Attributes, Errno, FileFlags, Result, Timestamp};
 
 /// How a directory that the overlay has renamed is compared.
 #[derive(Clone, Copy)]
@@ -43,6 +44,8 @@ pub(super) struct Comparison {
     /// The lower directories in which the program has changed a name, each with the modification
     /// time that the program sees.
     pub(super) touched: HashMap<PathId, Timestamp>,
+    /// The lower files that the program has known to be immutable or append-only, with those flags.
+    pub(super) protected: HashMap<PathId, FileFlags>,
 }
 
 /// A directory, with the path of the lower directory that it shows.
@@ -129,6 +132,13 @@ pub(super) fn compare(view: MergedView, renames: Renames, paths: &mut Paths) -> 
         visited
             .map_err(|error| error_at("cannot compare", &comparer.paths.bytes(pair.path), error))?;
     }
+    for (ino, _) in state.records().filter(|(_, record)| record.origin.is_some()) {
+        let flags = state.former_flags(ino);
+        if flags.intersects(PROTECTING) {
+            let path = comparer.origin(ino);
+            *comparer.found.protected.entry(path).or_default() |= flags;
+        }
+    }
     let Comparer { mut found, vanished, followed, .. } = comparer;
     judge_together(&mut found.items, &found.hiding, &vanished, &followed);
     found.items.shrink_to_fit();
@@ -209,13 +219,15 @@ impl Comparer<'_> {
         source: Option<PathId>,
     ) -> DiffItem {
         let new = new.map(|new| {
-            let Attributes { ino, file_type, mode, size, blocks, modified, .. } = new.attributes;
+            let Attributes { ino, file_type, mode, size, blocks, modified, flags, .. } =
+                new.attributes;
             let differences = changed_properties(self.view, new);
             MergedSide {
                 ino,
                 file_type,
                 mode,
                 size,
+                flags,
                 bytes: size.min(blocks * 512),
                 modified,
 
@@ -421,7 +433,9 @@ impl Comparer<'_> {
             let path_hash = digest(pair.old.as_ref().map_or(0, |side| side.dir.path_hash), name);
             let (old, new) = (old.filter(|_| item.was_dir()), new.filter(|_| item.is_dir()));
             if let (Some(old), Some(merged), Some(new)) = (&old, &new, &mut item.new) {
-                let looks = |dir: &MergedFile| (rights(&dir.attributes), view.xattrs(dir).ok());
+                let looks = |dir: &MergedFile| {
+                    (rights(&dir.attributes), dir.attributes.flags, view.xattrs(dir).ok())
+                };
                 new.is_remade_alike =
                     source != Some(old_path) && looks(&MergedFile::of(old)) == looks(merged);
             }

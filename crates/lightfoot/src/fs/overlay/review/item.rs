@@ -5,7 +5,7 @@ use super::judge::ConflictKind;
 use super::paths::PathId;
 use crate::fs::disk::Properties;
 use crate::fs::overlay::store::Ino;
-use crate::types::{FileType, Timestamp};
+use crate::types::{FileFlags, FileType, Timestamp};
 
 pub(super) struct DiffItem {
     /// The path in the merged tree.
@@ -55,6 +55,7 @@ pub(super) struct MergedSide {
     pub(super) file_type: FileType,
     pub(super) mode: u32,
     pub(super) size: u64,
+    pub(super) flags: FileFlags,
     /// The space that a copy takes.
     pub(super) bytes: u64,
     pub(super) modified: Timestamp,

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::item::DiffItem;
 use super::paths::PathId;
+use crate::fs::disk::{FLAGS, is_same_value};
 use crate::fs::overlay::digest::{digest, digest_file};
 use crate::fs::overlay::path::to_path;
 use crate::fs::overlay::store::{Fingerprint, Ino, Record, rights};
 use crate::fs::overlay::view::{Likeness, LowerFile, MergedFile, MergedView};
+use crate::types::AclKind;
 
 /// Why a change cannot simply be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +76,28 @@ fn drops_xattr(view: MergedView, old: &LowerFile, new: Option<&MergedFile>) -> b
         .any(|(name, value)| name.starts_with(b"user.") && view.xattr(new, &name).ok() != value)
 }
 
+/// Whether `new` would undo a change to the flags or the ACL of `old`, which a fingerprint does not cover
+/// either. `is_suspect` says that the change time shows some change to `old`.
+fn drops_restriction(
+    view: MergedView,
+    item: &DiffItem,
+    (old, new): (&LowerFile, Option<&MergedFile>),
+    is_suspect: bool,
+) -> bool {
+    let Some(new) = new else { return false };
+    let old = MergedFile::of(old);
+    // A file that was copied up from here remembers them. For any other, a difference may be anybody's.
+    let may_have_changed = match new.original.is_none() && item.source() == Some(item.old_path) {
+        true => {
+            let (state, name) = (view.state(), AclKind::Access.xattr_name());
+            old.attributes.flags != state.former_flags(new.ino())
+                || !is_same_value(name, &view.xattr(&old, name).ok(), &state.former_acl(new.ino()))
+        }
+        false => is_suspect,
+    };
+    may_have_changed && !view.is_restricted_alike(&old, new)
+}
+
 /// Whether both sides have come to the same file.
 fn is_same_result(view: MergedView, old: &LowerFile, new: Option<&MergedFile>) -> bool {
     let Some(merged) = new else { return false };
@@ -82,6 +106,7 @@ fn is_same_result(view: MergedView, old: &LowerFile, new: Option<&MergedFile>) -
         && digest_of(view, merged, is.size)
             .is_some_and(|sum| view.lower().digest_of(old) == Some(sum))
         && !drops_xattr(view, old, new)
+        && view.is_restricted_alike(&MergedFile::of(old), merged)
 }
 
 /// Fills in the item's conflict and the flags that go with it. `expected` is the fingerprint of the
@@ -116,8 +141,11 @@ pub(super) fn judge(
             .is_some_and(|sum| Some(sum) == fingerprint.contents)
     };
     let is_as_expected = match view.lower().likeness(old, &fingerprint) {
-        Likeness::Untouched => true,
-        Likeness::Rewritten => !drops_xattr(view, old, new),
+        Likeness::Untouched if fingerprint.changed.is_some() && !fingerprint.is_racy => true,
+        Likeness::Untouched => !drops_restriction(view, item, (old, new), false),
+        Likeness::Rewritten => {
+            !drops_xattr(view, old, new) && !drops_restriction(view, item, (old, new), true)
+        }
         Likeness::Changed => false,
     };
     if is_as_expected {
@@ -129,11 +157,15 @@ pub(super) fn judge(
         item.is_done = true;
     } else {
         let kept_rights = written.filter(|new| rights(&new.attributes) == fingerprint.rights);
+        let is_copied_up = |name: &[u8]| {
+            item.source().is_some() && (name == FLAGS || AclKind::from_xattr_name(name).is_some())
+        };
         item.is_moot = kept_rights.is_some_and(|new| {
             new.attributes.nlink == 1
                 && old.attributes.file_type.is_file()
                 && item.moved_from().is_none()
-                && view.state().xattrs(new.ino()).next().is_none()
+                && !view.state().has_set_restrictions(new.ino())
+                && view.state().xattrs(new.ino()).all(|(name, _)| is_copied_up(name))
                 && starts_as_base(new.attributes.size)
         });
         item.conflict = (!item.is_moot).then_some(ConflictKind::Changed);

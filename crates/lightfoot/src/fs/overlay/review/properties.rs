@@ -1,14 +1,19 @@
 //! The attributes that an apply has to give a file for it to be as the overlay shows it.
 
-use crate::fs::disk::Properties;
-use crate::fs::overlay::store::{Ino, Record, State};
+use crate::fs::disk::{FLAGS, Properties, is_same_value};
+use crate::fs::overlay::store::{Ino, Record, State, is_note};
 use crate::fs::overlay::view::{MergedFile, MergedView};
+use crate::types::Xattr;
+
+fn own_xattrs(state: &State, ino: Ino) -> impl Iterator<Item = Xattr> {
+    let xattrs = state.xattrs(ino).filter(|(name, _)| !is_note(name));
+    xattrs.map(|(name, value)| (name.clone(), value.clone()))
+}
 
 /// All the attributes of a file that the overlay has made or copied up. If the file has data, its
 /// real times are those of the data file, not these.
 pub(super) fn recorded_properties(state: &State, ino: Ino) -> Properties {
-    let xattrs = state.xattrs(ino).map(|(name, value)| (name.clone(), value.clone()));
-    Properties::new(&state[ino].attributes, xattrs.collect())
+    Properties::new(&state[ino].attributes, own_xattrs(state, ino).collect())
 }
 
 /// The attributes in which `merged` differs from the lower file that shows through it.
@@ -17,12 +22,11 @@ pub(super) fn changed_properties(view: MergedView, merged: &MergedFile) -> Prope
         return Properties::default();
     };
     let (new, old) = (&merged.attributes, &original.attributes);
-    let xattrs =
-        view.state().xattrs(merged.ino()).map(|(name, value)| (name.clone(), value.clone()));
-
-    let xattrs: Vec<_> = xattrs
-        .filter(|(name, value)| view.lower().xattr(&original.handle, name).ok() != *value)
-        .collect();
+    let is_changed = |(name, value): &Xattr| match name == FLAGS {
+        true => new.flags != old.flags,
+        false => !is_same_value(name, &view.lower().xattr(&original.handle, name).ok(), value),
+    };
+    let xattrs: Vec<_> = own_xattrs(view.state(), merged.ino()).filter(is_changed).collect();
     // Setting the owner or an extended attribute can change the mode, so it is set again.
     let sets_mode =
         new.mode != old.mode || (new.uid, new.gid) != (old.uid, old.gid) || !xattrs.is_empty();

@@ -101,6 +101,11 @@ impl<'a> Frames<'a> {
         }
     }
 
+    /// The offset at which the last good frame ends.
+    pub(crate) fn end(&self) -> u64 {
+        self.end
+    }
+
     pub(super) fn next(&mut self) -> Result<Frame<'_>> {
         self.bytes.clear();
         (&mut self.input).take(HEADER as u64).read_to_end(&mut self.bytes)?;

@@ -27,6 +27,7 @@ mod journal;
 mod locations;
 mod reads;
 mod record;
+mod restrictions;
 mod space;
 mod state;
 mod transaction;
@@ -45,6 +46,7 @@ pub(crate) use history::{History, Undoable};
 pub(crate) use journal::{Frames, is_sound, write_list};
 pub(crate) use reads::LastRead;
 pub(crate) use record::{DataId, EntryKey, Ino, Name, Op, Record, Settings, UpperEntry};
+pub(crate) use restrictions::{FORMER_ACL, FORMER_FLAGS, is_note};
 pub(crate) use state::State;
 pub(crate) use transaction::Transaction;
 #[cfg(target_os = "linux")]

@@ -8,7 +8,7 @@ use super::history::{History, Undoable};
 use super::reads::LastRead;
 use super::record::{Op, Record, Settings, UpperEntry};
 use crate::fs::disk::Properties;
-use crate::types::{Attributes, FileType, Timestamp};
+use crate::types::{Attributes, FileFlags, FileType, Timestamp};
 
 /// A value that has a stored form.
 pub(crate) trait Wire: Sized {
@@ -120,6 +120,7 @@ macro_rules! converted {
 converted! {
     bool as u8: u8::from, |byte| (byte < 2).then_some(byte == 1);
     u32 as u64: u64::from, |number| number.try_into().ok();
+    FileFlags as u32: FileFlags::bits, FileFlags::from_bits;
     FileType as u8: |kind| kind as u8, |byte| FileType::from_mode(u32::from(byte) << 12);
     Timestamp as (u64, u32):
         |time| (time.seconds().cast_unsigned(), time.nanoseconds()),

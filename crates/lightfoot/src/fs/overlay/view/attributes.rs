@@ -1,5 +1,8 @@
 //! Reading extended attributes from both layers, and changing attributes of any kind. Neither
 //! copies a file's data up.
+//!
+//! Three entries of an access ACL mirror the mode. The ACL and the mode may come from different layers, so those
+//! entries are always taken from the mode as the ACL is read.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +11,30 @@ use super::merged::{MergedFile, MergedView};
 use super::mutation::Mutation;
 use super::node::OverlayNode;
 use crate::backend::Changes;
-use crate::fs::overlay::store::{Name, Op, Record};
-use crate::types::{Errno, Result, SetTime, XattrMode};
+use crate::fs::disk::{FLAGS, acl_with_mode, flags_value, is_same_value};
+use crate::fs::overlay::store::{FORMER_ACL, FORMER_FLAGS, Name, Op, Record, is_note};
+use crate::types::{Acl, AclKind, Errno, Result, SetTime, XattrMode};
+
+const ACCESS_ACL: &[u8] = AclKind::Access.xattr_name();
 
 impl MergedView<'_> {
     pub(crate) fn xattr(self, merged: &MergedFile, name: &[u8]) -> Result<Vec<u8>> {
+        let value = self.stored_xattr(merged, name)?;
+        Ok(if name == ACCESS_ACL { acl_with_mode(value, merged.attributes.mode) } else { value })
+    }
+
+    /// Whether both files have the same flags, and ACLs that differ no more than their modes do.
+    pub(crate) fn is_restricted_alike(self, one: &MergedFile, other: &MergedFile) -> bool {
+        let acl = |file: &MergedFile, name| {
+            file.attributes.may_have_acl.then(|| self.stored_xattr(file, name).ok()).flatten()
+        };
+        let kinds = &AclKind::BOTH[..=usize::from(one.attributes.file_type.is_dir())];
+        let mut names = kinds.iter().map(|kind| kind.xattr_name());
+        one.attributes.flags == other.attributes.flags
+            && names.all(|name| is_same_value(name, &acl(one, name), &acl(other, name)))
+    }
+
+    fn stored_xattr(self, merged: &MergedFile, name: &[u8]) -> Result<Vec<u8>> {
         let own = self.state.xattr(merged.ino(), name).filter(|_| merged.is_recorded);
         match own.cloned().or_else(|| merged.original.is_none().then_some(None)) {
             Some(value) => Ok(value.ok_or(Errno::ENODATA)?),
@@ -36,6 +58,7 @@ impl MergedView<'_> {
         let mut all: BTreeMap<_, _> =
             below.transpose()?.into_iter().flatten().map(|name| (name, true)).collect();
         let own = self.state.xattrs(merged.ino()).filter(|_| merged.is_recorded);
+        let own = own.filter(|(name, _)| *name != FLAGS && !is_note(name));
         all.extend(own.map(|(name, value)| (name.clone(), value.is_some())));
         Ok(all.into_iter().filter(|xattr| xattr.1).map(|xattr| xattr.0).collect())
     }
@@ -52,6 +75,11 @@ impl Mutation<'_> {
     /// file.
     pub(super) fn set_attributes(&mut self, node: &OverlayNode, changes: &Changes) -> Result<()> {
         self.ensure_record(node)?;
+        if let Some(flags) = changes.flags {
+            let former = self.view().merged(node)?.0.attributes.flags;
+            self.note_former(node, FORMER_FLAGS, flags_value(former));
+            self.tx.push(Op::Xattr(node.ino, FLAGS.to_vec(), Some(flags_value(flags))));
+        }
         let store = &self.fs.store;
         let time = |time| match time {
             SetTime::Keep => None,
@@ -76,18 +104,27 @@ impl Mutation<'_> {
         self.tx.commit()
     }
 
-    /// Sets an extended attribute, or removes it if `value` is `None`.
+    /// Notes a lower file's flags or ACL, if this is the program's first change to them.
+    fn note_former(&mut self, node: &OverlayNode, note: &[u8], value: Option<Vec<u8>>) {
+        let state = self.tx.state();
+        if state[node.ino].origin.is_some() && state.xattr(node.ino, note).is_none() {
+            self.tx.push(Op::Xattr(node.ino, note.to_vec(), Some(value)));
+        }
+    }
+
+    /// Sets an extended attribute, or removes it if `value` is `None`. An access ACL sets the mode too.
     pub(super) fn set_xattr(
         &mut self,
         node: &OverlayNode,
         name: &[u8],
-        value: Option<&[u8]>,
+        mut value: Option<&[u8]>,
         mode: XattrMode,
     ) -> Result<()> {
         let (merged, _) = self.view().merged(node)?;
-        match (mode, self.view().xattr(&merged, name)) {
+        let former = self.view().xattr(&merged, name);
+        match (mode, &former) {
             (XattrMode::Create, Ok(_)) => return Err(Errno::EEXIST.into()),
-            (XattrMode::Replace, Err(error)) => return Err(error),
+            (XattrMode::Replace, Err(error)) => return Err(error.clone()),
             _ => {}
         }
         if value.is_none() {
@@ -95,6 +132,22 @@ impl Mutation<'_> {
         }
         self.ensure_record(node)?;
         self.tx.record(node.ino).attributes.changed = self.fs.now();
+        if name == ACCESS_ACL {
+            let former = former.ok();
+            if let Some(acl) = value.map(Acl::from_xattr).transpose()? {
+                let (old, record) = (merged.attributes.mode, self.tx.record(node.ino));
+                if old & 0o777 != acl.mode() {
+                    record.attributes.mode = old & !0o777 | acl.mode();
+                    record.own |= Record::MODE;
+                }
+                value = value.filter(|_| !acl.is_minimal());
+            }
+            // `cp -p` and `install` set a minimal ACL in place of `chmod`.
+            if value.is_none() && former.is_none() {
+                return self.tx.commit();
+            }
+            self.note_former(node, FORMER_ACL, former);
+        }
         let is_below =
             |original: &LowerFile| self.fs.lower.task.get_xattr(&original.handle, name).is_ok();
         let is_kept = value.is_some() || merged.original.as_ref().is_some_and(is_below);

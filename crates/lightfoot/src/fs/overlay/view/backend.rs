@@ -15,7 +15,7 @@ use super::merged::{MergedFile, MergedView};
 use super::names::ChildName;
 use super::node::{LowerLocation, OverlayNode};
 use crate::backend::{
-    Attributes, Backend, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode,
+    Acls, Attributes, Backend, Call, Changes, Found, Inode, Lease, Link, Listing, Lookup, NewNode,
     Rename, Traits,
 };
 use crate::fs::overlay::patterns::Patterns;
@@ -25,6 +25,9 @@ use crate::types::{
     Allocate, Clock, Errno, Metadata, OpenFlags, RenameMode, Result, Statistics, Unmount, Whence,
     XattrMode,
 };
+
+/// Linux's `OVERLAYFS_SUPER_MAGIC`.
+const MAGIC: u64 = 0x794c_7630;
 
 /// A filesystem that behaves as a private copy of a lower tree would.
 ///
@@ -132,7 +135,11 @@ impl Backend for Overlay {
             clock,
             overlay_depth,
             creator: Some(self.0.creator),
-            ..Traits::cached().kind("overlay").silent_reads()
+            ..Traits::cached()
+                .kind("overlay")
+                .silent_reads()
+                .file_flags()
+                .with(|protocol| protocol.acls = Acls::Coupled)
         }
     }
 
@@ -250,6 +257,10 @@ impl Backend for Overlay {
         Ok((end, self.0.store.write(file, &data[..room], end)?))
     }
 
+    fn stop_appending(&self, _: &Call, _: Ref, _: &OverlayFile) -> Result<()> {
+        Ok(())
+    }
+
     fn allocate(
         &self,
         _: &Call,
@@ -265,6 +276,11 @@ impl Backend for Overlay {
     fn sync(&self, _: &Call, node: Ref, open: &OverlayFile, _: bool) -> Result<()> {
         self.0.inject(Operation::Sync, &node, None)?;
         self.0.store.sync(self.0.own_data(&node, open)?)
+    }
+
+    fn sync_filesystem(&self, _: &Call, node: Ref) -> Result<()> {
+        self.0.inject(Operation::Sync, &node, None)?;
+        self.0.store.sync_all()
     }
 
     fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
@@ -352,7 +368,8 @@ impl Backend for Overlay {
     }
 
     fn statistics(&self, _: &Call, _: Ref) -> Result<Statistics> {
-        self.0.store.statistics(self.0.store.state().new_file_count())
+        let statistics = self.0.store.statistics(self.0.store.state().new_file_count())?;
+        Ok(Statistics { magic: MAGIC, ..statistics })
     }
 
     fn release(&self, node: Arc<OverlayNode>, last: &Metadata) {

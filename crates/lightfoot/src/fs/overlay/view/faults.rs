@@ -28,7 +28,7 @@ pub enum Operation {
     Write,
     /// Truncating, also by opening, and `fallocate`.
     Resize,
-    /// `fsync`, and a write to a file opened with `SYNC`.
+    /// `fsync`, `syncfs`, and a write to a file opened with `SYNC`.
     Sync,
     /// Closing. The file is closed even so, and only [`File::close`](crate::File::close) tells.
     Close,
@@ -40,7 +40,7 @@ pub enum Operation {
     Remove,
     /// Renaming, from or to the path.
     Rename,
-    /// Changing the mode, owner, times or extended attributes.
+    /// Changing the mode, owner, times, ACLs, flags or extended attributes.
     SetAttributes,
 }
 

@@ -10,6 +10,7 @@ use super::listing::ListingCursor;
 use super::lower::Sharing;
 use super::node::OverlayNode;
 use crate::api::File;
+use crate::fs::disk::{FLAGS, flags_value};
 use crate::fs::overlay::store::{DataId, Fingerprint, Op, Record};
 use crate::sync::LongMutex;
 use crate::types::{Attributes, Errno, OpenFlags, Result, Timestamp};
@@ -176,7 +177,9 @@ impl MergedFs {
             };
             (record.attributes, record.data) =
                 (Attributes { nlink, ..merged.attributes }, Some(data));
-            for (name, value) in xattrs {
+            let flags =
+                flags_value(merged.attributes.flags).map(|flags| (FLAGS.to_vec(), Some(flags)));
+            for (name, value) in xattrs.into_iter().chain(flags) {
                 mutation.tx.push(Op::Xattr(node.ino, name, Some(value)));
             }
             mutation.tx.commit()

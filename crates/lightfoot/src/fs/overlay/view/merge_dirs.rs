@@ -6,6 +6,8 @@
 //! reports a new one, and after an undo that had to leave an applied directory in the tree.
 
 use super::MergedFs;
+use super::lower::LowerFile;
+use super::merged::MergedFile;
 use super::mutation::Mutation;
 use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::store::{EntryKey, Fingerprint, Ino, Record, State};
@@ -53,8 +55,8 @@ impl Mutation<'_> {
         has_merged
     }
 
-    /// Makes the lower directory at `name` the original of the new one, if both have the same mode
-    /// and owner. Returns the record if so.
+    /// Makes the lower directory at `name` the original of the new one, if both have the same mode,
+    /// owner, ACLs and flags. Returns the record if so.
     fn merge_dir(&mut self, dir: Ino, name: &[u8]) -> Result<Option<Ino>> {
         let Some(&Record { attributes: made, .. }) = self.tx.state().new_dir_at(dir, name) else {
             return Ok(None);
@@ -62,11 +64,12 @@ impl Mutation<'_> {
         let Some(parent) = self.view().original(dir, false)?.0 else { return Ok(None) };
         let looks = |dir: &Attributes| (dir.file_type, dir.mode, dir.uid, dir.gid);
         let lower_dir = self.fs.lower.look(&parent.handle, name, false)?.0.found();
-        let Some(lower_dir) =
-            lower_dir.filter(|lower_dir| looks(&lower_dir.attributes) == looks(&made))
-        else {
-            return Ok(None);
+        let own = self.view().merge(&self.tx.state()[made.ino], None)?;
+        let is_alike = |lower_dir: &LowerFile| {
+            looks(&lower_dir.attributes) == looks(&made)
+                && self.view().is_restricted_alike(&MergedFile::of(lower_dir), &own)
         };
+        let Some(lower_dir) = lower_dir.filter(is_alike) else { return Ok(None) };
         let path_hash = digest(self.tx.state()[dir].path_hash, name);
         let record = self.tx.record(made.ino);
         (record.origin, record.path_hash) = (Some((dir, name.to_vec())), path_hash);

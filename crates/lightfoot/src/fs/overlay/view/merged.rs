@@ -9,11 +9,12 @@ use super::lower::{LookupResult, Lower, LowerFile};
 use super::node::{LowerLocation, OverlayNode};
 use crate::api::Handle;
 use crate::backend::Lease;
+use crate::fs::disk::{FLAGS, flags_from};
 use crate::fs::overlay::digest::{digest, mix};
 use crate::fs::overlay::path::join;
 use crate::fs::overlay::patterns::Patterns;
 use crate::fs::overlay::store::{Ino, Record, State, Store, generation_of};
-use crate::types::{Attributes, Clock, Errno, Result};
+use crate::types::{AclKind, Attributes, Clock, Errno, FileFlags, Result};
 
 /// The merged tree for one fixed state.
 #[derive(Clone, Copy)]
@@ -170,6 +171,15 @@ impl<'a> MergedView<'a> {
         if has(Record::MODIFIED) || has(Record::TOUCHED) && own.modified > shown.modified {
             shown.modified = own.modified;
         }
+        if original.is_none() {
+            (shown.flags, shown.may_have_acl) = (FileFlags::empty(), false);
+        }
+        for (name, value) in self.state.xattrs(ino) {
+            if name == FLAGS {
+                shown.flags = flags_from(value);
+            }
+            shown.may_have_acl |= value.is_some() && AclKind::from_xattr_name(name).is_some();
+        }
         // Some filesystems count no subdirectories, and say 1.
         if shown.file_type.is_dir() && shown.nlink >= 2 {
             let count = i64::from(shown.nlink) + self.state.extra_subdirs(ino);
@@ -180,6 +190,7 @@ impl<'a> MergedView<'a> {
             (shown.size, shown.blocks, shown.changed) =
                 (data.size, data.blocks, shown.changed.max(data.changed));
             (shown.accessed, shown.modified) = (data.accessed, data.modified);
+            shown.block_size = data.block_size;
         }
         let Record { generation, path_hash, .. } = *record;
         Ok(MergedFile {

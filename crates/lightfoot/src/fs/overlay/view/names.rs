@@ -9,6 +9,7 @@ use super::mutation::Mutation;
 use super::node::OverlayNode;
 use crate::api::File;
 use crate::backend::NewNode;
+use crate::fs::disk::{FLAGS, flags_value};
 use crate::fs::overlay::digest::{digest, time_digest};
 use crate::fs::overlay::path::join;
 use crate::fs::overlay::store::{Op, Record};
@@ -138,6 +139,12 @@ impl Mutation<'_> {
             target,
         };
         self.tx.push(Op::Record(ino, Some(record)));
+        // No call could give an applied file of another type its flags.
+        let takes_flags = new.file_type.is_file() || new.file_type.is_dir();
+        let flags = flags_value(new.flags).filter(|_| takes_flags).map(|flags| (FLAGS, flags));
+        for (name, value) in new.xattrs().chain(flags) {
+            self.tx.push(Op::Xattr(ino, name.to_vec(), Some(Some(value))));
+        }
         at.inspect(|&at| self.point(at, Some(&attributes)));
         self.tx.commit().inspect_err(|_| _ = data.map(|data| store.remove(data)))?;
         Ok((self.fs.nodes.get(ino, generation, None), file))

@@ -129,7 +129,12 @@ impl BackupDirs {
         syncing: Syncing,
         tick: OnProgress,
     ) -> Result<()> {
-        let staying = if is_lasting { with_other_names(log, tree)? } else { HashMap::new() };
+        // Nor could a link be removed from the store, once the file is immutable.
+        let staying = if is_lasting || !log.imposed.is_empty() {
+            with_other_names(log, tree)?
+        } else {
+            HashMap::new()
+        };
         let mut copied = HashMap::new();
         for step in 0..log.steps.len() {
             let Some((at, backup)) = log.steps[step].backup_mut() else { continue };

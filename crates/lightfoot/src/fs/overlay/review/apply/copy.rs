@@ -6,7 +6,7 @@ use crate::fs::disk::{DiskFile, Fd, Properties};
 use crate::fs::overlay::digest::{digest, mix};
 use crate::fs::overlay::review::properties::recorded_properties;
 use crate::fs::overlay::store::{Ino, State, hex_name, identity, rights};
-use crate::types::{Attributes, Errno, FileType, Result, Whence};
+use crate::types::{AclKind, Attributes, Errno, FileType, Result, Whence};
 
 const BLOCK: u64 = 4096;
 const AT_ONCE: u64 = 256 << 10;
@@ -144,11 +144,10 @@ impl NewFile {
     pub(super) fn copy(file: &dyn DiskFile, contents: u64) -> Result<NewFile> {
         let like = file.status()?.attributes;
         let mut names = file.xattr_names().unwrap_or_default();
-        names.retain(|name| name.starts_with(b"user."));
-        names.push(b"system.posix_acl_access".into());
+        names.retain(|name| name.starts_with(b"user.") || AclKind::from_xattr_name(name).is_some());
         let xattrs =
             names.iter().filter_map(|name| Some(digest(digest(0, name), &file.xattr(name).ok()?)));
-        let extras = xattrs.fold(rights(&like), u64::wrapping_add);
+        let extras = xattrs.fold(rights(&like) ^ u64::from(like.flags.bits()), u64::wrapping_add);
         let digest = mix(contents, (like.file_type.to_mode() | like.mode).into());
         Ok(NewFile { identity: identity(&like), digest, extras, ..NewFile::default() })
     }

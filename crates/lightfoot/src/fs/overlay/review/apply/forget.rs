@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use super::Applier;
 use super::plan::{check_not_written, numbered, select};
+use crate::fs::disk::{FLAGS, PROTECTING, flags_from};
 use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::path::{error_at, tidied};
 use crate::fs::overlay::review::compare::{Renames, compare};
 use crate::fs::overlay::review::item::DiffItem;
 use crate::fs::overlay::review::paths::{PathId, Paths, ROOT};
 use crate::fs::overlay::store::{
-    EntryKey, Fingerprint, History, Ino, Op, Record, Settings, State, UpperEntry,
+    EntryKey, FORMER_FLAGS, Fingerprint, History, Ino, Op, Record, Settings, State, UpperEntry,
 };
 use crate::types::{Attributes, Errno, Error, Result};
 
@@ -93,6 +94,12 @@ impl ChangeSubset {
                 ..Record::clone(&state[*ino])
             };
             ops.extend(state.xattrs(*ino).map(|(name, _)| Op::Xattr(*ino, name.clone(), None)));
+            // The program has set these flags, and its other changes in the directory still have to get past them.
+            let flags =
+                state.xattr(*ino, FLAGS).filter(|flags| flags_from(flags).intersects(PROTECTING));
+            ops.extend(
+                flags.map(|flags| Op::Xattr(*ino, FORMER_FLAGS.to_vec(), Some(flags.clone()))),
+            );
             ops.extend([
                 Op::Entry(*dir, name.clone(), Some(in_place(&record))),
                 Op::Record(*ino, Some(record)),

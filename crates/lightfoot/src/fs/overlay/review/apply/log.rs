@@ -13,7 +13,7 @@ use crate::fs::overlay::store::{
     Fingerprint, Frames, Wire, enums, identity, stat_digest, structs, write_list,
 };
 use crate::names::is_valid_name;
-use crate::types::{Attributes, Errno, FileType, RenameMode, Result};
+use crate::types::{Attributes, Errno, FileFlags, FileType, RenameMode, Result};
 
 /// An index into [`Log::dirs`]. A directory has a lower one than any directory that starts out in
 /// it.
@@ -96,7 +96,7 @@ pub(super) struct NewFile {
     pub(super) identity: u64,
     /// For a copy, a digest of its type, mode and contents. For a link, its `stat_digest`.
     pub(super) digest: u64,
-    /// For a copy, a digest of its owner, its ACL and the attributes that a user can set.
+    /// For a copy, a digest of its owner, its ACL, its flags and the attributes that a user can set.
     pub(super) extras: u64,
     /// It is a hard link to a file that the tree had before.
     pub(super) is_link: bool,
@@ -104,7 +104,7 @@ pub(super) struct NewFile {
     pub(super) is_move: bool,
 }
 
-/// The file or directory that a step renames.
+/// The file or directory that a step renames, or that a [`Protection`] is about.
 #[derive(Clone, Copy)]
 pub(super) enum MovedItem {
     File(OldFile),
@@ -143,6 +143,17 @@ pub(super) enum Step {
     },
 }
 
+/// A file or directory that is immutable or append-only, either before the apply or after it.
+pub(super) struct Protection {
+    /// Its name at that time.
+    pub(super) at: TreeName,
+    /// A file's [`OldFile`] is filled in only before the apply.
+    pub(super) item: MovedItem,
+    pub(super) flags: FileFlags,
+    /// The apply makes it.
+    pub(super) is_new: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Header {
     pub(super) id: u64,
@@ -162,6 +173,10 @@ pub(super) struct Log {
     /// The files that only gain a name. That changes their change times, which a rollback has to
     /// account for.
     pub(super) linked: Vec<(TreeName, OldFile)>,
+    /// The flags that are cleared before anything is staged.
+    pub(super) lifted: Vec<Protection>,
+    /// The flags that are set after the last step.
+    pub(super) imposed: Vec<Protection>,
 }
 
 structs! {
@@ -171,6 +186,7 @@ structs! {
     Backup { file, is_linked, copy }
     BackupCopy { file_type, rdev, properties, contents, other_name }
     NewFile { identity, digest, extras, is_link, is_move }
+    Protection { at, item, flags, is_new }
     Header { id, is_ready, backs_up_in_tree, options }
 }
 
@@ -293,12 +309,16 @@ impl Log {
     pub(super) fn read(apply_dir: &dyn DiskFile) -> Result<Log> {
         let file = apply_dir.open(NAME)?;
         let mut frames = Frames::new(&*file);
-        let log = Log {
+        let mut log = Log {
             header: Header::take_from(&mut frames)?,
             dirs: frames.list()?,
             steps: frames.list()?,
             linked: frames.list()?,
+            ..Log::default()
         };
+        if frames.end() < file.status()?.attributes.size {
+            (log.lifted, log.imposed) = (frames.list()?, frames.list()?);
+        }
         if log.is_sound() { Ok(log) } else { Err(Errno::EUCLEAN.into()) }
     }
 
@@ -309,7 +329,11 @@ impl Log {
         let offset = write_list::<Header>(&*file, 0, [&self.header])?;
         let offset = write_list::<LogDir>(&*file, offset, &self.dirs)?;
         let offset = write_list::<Step>(&*file, offset, &self.steps)?;
-        write_list::<(TreeName, OldFile)>(&*file, offset, &self.linked)?;
+        let offset = write_list::<(TreeName, OldFile)>(&*file, offset, &self.linked)?;
+        if self.has_protections() {
+            let offset = write_list::<Protection>(&*file, offset, &self.lifted)?;
+            write_list::<Protection>(&*file, offset, &self.imposed)?;
+        }
         file.sync()?;
         apply_dir.rename(NEW_NAME, apply_dir, NAME, RenameMode::Replace)?;
         apply_dir.sync()
@@ -323,6 +347,13 @@ impl Log {
         let is_subdir = |dir: DirId| (1..count).contains(&(dir as usize));
         count > 0
             && self.linked.iter().all(|file| fits(&file.0, count))
+            && self.lifted.iter().chain(&self.imposed).all(
+                |Protection { at, item, .. }| match *item {
+                    MovedItem::Dir(TOP) => at.dir == TOP,
+                    MovedItem::Dir(dir) => is_subdir(dir) && fits(at, count),
+                    MovedItem::File(_) => fits(at, count),
+                },
+            )
             && self.dirs.iter().enumerate().skip(1).all(|(id, dir)| fits(&dir.at, id))
             && self.steps.iter().all(|step| match step {
                 Step::Put { at, .. } | Step::Remove { at, .. } | Step::Set { at, .. } => {
@@ -335,6 +366,10 @@ impl Log {
                         && !matches!(moved_item, MovedItem::Dir(dir) if !is_subdir(dir))
                 }),
             })
+    }
+
+    pub(super) fn has_protections(&self) -> bool {
+        !self.lifted.is_empty() || !self.imposed.is_empty()
     }
 
     pub(super) fn dir(&self, dir: DirId) -> &LogDir {

@@ -8,6 +8,7 @@
 //! 4. `backup` gives the store a link to, or a copy of, every file that will be replaced or
 //!    removed. The log is then written again, marked as ready.
 //! 5. `execute` takes the steps: the renames, removals and changes of attributes.
+//!    `protection` clears immutable and append-only flags before 3, and sets them after 5.
 //! 6. `forget` takes the changes out of the overlay and clears the mark, in one frame of the
 //!    journal. This is the commit.
 //!
@@ -26,6 +27,7 @@ mod history;
 mod log;
 mod options;
 mod plan;
+mod protection;
 mod save;
 mod stage;
 mod tree;
@@ -45,7 +47,7 @@ use crate::types::{Errno, Error, Result};
 use backup::BackupDirs;
 use execute::{Executor, unlock};
 use history::{DEFAULT_LIMIT, write_changes};
-use log::{Header, Step, TOP};
+use log::{Header, MovedItem, Step, TOP};
 use plan::{Plan, Planned, check_free, make_plan};
 use stage::stage;
 use tree::{Syncing, lacks_rename_mode};
@@ -252,6 +254,7 @@ impl Applier<'_> {
 
         let syncing = Syncing::choose(plan.tree.root(), plan.log.steps.len());
         let tick = &mut |bytes| meter.tick(bytes, false);
+        protection::lift(&plan.log, &mut plan.tree)?;
         unlock(&plan.log, &mut plan.tree)?;
         self.fs.view(|view: MergedView| stage(view, plan, syncing, tick))?;
         plan.items = Vec::new();
@@ -278,6 +281,7 @@ impl Applier<'_> {
             let cannot_rename = error.errno() == Errno::EXDEV || lacks_rename_mode(error);
             fallbacks.no_renames |= has_moves && cannot_rename;
         })?;
+        protection::impose(log, tree)?;
         meter.tick(0, true)
     }
 }
@@ -289,6 +293,7 @@ impl Plan<'_> {
         let root: &dyn DiskFile = self.tree.root();
         self.log.steps.iter().any(|step| step.backup().is_some())
             && root.check_writable().is_ok()
+            && !self.log.imposed.iter().any(|one| matches!(one.item, MovedItem::Dir(TOP)))
             && self.log.dir(TOP).after.mode.is_none_or(|mode| mode & 0o700 == 0o700)
     }
 }

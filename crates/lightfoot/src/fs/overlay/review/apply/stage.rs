@@ -67,7 +67,13 @@ impl Stager<'_, '_> {
                 let to = log.staged(step, &log.dir(dir).at);
                 tree.dir(to.dir)?.make(&to.name, FileType::Directory, 0, b"")?;
                 tree.found(dir, to, 0);
-                log.dirs[dir as usize].identity = identity(&tree.dir(dir)?.status()?.attributes);
+                let made = tree.dir(dir)?;
+                let attributes = made.status()?.attributes;
+                log.dirs[dir as usize].identity = identity(&attributes);
+                // A default ACL may deny the owner what it needs to fill the directory.
+                (attributes.mode & 0o700 != 0o700)
+                    .then(|| made.chmod(attributes.mode | 0o700))
+                    .transpose()?;
                 return (self.tick)(0);
             }
             _ => return Ok(()),
@@ -163,18 +169,26 @@ impl Stager<'_, '_> {
             // An undo removes the copy in the tree, so the store's data has to be on storage.
             self.syncing.each(&**data)?;
         }
-        // The program cannot see ACLs and flags, so the new file inherits those of the file that it
-        // came from or replaces.
+        // The new file gets the attributes that the program cannot see from the file that it came from
+        // or replaces.
         let replaced = item.old.map(|_| item.old_path);
         let is_alike = |file: &Fd| {
             file.status().is_ok_and(|found| found.attributes.file_type == new.file_type)
         };
         let mut formers =
             new.source.into_iter().chain(replaced).filter(|_| !new.file_type.is_symlink());
-        if let Some(former) = formers
-            .find_map(|path| self.plan.tree.reach(&self.plan.old_entry(path)).ok().filter(is_alike))
-        {
+        if let Some((path, former)) = formers.find_map(|path| {
+            Some((path, self.plan.tree.reach(&self.plan.old_entry(path)).ok().filter(is_alike)?))
+        }) {
             properties.xattrs.extend(unserved(&*former)?);
+            // An edited file keeps the ACL and the flags that it has now, unless the program has set them.
+            // The record may lack them: format 1 did not copy them up, and a merge takes in the user's.
+            if new.source == Some(path)
+                && !self.state.has_set_restrictions(new.ino)
+                && (item.conflict.is_none() || self.plan.merges.contains_key(&new.ino))
+            {
+                properties = properties.with(&Properties::acl_and_flags_of(&*former)?);
+            }
         }
         self.copy(&source, &properties, to)
     }

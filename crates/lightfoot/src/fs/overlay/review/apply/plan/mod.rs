@@ -1,11 +1,12 @@
 //! Planning an apply: from the overlay's changes to a log of steps. Nothing is written.
 //!
 //! `select` and `decide` pick the changes and settle the conflicts. `draft` says what leaves and
-//! what arrives at each name. `survey` looks for obstacles, and `schedule` puts the steps in order.
-//! If those two find a rename that cannot be done as one, planning starts again without it.
+//! what arrives at each name. `survey` looks for obstacles, `restrictions` sees to ACLs and flags,
+//! and `schedule` puts the steps in order. If they find a rename that cannot be done as one, planning starts again without it.
 
 mod decide;
 mod draft;
+mod restrictions;
 mod schedule;
 mod select;
 mod survey;
@@ -196,6 +197,7 @@ pub(super) fn make_plan<'a>(
         }
         let mut recipes = Vec::new();
         if draft.unmovable.is_empty() {
+            survey.plan_restrictions(&mut draft, &comparison)?;
             let settings = survey.settings(&mut draft, &comparison.touched, bumped)?;
             recipes = schedule(&mut draft, !is_cautious);
             draft.log.steps.extend(settings);

@@ -4,10 +4,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::draft::{Arrives, Draft, Leaves, Recipe};
+use super::restrictions::{self, Met};
 use super::times::NewTimes;
-use crate::fs::disk::{DiskFile, Properties, Status, ignoring};
+use crate::fs::disk::{DiskFile, PROTECTING, Properties, Status, ignoring};
 use crate::fs::overlay::review::apply::log::{DirId, LogDir, OldFile, Step, TOP, TreeName};
 use crate::fs::overlay::review::apply::tree::{TargetTree, changed_meanwhile, names_digest};
+use crate::fs::overlay::review::compare::Comparison;
 use crate::fs::overlay::review::item::DiffItem;
 use crate::fs::overlay::review::paths::PathId;
 use crate::fs::overlay::review::properties::recorded_properties;
@@ -25,6 +27,7 @@ pub(super) struct Survey<'a> {
     times: &'a NewTimes,
     /// One for each of the log's directories. A new directory has the mount of its parent.
     dirs: Vec<DirFacts>,
+    met: Met,
     /// The space that the replaced and removed files take.
     pub(super) old_bytes: u64,
 }
@@ -41,14 +44,6 @@ struct DirFacts {
 
 fn obstacle(errno: Errno, reason: &str) -> Result<()> {
     Err(Error::with_reason(errno, reason))
-}
-
-fn check_mutable(file: &Status) -> Result<()> {
-    if file.is_immutable {
-        obstacle(Errno::EPERM, "it is immutable or append-only")
-    } else {
-        Ok(())
-    }
 }
 
 /// For another user's file: drops the times, which we may not set, and fails if the mode is to be
@@ -70,7 +65,7 @@ impl<'a> Survey<'a> {
         tree: &'a mut TargetTree,
         times: &'a NewTimes,
     ) -> Survey<'a> {
-        Survey { view, tree, times, dirs: Vec::new(), old_bytes: 0 }
+        Survey { view, tree, times, dirs: Vec::new(), met: Met::default(), old_bytes: 0 }
     }
 
     /// Examines every directory, and every file that leaves a name. Renames that cannot be done are
@@ -129,6 +124,9 @@ impl<'a> Survey<'a> {
             let file = self
                 .examine_leaving(&at, item)
                 .map_err(|error| self.tree.error_at("cannot apply", &draft.log, &at, error))?;
+            if file.flags.intersects(PROTECTING) && !file.file_type.is_dir() {
+                self.met.leaving.push((id, file));
+            }
             match &mut draft.changes[id].leaves {
                 Leaves::MovedFile(_, known) => **known = OldFile::of(&file),
                 Leaves::File(backup) => {
@@ -162,7 +160,7 @@ impl<'a> Survey<'a> {
             }
             held => held?,
         };
-        let status @ Status { attributes, mount, .. } = held.status()?;
+        let Status { attributes, mount, .. } = held.status()?;
         let (is_ours, modified) = (held.acts_as_owner(attributes.uid), attributes.modified);
         self.dirs[id as usize] = DirFacts {
             mount,
@@ -172,13 +170,15 @@ impl<'a> Survey<'a> {
         };
         (dir.identity, dir.mode) = (identity(&attributes), attributes.mode);
         dir.is_unlocked = is_ours && attributes.mode & 0o100 == 0;
+        let flags = attributes.flags.intersection(PROTECTING);
+        self.met.dirs.extend(flags.intersects(PROTECTING).then_some((id, flags)));
         if dir.is_removed {
             dir.before = Properties::of(&*held, &attributes)?;
         }
         if dir.is_written || is_moved {
-            check_mutable(&status)?;
             dir.is_unlocked |= is_ours && attributes.mode & 0o700 != 0o700;
             match held.check_writable() {
+                Err(error) if error == Errno::EPERM && flags.intersects(PROTECTING) => {}
                 Err(error) if error == Errno::EACCES && dir.is_unlocked => {}
                 Err(error) if error == Errno::EACCES && !dir.is_written => return Ok(false),
                 Err(error) if error == Errno::EACCES => {
@@ -198,13 +198,20 @@ impl<'a> Survey<'a> {
         };
         let found = self.tree.status(at)?.filter(is_as_compared).ok_or_else(changed_meanwhile)?;
         let dir = self.dirs[at.dir as usize];
-        check_mutable(&found)?;
         if found.mount.1 != dir.mount.1 {
             obstacle(Errno::EBUSY, "it is a mount point")?;
         } else if dir.is_guarded && !self.tree.root().acts_as_owner(found.attributes.uid) {
             obstacle(Errno::EPERM, "it is another user's, in a sticky directory")?;
         }
         Ok(found.attributes)
+    }
+
+    pub(super) fn plan_restrictions(
+        &mut self,
+        draft: &mut Draft,
+        comparison: &Comparison,
+    ) -> Result<()> {
+        restrictions::plan(draft, self.tree, self.view.state(), comparison, &self.met)
     }
 
     fn moved_time(&self, properties: Properties) -> Properties {
@@ -262,6 +269,10 @@ impl<'a> Survey<'a> {
             );
         }
         for (at, time) in bumped {
+            let found = self.tree.status(&at).ok().flatten();
+            if found.is_some_and(|found| found.attributes.flags.intersects(PROTECTING)) {
+                continue;
+            }
             let properties = Properties { modified: Some(time), ..Properties::default() };
             steps.extend(self.setting(&at, at.clone(), properties).ok().flatten());
         }
@@ -321,7 +332,6 @@ impl<'a> Survey<'a> {
             .filter(|&mode| is_ours || mode != dir.mode);
         check_owned(&mut dir.after, is_ours)?;
         let held = self.tree.dir(id)?;
-        check_mutable(&held.status()?)?;
         dir.before = dir.after.former(&*held)?;
         Ok(())
     }
@@ -336,7 +346,6 @@ impl<'a> Survey<'a> {
     ) -> Result<Option<Step>> {
         let (file, mut after) = (self.tree.reach(from)?, self.moved_time(properties));
         let status = file.status()?;
-        check_mutable(&status)?;
         check_owned(&mut after, file.acts_as_owner(status.attributes.uid))?;
         let (before, file) = (after.former(&*file)?, OldFile::of(&status.attributes));
         Ok((!after.is_empty()).then(|| Step::Set { at, file, change: Box::new((before, after)) }))

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use crate::fs::overlay::digest::time_digest;
 use crate::fs::overlay::store::{
-    Fingerprint, Ino, Op, Record, Settings, State, Store, UpperEntry, generation_of,
+    Fingerprint, Ino, Op, Record, Settings, State, Store, UpperEntry, generation_of, is_note,
 };
 use crate::fs::overlay::view::{LowerFile, MergedFs, MergedView, renumbered};
 use crate::types::{Attributes, Result, SetTime};
@@ -150,13 +150,14 @@ pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<St
             }
         };
         // A later record with data has all of the file's extended attributes, so the earlier ones
-        // go.
+        // go. The earlier notes stay, since they are about the file that is back.
         let replaced = state
             .xattrs(own)
-            .filter(|_| later[ino].has_data())
+            .filter(|(name, _)| later[ino].has_data() && !is_note(name))
             .map(|(name, _)| Op::Xattr(own, name.clone(), None));
         let xattrs = later
             .xattrs(ino)
+            .filter(|(name, _)| !is_note(name) || state.xattr(own, name).is_none())
             .map(|(name, value)| Op::Xattr(own, name.clone(), Some(value.clone())));
         let ops: Vec<_> = replaced.chain(xattrs).chain([Op::Record(own, Some(record))]).collect();
         ops.into_iter().for_each(|op| state.apply(op));

@@ -55,8 +55,8 @@ fn search(log: &Log, tree: &mut TargetTree) -> Result<Vec<(DirId, Vec<u8>)>> {
     Ok(found)
 }
 
-/// Tells `tree` where each of the log's directories is. A directory whose mode shuts its owner out
-/// is given more permissions, and its former mode is returned.
+/// Tells `tree` where each of the log's directories is. With `may_unlock`, a directory whose mode shuts
+/// its owner out is given more permissions, and its former mode is returned.
 ///
 /// A directory is recognised by its identity, at any name that it has during the apply. With
 /// `may_search`, one that is at none of those is looked for in the whole tree, since it may have
@@ -65,6 +65,7 @@ pub(super) fn locate(
     log: &Log,
     tree: &mut TargetTree,
     mut may_search: bool,
+    may_unlock: bool,
 ) -> Result<HashMap<DirId, u32>> {
     let mut elsewhere = None;
     let (mut names, mut closed) = (names(log), HashMap::new());
@@ -75,7 +76,7 @@ pub(super) fn locate(
             let held = tree.dir(id)?;
             let found = held.status()?.attributes;
             let needed = if log.dir(id).is_written || log.dir(id).is_new { 0o700 } else { 0o100 };
-            if found.mode & needed != needed && held.acts_as_owner(found.uid) {
+            if may_unlock && found.mode & needed != needed && held.acts_as_owner(found.uid) {
                 stall(Stall::OverlayStep);
                 // If this fails, a later step reports the lack of permission.
                 closed.extend(held.chmod(found.mode | 0o700).ok().map(|()| (id, found.mode)));

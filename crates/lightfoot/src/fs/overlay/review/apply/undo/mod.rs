@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use super::history::{apply_dir_of, read_changes};
 use super::log::{Log, OldFile};
 use super::options::{Applied, Apply, OnConflict, Undo, Undone};
+use super::protection::check_reversible;
 #[cfg(target_os = "linux")]
 use super::save::beside;
 use super::tree::TargetTree;
@@ -26,6 +27,7 @@ use crate::fs::overlay::store::hex_name;
 use crate::fs::overlay::store::{Fingerprint, History, LastRead, Op, State, UpperEntry, identity};
 use crate::types::{Errno, Error, Result};
 use graft::{graft, renumber};
+use locate::locate;
 use rollback::{RestoredFile, Rollback};
 
 /// The fingerprint that replaces `fingerprint`, if its file is among those that were put back. Such
@@ -156,6 +158,10 @@ impl Applier<'_> {
             }
         };
         if is_whole {
+            self.fs.forget_lower()?;
+            let mut tree = TargetTree::new(self.lower.disk()?);
+            locate(&log, &mut tree, false, false)?;
+            check_reversible(&log, &mut tree)?;
             // Without the reserve, a full disk could stop the undo after the tree has been put
             // back.
             self.reserve_for_undo(&*apply_dir).map_err(|error| self.store.cannot_write(error))?;

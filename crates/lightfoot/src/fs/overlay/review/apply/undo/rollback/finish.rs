@@ -34,6 +34,7 @@ impl Rollback<'_> {
         stall(Stall::OverlayStep);
         BackupDirs::remove(self.apply_dir, self.tree.root(), &log.header)?;
         self.link_again()?;
+        self.protect_again(false)?;
         let linked = log.linked.iter().map(|(at, known)| (at, *known));
         let originals = log.steps.iter().flat_map(Step::originals).chain(linked);
         let back = originals.filter_map(|(at, known)| {
@@ -64,7 +65,13 @@ impl Rollback<'_> {
                 _ => {}
             }
         }
+        self.protect_again(true)?;
         self.syncing.dir(self.tree.root()).map(|()| now)
+    }
+
+    fn protect_again(&mut self, dirs: bool) -> Result<()> {
+        let restored = self.lifted.restore(self.log, &mut self.tree, dirs);
+        if self.options.force { Ok(()) } else { restored }
     }
 
     fn restore_dir(&mut self, id: DirId) -> Result<()> {

@@ -22,6 +22,7 @@ use crate::fs::overlay::review::apply::log::{
     Backup, DirId, Log, MovedItem, NewFile, Step, TOP, TreeName, backup_name,
 };
 use crate::fs::overlay::review::apply::options::Undo;
+use crate::fs::overlay::review::apply::protection::Lifted;
 use crate::fs::overlay::review::apply::save::{SAVED, Saver};
 use crate::fs::overlay::review::apply::tree::{Syncing, TargetTree, rename_new};
 use crate::fs::overlay::review::judge::{Conflict, ConflictKind};
@@ -41,6 +42,7 @@ pub(super) struct Rollback<'a> {
     syncing: Syncing,
     /// The former modes of the directories that were given more permissions for the rollback.
     closed: HashMap<DirId, u32>,
+    lifted: Lifted<'a>,
     /// The directories that the rollback has made again.
     remade: HashSet<DirId>,
     /// Where each backup that is a copy has been put back, by the identity of its original. The
@@ -67,7 +69,12 @@ impl<'a> Rollback<'a> {
         is_whole: bool,
         has_ended: bool,
     ) -> Result<Rollback<'a>> {
-        let (closed, mut saver) = (locate(log, &mut tree, !has_ended)?, Saver::new(tree.dir(TOP)?));
+        let (closed, mut saver) =
+            (locate(log, &mut tree, !has_ended, true)?, Saver::new(tree.dir(TOP)?));
+        let lifted = match Lifted::for_rollback(log, &mut tree) {
+            Err(_) if options.force => Lifted::default(),
+            lifted => lifted?,
+        };
         let in_root = log.dirs.iter().map(|dir| &dir.at).filter(|at| at.dir == TOP);
         saver.reserved = in_root
             .filter(|at| at.name.starts_with(SAVED.as_bytes()))
@@ -87,6 +94,7 @@ impl<'a> Rollback<'a> {
             is_whole,
             syncing,
             closed,
+            lifted,
             remade,
             restored,
             originals: None,

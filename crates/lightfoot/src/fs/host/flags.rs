@@ -1,0 +1,55 @@
+//! The flags that `chattr` sets on a host file. `statx` reports those that tasks see, but only an ioctl on an
+//! open file sets them, or reads the others.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{IFlags, OFlags};
+use rustix::thread::CapabilitySet;
+
+use super::reach::reopen;
+use super::status::Status;
+use super::{as_owner, sys};
+use crate::types::{Errno, FileFlags, FileType, Result};
+
+/// The flags that tasks see.
+const SERVED: u32 = FileFlags::from_bits_truncate(u32::MAX).bits();
+/// The others that `chattr` sets: `sucSAmjtDTxCPF`.
+pub(super) const UNSERVED: u32 = 0x6283_c48f;
+/// The inode number of `/proc/self/ns/user` outside any container.
+const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
+
+/// Opens the file, and reads its flags. ENOTTY if it can have none.
+pub(super) fn read(fd: impl AsFd) -> Result<(OwnedFd, u32)> {
+    if !matches!(Status::of(&fd)?.attributes.file_type, FileType::File | FileType::Directory) {
+        return Err(Errno::ENOTTY.into());
+    }
+    let file = as_owner::retry(|| reopen(&fd, OFlags::RDONLY | OFlags::NONBLOCK))?;
+    let flags = rustix::fs::ioctl_getflags(&file).map_err(|_| Errno::ENOTTY)?;
+    Ok((file, flags.bits()))
+}
+
+pub(super) fn set(fd: impl AsFd, new: FileFlags) -> Result<()> {
+    let (file, old) = read(fd)?;
+    write(&file, old & !SERVED | new.bits())
+}
+
+pub(super) fn set_unserved(fd: impl AsFd, new: u32) -> Result<()> {
+    let (file, old) = read(fd)?;
+    if (old ^ new) & UNSERVED == 0 {
+        Ok(())
+    } else {
+        write(&file, old & !UNSERVED | new & UNSERVED)
+    }
+}
+
+fn write(file: &OwnedFd, flags: u32) -> Result<()> {
+    sys(|| rustix::fs::ioctl_setflags(file, IFlags::from_bits_retain(flags)))
+}
+
+/// Whether this thread may make files immutable or append-only. Root in a container may not.
+pub(super) fn may_protect() -> bool {
+    let namespace = rustix::fs::stat("/proc/thread-self/ns/user");
+    rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::LINUX_IMMUTABLE))
+        && namespace.ok().is_none_or(|namespace| namespace.st_ino == FIRST_USER_NAMESPACE)
+}
