@@ -17,16 +17,20 @@ use crate::Options;
 use crate::address::Address;
 use crate::client::Client;
 use crate::export::{self, Export, MOUNT_TIMEOUT};
+use crate::lock::Mutex;
 use crate::node::Node;
 use crate::open_file::OpenFile;
 use crate::ops::{Flusher, found};
 use crate::rpc::{Caller, Connection};
 use crate::silly_names::SillyNames;
+use crate::unfinished::Unfinished;
 use crate::wire::reply;
 use crate::wire::request;
 
 /// How long a forced unmount waits for the server to accept the pending writes of open files.
 const FORCED_UNMOUNT_TIMEOUT: Duration = Duration::from_millis(500);
+/// Linux's `NFS_SUPER_MAGIC`.
+const MAGIC: u64 = 0x6969;
 
 /// An export of an NFSv3 server, ready to be mounted. It runs two threads until it is unmounted or
 /// dropped.
@@ -43,6 +47,47 @@ impl Nfs {
     /// [`Options::connect`], with the default options.
     pub fn connect(source: impl AsBytes) -> Result<Nfs> {
         Options::new().connect(source)
+    }
+
+    /// Runs an operation on `nodes`, after any interrupted change to them. Only an operation that fails with
+    /// EINTR takes the interrupt.
+    fn run<T>(
+        &self,
+        call: &Call,
+        nodes: &[&Node],
+        operation: impl FnOnce(Caller) -> Result<T>,
+    ) -> Result<T> {
+        let caller = Caller::of(call);
+        let settled = nodes.iter().try_for_each(|node| self.client.settle(caller, node));
+        settled.and_then(|()| operation(caller)).inspect_err(|error| {
+            if *error == Errno::EINTR {
+                let _ = call.check_interrupt();
+                self.flusher.wake();
+            }
+        })
+    }
+
+    /// As [`Nfs::run`], for an operation that changes `nodes` on the server.
+    fn change<T>(
+        &self,
+        call: &Call,
+        nodes: &[&Node],
+        operation: impl FnOnce(Caller) -> Result<T>,
+    ) -> Result<T> {
+        let result =
+            self.run(call, nodes, |caller| caller.check().and_then(|()| operation(caller)));
+        if result.as_ref().is_err_and(|error| *error == Errno::EINTR) {
+            nodes.iter().for_each(|node| node.freshness.lock().forget());
+        }
+        self.hand_over();
+        result
+    }
+
+    /// A step that was interrupted may have left work behind, even though its operation has succeeded.
+    fn hand_over(&self) {
+        if !self.client.unfinished.is_empty() {
+            self.flusher.wake();
+        }
     }
 }
 
@@ -64,10 +109,11 @@ impl Options {
         }
         let export = Export::mount(&address, self.wants_reserved_port)?;
         let stream = export.nfs.dial(None, MOUNT_TIMEOUT).inspect_err(|_| export.unmount())?;
-        let (root, limits) = export.query_root(&stream).map_err(|error| {
+        let (mut root, limits) = export.query_root(&stream).map_err(|error| {
             export.unmount();
             export::mount_error(&address, export::has_reserved_port(&stream), &error)
         })?;
+        root.block_size = limits.write as u32;
         let client = Arc::new(Client {
             connection: Connection::start(export.nfs, stream, &self)?,
             options: self,
@@ -75,6 +121,8 @@ impl Options {
             nodes: Arc::default(),
             silly_names: SillyNames::new(),
             uncommitted: Arc::default(),
+            failed_write: Mutex::default(),
+            unfinished: Unfinished::default(),
         });
         let flusher =
             Flusher::start(Arc::clone(&client)).inspect_err(|_| client.connection.close())?;
@@ -107,15 +155,15 @@ impl Backend for Nfs {
     }
 
     fn lookup(&self, call: &Call, dir: Inode<Arc<Node>>, name: &[u8]) -> Result<Lookup<Arc<Node>>> {
-        self.client.lookup(Caller::of(call), dir, name)
+        self.run(call, &[&dir], |caller| self.client.lookup(caller, dir, name))
     }
 
     fn attributes(&self, call: &Call, node: Inode<Arc<Node>>) -> Result<(Attributes, Lease)> {
-        self.client.fetch_attributes(Caller::of(call), &node)
+        self.run(call, &[&node], |caller| self.client.fetch_attributes(caller, &node))
     }
 
     fn access(&self, call: &Call, node: Inode<Arc<Node>>) -> Result<(Access, Lease)> {
-        self.client.access(Caller::of(call), node)
+        self.run(call, &[&node], |caller| self.client.access(caller, node))
     }
 
     fn read_dir(
@@ -126,12 +174,14 @@ impl Backend for Nfs {
         cookie: u64,
         listing: &mut Listing<Arc<Node>>,
     ) -> Result<()> {
-        let caller = Caller::of(call).acting_as(&open.opener);
-        self.client.list(caller, dir, &mut *caller.lock(&open.cursor)?, cookie, listing)
+        self.run(call, &[&dir], |caller| {
+            let caller = caller.acting_as(&open.opener);
+            self.client.list(caller, dir, &mut *caller.lock(&open.cursor)?, cookie, listing)
+        })
     }
 
     fn open(&self, call: &Call, node: Inode<Arc<Node>>, flags: OpenFlags) -> Result<OpenFile> {
-        self.client.open(call, node, flags)
+        self.run(call, &[&node], |_| self.client.open(call, node, flags))
     }
 
     fn read(
@@ -142,7 +192,9 @@ impl Backend for Nfs {
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
-        self.client.read(Caller::of(call), (&node, node.metadata().len()), open, buffer, offset)
+        self.run(call, &[&node], |caller| {
+            self.client.read(caller, (&node, node.metadata().len()), open, buffer, offset)
+        })
     }
 
     fn seek(
@@ -155,7 +207,7 @@ impl Backend for Nfs {
     ) -> Result<u64> {
         // NFSv3 cannot report holes, so the whole file is data. Its length has to come from the
         // server.
-        match self.client.fetch_attributes(Caller::of(call), &node)?.0.size {
+        match self.attributes(call, node)?.0.size {
             size if offset >= size => Err(Errno::ENXIO.into()),
             size if whence == Whence::Hole => Ok(size),
             _ => Ok(offset),
@@ -163,7 +215,9 @@ impl Backend for Nfs {
     }
 
     fn close(&self, call: &Call, node: Inode<Arc<Node>>, open: OpenFile) -> Result<()> {
-        self.client.close(Caller::of(call), &node, &open)
+        let result = self.run(call, &[], |caller| self.client.close(caller, &node, open));
+        self.hand_over();
+        result
     }
 
     fn write(
@@ -174,7 +228,9 @@ impl Backend for Nfs {
         data: &[u8],
         offset: u64,
     ) -> Result<usize> {
-        Ok(self.client.write(Caller::of(call), (&node, open), data, Some(offset), &self.flusher)?.1)
+        self.run(call, &[&node], |caller| {
+            Ok(self.client.write(caller, (&node, open), data, Some(offset), &self.flusher)?.1)
+        })
     }
 
     fn append(
@@ -184,15 +240,25 @@ impl Backend for Nfs {
         open: &OpenFile,
         data: &[u8],
     ) -> Result<(u64, usize)> {
-        self.client.write(Caller::of(call), (&node, open), data, None, &self.flusher)
+        self.run(call, &[&node], |caller| {
+            self.client.write(caller, (&node, open), data, None, &self.flusher)
+        })
+    }
+
+    fn stop_appending(&self, _: &Call, _: Inode<Arc<Node>>, _: &OpenFile) -> Result<()> {
+        Ok(())
     }
 
     fn sync(&self, call: &Call, node: Inode<Arc<Node>>, open: &OpenFile, _: bool) -> Result<()> {
-        self.client.sync(Caller::of(call), &node, open)
+        self.run(call, &[&node], |caller| self.client.sync(caller, &node, open))
+    }
+
+    fn sync_filesystem(&self, call: &Call, _: Inode<Arc<Node>>) -> Result<()> {
+        self.run(call, &[], |caller| self.client.sync_filesystem(caller))
     }
 
     fn set_attributes(&self, call: &Call, node: Inode<Arc<Node>>, changes: &Changes) -> Result<()> {
-        self.client.set_attributes(Caller::of(call), node, changes)
+        self.change(call, &[&node], |caller| self.client.set_attributes(caller, node, changes))
     }
 
     fn create(
@@ -203,7 +269,8 @@ impl Backend for Nfs {
         new: &NewNode,
         flags: OpenFlags,
     ) -> Result<(Found<Arc<Node>>, OpenFile)> {
-        self.client.create(Caller::of(call), dir, name.ok_or(Errno::EOPNOTSUPP)?, new, flags)
+        let name = name.ok_or(Errno::EOPNOTSUPP)?;
+        self.change(call, &[&dir], |caller| self.client.create(caller, dir, name, new, flags))
     }
 
     fn make(
@@ -213,7 +280,7 @@ impl Backend for Nfs {
         name: &[u8],
         new: &NewNode,
     ) -> Result<Found<Arc<Node>>> {
-        self.client.make(Caller::of(call), dir, name, new)
+        self.change(call, &[&dir], |caller| self.client.make(caller, dir, name, new))
     }
 
     fn link(
@@ -223,10 +290,12 @@ impl Backend for Nfs {
         name: &[u8],
         node: Inode<Arc<Node>>,
     ) -> Result<()> {
-        let sent_at = Instant::now();
-        let change = self.client.link(Caller::of(call), &node, (&dir.handle, name))?;
-        self.client.report_change(dir, &change, sent_at);
-        Ok(())
+        self.change(call, &[&dir, &node], |caller| {
+            let sent_at = Instant::now();
+            let change = self.client.link(caller, &node, (&dir.handle, name))?;
+            self.client.report_change(dir, &change, sent_at);
+            Ok(())
+        })
     }
 
     fn remove(
@@ -236,17 +305,21 @@ impl Backend for Nfs {
         name: &[u8],
         node: Inode<Arc<Node>>,
     ) -> Result<()> {
-        self.client.remove(Caller::of(call), dir, name, node)
+        self.change(call, &[&dir, &node], |caller| self.client.remove(caller, dir, name, node))
     }
 
     fn rename(&self, call: &Call, rename: &Rename<Arc<Node>>) -> Result<()> {
-        self.client.rename(Caller::of(call), rename)
+        let replaced = rename.replaced.unwrap_or(rename.node);
+        self.change(call, &[&rename.from_dir, &rename.to_dir, &rename.node, &replaced], |caller| {
+            self.client.rename(caller, rename)
+        })
     }
 
     fn statistics(&self, call: &Call, node: Inode<Arc<Node>>) -> Result<Statistics> {
-        let ask = |request| self.client.call(Caller::of(call), request);
+        let ask = |request| self.run(call, &[], |caller| self.client.call(caller, request));
         let mut all = reply::statistics(&mut ask(request::statistics(&node.handle))?.results())?;
         all.name_max = reply::name_max(&mut ask(request::path_limits(&node.handle))?.results())?;
+        all.magic = MAGIC;
         Ok(all)
     }
 
@@ -260,19 +333,26 @@ impl Backend for Nfs {
             &root,
             if how == Unmount::Forced { FORCED_UNMOUNT_TIMEOUT } else { MOUNT_TIMEOUT },
         );
-        // Closing a file commits its writes, so only a forced unmount finds any pending.
+        let _ = client.finish_interrupted(caller);
+        // Closing a file commits its writes, so any that are pending now belong to files that are still open, or
+        // whose close the server has not answered.
         let is_saved = |node: &Arc<Node>| {
             let before = node.write_errors.count();
             client.commit(caller, node).is_ok() && node.write_errors.count() == before
         };
         let unsaved = client.nodes.all().iter().filter(|node| !is_saved(node)).count();
         client.remove_all_silly_names(caller);
+        let lost_write = client.unfinished.lost_write.lock().take();
         client.connection.close();
         if how != Unmount::Forced {
             self.export.unmount();
         }
         match unsaved {
-            0 => Ok(()),
+            0 => lost_write.map_or(Ok(()), |error| {
+                let reason =
+                    format!("a write failed after its file's close was interrupted: {error}");
+                Err(Error::with_reason(error.errno(), reason))
+            }),
             _ => Err(Error::with_reason(
                 Errno::EIO,
                 format!("writes to {unsaved} open files are lost"),

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use lightfoot::Result;
+use lightfoot::{Error, Result};
 
 use crate::Options;
+use crate::lock::Mutex;
 use crate::node::Nodes;
 use crate::rpc::{Caller, Connection, Reply};
 use crate::silly_names::SillyNames;
+use crate::unfinished::Unfinished;
 use crate::wire::reply::Limits;
 use crate::wire::rpc::Request;
 
@@ -20,10 +22,15 @@ pub struct Client {
     pub silly_names: SillyNames,
     /// The memory taken by uncommitted writes, over all files.
     pub uncommitted: Arc<AtomicUsize>,
+    /// The last write to any file that has failed since the last `syncfs`.
+    pub failed_write: Mutex<Option<Error>>,
+    pub unfinished: Unfinished,
 }
 
 impl Client {
+    /// Makes a call that changes nothing.
     pub fn call(&self, caller: Caller, request: Request) -> Result<Reply> {
+        caller.check()?;
         self.connection.begin(caller, request).wait(caller)
     }
 }

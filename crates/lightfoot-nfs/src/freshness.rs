@@ -59,6 +59,12 @@ impl Freshness {
         }
     }
 
+    /// Forgets what is known, after a change whose outcome is not.
+    pub fn forget(&mut self) {
+        self.reset(None);
+        self.touch();
+    }
+
     fn reset(&mut self, wcc_attr: Option<WccAttr>) {
         (self.wcc_attr, self.since) = (wcc_attr, Some(Instant::now()));
         self.version += 1;

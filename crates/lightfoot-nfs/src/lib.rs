@@ -13,10 +13,11 @@
 // writeback    one file's writes, until the server has committed them
 // node         the client's state for one file on the server
 // silly_names  the `.nfs` names of files that were unlinked while open
-// client       the state that all operations on a mount share
 // read_ahead   one open file's READ calls in flight
 // dir_cursor   one open directory's position
 // open_file    the state of one open file or directory
+// unfinished   the work that interrupted callers have left
+// client       the state that all operations on a mount share
 // ops          the operations, as methods of the client
 // backend      the public `Nfs`, which implements `lightfoot::Backend`
 mod address;
@@ -33,6 +34,7 @@ mod options;
 mod read_ahead;
 mod rpc;
 mod silly_names;
+mod unfinished;
 mod wire;
 mod writeback;
 

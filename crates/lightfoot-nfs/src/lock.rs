@@ -51,6 +51,10 @@ struct Ticket<'a, T> {
 }
 
 impl<T> FairMutex<T> {
+    pub fn new(value: T) -> FairMutex<T> {
+        FairMutex { queue: Mutex::default(), moved_on: Condvar::new(), value: Mutex::new(value) }
+    }
+
     /// Waits for the lock. After each `interval` it calls `check`, and gives up if that fails.
     pub fn lock_checking<E>(
         &self,

@@ -90,9 +90,3 @@ pub struct OpenState {
     /// The next open asks the server whether the file exists.
     pub may_be_stale: bool,
 }
-
-impl OpenState {
-    pub fn needs_silly_name(&self) -> bool {
-        self.count > 0 && self.silly_name.is_none()
-    }
-}

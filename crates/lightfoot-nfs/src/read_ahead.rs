@@ -6,13 +6,15 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lightfoot::Result;
 
-use crate::client::Client;
+use crate::Options;
 use crate::node::Node;
-use crate::rpc::{Caller, PendingCall};
+use crate::rpc::{Caller, Connection, PendingCall};
+use crate::wire::reply::Limits;
 use crate::wire::{reply, request};
 
 const FIRST_AHEAD: u64 = 128 << 10;
@@ -47,7 +49,9 @@ struct ReadReply {
 
 /// The arguments that stay the same throughout one `read`.
 pub struct ReadContext<'a> {
-    pub client: &'a Client,
+    pub connection: &'a Arc<Connection>,
+    pub options: &'a Options,
+    pub limits: &'a Limits,
     pub caller: Caller<'a>,
     pub node: &'a Node,
     /// The file's last known length. Nothing past it is read ahead.
@@ -58,12 +62,12 @@ impl ReadContext<'_> {
     fn send_read(&self, range: Range<u64>) -> Block {
         let request =
             request::read(&self.node.handle, range.start, (range.end - range.start) as usize);
-        let (sent_at, call) = (Instant::now(), self.client.connection.begin(self.caller, request));
+        let (sent_at, call) = (Instant::now(), self.connection.begin(self.caller, request));
         Block { range, sent_at, call, data: None }
     }
 
     fn is_stale(&self, block: &Block) -> bool {
-        let span = self.node.freshness.lock().timeout(&self.client.options.file_leases);
+        let span = self.node.freshness.lock().timeout(&self.options.file_leases);
         block.sent_at.elapsed() > span.max(MIN_LIFETIME)
     }
 }
@@ -142,7 +146,7 @@ impl ReadAhead {
     /// Makes sure that a READ covers the start of `wanted`, and sends more for the rest of it and
     /// for `ahead` bytes beyond, within the limits.
     fn send_ahead(&mut self, reading: &ReadContext, wanted: Range<u64>, ahead: u64) {
-        let limits = &reading.client.limits;
+        let limits = reading.limits;
         let horizon =
             (wanted.end + ahead).min(wanted.start + MAX_AHEAD).min(reading.size).min(limits.file);
         let mut start = self.blocks.back().map_or(wanted.start, |block| block.range.end);

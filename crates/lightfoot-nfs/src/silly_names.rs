@@ -24,6 +24,9 @@ pub struct SillyName {
     pub busy: FairMutex<()>,
     /// The directory that holds the name, and a user who had the right to change that directory.
     pub dir: Mutex<(Arc<Node>, Credentials)>,
+    /// The directory in which an interrupted call may have put the name, and who made that call. If that is
+    /// `dir` itself, the name may not exist at all.
+    pub maybe_in: Mutex<Option<(Arc<Node>, Credentials)>>,
 }
 
 impl SillyNames {
@@ -41,18 +44,22 @@ impl SillyNames {
         (number, format!("{}{number:08x}", self.prefix).into())
     }
 
+    /// `is_certain` is false if the call that makes the name was interrupted.
     pub fn add(
         &self,
         (number, name): (u64, Vec<u8>),
         node: &Arc<Node>,
         dir: (&Arc<Node>, &Credentials),
         open_state: &mut OpenState,
+        is_certain: bool,
     ) {
-        let dir = Mutex::new((Arc::clone(dir.0), dir.1.clone()));
-        let silly = SillyName { name, node: Arc::clone(node), busy: FairMutex::default(), dir };
+        let dir = (Arc::clone(dir.0), dir.1.clone());
+        let (maybe_in, dir) = (Mutex::new((!is_certain).then(|| dir.clone())), Mutex::new(dir));
+        let silly =
+            SillyName { name, node: Arc::clone(node), busy: FairMutex::default(), dir, maybe_in };
         self.by_number.lock().insert(number, Arc::new(silly));
         open_state.silly_name = Some(number);
-        set_has_silly_name(node, true);
+        set_has_silly_name(node, is_certain);
     }
 }
 

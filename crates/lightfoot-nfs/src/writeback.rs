@@ -84,6 +84,15 @@ pub struct WriteContext<'a> {
     pub handle: &'a FileHandle,
     pub freshness: &'a Mutex<Freshness>,
     pub write_errors: &'a WriteErrors,
+    /// Where `syncfs` looks for a failure.
+    pub failed_write: &'a Mutex<Option<Error>>,
+}
+
+impl WriteContext<'_> {
+    fn record_failure(&self, error: Error) {
+        *self.failed_write.lock() = Some(error.clone());
+        self.write_errors.record(error);
+    }
 }
 
 /// How many of a file's writes have failed after they returned, and the last error. Like Linux's
@@ -137,11 +146,28 @@ impl Writeback {
         }
     }
 
-    pub fn add(&mut self, writing: WriteContext, mut data: &[u8], mut offset: u64) -> Result<()> {
+    /// Returns how much of `data` it has taken, which is less than all only after an interrupt or a failed
+    /// write. After EINTR it has taken nothing.
+    pub fn add(&mut self, writing: WriteContext, data: &[u8], offset: u64) -> Result<usize> {
+        let mut rest = data;
+        match self.take_from(writing, &mut rest, offset) {
+            Err(error) if error != Errno::EINTR || rest.len() == data.len() => Err(error),
+            _ => Ok(data.len() - rest.len()),
+        }
+    }
+
+    /// Advances `data` past each part as it is taken.
+    fn take_from(
+        &mut self,
+        writing: WriteContext,
+        data: &mut &[u8],
+        mut offset: u64,
+    ) -> Result<()> {
         let (full, who) = (writing.max_write, writing.caller.who);
-        self.end = self.end.map(|end| end.max(offset + data.len() as u64));
         self.idle_rounds = 0;
         let write_errors = writing.write_errors.count();
+        // An interrupted write may have left no room.
+        self.make_room(writing)?;
         while !data.is_empty() {
             // A write has failed. The writer is about to get that error, and the remaining data
             // would only take as long again to fail.
@@ -165,21 +191,28 @@ impl Writeback {
             });
             let (now, later) = data.split_at(data.len().min(full - bytes.len()));
             bytes.extend_from_slice(now);
-            (data, offset) = (later, offset + now.len() as u64);
+            (*data, offset) = (later, offset + now.len() as u64);
+            self.end = self.end.map(|end| end.max(offset));
             if bytes.len() == full {
                 self.seal(false);
                 self.stream_end = Some(offset);
             }
-            self.send_queued(writing)?;
-            if self.held >= MAX_HELD
-                || self.held > 0 && self.held_by_all.load(Relaxed) >= MAX_HELD_BY_ALL
-            {
-                self.commit_sealed(writing)?;
-            }
+            self.make_room(writing)?;
         }
         // Collect the replies that have arrived, so that an error is reported as early as possible.
         while self.in_flight.front().is_some_and(|sent| sent.call.is_answered()) {
             self.wait_for_oldest(writing)?;
+        }
+        Ok(())
+    }
+
+    /// Sends the sealed chunks, and commits them if they take too much memory.
+    fn make_room(&mut self, writing: WriteContext) -> Result<()> {
+        self.send_queued(writing)?;
+        if self.held >= MAX_HELD
+            || self.held > 0 && self.held_by_all.load(Relaxed) >= MAX_HELD_BY_ALL
+        {
+            self.commit_sealed(writing)?;
         }
         Ok(())
     }
@@ -244,7 +277,7 @@ impl Writeback {
         let Some(mut sent) = self.in_flight.pop_front() else { return Ok(()) };
         let left = sent.chunk.data.len() - sent.done;
         let outcome = match sent.call.wait(writing.caller) {
-            Err(error) if writing.caller.check().is_err() => {
+            Err(error) if writing.caller.gave_up(&error) => {
                 self.in_flight.push_front(sent);
                 return Err(error);
             }
@@ -265,7 +298,7 @@ impl Writeback {
                 }
             }
             Err(error) => {
-                writing.write_errors.record(error);
+                writing.record_failure(error);
                 // The server does not answer. Drop the other chunks, or each would take as long
                 // again to time out.
                 if sent.call.has_expired() {
@@ -277,7 +310,7 @@ impl Writeback {
     }
 
     fn commit_sealed(&mut self, writing: WriteContext) -> Result<()> {
-        let WriteContext { connection, caller, handle, freshness, write_errors, .. } = writing;
+        let WriteContext { connection, caller, handle, freshness, .. } = writing;
         for replays in 0.. {
             self.drain(writing)?;
             let Some(((verifier, _), last)) = self.verifier.zip(self.uncommitted.last()) else {
@@ -295,10 +328,12 @@ impl Writeback {
                     freshness.lock().touch();
                     continue;
                 }
-                Ok(_) => write_errors
-                    .record(Error::with_reason(Errno::EIO, "the NFS server keeps losing writes")),
-                Err(error) if caller.check().is_err() => return Err(error),
-                Err(error) => write_errors.record(error),
+                Ok(_) => writing.record_failure(Error::with_reason(
+                    Errno::EIO,
+                    "the NFS server keeps losing writes",
+                )),
+                Err(error) if caller.gave_up(&error) => return Err(error),
+                Err(error) => writing.record_failure(error),
             }
             break;
         }

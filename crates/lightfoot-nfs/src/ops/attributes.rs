@@ -36,6 +36,7 @@ impl Client {
         let is_latest =
             freshness.observe(&attributes, sent_at) && !freshness.was_touched_since(sent_at);
         attributes.nlink = attributes.nlink.saturating_sub(freshness.has_silly_name.into());
+        attributes.block_size = self.limits.write as u32;
         let timeout_range = self.timeout_range(attributes.file_type);
         (attributes, if is_latest { freshness.lease(timeout_range, sent_at) } else { Lease::NEVER })
     }
@@ -82,7 +83,11 @@ impl Client {
         node: &Node,
         new_attributes: &SetAttr,
     ) -> Result<WccData> {
-        let reply = self.call(caller, request::set_attributes(&node.handle, new_attributes));
+        let reply = self.change(
+            caller,
+            &[&node.handle],
+            request::set_attributes(&node.handle, new_attributes),
+        );
         node.freshness.lock().version += 1;
         reply::changed(&mut reply?.results())
     }

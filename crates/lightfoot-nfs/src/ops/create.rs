@@ -47,14 +47,15 @@ impl Client {
     ) -> Result<Option<(Object, WccData)>> {
         // Servers keep the verifier in the file's times, and some of those have only 31 bits.
         let verifier = fastrand::u64(..) & 0x7fff_ffff_7fff_ffff;
-        let reply = self.call(caller, request::create_exclusive(at, verifier))?;
+        let new_attributes =
+            SetAttr { accessed: SetTime::Now, modified: SetTime::Now, ..SetAttr::mode(new.mode) };
+        let request = request::create_exclusive(at, verifier);
+        let reply = self.change_then_set(caller, &[at.0], request, Some(new_attributes))?;
         let (object, change) = match reply::made(&mut reply.results()) {
             Err(error) if error == Errno::EOPNOTSUPP => return Ok(None),
             made => made?,
         };
         let node = self.nodes.get(self.or_probe(caller, at, object)?.handle);
-        let new_attributes =
-            SetAttr { accessed: SetTime::Now, modified: SetTime::Now, ..SetAttr::mode(new.mode) };
         let attributes = self.setattr(caller, &node, &new_attributes)?.after;
         Ok(Some((Object { handle: node.handle.clone(), attributes }, change)))
     }
@@ -82,7 +83,7 @@ impl Client {
         new: &NewNode,
         request: Request,
     ) -> Result<(Object, WccData)> {
-        let reply = self.call(caller, request)?;
+        let reply = self.change(caller, &[at.0], request)?;
         match reply::made(&mut reply.results()) {
             Ok((object, change)) => Ok((self.or_probe(caller, at, object)?, change)),
             Err(error) if error == Errno::EEXIST && reply.was_resent => {
@@ -129,7 +130,7 @@ impl Client {
 
     /// Gives `file` another name, and returns the directory's attributes before and after.
     pub fn link(&self, caller: Caller, file: &Node, at: DirOpArgs) -> Result<WccData> {
-        let reply = self.call(caller, request::link(&file.handle, at))?;
+        let reply = self.change(caller, &[at.0, &file.handle], request::link(&file.handle, at))?;
         match reply::link(&mut reply.results()) {
             Err(error)
                 if error == Errno::EEXIST

@@ -1,5 +1,6 @@
 //! The background thread that visits each file with pending writes once a second. It sends the data
-//! that has been gathered, and commits it once the file has been idle for ten visits.
+//! that has been gathered, and commits it once the file has been idle for ten visits. It also finishes the work
+//! of interrupted callers.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
@@ -29,11 +30,15 @@ impl Flusher {
         let sender = Arc::new(sender);
         let own = Arc::downgrade(&sender);
         thread::Builder::new().name("nfs-flusher".into()).spawn(move || {
+            // These credentials are never sent: each WRITE carries those of its own writer.
+            let nobody = Credentials::new(65534, 65534);
             for (due, node) in due_files {
+                let caller = Caller::within(&nobody, NO_DEADLINE);
+                let _ = client.finish_interrupted(caller);
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 // After an error the file is not visited again. Closing it sends the rest.
                 if let Some(node) =
-                    node.upgrade().filter(|node| matches!(flush(&client, node), Ok(true)))
+                    node.upgrade().filter(|node| matches!(flush(&client, caller, node), Ok(true)))
                 {
                     own.upgrade().map(Flusher).inspect(|own| own.schedule(&node));
                 }
@@ -42,16 +47,18 @@ impl Flusher {
         Ok(Flusher(sender))
     }
 
+    /// Makes the thread look for the work of interrupted callers.
+    pub fn wake(&self) {
+        let _ = self.0.send((Instant::now(), Weak::new()));
+    }
+
     pub fn schedule(&self, node: &Arc<Node>) {
         let _ = self.0.send((Instant::now() + DELAY, Arc::downgrade(node)));
     }
 }
 
 /// Returns whether the file needs another visit.
-fn flush(client: &Client, node: &Node) -> Result<bool> {
-    // These credentials are never sent: each WRITE carries those of its own writer.
-    let nobody = Credentials::new(65534, 65534);
-    let caller = Caller::within(&nobody, NO_DEADLINE);
+fn flush(client: &Client, caller: Caller, node: &Node) -> Result<bool> {
     let mut guard = caller.lock(&node.writes)?;
     let Some(writes) = guard.as_mut() else {
         node.is_scheduled.store(false, Relaxed);

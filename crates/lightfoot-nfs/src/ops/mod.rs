@@ -4,6 +4,7 @@
 mod attributes;
 mod create;
 mod flusher;
+mod interrupted;
 mod listing;
 mod lookup;
 mod open;

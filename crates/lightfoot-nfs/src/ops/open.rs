@@ -10,6 +10,7 @@ use crate::client::Client;
 use crate::node::Node;
 use crate::open_file::OpenFile;
 use crate::rpc::Caller;
+use crate::unfinished::Close;
 
 impl Client {
     pub fn open(&self, call: &Call, node: Inode<Arc<Node>>, flags: OpenFlags) -> Result<OpenFile> {
@@ -37,12 +38,20 @@ impl Client {
         open.check_writes(node)
     }
 
-    pub fn close(&self, caller: Caller, node: &Node, open: &OpenFile) -> Result<()> {
+    /// If the caller gives up, the file stays open within the client, and keeps its writes, until
+    /// [`Client::finish_interrupted`] closes it.
+    pub fn close(&self, caller: Caller, node: &Arc<Node>, open: OpenFile) -> Result<()> {
         if !open.is_file {
             return Ok(());
         }
-        let synced = if open.is_writer { self.sync(caller, node, open) } else { Ok(()) };
-        let mut open_state = caller.lock(&node.open_state)?;
+        let committed = if open.is_writer { self.commit(caller, node) } else { Ok(()) };
+        let mut open_state = match committed.and_then(|()| caller.lock(&node.open_state)) {
+            Ok(open_state) => open_state,
+            Err(error) => {
+                self.unfinished.closes.lock().push(Close::Whole(Arc::clone(node), Box::new(open)));
+                return Err(error);
+            }
+        };
         open_state.count -= 1;
         let own =
             open_state.writers.iter().position(|writer| open.is_writer && *writer == open.opener);
@@ -50,6 +59,6 @@ impl Client {
         if open_state.count == 0 {
             self.remove_silly_name(caller, &mut open_state);
         }
-        synced
+        if open.is_writer { open.check_writes(node) } else { Ok(()) }
     }
 }

@@ -18,8 +18,14 @@ impl Client {
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
-        let reading =
-            ReadContext { client: self, caller: caller.acting_as(&open.opener), node, size };
+        let reading = ReadContext {
+            connection: &self.connection,
+            options: &self.options,
+            limits: &self.limits,
+            caller: caller.acting_as(&open.opener),
+            node,
+            size,
+        };
         let room = self.limits.file.saturating_sub(offset).min(buffer.len() as u64);
         // Threads that share an open file do not wait for each other. One uses its read-ahead
         // window, and the others use a temporary one.

@@ -29,7 +29,7 @@ impl Client {
             self.move_silly_names_up(caller, &node, &dir)?;
         }
         let mut open_state = caller.lock(&node.open_state)?;
-        if open_state.needs_silly_name() {
+        if self.needs_silly_name(caller, &mut open_state)? {
             return self.silly_rename(caller, &dir, name, &node, &mut open_state);
         }
         open_state.may_be_stale = true;
@@ -43,7 +43,7 @@ impl Client {
             return Err(Errno::EINVAL.into());
         }
         let &Rename { from_dir, from_name, to_dir, to_name, node, replaced, .. } = rename;
-        let run = || {
+        let run = |caller: Caller| {
             let (from, to, sent_at) =
                 ((&from_dir.handle, from_name), (&to_dir.handle, to_name), Instant::now());
             let [left, arrived] = self.move_name(caller, &node, from, to)?;
@@ -51,12 +51,12 @@ impl Client {
             self.report_change(to_dir, &arrived, sent_at);
             Ok(())
         };
-        let Some(replaced) = replaced else { return run() };
+        let Some(replaced) = replaced else { return run(caller) };
         if replaced.metadata().is_dir() {
             self.move_silly_names_up(caller, &replaced, &to_dir)?;
         }
         let mut open_state = caller.lock(&replaced.open_state)?;
-        if open_state.needs_silly_name() {
+        if self.needs_silly_name(caller, &mut open_state)? {
             return self.replace_open_file(
                 caller,
                 &to_dir,
@@ -67,11 +67,11 @@ impl Client {
             );
         }
         open_state.may_be_stale = true;
-        run()
+        run(caller)
     }
 
     pub fn remove_name(&self, caller: Caller, entry: DirOpArgs, is_dir: bool) -> Result<WccData> {
-        let reply = self.call(caller, request::remove(entry, is_dir))?;
+        let reply = self.change(caller, &[entry.0], request::remove(entry, is_dir))?;
         match reply::changed(&mut reply.results()) {
             Err(error) if error == Errno::ENOENT && reply.was_resent => Ok(WccData::default()),
             // POSIX allows EEXIST as well as ENOTEMPTY for a directory that is not empty.
@@ -88,7 +88,7 @@ impl Client {
         from: DirOpArgs,
         to: DirOpArgs,
     ) -> Result<[WccData; 2]> {
-        let reply = self.call(caller, request::rename(from, to))?;
+        let reply = self.change(caller, &[from.0, to.0], request::rename(from, to))?;
         match reply::rename(&mut reply.results()) {
             Err(error)
                 if error == Errno::ENOENT

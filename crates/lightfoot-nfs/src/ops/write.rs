@@ -21,6 +21,7 @@ impl Client {
             handle: &node.handle,
             freshness: &node.freshness,
             write_errors: &node.write_errors,
+            failed_write: &self.failed_write,
         }
     }
 
@@ -48,8 +49,9 @@ impl Client {
         if !node.is_scheduled.swap(true, Relaxed) {
             flusher.schedule(node);
         }
-        writes.add(self.write_context(caller.acting_as(&open.opener), node), data, offset)?;
-        open.check_writes(node).map(|()| (offset, data.len()))
+        let count =
+            writes.add(self.write_context(caller.acting_as(&open.opener), node), data, offset)?;
+        open.check_writes(node).map(|()| (offset, count))
     }
 
     /// The offset for an append, which NFS lacks. The length comes from the server, unless an
@@ -77,6 +79,14 @@ impl Client {
         freshness.is_dirty = false;
         freshness.touch();
         Ok(())
+    }
+
+    /// `syncfs`. As on Linux, it reports once that a write to any file has failed.
+    pub fn sync_filesystem(&self, caller: Caller) -> Result<()> {
+        self.finish_interrupted(caller)?;
+        self.nodes.all().iter().try_for_each(|node| self.commit(caller, node))?;
+        let lost = self.unfinished.lost_write.lock().take();
+        self.failed_write.lock().take().or(lost).map_or(Ok(()), Err)
     }
 
     /// Runs `ask` once the server has received every write that has returned. `ask` is given the

@@ -138,10 +138,38 @@ impl PendingCall {
                 Some(link) if link.number != sent_on && !self.is_paused => self.send(&link, caller),
                 link => {
                     drop(link);
-                    let until = caller.deadline().unwrap_or(self.due).min(self.due);
+                    let until = caller.next_check().unwrap_or(self.due).min(self.due);
                     thread::park_timeout(until.duration_since(now));
                 }
             }
+        }
+    }
+
+    /// Waits until the server can no longer run the call later than one that is sent afterwards. Returns the
+    /// reply, if there is one. It fails only if `caller` gives up.
+    pub fn wait_without_resending(&mut self, caller: Caller) -> Result<Option<Reply>> {
+        loop {
+            let mut state = self.connection.state.lock();
+            let link = state.link.clone();
+            let call = state.calls.entry(self.id).or_default();
+            let (reply, sent_on) = (call.reply.take(), call.sent_on);
+            call.waiter = reply.is_none().then(thread::current);
+            drop(state);
+
+            if let Some(record) = reply {
+                return Ok(record.and_then(|record| self.accept(record, sent_on)).ok().flatten());
+            }
+            // The call was never sent, or its link has been reset, which discards whatever is unsent.
+            let Some(link) = link.filter(|link| link.number == sent_on) else { return Ok(None) };
+            let now = Instant::now();
+            if now >= self.due {
+                link.cut();
+                return Ok(None);
+            }
+            drop(link);
+            caller.check()?;
+            let until = caller.next_check().unwrap_or(self.due).min(self.due);
+            thread::park_timeout(until.duration_since(now));
         }
     }
 

@@ -252,3 +252,50 @@ fn a_write_error_reaches_a_write_an_fsync_or_a_close() {
         assert_eq!(failure.unwrap(), expected);
     }
 }
+
+#[test]
+fn locks_hold_within_one_mount_and_never_reach_the_server() {
+    use lightfoot::{LockKind, LockOwner};
+    let server = test_support::nfs::Mock::start();
+    let (task, proxy) = watched(&server);
+    let [held, local] = [open_rw(&task, "/f"), open_rw(&task, "/f")];
+    let remote = open_rw(&client(&server), "/f");
+    let take = |file: &lightfoot::File| {
+        let range = file.try_lock_range(LockOwner::OpenFile, LockKind::Exclusive, 0..10);
+        (file.try_lock().is_ok(), range.is_ok())
+    };
+    proxy.take_calls();
+    assert_eq!([&held, &local, &remote].map(take), [(true, true), (false, false), (true, true)]);
+    assert_eq!(proxy.take_calls(), []);
+}
+
+#[test]
+fn syncing_the_filesystem_commits_every_file() {
+    let server = test_support::nfs::Mock::start();
+    let task = client(&server);
+    let files = [open_rw(&task, "/a"), open_rw(&task, "/b")];
+    files.iter().for_each(|file| _ = file.write_next(b"data").unwrap());
+    task.open("/").unwrap().sync_filesystem().unwrap();
+    assert_eq!(["/a", "/b"].map(|path| server.tree.read(path).unwrap()), [b"data"; 2]);
+}
+
+#[test]
+fn a_file_can_stop_appending() {
+    let server = test_support::nfs::Mock::start();
+    let task = client(&server);
+    let file = task.open_with("/f", OpenOptions::new().append(true).create(true)).unwrap();
+    file.write_next(b"data").unwrap();
+    file.set_status_flags(lightfoot::OpenFlags::empty()).unwrap();
+    file.write_at(b"D", 0).and_then(|_| file.close()).unwrap();
+    assert_eq!(server.tree.read("/f").unwrap(), b"Data");
+}
+
+#[test]
+fn an_export_reports_its_type_and_transfer_size() {
+    use test_support::nfs::{Habits, Mock};
+    let server = Mock::with(Habits { transfer: 1 << 17, is_grudging: false });
+    let task = client(&server);
+    assert_eq!(task.statfs("/").unwrap().magic, 0x6969);
+    assert_eq!(open_rw(&task, "/f").metadata().unwrap().blksize(), 1 << 17);
+    assert_eq!(task.metadata("/").unwrap().blksize(), 1 << 17);
+}

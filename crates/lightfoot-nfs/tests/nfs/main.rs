@@ -25,6 +25,7 @@ macro_rules! on_servers {
 
 mod caching;
 mod files;
+mod interrupts;
 mod malformed;
 mod mounting;
 mod outages;

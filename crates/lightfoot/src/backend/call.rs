@@ -74,6 +74,12 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// Whether the calling thread was [interrupted](crate::Interrupt). Unlike [`Call::check_interrupt`] it leaves
+    /// the interrupt pending, so a method may stop waiting and still succeed, as with a short write.
+    pub fn is_interrupted(&self) -> bool {
+        Signal::current().is_some_and(|signal| signal.is_pending())
+    }
+
     /// Blocks until `poll` is ready, or fails as [`Call::check_interrupt`] does. `poll` is called again whenever
     /// the waker that it was given is woken, and sometimes for no reason.
     pub fn wait<T>(&self, mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {

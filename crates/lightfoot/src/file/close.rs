@@ -16,6 +16,7 @@ use super::{FileKind, OpenFile, SharedFile};
 use crate::locks::Owner;
 use crate::mount::Mount;
 use crate::node::prune;
+use crate::sync::Signal;
 use crate::types::{Errno, Result, WatchMask};
 use crate::watch::report;
 
@@ -151,7 +152,10 @@ impl Drop for OpenFile {
             || self.place.node().has_extensions()
         {
             // As with `std::fs::File`, whoever wants the error closes the file explicitly.
-            let _ = self.release();
+            if self.release().is_err_and(|error| error == Errno::EINTR) {
+                // Nobody sees this EINTR, so the interrupt is left for the next call.
+                Signal::current().inspect(|signal| signal.send());
+            }
         }
         if self.is_writer {
             self.place.mount.end_write();

@@ -60,6 +60,10 @@ impl Signal {
         wake_listeners(self);
     }
 
+    pub(crate) fn is_pending(&self) -> bool {
+        self.is_pending.load(Acquire)
+    }
+
     /// Whether it was pending. Afterwards it is not.
     pub(crate) fn take(&self) -> bool {
         self.is_pending.load(Relaxed) && self.is_pending.swap(false, Acquire)
