@@ -67,6 +67,9 @@ const PATHS: &[(&str, Result<(), Errno>)] = &[
     ("/proc/1/fd/0", Err(Errno::EACCES)),
     ("/proc/1/cwd", Err(Errno::EACCES)),
     ("/proc/999/status", Err(Errno::ENOENT)),
+    ("/proc/self/maps", Ok(())),
+    ("/proc/thread-self/maps", Ok(())),
+    ("/proc/self/statm", Ok(())),
     ("/proc/self/status", Ok(())),
     ("/proc/thread-self/comm", Ok(())),
     ("/proc/self/cwd/b/file", Ok(())),
@@ -178,6 +181,8 @@ fn build(host: &Path) -> Scene {
     let task =
         root.spawn().own_namespace().credentials(credentials).current_dir("/a").start().unwrap();
     task.descriptors().insert(task.open("b").unwrap(), false).unwrap();
+    proc.add(Area::Tasks, "maps", Entry::text("").private()).unwrap();
+    proc.add(Area::Tasks, "statm", Entry::text("")).unwrap();
     proc.add(Area::Net, "dev", Entry::text("")).unwrap();
     proc.add(Area::MapFiles(&task), "1000-2000", Entry::jump(task.handle("b/file").unwrap()))
         .unwrap();

@@ -35,6 +35,7 @@ mod proc_formats;
 #[cfg(target_os = "linux")]
 mod proc_kernel;
 mod proc_races;
+mod proc_tasks;
 mod processes;
 mod quota;
 mod races;

@@ -1,9 +1,10 @@
 //! `Proc`'s implementation of `Backend`. A file's text is generated at its first read, and again at
 //! each read from offset 0.
 
+use super::entry::TaskDir;
 use super::entry_tree::Content;
 use super::node::{Kind, Node};
-use super::task::{PidEntry, ProcTask};
+use super::task::{PidEntry, ProcTask, may_trace};
 use super::text::Text;
 use super::{HidePid, Proc};
 use crate::backend::{
@@ -73,7 +74,8 @@ impl Backend for Proc {
             Kind::Task(task, _) | Kind::InTask(task, ..) if is_confined => {
                 let is_closed = self.hide != HidePid::Off
                     || node.0.needs_ptrace_access()
-                    || matches!(node.0, Kind::Task(_, PidEntry::Descriptors));
+                    || matches!(node.0, Kind::Task(_, PidEntry::Descriptors))
+                    || flags.writes() && matches!(node.0, Kind::InTask(..));
                 is_closed && !task.thread.process.confinement.is_open_to(call.caller)
                     || flags.writes() && matches!(node.0, Kind::InTask(_, PidEntry::Net, _))
             }
@@ -124,7 +126,10 @@ impl Backend for Proc {
                 task.thread.set_name(ThreadName::new(data));
             }
             Kind::Top(item) | Kind::InTask(.., item) => match &item.content {
-                Content::File(_, Some(write)) => write(call, node.0.process_id()?, data)?,
+                Content::File(_, Some(write)) => write(call, node.0.task_dir_for(call)?, data)?,
+                _ if matches!(node.0, Kind::InTask(_, PidEntry::TaskDir, _)) => {
+                    return Err(Errno::EINVAL.into());
+                }
                 _ => return Err(Errno::EIO.into()),
             },
             _ => return Err(Errno::EINVAL.into()),
@@ -170,9 +175,18 @@ impl Backend for Proc {
 }
 
 impl Kind {
-    /// The id of the process whose directory the node is in, if any.
-    fn process_id(&self) -> Result<Option<u32>> {
-        Ok(self.task().map(ProcTask::check_alive).transpose()?.map(|thread| thread.process.id))
+    /// The task's directory that an embedder's file is under, if any. A private file is EACCES once its opener
+    /// may no longer trace the task, as after the `exec` of a set-user-ID program.
+    fn task_dir_for(&self, call: &Call) -> Result<Option<TaskDir>> {
+        let dir = self.task().map(ProcTask::dir).transpose()?;
+        match self {
+            Kind::InTask(task, _, item)
+                if item.rights.is_private && !may_trace(call, &task.thread) =>
+            {
+                Err(Errno::EACCES.into())
+            }
+            _ => Ok(dir),
+        }
     }
 }
 
@@ -183,7 +197,13 @@ impl Proc {
             Kind::Task(task, part) => part.write(self, task, &mut text)?,
             Kind::Top(item) | Kind::InTask(.., item) => match &item.content {
                 Content::Standard(write) => write(self, call, &mut text),
-                Content::File(read, _) => text.0 = read(call, node.process_id()?)?,
+                Content::File(read, _) => {
+                    text.0 = read(call, node.task_dir_for(call)?)?;
+                    if item.rights.is_private {
+                        // The task may have changed hands while the text was made.
+                        node.task_dir_for(call)?;
+                    }
+                }
                 Content::Directory | Content::Link(_) => return Err(Errno::EISDIR.into()),
             },
             Kind::Root => return Err(Errno::EISDIR.into()),

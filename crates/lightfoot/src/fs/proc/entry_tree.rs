@@ -1,5 +1,6 @@
 //! A small tree of entries that are added by path. One holds the standard files at the top of
-//! `/proc` and the embedder's there; others hold the embedder's entries in `net` and `map_files`.
+//! `/proc` and the embedder's there; others hold the embedder's entries in `net`, in
+//! `map_files` and in the tasks' own directories.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
@@ -24,11 +25,24 @@ pub(super) enum Content {
     Link(Link),
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Rights {
+    pub(super) mode: u32,
+    /// Only those who may trace the task that it is under may use it.
+    pub(super) is_private: bool,
+}
+
+impl Rights {
+    pub(super) fn public(mode: u32) -> Rights {
+        Rights { mode, is_private: false }
+    }
+}
+
 pub(super) struct TreeEntry {
     /// Unique and increasing within a tree, so it also serves as the listing's cookie.
     pub(super) index: u64,
     pub(super) name: Vec<u8>,
-    pub(super) mode: u32,
+    pub(super) rights: Rights,
     pub(super) content: Content,
 }
 
@@ -87,11 +101,11 @@ impl State {
         self.items.range((Excluded((dir, after)), Included((dir, u64::MAX)))).map(|(_, item)| item)
     }
 
-    fn insert(&mut self, dir: u64, name: &[u8], content: Content, mode: u32) -> u64 {
+    fn insert(&mut self, dir: u64, name: &[u8], content: Content, rights: Rights) -> u64 {
         self.answers.revoke();
         self.last_index += 1;
         let item =
-            Arc::new(TreeEntry { index: self.last_index, name: name.to_vec(), mode, content });
+            Arc::new(TreeEntry { index: self.last_index, name: name.to_vec(), rights, content });
         self.names.insert((dir, name.to_vec()), Arc::clone(&item));
         self.items.insert((dir, item.index), item);
         self.last_index
@@ -105,20 +119,20 @@ impl State {
 }
 
 impl EntryTree {
-    pub(super) fn add(&self, path: &[u8], content: Content, mode: u32) -> Result<()> {
+    pub(super) fn add(&self, path: &[u8], content: Content, rights: Rights) -> Result<()> {
         let ((dirs, name), mut state, mut dir) = (split(path)?, self.0.lock(), TOP);
         for name in dirs {
             dir = match state.find(dir, name) {
                 Some(found) if found.file_type().is_dir() => found.index,
                 Some(_) => return Err(Errno::ENOTDIR.into()),
-                None => state.insert(dir, name, Content::Directory, 0o555),
+                None => state.insert(dir, name, Content::Directory, Rights::public(0o555)),
             };
         }
         if state.find(dir, name).is_some_and(|found| found.file_type().is_dir()) {
             return Err(Errno::EISDIR.into());
         }
         let old = state.take(dir, name);
-        state.insert(dir, name, content, mode);
+        state.insert(dir, name, content, rights);
         drop(state);
         clear_magic_links(old);
         Ok(())
@@ -148,6 +162,10 @@ impl EntryTree {
     ) -> (Option<Arc<TreeEntry>>, Lease) {
         let mut state = self.0.lock();
         (state.find(dir, name).cloned(), state.answers.cover(lease))
+    }
+
+    pub(super) fn has(&self, dir: u64, name: &[u8]) -> bool {
+        self.0.lock().find(dir, name).is_some()
     }
 
     /// At most `count` of the items in `dir` that follow the index `after`.

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use super::entry_tree::TOP;
 use super::lookup::below;
 use super::node::{Kind, Node, inode_number};
-use super::task::{PidEntry, ProcTask};
+use super::task::{PidEntry, ProcTask, may_trace};
 use super::{HidePid, Proc};
 use crate::backend::{Call, Listing};
 use crate::process::Thread;
-use crate::sync::pin;
 
 /// The most names that one call lists.
 const BATCH: usize = 256;
+/// The entries of a tree are listed after a task's standard ones. An entry's cookie is this plus its index.
+const FIRST_TREE_COOKIE: u64 = 64;
 /// In the root, processes are listed after the other entries. A process's cookie is this plus its
 /// id.
 const FIRST_PROCESS_COOKIE: u64 = 1 << 48;
@@ -21,32 +23,24 @@ impl Proc {
         if dir.task().is_some_and(|task| task.check_alive().is_err()) {
             return;
         }
+        if let Kind::Task(task, part) = dir {
+            self.list_parts(task, *part, cookie, listing);
+        }
         if let Some((tree, index)) = self.entry_tree(dir) {
-            for item in tree.list(index, cookie, BATCH) {
+            for item in tree.list(index, cookie.saturating_sub(FIRST_TREE_COOKIE), BATCH) {
                 let (ino, _) = below(dir, Arc::clone(&item)).id();
-                if !listing.add(&item.name, ino, item.file_type(), item.index) {
+                if !listing.add(&item.name, ino, item.file_type(), FIRST_TREE_COOKIE + item.index) {
                     return;
                 }
             }
         }
-        match dir {
-            Kind::Root => self.list_processes(call, cookie, listing),
-            Kind::Task(task, part) => list_parts(task, *part, cookie, listing),
-            _ => {}
+        if let Kind::Root = dir {
+            self.list_processes(call, cookie, listing);
         }
     }
 
     fn is_listed_for(&self, call: &Call, first: &Thread) -> bool {
-        let guard = pin();
-        let may_trace = || {
-            let owner = first.context.try_peek(&guard).map(|context| context.get().credentials());
-            owner.is_some_and(|owner| {
-                call.credentials().may_trace(owner.uid(), owner.gid(), owner.is_privileged())
-            })
-        };
-        !first.process.has_ended()
-            && (self.hide != HidePid::Invisible
-                || may_trace() && first.process.confinement.is_open_to(call.caller))
+        !first.process.has_ended() && (self.hide != HidePid::Invisible || may_trace(call, first))
     }
 
     fn list_processes(&self, call: &Call, cookie: u64, listing: &mut Listing<Node>) {
@@ -69,34 +63,36 @@ impl Proc {
             }
         }
     }
-}
 
-fn list_parts(task: &ProcTask, dir: PidEntry, cookie: u64, listing: &mut Listing<Node>) {
-    let (process, from) = (&task.thread.process, cookie.min(u32::MAX.into()) as u32);
-    let mut add = |name: &str, part: PidEntry, (id, is_under_task), position: u32| {
-        let ino = inode_number(id, is_under_task, part.code());
-        listing.add(name.as_bytes(), ino, part.type_and_mode().0, u64::from(position) + 1)
-    };
-    let (own, digits) = ((task.thread.id, task.is_under_task), &mut itoa::Buffer::new());
-    match dir {
-        PidEntry::Threads => {
-            let ids = process.thread_ids(from, BATCH).into_iter();
-            ids.for_each(|id| _ = add(digits.format(id), PidEntry::TaskDir, (id, true), id));
-        }
-        PidEntry::Descriptors | PidEntry::DescriptorInfos => {
-            for number in process.descriptors.numbers(from, BATCH) {
-                let is_link = dir == PidEntry::Descriptors;
-                let part = if is_link {
-                    PidEntry::Descriptor(number, 0)
-                } else {
-                    PidEntry::DescriptorInfo(number)
-                };
-                add(digits.format(number), part, own, number);
+    fn list_parts(&self, task: &ProcTask, dir: PidEntry, cookie: u64, listing: &mut Listing<Node>) {
+        let (process, from) = (&task.thread.process, cookie.min(u32::MAX.into()) as u32);
+        let mut add = |name: &str, part: PidEntry, (id, is_under_task), position: u32| {
+            let ino = inode_number(id, is_under_task, part.code());
+            listing.add(name.as_bytes(), ino, part.type_and_mode().0, u64::from(position) + 1)
+        };
+        let (own, digits) = ((task.thread.id, task.is_under_task), &mut itoa::Buffer::new());
+        match dir {
+            PidEntry::Threads => {
+                let ids = process.thread_ids(from, BATCH).into_iter();
+                ids.for_each(|id| _ = add(digits.format(id), PidEntry::TaskDir, (id, true), id));
             }
-        }
-        _ => {
-            for ((name, part), position) in dir.children(task).zip(0..).skip(from as usize) {
-                add(name, part, own, position);
+            PidEntry::Descriptors | PidEntry::DescriptorInfos => {
+                for number in process.descriptors.numbers(from, BATCH) {
+                    let is_link = dir == PidEntry::Descriptors;
+                    let part = if is_link {
+                        PidEntry::Descriptor(number, 0)
+                    } else {
+                        PidEntry::DescriptorInfo(number)
+                    };
+                    add(digits.format(number), part, own, number);
+                }
+            }
+            _ => {
+                for ((name, part), position) in dir.children(task).zip(0..).skip(from as usize) {
+                    if dir != PidEntry::TaskDir || !self.tasks.has(TOP, name.as_bytes()) {
+                        add(name, part, own, position);
+                    }
+                }
             }
         }
     }

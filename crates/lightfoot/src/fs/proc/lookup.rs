@@ -30,11 +30,20 @@ impl Proc {
         let alive = dir.task().map_or(Lease::FOREVER, |task| task.alive.clone());
         Ok(match (self.entry_tree(dir), dir) {
             _ if !alive.is_valid() => Lookup::Absent(Lease::FOREVER),
-            (Some((tree, index)), _) => match tree.find(index, name, alive) {
-                (Some(item), lease) => Lookup::Found(self.found(below(dir, item), lease)),
-                (None, lease) => Lookup::Absent(lease),
+            // Nothing replaces a standard directory, so its lease need not end when the tree changes.
+            (_, Kind::Task(task, PidEntry::TaskDir))
+                if PidEntry::named(name).is_some_and(|part| part.type_and_mode().0.is_dir()) =>
+            {
+                self.look_up_part(task, PidEntry::TaskDir, name, alive)
+            }
+            (Some((tree, index)), _) => match (tree.find(index, name, alive), dir) {
+                ((Some(item), lease), _) => Lookup::Found(self.found(below(dir, item), lease)),
+                ((None, lease), Kind::Task(task, PidEntry::TaskDir)) => {
+                    self.look_up_part(task, PidEntry::TaskDir, name, lease)
+                }
+                ((None, lease), _) => Lookup::Absent(lease),
             },
-            (None, Kind::Task(task, part)) => self.look_up_part(task, *part, name),
+            (None, Kind::Task(task, part)) => self.look_up_part(task, *part, name, alive),
             (None, _) => Lookup::Absent(alive),
         })
     }
@@ -49,6 +58,7 @@ impl Proc {
         };
         let tree = match area {
             None => Arc::clone(&self.top),
+            Some((_, PidEntry::TaskDir)) => Arc::clone(&self.tasks),
             Some((_, PidEntry::Net)) => Arc::clone(&self.net),
             Some((task, PidEntry::MapFiles)) => task.thread.process.extension()?,
             Some(_) => return None,
@@ -81,8 +91,15 @@ impl Proc {
         Lookup::Found(self.found(Kind::Task(task, PidEntry::TaskDir), alive))
     }
 
-    fn look_up_part(&self, task: &ProcTask, dir: PidEntry, name: &[u8]) -> Lookup<Node> {
-        let (process, alive) = (&task.thread.process, task.alive.clone());
+    /// Looks up a standard entry. The answer lasts no longer than `alive`.
+    fn look_up_part(
+        &self,
+        task: &ProcTask,
+        dir: PidEntry,
+        name: &[u8],
+        alive: Lease,
+    ) -> Lookup<Node> {
+        let process = &task.thread.process;
         let found = |part, lease| self.found(Kind::Task(task.clone(), part), lease);
         match (dir, parse_number(name)) {
             (PidEntry::Threads, Some(id)) => match process.find_thread(id) {

@@ -20,10 +20,11 @@ mod text;
 use std::fmt;
 use std::sync::Arc;
 
-pub use entry::{Area, Entry};
+pub use entry::{Area, Entry, TaskDir};
 pub use figures::{Figures, RunState, SystemFigures, TaskFigures};
 
 use entry_tree::EntryTree;
+use task::PidEntry;
 
 use crate::api::Task;
 use crate::process::ProcessTable;
@@ -54,6 +55,8 @@ pub struct Proc {
     figures: Arc<dyn Figures>,
     top: Arc<EntryTree>,
     net: Arc<EntryTree>,
+    /// Shown in every task's directory, over the standard entries.
+    tasks: Arc<EntryTree>,
 }
 
 /// What a task sees of the processes that it may not look into: Linux's `hidepid`.
@@ -80,6 +83,7 @@ impl Proc {
             figures: Arc::new(figures::Defaults),
             top: Arc::new(system::standard_entries()),
             net: Arc::default(),
+            tasks: Arc::default(),
         }
     }
 
@@ -100,22 +104,39 @@ impl Proc {
     }
 
     /// Puts `entry` at `path` in `area`, in the place of any file or link that is there.
-    /// Directories are made as needed.
+    /// Directories are made as needed. In [`Area::Tasks`], an entry that replaces a
+    /// [private](Entry::private) standard one is private too.
     ///
     /// # Errors
-    /// EINVAL for a path with an invalid name, or one that starts with a process id. ENOTDIR and
+    /// EINVAL for a path with an invalid name, one that starts with a process id, or one in a standard
+    /// directory of a task, such as `fd`; and for an entry that `area` cannot take. ENOTDIR and
     /// EISDIR if a file or a directory is in the way.
     pub fn add(&self, area: Area, path: impl AsBytes, entry: Entry) -> Result<()> {
         let path = path.as_path_bytes();
-        let first = path.split(|&byte| byte == b'/').find(|name| !name.is_empty());
+        let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        let (first, is_nested) = (names.next(), names.next().is_some());
         if matches!(area, Area::Top) && first.and_then(text::parse_number).is_some() {
             return Err(Error::with_reason(Errno::EINVAL, "that name is for a process"));
         }
-        let (content, mode) = entry.into_content(area)?;
-        self.entries_of(area)?.add(path, content, mode)
+        let (content, mut rights) = entry.into_content(area)?;
+        if let (Area::Tasks, Some(standard)) = (area, first.and_then(PidEntry::named)) {
+            match (standard.type_and_mode().0.is_dir(), is_nested) {
+                (false, false) => rights.is_private |= standard.needs_ptrace_access(),
+                (false, true) => return Err(Errno::ENOTDIR.into()),
+                (true, false) => return Err(Errno::EISDIR.into()),
+                (true, true) => {
+                    return Err(Error::with_reason(
+                        Errno::EINVAL,
+                        "that directory is a standard one",
+                    ));
+                }
+            }
+        }
+        self.entries_of(area)?.add(path, content, rights)
     }
 
-    /// Removes what is at `path` in `area`, with everything below it.
+    /// Removes what is at `path` in `area`, with everything below it. In [`Area::Tasks`] it removes only the
+    /// embedder's entries, and a standard entry that one had replaced comes back.
     ///
     /// # Errors
     /// ENOENT if nothing is there. EINVAL for a path with an invalid name. ESRCH if the area's
@@ -128,6 +149,7 @@ impl Proc {
         match area {
             Area::Top => Ok(Arc::clone(&self.top)),
             Area::Net => Ok(Arc::clone(&self.net)),
+            Area::Tasks => Ok(Arc::clone(&self.tasks)),
             Area::MapFiles(task) => task.thread().process.extension().ok_or(Errno::ESRCH),
         }
     }

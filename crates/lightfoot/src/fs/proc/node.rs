@@ -16,7 +16,7 @@ pub(super) enum Kind {
     /// A standard or embedder's entry that is not in a task's directory.
     Top(Arc<TreeEntry>),
     Task(ProcTask, PidEntry),
-    /// An embedder's entry below a task's `net` or `map_files`.
+    /// An embedder's entry below a task's directory itself, or its `net` or `map_files`.
     InTask(ProcTask, PidEntry, Arc<TreeEntry>),
 }
 
@@ -51,13 +51,17 @@ impl Kind {
 
     /// Whether only those who may trace its process may use it.
     pub(super) fn needs_ptrace_access(&self) -> bool {
-        matches!(self, Kind::Task(_, part) | Kind::InTask(_, part, _) if part.needs_ptrace_access())
+        match self {
+            Kind::Root | Kind::Top(_) => false,
+            Kind::Task(_, part) => part.needs_ptrace_access(),
+            Kind::InTask(_, part, item) => part.needs_ptrace_access() || item.rights.is_private,
+        }
     }
 
     pub(super) fn type_and_mode(&self) -> (FileType, u32) {
         match self {
             Kind::Root => (FileType::Directory, 0o555),
-            Kind::Top(item) | Kind::InTask(.., item) => (item.file_type(), item.mode),
+            Kind::Top(item) | Kind::InTask(.., item) => (item.file_type(), item.rights.mode),
             Kind::Task(_, part) => part.type_and_mode(),
         }
     }

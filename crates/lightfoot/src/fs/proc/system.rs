@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Proc;
-use super::entry_tree::{Content, EntryTree};
+use super::entry_tree::{Content, EntryTree, Rights};
 use super::text::{Text, ticks};
 use crate::backend::{Call, CallerText, Link};
 use crate::names::CacheCounts;
@@ -43,7 +43,9 @@ pub(super) fn standard_entries() -> EntryTree {
     let files = FILES.iter().map(|&(path, write)| (path, Content::Standard(write), 0o444));
     let entries = EntryTree::default();
     for (path, content, mode) in files.chain(links) {
-        entries.add(path.as_bytes(), content, mode).expect("the standard paths are valid");
+        entries
+            .add(path.as_bytes(), content, Rights::public(mode))
+            .expect("the standard paths are valid");
     }
     entries
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::entry::TaskDir;
 use super::text::Text;
 use super::{Proc, mounts, status};
-use crate::backend::Lease;
+use crate::backend::{Call, Lease};
 use crate::ops;
 use crate::process::{Linked, Thread};
 use crate::sync::pin;
@@ -31,6 +32,24 @@ impl ProcTask {
     pub(super) fn check_alive(&self) -> Result<&Thread, Errno> {
         if self.alive.is_valid() { Ok(&self.thread) } else { Err(Errno::ESRCH) }
     }
+
+    /// What the embedder's files are told. ESRCH once the directory is gone.
+    pub(super) fn dir(&self) -> Result<TaskDir, Errno> {
+        let thread = self.check_alive()?;
+        Ok(TaskDir {
+            task_id: thread.id,
+            process_id: thread.process.id,
+            is_thread: self.is_under_task,
+        })
+    }
+}
+
+pub(super) fn may_trace(call: &Call, thread: &Thread) -> bool {
+    let guard = pin();
+    let owner = thread.context.try_peek(&guard).map(|context| context.get().credentials());
+    owner.is_some_and(|owner| {
+        call.credentials().may_trace(owner.uid(), owner.gid(), owner.is_privileged())
+    }) && thread.process.confinement.is_open_to(call.caller)
 }
 
 /// A task's directory, or one of the standard entries in it.
@@ -82,6 +101,11 @@ const TASK_DIR_ENTRIES: [(&str, PidEntry); 17] = [
 ];
 
 impl PidEntry {
+    /// The standard entry of this name in a process's directory.
+    pub(super) fn named(name: &[u8]) -> Option<PidEntry> {
+        TASK_DIR_ENTRIES.iter().find(|named| named.0.as_bytes() == name).map(|named| named.1)
+    }
+
     /// The entries of a directory whose names are fixed.
     pub(super) fn children(
         self,
