@@ -75,6 +75,9 @@ mod api;
 
 mod fs;
 
+#[cfg(feature = "notify")]
+pub mod notify;
+
 pub use api::{
     Copied, CopyOptions, Descriptors, DirEntry, File, Filesystem, Handle, Interrupt, Location,
     OpenOptions, PollFile, Program, ReadDir, Task, TaskBuilder, ToLocation, Watcher, poll,
