@@ -127,13 +127,8 @@ impl Locks {
     #[cold]
     fn wait(&mut self, Waiting { id, waker }: Waiting, wanted: Lock, blocker: Owner) -> Refusal {
         self.waiters.retain(|waiter| waiter.id != id);
-        // An open file has no thread of its own, so as on Linux its wait is part of no cycle.
-        let waits_for = match wanted.owner {
-            Owner::File(_) => None,
-            owner => match WaitsFor::new(owner, blocker) {
-                None => return Refusal::Failed(Errno::EDEADLK.into()),
-                waits_for => waits_for,
-            },
+        let Ok(waits_for) = WaitsFor::new(wanted.owner, blocker) else {
+            return Refusal::Failed(Errno::EDEADLK.into());
         };
         self.waiters.push(Waiter {
             id,

@@ -64,10 +64,12 @@ fn replace(
     (kind, acl): (AclKind, Option<Acl>),
     lock: &NodeLock,
 ) -> Result<()> {
-    let Some(access) = acl.as_ref().filter(|_| kind == AclKind::Access) else {
+    if kind == AclKind::Default {
         return op.store_acl(entry, kind, acl.as_ref(), lock);
-    };
-    let mode = set_id::settable(old.mode() & !0o777 | access.mode(), old.gid(), op.credentials());
+    }
+    // As on Linux's tmpfs, even removing the ACL can cost the set-group-id bit.
+    let mode = acl.as_ref().map_or(old.mode(), |access| old.mode() & !0o777 | access.mode());
+    let mode = set_id::settable(mode, old.gid(), op.credentials());
     let is_coupled = op.sb.protocol.acls != Acls::Stored;
     // Such a back end sets the permission bits itself, which leaves only the set-group-id bit to clear.
     let mode = if is_coupled { mode & !0o777 | old.mode() & 0o777 } else { mode };
@@ -75,14 +77,13 @@ fn replace(
     let set_mode =
         || if mode == old.mode() { Ok(()) } else { apply_unreported(op, entry, changes, lock) };
     if is_coupled {
-        return set_mode().and_then(|()| op.store_acl(entry, kind, Some(access), lock));
+        return set_mode().and_then(|()| op.store_acl(entry, kind, acl.as_ref(), lock));
     }
     // While a file has an ACL, the mode's bits for the group are its mask, and may grant more than the
     // group has. So the mode changes only while there is an ACL.
-    if access.is_minimal() {
-        set_mode().and_then(|()| op.store_acl(entry, kind, None, lock))
-    } else {
-        op.store_acl(entry, kind, Some(access), lock).and_then(|()| set_mode())
+    match acl.filter(|access| !access.is_minimal()) {
+        None => set_mode().and_then(|()| op.store_acl(entry, kind, None, lock)),
+        Some(access) => op.store_acl(entry, kind, Some(&access), lock).and_then(|()| set_mode()),
     }
 }
 

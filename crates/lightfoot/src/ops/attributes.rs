@@ -11,7 +11,12 @@ use crate::walk::{ContextCell, Query, check_access, resolve, retrying};
 use crate::watch::report;
 
 /// Makes `changes` to a locked node, and reports them to watches.
-fn apply(op: &ActiveCall, entry: &Shared<Entry>, changes: Changes, lock: &NodeLock) -> Result<()> {
+pub(super) fn apply(
+    op: &ActiveCall,
+    entry: &Shared<Entry>,
+    changes: Changes,
+    lock: &NodeLock,
+) -> Result<()> {
     apply_unreported(op, entry, changes, lock)?;
     report::attributes_changed(op.sb, entry, &changes);
     Ok(())

@@ -4,7 +4,7 @@
 
 use std::ops::Deref;
 
-use super::attributes::{apply_unreported, resize};
+use super::attributes::{apply, resize};
 use super::{direct, pipe, set_id};
 use crate::backend::{Caller, Changes};
 use crate::file::{FileKind, OpenFile, RegularFile};
@@ -207,8 +207,7 @@ fn begin_change<'a>(file: &'a OpenFile, op: &ActiveCall) -> Result<NodeLock<'a>>
     if !who.is_privileged()
         && let Some(mode) = set_id::after_write(&op.attributes_for_write(entry)?, who)
     {
-        match apply_unreported(op, entry, Changes { mode: Some(mode), ..Changes::default() }, &lock)
-        {
+        match apply(op, entry, Changes { mode: Some(mode), ..Changes::default() }, &lock) {
             // If the back end's source lets only the owner change the mode, it clears the bits itself on
             // the write.
             Err(error) if error == Errno::EPERM => {}

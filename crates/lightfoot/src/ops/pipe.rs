@@ -65,10 +65,15 @@ fn step<T>(file: &OpenFile, mut poll: impl FnMut(Option<&Waker>) -> Poll<T>) -> 
     if file.place.mount.is_aborted() {
         return Err(Errno::EIO);
     }
+    let may_wait = || !file.flags().contains(OpenFlags::NONBLOCK);
     match poll(None) {
         Poll::Ready(value) => Ok(value),
-        Poll::Pending if file.flags().contains(OpenFlags::NONBLOCK) => Err(Errno::EAGAIN),
-        Poll::Pending => wait(&file.place, |waker| poll(Some(waker))),
+        Poll::Pending if !may_wait() => Err(Errno::EAGAIN),
+        // The flag may be set during the wait, and then counts from the next wake-up.
+        Poll::Pending => wait(&file.place, |waker| match poll(Some(waker)) {
+            Poll::Pending if !may_wait() => Poll::Ready(Err(Errno::EAGAIN)),
+            polled => polled.map(Ok),
+        })?,
     }
 }
 
@@ -87,8 +92,8 @@ pub(super) fn write(file: &OpenFile, end: &PipeEnd, data: &[u8]) -> Result<usize
     if data.is_empty() {
         return Ok(0);
     }
-    let (mut written, is_packet) = (0, file.flags().contains(OpenFlags::DIRECT));
-    let outcome = step(file, |waker| end.write((data, &mut written), is_packet, waker)).flatten();
+    let (mut written, is_packet) = (0, || file.flags().contains(OpenFlags::DIRECT));
+    let outcome = step(file, |waker| end.write((data, &mut written), is_packet(), waker)).flatten();
     // A write that has made progress reports that, and leaves its error to the next one.
     if written == 0 {
         outcome?;

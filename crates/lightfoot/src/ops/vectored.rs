@@ -37,7 +37,12 @@ pub(crate) fn read(
     let count = match offset {
         Some(offset) => io::read_at(file, user, &mut buffer, offset),
         None => io::read(file, user, &mut buffer),
-    }?;
+    };
+    let count = match count {
+        // Unlike `read`, an empty `readv` never gets as far as asking the directory.
+        Err(error) if total == 0 && error == Errno::EISDIR => 0,
+        count => count?,
+    };
     let mut rest = &buffer[..count];
     for part in parts {
         let (own, more) = rest.split_at(part.len().min(rest.len()));
