@@ -1,4 +1,4 @@
-//! The [`notify`](::notify) crate's `Watcher`, on lightfoot's [watches](crate::Watcher). It needs the feature
+//! The `notify` crate's `Watcher`, on lightfoot's [watches](crate::Watcher). It needs the feature
 //! `notify`.
 //!
 //! ```
