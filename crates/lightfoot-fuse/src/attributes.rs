@@ -75,7 +75,7 @@ pub(crate) fn file_attr(id: u64, metadata: &Metadata) -> FileAttr {
         gid: metadata.gid(),
         rdev: minor & 0xff | (major & 0xfff) << 8 | (minor & !0xff) << 12,
         // Programs size their I/O buffers by `st_blksize`, and each request is a round trip.
-        blksize: if metadata.is_file() { 64 << 10 } else { 4096 },
+        blksize: (metadata.blksize() as u32).max(if metadata.is_file() { 64 << 10 } else { 0 }),
         ..blank_attr(id, metadata.file_type())
     }
 }

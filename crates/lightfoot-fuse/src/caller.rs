@@ -1,5 +1,5 @@
-//! The program that made a request, for the one rule that the kernel leaves to the server: whether
-//! a write clears the set-group-id bit depends on the writer's groups.
+//! The program that made a request, for the few rules that the kernel leaves to the server. For
+//! example, whether a write clears the set-group-id bit depends on the writer's groups.
 
 use fuser::Request;
 
@@ -13,6 +13,11 @@ pub(crate) struct Caller {
 impl Caller {
     pub(crate) fn of(request: &Request) -> Caller {
         Caller { uid: request.uid(), gid: request.gid(), pid: request.pid() }
+    }
+
+    /// Whether the caller is a thread of the server's own process.
+    pub(crate) fn is_this_process(self) -> bool {
+        std::fs::exists(format!("/proc/self/task/{}", self.pid)).unwrap_or(false)
     }
 
     /// A caller whose supplementary groups cannot be read is taken to have none.

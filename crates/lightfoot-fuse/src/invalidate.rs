@@ -23,6 +23,9 @@ use crate::nodes::{InoMap, Nodes};
 /// A reply that was sent less than this long ago may not have been processed by the kernel yet.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
 
+/// The address of no invalidator, so that the events of a serving thread are all queued.
+const FORWARDING: usize = usize::MAX;
+
 thread_local! {
     /// The address of the invalidator whose requests this thread serves, or 0.
     static SERVES: Cell<usize> = const { Cell::new(0) };
@@ -43,6 +46,8 @@ pub(crate) struct Mount {
 enum Notification {
     Event(Event),
     File(u64),
+    /// Runs once the notifications before it have been sent.
+    Then(Box<dyn FnOnce() + Send>),
 }
 
 pub(crate) struct Invalidator {
@@ -76,6 +81,7 @@ impl Invalidator {
                 match notification {
                     Notification::Event(event) => this.notify(&event),
                     Notification::File(id) => this.notify_inode(&kernel, id, false),
+                    Notification::Then(then) => then(),
                 }
             }
         };
@@ -108,6 +114,26 @@ impl Invalidator {
     /// Queues the invalidation of a file's cached data and attributes.
     pub(crate) fn invalidate_later(&self, id: u64) {
         self.kernel.get().map(|(_, queue)| queue.send(Notification::File(id)));
+    }
+
+    /// Runs `work` for a request, which the kernel does not expect to change anything. Returns
+    /// whether notifications may have been queued for it.
+    pub(crate) fn forward_events<T>(&self, work: impl FnOnce() -> T) -> (T, bool) {
+        let (before, serves) = (self.events.load(SeqCst), SERVES.replace(FORWARDING));
+        let outcome = work();
+        SERVES.set(serves);
+        (outcome, self.events.load(SeqCst) != before)
+    }
+
+    /// Runs `then` once all the notifications that are queued have been sent.
+    pub(crate) fn after_queued(&self, then: impl FnOnce() + Send + 'static) {
+        self.kernel.get().map(|(_, queue)| queue.send(Notification::Then(Box::new(then))));
+    }
+
+    /// Invalidates a file's cached attributes alone. The kernel takes no lock for that, so a thread
+    /// that is serving a request may call this.
+    pub(crate) fn invalidate_attributes(&self, id: u64) {
+        self.kernel.get().map(|(kernel, _)| kernel.inval_inode(INodeNo(id), -1, 0));
     }
 
     /// The node ids of one file: one for each mount of its filesystem.

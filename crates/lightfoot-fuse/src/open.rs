@@ -13,12 +13,12 @@ pub(crate) struct OpenFile {
     /// The file has been modified since the last FLUSH.
     pub(crate) is_dirty: AtomicBool,
     /// The kernel opened the file for `execve`, and holds it open while the program runs.
-    pub(crate) is_executing: AtomicBool,
+    pub(crate) is_executing: bool,
 }
 
 impl OpenFile {
     pub(crate) fn new(file: File) -> OpenFile {
-        OpenFile { file: RwLock::new(file), is_dirty: false.into(), is_executing: false.into() }
+        OpenFile { file: RwLock::new(file), is_dirty: false.into(), is_executing: false }
     }
 
     /// Runs a call that modifies the file, and marks the file as dirty.

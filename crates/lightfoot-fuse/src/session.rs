@@ -11,7 +11,8 @@ use std::thread::{self, JoinHandle};
 use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
 use lightfoot::Task;
 
-use crate::protocol::{Protocol, SharedServer};
+use crate::mapped_ids::MappedIds;
+use crate::protocol::{Features, Protocol, SharedServer};
 use crate::server::Server;
 
 /// How a task's view is served.
@@ -20,6 +21,10 @@ pub struct Options {
     threads: Option<NonZero<usize>>,
     allow_other: bool,
     kept_files: Option<usize>,
+    local_locks: bool,
+    ignore_acls: bool,
+    nest_root: bool,
+    mapped_ids: Option<MappedIds>,
 }
 
 /// A view that is being served. Dropping it is [`Mounted::unmount`].
@@ -84,8 +89,39 @@ impl Options {
     /// and need not refresh anything, and a close has no error to report. If another process
     /// replaces a lower file, a program that has the file open gets ESTALE, unless the file is one of
     /// those that the server keeps open.
+    ///
+    /// It implies [`Options::local_locks`], since the server never learns of a close.
     pub fn skip_opens(self, kept_files: usize) -> Options {
         Options { kept_files: Some(kept_files), ..self }
+    }
+
+    /// Leaves file locks to the kernel. They then hold only among the programs on this mount, and
+    /// closing a file that is open only for reading takes one request less.
+    pub fn local_locks(self, local_locks: bool) -> Options {
+        Options { local_locks, ..self }
+    }
+
+    /// Has the kernel judge callers by a file's mode alone, so that it never asks for an ACL to check
+    /// an access. Outside a user namespace, programs can still read and set ACLs.
+    pub fn ignore_acls(self, ignore_acls: bool) -> Options {
+        Options { ignore_acls, ..self }
+    }
+
+    /// Shows the view in the mount's subdirectory `root`. After [`Options::serve`], bind that over the
+    /// mount point, and use the mount for nothing else.
+    ///
+    /// Some kernels never cache the ACL of a FUSE mount's own root, so each path costs a request
+    /// unless the caller owns that directory. This gives the view a root whose ACL is cached.
+    pub fn nest_root(self, nest_root: bool) -> Options {
+        Options { nest_root, ..self }
+    }
+
+    /// Says that the device given to [`Options::serve`] was mounted in a user namespace that maps
+    /// only this user and this group, each to itself. ACL entries for other ids are then hidden from
+    /// programs, because the kernel would reject the whole ACL. Without this, the mount is taken to
+    /// be in the server's own user namespace.
+    pub fn mapped_ids(self, uid: u32, gid: u32) -> Options {
+        Options { mapped_ids: Some(MappedIds::only(uid, gid)), ..self }
     }
 
     /// Mounts the task's view on a directory of the host, with `nodev` and `nosuid`.
@@ -131,10 +167,16 @@ impl Options {
         (config.n_threads, config.clone_fd) =
             (Some(self.threads.map_or(cores.clamp(4, 16), NonZero::get)), true);
 
-        let server = Server::new(task, self.kept_files.unwrap_or(0))?;
+        let mapped_ids = self.mapped_ids.clone().unwrap_or_else(MappedIds::of_this_process);
+        let server = Server::new(task, self.kept_files.unwrap_or(0), mapped_ids, self.nest_root)?;
         let (invalidator, shared) =
             (Arc::clone(&server.invalidator), Arc::new(SharedServer::new(Some(server))));
-        let protocol = Protocol::new(Arc::clone(&shared), self.kept_files.is_some());
+        let features = Features {
+            skips_opens: self.kept_files.is_some(),
+            local_locks: self.local_locks,
+            ignores_acls: self.ignore_acls,
+        };
+        let protocol = Protocol::new(Arc::clone(&shared), features);
         let busy_poll = Arc::clone(&protocol.busy_poll);
         let mut session = connect(protocol, config)?;
         if cores > 1 {
@@ -159,8 +201,8 @@ impl Mounted {
         self.shared.read().as_ref().map_or(0, |server| server.nodes.len())
     }
 
-    /// Unmounts, and lets go of the task and of all files. Programs that still use the mount get
-    /// ENOTCONN from then on. After [`Options::serve`], unmounting is left to the caller.
+    /// Unmounts, and lets go of the task and of all files and locks. Programs that still use the
+    /// mount, or wait for a lock on it, get ENOTCONN. After [`Options::serve`], unmounting is left to the caller.
     ///
     /// # Errors
     /// The error from unmounting, or from closing a file that was still open.

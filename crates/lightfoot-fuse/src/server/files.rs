@@ -1,4 +1,5 @@
-//! The requests on regular files: OPEN, CREATE, READ, WRITE, FLUSH and RELEASE.
+//! The requests on regular files: OPEN, CREATE, READ, WRITE, COPY_FILE_RANGE, FLUSH and
+//! RELEASE.
 //!
 //! A request names its file by `fh`. With `skips_opens` that is always `NO_FH`, and the file is
 //! found by its node id in `cached_files`, or opened on demand.
@@ -6,10 +7,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fuser::{FopenFlags, Owner};
-use lightfoot::{Errno, File, Handle, OpenFlags, OpenOptions, Result, Task, Whence};
+use fuser::FopenFlags;
+use lightfoot::{Errno, File, FileFlags, Handle, OpenFlags, OpenOptions, Result, Task, Whence};
 
-use super::{Entry, Server};
+use super::locks::end_process_locks;
+use super::{Creator, Entry, Server};
 use crate::caller::Caller;
 use crate::fh_table::NO_FH;
 use crate::nodes::data_version;
@@ -18,6 +20,8 @@ use crate::open::OpenFile;
 /// The flag with which the kernel opens a file for `execve`. That open lasts while the program
 /// runs.
 const FMODE_EXEC: i32 = 0x20;
+/// The most bytes that one request copies, since no signal interrupts it.
+const MAX_COPY: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
@@ -36,6 +40,13 @@ pub(crate) enum Position {
     },
 }
 
+/// The source or the destination of a COPY_FILE_RANGE.
+pub(crate) struct CopySide {
+    pub(crate) id: u64,
+    pub(crate) fh: u64,
+    pub(crate) offset: u64,
+}
+
 /// Passes on only the access mode, `O_TRUNC` and `O_EXCL`. The kernel handles `O_SYNC` and
 /// `O_NOFOLLOW` itself. `O_APPEND` is left out because the kernel writes mapped pages back, at
 /// their own offsets, through any file that is open for writing.
@@ -47,22 +58,58 @@ fn open_options(flags: i32, more: OpenFlags, mode: u32) -> OpenOptions {
 }
 
 impl Server {
+    /// Opens an existing file with `O_APPEND` only if it is append-only, and `flags` have that.
+    /// The task may hold POSIX locks of its own, which a program's close must not end.
+    fn open_file(&self, handle: &Handle, flags: i32) -> Result<File> {
+        let open = |more| {
+            self.task
+                .open_with(handle, &open_options(flags, more, 0))
+                .map(File::keeping_process_locks)
+        };
+        match open(OpenFlags::empty()) {
+            Err(error) if error == Errno::EPERM && flags & libc::O_APPEND != 0 => {
+                open(OpenFlags::APPEND)
+            }
+            file => file,
+        }
+    }
+
+    /// A new open file description like `file`.
+    pub(super) fn reopen(&self, file: &File) -> Result<File> {
+        self.open_file(
+            &file.handle(),
+            file.status_flags().bits() as i32 & (libc::O_ACCMODE | libc::O_APPEND),
+        )
+    }
+
     /// Stores a newly opened file, and returns its `fh` and the flags for the reply.
-    fn register_file(&self, id: u64, file: File) -> Result<(u64, FopenFlags)> {
+    fn register_file(
+        &self,
+        id: u64,
+        file: File,
+        opened: i32,
+        caller: Caller,
+    ) -> Result<(u64, FopenFlags)> {
+        let is_executing = opened & FMODE_EXEC != 0;
         let (now, mut flags) = (file.metadata()?, FopenFlags::empty());
         let is_same = self.nodes.with(id, |node| {
             node.cached_version.replace(data_version(&now)) == Some(data_version(&now))
         });
         flags.set(FopenFlags::FOPEN_KEEP_CACHE, is_same == Some(true));
-        flags.set(FopenFlags::FOPEN_NOFLUSH, !file.flags().writes());
+        // Only FLUSH tells the server that a process has closed the file, which ends the process's
+        // locks. It cannot be asked for later, once there is a lock. But if the server's own
+        // process exits with the file open, it waits for ever for the reply to its FLUSH.
+        let may_end_locks = || self.serves_locks && !is_executing && !caller.is_this_process();
+        flags.set(FopenFlags::FOPEN_NOFLUSH, !file.flags().writes() && !may_end_locks());
         let is_unsized =
             now.len() == 0 && !file.flags().writes() && self.mount_of(&file.handle())?.is_virtual;
         flags.set(FopenFlags::FOPEN_DIRECT_IO, is_unsized);
+        let open = OpenFile { is_executing, ..OpenFile::new(file) };
         if self.skips_opens {
-            self.cached_files.insert(id, Arc::new(OpenFile::new(file)));
+            self.cached_files.insert(id, Arc::new(open));
             return Ok((NO_FH, FopenFlags::FOPEN_KEEP_CACHE));
         }
-        Ok((self.files.add(OpenFile::new(file)), flags))
+        Ok((self.files.add(open), flags))
     }
 
     /// The open file for a request: the one that `fh` names, or with `NO_FH` a cached or new one.
@@ -72,6 +119,12 @@ impl Server {
         }
         let node = self.nodes.with(id, |node| (node.handle.clone(), node.cached_version.is_some()));
         let (handle, is_kernel_cache_valid) = node.ok_or(Errno::ESTALE)?;
+        // With no OPEN to refuse, it is the change that an immutable file refuses.
+        if access == Access::Change
+            && self.task.metadata(&handle)?.flags().contains(FileFlags::IMMUTABLE)
+        {
+            return Err(Errno::EPERM.into());
+        }
         let cached = self.cached_files.get(id).filter(|cached| {
             let file = cached.file.read();
             file.handle().is_same_file(&handle) && (access == Access::Read || file.flags().writes())
@@ -83,10 +136,8 @@ impl Server {
         {
             return Ok(cached);
         }
-        let open =
-            |flags| self.task.open_with(&handle, &open_options(flags, OpenFlags::empty(), 0));
-        let file = match open(libc::O_RDWR) {
-            Err(_) if access == Access::Read => open(libc::O_RDONLY),
+        let file = match self.open_file(&handle, libc::O_RDWR | libc::O_APPEND) {
+            Err(_) if access == Access::Read => self.open_file(&handle, libc::O_RDONLY),
             file => file,
         };
         match file {
@@ -103,7 +154,8 @@ impl Server {
         &self,
         id: u64,
         flags: i32,
-        drops_set_id: Option<Caller>,
+        caller: Caller,
+        drops_set_id: bool,
     ) -> Result<(u64, FopenFlags)> {
         let handle = self.nodes.handle(id)?;
         // The kernel refuses to open a running program for writing. For `O_RDONLY | O_TRUNC` it
@@ -116,19 +168,13 @@ impl Server {
         if may_empty_a_program && self.is_being_executed(&handle) {
             return Err(Errno::ETXTBSY.into());
         }
-        drops_set_id.map(|caller| self.drop_set_id(&handle, caller)).transpose()?;
-        let file = self
-            .task
-            .open_with(&handle, &open_options(flags & !libc::O_EXCL, OpenFlags::empty(), 0))?;
-        let (fh, reply) = self.register_file(id, file)?;
-        if flags & FMODE_EXEC != 0 {
-            self.files.get(fh)?.is_executing.store(true, Relaxed);
-        }
-        Ok((fh, reply))
+        drops_set_id.then(|| self.drop_set_id(&handle, caller)).transpose()?;
+        let file = self.open_file(&handle, flags & !libc::O_EXCL)?;
+        self.register_file(id, file, flags, caller)
     }
 
     fn is_being_executed(&self, program: &Handle) -> bool {
-        let running = self.files.matching(|open| open.is_executing.load(Relaxed));
+        let running = self.files.matching(|open| open.is_executing);
         running.iter().any(|open| open.file.read().handle().is_same_file(program))
     }
 
@@ -139,10 +185,11 @@ impl Server {
         name: Option<&[u8]>,
         flags: i32,
         mode: u32,
-        owner: Owner,
+        creator: Creator,
+        caller: Caller,
     ) -> Result<(Entry, (u64, FopenFlags))> {
         let (dir, creator_task): (_, Task) =
-            (self.nodes.handle(parent)?, self.creator_task(owner)?);
+            (self.nodes.handle(parent)?, self.creator_task(creator)?);
         let flags = if self.skips_opens { flags & !libc::O_ACCMODE | libc::O_RDWR } else { flags };
         let (file, entry) = match name {
             // Always exclusive: if the name has appeared since the kernel's lookup, the caller's
@@ -175,24 +222,30 @@ impl Server {
             }
         };
         let id = entry.attributes.ino.0;
-        self.register_file(id, file)
+        self.register_file(id, file, flags, caller)
             .map(|opened| (entry, opened))
             .inspect_err(|_| self.forget(id, 1))
     }
 
-    /// Called on each `close`, which is the program's last chance to learn of a failed write. Back
-    /// ends report those on closing, so a dirty file is closed here. Other descriptors may still
-    /// use this `fh`, so the file is first opened again to take its place.
-    pub(crate) fn flush(&self, id: u64, fh: u64) -> Result<()> {
+    /// Called on each `close`. The process's locks end last, so that their next holder finds all
+    /// that it has written.
+    pub(crate) fn flush(&self, id: u64, fh: u64, lock_owner: u64) -> Result<()> {
         let open = self.files.get(fh)?;
+        let written = self.finish_writes(id, &open);
+        // As on Linux, `close` does not fail because a lock could not be ended.
+        let _ = end_process_locks(&open.file.read(), lock_owner);
+        written
+    }
+
+    /// A `close` is the program's last chance to learn of a failed write. Back ends report those on
+    /// closing, so a dirty file is closed here. Other descriptors may still use this `fh`, so the
+    /// file is first opened again to take its place.
+    fn finish_writes(&self, id: u64, open: &OpenFile) -> Result<()> {
         if !open.is_dirty.swap(false, Relaxed) {
             return Ok(());
         }
         let mut file = open.file.write();
-        let again = self.task.open_with(
-            &*file,
-            &open_options(file.flags().bits() as i32 & libc::O_ACCMODE, OpenFlags::empty(), 0),
-        );
+        let again = self.reopen(&file);
         again.map_or(Ok(()), |again| std::mem::replace(&mut *file, again).close())?;
         // The kernel's page cache holds the data that it wrote, so it is valid for the new version.
         let now = file.metadata()?;
@@ -226,7 +279,27 @@ impl Server {
         data: &[u8],
         drops_set_id: Option<Caller>,
     ) -> Result<usize> {
+        let written = self.write_all(id, fh, at, data, drops_set_id);
+        // The kernel has put all the data in its page cache, and some versions leave it there.
+        if written.as_ref().ok() != Some(&data.len()) {
+            self.nodes.with(id, |node| node.cached_version = None);
+            self.invalidator.invalidate_later(id);
+        }
+        written
+    }
+
+    fn write_all(
+        &self,
+        id: u64,
+        fh: u64,
+        at: Position,
+        data: &[u8],
+        drops_set_id: Option<Caller>,
+    ) -> Result<usize> {
         self.get_file(id, fh, Access::Change)?.modify(|file| {
+            if let Position::At(_) = at {
+                prepare_to_overwrite(file, fh)?;
+            }
             drops_set_id.map(|caller| self.drop_set_id(&file.handle(), caller)).transpose()?;
             let mut done = 0;
             // Retry short writes: the kernel cannot resume the writeback of part of a page.
@@ -249,5 +322,35 @@ impl Server {
             }
             Ok(done)
         })
+    }
+
+    /// After EXDEV or EOPNOTSUPP, the kernel reads and writes instead.
+    pub(crate) fn copy_range(
+        &self,
+        mut from: CopySide,
+        mut to: CopySide,
+        len: u64,
+    ) -> Result<usize> {
+        // A clone, because holding the locks of two open files at once could deadlock with FLUSH.
+        let source = self.get_file(from.id, from.fh, Access::Read)?.file.read().try_clone()?;
+        let source = source.keeping_process_locks();
+        self.get_file(to.id, to.fh, Access::Change)?.modify(|file| {
+            prepare_to_overwrite(file, to.fh)?;
+            source.copy_range(Some(&mut from.offset), file, Some(&mut to.offset), len.min(MAX_COPY))
+        })
+    }
+}
+
+/// Refuses a write at an offset to an append-only file. The kernel does not know of that flag, so
+/// it lets a program clear `O_APPEND`, map the file, or with `NO_FH` open it in any way.
+fn prepare_to_overwrite(file: &File, fh: u64) -> Result<()> {
+    let flags = file.status_flags();
+    if flags.contains(OpenFlags::APPEND) {
+        // This is EPERM for as long as the file is append-only.
+        file.set_status_flags(flags.difference(OpenFlags::APPEND))
+    } else if fh == NO_FH && file.metadata()?.flags().contains(FileFlags::APPEND) {
+        Err(Errno::EPERM.into())
+    } else {
+        Ok(())
     }
 }

@@ -1,21 +1,25 @@
 //! Carries out FUSE requests on a `Task`. This file has the requests on names and attributes;
-//! `files` and `listing` have those on open files and directories.
+//! each other kind has a file of its own.
 //!
 //! The kernel has checked the caller's permissions (`default_permissions`) before a request
 //! arrives. A reply is cached by the kernel for no longer than lightfoot's own lease on it lasts.
 
 mod files;
+mod flags;
 mod listing;
+mod locks;
+mod xattrs;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use fuser::{FileAttr, Owner};
+use fuser::{FileAttr, Owner, StatxAttr};
 use lightfoot::{
-    Credentials, Errno, FileType, Handle, Location, Metadata, Permissions, RenameMode, Result,
-    SetTime, Subscription, Task,
+    Credentials, Errno, FileFlags, FileType, Handle, Location, Metadata, MountInfo, Permissions,
+    RenameMode, Result, SetTime, Subscription, Task,
 };
 use parking_lot::{Mutex, RwLock};
 
@@ -24,13 +28,19 @@ use crate::caller::Caller;
 use crate::fh_table::{FhTable, NO_FH};
 use crate::invalidate::{Invalidator, Mount};
 use crate::lru::Lru;
-use crate::nodes::{InoMap, Nodes};
+use crate::mapped_ids::MappedIds;
+use crate::nodes::{InoMap, Nodes, ROOT};
 use crate::open::{OpenDir, OpenFile};
-pub(crate) use files::{Access, Position};
+use crate::waiters::Waiters;
+pub(crate) use files::{Access, CopySide, Position};
+use locks::LockFiles;
+pub(crate) use locks::{Conflict, Lock, Target};
 
 /// The most tasks that [`Server::creator_task`] caches.
 const MAX_CREATORS: usize = 64;
 const MAX_CACHED_DIRS: usize = 64;
+/// Stands for the inode number of the kernel's root directory, if that is not the view's root.
+const UNUSED_INO: u64 = i64::MAX as u64;
 
 pub(crate) struct Server {
     pub(crate) task: Task,
@@ -46,9 +56,30 @@ pub(crate) struct Server {
     pub(crate) skips_opens: bool,
     pub(crate) cached_files: Lru<OpenFile>,
     pub(crate) cached_dirs: Lru<OpenDir>,
+    /// The kernel sends requests for locks, instead of keeping the locks itself.
+    pub(crate) serves_locks: bool,
+    lock_files: LockFiles,
+    pub(crate) waiters: Arc<Waiters>,
+    mapped_ids: MappedIds,
+    /// The kernel's root directory holds only the view's root, which has a node id of its own.
+    nests_root: bool,
     pub(crate) invalidator: Arc<Invalidator>,
     subscription: Subscription,
-    creators: Mutex<HashMap<(u32, u32), Task>>,
+    creators: Mutex<HashMap<Creator, Task>>,
+}
+
+/// Who makes a new file, and with which umask.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Creator {
+    uid: u32,
+    gid: u32,
+    umask: u32,
+}
+
+impl Creator {
+    pub(crate) fn new(owner: Owner, umask: u32) -> Creator {
+        Creator { uid: owner.uid, gid: owner.gid, umask }
+    }
 }
 
 /// The reply to a lookup. The id in `attributes` is 0 if the name does not exist.
@@ -71,7 +102,12 @@ pub(crate) struct SetAttr {
 }
 
 impl Server {
-    pub(crate) fn new(task: &Task, cached_files: usize) -> Result<Server> {
+    pub(crate) fn new(
+        task: &Task,
+        cached_files: usize,
+        mapped_ids: MappedIds,
+        nests_root: bool,
+    ) -> Result<Server> {
         let root = task.handle("/")?;
         let nodes = Arc::new(Nodes::new(root.clone()));
         let invalidator = Arc::new(Invalidator::new(Arc::clone(&nodes)));
@@ -88,6 +124,11 @@ impl Server {
             skips_opens: false,
             cached_files: Lru::new(cached_files),
             cached_dirs: Lru::new(MAX_CACHED_DIRS),
+            serves_locks: false,
+            lock_files: LockFiles::default(),
+            waiters: Arc::default(),
+            mapped_ids,
+            nests_root,
             invalidator,
             subscription,
             creators,
@@ -96,12 +137,22 @@ impl Server {
     }
 
     pub(crate) fn stop(self) -> Result<()> {
+        self.waiters.stop();
+        self.lock_files.lock().clear();
         self.nodes.clear();
         self.files
             .into_all()
             .chain(self.cached_files.into_all())
             .map(OpenFile::close)
             .fold(Ok(()), Result::and)
+    }
+
+    /// Syncs every filesystem in the view, even after one has failed.
+    pub(crate) fn sync_filesystems(&self) -> Result<()> {
+        let sync = |path: &Path| self.task.open(path)?.keeping_process_locks().sync_filesystem();
+        let mounts = self.task.mounts()?;
+        let others = mounts.iter().map(MountInfo::mount_point).filter(|&path| path != "/");
+        others.map(sync).fold(sync(Path::new("/")), Result::and)
     }
 
     pub(crate) fn forget(&self, id: u64, lookups: u64) {
@@ -122,7 +173,8 @@ impl Server {
         let (found, space) = (self.task.metadata(within)?, self.task.statfs(within));
         let mut mounts = self.invalidator.mounts.write();
         let offset = (mounts.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 41 << 40;
-        let ino_map = InoMap { offset, root_ino: mounts.is_empty().then(|| found.ino()) };
+        let root_ino = if self.nests_root { UNUSED_INO } else { found.ino() };
+        let ino_map = InoMap { offset, root_ino: mounts.is_empty().then_some(root_ino) };
         let is_virtual = space.is_ok_and(|space| space.blocks == 0);
         let mount = Mount { id: within.mount_id(), dev: found.dev(), ino_map, is_virtual };
         Ok(known(&mounts).unwrap_or_else(|| *mounts.push_mut(mount)))
@@ -142,8 +194,24 @@ impl Server {
             .map(|(metadata, ttl)| (file_attr(id, &metadata), ttl))
     }
 
+    pub(crate) fn statx(&self, id: u64) -> Result<(StatxAttr, Duration)> {
+        let (metadata, ttl) = self.metadata_with_ttl(&self.nodes.handle(id)?)?;
+        let statx = StatxAttr {
+            attr: file_attr(id, &metadata),
+            btime: metadata.created().ok(),
+            attributes: flags::statx_attributes(metadata.flags()),
+            attributes_mask: flags::statx_attributes(FileFlags::from_bits_truncate(u32::MAX)),
+        };
+        Ok((statx, ttl))
+    }
+
     pub(crate) fn lookup(&self, parent: u64, name: &[u8]) -> Result<Entry> {
-        self.lookup_in(parent, &self.nodes.handle(parent)?, name)
+        let dir = self.nodes.handle(parent)?;
+        match name {
+            // The name is not recorded, since invalidating it could detach the bind mount.
+            b"root" if self.nests_root && parent == ROOT => self.register_node(dir, None),
+            _ => self.lookup_in(parent, &dir, name),
+        }
     }
 
     pub(crate) fn lookup_in(&self, parent: u64, dir: &Handle, name: &[u8]) -> Result<Entry> {
@@ -203,29 +271,29 @@ impl Server {
         })
     }
 
-    /// The task with which to create a file for `owner`. It has the serving task's rights, and if
-    /// those are privileged, `owner`'s ids. Its umask is 0, because the kernel has applied the
-    /// caller's.
-    pub(crate) fn creator_task(&self, owner: Owner) -> Result<Task> {
+    /// The task with which to create a file for `creator`. It has the serving task's rights, and if
+    /// those are privileged, `creator`'s ids. The kernel leaves the umask to it, because the
+    /// directory's default ACL takes the umask's place.
+    pub(crate) fn creator_task(&self, creator: Creator) -> Result<Task> {
         let mut creators = self.creators.lock();
-        if let Some(known) = creators.get(&(owner.uid, owner.gid)) {
+        if let Some(known) = creators.get(&creator) {
             return Ok(known.clone());
         }
         let mut credentials = self.task.credentials();
         if credentials.is_privileged() {
-            credentials = Credentials::new(owner.uid, owner.gid).with_privilege(true);
+            credentials = Credentials::new(creator.uid, creator.gid).with_privilege(true);
         }
         let task = self
             .task
             .spawn()
             .credentials(credentials)
-            .umask(0)
+            .umask(creator.umask)
             .inherit_descriptors(false)
             .start()?;
         if creators.len() == MAX_CREATORS {
             creators.clear();
         }
-        Ok(creators.entry((owner.uid, owner.gid)).or_insert(task).clone())
+        Ok(creators.entry(creator).or_insert(task).clone())
     }
 
     pub(crate) fn make(
@@ -290,6 +358,13 @@ impl Server {
         {
             // EPERM means that the task has no privilege either, so its own write clears the bits.
             Some(Err(error)) if error != Errno::EPERM => Err(error),
+            // The mode of an append-only file cannot be set. The write must then not be made.
+            Some(Err(error))
+                if metadata.flags().contains(FileFlags::APPEND)
+                    && self.task.credentials().is_privileged() =>
+            {
+                Err(error)
+            }
             _ => Ok(()),
         }
     }

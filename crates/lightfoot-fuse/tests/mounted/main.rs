@@ -1,10 +1,14 @@
 //! Real programs' calls on a mount. They need root, and each mounts in a namespace of its own.
 
+mod attributes;
+mod locks;
+mod program;
+
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
@@ -68,6 +72,15 @@ impl Scene {
     fn succeeds(&self, script: &str) -> bool {
         self.shell(script).status().unwrap().success()
     }
+}
+
+/// Runs `work` in a tmpfs of the kernel's own. The thread must be in a namespace of its own.
+fn on_the_kernels_tmpfs<T>(work: impl FnOnce(&Path) -> T) -> T {
+    let real = tempfile::tempdir().unwrap();
+    rustix::mount::mount("tmpfs", real.path(), "tmpfs", MountFlags::empty(), None).unwrap();
+    let outcome = work(real.path());
+    rustix::mount::unmount(real.path(), UnmountFlags::DETACH).unwrap();
+    outcome
 }
 
 #[track_caller]
@@ -360,13 +373,15 @@ fn a_change_of_contents_drops_the_set_id_bits_that_it_does_on_the_kernels_tmpfs(
         "setpriv --reuid 70 --regid 81 --groups 79,80",
         "setpriv --reuid 70 --regid 81 --groups 79",
     ];
-    const CHANGES: [&str; 4] = ["echo more >>f", ": >f", "truncate -s 1 f", "fallocate -l 9 f"];
-    let outcomes = |dir: &std::path::Path| {
+    // `cat` copies with `copy_file_range`.
+    const CHANGES: [&str; 5] =
+        ["echo more >>f", ": >f", "truncate -s 1 f", "fallocate -l 9 f", "cat g 1<>f"];
+    let outcomes = |dir: &Path| {
         let mut outcomes = Vec::new();
         for (writer, change) in WRITERS.iter().flat_map(|writer| CHANGES.map(|it| (writer, it))) {
             for mode in ["2666", "2676", "6666"] {
                 let script = format!(
-                    "echo text >f; chgrp 80 f; chmod {mode} f; {writer} sh -c '{change}'
+                    "echo text | tee g >f; chgrp 80 f; chmod {mode} f; {writer} sh -c '{change}'
                     stat --cached=never -c %a f; rm f"
                 );
                 let done = Command::new("sh").args(["-ec", &script]).current_dir(dir).output();
@@ -379,12 +394,36 @@ fn a_change_of_contents_drops_the_set_id_bits_that_it_does_on_the_kernels_tmpfs(
         outcomes
     };
     Scene::in_each_mode(|scene| {
-        let real = tempfile::tempdir().unwrap();
-        rustix::mount::mount("tmpfs", real.path(), "tmpfs", MountFlags::empty(), None).unwrap();
-        let expected = outcomes(real.path());
-        rustix::mount::unmount(real.path(), UnmountFlags::DETACH).unwrap();
+        let expected = on_the_kernels_tmpfs(outcomes);
         let pairs = outcomes(scene.dir.path()).into_iter().zip(expected);
         let wrong: Vec<_> = pairs.filter(|(found, expected)| found != expected).collect();
         assert!(wrong.is_empty(), "found, and expected: {wrong:#?}");
     });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_can_exit_while_it_has_one_of_its_own_files_open_for_reading() {
+    const MOUNT_POINT: &str = "LIGHTFOOT_TEST_MOUNT_POINT";
+    if let Some(dir) = std::env::var_os(MOUNT_POINT) {
+        let task = Task::new(Tmpfs::new());
+        task.write("/f", "").unwrap();
+        let _mounted = Options::new().mount(&task, &dir).unwrap();
+        let _open = File::open(Path::new(&dir).join("f")).unwrap();
+        std::process::exit(7);
+    }
+    enter_own_namespace();
+    let (dir, test) = (tempfile::tempdir().unwrap(), std::thread::current());
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--ignored", "--exact", test.name().unwrap()]).env(MOUNT_POINT, dir.path());
+    let mut server = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while server.try_wait().unwrap().is_none() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    let status = server.try_wait().unwrap();
+    // This also frees a server that is stuck.
+    rustix::mount::unmount(dir.path(), UnmountFlags::FORCE | UnmountFlags::DETACH).unwrap();
+    server.wait().unwrap();
+    assert_eq!(status.and_then(|status| status.code()), Some(7));
 }
