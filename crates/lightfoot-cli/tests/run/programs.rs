@@ -159,6 +159,13 @@ exits 0 as_user run -- sh -ec 'test $(id -u) = 4321; grep -q "4321 *4321 *1" /pr
 same "$(cat f)" old
 as_user apply; same "$(cat f; stat -c %u f d)" new 4321 4321
 
+# The user namespace cannot name user 4000.
+echo theirs >g; setfacl -m u:4000:r f g
+exits 0 as_user run -- sh -ec 'cat g; setfacl -m u:4321:rw f; getfacl -cn f; chattr +d f'
+said theirs; said user:4321:rw-; ! said 4000 || false
+as_user apply; same "$(getfacl -cn f | grep '^user:[0-9]')" user:4000:r-- user:4321:rw-
+lsattr -l f | grep No_Dump
+
 exits 125 unshare --user --map-root-user sh -c '
     echo 0 >/proc/sys/user/max_user_namespaces; exec setpriv --bounding-set -all lightfoot run -- true'
 said user.max_user_namespaces
@@ -197,6 +204,22 @@ server=$!
 exits 148 wait $server
 kill -CONT $server; soon test ! -e /proc/$server
 same "$(lightfoot diff)" 'A  f'
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_another_user_s_directory_a_warm_lookup_takes_no_request() {
+    shell(
+        r#"
+mkdir root; echo one >root/f; chown -R 4321:4321 .
+inside 'same() { test "$1" = "$2"; }; same "$(ls -A; cat root/f; /bin/pwd)" "$(printf "root\none\n$PWD")"
+    reads() { awk "/^syscr/ { print \$2 }" /proc/$PPID/io; }
+    before=$(reads); for _ in $(seq 2000); do test -e root/f; done; test $(($(reads) - before)) -lt 500
+    echo two >root/g; touch "$HOME/tree/top"; lightfoot diff'
+said root/g
+lightfoot apply; same "$(ls . root | xargs)" '.: root top root: f g'
 "#,
     );
 }

@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, ExitStatus};
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use anyhow::{Context, ensure};
 use lightfoot::overlay::{self, ChangeSet};
 use lightfoot::{Errno, Task, Tmpfs, Unmount};
 use lightfoot_fuse::Mounted;
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, geteuid, getrlimit};
 
 use crate::error::{Error, ErrorKind, Result, ensure_input, public};
 use crate::git::{self, IndexFollower};
@@ -188,6 +189,8 @@ impl Session {
         let mut warnings = Vec::new();
         let hidden = hide::patterns(tree, &options.hide, &mut warnings);
         let binds = mounts::binds(tree)?;
+        // Only for a directory's owner does the kernel skip its ACL: see `nest_root`.
+        let nests_root = tree.metadata()?.uid() != geteuid().as_raw();
         // This comes first, so that no set is made on a machine that cannot run a command.
         let (namespace, device) = Namespace::create(tree, &id)?;
 
@@ -195,7 +198,11 @@ impl Session {
         layers = hidden.iter().map(|line| line.as_bytes()).fold(layers, overlay::Options::hide);
         layers = options.max_bytes.into_iter().fold(layers, overlay::Options::max_bytes);
         let backend = layers.over_host(tree).map_err(|error| explain_refusal(sandbox, error))?;
-        let (set, mut fuse) = (backend.changes(), lightfoot_fuse::Options::new());
+        let (set, mut fuse) =
+            (backend.changes(), lightfoot_fuse::Options::new().nest_root(nests_root));
+        if let Some((uid, gid)) = namespace.mapped_ids() {
+            fuse = fuse.mapped_ids(uid, gid);
+        }
         if backend.is_watching() {
             // A kept file may hold one descriptor for its original and one for its copy. The last
             // third of the budget is left for the rest of the server.
@@ -210,6 +217,9 @@ impl Session {
         host.mount(MOUNT_POINT, backend)?;
         let overlay = Arc::new(host.spawn().root(MOUNT_POINT).start()?);
         let fuse = fuse.serve(&overlay, device)?;
+        if nests_root {
+            namespace.raise_nested_root(tree)?;
+        }
         namespace.bind(&binds)?;
         let server = Server {
             spawner: Spawner::start()?,

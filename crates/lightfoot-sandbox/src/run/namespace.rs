@@ -16,7 +16,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 use rustix::process::{Pid, WaitOptions, chroot, fchdir, getegid, geteuid, waitpid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
@@ -92,6 +92,11 @@ impl Namespace {
         Ok((Namespace { mount, root, user: received.next() }, device))
     }
 
+    /// The one user and the one group that exist in the user namespace, if there is one.
+    pub fn mapped_ids(&self) -> Option<(u32, u32)> {
+        self.user.as_ref().map(|_| (geteuid().as_raw(), getegid().as_raw()))
+    }
+
     /// Moves the calling process, which must be a forked child, into the namespace and to its root.
     pub fn join(&self) -> rustix::io::Result<()> {
         if let Some(user) = &self.user {
@@ -101,23 +106,45 @@ impl Namespace {
         fchdir(&self.root).and_then(|()| chroot(c"."))
     }
 
+    /// Covers `tree` with its [nested root](lightfoot_fuse::Options::nest_root), which must be being
+    /// served.
+    #[expect(unsafe_code)]
+    pub fn raise_nested_root(&self, tree: &Path) -> Result<()> {
+        let (root, tree) = (c_path(&tree.join("root"))?, c_path(tree)?);
+        // SAFETY: it is one system call, on paths that were converted beforehand.
+        unsafe { self.mount_inside(|| mount_bind(&*root, &*tree)) }
+            .context("cannot mount the overlay")
+    }
+
     /// Makes bind mounts on top of the overlay, which must be being served.
     #[expect(unsafe_code)]
     pub fn bind(&self, binds: &[Bind]) -> Result<()> {
         if binds.is_empty() {
             return Ok(());
         }
+        let mount_all = || {
+            binds.iter().for_each(Bind::mount);
+            Ok(())
+        };
+        // SAFETY: it makes only system calls, on paths that were converted beforehand.
+        unsafe { self.mount_inside(mount_all) }.context("cannot repeat the bind mounts")
+    }
+
+    /// Runs `mount` in a child that has joined the namespace.
+    ///
+    /// # Safety
+    /// As [`in_child`], for `mount`.
+    #[expect(unsafe_code)]
+    unsafe fn mount_inside(&self, mount: impl FnOnce() -> rustix::io::Result<()>) -> Result<()> {
         let work = |parent: &UnixStream| {
             // SAFETY: this is the child of `in_child`, which has one thread and ends in `_exit`.
             unsafe { descriptors::withhold(c"") }.and_then(|()| self.join()).map_err(at(MOUNT))?;
-            binds.iter().for_each(Bind::mount);
+            mount().map_err(at(MOUNT))?;
             descriptors::send(parent, None, &[]).map_err(at(HAND_OVER))
         };
-        // SAFETY: `work` makes only system calls, on paths that were converted beforehand.
+        // SAFETY: `work` makes only system calls, and runs `mount`, for which the caller vouches.
         match unsafe { in_child(work) }?.failure {
-            Some((_, errno)) => {
-                Err(io::Error::from(errno)).context("cannot repeat the bind mounts")
-            }
+            Some((_, errno)) => Err(io::Error::from(errno).into()),
             None => Ok(()),
         }
     }
