@@ -27,6 +27,14 @@ pub struct Args {
     #[arg(long)]
     allow_other: bool,
 
+    /// Keep file locks among the programs on the mount, which makes closing a file faster
+    #[arg(long)]
+    local_locks: bool,
+
+    /// Judge programs by a file's mode alone, which is faster for those that do not own it
+    #[arg(long)]
+    ignore_acls: bool,
+
     /// The directory of the host to mount on
     dir: PathBuf,
 }
@@ -46,7 +54,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     descriptor_limit::raise();
     args.mounts.run(Intent::Write, |task| {
-        let options = lightfoot_fuse::Options::new().allow_other(args.allow_other);
+        // Nothing else uses this task, so only a host directory has locks that others could see.
+        let local_locks = args.local_locks || !args.mounts.has_host_directory();
+        let options = lightfoot_fuse::Options::new()
+            .allow_other(args.allow_other)
+            .local_locks(local_locks)
+            .ignore_acls(args.ignore_acls);
         let mounted = options.mount(&task, &dir).with_context(cannot)?;
         while !is_asked_to_stop.load(Relaxed) && !mounted.has_ended() {
             std::thread::sleep(Duration::from_millis(50));

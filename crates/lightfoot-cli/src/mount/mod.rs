@@ -38,6 +38,7 @@ pub struct Mounts {
     ///
     /// The root is an empty tmpfs unless a mount has dst=/. Missing mount points are made in a
     /// tmpfs, and nowhere else. Quote a whole field that holds a comma: "src=/a,b".
+    /// With the field `fifos`, a mount's FIFOs can be opened, and opening one may wait.
     #[arg(long = "mount", value_name = "SPEC", verbatim_doc_comment)]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Spec::parse(&text)))]
     specs: Vec<Spec>,
@@ -88,6 +89,10 @@ impl Mounts {
         // Mounting on a source itself is harmless, because the source is opened before it is
         // covered.
         sources.into_iter().any(|source| host_dir.starts_with(&source) && host_dir != source)
+    }
+
+    pub fn has_host_directory(&self) -> bool {
+        self.specs.iter().any(|spec| matches!(spec.filesystem, Filesystem::Host { .. }))
     }
 
     fn holding(&self, path: &Path) -> Option<&Spec> {

@@ -18,8 +18,8 @@ struct Builder {
     task: Option<Task>,
     /// The devices of the filesystems in which a missing mount point may be made.
     scratch_devices: Vec<u64>,
-    /// The mounts to be made read-only, once the mount points in them are made.
-    read_only: Vec<Handle>,
+    /// The options of mounts. They are set last, since a read-only mount takes no mount points.
+    options: Vec<(Handle, MountOptions)>,
     images: Vec<Monitor>,
 }
 
@@ -28,6 +28,7 @@ pub fn build(specs: &[Spec], intent: Intent) -> Result<(Task, Vec<Monitor>)> {
         filesystem: Filesystem::Tmpfs { max_bytes: None },
         target: "/".into(),
         read_only: false,
+        fifos: false,
     };
     let mut specs: Vec<_> = specs.iter().collect();
     if specs.iter().all(|spec| spec.target != default_root.target) {
@@ -44,8 +45,8 @@ pub fn build(specs: &[Spec], intent: Intent) -> Result<(Task, Vec<Monitor>)> {
         builder.mount(spec, intent).with_context(|| format!("--mount dst={:?}", spec.target))?;
     }
     let task = builder.task.context("no mount has dst=/")?;
-    for mount in builder.read_only {
-        task.remount(mount, MountOptions::new().read_only(true))?;
+    for (mount, options) in builder.options {
+        task.remount(mount, options)?;
     }
     Ok((task, builder.images))
 }
@@ -104,8 +105,9 @@ impl Builder {
                 task
             }
         };
-        if spec.read_only {
-            self.read_only.push(task.handle(&spec.target)?);
+        if spec.read_only || spec.fifos {
+            let options = MountOptions::new().read_only(spec.read_only).fifos(spec.fifos);
+            self.options.push((task.handle(&spec.target)?, options));
         }
         Ok(self.task.insert(task))
     }

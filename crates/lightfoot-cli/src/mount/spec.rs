@@ -19,6 +19,7 @@ pub struct Spec {
     /// Absolute, with no `.` or `..`.
     pub target: PathBuf,
     pub read_only: bool,
+    pub fifos: bool,
 }
 
 /// A filesystem and its own settings. `None` leaves the library's default.
@@ -73,6 +74,7 @@ const TYPES: &[Type] = &[
 const TYPE: Key = Key { names: &["type"], allowed: "tmpfs, host, nfs, overlay, proc or ufs" };
 const TARGET: Key = Key { names: &["dst", "destination", "target"], allowed: "an absolute path" };
 const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 1 or 0" };
+const FIFOS: Key = Key { names: &["fifos"], ..READ_ONLY };
 const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
 const IMAGE: Key = Key { names: &["src", "source"], allowed: "a file or device of the host" };
 const PARTITION: Key = Key { names: &["partition"], allowed: "a number from 1" };
@@ -109,7 +111,7 @@ impl Spec {
             TYPES.iter().find(|kind| kind.name == name)
         })?;
 
-        let keys = [&[&TYPE, &TARGET, &READ_ONLY], kind.keys].concat();
+        let keys = [&[&TYPE, &TARGET, &READ_ONLY, &FIFOS], kind.keys].concat();
         if let Some(unknown) = fields.first_unknown(&keys) {
             let allowed: Vec<_> = keys.iter().map(|key| key.names.join("|")).collect();
             bail!(
@@ -124,6 +126,7 @@ impl Spec {
             filesystem: (kind.read)(&fields)?,
             target: fields.required(&TARGET, value::mount_point)?,
             read_only: fields.switch(&READ_ONLY, value::boolean)?,
+            fifos: fields.switch(&FIFOS, value::boolean)?,
         })
     }
 }

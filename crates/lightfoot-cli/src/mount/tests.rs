@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use lightfoot::{Cache, Errno, Task};
+use lightfoot::{Cache, Errno, FileType, OpenFlags, OpenOptions, Task};
 
 use super::spec::{Filesystem, Spec};
 use super::{namespace, value};
@@ -17,7 +17,7 @@ fn parse(text: &str) -> Spec {
 
 fn host(source: impl Into<PathBuf>, target: &str, read_only: bool) -> Spec {
     let filesystem = Filesystem::Host { source: source.into(), cache: None };
-    Spec { filesystem, target: target.into(), read_only }
+    Spec { filesystem, target: target.into(), read_only, fifos: false }
 }
 
 fn build(specs: &[Spec]) -> anyhow::Result<Task> {
@@ -46,6 +46,19 @@ fn aliases_case_order_and_spacing_do_not_matter() {
     for off in ["", ",ro=false", ",readonly=0"] {
         assert_eq!(parse(&format!("type=host,src=/A,dst=/b{off}")), host("/A", "/b", false));
     }
+}
+
+#[test]
+fn a_fifo_opens_only_on_a_mount_with_fifos() {
+    let task =
+        build(&[parse("type=tmpfs,dst=/with,fifos"), parse("type=tmpfs,dst=/without")]).unwrap();
+    let open = |path| {
+        task.make_node(path, FileType::Fifo, 0o600, 0).unwrap();
+        task.open_with(path, &OpenOptions::from_flags(OpenFlags::RDWR))
+            .map(drop)
+            .map_err(|error| error.errno())
+    };
+    assert_eq!([open("/with/p"), open("/without/p")], [Ok(()), Err(Errno::ENXIO)]);
 }
 
 #[test]

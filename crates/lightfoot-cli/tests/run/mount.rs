@@ -38,3 +38,20 @@ exits 2 lightfoot mount missing; said 'No such file'
 "#,
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn locks_on_a_host_directory_hold_outside_the_mount_unless_they_are_local() {
+    shell(
+        r#"
+mkdir at real; touch real/f
+for case in 1: 0:--local-locks; do
+    lightfoot mount --mount type=host,src=real,dst=/ ${case#*:} at &
+    soon mountpoint -q at
+    exits ${case%:*} flock at/f flock -n real/f true
+    exits 1 flock at/f flock -n at/f true
+    kill $!; wait $!
+done
+"#,
+    );
+}
