@@ -5,8 +5,8 @@ mod shell;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-use lightfoot::Task;
 use lightfoot::overlay::Options;
+use lightfoot::{AclKind, FileFlags, Task};
 use shell::Shell;
 use test_support::{RandomCalls, Snapshot, random_tree, rounds};
 
@@ -147,4 +147,25 @@ fn as_for_git(mut tree: Snapshot) -> Snapshot {
         object.mode &= 0o170100;
         (object.owner, object.xattrs, object.first_name) = Default::default();
     })
+}
+
+#[test]
+fn a_change_to_an_acl_or_the_flags_is_named() {
+    let shell = checkout("");
+    let over = Task::new(
+        Options::new().upper(shell.path("changes")).over_host(shell.path("tree")).unwrap(),
+    );
+    over.set_acl("edited", AclKind::Access, Some(&"u::rw,u:4000:r,g::r,o::r".parse().unwrap()))
+        .unwrap();
+    over.write("edited", "new").and_then(|()| over.create_dir_all("sealed/dir")).unwrap();
+    over.set_file_flags("edited", FileFlags::NODUMP).unwrap();
+    over.set_file_flags("sealed", FileFlags::IMMUTABLE).unwrap();
+    drop(over);
+    assert_eq!(
+        shell.succeed("diff --upper changes"),
+        "M  edited (ACL, no-dump)\nA  sealed/ (immutable)\nA  sealed/dir/\n"
+    );
+    let json = shell.succeed("diff --upper changes --json edited");
+    let line: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!((&line["changes_acl"], &line["flags"]), (&true.into(), &["no-dump"].into()));
 }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use lightfoot::FileType;
 use lightfoot::overlay::ChangeKind;
+use lightfoot::{FileFlags, FileType};
 use lightfoot_sandbox::{ConflictKind, Entry, Group, Review, StatusLine, Summary, Warning};
 use serde_json::{Value, json};
 
@@ -104,6 +104,18 @@ fn to_json(entry: Entry) -> Value {
     }
     if change.overwrites_edit() {
         line["overwrites_edit"] = true.into();
+    }
+    if change.changes_acl() {
+        line["changes_acl"] = true.into();
+    }
+    if let Some(flags) = change.new_flags() {
+        let all = [
+            (FileFlags::IMMUTABLE, "immutable"),
+            (FileFlags::APPEND, "append-only"),
+            (FileFlags::NODUMP, "no-dump"),
+        ];
+        line["flags"] =
+            all.iter().filter(|flag| flags.contains(flag.0)).map(|flag| flag.1).collect();
     }
     line
 }

@@ -94,6 +94,7 @@ fn is_rewritten_unchanged(change: &Change) -> bool {
     let state =
         |file: &Version| Some((file.file_type(), file.permissions(), changes::read(file).ok()?));
     change.renamed_from().is_none()
+        && !change.changes_acl()
         && change
             .before()
             .and_then(state)

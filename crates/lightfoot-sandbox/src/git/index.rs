@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use lightfoot::{OpenOptions, SetTime, Task};
+use lightfoot::{AclKind, OpenOptions, SetTime, Task};
 
 use super::baseline::Baseline;
 use super::repository::MAX_LEN;
@@ -111,6 +111,7 @@ fn replace(overlay: &Task, expected: FileVersion, index: &[u8], time: SetTime) -
         overlay.set_times(LOCK, time, time)?;
         let old = overlay.metadata(INDEX)?;
         overlay.chown(LOCK, Some(old.uid()), Some(old.gid()))?;
+        overlay.set_acl(LOCK, AclKind::Access, overlay.acl(INDEX, AclKind::Access)?.as_ref())?;
         overlay.set_permissions(LOCK, old.permissions())?;
         Ok(overlay.rename(LOCK, INDEX)?)
     };

@@ -115,6 +115,7 @@ fn plain_lines(changes: &[Change]) -> Vec<StatusLine> {
     let implied: HashSet<_> = parents.collect();
     let line_for = |change: &Change| {
         let is_implied = file_type(change).is_dir()
+            && change.new_flags().is_none()
             && implied.contains(&(change.path().as_os_str(), change.after().is_some()));
         let code = match change.kind() {
             ChangeKind::Added | ChangeKind::Removed if is_implied => return None,

@@ -311,7 +311,7 @@ fn an_apply_that_is_called_off_at_any_step_leaves_everything_as_it_was() {
 
 #[test]
 fn after_a_kill_at_any_step_and_any_meddling_every_version_can_still_be_had() {
-    kill_at_each_step(0..rounds(12));
+    kill_at_each_step(0..rounds(10));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use lightfoot::overlay::{Apply, ConflictKind, Fault, Frozen, Operation, Options, Undo};
+use lightfoot::overlay::{Apply, Change, ConflictKind, Fault, Frozen, Operation, Options, Undo};
 use lightfoot::{Acl, AclKind, CopyOptions, Errno, FileFlags, OpenOptions, Permissions, Task};
 use lightfoot_nfs::Nfs;
 use test_support::Snapshot;
@@ -85,6 +85,9 @@ fn a_new_acl_or_flag_is_a_change_until_it_is_taken_back() {
     set_acl(&scene.over, "a", AclKind::Access, "u::rw,u:4000:r,g::r,o::r");
     scene.over.set_file_flags("b", FileFlags::IMMUTABLE).unwrap();
     assert_eq!(scene.diff(), "M a, M b");
+    let details = |change: &Change| (change.changes_acl(), change.new_flags());
+    let listed = Vec::from_iter(scene.changes.diff().unwrap().iter().map(details));
+    assert_eq!(listed, [(true, None), (false, Some(FileFlags::IMMUTABLE))]);
     scene.over.set_acl("a", AclKind::Access, None).unwrap();
     scene.over.set_file_flags("b", NONE).unwrap();
     assert_eq!(scene.diff(), "");
@@ -164,8 +167,8 @@ fn a_kill_at_any_step_of_an_apply_or_its_undo_leaves_no_flag_wrong() {
 
 #[test]
 fn a_flag_that_the_user_has_set_since_stops_an_apply_before_it_changes_anything() {
-    type Change = fn(&Task) -> lightfoot::Result<()>;
-    let changes: [(&str, Change); 7] = [
+    type Edit = fn(&Task) -> lightfoot::Result<()>;
+    let changes: [(&str, Edit); 7] = [
         ("dir/file", |over| over.write("dir/file", "new")),
         ("dir/file", |over| over.rename("dir/file", "moved")),
         ("dir/file", |over| over.hard_link("dir/file", "linked")),

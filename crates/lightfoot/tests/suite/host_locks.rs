@@ -80,7 +80,10 @@ fn ranges_hold_both_ways() {
     set_real(&real, libc::F_RDLCK, 6, 2);
     assert_eq!(errno(file.try_lock_range(Process, Exclusive, 7..)), Errno::EAGAIN);
     let found = file.conflicting_lock(Process, Exclusive, ..).unwrap().unwrap();
-    assert_eq!((found.kind, found.start, found.end, found.process_id), (Shared, 6, Some(8), None));
+    assert_eq!(
+        (found.kind, found.start, found.end, found.process_id),
+        (Shared, 6, Some(8), Some(std::process::id()))
+    );
     file.try_lock_range(Process, Exclusive, 0..3).unwrap();
     other.try_lock_range(OpenFile, Shared, 5..).unwrap();
     file.unlock_range(Process, 1..2).unwrap();

@@ -66,5 +66,7 @@ pub(super) fn conflict(fd: RawFd, kind: LockKind, range: &Range<u64>) -> Result<
         _ => LockKind::Exclusive,
     };
     let (start, len) = (held.l_start as u64, held.l_len as u64);
-    Ok(Some(HeldLock::new(kind, start, (len > 0).then(|| start + len))))
+    // It is -1 for an open file's lock, and 0 for a process in another namespace.
+    let process_id = u32::try_from(held.l_pid).ok().filter(|&id| id > 0);
+    Ok(Some(HeldLock { process_id, ..HeldLock::new(kind, start, (len > 0).then(|| start + len)) }))
 }

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use super::item::{DiffItem, LowerSide, MergedSide};
 use super::judge::ConflictKind;
 use super::paths::{PathId, PathPrinter, Paths, ROOT};
+use crate::fs::disk::{FLAGS, PROTECTING, is_same_value};
 use crate::fs::overlay::path::to_path;
 use crate::fs::overlay::store::{DataId, State};
 use crate::fs::overlay::view::MergedFs;
-use crate::types::{Errno, FileType, Permissions, Result};
+use crate::types::{AclKind, Errno, FileFlags, FileType, Permissions, Result};
 
 /// A longer path is not listed, since a chain of directories takes room by the square of its depth.
 const MAX_LISTED_PATH: usize = 16 << 10;
@@ -46,6 +47,8 @@ pub struct Change {
     /// The lower file has changed since the program saw it.
     is_stale: bool,
     overwrites_edit: bool,
+    changes_acl: bool,
+    new_flags: Option<FileFlags>,
 }
 
 /// One side of a [`Change`].
@@ -123,6 +126,17 @@ impl Change {
         self.overwrites_edit
     }
 
+    /// Whether the program has changed an ACL of the lower file, by more than `chmod` does.
+    pub fn changes_acl(&self) -> bool {
+        self.changes_acl
+    }
+
+    /// The file's flags, if the program has changed those of the lower file, or has made a new file immutable or
+    /// append-only.
+    pub fn new_flags(&self) -> Option<FileFlags> {
+        self.new_flags
+    }
+
     /// For a merge of two regular files: the `fields` of the lower file's fingerprint, and the mode
     /// that the result gets.
     pub(super) fn merged_as(&self) -> Option<(u64, u32)> {
@@ -151,7 +165,30 @@ impl Change {
             base: None,
             is_stale: false,
             overwrites_edit: false,
+            changes_acl: false,
+            new_flags: None,
         }
+    }
+
+    /// Adds what the program has done to the ACLs and flags of `new`.
+    fn restricted(self, state: &State, new: &MergedSide) -> Change {
+        let (changes_acl, changes_flags) = if new.has_original {
+            let names = || new.differences.iter().flat_map(|set| &set.xattrs).map(|xattr| &xattr.0);
+            (
+                names().any(|name| AclKind::from_xattr_name(name).is_some()),
+                names().any(|name| name == FLAGS),
+            )
+        } else if new.source.is_some() {
+            let name = AclKind::Access.xattr_name();
+            let acl = state.xattr(new.ino, name).cloned().flatten();
+            (
+                !is_same_value(name, &acl, &state.former_acl(new.ino)),
+                new.flags != state.former_flags(new.ino),
+            )
+        } else {
+            (false, new.flags.intersects(PROTECTING))
+        };
+        Change { changes_acl, new_flags: changes_flags.then_some(new.flags), ..self }
     }
 
     /// Adds the conflict of `item`, which is the item at the path of this change's `before`.
@@ -296,7 +333,8 @@ pub(super) fn describe(
             changes.push(Change::new(&path, Some(gone), None).judged(item));
         }
         let Some(new) = new else { continue };
-        let change = Change::new(&path, old.map(|old| before(item, old)), Some(after(new)));
+        let change = Change::new(&path, old.map(|old| before(item, old)), Some(after(new)))
+            .restricted(state, new);
         changes.extend(match from {
             Some(from) => {
                 let renamed = Change {
