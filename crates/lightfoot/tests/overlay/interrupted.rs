@@ -453,3 +453,20 @@ fn a_file_that_took_its_directory_s_name_and_got_another_goes_back_with_neither(
     assert_eq!(changes.undo(&Undo::new()).unwrap().conflicts, []);
     assert_eq!(paths(&lower), "dir dir/file");
 }
+
+#[test]
+fn a_change_that_came_to_nothing_causes_no_conflict_after_two_undos() {
+    let scene = Scene::new("file");
+    // A file that has only just been written is compared by its contents.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    scene.over.set_file_flags("file", FileFlags::empty()).unwrap();
+    add(&scene.over, "first");
+    scene.apply();
+    scene.over.rename("file", "moved").unwrap();
+    scene.apply();
+    scene.over.write("file", "new").unwrap();
+    for _ in 0..2 {
+        assert_eq!(scene.changes.undo(&Undo::new()).unwrap().conflicts, []);
+    }
+    scene.apply();
+}

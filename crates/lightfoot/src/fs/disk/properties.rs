@@ -59,8 +59,11 @@ pub(crate) fn is_same_value(name: &[u8], one: &Option<Vec<u8>>, other: &Option<V
     one == other || name == ACCESS_ACL && without_mode(one) == without_mode(other)
 }
 
-fn value_of(file: &dyn DiskFile, now: &Attributes, name: &[u8]) -> Option<Vec<u8>> {
-    if name == FLAGS { flags_value(now.flags) } else { file.xattr(name).ok() }
+fn value_of(file: &dyn DiskFile, now: &Attributes, name: &[u8]) -> Result<Option<Vec<u8>>> {
+    if name == FLAGS {
+        return Ok(flags_value(now.flags));
+    }
+    ignoring(file.xattr(name).map(Some), &[Errno::ENODATA, Errno::EOPNOTSUPP, Errno::EACCES])
 }
 
 /// An attribute is left out if the filesystem does not support it, or it takes a privilege that we lack.
@@ -158,11 +161,8 @@ impl Properties {
     /// The present values in `file` of the attributes that [`Properties::give`] would change.
     pub(crate) fn former(&self, file: &dyn DiskFile) -> Result<Properties> {
         let now = file.status()?.attributes;
-        let mut xattrs: Vec<_> = self
-            .xattrs
-            .iter()
-            .map(|(name, _)| (name.clone(), value_of(file, &now, name)))
-            .collect();
+        let present = |(name, _): &Xattr| Ok((name.clone(), value_of(file, &now, name)?));
+        let mut xattrs = self.xattrs.iter().map(present).collect::<Result<Vec<_>>>()?;
         // A new owner takes a program's capabilities away.
         let capability = b"security.capability";
         let dropped = self.uid.or(self.gid).and_then(|_| file.xattr(capability).ok());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::item::DiffItem;
 use super::paths::PathId;
-use crate::fs::disk::{FLAGS, is_same_value};
+use crate::fs::disk::FLAGS;
 use crate::fs::overlay::digest::{digest, digest_file};
 use crate::fs::overlay::path::to_path;
 use crate::fs::overlay::store::{Fingerprint, Ino, Record, rights};
@@ -91,7 +91,7 @@ fn drops_restriction(
         true => {
             let (state, name) = (view.state(), AclKind::Access.xattr_name());
             old.attributes.flags != state.former_flags(new.ino())
-                || !is_same_value(name, &view.xattr(&old, name).ok(), &state.former_acl(new.ino()))
+                || !view.has_xattr(&old, name, &state.former_acl(new.ino()))
         }
         false => is_suspect,
     };

@@ -1,6 +1,6 @@
 //! The attributes that an apply has to give a file for it to be as the overlay shows it.
 
-use crate::fs::disk::{FLAGS, Properties, is_same_value};
+use crate::fs::disk::{FLAGS, Properties};
 use crate::fs::overlay::store::{Ino, Record, State, is_note};
 use crate::fs::overlay::view::{MergedFile, MergedView};
 use crate::types::Xattr;
@@ -24,7 +24,7 @@ pub(super) fn changed_properties(view: MergedView, merged: &MergedFile) -> Prope
     let (new, old) = (&merged.attributes, &original.attributes);
     let is_changed = |(name, value): &Xattr| match name == FLAGS {
         true => new.flags != old.flags,
-        false => !is_same_value(name, &view.lower().xattr(&original.handle, name).ok(), value),
+        false => !view.has_xattr(&MergedFile::of(original), name, value),
     };
     let xattrs: Vec<_> = own_xattrs(view.state(), merged.ino()).filter(is_changed).collect();
     // Setting the owner or an extended attribute can change the mode, so it is set again.

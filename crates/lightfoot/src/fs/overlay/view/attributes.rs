@@ -11,7 +11,7 @@ use super::merged::{MergedFile, MergedView};
 use super::mutation::Mutation;
 use super::node::OverlayNode;
 use crate::backend::Changes;
-use crate::fs::disk::{FLAGS, acl_with_mode, flags_value, is_same_value};
+use crate::fs::disk::{FLAGS, acl_with_mode, flags_value, ignoring, is_same_value};
 use crate::fs::overlay::store::{FORMER_ACL, FORMER_FLAGS, Name, Op, Record, is_note};
 use crate::types::{Acl, AclKind, Errno, Result, SetTime, XattrMode};
 
@@ -23,15 +23,28 @@ impl MergedView<'_> {
         Ok(if name == ACCESS_ACL { acl_with_mode(value, merged.attributes.mode) } else { value })
     }
 
-    /// Whether both files have the same flags, and ACLs that differ no more than their modes do.
+    /// As [`MergedView::xattr`], with `None` for an attribute that the file lacks.
+    pub(crate) fn xattr_if_any(self, merged: &MergedFile, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        ignoring(self.xattr(merged, name).map(Some), &[Errno::ENODATA])
+    }
+
+    /// Whether the file is known to have this value, or with `None` to lack the attribute.
+    pub(crate) fn has_xattr(
+        self,
+        merged: &MergedFile,
+        name: &[u8],
+        value: &Option<Vec<u8>>,
+    ) -> bool {
+        self.xattr_if_any(merged, name).is_ok_and(|own| is_same_value(name, &own, value))
+    }
+
+    /// Whether both files are known to have the same flags, and ACLs that differ no more than their modes do.
     pub(crate) fn is_restricted_alike(self, one: &MergedFile, other: &MergedFile) -> bool {
-        let acl = |file: &MergedFile, name| {
-            file.attributes.may_have_acl.then(|| self.stored_xattr(file, name).ok()).flatten()
-        };
         let kinds = &AclKind::BOTH[..=usize::from(one.attributes.file_type.is_dir())];
-        let mut names = kinds.iter().map(|kind| kind.xattr_name());
+        let is_same =
+            |name| self.xattr_if_any(one, name).is_ok_and(|acl| self.has_xattr(other, name, &acl));
         one.attributes.flags == other.attributes.flags
-            && names.all(|name| is_same_value(name, &acl(one, name), &acl(other, name)))
+            && kinds.iter().map(|kind| kind.xattr_name()).all(is_same)
     }
 
     fn stored_xattr(self, merged: &MergedFile, name: &[u8]) -> Result<Vec<u8>> {
@@ -121,10 +134,11 @@ impl Mutation<'_> {
         mode: XattrMode,
     ) -> Result<()> {
         let (merged, _) = self.view().merged(node)?;
-        let former = self.view().xattr(&merged, name);
+        let former = self.view().xattr_if_any(&merged, name);
         match (mode, &former) {
-            (XattrMode::Create, Ok(_)) => return Err(Errno::EEXIST.into()),
-            (XattrMode::Replace, Err(error)) => return Err(error.clone()),
+            (XattrMode::Create, Ok(Some(_))) => return Err(Errno::EEXIST.into()),
+            (XattrMode::Replace, Ok(None)) => return Err(Errno::ENODATA.into()),
+            (XattrMode::Create | XattrMode::Replace, Err(error)) => return Err(error.clone()),
             _ => {}
         }
         if value.is_none() {
@@ -133,7 +147,7 @@ impl Mutation<'_> {
         self.ensure_record(node)?;
         self.tx.record(node.ino).attributes.changed = self.fs.now();
         if name == ACCESS_ACL {
-            let former = former.ok();
+            let former = former?;
             if let Some(acl) = value.map(Acl::from_xattr).transpose()? {
                 let (old, record) = (merged.attributes.mode, self.tx.record(node.ino));
                 if old & 0o777 != acl.mode() {
@@ -149,7 +163,7 @@ impl Mutation<'_> {
             self.note_former(node, FORMER_ACL, former);
         }
         let is_below =
-            |original: &LowerFile| self.fs.lower.task.get_xattr(&original.handle, name).is_ok();
+            |original: &LowerFile| !self.view().has_xattr(&MergedFile::of(original), name, &None);
         let is_kept = value.is_some() || merged.original.as_ref().is_some_and(is_below);
         self.tx.push(Op::Xattr(
             node.ino,

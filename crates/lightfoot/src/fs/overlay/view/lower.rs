@@ -185,10 +185,6 @@ impl Lower {
         self.task.read(file)
     }
 
-    pub(crate) fn xattr(&self, file: &Handle, name: &[u8]) -> Result<Vec<u8>> {
-        self.task.get_xattr(file, name)
-    }
-
     pub(crate) fn link_target(&self, link: &Handle) -> Result<Vec<u8>> {
         Ok(self.task.read_link(link)?.into_os_string().into_encoded_bytes())
     }

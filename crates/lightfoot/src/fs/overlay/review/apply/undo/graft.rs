@@ -115,7 +115,13 @@ fn joined(earlier: &Record, later: &Record, store: &Store) -> Result<Record> {
 }
 
 /// Lays the `later` state over the earlier `state`. The lower tree has been put back already.
-pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<State> {
+/// `is_restored` says whether that has touched the file with this fingerprint.
+pub(super) fn graft(
+    fs: &MergedFs,
+    mut state: State,
+    later: &State,
+    is_restored: impl Fn(Fingerprint) -> bool,
+) -> Result<State> {
     let has_links = state.records().any(|(_, record)| record.had_several_names());
     let earlier = EarlierChanges { view: fs.view_of(&state), has_links };
     let numbers = earlier.numbers(later);
@@ -123,7 +129,16 @@ pub(super) fn graft(fs: &MergedFs, mut state: State, later: &State) -> Result<St
     let entries = later.all_entries().map(|(dir, name, entry)| {
         let node = entry.node.map(|(ino, file_type)| (number(ino), file_type));
         let entry = match state.entry(number(dir), name) {
-            Some(earlier) => UpperEntry { node, ..earlier.clone() },
+            Some(earlier) => {
+                // The apply had nothing to do to such a file. The undoing of a later one may have given it a new
+                // change time, which only the later fingerprint knows.
+                let was_left_alone = earlier
+                    .node
+                    .is_some_and(|(ino, _)| earlier.origin == Some(ino) && !state[ino].has_data())
+                    && earlier.was.is_some_and(|was| !was.is_dir && !is_restored(was));
+                let was = entry.was.filter(|_| was_left_alone).or(earlier.was);
+                UpperEntry { node, was, ..earlier.clone() }
+            }
             None => match entry.was.and_then(|_| earlier.other_name(later, &numbers, dir, name)) {
                 Some((_, was)) => UpperEntry { node, was: Some(was), origin: None },
                 None => UpperEntry { node, was: entry.was, origin: entry.origin.map(number) },

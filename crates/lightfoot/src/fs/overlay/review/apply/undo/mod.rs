@@ -247,7 +247,8 @@ impl Applier<'_> {
             renumber(&mut state, &copies);
             history.since = history.since.min(state.history().since);
             if is_grafted {
-                state = graft(self.fs, state, &self.store.state())?;
+                let is_restored = |was| restored_fingerprint(was, back).is_some();
+                state = graft(self.fs, state, &self.store.state(), is_restored)?;
                 self.fs.forget_origins();
             }
             state.update_fingerprint(|fingerprint| restored_fingerprint(fingerprint, back));
