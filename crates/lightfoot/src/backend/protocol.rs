@@ -74,6 +74,12 @@ pub(crate) enum Acls {
     Native,
 }
 
+impl Acls {
+    /// A change time that is this many seconds old cannot be given to a later change too, however coarse the
+    /// source's clock is.
+    pub(crate) const SETTLED_SECONDS: i64 = 3;
+}
+
 /// All of a back end's choices.
 #[derive(Clone, Copy)]
 pub(crate) struct Protocol {

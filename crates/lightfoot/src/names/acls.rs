@@ -6,10 +6,6 @@ use crate::node::{KnownAcl, NodeLock};
 use crate::sync::{Shared, pin};
 use crate::types::{Acl, AclKind, CoarseClock, Errno, Error, Result, XattrMode};
 
-/// A change time that is this many seconds old cannot be given to a later change too, however coarse the
-/// source's clock is.
-const SETTLED_SECONDS: i64 = 3;
-
 impl ActiveCall<'_> {
     /// One of a file's ACLs. The caller has seen to it that the file's attributes are current.
     pub(crate) fn acl(&self, entry: &Shared<Entry>, kind: AclKind) -> Result<Option<Acl>> {
@@ -37,7 +33,8 @@ impl ActiveCall<'_> {
         if let Some(leased) = node.leased() {
             leased.keep(target.arg().ticket, || {
                 let age = now.saturating_sub(node.attributes().changed().seconds());
-                let is_settled = self.sb.protocol.acls == Acls::Native && age >= SETTLED_SECONDS;
+                let is_settled =
+                    self.sb.protocol.acls == Acls::Native && age >= Acls::SETTLED_SECONDS;
                 node.keep_acl(kind, acl.as_ref(), is_settled);
             });
         }

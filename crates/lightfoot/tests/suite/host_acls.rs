@@ -104,6 +104,20 @@ fn a_default_acl_takes_the_place_of_the_umask_as_soon_as_it_is_set() {
 }
 
 #[test]
+fn another_user_s_new_names_are_judged_by_the_directory_s_present_acl() {
+    for cache in CACHES {
+        let scene = Scene::new(cache);
+        let guest = user(&scene.task, 40_000);
+        scene.task.create_dir("dir").unwrap();
+        chmod(&scene.task, "/", 0o755);
+        chmod(&scene.task, "dir", 0o777);
+        guest.write("dir/first", "").and_then(|()| guest.create_dir("dir/second")).unwrap();
+        set_on_host(&scene.inside("dir"), AclKind::Access, "u::rwx,u:40000:rx,g::rwx,o::rwx");
+        assert_eq!(errno(guest.create_dir("dir/third")), Errno::EACCES, "{cache:?}");
+    }
+}
+
+#[test]
 fn no_dump_is_set_shown_and_inherited() {
     for cache in CACHES {
         let scene @ Scene { task, .. } = &Scene::new(cache);

@@ -55,7 +55,10 @@ impl Backend for Host {
         if self.start_watching(node, &reached, &mut offer) {
             status = Status::of(&reached)?;
         }
-        Ok((self.shown(&status), offer.lease(&status, !matches!(reached, NodeFd::Open(_)))))
+        Ok((
+            self.shown_to(call, &reached, &status),
+            offer.lease(&status, !matches!(reached, NodeFd::Open(_))),
+        ))
     }
 
     fn read_dir(

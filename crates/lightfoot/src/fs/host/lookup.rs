@@ -40,7 +40,7 @@ impl Host {
         }
         // A lookup often precedes a change, whose permission check should see these fresh
         // attributes.
-        dir.report(&self.shown(&status), offer.lease(&status, true));
+        dir.report(&self.shown_to(call, &reached, &status), offer.lease(&status, true));
         let answer = self.look_in(&dir, reached.as_fd(), name, &offer);
         if let (NodeFd::OPath(fd), Some(now)) = (reached, now) {
             self.recent.keep(&dir, fd, now);

@@ -11,10 +11,10 @@ use smallvec::SmallVec;
 
 use super::status::{FileId, Status};
 use super::watch::NodeWatch;
-use super::{Host, sys};
-use crate::backend::{Call, Found, Inode, Lease, Link};
+use super::{Host, sys, xattrs};
+use crate::backend::{Acls, Call, Found, Inode, Lease, Link};
 use crate::sync::{Creator, Inheritance, LongMutex};
-use crate::types::{Attributes, Errno, PATH_MAX, Result};
+use crate::types::{Attributes, CoarseClock, Errno, PATH_MAX, Result};
 
 /// These flags open any file without side effects: no FIFO blocks, no device driver runs, and no
 /// symlink is followed.
@@ -191,6 +191,20 @@ impl Host {
         Attributes {
             ino: status.identity.shown_ino(self.root_status.identity),
             ..status.attributes
+        }
+    }
+
+    /// As [`Host::shown`], for the file of `fd`. The core forgets the ACL of a directory that has just changed, so
+    /// a caller who needs it would ask again after every create. It is cheaper to look while `fd` is at hand.
+    pub(super) fn shown_to(&self, call: &Call, fd: impl AsFd, status: &Status) -> Attributes {
+        let shown = self.shown(status);
+        let is_needed = shown.file_type.is_dir()
+            && !call.credentials().acts_as_owner(shown.uid)
+            && CoarseClock::seconds().saturating_sub(shown.changed.seconds())
+                < Acls::SETTLED_SECONDS;
+        Attributes {
+            may_have_acl: shown.may_have_acl && !(is_needed && xattrs::has_no_acls(fd.as_fd())),
+            ..shown
         }
     }
 

@@ -1,6 +1,5 @@
 //! A host file's extended attributes, with its ACLs among them.
 
-use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -42,42 +41,40 @@ pub(super) fn with_valid_ids(mut acl: Vec<u8>) -> Vec<u8> {
     acl
 }
 
-/// Every create asks this, so it takes one cheap call where the kernel has `getxattrat`, which is since 6.13.
+/// Every create asks this, so it takes one cheap call where the kernel has `listxattrat`.
 pub(super) fn has_default_acl(dir: BorrowedFd) -> bool {
-    const NAME: &CStr = c"system.posix_acl_default";
-    match has_xattr(dir, NAME) {
-        Some(has_it) => has_it,
-        None => rustix::fs::getxattr(&*ProcPath::of(dir), NAME, &mut [0; 0]).is_ok(),
-    }
+    let name = AclKind::Default.xattr_name();
+    has_any(dir, &[name]).unwrap_or_else(|| get(dir, name).is_ok())
 }
 
-/// `None` if `getxattrat` cannot tell.
+/// Whether one cheap call can tell that a directory has neither ACL.
+pub(super) fn has_no_acls(dir: BorrowedFd) -> bool {
+    has_any(dir, &AclKind::BOTH.map(AclKind::xattr_name)) == Some(false)
+}
+
+/// `None` if `listxattrat`, which came with Linux 6.13, cannot tell.
 #[expect(unsafe_code)]
-fn has_xattr(dir: BorrowedFd, name: &CStr) -> Option<bool> {
+fn has_any(dir: BorrowedFd, names: &[&[u8]]) -> Option<bool> {
     /// Calls that are this new have the same distance from each other on every architecture.
-    const GETXATTRAT: libc::c_long = libc::SYS_openat2 + 27;
+    const LISTXATTRAT: libc::c_long = libc::SYS_openat2 + 28;
     static IS_MISSING: AtomicBool = AtomicBool::new(false);
 
     if IS_MISSING.load(Relaxed) {
         return None;
     }
-    // The kernel's `struct xattr_args`, with no buffer, which asks only for the length.
-    let (arguments, dir) = ([0_u64; 2], libc::c_long::from(dir.as_raw_fd()));
-    let (path, flags, size) = (c".".as_ptr(), 0 as libc::c_long, size_of_val(&arguments));
-    // SAFETY: the kernel only reads the two strings, up to their NULs, and `arguments`, whose size it is given.
-    let len = unsafe {
-        libc::syscall(GETXATTRAT, dir, path, flags, name.as_ptr(), arguments.as_ptr(), size)
-    };
-    match (len < 0).then(std::io::Error::last_os_error).and_then(|error| error.raw_os_error()) {
-        None => Some(true),
-        Some(libc::ENODATA | libc::EOPNOTSUPP) => Some(false),
-        // A sandbox that filters the call may give EPERM.
-        Some(libc::ENOSYS | libc::EPERM) => {
-            IS_MISSING.store(true, Relaxed);
-            None
-        }
-        Some(_) => None,
+    let (mut list, dir) = ([0_u8; 256], libc::c_long::from(dir.as_raw_fd()));
+    let (path, flags) = (c".".as_ptr(), 0 as libc::c_long);
+    // SAFETY: the kernel reads `path` up to its NUL, and writes only to `list`, whose length it is given.
+    let len =
+        unsafe { libc::syscall(LISTXATTRAT, dir, path, flags, list.as_mut_ptr(), list.len()) };
+    if let Ok(len) = usize::try_from(len) {
+        return Some(list.get(..len)?.split(|&byte| byte == 0).any(|name| names.contains(&name)));
     }
+    // A sandbox that filters the call may give EPERM.
+    if let Some(libc::ENOSYS | libc::EPERM) = std::io::Error::last_os_error().raw_os_error() {
+        IS_MISSING.store(true, Relaxed);
+    }
+    None
 }
 
 /// Without the [unserved](crate::types::UNSERVED_XATTRS) ones.

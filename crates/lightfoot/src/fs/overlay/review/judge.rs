@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::item::DiffItem;
 use super::paths::PathId;
-use crate::fs::disk::FLAGS;
+use crate::fs::disk::{FLAGS, PROTECTING};
 use crate::fs::overlay::digest::{digest, digest_file};
 use crate::fs::overlay::path::to_path;
 use crate::fs::overlay::store::{Fingerprint, Ino, Record, rights};
@@ -85,6 +85,13 @@ fn drops_restriction(
     is_suspect: bool,
 ) -> bool {
     let Some(new) = new else { return false };
+    // The plan refuses such a file. As a conflict it would invite a force that cannot help.
+    let known = view.state().former_flags(new.ino());
+    if !known.contains(old.attributes.flags.intersection(PROTECTING))
+        && item.source() == Some(item.old_path)
+    {
+        return false;
+    }
     let old = MergedFile::of(old);
     // A file that was copied up from here remembers them. For any other, a difference may be anybody's.
     let may_have_changed = match new.original.is_none() && item.source() == Some(item.old_path) {
