@@ -161,6 +161,23 @@ fn immutable_and_append_only_files_are_so_for_everybody() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_user_s_write_clears_the_set_id_bits_of_an_append_only_file() {
+    // Linux's ext4 refuses such a write instead.
+    let scene @ Scene { task, .. } = &Scene::within(Path::new("/dev/shm"), Cache::Always);
+    task.write("file", "").unwrap();
+    chmod(task, "/", 0o755);
+    chmod(task, "file", 0o6777);
+    task.set_file_flags("file", FileFlags::APPEND).unwrap();
+    let modes = [task.clone(), user(task, 40_000)].map(|writer| {
+        writer.open_with("file", OpenOptions::new().append(true)).unwrap().write_all(b"x").unwrap();
+        (on_host(&scene.inside("file")).0, task.metadata("file").unwrap().mode() & 0o7777)
+    });
+    task.set_file_flags("file", FileFlags::empty()).unwrap();
+    assert_eq!(modes, [(0o6777, 0o6777), (0o777, 0o777)]);
+}
+
+#[test]
 fn the_type_number_and_block_size_are_the_host_s_and_appending_can_stop() {
     let scene @ Scene { task, .. } = &Scene::new(Cache::Never);
     let real = fs::File::options()

@@ -3,6 +3,7 @@
 
 use std::io::IoSlice;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rustix::fs::{
@@ -12,6 +13,7 @@ use rustix::fs::{
 use rustix::io::ReadWriteFlags;
 
 use super::create::{chmod, chown};
+use super::flags::clearing_set_id;
 use super::reach::{Node, NodeFd, Open, ProcPath, reopen};
 use super::status::{Status, statistics};
 use super::{Host, as_owner, flags, sys, xattrs};
@@ -102,23 +104,23 @@ impl Backend for Host {
 
     fn write(
         &self,
-        _: &Call,
-        _: Inode<Node>,
+        call: &Call,
+        node: Inode<Node>,
         open: &Arc<Open>,
         data: &[u8],
         offset: u64,
     ) -> Result<usize> {
-        sys(|| rustix::io::pwrite(&open.fd, data, offset))
+        clearing_set_id(call, node, || sys(|| rustix::io::pwrite(&open.fd, data, offset)))
     }
 
     fn append(
         &self,
-        _: &Call,
-        _: Inode<Node>,
+        call: &Call,
+        node: Inode<Node>,
         open: &Arc<Open>,
         data: &[u8],
     ) -> Result<(u64, usize)> {
-        open.with_position(|fd| {
+        let append = |fd: &OwnedFd| {
             // An offset of -1 uses and updates the file position, which then tells where the data went.
             let (parts, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
             let appends =
@@ -131,7 +133,8 @@ impl Backend for Host {
                 count => count?,
             };
             Ok((sys(|| rustix::fs::tell(fd))?.saturating_sub(count as u64), count))
-        })
+        };
+        clearing_set_id(call, node, || open.with_position(append))
     }
 
     fn stop_appending(&self, _: &Call, _: Inode<Node>, open: &Arc<Open>) -> Result<()> {
@@ -151,8 +154,8 @@ impl Backend for Host {
 
     fn allocate(
         &self,
-        _: &Call,
-        _: Inode<Node>,
+        call: &Call,
+        node: Inode<Node>,
         open: &Arc<Open>,
         mode: Allocate,
         range: Range<u64>,
@@ -162,7 +165,10 @@ impl Backend for Host {
             Allocate::KeepSize => FallocateFlags::KEEP_SIZE,
             Allocate::PunchHole => FallocateFlags::KEEP_SIZE | FallocateFlags::PUNCH_HOLE,
         };
-        sys(|| rustix::fs::fallocate(&open.fd, flags, range.start, range.end - range.start))
+        let len = range.end - range.start;
+        clearing_set_id(call, node, || {
+            sys(|| rustix::fs::fallocate(&open.fd, flags, range.start, len))
+        })
     }
 
     fn sync(&self, _: &Call, _: Inode<Node>, open: &Arc<Open>, data_only: bool) -> Result<()> {

@@ -4,12 +4,14 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{IFlags, OFlags};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
-use super::reach::reopen;
+use super::reach::{Node, reopen};
 use super::status::Status;
 use super::{as_owner, sys};
-use crate::types::{Errno, FileFlags, FileType, Result};
+use crate::backend::{Call, Inode};
+use crate::fs::disk::PROTECTING;
+use crate::types::{Errno, FileFlags, FileType, Metadata, Result};
 
 /// The flags that tasks see.
 const SERVED: u32 = FileFlags::from_bits_truncate(u32::MAX).bits();
@@ -49,7 +51,27 @@ fn write(file: &OwnedFd, flags: u32) -> Result<()> {
 /// Whether this thread may make files immutable or append-only. Root in a container may not.
 pub(super) fn may_protect() -> bool {
     let namespace = rustix::fs::stat("/proc/thread-self/ns/user");
-    rustix::thread::capabilities(None)
-        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::LINUX_IMMUTABLE))
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::LINUX_IMMUTABLE))
         && namespace.ok().is_none_or(|namespace| namespace.st_ino == FIRST_USER_NAMESPACE)
+}
+
+/// Runs `write`, which changes the data of `node`. The core clears the set-id bits beforehand, but nobody may `chmod`
+/// a file that is append-only or immutable. The kernel then has to clear them, which it does only for a writer that
+/// lacks `CAP_FSETID`. So this thread does without that meanwhile.
+#[inline]
+pub(super) fn clearing_set_id<T>(
+    call: &Call,
+    node: Inode<Node>,
+    write: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let is_stuck =
+        |file: Metadata| file.mode() & 0o6000 != 0 && file.flags().intersects(PROTECTING);
+    if call.credentials().is_privileged() || !is_stuck(node.metadata()) {
+        return write();
+    }
+    let all = sys(|| capabilities(None))?;
+    let fewer = CapabilitySets { effective: all.effective - CapabilitySet::FSETID, ..all };
+    sys(|| set_capabilities(None, fewer))?;
+    let written = write();
+    sys(|| set_capabilities(None, all)).and(written)
 }

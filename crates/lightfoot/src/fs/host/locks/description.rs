@@ -50,12 +50,11 @@ impl Description {
         let attempt = |access: OFlags| {
             // An append-only file needs `APPEND`. Without `NONBLOCK`, another process's lease would block this.
             let fd = reopen(&open.fd, access | OFlags::APPEND | OFlags::NONBLOCK)?;
-            Ok((fd, access))
+            Result::<_>::Ok((fd, access))
         };
-        let first = || {
-            modes.iter().fold(Err(Errno::EACCES.into()), |found: Result<_>, &access| {
-                found.or_else(|_| attempt(access))
-            })
+        let first = || match *modes {
+            [preferred, other] => attempt(preferred).or_else(|_| attempt(other)),
+            _ => attempt(modes[0]),
         };
         close_in_children();
         let (owned, access) = as_owner::retry(first)?;
