@@ -98,7 +98,7 @@ fn a_parked_thread_is_woken_by_a_change_that_it_has_not_seen() {
                 block_on(None, |waker| match &mut *state.lock() {
                     (true, _) => Poll::Ready(()),
                     (false, wakers) => {
-                        wakers.add(waker);
+                        drop(wakers.add(waker));
                         Poll::Pending
                     }
                 })

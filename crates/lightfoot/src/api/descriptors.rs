@@ -1,7 +1,7 @@
 //! A task's descriptor table.
 
 use super::{File, Task};
-use crate::file::{FileRef, SharedFile};
+use crate::file::SharedFile;
 use crate::process::{DescriptorTable, MAX_DESCRIPTORS};
 use crate::types::{Errno, Error, Result};
 
@@ -35,10 +35,11 @@ impl Descriptors<'_> {
         &self.0.0.process.descriptors
     }
 
-    /// The file, acting with the task's present credentials. This takes no lock.
+    /// The file, acting with the task's present credentials. This takes no lock, except the first time
+    /// in each process.
     #[inline]
     pub fn get(&self, number: u32) -> Result<File> {
-        Ok(File::for_task(FileRef::temporary(self.table().get(number)?), self.0))
+        Ok(File::for_task(self.0.0.process.lend(number)?, self.0))
     }
 
     /// Gives `file` the lowest free number. EMFILE at the limit.

@@ -24,7 +24,7 @@ impl Task {
         flags: OpenFlags,
     ) -> Result<File> {
         let (context, looks) = (self.context().hold(), (file_type, link_text.as_path_bytes()));
-        ops::stream::adopt(&context.caller, stream, looks, flags).map(File::from_open)
+        ops::stream::adopt(context.held(), stream, looks, flags).map(File::from_open)
     }
 
     /// Makes device nodes of this type and [number](crate::device_number) open `device`, for this process

@@ -119,8 +119,9 @@ impl File {
         File::for_task(FileRef::descriptor(SharedFile::clone(&self.open), process), task)
     }
 
-    /// The same file, but closing it does not end its process's [POSIX locks](crate::LockOwner::Process). That is
-    /// true already of a file from [`Descriptors::get`](super::Descriptors::get).
+    /// The same file, but dropping it does not count as its process closing a descriptor, which ends
+    /// [POSIX locks](crate::LockOwner::Process). They still end if the process last locked through this open
+    /// file, and nothing else refers to it.
     #[must_use = "the result is the file"]
     pub fn keeping_process_locks(mut self) -> File {
         self.open.disown();

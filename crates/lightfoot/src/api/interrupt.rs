@@ -21,8 +21,8 @@ use crate::sync::Signal;
 /// ```
 ///
 /// It ends a wait for a lock, a pipe, a stream, an event or an NFS server, and a wait behind another call that
-/// is stuck in a back end. A write that has made progress returns its count instead of EINTR. Note that `std`'s
-/// `read_to_end` and `write_all` try again after EINTR.
+/// is stuck in a back end. A write that has made progress returns its count instead of EINTR, and leaves the
+/// interrupt pending. Note that `std`'s `read_to_end` and `write_all` try again after EINTR.
 #[derive(Clone)]
 pub struct Interrupt(Arc<Signal>);
 

@@ -5,6 +5,7 @@ use std::ops::RangeBounds;
 
 use super::File;
 use crate::ops::locks::{self, OnConflict, bytes};
+use crate::process::Process;
 use crate::types::{Errno, HeldLock, LockKind, LockOwner, Result};
 
 /// Locks are advisory: they stop other locks, and no read or write. As on Linux there are two families that
@@ -74,7 +75,8 @@ impl File {
     /// # Errors
     /// EDEADLK if the holder is itself waiting, directly or through others, for `owner`; never for
     /// [`LockOwner::OpenFile`]. EBADF unless the file is open for reading, for a shared lock, or for writing,
-    /// for an exclusive one. EINVAL for an empty range, and EOVERFLOW for one that ends past 2⁶³.
+    /// for an exclusive one; and for a POSIX lock through a [descriptor](super::Descriptors::get) that has been
+    /// closed. EINVAL for an empty range, and EOVERFLOW for one that ends past 2⁶³.
     #[inline]
     pub fn lock_range(
         &self,
@@ -82,13 +84,7 @@ impl File {
         kind: LockKind,
         range: impl RangeBounds<u64>,
     ) -> Result<()> {
-        locks::lock_range(
-            &self.open,
-            self.user(),
-            (owner, Some(kind)),
-            bytes(range),
-            OnConflict::Wait,
-        )
+        self.take_range(owner, kind, bytes(range), OnConflict::Wait)
     }
 
     /// `F_SETLK`: as [`File::lock_range`], but EAGAIN where that would wait.
@@ -99,13 +95,26 @@ impl File {
         kind: LockKind,
         range: impl RangeBounds<u64>,
     ) -> Result<()> {
-        locks::lock_range(
-            &self.open,
-            self.user(),
-            (owner, Some(kind)),
-            bytes(range),
-            OnConflict::Fail,
-        )
+        self.take_range(owner, kind, bytes(range), OnConflict::Fail)
+    }
+
+    fn take_range(
+        &self,
+        owner: LockOwner,
+        kind: LockKind,
+        range: (u64, u64),
+        on_conflict: OnConflict,
+    ) -> Result<()> {
+        locks::lock_range(&self.open, self.user(), (owner, Some(kind)), range, on_conflict)?;
+        // If another thread has closed the descriptor meanwhile, no close is left to end the lock.
+        let process = self.user().process_serial;
+        if let (LockOwner::Process, Some(number)) = (owner, self.open.lender())
+            && !Process::has_descriptor(process, number, &self.open)
+        {
+            self.open.descriptor_closed(process);
+            return Err(Errno::EBADF.into());
+        }
+        Ok(())
     }
 
     /// `F_UNLCK`: ends whatever locks `owner` has on some bytes.

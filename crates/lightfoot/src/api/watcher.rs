@@ -72,7 +72,8 @@ impl Task {
     /// As [`Task::watch`], and one watch covers everything below the directory, including what is made or
     /// moved there later. Each event has the path from the directory as its name.
     ///
-    /// It stays on one filesystem. It leaves out what happens in directories that the task could not list.
+    /// It stays on one filesystem. It leaves out what happens in directories that the task could not list. An
+    /// event whose path would have over 4,095 bytes is lost, and reported as `Q_OVERFLOW`.
     pub fn watch_tree(
         &self,
         watcher: &Watcher,

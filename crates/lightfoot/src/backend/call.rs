@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use super::Credentials;
 use crate::sync::{Gate, Signal, block_on};
 
-use crate::types::{Errno, Result};
+use crate::types::{Errno, Error, Result};
 
 /// The task behind a call, as far as back ends and open files need to know it.
 #[derive(PartialEq)]
@@ -31,6 +31,15 @@ impl Clone for Caller {
     #[inline(always)]
     fn clone(&self) -> Caller {
         Caller { credentials: self.credentials.clone(), ..*self }
+    }
+}
+
+/// For an error that its caller will not see, as when a write has made progress before it. If it is EINTR, the
+/// interrupt is left pending for the thread's next wait.
+#[cold]
+pub(crate) fn hide_error(error: impl Into<Error>) {
+    if error.into() == Errno::EINTR {
+        Signal::current().inspect(|signal| signal.send());
     }
 }
 

@@ -23,7 +23,7 @@ mod traits;
 pub use answer::{Found, Listing, Lookup};
 pub(crate) use answer::{NodeId, Sink};
 pub use call::Call;
-pub(crate) use call::Caller;
+pub(crate) use call::{Caller, hide_error};
 pub(crate) use confinement::Confinement;
 pub use credentials::Credentials;
 pub(crate) use credentials::Groups;

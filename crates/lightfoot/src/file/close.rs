@@ -13,43 +13,69 @@ use std::ops::Deref;
 use once_cell::race::OnceBox;
 
 use super::{FileKind, OpenFile, SharedFile};
+use crate::backend::hide_error;
 use crate::locks::Owner;
 use crate::mount::Mount;
 use crate::node::prune;
-use crate::sync::Signal;
+
 use crate::types::{Errno, Result, WatchMask};
 use crate::watch::report;
 
-/// A reference to an open file. If it counts as a descriptor, it also has the serial of the owning process.
+/// Set in [`FileRef::role`] along with a descriptor's number. No process's serial is that high.
+const LENT: u64 = 1 << 63;
+
+/// A reference to an open file, which may count as a descriptor.
 pub(crate) struct FileRef {
     /// `None` only after [`FileRef::close`] has taken it.
     file: Option<SharedFile>,
-    process: Option<NonZeroU64>,
+    /// The serial of the process whose descriptor it counts as; or [`LENT`] and the number of the descriptor that
+    /// it came from; or 0. It is one word so that a `File` stays small.
+    role: u64,
 }
 
 impl FileRef {
     /// A reference whose drop counts as `process` closing a descriptor.
     #[inline(always)]
     pub(crate) fn descriptor(file: SharedFile, process: NonZeroU64) -> FileRef {
-        FileRef { file: Some(file), process: Some(process) }
+        FileRef { file: Some(file), role: process.get() }
     }
 
-    /// A reference whose drop closes no descriptor, like the one that a system call takes with `fget`.
+    /// A reference whose drop closes no descriptor.
     #[inline(always)]
     pub(crate) fn temporary(file: SharedFile) -> FileRef {
-        FileRef { file: Some(file), process: None }
+        FileRef { file: Some(file), role: 0 }
     }
 
-    /// Makes it a [temporary](FileRef::temporary) reference.
+    /// A temporary reference that came from descriptor `number`, like the one that a system call takes with
+    /// `fget`.
+    #[inline(always)]
+    pub(crate) fn lent(file: SharedFile, number: u32) -> FileRef {
+        FileRef { file: Some(file), role: LENT | u64::from(number) }
+    }
+
+    /// The number that was given to [`FileRef::lent`].
+    #[inline(always)]
+    pub(crate) fn lender(&self) -> Option<u32> {
+        (self.role >= LENT).then_some(self.role as u32)
+    }
+
+    #[inline(always)]
+    fn process(&self) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.role).filter(|_| self.role < LENT)
+    }
+
+    /// Keeps its drop from closing a descriptor.
     pub(crate) fn disown(&mut self) {
-        self.process = None;
+        if self.process().is_some() {
+            self.role = 0;
+        }
     }
 
     /// Like dropping it, but returns the back end's error if this was the last reference. EIO after a
     /// forced unmount.
     #[inline(always)]
     pub(crate) fn close(mut self) -> Result<()> {
-        FileRef::close_parts(self.file.take().expect("only this takes it"), self.process)
+        FileRef::close_parts(self.file.take().expect("only this takes it"), self.process())
     }
 
     /// The parts are passed in registers, which a whole `FileRef` would not be.
@@ -77,7 +103,7 @@ impl Deref for FileRef {
 impl Drop for FileRef {
     #[inline(always)]
     fn drop(&mut self) {
-        if let (Some(file), Some(process)) = (&self.file, self.process) {
+        if let (Some(file), Some(process)) = (&self.file, self.process()) {
             file.descriptor_closed(process);
         }
     }
@@ -104,9 +130,9 @@ impl OpenFile {
     /// Ends the file's locks, closes it if it is a pipe, and frees what its node kept only for those.
     #[cold]
     fn leave_extensions(&mut self) {
-        if self.lock_table.get().is_some() {
+        if self.locker.get().is_some() {
             self.end_locks(|table, source| table.file_released(self.address(), source));
-            self.lock_table = OnceBox::new();
+            self.locker = OnceBox::new();
         }
         if matches!(self.kind, FileKind::Pipe(_)) {
             self.kind = FileKind::Path;
@@ -152,10 +178,7 @@ impl Drop for OpenFile {
             || self.place.node().has_extensions()
         {
             // As with `std::fs::File`, whoever wants the error closes the file explicitly.
-            if self.release().is_err_and(|error| error == Errno::EINTR) {
-                // Nobody sees this EINTR, so the interrupt is left for the next call.
-                Signal::current().inspect(|signal| signal.send());
-            }
+            self.release().unwrap_or_else(hide_error);
         }
         if self.is_writer {
             self.place.mount.end_write();

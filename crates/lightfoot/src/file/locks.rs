@@ -5,10 +5,16 @@ use std::sync::Arc;
 use super::OpenFile;
 use crate::backend::{Caller, LockAction, LockRequest};
 use crate::locks::{LockTable, Source};
-use crate::mount::Mount;
+use crate::mount::{Budget, Mount};
 use crate::names::Entry;
 use crate::node::Node;
 use crate::types::Result;
+
+/// What an open file needs for each lock, found once.
+pub(crate) struct Locker {
+    pub(crate) table: Arc<LockTable>,
+    pub(crate) budget: Arc<Budget>,
+}
 
 impl OpenFile {
     /// Tells apart the files that are open.
@@ -18,9 +24,11 @@ impl OpenFile {
     }
 
     #[inline]
-    pub(crate) fn lock_table(&self) -> &LockTable {
-        let node = || Entry::held_node(self.place.entry.held());
-        self.lock_table.get_or_init(|| Box::new(Node::extend(node(), LockTable::default)))
+    pub(crate) fn locker(&self) -> &Locker {
+        self.locker.get_or_init(|| {
+            let table = Node::extend(Entry::held_node(self.place.entry.held()), LockTable::default);
+            Box::new(Locker { table, budget: Arc::clone(self.place.budget()) })
+        })
     }
 
     /// Whether locks also go to the back end, which has to have opened the file for that.
@@ -40,7 +48,7 @@ impl OpenFile {
             return Ok(act(None));
         };
         let op = Mount::begin_close(self.place.mount.held(), user)?;
-        Ok(act(Some(&|request: &LockRequest| {
+        let ask = |request: &LockRequest| {
             let conflict =
                 op.driver.lock(&op.call, op.target(&self.place.entry).arg(), state, request)?;
             // The last holder may have been another process, and have changed the file.
@@ -48,7 +56,8 @@ impl OpenFile {
                 op.expire(self.place.node());
             }
             Ok(conflict)
-        })))
+        };
+        Ok(act(Some(Source { call: &op.call, ask: &ask })))
     }
 
     /// Runs a close's part in ending locks, if the node has any.

@@ -10,7 +10,6 @@ mod locks;
 mod offset;
 mod stream;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,11 +19,12 @@ pub(crate) use close::FileRef;
 pub(crate) use kind::{FileKind, OpenDirectory, RegularFile};
 pub(crate) use stream::StreamFile;
 
+use locks::Locker;
 use offset::Offset;
 
 use crate::backend::Caller;
 use crate::contents::{Contents, ContentsCell};
-use crate::locks::LockTable;
+
 use crate::mount::Place;
 use crate::names::Entry;
 use crate::node::{FileState, Node};
@@ -47,8 +47,8 @@ pub(crate) struct OpenFile {
     is_writer: bool,
     /// The back end was given `APPEND` when it opened the file.
     opened_to_append: bool,
-    /// Its node's locks, from the first time that it uses them.
-    lock_table: OnceBox<Arc<LockTable>>,
+    /// Made when it first uses locks.
+    locker: OnceBox<Locker>,
 }
 
 impl OpenFile {
@@ -143,7 +143,7 @@ impl OpenFile {
         let memory = SharedFile::uninit();
         let (opener, offset) = (opener.clone(), Offset::new());
         let (kind, place) = (kind(&place), WithPart::new(place));
-        let (opened_to_append, lock_table) = (flags.contains(OpenFlags::APPEND), OnceBox::new());
+        let (opened_to_append, locker) = (flags.contains(OpenFlags::APPEND), OnceBox::new());
         let flags = AtomicU32::new(flags.bits());
         memory.fill(OpenFile {
             place,
@@ -153,7 +153,7 @@ impl OpenFile {
             offset,
             is_writer,
             opened_to_append,
-            lock_table,
+            locker,
         })
     }
 

@@ -9,10 +9,28 @@ use std::task::{Poll, Waker};
 use super::OpenFile;
 use crate::backend::{Call, Caller, Stream};
 use crate::mount::Place;
+use crate::names::Entry;
+use crate::node::{Extension, Node};
+use crate::sync::{SpinLock, Wakers};
 use crate::types::{Errno, OpenFlags, Readiness, Result, Whence};
 
 /// The stream keeps its own position, if it has one.
 pub(crate) struct StreamFile(pub(crate) Arc<dyn Stream>);
+
+/// Those who have polled a device's stream. The stream has their wakers too, but knows nothing of unmounts.
+#[derive(Default)]
+struct Pollers(SpinLock<Wakers>);
+
+impl Extension for Pollers {
+    fn stands_alone(&self) -> bool {
+        true
+    }
+
+    fn wake_all(&self) {
+        let woken = self.0.lock().take();
+        drop(woken);
+    }
+}
 
 impl StreamFile {
     /// Runs `transfer`. If that is EAGAIN, waits until the stream is ready as `wanted` says, and runs it again.
@@ -89,6 +107,11 @@ impl StreamFile {
         user: &Caller,
         waker: Option<&Waker>,
     ) -> Option<Readiness> {
+        if let Some(waker) = waker.filter(|_| !place.sb().protocol.is_anonymous()) {
+            let pollers = Node::extend(Entry::held_node(place.entry.held()), Pollers::default);
+            let woken = pollers.0.lock().add(waker);
+            drop(woken);
+        }
         self.0.poll(&place.mount.call(user).ok()?, waker)
     }
 

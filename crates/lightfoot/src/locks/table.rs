@@ -7,10 +7,10 @@ use std::task::Waker;
 use super::deadlock::WaitsFor;
 use super::set::{Edit, LockSet};
 use super::{END, Lock, Owner};
-use crate::backend::{LockAction, LockRequest};
+use crate::backend::{Call, LockAction, LockRequest};
 use crate::mount::{Budget, Charge, Resource};
 use crate::node::Extension;
-use crate::sync::{LongMutex, SpinLock, Woken};
+use crate::sync::{LongMutex, LongMutexGuard, SpinLock, Woken};
 use crate::types::{Errno, Error, HeldLock, LockKind, LockOwner, Result, unique};
 
 /// Like Linux's `file_lock_context`. Each open file that has used it refers to it, until its release.
@@ -44,7 +44,11 @@ pub(crate) struct Request<'a> {
 }
 
 /// Passes a request on to a back end that [shares locks](crate::backend::Traits::shares_locks).
-pub(crate) type Source<'a> = &'a dyn Fn(&LockRequest) -> Result<Option<HeldLock>>;
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    pub(crate) call: &'a Call<'a>,
+    pub(crate) ask: &'a dyn Fn(&LockRequest) -> Result<Option<HeldLock>>,
+}
 
 /// Why a lock was not taken.
 pub(crate) enum Refusal {
@@ -80,8 +84,7 @@ struct Holder {
     /// Its [`LockRequest::holder`].
     id: u64,
     process_id: Option<u32>,
-    /// The open file that it last locked through. When that is released, the owner must have closed a
-    /// descriptor, so its locks end. That catches a lock that was taken while another thread closed.
+    /// The open file that it last locked through. Its locks end when that is released, at the latest.
     file: u64,
     ranges: usize,
     /// When it last went from no ranges to some. Linux's `F_GETLK` reports the earliest such owner.
@@ -201,6 +204,28 @@ impl Locks {
         due.for_each(|waiter| woken.push(waiter.waker));
     }
 
+    /// As on Linux, a `flock` that cannot be converted is lost, so that two upgrades cannot wait for each
+    /// other. Returns the holder's id if it had one to lose.
+    #[cold]
+    fn lose_flock(&mut self, request: &Request, woken: &mut Woken) -> Option<u64> {
+        let holder = self
+            .holders
+            .get(&request.owner)
+            .filter(|holder| request.family == Family::Flock && holder.ranges > 0)?
+            .id;
+        self.commit(request.owner, &self.set.plan(request.owner, None, 0, END), woken);
+        Some(holder)
+    }
+
+    /// Makes the change that was admitted.
+    #[inline]
+    fn change(&mut self, request: &Request, woken: &mut Woken) -> Result<(), Refusal> {
+        if let Some((edit, _)) = self.prepare(request)? {
+            self.commit(request.owner, &edit, woken);
+        }
+        Ok(())
+    }
+
     /// Ends all of an owner's locks, and forgets the owner.
     fn remove_holder(&mut self, owner: Owner, woken: &mut Woken) {
         self.commit(owner, &self.set.plan(owner, None, 0, END), woken);
@@ -231,11 +256,26 @@ impl LockTable {
     ) -> Result<(), Refusal> {
         let mut woken = Woken::default();
         let mut locks = self.families[request.family as usize].lock();
-        locks.admit(request, waiting)?;
-        if let Some((edit, _)) = locks.prepare(request)? {
-            locks.commit(request.owner, &edit, &mut woken);
+        if let Err(refusal) = locks.admit(request, waiting) {
+            locks.lose_flock(request, &mut woken);
+            return Err(refusal);
         }
-        Ok(())
+        locks.change(request, &mut woken)
+    }
+
+    /// An unlock waits for its turn whatever happens.
+    fn take_turn(
+        &self,
+        request: &Request,
+        Source { call, .. }: Source,
+    ) -> Result<LongMutexGuard<'_, ()>> {
+        match request.kind {
+            None => Ok(self.turn.lock()),
+            Some(_) => Ok(self
+                .turn
+                .lock_interruptible(call.gate.interrupt())
+                .map_err(|_| call.interruption())?),
+        }
     }
 
     /// As [`LockTable::change`], but `source` has to agree too.
@@ -246,17 +286,26 @@ impl LockTable {
         source: Source,
     ) -> Result<(), Refusal> {
         let mut woken = Woken::default();
-        let (_turn, family) = (self.turn.lock(), &self.families[request.family as usize]);
-        let mut locks = family.lock();
-        locks.admit(request, waiting)?;
-        let Some((edit, holder)) = locks.prepare(request)? else { return Ok(()) };
-        drop(locks);
-        let action = request.kind.map_or(LockAction::Unlock, LockAction::Take);
-        if source(&request.for_source(holder, action)).map_err(Refusal::Failed)?.is_some() {
-            return Err(Refusal::OutsideConflict);
-        }
-        family.lock().commit(request.owner, &edit, &mut woken);
-        Ok(())
+        let _turn = self.take_turn(request, source).map_err(Refusal::Failed)?;
+        let family = &self.families[request.family as usize];
+        let ask = |holder, action| {
+            (source.ask)(&request.for_source(holder, action)).map_err(Refusal::Failed)
+        };
+        let admitted = family.lock().admit(request, waiting);
+        let refusal = match admitted {
+            Err(refusal) => refusal,
+            Ok(()) => {
+                // Pay first, so that the source is never left with a lock that the table cannot take.
+                let Some((_, holder)) = family.lock().prepare(request)? else { return Ok(()) };
+                match ask(holder, request.kind.map_or(LockAction::Unlock, LockAction::Take))? {
+                    None => return family.lock().change(request, &mut woken),
+                    Some(_) => Refusal::OutsideConflict,
+                }
+            }
+        };
+        let lost = family.lock().lose_flock(request, &mut woken);
+        lost.map(|holder| ask(holder, LockAction::Unlock)).transpose()?;
+        Err(refusal)
     }
 
     /// `F_GETLK`.
@@ -266,7 +315,7 @@ impl LockTable {
         source: Option<Source>,
     ) -> Result<Option<HeldLock>> {
         let Some(wanted) = request.wanted() else { return Ok(None) };
-        let _turn = source.map(|_| self.turn.lock());
+        let _turn = source.map(|source| self.take_turn(request, source)).transpose()?;
         let locks = self.families[request.family as usize].lock();
         if let Some(Lock { owner, kind, start, end }) = locks.conflict(&wanted) {
             let (end, process_id) = ((end < END).then_some(end), locks.holders[&owner].process_id);
@@ -280,7 +329,7 @@ impl LockTable {
         let holder = locks.holders.get(&request.owner).map_or(0, |holder| holder.id);
         drop(locks);
         let test = request.for_source(holder, LockAction::Test(wanted.kind));
-        source.map_or(Ok(None), |source| source(&test))
+        source.map_or(Ok(None), |source| (source.ask)(&test))
     }
 
     /// Takes a wait that has ended in any way out of the waiters.
@@ -320,8 +369,8 @@ impl LockTable {
         drop(locks);
         let range = (family == Family::Ranges).then_some(0..END);
         // A close has nobody to report to, and the holder is gone whatever the source says.
-        let _ =
-            source.map(|source| source(&LockRequest { holder, range, action: LockAction::Close }));
+        let _ = source
+            .map(|source| (source.ask)(&LockRequest { holder, range, action: LockAction::Close }));
         true
     }
 }

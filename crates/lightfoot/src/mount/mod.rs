@@ -152,10 +152,9 @@ impl Mount {
         Ok(Call { caller, gate: &self.gate, fresh: false, by_name: false })
     }
 
-    /// That of the namespace which it is in, or was in.
-    #[inline]
-    pub(crate) fn budget(&self) -> &Arc<Budget> {
-        &self.table.budget
+    #[inline(always)]
+    pub(crate) fn gate(&self) -> &Gate {
+        &self.gate
     }
 
     /// Whether it was unmounted by force.

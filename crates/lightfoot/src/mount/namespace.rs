@@ -164,7 +164,7 @@ impl Namespace {
         self.place.get_or_init(|| {
             let id = self.table.id;
             let attributes = Attributes::new(id, FileType::File, 0o444);
-            Box::new(Place::for_namespace(format!("mnt:[{id}]").as_bytes(), attributes))
+            Box::new(Place::for_namespace(format!("mnt:[{id}]").as_bytes(), attributes, self))
         })
     }
 

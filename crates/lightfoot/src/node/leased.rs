@@ -146,7 +146,11 @@ impl Leased {
         if reported != Some(*as_of) {
             self.deadline.store(Deadline::VOID.0, Release);
             self.verdicts.replace(None);
-            node.update(guess);
+            node.update(|attributes| {
+                guess(attributes);
+                // The guess at the change time may well be right, and would then hide the change.
+                attributes.unsettle_acls();
+            });
         }
         *as_of = now.max(*as_of);
     }

@@ -51,7 +51,7 @@ pub(crate) fn set(task: &ContextCell, query: &Query, kind: AclKind, value: &[u8]
                 replace(&op, entry, &old, (kind, acl.map(UncheckedAcl::check).transpose()?), &lock)?
             }
         }
-        report::file_changed(op.sb, entry, WatchMask::ATTRIB);
+        report::file_changed(&op, entry, WatchMask::ATTRIB);
         Ok(())
     })
 }

@@ -18,7 +18,7 @@ pub(super) fn apply(
     lock: &NodeLock,
 ) -> Result<()> {
     apply_unreported(op, entry, changes, lock)?;
-    report::attributes_changed(op.sb, entry, &changes);
+    report::attributes_changed(op, entry, &changes);
     Ok(())
 }
 
@@ -195,7 +195,7 @@ pub(super) fn resize(
     if !is_open && is_known && size == old.size() && old.blocks() == 0 {
         let changes = Changes { mode, ..Changes::default() };
         mode.map(|_| apply_unreported(op, entry, changes, &lock)).transpose()?;
-        report::attributes_changed(op.sb, entry, &Changes { size: Some(size), ..changes });
+        report::attributes_changed(op, entry, &Changes { size: Some(size), ..changes });
         return Ok(());
     }
     let changes = Changes { size: Some(size), mode, modified: SetTime::Now, ..Changes::default() };

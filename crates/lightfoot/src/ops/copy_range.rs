@@ -1,8 +1,9 @@
 //! `copy_file_range`.
 
 use super::io::{self, check_open};
-use crate::backend::Caller;
+use crate::backend::{Caller, hide_error};
 use crate::file::{FileKind, OpenFile};
+use crate::sync::Signal;
 use crate::types::{Errno, FileFlags, FileType, MAX_FILE_SIZE, OpenFlags, Result, WatchMask};
 use crate::watch::report;
 
@@ -28,7 +29,8 @@ impl Side<'_> {
     fn finish(self, end: u64, event: WatchMask) -> Result<()> {
         match self.offset {
             Some(offset) => *offset = end,
-            None => self.file.lock_offset(self.user)?.set(end),
+            // The data has been copied, so it is too late for EINTR.
+            None => Signal::masked(|| self.file.lock_offset(self.user))?.set(end),
         }
         report::file_used(&self.file.place, event);
         Ok(())
@@ -75,7 +77,10 @@ pub(crate) fn copy_range(from: Side, to: Side, len: u64) -> Result<usize> {
     let (from_start, to_start) = (from.start(), to.start());
     let len = check(&from, &to, [from_start, to_start], len)?;
     let (mut buffer, mut copied) = (vec![0; len.min(CHUNK) as usize], 0);
-    while copied < len {
+    loop {
+        if copied == len {
+            break;
+        }
         let buffer = &mut buffer[..(len - copied).min(CHUNK) as usize];
         let read = io::read_unreported(from.file, from.user, buffer, from_start + copied);
         let write =
@@ -83,7 +88,7 @@ pub(crate) fn copy_range(from: Side, to: Side, len: u64) -> Result<usize> {
         match read.and_then(write) {
             Err(error) if copied == 0 => return Err(error),
             Ok(count @ 1..) => copied += count as u64,
-            _ => break,
+            end => break end.map_or_else(hide_error, drop),
         }
     }
     if copied > 0 {

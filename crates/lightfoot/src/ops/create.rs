@@ -119,13 +119,13 @@ pub(crate) fn make(task: &ContextCell, query: &Query, request: CreateRequest) ->
             if !new.file_type.is_file() {
                 let (entry, ()) =
                     claimed.add(new.now, |dir| Ok((driver.make(call, dir, name, &new)?, ())))?;
-                report::created(op.sb, (claimed.dir(), name), &entry);
+                report::created(op, (claimed.dir(), name), &entry);
                 return Ok(());
             }
             let (entry, file) = claimed.add(new.now, |dir| {
                 driver.create(call, dir, Some(name), &new, OpenFlags::WRONLY)
             })?;
-            report::created(op.sb, (claimed.dir(), name), &entry);
+            report::created(op, (claimed.dir(), name), &entry);
             if op.sb.protocol.has_stateless_files() {
                 return Ok(());
             }
@@ -176,7 +176,7 @@ pub(crate) fn link(task: &ContextCell, from: &Query, to: &Query) -> Result<()> {
                 _ => claimed.link(entry, &lock)?,
             }
             node.set_linkable(false);
-            report::linked(op.sb, (claimed.dir(), claimed.name()), entry);
+            report::linked(op, (claimed.dir(), claimed.name()), entry);
             Ok(())
         })
     })

@@ -6,13 +6,13 @@ use std::ops::Deref;
 
 use super::attributes::{apply, resize};
 use super::{direct, pipe, set_id};
-use crate::backend::{Caller, Changes};
+use crate::backend::{Caller, Changes, hide_error};
 use crate::file::{FileKind, OpenFile, RegularFile};
 use crate::names::ActiveCall;
 use crate::node::NodeLock;
 use crate::types::{
-    Allocate, Errno, FileFlags, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Packed, Result,
-    Timestamp, WatchMask, Whence,
+    Allocate, Errno, Error, FileFlags, FileType, MAX_FILE_SIZE, Metadata, OpenFlags, Packed,
+    Result, Timestamp, WatchMask, Whence,
 };
 use crate::watch::report;
 
@@ -253,7 +253,10 @@ fn write_to_backend(
         let (start, count) =
             match target.attempt(regular.write(&op, target.arg(), part, (!appends).then_some(end)))
             {
-                Err(_) if total > 0 => break,
+                Err(error) if total > 0 => {
+                    hide_error(error);
+                    break;
+                }
                 written => written?,
             };
         (end, total) = (start.saturating_add(count as u64), total + count);
@@ -264,7 +267,12 @@ fn write_to_backend(
     }
     drop(lock);
     if file.flags().contains(OpenFlags::DSYNC) {
-        sync(file, user, !file.flags().contains(OpenFlags::SYNC))?;
+        // After EINTR the caller would write the same data again.
+        let unsynced = || {
+            Error::with_reason(Errno::EIO, "the data was written, but syncing it was interrupted")
+        };
+        sync(file, user, !file.flags().contains(OpenFlags::SYNC))
+            .map_err(|error| if error == Errno::EINTR { unsynced() } else { error })?;
     }
     Ok((end, total))
 }

@@ -5,7 +5,7 @@
 //! those from 2⁶² up stay as they are. Only the two just below that would be mistaken for others.
 
 use super::io::update_access_time;
-use crate::backend::Caller;
+use crate::backend::{Caller, hide_error};
 use crate::file::{FileKind, OpenDirectory, OpenFile};
 use crate::names::{Batch, Entry, Listed, NameBuffer};
 use crate::sync::pin;
@@ -78,7 +78,7 @@ pub(crate) fn from_position(
         let entries = match after(file, user, offset.get()) {
             Err(error) if taken == 0 => return Err(error),
             Ok(entries) if !entries.is_empty() => entries,
-            _ => break,
+            end => break end.map_or_else(hide_error, drop),
         };
         for listed in entries {
             let position = listed.cookie;

@@ -39,11 +39,12 @@ pub(crate) fn bytes(range: impl RangeBounds<u64>) -> (u64, u64) {
     (start, end)
 }
 
-/// EBADF with `O_PATH`, and EIO after a forced unmount.
+/// EBADF with `O_PATH`. After a forced unmount it is EIO, unless the call unlocks: others may be waiting for
+/// that, through another mount.
 #[inline(always)]
-fn check_usable(file: &OpenFile) -> Result<(), Errno> {
+fn check_usable(file: &OpenFile, kind: Option<LockKind>) -> Result<(), Errno> {
     check_open(file, true)?;
-    if file.place.mount.is_aborted() { Err(Errno::EIO) } else { Ok(()) }
+    if kind.is_some() && file.place.mount.is_aborted() { Err(Errno::EIO) } else { Ok(()) }
 }
 
 #[inline(always)]
@@ -53,7 +54,7 @@ fn range_request<'a>(
     (owner, kind): (LockOwner, Option<LockKind>),
     (start, end): (u64, u64),
 ) -> Result<Request<'a>> {
-    check_usable(file)?;
+    check_usable(file, kind)?;
     if start >= end.min(END) {
         return Err(Error::with_reason(Errno::EINVAL, "the range is empty, or starts past 2^63"));
     }
@@ -65,7 +66,7 @@ fn range_request<'a>(
         LockOwner::OpenFile => (Owner::File(file.address()), None),
         LockOwner::Client { id, process_id } => (Owner::Client(id), Some(process_id)),
     };
-    let (family, budget) = (Family::Ranges, file.place.mount.budget());
+    let (family, budget) = (Family::Ranges, &file.locker().budget);
     Ok(Request { family, owner, kind, start, end, process_id, file: file.address(), budget })
 }
 
@@ -77,15 +78,16 @@ pub(crate) fn lock_range(
     range: (u64, u64),
     on_conflict: OnConflict,
 ) -> Result<()> {
+    // A server unlocks like this at each of its clients' closes, whether or not they have locked.
+    if let (LockOwner::Client { id, .. }, None, (0, END)) = (owner, kind, range) {
+        check_open(file, true)?;
+        file.end_locks(|table, source| table.descriptor_closed(Owner::Client(id), source));
+        return Ok(());
+    }
     let request = range_request(file, user, (owner, kind), range)?;
     match kind {
         Some(LockKind::Shared) => check_open(file, file.flags().reads())?,
         Some(LockKind::Exclusive) => check_open(file, file.flags().writes())?,
-        // A server unlocks like this at each of its clients' closes, whether or not they have locked.
-        None if matches!(owner, LockOwner::Client { .. }) && range == (0, END) => {
-            file.end_locks(|table, source| table.descriptor_closed(request.owner, source));
-            return Ok(());
-        }
         None => {}
     }
     change(file, user, &request, on_conflict)
@@ -99,7 +101,7 @@ pub(crate) fn conflicting_lock(
     range: (u64, u64),
 ) -> Result<Option<HeldLock>> {
     let request = range_request(file, user, (owner, Some(kind)), range)?;
-    file.with_lock_source(user, |source| file.lock_table().test(&request, source))?
+    file.with_lock_source(user, |source| file.locker().table.test(&request, source))?
 }
 
 /// With no kind it unlocks.
@@ -109,7 +111,7 @@ pub(crate) fn flock(
     kind: Option<LockKind>,
     on_conflict: OnConflict,
 ) -> Result<()> {
-    check_usable(file)?;
+    check_usable(file, kind)?;
     check_open(file, kind.is_none() || file.flags().reads() || file.flags().writes())?;
     let request = Request {
         family: Family::Flock,
@@ -119,7 +121,7 @@ pub(crate) fn flock(
         end: END,
         process_id: None,
         file: file.address(),
-        budget: file.place.mount.budget(),
+        budget: &file.locker().budget,
     };
     change(file, user, &request, on_conflict)
 }
@@ -131,7 +133,7 @@ fn attempt(
     request: &Request,
     waiting: Option<Waiting>,
 ) -> Result<(), Refusal> {
-    let table = file.lock_table();
+    let table = &file.locker().table;
     if !file.shares_locks() {
         return table.change(request, waiting);
     }
@@ -164,16 +166,12 @@ fn resolve_conflict(
     request: &Request,
     on_conflict: OnConflict,
 ) -> Result<()> {
-    // As on Linux, a `flock` that cannot be converted is lost. So two upgrades cannot wait for each other.
-    if request.family == Family::Flock {
-        change(file, user, &Request { kind: None, ..*request }, on_conflict)?;
-    }
     if on_conflict == OnConflict::Fail {
         return Err(Errno::EAGAIN.into());
     }
     let id = unique();
     let result = wait(file, user, request, id);
-    file.lock_table().stop_waiting(request.family, id);
+    file.locker().table.stop_waiting(request.family, id);
     result
 }
 
@@ -181,7 +179,8 @@ fn wait(file: &OpenFile, user: &Caller, request: &Request, id: u64) -> Result<()
     let mut pause = FIRST_PAUSE;
     loop {
         let outcome = block_on(None, |waker| {
-            let checked = check_usable(file).map_err(|errno| Refusal::Failed(errno.into()));
+            let checked =
+                check_usable(file, request.kind).map_err(|errno| Refusal::Failed(errno.into()));
             match checked.and_then(|()| attempt(file, user, request, Some(Waiting { id, waker }))) {
                 Err(Refusal::Conflict) => Poll::Pending,
                 outcome => Poll::Ready(outcome),

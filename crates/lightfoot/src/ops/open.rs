@@ -274,6 +274,8 @@ fn create(
     if let Some(entry) = claimed.entry.take() {
         drop(claimed);
         drop(lock);
+        // Opening a FIFO may wait, which a fork or an unmount must not have to wait for.
+        drop(op);
         if entry.leads_on(true) {
             return Ok(None);
         }
@@ -287,7 +289,7 @@ fn create(
     let new = CreateRequest::of(FileType::File, mode).granted_in(&parent, &op, &mut inherited)?;
     let made = claimed.add(new.now, |dir| op.driver.create(&op.call, dir, Some(name), &new, flags));
     if let Ok((entry, _)) = &made {
-        report::created(op.sb, (lock.dir, name), entry);
+        report::created(&op, (lock.dir, name), entry);
     }
     drop(claimed);
     drop(lock);

@@ -4,6 +4,7 @@ use std::task::{Poll, Waker};
 
 use super::io::update_access_time;
 use super::stream::anonymous_attributes;
+use crate::backend::hide_error;
 use crate::file::{FileKind, OpenFile, SharedFile};
 use crate::mount::Place;
 use crate::names::Entry;
@@ -20,7 +21,11 @@ pub(crate) fn create(context: Held<Context>, flags: OpenFlags) -> Result<[Shared
     }
     let ino = unique();
     let attributes = anonymous_attributes(&context.caller, ino, FileType::Fifo);
-    let place = Place::for_pipe(format!("pipe:[{ino}]").as_bytes(), attributes);
+    let place = Place::for_pipe(
+        format!("pipe:[{ino}]").as_bytes(),
+        attributes,
+        Context::namespace(context),
+    );
     let reader = open_end(context, &place, flags.difference(OpenFlags::DIRECT))?;
     Ok([reader, open_end(context, &place, flags | OpenFlags::WRONLY)?])
 }
@@ -95,8 +100,9 @@ pub(super) fn write(file: &OpenFile, end: &PipeEnd, data: &[u8]) -> Result<usize
     let (mut written, is_packet) = (0, || file.flags().contains(OpenFlags::DIRECT));
     let outcome = step(file, |waker| end.write((data, &mut written), is_packet(), waker)).flatten();
     // A write that has made progress reports that, and leaves its error to the next one.
-    if written == 0 {
-        outcome?;
+    match outcome {
+        Err(errno) if written == 0 => return Err(errno.into()),
+        outcome => outcome.unwrap_or_else(hide_error),
     }
     if !file.place.sb().protocol.is_anonymous() {
         update_modification_time(&file.place);

@@ -52,7 +52,7 @@ fn remove_in_general(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
                 return Err(Errno::ENOTEMPTY.into());
             }
             claimed.remove(&entry, &victim)?;
-            report::removed(op.sb, (lock.dir, claimed.name()), &entry);
+            report::removed(&op, (lock.dir, claimed.name()), &entry);
         }
         if entry.is_mounted_on() {
             detach_mounts_on(&entry);

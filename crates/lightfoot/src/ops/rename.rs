@@ -123,9 +123,9 @@ impl<'a> Request<'a> {
         }
         from.rename(source, to, victim.as_ref(), mode)?;
         let (old, new) = ((from.dir(), from.name()), (to.dir(), to.name()));
-        report::moved(self.op.sb, [old, new], source, replaced);
+        report::moved(self.op, [old, new], source, replaced);
         if let Some(other) = other.filter(|_| mode == RenameMode::Exchange) {
-            report::moved(self.op.sb, [new, old], other, None);
+            report::moved(self.op, [new, old], other, None);
         }
         Ok(replaced.filter(|other| other.is_mounted_on()).cloned())
     }

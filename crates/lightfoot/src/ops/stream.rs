@@ -6,6 +6,7 @@ use super::pipe;
 use crate::backend::{Attributes, Caller, Stream};
 use crate::file::{FileKind, OpenFile, SharedFile, StreamFile};
 use crate::mount::Place;
+use crate::sync::Held;
 use crate::types::{
     Clock, CoarseClock, Errno, Error, FileType, NAME_MAX, OpenFlags, Result, unique,
 };
@@ -53,7 +54,7 @@ impl Stream for Inert {}
 
 /// Makes an open file of `stream`, at a new anonymous place whose path prints as `text`.
 pub(crate) fn adopt(
-    opener: &Caller,
+    context: Held<Context>,
     stream: Arc<dyn Stream>,
     (file_type, text): (FileType, &[u8]),
     flags: OpenFlags,
@@ -67,9 +68,11 @@ pub(crate) fn adopt(
     if file_type.is_dir() || file_type.is_symlink() {
         return Err(Error::with_reason(Errno::EINVAL, "a stream is no directory or symlink"));
     }
+    let opener = &context.caller;
     let attributes =
         anonymous_attributes(opener, bracketed_number(text).unwrap_or_else(unique), file_type);
-    let place = Place::for_stream(text, attributes, Arc::downgrade(&stream));
+    let place =
+        Place::for_stream(text, attributes, Arc::downgrade(&stream), Context::namespace(context));
     Ok(OpenFile::of_kind(place, opener, flags, FileKind::Stream(StreamFile(stream))))
 }
 

@@ -1,4 +1,5 @@
-//! `readv`, `writev`, `preadv` and `pwritev`. Each is one call: no other write lands between its parts.
+//! `readv`, `writev`, `preadv` and `pwritev`. Each is one call: it uses the file's offset once, and no
+//! other write lands between a write's parts.
 //!
 //! Parts that are small in all are copied through one buffer. A larger transfer on a regular file goes part by
 //! part, under the locks of a single call.
@@ -7,7 +8,7 @@ use std::io::{IoSlice, IoSliceMut};
 use std::ops::Deref;
 
 use super::io;
-use crate::backend::Caller;
+use crate::backend::{Caller, hide_error};
 use crate::file::{FileKind, OpenFile};
 use crate::types::{Errno, OpenFlags, Result, WatchMask};
 use crate::watch::report;
@@ -70,7 +71,7 @@ fn read_parts(
             Err(error) if total == 0 => return Err(error),
             Ok(count) if count == part.len() => total += count,
             short => {
-                total += short.unwrap_or(0);
+                total += short.map_err(hide_error).unwrap_or(0);
                 break;
             }
         }
@@ -105,7 +106,7 @@ pub(crate) fn write(
         match written {
             Err(error) if total == 0 => return Err(error),
             Ok(count) if count == buffer.len() && bytes.peek().is_some() => total += count,
-            last => return Ok(total + last.unwrap_or(0)),
+            last => return Ok(total + last.map_err(hide_error).unwrap_or(0)),
         }
     }
 }

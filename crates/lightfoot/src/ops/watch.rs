@@ -14,7 +14,7 @@ pub(crate) fn create(context: Held<Context>, flags: OpenFlags) -> Result<SharedF
         return Err(Errno::EINVAL.into());
     }
     let events = Arc::new(EventStream(Queue::new(Context::namespace(context).budget())?));
-    stream::adopt(&context.caller, events, (FileType::File, b"anon_inode:inotify"), flags)
+    stream::adopt(context, events, (FileType::File, b"anon_inode:inotify"), flags)
 }
 
 /// With `is_tree`, the watch also covers all that is below the directory.
@@ -38,7 +38,7 @@ pub(crate) fn add(
         let want = if is_tree { Access::READ | Access::EXECUTE } else { Access::READ };
         check_access(&op, entry, &resolved.exact_attributes(&op)?, want)?;
         let viewer = is_tree.then(|| Viewer {
-            credentials: op.credentials().clone(),
+            caller: resolved.context.caller.clone(),
             mount_points: Context::namespace(resolved.context.held()).points.clone(),
         });
         // `op` is still alive, so a forced unmount cannot shut the filesystem down before the watch is there.

@@ -106,7 +106,7 @@ fn change(
         let (target, now) = (op.target(&resolved.place.entry), op.now());
         target.attempt(call(&op, target.arg()))?;
         target.changed(|attributes| attributes.set_changed(now));
-        report::file_changed(op.sb, &resolved.place.entry, WatchMask::ATTRIB);
+        report::file_changed(&op, &resolved.place.entry, WatchMask::ATTRIB);
         Ok(())
     })
 }

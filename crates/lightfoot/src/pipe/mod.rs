@@ -104,12 +104,14 @@ impl PipeEnd {
 
     /// Ready once the other side has been opened, even if it has been closed again.
     pub(crate) fn poll_partner(&self, waker: &Waker) -> Poll<()> {
-        let State { readers, writers, .. } = &mut *self.pipe.0.lock();
+        let mut state = self.pipe.0.lock();
+        let State { readers, writers, .. } = &mut *state;
         let (own, other) = if self.reads { (readers, writers) } else { (writers, readers) };
         if self.awaits != Some(other.ever_opened) {
             return Poll::Ready(());
         }
-        own.waiting.add(waker);
+        let woken = own.waiting.add(waker);
+        drop((state, woken));
         Poll::Pending
     }
 
@@ -123,7 +125,8 @@ impl PipeEnd {
     pub(crate) fn read(&self, buffer: &mut [u8], waker: Option<&Waker>) -> Poll<usize> {
         let mut state = self.pipe.0.lock();
         if state.buffer.pages() == 0 && state.writers.open > 0 {
-            waker.inspect(|waker| state.readers.waiting.add(waker));
+            let woken = state.readers.waiting.add_if(waker);
+            drop((state, woken));
             return Poll::Pending;
         }
         let count = state.buffer.read(buffer);
@@ -152,10 +155,10 @@ impl PipeEnd {
         }
         *written += state.buffer.add_pages(&data[*written..], is_packet);
         let is_done = *written == data.len();
-        if let Some(waker) = waker.filter(|_| !is_done) {
-            state.writers.waiting.add(waker);
+        let mut woken = state.writers.waiting.add_if(waker.filter(|_| !is_done));
+        if *written > before {
+            woken.append(state.readers.waiting.take());
         }
-        let woken = if *written > before { state.readers.waiting.take() } else { Woken::default() };
         drop(state);
         drop(woken);
         if is_done { Poll::Ready(Ok(())) } else { Poll::Pending }
@@ -163,19 +166,18 @@ impl PipeEnd {
 
     /// Notes `waker` unless the result has something that is `wanted`.
     pub(crate) fn readiness(&self, wanted: Readiness, waker: Option<&Waker>) -> Readiness {
-        let State { buffer, readers, writers, .. } = &mut *self.pipe.0.lock();
+        let mut state = self.pipe.0.lock();
+        let State { buffer, readers, writers, .. } = &mut *state;
         // A reader that has never had a writer has not been hung up on.
         let is_hung_up = writers.open == 0 && self.awaits != Some(writers.ever_opened);
         let ready = Readiness::READABLE.when(self.reads && buffer.pages() > 0)
             | Readiness::HANG_UP.when(self.reads && is_hung_up)
             | Readiness::WRITABLE.when(self.writes && !buffer.is_full())
             | Readiness::ERROR.when(self.writes && readers.open == 0);
-        if let Some(waker) = waker.filter(|_| !ready.intersects(wanted)) {
-            [(readers, self.reads), (writers, self.writes)]
-                .into_iter()
-                .filter(|&(_, is_own)| is_own)
-                .for_each(|(side, _)| side.waiting.add(waker));
-        }
+        let waker = waker.filter(|_| !ready.intersects(wanted));
+        let mut woken = readers.waiting.add_if(waker.filter(|_| self.reads));
+        woken.append(writers.waiting.add_if(waker.filter(|_| self.writes)));
+        drop((state, woken));
         ready
     }
 

@@ -9,6 +9,7 @@
 //! down.
 
 mod descriptors;
+mod lenders;
 mod links;
 mod numbers;
 mod program;
@@ -17,8 +18,8 @@ mod thread;
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -49,6 +50,8 @@ pub(crate) struct Process {
     image: Swap<Image>,
     /// Changed only under the lock. 0 once the process has exited.
     thread_count: AtomicU32,
+    /// It is among the [`lenders`].
+    has_lent: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -123,6 +126,7 @@ impl Process {
                 parent: parent.map(Arc::downgrade).unwrap_or_default(),
                 image: Swap::new(image),
                 thread_count: AtomicU32::new(0),
+                has_lent: AtomicBool::new(false),
                 state: Mutex::new(State { executable, ..State::default() }),
             });
             process.admit(&mut process.state.lock(), id, name, settings)
@@ -174,6 +178,7 @@ impl Process {
         if let Some(State { first, links, extension, mut ownership, .. }) = rest {
             ownership.revoke();
             gone[1] = first;
+            self.stop_lending();
             self.descriptors.close_all();
             links.inspect(|links| links.clear());
             extension.inspect(|extension| extension.clear());

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use std::task::{Poll, Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Signal;
 use super::primitive::{AtomicBool, AtomicU64, global, thread_local};
@@ -88,19 +88,42 @@ impl Signal {
 
 /// The wakers of those who wait for some data to change. Keep it under the data's lock.
 #[derive(Default)]
-pub(crate) struct Wakers(BTreeMap<[usize; 2], Waker>);
+pub(crate) struct Wakers {
+    all: BTreeMap<[usize; 2], Waker>,
+    last_cleared: Option<Instant>,
+}
+
+/// Nothing says when a waiter has given up, so a list that is this long is cleared by waking all. Those who
+/// still wait come back. It happens at most once in [`CLEAR_EVERY`], or they would keep waking each other.
+const LONG_LIST: usize = 64;
+const CLEAR_EVERY: Duration = Duration::from_secs(1);
 
 impl Wakers {
     /// Does nothing if the same waker is there already.
-    pub(crate) fn add(&mut self, waker: &Waker) {
-        let identity = [waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr()];
-        self.0.entry(identity).or_insert_with(|| waker.clone());
+    pub(crate) fn add(&mut self, waker: &Waker) -> Woken {
+        let is_due = |last: Instant| last.elapsed() >= CLEAR_EVERY;
+        let mut woken = Woken::default();
+        if self.all.len() >= LONG_LIST && self.last_cleared.is_none_or(is_due) {
+            (woken, self.last_cleared) = (self.take(), Some(Instant::now()));
+        }
+        // The key is that of the clone, whose address cannot be reused while it is here.
+        let waker = waker.clone();
+        self.all
+            .entry([waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr()])
+            .or_insert(waker);
+        woken
+    }
+
+    /// As [`Wakers::add`], for a step that may have no waker.
+    #[inline(always)]
+    pub(crate) fn add_if(&mut self, waker: Option<&Waker>) -> Woken {
+        waker.map_or_else(Woken::default, |waker| self.add(waker))
     }
 
     /// Takes the wakers out, to be woken after unlocking. A waker may be a user's code.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Woken {
-        Woken((!self.0.is_empty()).then(|| std::mem::take(&mut self.0).into_values().collect()))
+        Woken((!self.all.is_empty()).then(|| std::mem::take(&mut self.all).into_values().collect()))
     }
 }
 

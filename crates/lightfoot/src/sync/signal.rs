@@ -46,6 +46,12 @@ impl Signal {
         work()
     }
 
+    /// Runs `work` with the thread listening to no signal.
+    pub(crate) fn masked<T>(work: impl FnOnce() -> T) -> T {
+        let _restore = Restore(swap(None));
+        work()
+    }
+
     /// The signal that the calling thread listens to.
     pub(crate) fn current() -> Option<Arc<Signal>> {
         LISTENING.try_with(|listening| listening.borrow().clone()).ok().flatten()

@@ -35,7 +35,8 @@ const MAY_HAVE_ACL: u64 = 1 << 28;
 const MAY_HAVE_ACLS: u64 = 0b11 * MAY_HAVE_ACL;
 /// Likewise: what the core knows of that ACL holds for as long as the change time stays the same.
 const ACL_IS_SETTLED: u64 = 1 << 30;
-const ACL_STATE: u64 = MAY_HAVE_ACLS | 0b11 * ACL_IS_SETTLED;
+const ACLS_ARE_SETTLED: u64 = 0b11 * ACL_IS_SETTLED;
+const ACL_STATE: u64 = MAY_HAVE_ACLS | ACLS_ARE_SETTLED;
 
 const UNKNOWN_TIME: u64 = i64::MIN as u64;
 
@@ -258,6 +259,10 @@ impl Packed {
         let bits = u64::from(may_have) * MAY_HAVE_ACL + u64::from(is_settled) * ACL_IS_SETTLED;
         self.0[SUMMARY] &= !((MAY_HAVE_ACL | ACL_IS_SETTLED) << kind as u32);
         self.0[SUMMARY] |= bits << kind as u32;
+    }
+
+    pub(crate) fn unsettle_acls(&mut self) {
+        self.0[SUMMARY] &= !ACLS_ARE_SETTLED;
     }
 
     /// Whether what was known of an ACL under these attributes still holds under `new` ones.

@@ -200,7 +200,8 @@ fn ask_known_acl(
     guard: &Guard,
 ) -> Step<Option<bool>> {
     match node.acl(AclKind::Access, guard) {
-        KnownAcl::Absent => Ok(None),
+        // It has just been removed, and the mode that was read may have been its mask.
+        KnownAcl::Absent => Err(Stop::Conflict),
         KnownAcl::Present(acl) => Ok(Some(acl_allows(acl, group, who, want))),
         KnownAcl::Unknown => Err(Stop::Blocked),
     }

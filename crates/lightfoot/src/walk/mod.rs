@@ -29,9 +29,7 @@ pub(crate) use attempt::{Attempt, retrying};
 pub(crate) use context::{Context, Settings};
 pub(crate) use context_cell::ContextCell;
 pub(crate) use end::{Rule, WalkEnd};
-pub(crate) use permission::{
-    acl_allows, ask_acl, check_access, check_privacy, consults_acl, permits,
-};
+pub(crate) use permission::{ask_acl, check_access, check_privacy, permits};
 pub(crate) use query::{Goal, LastName, Query};
 pub(crate) use rcu_walk::RcuWalk;
 pub(crate) use ref_walk::{Freshness, ResolvedPlace};

@@ -5,6 +5,9 @@ use crate::names::{ActiveCall, Entry};
 use crate::sync::Shared;
 use crate::types::{Access, Acl, AclKind, Errno, FileFlags, Packed, Privacy, Result};
 
+/// How often an ACL is looked for while it comes and goes.
+const MAX_TRIES: u32 = 16;
+
 /// Refuses a node that is private to somebody else.
 #[inline(always)]
 pub(crate) fn check_privacy<const N: usize>(
@@ -74,11 +77,33 @@ pub(crate) fn ask_acl<const N: usize>(
     attributes: &Packed<N>,
     want: Access,
 ) -> Result<Option<bool>> {
-    if !consults_acl(attributes, op.credentials()) {
-        return Ok(None);
+    if consults_acl(attributes, op.credentials()) {
+        ask_acl_now(op, entry, attributes.gid(), want)
+    } else {
+        Ok(None)
     }
-    let acl = op.acl(entry, AclKind::Access)?;
-    Ok(acl.map(|acl| acl_allows(&acl, attributes.gid(), op.credentials(), want)))
+}
+
+#[inline(never)]
+fn ask_acl_now(
+    op: &ActiveCall,
+    entry: &Shared<Entry>,
+    group: u32,
+    want: Access,
+) -> Result<Option<bool>> {
+    let (who, mut tries) = (op.credentials(), 0);
+    loop {
+        if let Some(acl) = op.acl(entry, AclKind::Access)? {
+            return Ok(Some(acl_allows(&acl, group, who, want)));
+        }
+        // If the ACL has just been removed, the mode that the caller read may have been its mask. So the
+        // present mode has to agree, unless there is an ACL again by now.
+        let now = entry.node().rights();
+        tries += 1;
+        if !consults_acl(&now, who) || !op.sb.is_resident() || tries == MAX_TRIES {
+            return Ok(permits(&now, who, want, None).is_err().then_some(false));
+        }
+    }
 }
 
 /// As [`permits`], with the ACL, and asks a back end that is the authority on access.

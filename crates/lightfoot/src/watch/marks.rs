@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::Queue;
-use crate::backend::Credentials;
+use crate::backend::Caller;
 use crate::mount::{MountPoints, Place};
-use crate::names::{Entry, Superblock};
-use crate::node::{Extension, KnownAcl, Node, NodeUse, prune};
-use crate::sync::{Shared, SpinLock, Woken, pin};
-use crate::types::{Access, AclKind, Errno, Packed, Result, WatchEvent, WatchId, WatchMask};
-use crate::walk::{acl_allows, consults_acl, permits};
+use crate::names::{ActiveCall, Entry, Superblock};
+use crate::node::{Extension, Node, NodeUse, prune};
+use crate::sync::{Gate, Shared, Signal, SpinLock, Woken};
+use crate::types::{Access, Errno, Packed, Result, WatchEvent, WatchId, WatchMask};
+use crate::walk::check_access;
 
 /// Linux's `fsnotify_mark_connector`.
 pub(super) struct Marks {
@@ -43,7 +43,7 @@ struct Mark {
 
 /// Who watches a subtree. The watch shows only what they could find by listing it.
 pub(crate) struct Viewer {
-    pub(crate) credentials: Credentials,
+    pub(crate) caller: Caller,
     pub(crate) mount_points: MountPoints,
 }
 
@@ -58,17 +58,15 @@ pub(super) struct Occurrence<'a> {
 }
 
 impl Viewer {
-    /// Whether the viewer could list `dir`, by what the core last knew of it.
-    fn sees_into(&self, dir: &Shared<Entry>) -> bool {
-        let (rights, who, want) =
-            (dir.node().rights(), &self.credentials, Access::READ | Access::EXECUTE);
-        let by_acl =
-            consults_acl(&rights, who).then(|| match dir.node().acl(AclKind::Access, &pin()) {
-                KnownAcl::Present(acl) => Some(acl_allows(acl, rights.gid(), who, want)),
-                KnownAcl::Absent | KnownAcl::Unknown => None,
-            });
-
-        permits(&rights, who, want, by_acl.flatten()).is_ok() && !self.mount_points.contains(dir)
+    /// Whether the viewer could list each of `dirs`. Their back end may be asked, inside `gate`.
+    fn sees_into(&self, dirs: &[Shared<Entry>], sb: &Shared<Superblock>, gate: &Gate) -> bool {
+        let Ok(op) = ActiveCall::new(sb.held(), gate, &self.caller) else { return false };
+        let may_list =
+            |dir| check_access(&op, dir, &op.rights(dir)?, Access::READ | Access::EXECUTE);
+        // The change has been made, so it is too late for EINTR.
+        Signal::masked(|| {
+            dirs.iter().all(|dir| !self.mount_points.contains(dir) && may_list(dir).is_ok())
+        })
     }
 }
 
@@ -171,9 +169,9 @@ impl Marks {
     }
 
     /// Gives an event to each watch that takes it, among those that `is_for` picks.
-    fn send(&self, event: &Occurrence, is_for: impl Fn(&Mark) -> bool) {
+    fn send(&self, event: &Occurrence, is_for: impl Fn(u64) -> bool) {
         self.visit(|marks, woken| {
-            let takers = marks.iter().filter(|(_, mark)| mark.takes(event) && is_for(mark));
+            let takers = marks.iter().filter(|&(&key, mark)| mark.takes(event) && is_for(key));
             let ending = takers.filter_map(|(&key, mark)| {
                 let (id, name) = (mark.id, event.name.to_vec());
                 woken.append(mark.queue.push(WatchEvent {
@@ -193,22 +191,32 @@ impl Marks {
         self.send(event, |_| true);
     }
 
-    /// Who watches this directory's subtree.
-    pub(super) fn viewers(&self) -> Vec<Arc<Viewer>> {
-        self.state.lock().marks.values().filter_map(|mark| mark.viewer.clone()).collect()
+    /// The watchers of this directory's subtree that would take `event`, in the order of their keys.
+    pub(super) fn viewers(&self, event: &Occurrence) -> Vec<(u64, Arc<Viewer>)> {
+        let state = self.state.lock();
+        let takers = state.marks.iter().filter(|(_, mark)| mark.takes(event));
+        takers.filter_map(|(&key, mark)| Some((key, mark.viewer.clone()?))).collect()
     }
 
-    /// For an event further down, in the directories `between`.
+    /// For an event further down, in the directories `between`. `gate` is that of the call which caused it.
     pub(super) fn deliver_from_below(
         &self,
         event: &Occurrence,
-        mut viewers: Vec<Arc<Viewer>>,
-        between: &[Shared<Entry>],
+        mut viewers: Vec<(u64, Arc<Viewer>)>,
+        (between, gate): (&[Shared<Entry>], &Gate),
     ) {
-        // This may take other locks, so it comes before that of the marks.
-        viewers.retain(|viewer| between.iter().all(|dir| viewer.sees_into(dir)));
-        let sees = |own: &Arc<Viewer>| viewers.iter().any(|viewer| Arc::ptr_eq(viewer, own));
-        self.send(event, |mark| mark.viewer.as_ref().is_some_and(sees));
+        // This may call the back end, so it comes before the lock of the marks.
+        viewers.retain(|(_, viewer)| viewer.sees_into(between, &self.sb, gate));
+        self.send(event, |key| viewers.binary_search_by_key(&key, |viewer| viewer.0).is_ok());
+    }
+
+    /// For an event so far down that its path is too long to report.
+    pub(super) fn lose(&self, event: &Occurrence) {
+        self.visit(|marks, woken| {
+            let takers = marks.values().filter(|mark| mark.viewer.is_some() && mark.takes(event));
+            takers.for_each(|mark| woken.append(mark.queue.overflow()));
+            Vec::new()
+        });
     }
 
     /// Reports `mask`, and ends every watch.

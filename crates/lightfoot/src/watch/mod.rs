@@ -1,8 +1,8 @@
 //! Watching files and directories, as inotify does.
 //!
 //! A watcher is a [`Queue`] of events. A watched node has [`Marks`] as an extension, with one mark for each
-//! watcher. `ops` calls [`report`] after each change that has succeeded, while it still holds the locks that
-//! order the change among others.
+//! watcher. `ops` calls [`report`] after each call that has succeeded. A change to names or attributes is
+//! reported while its locks are still held, so those events are in the order of the changes.
 //!
 //! The lock of a node's marks is taken before that of a queue. Neither is held while a waker is woken.
 

@@ -52,7 +52,13 @@ impl State {
         }
         if !is_full && self.event_bytes.grow(EVENT_BYTES + event.name.len()) {
             self.events.push_back(event);
-        } else if !std::mem::replace(&mut self.has_overflowed, true) {
+        } else {
+            self.overflow();
+        }
+    }
+
+    fn overflow(&mut self) {
+        if !std::mem::replace(&mut self.has_overflowed, true) {
             self.events.push_back(OVERFLOW);
         }
     }
@@ -88,6 +94,13 @@ impl Queue {
         state.readers.take()
     }
 
+    /// Records that an event was lost.
+    pub(super) fn overflow(&self) -> Woken {
+        let mut state = self.state.lock();
+        state.overflow();
+        state.readers.take()
+    }
+
     /// Takes out the oldest event if `accept` says so. `Some(None)` if it does not, and `None` if there is
     /// no event.
     pub(crate) fn pop_if(
@@ -115,10 +128,10 @@ impl Queue {
     /// Whether there is an event. If not, `waker` is woken when one comes.
     pub(crate) fn has_events(&self, waker: Option<&Waker>) -> bool {
         let mut state = self.state.lock();
-        if let Some(waker) = waker.filter(|_| state.events.is_empty()) {
-            state.readers.add(waker);
-        }
-        !state.events.is_empty()
+        let has_events = !state.events.is_empty();
+        let woken = state.readers.add_if(waker.filter(|_| !has_events));
+        drop((state, woken));
+        has_events
     }
 
     pub(super) fn sum_events(&self, size: impl Fn(&WatchEvent) -> usize) -> usize {

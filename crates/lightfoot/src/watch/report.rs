@@ -8,33 +8,36 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::marks::{Marks, Occurrence};
 use crate::backend::Changes;
 use crate::mount::Place;
-use crate::names::{Entry, NameBuffer, Superblock};
-use crate::sync::{Shared, pin};
-use crate::types::{FileType, SetTime, WatchMask};
+use crate::names::{ActiveCall, Entry, NameBuffer, Superblock};
+use crate::sync::{Gate, Shared, pin};
+use crate::types::{FileType, PATH_MAX, SetTime, WatchMask};
 
 /// A name, and the directory that it is in.
 pub(crate) type Named<'a> = (&'a Shared<Entry>, &'a [u8]);
+
+/// The filesystem of the call that is reported, and the gate of its mount.
+type Origin<'a> = (&'a Superblock, &'a Gate);
 
 /// An open, a close or I/O on the file that is open at `place`.
 #[inline(always)]
 pub(crate) fn file_used(place: &Place, mask: WatchMask) {
     if place.sb().watched.are_any() {
-        on_file(place.sb(), &place.entry, mask, true);
+        on_file((place.sb(), place.mount.gate()), &place.entry, mask, true);
     }
 }
 
 /// A change to a file that is not made through an open file.
 #[inline(always)]
-pub(crate) fn file_changed(sb: &Superblock, entry: &Shared<Entry>, mask: WatchMask) {
-    if sb.watched.are_any() {
-        on_file(sb, entry, mask, false);
+pub(crate) fn file_changed(op: &ActiveCall, entry: &Shared<Entry>, mask: WatchMask) {
+    if op.sb.watched.are_any() {
+        on_file((op.sb, op.call.gate), entry, mask, false);
     }
 }
 
 #[inline(always)]
-pub(crate) fn attributes_changed(sb: &Superblock, entry: &Shared<Entry>, changes: &Changes) {
-    if sb.watched.are_any() {
-        on_file(sb, entry, mask_of(changes), false);
+pub(crate) fn attributes_changed(op: &ActiveCall, entry: &Shared<Entry>, changes: &Changes) {
+    if op.sb.watched.are_any() {
+        on_file((op.sb, op.call.gate), entry, mask_of(changes), false);
     }
 }
 
@@ -53,23 +56,23 @@ fn mask_of(changes: &Changes) -> WatchMask {
 }
 
 #[inline(always)]
-pub(crate) fn created(sb: &Superblock, at: Named, entry: &Entry) {
-    if sb.watched.are_any() {
-        on_name(sb, at, entry, WatchMask::CREATE, 0);
+pub(crate) fn created(op: &ActiveCall, at: Named, entry: &Entry) {
+    if op.sb.watched.are_any() {
+        on_name(op, at, entry, WatchMask::CREATE, 0);
     }
 }
 
-pub(crate) fn linked(sb: &Superblock, at: Named, source: &Shared<Entry>) {
-    if sb.watched.are_any() {
+pub(crate) fn linked(op: &ActiveCall, at: Named, source: &Shared<Entry>) {
+    if op.sb.watched.are_any() {
         on_self(source, WatchMask::ATTRIB);
-        on_name(sb, at, source, WatchMask::CREATE, 0);
+        on_name(op, at, source, WatchMask::CREATE, 0);
     }
 }
 
 #[inline(always)]
-pub(crate) fn removed(sb: &Superblock, at: Named, entry: &Shared<Entry>) {
+pub(crate) fn removed(op: &ActiveCall, at: Named, entry: &Shared<Entry>) {
     #[cold]
-    fn report(sb: &Superblock, at: Named, entry: &Shared<Entry>) {
+    fn report(op: &ActiveCall, at: Named, entry: &Shared<Entry>) {
         if !entry.is_dir() {
             on_self(entry, WatchMask::ATTRIB);
         }
@@ -77,27 +80,27 @@ pub(crate) fn removed(sb: &Superblock, at: Named, entry: &Shared<Entry>) {
         if entry.is_sole() {
             entry.node().entry_released();
         }
-        on_name(sb, at, entry, WatchMask::DELETE, 0);
+        on_name(op, at, entry, WatchMask::DELETE, 0);
     }
-    if sb.watched.are_any() {
-        report(sb, at, entry);
+    if op.sb.watched.are_any() {
+        report(op, at, entry);
     }
 }
 
 /// `entry` has moved, and has taken the place of `replaced`.
 #[inline(always)]
 pub(crate) fn moved(
-    sb: &Superblock,
+    op: &ActiveCall,
     [from, to]: [Named; 2],
     entry: &Shared<Entry>,
     replaced: Option<&Shared<Entry>>,
 ) {
     static LAST_COOKIE: AtomicU32 = AtomicU32::new(0);
-    if sb.watched.are_any() {
+    if op.sb.watched.are_any() {
         std::hint::cold_path();
         let cookie = LAST_COOKIE.fetch_add(1, Relaxed) % u32::MAX + 1;
-        on_name(sb, from, entry, WatchMask::MOVED_FROM, cookie);
-        on_name(sb, to, entry, WatchMask::MOVED_TO, cookie);
+        on_name(op, from, entry, WatchMask::MOVED_FROM, cookie);
+        on_name(op, to, entry, WatchMask::MOVED_TO, cookie);
         replaced.inspect(|replaced| on_self(replaced, WatchMask::ATTRIB | dir_bit(replaced)));
         on_self(entry, WatchMask::MOVE_SELF);
     }
@@ -121,9 +124,9 @@ fn on_self(entry: &Shared<Entry>, mask: WatchMask) {
 }
 
 #[cold]
-fn on_name(sb: &Superblock, (dir, name): Named, entry: &Entry, mask: WatchMask, cookie: u32) {
+fn on_name(op: &ActiveCall, (dir, name): Named, entry: &Entry, mask: WatchMask, cookie: u32) {
     in_directory(
-        sb,
+        (op.sb, op.call.gate),
         dir,
         &Occurrence { mask: mask | dir_bit(entry), cookie, name, is_unlinked: false },
     );
@@ -131,7 +134,7 @@ fn on_name(sb: &Superblock, (dir, name): Named, entry: &Entry, mask: WatchMask, 
 
 /// Tells the watches on the directory that `entry` is in, and then those on the file.
 #[cold]
-fn on_file(sb: &Superblock, entry: &Shared<Entry>, mask: WatchMask, is_io: bool) {
+fn on_file((sb, gate): Origin, entry: &Shared<Entry>, mask: WatchMask, is_io: bool) {
     let is_unlinked = is_io && entry.is_detached();
     let event = Occurrence { mask: mask | dir_bit(entry), cookie: 0, name: b"", is_unlinked };
     // As on Linux, the right to watch a directory does not show when a device or FIFO in it is used.
@@ -144,7 +147,7 @@ fn on_file(sb: &Superblock, entry: &Shared<Entry>, mask: WatchMask, is_io: bool)
         && !is_private
         && let Some((dir, name)) = parent_and_name(entry)
     {
-        in_directory(sb, &dir, &Occurrence { name: &name, ..event });
+        in_directory((sb, gate), &dir, &Occurrence { name: &name, ..event });
     }
     tell(entry, &event);
 }
@@ -167,7 +170,7 @@ fn parent_and_name(entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)>
 }
 
 /// Tells the watches on `dir`, and those on the subtrees that it lies in.
-fn in_directory(sb: &Superblock, dir: &Shared<Entry>, event: &Occurrence) {
+fn in_directory((sb, gate): Origin, dir: &Shared<Entry>, event: &Occurrence) {
     tell(dir, event);
     if !sb.watched.has_trees() {
         return;
@@ -176,15 +179,25 @@ fn in_directory(sb: &Superblock, dir: &Shared<Entry>, event: &Occurrence) {
     let mut path: Vec<u8> = event.name.iter().rev().copied().collect();
     let (mut between, mut at) = (Vec::new(), dir.clone());
     while let Some((above, name)) = parent_and_name(&at) {
-        path.extend(b"/".iter().chain(name.iter().rev()));
-        between.push(std::mem::replace(&mut at, above));
-        if let Some(marks) = at.node().extension::<Marks>() {
-            let viewers = marks.viewers();
-            if !viewers.is_empty() {
-                let name: Vec<u8> = path.iter().rev().copied().collect();
-                marks.deliver_from_below(&Occurrence { name: &name, ..*event }, viewers, &between);
-            }
-            marks.let_go();
+        // The limit also bounds what each subtree above costs, since each looks at all the directories between.
+        if path.len() < PATH_MAX {
+            path.extend(b"/".iter().chain(name.iter().rev()));
+            between.push(at);
         }
+        at = above;
+        let Some(marks) = at.node().extension::<Marks>() else { continue };
+        if path.len() >= PATH_MAX {
+            marks.lose(event);
+        } else if let viewers = marks.viewers(event)
+            && !viewers.is_empty()
+        {
+            let name: Vec<u8> = path.iter().rev().copied().collect();
+            marks.deliver_from_below(
+                &Occurrence { name: &name, ..*event },
+                viewers,
+                (&between, gate),
+            );
+        }
+        marks.let_go();
     }
 }

@@ -96,6 +96,42 @@ fn nobody_gets_in_while_one_acl_replaces_another_that_also_keeps_them_out() {
 }
 
 #[test]
+fn a_mask_is_never_taken_for_the_group_s_rights_while_its_acl_comes_and_goes() {
+    let task = tree(&["/dir/file"]);
+    let both = [acl("u::rwx,u:7:rwx,g::-,o::-"), acl("u::rwx,g::-,o::-")];
+    task.chown("/dir", None, Some(1000))
+        .and_then(|()| task.set_acl("/dir", Access, Some(&both[1])))
+        .unwrap();
+    let member = user(&task, 1000);
+    beside(&[&|random| task.set_acl("/dir", Access, random.choice(&both)).unwrap()], || {
+        (0..rounds(200_000))
+            .for_each(|_| assert_eq!(errno(member.metadata("/dir/file")), Errno::EACCES));
+    });
+}
+
+/// The core trusts an ACL for as long as a change time that is a few seconds old stays the same.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_chmod_on_a_host_reaches_an_acl_that_has_long_been_cached() {
+    let dir = tempfile::tempdir().unwrap();
+    let task = Task::new(lightfoot::Host::open(&dir).unwrap());
+    chmod(&task, "/", 0o755);
+    let paths = ["/a", "/b", "/c"];
+    for path in paths {
+        task.write(path, "")
+            .and_then(|()| task.set_acl(path, Access, Some(&acl("u::rw,u:4000:rw,g::-,o::-"))))
+            .unwrap();
+    }
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    let guest = user(&task, 4000);
+    for path in paths {
+        guest.access(path, lightfoot::Access::WRITE).unwrap();
+        chmod(&task, path, 0o640);
+        assert_eq!(errno(guest.access(path, lightfoot::Access::WRITE)), Errno::EACCES);
+    }
+}
+
+#[test]
 fn inherited_acls_count_against_the_quota_and_are_refunded() {
     let task = Task::new(Tmpfs::new().max_bytes(64 << 10));
     task.create_dir("/dir").unwrap();

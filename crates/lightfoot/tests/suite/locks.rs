@@ -105,14 +105,55 @@ fn a_process_s_locks_end_when_it_exits_and_are_not_its_child_s() {
 }
 
 #[test]
-fn a_lock_that_is_taken_while_its_descriptor_is_closed_does_not_outlive_the_file() {
+fn a_lock_that_is_granted_after_its_descriptor_was_closed_is_ebadf_and_is_not_kept() {
     let task = tree(&[]);
     let number = task.descriptors().insert(open(&task, "/file"), false).unwrap();
-    let in_use = task.descriptors().get(number).unwrap();
-    task.descriptors().close(number).unwrap();
-    in_use.lock_range(Process, Exclusive, ..).unwrap();
-    drop(in_use);
+    let (child, holder) = (fork(&task), open(&task, "/file"));
+    holder.lock_range(OpenFile, Exclusive, ..).unwrap();
+    let in_use = child.descriptors().get(number).unwrap();
+    let waiter = block(move || in_use.lock_range(Process, Exclusive, ..));
+    child.descriptors().close(number).unwrap();
+    drop(holder);
+    assert_eq!(errno(waiter.finish()), Errno::EBADF);
     assert!(!is_locked(&task, "/file"));
+}
+
+#[test]
+fn a_refused_flock_never_ends_one_that_another_thread_got_through_the_same_file() {
+    let task = tree(&[]);
+    let [shared, rival, probe] = [(); 3].map(|()| open(&task, "/file"));
+    let contend = |_: &mut _| {
+        if rival.try_lock().is_ok() {
+            rival.unlock().unwrap();
+        }
+    };
+    beside(&[&contend, &|_| drop(shared.try_lock())], || {
+        for _ in 0..rounds(20_000) {
+            shared.lock().unwrap();
+            assert!(probe.try_lock_shared().is_err());
+            shared.unlock().unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_holder_can_unlock_after_a_forced_unmount() {
+    let task = tree(&["/dir/file", "/mnt/"]);
+    task.bind("/dir", "/mnt").unwrap();
+    let (holder, other) = (open(&task, "/mnt/file"), open(&task, "/dir/file"));
+    holder.lock().and_then(|()| holder.lock_range(OpenFile, Exclusive, ..)).unwrap();
+    task.unmount_with("/mnt", Unmount::Forced).unwrap();
+    holder.unlock().and_then(|()| holder.unlock_range(OpenFile, ..)).unwrap();
+    other.try_lock().unwrap();
+    other.try_lock_range(OpenFile, Exclusive, ..).unwrap();
+}
+
+#[test]
+fn a_lock_on_a_pipe_counts_in_the_namespace_that_made_the_pipe() {
+    let task = tree(&[]);
+    set_limit(&task, 0);
+    let (_, writer) = task.pipe(OpenFlags::empty()).unwrap();
+    assert_eq!(errno(writer.lock_range(Process, Exclusive, ..)), Errno::ENOLCK);
 }
 
 #[test]

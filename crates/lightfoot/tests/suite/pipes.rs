@@ -100,6 +100,14 @@ fn a_blocked_write_returns_what_it_has_written_however_it_ends() {
 }
 
 #[test]
+fn an_interrupt_that_cuts_a_write_short_also_ends_the_loop_around_it() {
+    let task = with_fifo();
+    let _idle = open(&task, "/mnt/fifo", OpenFlags::NONBLOCK).unwrap();
+    let writer = block(move || task.write("/mnt/fifo", vec![0; 4 * CAPACITY]));
+    assert_eq!(errno(writer.interrupt()), Errno::EINTR);
+}
+
+#[test]
 fn a_larger_capacity_wakes_a_writer() {
     let (reader, writer) = pipe(&tree(&[]));
     let writer = block(move || writer.write_next(&[0; CAPACITY + 1]));

@@ -133,6 +133,35 @@ fn a_future_s_waker_is_kept_once_and_woken_by_a_change_or_a_forced_unmount() {
 }
 
 #[test]
+fn a_forced_unmount_wakes_a_future_that_waits_on_a_device() {
+    let task = tree(&["/dev/"]);
+    task.mount_with("/dev", lightfoot::Tmpfs::new(), lightfoot::MountOptions::new().devices(true))
+        .unwrap();
+    let device = |_: &Call, _| Ok(Arc::<Mailbox>::default() as Arc<dyn Stream>);
+    task.add_device(FileType::CharDevice, 99, device).unwrap();
+    task.make_node("/dev/box", FileType::CharDevice, 0o666, 99).unwrap();
+    let (file, wakes) = (task.open("/dev/box").unwrap(), Arc::<Wakes>::default());
+    let waker = Waker::from(Arc::clone(&wakes));
+    assert_eq!(
+        file.poll_ready(&mut Context::from_waker(&waker), Readiness::READABLE),
+        Poll::Pending
+    );
+    task.unmount_with("/dev", Unmount::Forced).unwrap();
+    assert_eq!(wakes.0.load(SeqCst), 1);
+}
+
+#[test]
+fn an_idle_pipe_does_not_keep_the_wakers_of_cancelled_futures_for_ever() {
+    let ((reader, _writer), first) = (pipe(&tree(&[])), Arc::<Wakes>::default());
+    for wakes in [Arc::clone(&first)].into_iter().chain((0..100).map(|_| Arc::default())) {
+        let polled =
+            reader.poll_ready(&mut Context::from_waker(&wakes.into()), Readiness::READABLE);
+        assert_eq!(polled, Poll::Pending);
+    }
+    assert_eq!((first.0.load(SeqCst), Arc::strong_count(&first)), (1, 1));
+}
+
+#[test]
 fn the_core_waits_for_a_stream_that_reports_readiness_unless_the_file_is_nonblocking() {
     let (task, mailbox) = (tree(&[]), Arc::<Mailbox>::default());
     let read = |file: File| move || file.read_next(&mut [0]);

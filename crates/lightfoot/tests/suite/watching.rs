@@ -70,6 +70,31 @@ fn a_subtree_shows_nothing_that_its_watcher_could_not_list() {
 }
 
 #[test]
+fn a_subtree_asks_a_cached_back_end_for_the_acls_that_nobody_has_needed_yet() {
+    let lower = tree(&["/open/", "/denied/"]);
+    let denial = "u::rwx,u:1000:-,g::rx,o::rx".parse().unwrap();
+    lower.set_acl("/denied", lightfoot::AclKind::Access, Some(&denial)).unwrap();
+    let task = Task::new(lightfoot::overlay::Options::new().over_dir(&lower, "/").unwrap());
+    let watcher = watcher(&task);
+    user(&task, 1000).watch_tree(&watcher, "/", WatchMask::CREATE).unwrap();
+    task.write("/denied/name", "").and_then(|()| task.write("/open/name", "")).unwrap();
+    assert_eq!(events(&watcher), ["CREATE open/name"]);
+}
+
+#[test]
+fn an_event_whose_path_is_too_long_is_an_overflow() {
+    let task = tree(&[]);
+    let (watcher, name) = (watcher(&task), "n".repeat(255));
+    task.watch_tree(&watcher, "/", WatchMask::CREATE).unwrap();
+    for depth in 1..=20 {
+        task.create_dir(&name).and_then(|()| task.set_current_dir(&name)).unwrap();
+        let event = watcher.try_next_event().unwrap();
+        let expected = if depth <= 16 { (256 * depth - 1, false) } else { (0, true) };
+        assert_eq!((event.name.len(), event.mask == WatchMask::Q_OVERFLOW), expected);
+    }
+}
+
+#[test]
 fn a_call_that_fails_reports_nothing() {
     let task = Task::new(Tmpfs::new().max_bytes(8192));
     task.create_dir_all("/full/inner").unwrap();
@@ -258,7 +283,7 @@ fn a_watcher_takes_a_hundred_thousand_watches() {
         let path = format!("/{id}");
         task.create_dir(&path).unwrap();
         assert_eq!(task.watch(&watcher, &path, WatchMask::ATTRIB).unwrap(), WatchId(id));
-        chmod(&task, &format!("/{}", (id + 1) / 2), 0o755);
+        chmod(&task, &format!("/{}", 1 + id / 3), 0o755);
         assert!(watcher.try_next_event().is_some_and(|event| event.id.0 <= id));
     }
 }
