@@ -329,6 +329,10 @@ impl Backend for Nfs {
 
     fn shutdown(&self, how: Unmount) -> Result<()> {
         let (client, root) = (&self.client, Credentials::new(0, 0));
+        if how != Unmount::Forced {
+            // An interrupted close has left data that the server may take any time to accept.
+            let _ = client.finish_interrupted(Caller::patient(&root));
+        }
         let caller = Caller::within(
             &root,
             if how == Unmount::Forced { FORCED_UNMOUNT_TIMEOUT } else { MOUNT_TIMEOUT },

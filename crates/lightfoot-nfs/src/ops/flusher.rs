@@ -18,9 +18,6 @@ const DELAY: Duration = Duration::from_secs(1);
 /// Uncommitted data takes memory, and a replay after a server restart would overwrite other
 /// clients' newer writes, so it is not kept for long.
 const ROUNDS_TO_COMMIT: u32 = 10;
-/// In effect no deadline: this thread's waits end when the connection is closed.
-const NO_DEADLINE: Duration = Duration::from_secs(365 * 86_400);
-
 /// The thread ends when this is dropped.
 pub struct Flusher(Arc<Sender<(Instant, Weak<Node>)>>);
 
@@ -33,7 +30,7 @@ impl Flusher {
             // These credentials are never sent: each WRITE carries those of its own writer.
             let nobody = Credentials::new(65534, 65534);
             for (due, node) in due_files {
-                let caller = Caller::within(&nobody, NO_DEADLINE);
+                let caller = Caller::patient(&nobody);
                 let _ = client.finish_interrupted(caller);
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 // After an error the file is not visited again. Closing it sends the rest.

@@ -35,6 +35,11 @@ impl<'a> Caller<'a> {
         Caller { who, until: Until::Deadline(Instant::now() + span) }
     }
 
+    /// A caller with in effect no deadline. Its waits end when the connection is closed.
+    pub fn patient(who: &'a Credentials) -> Caller<'a> {
+        Caller::within(who, Duration::from_secs(365 * 86_400))
+    }
+
     pub fn acting_as<'b>(self, who: &'b Credentials) -> Caller<'b>
     where
         'a: 'b,

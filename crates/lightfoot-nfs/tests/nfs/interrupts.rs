@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use lightfoot::{Errno, Interrupt, OpenOptions, Result, Task, Tmpfs};
+use lightfoot::{Errno, Interrupt, OpenFlags, OpenOptions, Result, Task, Tmpfs};
 use lightfoot_nfs::Nfs;
 use test_support::nfs::{Fate, Mock, Procedure, Proxy, Server};
 
@@ -134,6 +134,43 @@ fn an_interrupted_close_keeps_its_data(server: &impl Server) {
     server.restart("f", 0);
     proxy.freeze(false);
     eventually(|| client(server).read("/f").unwrap() == data);
+}
+
+#[test]
+fn an_unmount_waits_out_an_outage_for_the_data_of_an_interrupted_close() {
+    let (server, data) = (Mock::start(), noise(3 << 20));
+    let (proxy, task) = (Proxy::start(&server.url()), Task::new(Tmpfs::new()));
+    task.create_dir("/mnt").and_then(|()| task.mount("/mnt", Nfs::connect(proxy.url())?)).unwrap();
+    let file = open_rw(&task, "/mnt/f");
+    file.write_next(&data).unwrap();
+    proxy.freeze(true);
+    assert_eq!(with_pending(|| errno(file.close())).0, Errno::EINTR);
+    let unmount = thread::spawn(move || task.unmount("/mnt"));
+    // Longer than an unmount waits for anything else.
+    thread::sleep(Duration::from_secs(6));
+    proxy.freeze(false);
+    unmount.join().unwrap().unwrap();
+    assert!(client(&server).read("/f").unwrap() == data);
+}
+
+#[test]
+fn a_synchronous_write_that_has_been_taken_is_not_eintr() {
+    let server = Mock::start();
+    let (task, proxy) = watched(&server);
+    let flags = OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::APPEND | OpenFlags::SYNC;
+    let file = task.open_with("/f", &OpenOptions::from_flags(flags)).unwrap();
+    let interrupt = Interrupt::new();
+    proxy.once(|call| call.procedure == Procedure::Write, Fate::Hold);
+    let written = thread::scope(|scope| {
+        let writer = scope.spawn(|| interrupt.scope(|| file.write_next(b"once")));
+        proxy.await_held(1);
+        interrupt.raise();
+        writer.join().unwrap()
+    });
+    proxy.release();
+    assert_eq!(errno(written), Errno::EIO);
+    file.close().unwrap();
+    assert_eq!(client(&server).read("/f").unwrap(), b"once");
 }
 
 #[test]
