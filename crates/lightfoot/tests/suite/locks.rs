@@ -260,8 +260,12 @@ fn threads_that_lock_a_counter_lose_no_increment() {
         let (file, mut value) = (open(&process, &format!("/{}", way % 2)), [0; 8]);
         let owner: LockOwner = [Process, OpenFile, Client { id: 1, process_id: 1 }][way / 2];
         for _ in 0..each {
-            if way % 2 == 0 { file.lock() } else { file.lock_range(owner, Exclusive, 0..8) }
-                .unwrap();
+            if way.is_multiple_of(2) {
+                file.lock()
+            } else {
+                file.lock_range(owner, Exclusive, 0..8)
+            }
+            .unwrap();
             file.read_at(&mut value, 0).unwrap();
             thread::yield_now();
             file.write_at(&(u64::from_le_bytes(value) + 1).to_le_bytes(), 0).unwrap();
