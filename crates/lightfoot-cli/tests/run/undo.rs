@@ -40,7 +40,7 @@ fn an_obstacle_is_found_before_anything_is_touched() {
 mkdir mounted small few; touch locked; mount -t tmpfs none mounted; mount -t tmpfs -o size=64k none small; mount -t tmpfs -o nr_inodes=5 none few
 refused() {
     inside "touch early; $1"; ${3:-}; local before; before=$(listing; stat -c %z .)
-    for options in --dry-run --force; do exits 2 lightfoot apply $options; said "$2"; said 'on the disk mounted at'; done
+    for options in "--dry-run ${3:+--force}" --force; do exits 2 lightfoot apply $options; said "$2"; said 'on the disk mounted at'; done
     same "$(listing; stat -c %z .)" "$before"; lightfoot discard
 }
 refused 'rmdir mounted' 'mount point'
