@@ -4,14 +4,23 @@
 #[path = "../../crates/lightfoot-cli/src/script"]
 #[expect(dead_code, reason = "the command runs what is parsed")]
 mod script {
+    pub mod acl;
     pub mod arguments;
+    pub mod blocking;
     pub mod call;
+    pub mod control;
+    pub mod flags;
     pub mod handles;
     pub mod lines;
+    pub mod locks;
     pub mod parse;
+    pub mod poll;
+    pub mod raw;
     pub mod result;
     pub mod runner;
     pub mod tasks;
+    pub mod transfer;
+    pub mod watches;
     pub mod words;
 }
 

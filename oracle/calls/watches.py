@@ -11,6 +11,7 @@ from words import flag_names, listing, quote
 
 from .data import may_block
 from .files import OPEN
+from .pipes import unread
 
 KINDS = "ACCESS MODIFY ATTRIB CLOSE_WRITE CLOSE_NOWRITE OPEN MOVED_FROM MOVED_TO CREATE DELETE DELETE_SELF MOVE_SELF"
 MASK = {name: 1 << bit for bit, name in enumerate(KINDS.split())} | dict(
@@ -19,7 +20,7 @@ MASK = {name: 1 << bit for bit, name in enumerate(KINDS.split())} | dict(
 )  # fmt: skip
 ALL_EVENTS = 0xFFF
 EVENT = struct.Struct("iIII")
-QUEUE_BYTES = 1 << 20
+LONGEST_EVENT = EVENT.size + 256
 
 
 def do_inotify(a: Arguments) -> None:
@@ -57,8 +58,8 @@ def do_events(a: Arguments) -> object:
         return "EINVAL"
 
     def job() -> str:
-        buffer = ctypes.create_string_buffer(QUEUE_BYTES)
-        events = describe(ctypes.string_at(buffer, call("read", fd, buffer, QUEUE_BYTES)))
+        buffer = ctypes.create_string_buffer(unread(fd) + LONGEST_EVENT)
+        events = describe(ctypes.string_at(buffer, call("read", fd, buffer, len(buffer))))
         return listing(sort_by_watch(events) if is_sorted else events)
 
     return may_block(fd, job)

@@ -1,24 +1,13 @@
 //! Takes a call's arguments one by one, each as its type, and says what is wrong with a bad one.
 
-use anyhow::{Result, anyhow, bail};
-use lightfoot::{Access, OpenFlags, Resolve, SetTime, Timestamp};
+use anyhow::{Result, anyhow, bail, ensure};
+use lightfoot::{Access, FileFlags, OpenFlags, Resolve, SetTime, Timestamp};
 
-use super::call::{OpenHow, PathArg};
+use super::acl;
+use super::call::{LockRange, OpenHow, PathArg};
+use super::flags::{self, Table};
+use super::transfer::MAX_READ;
 use super::words::{excerpt, unquote};
-
-const OPEN_FLAGS: &[(&str, OpenFlags)] = &[
-    ("RDONLY", OpenFlags::RDONLY),
-    ("WRONLY", OpenFlags::WRONLY),
-    ("RDWR", OpenFlags::RDWR),
-    ("CREAT", OpenFlags::CREAT),
-    ("EXCL", OpenFlags::EXCL),
-    ("TRUNC", OpenFlags::TRUNC),
-    ("APPEND", OpenFlags::APPEND),
-    ("DIRECTORY", OpenFlags::DIRECTORY),
-    ("NOFOLLOW", OpenFlags::NOFOLLOW),
-    ("PATH", OpenFlags::PATH),
-    ("TMPFILE", OpenFlags::TMPFILE),
-];
 
 const RESOLVE_FLAGS: &[(&str, Resolve)] = &[
     ("BENEATH", Resolve::BENEATH),
@@ -51,6 +40,42 @@ impl<'a> Arguments<'a, '_> {
         self.read(what, |word| Some(unquote(word)))
     }
 
+    /// `DATA`, or `DATA*N`: repeated, and cut to `N` bytes.
+    pub fn data(&mut self) -> Result<Vec<u8>> {
+        let data = self.bytes("data")?;
+        if !self.0.first().is_some_and(|word| word.starts_with('*')) {
+            return Ok(data);
+        }
+        let what = format!("`*` and a length of at most {MAX_READ}");
+        let length: usize =
+            self.read(&what, |word| word[1..].parse().ok().filter(|&n| n <= MAX_READ))?;
+        ensure!(!data.is_empty(), "empty data cannot be repeated");
+        let mut repeated = data.repeat(length.div_ceil(data.len()));
+        repeated.truncate(length);
+        Ok(repeated)
+    }
+
+    /// The data of each buffer of a vector, up to the last `words_after` words.
+    pub fn pieces(&mut self, words_after: usize) -> Result<Vec<Vec<u8>>> {
+        let (mut pieces, mut total) = (Vec::new(), 0);
+        while self.0.len() > words_after {
+            let piece = self.data()?;
+            total += piece.len();
+            ensure!(total <= MAX_READ, "this writes over {} MiB", MAX_READ >> 20);
+            pieces.push(piece);
+        }
+        Ok(pieces)
+    }
+
+    pub fn sizes(&mut self) -> Result<Vec<usize>> {
+        self.read(&format!("sizes joined by commas, of at most {MAX_READ} in all"), |word| {
+            let sizes: Vec<usize> =
+                word.split(',').map(|n| n.parse().ok()).collect::<Option<_>>()?;
+            let total = sizes.iter().try_fold(0, |total, &size| size.checked_add(total))?;
+            (total <= MAX_READ).then_some(sizes)
+        })
+    }
+
     pub fn path(&mut self) -> Result<Vec<u8>> {
         self.bytes("a path")
     }
@@ -65,6 +90,51 @@ impl<'a> Arguments<'a, '_> {
 
     pub fn number(&mut self, what: &str) -> Result<i64> {
         self.read(&format!("{what} (a 64-bit decimal number)"), |word| word.parse().ok())
+    }
+
+    pub fn small_number(&mut self, what: &str) -> Result<u32> {
+        self.read(&format!("{what} (a 32-bit decimal number)"), |word| word.parse().ok())
+    }
+
+    pub fn offset(&mut self) -> Result<i64> {
+        self.number("an offset")
+    }
+
+    /// A handle and an offset, or `-` for the file's own.
+    pub fn position(&mut self) -> Result<(&'a str, Option<i64>)> {
+        let handle = self.handle()?;
+        let offset = self.read("an offset or `-`", |word| match word {
+            "-" => Some(None),
+            _ => word.parse().ok().map(Some),
+        })?;
+        Ok((handle, offset))
+    }
+
+    pub fn lock_range(&mut self) -> Result<LockRange> {
+        Ok(LockRange { start: self.number("a start")?, length: self.number("a length")? })
+    }
+
+    /// An ACL as its extended attribute.
+    pub fn acl(&mut self) -> Result<Vec<u8>> {
+        self.read("an ACL such as u::rw-,u:1000:r--,g::r--,m::r--,o::---", acl::encode)
+    }
+
+    /// Names joined by `|`, or `-` for none.
+    pub fn flags(&mut self, table: &Table) -> Result<u32> {
+        self.read(&format!("`-` or some of {}, joined by `|`", names(table)), |word| match word {
+            "-" => Some(0),
+            _ => word.split('|').try_fold(0, |bits, name| Some(bits | find(table, name)?)),
+        })
+    }
+
+    /// A last argument that may be left out.
+    pub fn open_flags(&mut self) -> Result<OpenFlags> {
+        let bits = if self.0.is_empty() { 0 } else { self.flags(flags::OPEN)? };
+        Ok(OpenFlags::from_bits_truncate(bits))
+    }
+
+    pub fn file_flags(&mut self) -> Result<FileFlags> {
+        self.flags(flags::FILE).map(FileFlags::from_bits_truncate)
     }
 
     pub fn mode(&mut self) -> Result<u32> {
@@ -119,12 +189,12 @@ impl<'a> Arguments<'a, '_> {
     pub fn open_how(&mut self) -> Result<OpenHow> {
         let (mut flags, mut resolve) = (OpenFlags::empty(), Resolve::empty());
         for word in self.read("flags joined by `|`", Some)?.split('|') {
-            if let Some(flag) = find(OPEN_FLAGS, word) {
-                flags |= flag;
+            if let Some(flag) = find(flags::OPEN, word) {
+                flags |= OpenFlags::from_bits_truncate(flag);
             } else if let Some(flag) = find(RESOLVE_FLAGS, word) {
                 resolve |= flag;
             } else {
-                let (open, resolve) = (names(OPEN_FLAGS), names(RESOLVE_FLAGS));
+                let (open, resolve) = (names(flags::OPEN), names(RESOLVE_FLAGS));
                 bail!("`{}` is not a flag; the flags are {open}, {resolve}", excerpt(word));
             }
         }
@@ -139,6 +209,11 @@ impl<'a> Arguments<'a, '_> {
     /// A last argument that may be left out.
     pub fn choice_or<T: Copy>(&mut self, default: T, choices: &[(&str, T)]) -> Result<T> {
         if self.0.is_empty() { Ok(default) } else { self.choice(choices) }
+    }
+
+    /// Whether a last word that may be left out is there.
+    pub fn has(&mut self, word: &str) -> Result<bool> {
+        self.choice_or(false, &[(word, true)])
     }
 
     fn read<T>(&mut self, what: &str, convert: impl FnOnce(&'a str) -> Option<T>) -> Result<T> {

@@ -2,9 +2,9 @@
 //!
 //! The library knows nothing of these names, so `EBADF` for an unknown one is decided here.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use lightfoot::{Errno, File, Location, Resolve, Result};
+use lightfoot::{Errno, File, Location, Resolve, Result, Task};
 
 use super::call::PathArg;
 
@@ -12,20 +12,33 @@ use super::call::PathArg;
 const PATH_MAX: usize = 4096;
 
 #[derive(Default)]
-pub struct Handles(HashMap<String, File>);
+pub struct Handles(BTreeMap<String, File>);
 
 impl Handles {
     pub fn get(&self, name: &str) -> Result<&File> {
         self.0.get(name).ok_or_else(|| Errno::EBADF.into())
     }
 
-    pub fn take(&mut self, name: &str) -> Result<File> {
-        self.0.remove(name).ok_or_else(|| Errno::EBADF.into())
+    /// The file, for one call that `task` makes. Dropping it is no close.
+    pub fn lend(&self, name: &str, task: &Task) -> Result<File> {
+        Ok(self.get(name)?.used_by(task).keeping_process_locks())
     }
 
-    /// Gives a file a name, closing the one that had it.
-    pub fn put(&mut self, name: &str, file: File) {
-        self.0.insert(name.to_owned(), file);
+    /// Gives a name to a file, or to none, and returns the file that had it.
+    pub fn replace(&mut self, name: &str, file: Option<File>) -> Option<File> {
+        match file {
+            Some(file) => self.0.insert(name.to_owned(), file),
+            None => self.0.remove(name),
+        }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
+    /// The copies that a forked process starts with.
+    pub fn inherited_by(&self, child: &Task) -> Self {
+        Self(self.0.iter().map(|(name, file)| (name.clone(), file.used_by(child))).collect())
     }
 
     /// Makes a call on one path argument.

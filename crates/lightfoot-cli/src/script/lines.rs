@@ -4,7 +4,7 @@ use std::io::{self, BufRead};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::runner::MAX_READ;
+use super::transfer::MAX_READ;
 
 /// This leaves room for the longest result, in which each byte that was read is escaped as four.
 const MAX_LINE: usize = 4 * MAX_READ + (1 << 20);

@@ -1,17 +1,28 @@
 //! `lightfoot script`: runs call scripts, the format that `docs/call-scripts.md` describes.
 //!
-//! `lines`, `words`, `arguments` and `parse` turn text into a `call`; `runner`, `handles` and `tasks`
-//! make the call; `result` writes what it gave; `replay` does all that for a file.
+//! `lines`, `words`, `arguments` and `parse` turn text into a `call`. `runner` makes the call, with
+//! `transfer`, `control`, `locks`, `poll` and `watches` for those on open files. `tasks`, `handles`
+//! and `blocking` keep what lasts between calls. `result` writes what a call gave, and `replay`
+//! does all that for a file.
 
+mod acl;
 mod arguments;
+mod blocking;
 mod call;
+mod control;
+mod flags;
 mod handles;
 mod lines;
+mod locks;
 mod parse;
+mod poll;
+mod raw;
 mod replay;
 mod result;
 mod runner;
 mod tasks;
+mod transfer;
+mod watches;
 mod words;
 
 #[cfg(test)]

@@ -33,8 +33,14 @@ pub fn replay(
     output: &mut impl Write,
     errors: &mut impl Write,
 ) -> io::Result<Verdict> {
-    let (mut lines, mut runner) = (Lines::new(input), Runner::new(task));
-    let mut verdict = Verdict::Agrees;
+    let mut runner = match Runner::new(task) {
+        Ok(runner) => runner,
+        Err(error) => {
+            writeln!(errors, "{name}: cannot allow FIFOs on the mounts: {error}")?;
+            return Ok(Verdict::Stopped);
+        }
+    };
+    let (mut lines, mut verdict) = (Lines::new(input), Verdict::Agrees);
     while let Some(line) = lines.read().transpose() {
         match line.and_then(|line| run_line(&mut runner, line)) {
             Ok(Report { printed, difference }) => {

@@ -16,6 +16,9 @@ pub enum Value {
     Nothing,
     Number(u64),
     Same(bool),
+    /// A result that its call has already written out.
+    Text(String),
+    List(Vec<String>),
     Data(Vec<u8>),
     Path(PathBuf),
     Names(Vec<Vec<u8>>),
@@ -35,6 +38,8 @@ impl fmt::Display for Value {
             Self::Nothing => f.write_str("ok"),
             Self::Number(number) => write!(f, "{number}"),
             Self::Same(same) => f.write_str(if *same { "yes" } else { "no" }),
+            Self::Text(text) => f.write_str(text),
+            Self::List(items) => write!(f, "[{}]", items.join(" ")),
             Self::Data(data) => f.write_str(&quote(data)),
             Self::Path(path) => f.write_str(&quote_name(path.as_os_str().as_bytes())),
             Self::Names(names) => {
@@ -59,8 +64,8 @@ fn describe_mount(mount: &MountInfo) -> String {
     format!("{point}={root}:{}", mount.options().devices(true))
 }
 
-fn describe(metadata: &Metadata, f: &mut fmt::Formatter) -> fmt::Result {
-    let kind = match metadata.file_type() {
+pub fn kind_name(file_type: FileType) -> &'static str {
+    match file_type {
         FileType::File => "file",
         FileType::Directory => "dir",
         FileType::Symlink => "link",
@@ -69,8 +74,11 @@ fn describe(metadata: &Metadata, f: &mut fmt::Formatter) -> fmt::Result {
         FileType::CharDevice => "char",
         FileType::BlockDevice => "block",
         _ => "unknown",
-    };
-    let mode = metadata.permissions().mode();
+    }
+}
+
+fn describe(metadata: &Metadata, f: &mut fmt::Formatter) -> fmt::Result {
+    let (kind, mode) = (kind_name(metadata.file_type()), metadata.permissions().mode());
     write!(f, "{kind} {mode:o} {}:{}", metadata.uid(), metadata.gid())?;
     if !metadata.is_dir() {
         write!(f, " nlink={} size={}", metadata.nlink(), metadata.len())?;

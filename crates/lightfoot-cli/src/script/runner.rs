@@ -1,40 +1,54 @@
 //! Makes a script's calls through the library's public API.
 //!
 //! Every filesystem rule is the library's. Only what Linux checks in the raw arguments of a system
-//! call, and the library's types cannot express, is checked here.
+//! call, and the library's types cannot express, is checked here and in the modules that this calls.
 
 use std::path::PathBuf;
 
 use lightfoot::{
-    BindOptions, Credentials, Errno, FileType, OpenFlags, OpenOptions, Permissions, Resolve,
-    Result, Task, Tmpfs,
+    BindOptions, Credentials, Errno, File, FileType, MountOptions, OpenFlags, OpenOptions,
+    Permissions, Resolve, Result, Task, Tmpfs, WatchId,
 };
 
+use super::blocking::{Outcome, Step};
 use super::call::{Call, LinkSource, OpenHow, PathArg};
 use super::handles::Handles;
+use super::raw::{require, unsigned};
 use super::result::Value;
 use super::tasks::Tasks;
-
-/// The most that one read may give. A sparse file could otherwise give gigabytes of zeros.
-pub const MAX_READ: usize = 16 << 20;
+use super::transfer::{self, MAX_READ};
+use super::{acl, control, flags, locks, poll, watches};
 
 const PERMISSION_BITS: u32 = 0o7777;
 const SOCKET_BITS: u32 = 0o140000;
+const FIFO_BITS: u32 = 0o010000;
 
 pub struct Runner {
-    task: Task,
-    handles: Handles,
     tasks: Tasks,
+    /// Some mount that allows FIFOs may hold one, so an open may block.
+    has_fifos: bool,
 }
 
 impl Runner {
-    pub fn new(task: Task) -> Self {
-        Self { task, handles: Handles::default(), tasks: Tasks::default() }
+    pub fn new(task: Task) -> Result<Self> {
+        let mounts = task.mounts()?;
+        for mount in mounts.iter().filter(|mount| mount.kind() == "tmpfs") {
+            task.remount(mount.mount_point(), mount.options().fifos(true))?;
+        }
+        Ok(Self { tasks: Tasks::new(task), has_fifos: false })
     }
 
     /// The result of a call as a script records it, or why the script cannot go on.
     pub fn run(&mut self, call: &Call) -> anyhow::Result<String> {
-        match self.perform(call) {
+        let result = match *call {
+            Call::Turn { turn, task } => self.tasks.take_turn(turn, task)?,
+            _ => {
+                self.tasks.check_not_blocked()?;
+                let step = self.start(call).unwrap_or_else(|e| Step::Done(Outcome::Value(Err(e))));
+                self.tasks.finish(step)?
+            }
+        };
+        match result {
             Ok(Value::Data(data)) if data.len() > MAX_READ => {
                 anyhow::bail!("this reads over {} MiB; use a smaller count", MAX_READ >> 20)
             }
@@ -43,9 +57,9 @@ impl Runner {
         }
     }
 
-    fn perform(&mut self, call: &Call) -> Result<Value> {
-        let Self { task, handles, tasks } = self;
-        Ok(match call {
+    fn start(&mut self, call: &Call) -> Result<Step> {
+        let (task, handles) = self.tasks.present();
+        let value = match call {
             Call::As { uid, gid, groups } => {
                 task.set_credentials(Credentials::new(*uid, *gid).with_groups(groups));
                 Value::Nothing
@@ -62,10 +76,12 @@ impl Runner {
             Call::Mkdir { arg, mode } => {
                 handles.at(arg, |at| task.create_dir_with_mode(at, *mode))?.into()
             }
-            Call::Mksock { arg, mode } => {
-                require(mode & !(SOCKET_BITS | PERMISSION_BITS) == 0)?;
-                let mode = mode & PERMISSION_BITS;
-                handles.at(arg, |at| task.make_node(at, FileType::Socket, mode, 0))?.into()
+            Call::Mknod { arg, kind, mode } => {
+                let kind_bits = if *kind == FileType::Fifo { FIFO_BITS } else { SOCKET_BITS };
+                require(mode & !(kind_bits | PERMISSION_BITS) == 0)?;
+                handles.at(arg, |at| task.make_node(at, *kind, mode & PERMISSION_BITS, 0))?;
+                self.has_fifos |= *kind == FileType::Fifo;
+                Value::Nothing
             }
             Call::Rmdir { arg } => handles.at(arg, |at| task.remove_dir(at))?.into(),
             Call::Unlink { arg } => handles.at(arg, |at| task.remove_file(at))?.into(),
@@ -102,8 +118,8 @@ impl Runner {
             Call::Lchown { arg, uid, gid } => {
                 handles.at(arg, |at| task.lchown(at, *uid, *gid))?.into()
             }
-            Call::Utimes { arg, time } => {
-                handles.at(arg, |at| task.set_times(at, *time, *time))?.into()
+            Call::Utimes { arg, accessed, modified } => {
+                handles.at(arg, |at| task.set_times(at, *accessed, *modified))?.into()
             }
             Call::Truncate { path, size } => task.truncate(path, unsigned(*size)?)?.into(),
             Call::Setxattr { path, name, value, mode } => {
@@ -112,48 +128,73 @@ impl Runner {
             Call::Getxattr { path, name } => Value::Data(task.get_xattr(path, &name[..])?),
             Call::Listxattr { path } => Value::Names(task.list_xattrs(path)?),
             Call::Removexattr { path, name } => task.remove_xattr(path, &name[..])?.into(),
+            Call::Getacl { path, kind } => {
+                let value = task.get_xattr(path, kind.xattr_name())?;
+                acl::decode(&value).map_or(Value::Data(value), Value::Text)
+            }
+            Call::Chattr { arg, flags } => {
+                match handles.at(arg, |at| task.set_file_flags(at, *flags)) {
+                    // The library has the ioctl's error, which `file_setattr` translates.
+                    Err(error) if error == Errno::ENOTTY => return Err(Errno::EOPNOTSUPP.into()),
+                    done => done?.into(),
+                }
+            }
+            Call::Lsattr { arg } => {
+                let metadata = handles.at(arg, |at| task.metadata(at))?;
+                Value::Text(flags::describe(flags::FILE, metadata.flags().bits()))
+            }
+            Call::Statfs { path } => Value::Text(format!("type={:#x}", task.statfs(path)?.magic)),
 
-            Call::Open { handle, arg, how } => self.open(handle, arg, how)?.into(),
-            Call::Close { handle } => handles.take(handle)?.close()?.into(),
+            Call::Open { handle, arg, how } => return Ok(self.open(handle, arg, how)),
+            Call::Close { handle } => self.tasks.close(handle)?.into(),
             Call::Dup { new, handle } => {
-                handles.put(new, handles.get(handle)?.try_clone()?);
-                Value::Nothing
+                self.tasks.bind(new, handles.get(handle)?.try_clone()?).into()
             }
-            Call::Read { handle, count } => {
-                let (count, file) = (unsigned(*count)?, handles.get(handle)?);
-                Value::Data(read_in_pieces(count, |buffer, _| file.read_next(buffer))?)
+            Call::Transfer { handle, transfer } => {
+                return transfer::start(transfer, handle, handles, task);
             }
-            Call::Pread { handle, count, offset } => {
-                let (count, offset) = (unsigned(*count)?, unsigned(*offset)?);
-                let file = handles.get(handle)?;
-                // Linux checks that the file may be read, and then that the whole range is valid.
-                // An empty read makes the first check.
-                file.read_at(&mut [], offset)?;
-                require(offset + count <= i64::MAX as u64)?;
-                Value::Data(read_in_pieces(count, |into, done| file.read_at(into, offset + done))?)
+            Call::Locking { handle, locking } => {
+                return locks::start(*locking, handle, &self.tasks);
             }
-            // Whether a change clears the set-id bits depends on who makes it, not on the opener.
-            Call::Write { handle, data } => {
-                Value::Number(handles.get(handle)?.used_by(task).write_next(data)? as u64)
+            Call::Control { handle, control } => control::perform(control, handle, handles, task)?,
+            Call::CopyRange { from, to, count } => {
+                let lend = |&(handle, offset): &(&str, _)| {
+                    handles.lend(handle, task).map(|file| (file, offset))
+                };
+                transfer::copy_range(lend(from)?, lend(to)?, *count)?
             }
-            Call::Pwrite { handle, data, offset } => {
-                let offset = unsigned(*offset)?;
-                Value::Number(handles.get(handle)?.used_by(task).write_at(data, offset)? as u64)
+            Call::Pipe { reader, writer, flags } => {
+                let (read_end, write_end) = task.pipe(*flags)?;
+                self.tasks.bind(reader, read_end);
+                self.tasks.bind(writer, write_end).into()
             }
-            Call::Ftruncate { handle, size } => {
-                let size = unsigned(*size)?;
-                handles.get(handle)?.used_by(task).set_len(size)?.into()
-            }
-            Call::Seek { handle, offset, whence } => {
-                Value::Number(handles.get(handle)?.seek_to(*offset, *whence)?)
+            Call::Poll { requests, waits } => {
+                return Ok(poll::start(requests, *waits, handles, task));
             }
 
-            Call::Tmpfs { path } => task.mount(path, Tmpfs::new())?.into(),
+            Call::Inotify { handle, flags } => {
+                self.tasks.bind(handle, task.watcher(*flags)?.file().try_clone()?).into()
+            }
+            Call::Watch { handle, path, mask } => watches::add(handle, path, *mask, handles, task)?,
+            Call::Unwatch { handle, id } => {
+                watches::watcher(handles.get(handle)?)?.unwatch(WatchId(id.cast_signed()))?.into()
+            }
+            Call::Events { handle, sorted } => {
+                return watches::read(handles.lend(handle, task)?, *sorted);
+            }
+
+            Call::Tmpfs { path } => {
+                task.mount_with(path, Tmpfs::new(), MountOptions::new().fifos(true))?.into()
+            }
             Call::Bind { from, to, recursive } => {
                 task.bind_with(from, to, BindOptions::new().recursive(*recursive))?.into()
             }
             Call::Move { from, to } => task.move_mount(from, to)?.into(),
-            Call::Remount { path, options } => task.remount(path, *options)?.into(),
+            Call::Remount { path, options } => {
+                // Linux has no such option, so a script cannot be changing it.
+                let fifos = task.mount_options(path).is_ok_and(MountOptions::allows_fifos);
+                task.remount(path, options.fifos(fifos))?.into()
+            }
             Call::Umount { path, how } => task.unmount_with(path, *how)?.into(),
             Call::PivotRoot { new_root, put_old } => task.pivot_root(new_root, put_old)?.into(),
             Call::Mounts => Value::Mounts(task.mounts()?),
@@ -162,15 +203,15 @@ impl Runner {
                 if !task.credentials().is_privileged() {
                     return Err(Errno::EPERM.into());
                 }
-                *task = task.spawn().root("/").own_namespace().start()?;
-                Value::Nothing
+                self.tasks.replace_present(task.spawn().root("/").own_namespace().start()?).into()
             }
-            Call::Task { name } => tasks.switch(task, name)?.into(),
-        })
+            Call::Turn { .. } => unreachable!("`run` takes turns itself"),
+        };
+        Ok(value.into())
     }
 
     fn link(&self, from: &PathArg, to: &PathArg, source: LinkSource) -> Result<()> {
-        let Self { task, handles, .. } = self;
+        let (task, handles) = self.tasks.present();
         if source == LinkSource::HandleIfEmpty && from.path.is_empty() {
             return match from.start.map(|name| handles.get(name)).transpose()? {
                 Some(file) => handles.at(to, |to| task.hard_link(file, to)),
@@ -183,7 +224,7 @@ impl Runner {
     }
 
     fn readlink(&self, arg: &PathArg) -> Result<PathBuf> {
-        let Self { task, handles, .. } = self;
+        let (task, handles) = self.tasks.present();
         match arg.start {
             // `readlinkat` is the only call for which an empty path means the handle itself,
             // without `AT_EMPTY_PATH`.
@@ -192,18 +233,33 @@ impl Runner {
         }
     }
 
-    fn open(&mut self, name: &str, arg: &PathArg, how: &OpenHow) -> Result<()> {
-        let mut options = OpenOptions::from_flags(how.flags);
-        options.mode(how.mode);
-        let opened = check_openat2(how).and_then(|()| {
-            self.handles.at_each([arg], how.resolve, |[at]| self.task.open_with(at, &options))
-        });
-        // An older handle of this name is closed only now, because the path may have started from
-        // it.
-        drop(self.handles.take(name));
-        self.handles.put(name, opened?);
-        Ok(())
+    fn open(&self, name: &str, arg: &PathArg, how: &OpenHow) -> Step {
+        let (task, handles) = self.tasks.present();
+        let (handle, how) = (name.to_owned(), *how);
+        let is_fifo = || {
+            let found = handles.at_each([arg], how.resolve, |[at]| task.metadata(at));
+            found.is_ok_and(|metadata| metadata.file_type() == FileType::Fifo)
+        };
+        if !(self.has_fifos && is_fifo()) {
+            return Step::Done(Outcome::Opened { handle, file: open(task, handles, arg, &how) });
+        }
+        let (task, start, path) = (task.clone(), arg.start.map(str::to_owned), arg.path.clone());
+        let mut own_handles = Handles::default();
+        if let Some(start) = &start {
+            own_handles.replace(start, handles.lend(start, &task).ok());
+        }
+        Step::MayBlock(Box::new(move || {
+            let arg = PathArg { start: start.as_deref(), path };
+            Outcome::Opened { handle, file: open(&task, &own_handles, &arg, &how) }
+        }))
     }
+}
+
+fn open(task: &Task, handles: &Handles, arg: &PathArg, how: &OpenHow) -> Result<File> {
+    check_openat2(how)?;
+    let mut options = OpenOptions::from_flags(how.flags);
+    options.mode(how.mode);
+    handles.at_each([arg], how.resolve, |[at]| task.open_with(at, &options))
 }
 
 /// An open with resolve flags is an `openat2`, which refuses the arguments that `openat` ignores.
@@ -213,31 +269,7 @@ fn check_openat2(how: &OpenHow) -> Result<()> {
     }
     let creates = how.flags.contains(OpenFlags::CREAT) || how.flags.contains(OpenFlags::TMPFILE);
     require(if creates { how.mode <= PERMISSION_BITS } else { how.mode == 0 })?;
-    let with_path = OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::NOFOLLOW;
+    let with_path =
+        OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::NOFOLLOW | OpenFlags::CLOEXEC;
     require(!how.flags.contains(OpenFlags::PATH) || with_path.contains(how.flags))
-}
-
-/// Reads up to `count` bytes, or just over `MAX_READ`, in memory that grows with what is read.
-fn read_in_pieces(count: u64, read: impl Fn(&mut [u8], u64) -> Result<usize>) -> Result<Vec<u8>> {
-    const PIECE: u64 = 64 << 10;
-    let mut data = Vec::new();
-    loop {
-        let done = data.len();
-        let wanted = (count - done as u64).min(PIECE) as usize;
-        data.resize(done + wanted, 0);
-        let got = read(&mut data[done..], done as u64)?;
-        data.truncate(done + got);
-        if got < wanted || data.len() as u64 == count || data.len() > MAX_READ {
-            return Ok(data);
-        }
-    }
-}
-
-/// Linux refuses a negative size or offset before it looks at the path or descriptor.
-fn unsigned(number: i64) -> Result<u64> {
-    number.try_into().map_err(|_| Errno::EINVAL.into())
-}
-
-fn require(valid: bool) -> Result<()> {
-    if valid { Ok(()) } else { Err(Errno::EINVAL.into()) }
 }

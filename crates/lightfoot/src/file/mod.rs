@@ -47,6 +47,8 @@ pub(crate) struct OpenFile {
     is_writer: bool,
     /// The back end was given `APPEND` when it opened the file.
     opened_to_append: bool,
+    /// It was opened with `ASYNC`, which `F_SETFL` then cannot clear.
+    pub(crate) opened_async: bool,
     /// Made when it first uses locks.
     locker: OnceBox<Locker>,
 }
@@ -144,6 +146,7 @@ impl OpenFile {
         let (opener, offset) = (opener.clone(), Offset::new());
         let (kind, place) = (kind(&place), WithPart::new(place));
         let (opened_to_append, locker) = (flags.contains(OpenFlags::APPEND), OnceBox::new());
+        let opened_async = flags.contains(OpenFlags::ASYNC);
         let flags = AtomicU32::new(flags.bits());
         memory.fill(OpenFile {
             place,
@@ -153,6 +156,7 @@ impl OpenFile {
             offset,
             is_writer,
             opened_to_append,
+            opened_async,
             locker,
         })
     }

@@ -28,6 +28,8 @@ impl ActiveCall<'_> {
         let acl = match value {
             Ok(value) => Some(Acl::from_xattr(&value).map_err(malformed)?),
             Err(error) if error == Errno::ENODATA || error == Errno::EOPNOTSUPP => None,
+            // The back end cannot reach a removed directory, in which there is nothing left to guard.
+            Err(error) if error == Errno::ESTALE && entry.is_dir() && entry.is_detached() => None,
             Err(error) => return Err(error),
         };
         if let Some(leased) = node.leased() {

@@ -33,7 +33,9 @@ pub(crate) fn set_status_flags(file: &OpenFile, user: &Caller, new: OpenFlags) -
     if lost.contains(OpenFlags::APPEND) {
         file.stop_appending(user)?;
     }
-    let can_signal = matches!(file.kind, FileKind::Pipe(_) | FileKind::Stream(_));
+    // Linux clears `ASYNC` by ending the signals that `F_SETFL` began, so it never clears one from the open.
+    let can_signal =
+        matches!(file.kind, FileKind::Pipe(_) | FileKind::Stream(_)) && !file.opened_async;
     let settable = OpenFlags::APPEND | OpenFlags::NONBLOCK | OpenFlags::DIRECT | OpenFlags::NOATIME;
     file.set_flags(settable | OpenFlags::ASYNC.when(can_signal), new);
     Ok(())

@@ -35,7 +35,7 @@ fn a_damaged_line_runs_or_gives_a_printable_error() {
     let mut random = Rng::with_seed(1);
     let (mut ran, mut refused) = (0, 0);
     for script in [recorded::scripts("cases"), recorded::scripts("seeds")].concat() {
-        let mut runner = Runner::new(Task::new(Tmpfs::new()));
+        let mut runner = Runner::new(Task::new(Tmpfs::new())).unwrap();
         for line in fs::read_to_string(script).unwrap().lines() {
             for line in [damage(line, &mut random), damage(line, &mut random), line.to_owned()] {
                 let outcome = match parse(&line) {

@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use lightfoot::Task;
 use lightfoot_ufs::{Layout, Memory, Options};
 use test_support::{Snapshot, sleuthkit};
 
-use super::{Mode, assert_all_agree, fresh, has_no_mounts, recorded};
+use super::{Mode, assert_all_agree, fresh, has_no_mounts, is_of, portable, recorded, task_on};
 
 fn difference(script: &Path, turn: usize, asks_sleuthkit: bool) -> Option<String> {
     let (image, modes) = (Memory::new(8 << 20), Mode::all());
@@ -15,10 +14,13 @@ fn difference(script: &Path, turn: usize, asks_sleuthkit: bool) -> Option<String
     Layout::new().sizes(block, block / 8).big_endian(turn % 2 == 1).format(image.clone()).unwrap();
     let options = [Options::new(), Options::new().cache_budget(0), Options::new().block_cache(0)];
     let open = |write| {
-        options[turn % 3].clone().write(write).open_storage(image.clone()).map(Task::new).unwrap()
+        options[turn % 3].clone().write(write).open_storage(image.clone()).map(task_on).unwrap()
     };
     let mode = modes[if turn % 7 < 3 { 0 } else { turn / 7 % modes.len() }];
-    mode.first_difference(open(true), script).or_else(|| {
+    // UFS cannot hold blocks past the end of a file, and The Sleuth Kit does not show flags.
+    let text = portable(script, |line| line.ends_with(" KEEP_SIZE => ok"));
+    let asks_sleuthkit = asks_sleuthkit && !is_of(script, &["flags"]);
+    mode.first_difference_in(open(true), script, &text).or_else(|| {
         let report = Options::new().check(image.clone()).unwrap();
         let problem = report.problems().first().map(ToString::to_string).or_else(|| {
             let file = asks_sleuthkit.then(|| tempfile::NamedTempFile::new().unwrap())?;
@@ -30,7 +32,7 @@ fn difference(script: &Path, turn: usize, asks_sleuthkit: bool) -> Option<String
 }
 
 fn assert_all_agree_on_images(mut scripts: Vec<PathBuf>, asks_sleuthkit: bool) {
-    scripts.retain(|script| has_no_mounts(script));
+    scripts.retain(|script| has_no_mounts(script) && !is_of(script, &["acls"]));
     let mut turns = 0..;
     assert_all_agree(&scripts, |script| difference(script, turns.next().unwrap(), asks_sleuthkit));
 }

@@ -6,13 +6,15 @@ mod image;
 mod nfs;
 mod overlay;
 mod recorded;
+mod scratch;
+mod turns;
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use lightfoot::Task;
 use lightfoot::testing::{WalkMode, set_path_cache, set_splitting, set_walk_mode};
+use lightfoot::{Backend, MountOptions, Task};
 
 use super::replay::{Verdict, replay};
 
@@ -36,12 +38,16 @@ impl Mode {
 
     /// Replays a script as `task`, and gives its first complaint if it has any.
     fn first_difference(self, task: Task, script: &Path) -> Option<String> {
+        self.first_difference_in(task, script, &fs::read_to_string(script).unwrap())
+    }
+
+    /// The same for some `text` that stands for the script.
+    fn first_difference_in(self, task: Task, script: &Path, text: &str) -> Option<String> {
         set_walk_mode(self.walk);
         set_path_cache(self.caches_paths);
         set_splitting(self.splits_directories);
-        let (text, mut errors) = (fs::read(script).unwrap(), Vec::new());
-        let name = script.to_string_lossy();
-        let verdict = replay(task, &name, &text[..], &mut io::sink(), &mut errors).unwrap();
+        let (name, mut errors) = (script.to_string_lossy(), Vec::new());
+        let verdict = replay(task, &name, text.as_bytes(), &mut io::sink(), &mut errors).unwrap();
         let errors = String::from_utf8(errors).unwrap();
         let first = errors.lines().next().unwrap_or_default();
         (verdict != Verdict::Agrees).then(|| format!("{first} ({self:?})"))
@@ -77,8 +83,28 @@ fn assert_all_agree_on_tmpfs(scripts: &[PathBuf]) {
     });
 }
 
+/// Whether a script is of one of these profiles. A case counts as of the profile that its name
+/// starts with.
+fn is_of(script: &Path, profiles: &[&str]) -> bool {
+    let name = script.file_stem().unwrap().to_string_lossy();
+    profiles.contains(&name.split('-').next().unwrap())
+}
+
 /// Whether a script has none of the calls that need a mount table of the kernel's shape.
 fn has_no_mounts(script: &Path) -> bool {
-    let name = script.file_name().unwrap().to_string_lossy();
-    !["mounts", "all", "namespaces", "locked"].iter().any(|profile| name.starts_with(profile))
+    !is_of(script, &["mounts", "all", "namespaces", "locked", "mixed"])
+}
+
+/// A script for any filesystem, up to the first line that `stops`. Two questions are left out: only a
+/// tmpfs keeps a FIFO's times, and the size of a `TMPFILE`'s event depends on its inode number.
+fn portable(script: &Path, mut stops: impl FnMut(&str) -> bool) -> String {
+    let is_portable = |line: &str| !line.contains("=> fifo ") && !line.starts_with("fionread w");
+    let text = fs::read_to_string(script).unwrap();
+    let lines = text.lines().take_while(|line| !stops(line));
+    lines.flat_map(|line| [if is_portable(line) { line } else { "" }, "\n"]).collect()
+}
+
+/// A task on any filesystem, with FIFOs allowed as they are on a script's tmpfs.
+fn task_on(root: impl Backend) -> Task {
+    Task::with_options(root, MountOptions::new().fifos(true))
 }

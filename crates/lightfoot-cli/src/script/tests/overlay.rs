@@ -2,23 +2,36 @@
 //! `$LIGHTFOOT_TREES`, each with its tree as it was `.before` and `.after`.
 
 use std::path::Path;
-use std::process::Command;
 use std::{env, fs};
 
 use lightfoot::overlay::{Applied, Apply, Options};
 use lightfoot::{Host, Overlay, Task, Tmpfs};
 use test_support::Snapshot;
 
-use super::{Mode, assert_all_agree, has_no_mounts, recorded, scripts_under};
+use super::scratch::{Scratch, copy_tree};
+use super::{
+    Mode, assert_all_agree, fresh, has_no_mounts, is_of, portable, recorded, scripts_under, task_on,
+};
+
+fn difference_over_tmpfs(script: &Path, mode: Mode) -> Option<String> {
+    let task = task_on(Overlay::over(Tmpfs::new()));
+    mode.first_difference_in(task, script, &portable(script, |_| false))
+}
 
 #[test]
 fn the_recorded_scripts_agree_with_linux() {
     let (mut scripts, mut modes) =
         (["cases", "seeds"].map(recorded::scripts).concat(), Mode::all().into_iter().cycle());
     scripts.retain(|script| has_no_mounts(script));
-    assert_all_agree(&scripts, |script| {
-        modes.next()?.first_difference(Task::new(Overlay::over(Tmpfs::new())), script)
-    });
+    assert_all_agree(&scripts, |script| difference_over_tmpfs(script, modes.next()?));
+}
+
+#[test]
+#[ignore = "needs scripts from oracle/check"]
+fn fresh_scripts_of_locks_pipes_and_watches_agree_with_linux() {
+    let (mut scripts, mut modes) = (fresh::scripts(), Mode::all().into_iter().cycle());
+    scripts.retain(|script| is_of(script, &["locks", "pipes", "watch"]));
+    assert_all_agree(&scripts, |script| difference_over_tmpfs(script, modes.next()?));
 }
 
 fn on_host(dir: &Path) -> Snapshot {
@@ -26,17 +39,9 @@ fn on_host(dir: &Path) -> Snapshot {
 }
 
 fn difference(script: &Path, mode: Mode, is_stored: bool, is_reopened: bool) -> Option<String> {
-    let scratch = tempfile::tempdir_in(script.parent().unwrap()).unwrap();
+    let scratch = Scratch::new_in(script.parent().unwrap());
     let [tree, upper, part] = ["tree", "upper", "part.calls"].map(|name| scratch.path().join(name));
-    assert!(
-        Command::new("cp")
-            .arg("-a")
-            .arg(script.with_extension("before"))
-            .arg(&tree)
-            .status()
-            .unwrap()
-            .success()
-    );
+    copy_tree(&script.with_extension("before"), &tree);
     let (original, text, mut changes) = (on_host(&tree), fs::read_to_string(script).unwrap(), None);
     let parts: Vec<_> = if is_reopened { text.split("# afresh\n").collect() } else { vec![&text] };
     assert_eq!(parts.len(), 1 + usize::from(is_reopened));
