@@ -158,6 +158,8 @@ class Scenes(Writer):
 
     def scene_unmount_watched(self) -> list[str]:
         point, name = self.mount_point(), self.pick(WATCHERS)
+        if point == '""':  # nothing can be added to a quoted path
+            return []
         lines = [f"tmpfs {point}", f"open {self.slot()} {point}/a RDWR|CREAT 644", f"mkdir {point}/b 755"]
         lines += [f"watch {name} {point}{below} {self.pick(['ALL_EVENTS', 'OPEN'])}" for below in ("", "/a", "/b")]
         lines[1:] = [line for line in lines[1:] if self.chance() < 0.6]

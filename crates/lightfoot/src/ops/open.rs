@@ -91,7 +91,8 @@ fn try_open(
     };
     match found {
         Some(Opening::Open(file)) => {
-            finish(&file)?;
+            // The open has had its effects, so it must not be tried again: a FIFO's would wait a second time.
+            finish(&file).inspect_err(|_| attempt.confirm())?;
             Ok(Some(file))
         }
         Some(Opening::Made(file)) => {

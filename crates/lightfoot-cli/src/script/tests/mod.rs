@@ -95,10 +95,15 @@ fn has_no_mounts(script: &Path) -> bool {
     !is_of(script, &["mounts", "all", "namespaces", "locked", "mixed"])
 }
 
-/// A script for any filesystem, up to the first line that `stops`. Two questions are left out: only a
-/// tmpfs keeps a FIFO's times, and the size of a `TMPFILE`'s event depends on its inode number.
+/// A script for any filesystem, up to the first line that `stops`. Some questions are left out:
+/// only a tmpfs keeps a FIFO's times, block sizes differ, and the size of a `TMPFILE`'s event
+/// depends on its inode number.
 fn portable(script: &Path, mut stops: impl FnMut(&str) -> bool) -> String {
-    let is_portable = |line: &str| !line.contains("=> fifo ") && !line.starts_with("fionread w");
+    let is_portable = |line: &str| {
+        !(line.contains("=> fifo ")
+            || line.starts_with("blksize")
+            || line.starts_with("fionread w"))
+    };
     let text = fs::read_to_string(script).unwrap();
     let lines = text.lines().take_while(|line| !stops(line));
     lines.flat_map(|line| [if is_portable(line) { line } else { "" }, "\n"]).collect()
