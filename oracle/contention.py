@@ -86,3 +86,11 @@ def wanted_range(a: Arguments) -> Claim:
 
 def has_several_blockers(request: Claim, locks: list[Claim]) -> bool:
     return len({lock.owner for lock in locks if lock.conflicts_with(request)} - {request.owner}) > 1
+
+
+def may_hide_ring(waits: list[Claim]) -> bool:
+    """Whether waits of processes and of open files together could form a ring that Linux has let close.
+
+    A process in it would get EDEADLK when next woken, and Linux does not say when that is.
+    """
+    return len({isinstance(claim.owner, int) for claim in waits if claim.kind == "range"}) > 1

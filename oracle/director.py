@@ -135,7 +135,8 @@ class Director:
         self.waiting[task] = claims
         # The events of a pipe's waiter would race with those of the call that wakes it.
         has_events = "watch" in self.weights and any(claim.kind == "pipe" for claim in claims)
-        if has_rival or has_events or not claims or len(self.waiting) == len(self.kernel.processes):
+        may_hide_ring = contention.may_hide_ring([claim for wanted in self.waiting.values() for claim in wanted])
+        if has_rival or has_events or may_hide_ring or not claims or len(self.waiting) == len(self.kernel.processes):
             self.interrupt(task)
 
     def collect_woken(self) -> None:
