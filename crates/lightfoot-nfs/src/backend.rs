@@ -3,6 +3,9 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use lightfoot::backend::{
@@ -41,6 +44,8 @@ pub struct Nfs {
     root: Attributes,
     /// The process that has the threads. A child of that shares its socket, and must leave it alone.
     process: u32,
+    /// A thread goes on after the unmount, and will close the connection.
+    is_handed_over: AtomicBool,
 }
 
 impl Nfs {
@@ -81,6 +86,21 @@ impl Nfs {
         }
         self.hand_over();
         result
+    }
+
+    /// For an unmount that must not wait any longer. The connection stays open until the server has the data of
+    /// interrupted closes.
+    fn finish_in_background(&self) -> Result<()> {
+        let client = Arc::clone(&self.client);
+        thread::Builder::new().name("nfs-unmount".into()).spawn(move || {
+            let root = Credentials::new(0, 0);
+            let _ = client.finish_interrupted(Caller::patient(&root));
+            client.remove_all_silly_names(Caller::within(&root, MOUNT_TIMEOUT));
+            client.connection.close();
+        })?;
+        self.is_handed_over.store(true, Relaxed);
+        let reason = "the NFS server does not answer; interrupted calls are finished if it does before this process ends";
+        Err(Error::with_reason(Errno::EIO, reason))
     }
 
     /// A step that was interrupted may have left work behind, even though its operation has succeeded.
@@ -126,7 +146,14 @@ impl Options {
         });
         let flusher =
             Flusher::start(Arc::clone(&client)).inspect_err(|_| client.connection.close())?;
-        Ok(Nfs { client, flusher, export, root, process: std::process::id() })
+        Ok(Nfs {
+            client,
+            flusher,
+            export,
+            root,
+            process: std::process::id(),
+            is_handed_over: AtomicBool::new(false),
+        })
     }
 }
 
@@ -327,17 +354,20 @@ impl Backend for Nfs {
         self.client.connection.wake();
     }
 
+    fn drain(&self, call: &Call) -> Result<()> {
+        // An interrupted close has left data that the server may take any time to accept.
+        self.run(call, &[], |caller| self.client.finish_interrupted(caller))
+    }
+
     fn shutdown(&self, how: Unmount) -> Result<()> {
         let (client, root) = (&self.client, Credentials::new(0, 0));
-        if how != Unmount::Forced {
-            // An interrupted close has left data that the server may take any time to accept.
-            let _ = client.finish_interrupted(Caller::patient(&root));
-        }
         let caller = Caller::within(
             &root,
             if how == Unmount::Forced { FORCED_UNMOUNT_TIMEOUT } else { MOUNT_TIMEOUT },
         );
-        let _ = client.finish_interrupted(caller);
+        if client.finish_interrupted(caller).is_err() && how != Unmount::Forced {
+            return self.finish_in_background();
+        }
         // Closing a file commits its writes, so any that are pending now belong to files that are still open, or
         // whose close the server has not answered.
         let is_saved = |node: &Arc<Node>| {
@@ -367,7 +397,7 @@ impl Backend for Nfs {
 
 impl Drop for Nfs {
     fn drop(&mut self) {
-        if self.process == std::process::id() {
+        if self.process == std::process::id() && !*self.is_handed_over.get_mut() {
             self.client.connection.close();
         }
     }

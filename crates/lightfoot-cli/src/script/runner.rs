@@ -148,7 +148,8 @@ impl Runner {
             Call::Open { handle, arg, how } => return Ok(self.open(handle, arg, how)),
             Call::Close { handle } => self.tasks.close(handle)?.into(),
             Call::Dup { new, handle } => {
-                self.tasks.bind(new, handles.get(handle)?.try_clone()?).into()
+                self.tasks.bind(new, handles.get(handle)?.try_clone()?);
+                Value::Nothing
             }
             Call::Transfer { handle, transfer } => {
                 return transfer::start(transfer, handle, handles, task);
@@ -166,14 +167,16 @@ impl Runner {
             Call::Pipe { reader, writer, flags } => {
                 let (read_end, write_end) = task.pipe(*flags)?;
                 self.tasks.bind(reader, read_end);
-                self.tasks.bind(writer, write_end).into()
+                self.tasks.bind(writer, write_end);
+                Value::Nothing
             }
             Call::Poll { requests, waits } => {
                 return Ok(poll::start(requests, *waits, handles, task));
             }
 
             Call::Inotify { handle, flags } => {
-                self.tasks.bind(handle, task.watcher(*flags)?.file().try_clone()?).into()
+                self.tasks.bind(handle, task.watcher(*flags)?.file().try_clone()?);
+                Value::Nothing
             }
             Call::Watch { handle, path, mask } => watches::add(handle, path, *mask, handles, task)?,
             Call::Unwatch { handle, id } => {
@@ -203,7 +206,8 @@ impl Runner {
                 if !task.credentials().is_privileged() {
                     return Err(Errno::EPERM.into());
                 }
-                self.tasks.replace_present(task.spawn().root("/").own_namespace().start()?).into()
+                self.tasks.replace_present(task.spawn().root("/").own_namespace().start()?);
+                Value::Nothing
             }
             Call::Turn { .. } => unreachable!("`run` takes turns itself"),
         };

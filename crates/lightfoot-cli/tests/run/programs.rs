@@ -165,6 +165,8 @@ exits 0 as_user run -- sh -ec 'cat g; setfacl -m u:4321:rw f; getfacl -cn f; cha
 said theirs; said user:4321:rw-; ! said 4000 || false
 as_user apply; same "$(getfacl -cn f | grep '^user:[0-9]')" user:4000:r-- user:4321:rw-
 lsattr -l f | grep No_Dump
+as_user run -- sed -i s/new/newer/ f; as_user apply
+same "$(cat f; getfacl -cn f | grep '^user:[0-9]')" newer user:4000:r-- user:4321:rw-
 
 exits 125 unshare --user --map-root-user sh -c '
     echo 0 >/proc/sys/user/max_user_namespaces; exec setpriv --bounding-set -all lightfoot run -- true'
@@ -220,6 +222,19 @@ inside 'same() { test "$1" = "$2"; }; same "$(ls -A; cat root/f; /bin/pwd)" "$(p
     echo two >root/g; touch "$HOME/tree/top"; lightfoot diff'
 said root/g
 lightfoot apply; same "$(ls . root | xargs)" '.: root top root: f g'
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_copy_leaves_a_file_alone_if_it_cannot_name_the_users_of_its_acl() {
+    shell(
+        r#"
+echo new >from; echo old >to; setfacl -m u:4000:rw to
+! unshare --user --map-root-user lightfoot get --mount "type=host,src=$PWD,dst=/s" /s/from to 2>err || false
+grep 'does not map' err
+same "$(cat to; getfacl -cn to | grep '^user:[0-9]')" old user:4000:rw-
 "#,
     );
 }

@@ -414,8 +414,9 @@ impl fuser::Filesystem for Protocol {
         out_size: u32,
         reply: ReplyIoctl,
     ) {
-        let out =
-            self.serve(request, |server| server.ioctl(id.0, command, argument, out_size as usize));
+        let out = self.serve(request, |server| {
+            server.ioctl(id.0, command, argument, out_size as usize, Caller::of(request))
+        });
         answer!(self, reply, out, out => reply.ioctl(0, &out));
     }
 

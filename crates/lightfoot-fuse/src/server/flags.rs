@@ -4,9 +4,10 @@
 //! enforces them, when it gets the request that a flag forbids.
 
 use fuser::StatxAttributes;
-use lightfoot::{Errno, FileFlags, Result};
+use lightfoot::{Errno, FileFlags, Metadata, Result};
 
 use super::Server;
+use crate::caller::Caller;
 
 const GETFLAGS: u32 = libc::FS_IOC_GETFLAGS as u32;
 const SETFLAGS: u32 = libc::FS_IOC_SETFLAGS as u32;
@@ -43,6 +44,17 @@ pub(super) fn statx_attributes(flags: FileFlags) -> StatxAttributes {
     StatxAttributes::from_bits_truncate(encode(flags, INODE_FLAGS).into())
 }
 
+/// Linux before 5.13 passes the request on unchecked. It does not say whether the caller is privileged, so only
+/// root is taken to be.
+fn check_caller(file: &Metadata, flags: FileFlags, caller: Caller) -> Result<()> {
+    let keeps = |flag| flags.contains(flag) == file.flags().contains(flag);
+    let is_allowed = caller.uid == Some(0)
+        || caller.uid == Some(file.uid())
+            && keeps(FileFlags::IMMUTABLE)
+            && keeps(FileFlags::APPEND);
+    if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
+}
+
 impl Server {
     /// Returns the `out_size` bytes that the kernel expects.
     pub(crate) fn ioctl(
@@ -51,6 +63,7 @@ impl Server {
         command: u32,
         argument: &[u8],
         out_size: usize,
+        caller: Caller,
     ) -> Result<Vec<u8>> {
         let encoding = match command {
             GETFLAGS | SETFLAGS => INODE_FLAGS,
@@ -59,7 +72,9 @@ impl Server {
         };
         let handle = self.nodes.handle(id)?;
         if matches!(command, SETFLAGS | FSSETXATTR) {
-            self.task.set_file_flags(&handle, decode(argument, encoding)?)?;
+            let flags = decode(argument, encoding)?;
+            check_caller(&self.task.metadata(&handle)?, flags, caller)?;
+            self.task.set_file_flags(&handle, flags)?;
             // The kernel does not expect an ioctl to change the ctime.
             self.invalidator.invalidate_attributes(id);
             return Ok(Vec::new());

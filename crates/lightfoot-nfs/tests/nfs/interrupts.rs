@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use lightfoot::{Errno, Interrupt, OpenFlags, OpenOptions, Result, Task, Tmpfs};
+use lightfoot::{Errno, Interrupt, OpenFlags, OpenOptions, Result, Task, Tmpfs, Unmount};
 use lightfoot_nfs::Nfs;
 use test_support::nfs::{Fate, Mock, Procedure, Proxy, Server};
 
@@ -145,12 +145,40 @@ fn an_unmount_waits_out_an_outage_for_the_data_of_an_interrupted_close() {
     file.write_next(&data).unwrap();
     proxy.freeze(true);
     assert_eq!(with_pending(|| errno(file.close())).0, Errno::EINTR);
+    assert_eq!(with_pending(|| errno(task.unmount("/mnt"))).0, Errno::EINTR);
     let unmount = thread::spawn(move || task.unmount("/mnt"));
     // Longer than an unmount waits for anything else.
     thread::sleep(Duration::from_secs(6));
     proxy.freeze(false);
     unmount.join().unwrap().unwrap();
     assert!(client(&server).read("/f").unwrap() == data);
+}
+
+#[test]
+fn a_dead_server_holds_up_neither_a_forced_unmount_nor_a_drop() {
+    for is_forced in [true, false] {
+        let server = Mock::start();
+        let (proxy, task) = (Proxy::start(&server.url()), Task::new(Tmpfs::new()));
+        task.create_dir("/mnt")
+            .and_then(|()| task.mount("/mnt", Nfs::connect(proxy.url())?))
+            .unwrap();
+        let file = open_rw(&task, "/mnt/f");
+        file.write_next(b"data").unwrap();
+        proxy.freeze(true);
+        assert_eq!(with_pending(|| errno(file.close())).0, Errno::EINTR);
+        if is_forced {
+            thread::scope(|scope| {
+                let plain = scope.spawn(|| task.unmount("/mnt"));
+                thread::sleep(Duration::from_millis(100));
+                assert_eq!(errno(task.unmount_with("/mnt", Unmount::Forced)), Errno::EIO);
+                assert!(plain.join().unwrap().is_err());
+            });
+        } else {
+            drop(task);
+            proxy.freeze(false);
+            eventually(|| client(&server).read("/f").unwrap() == b"data");
+        }
+    }
 }
 
 #[test]

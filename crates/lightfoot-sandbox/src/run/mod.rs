@@ -202,6 +202,7 @@ impl Session {
             (backend.changes(), lightfoot_fuse::Options::new().nest_root(nests_root));
         if let Some((uid, gid)) = namespace.mapped_ids() {
             fuse = fuse.mapped_ids(uid, gid);
+            backend.set_mapped_ids(uid, gid);
         }
         if backend.is_watching() {
             // A kept file may hold one descriptor for its original and one for its copy. The last

@@ -298,6 +298,12 @@ pub trait Backend: Send + Sync + 'static {
     /// which [`Call::is_aborted`] has become true give up. The unmount waits for them.
     fn wake(&self) {}
 
+    /// A plain unmount is about to be tried: wait for any work that earlier calls have left running. Unlike
+    /// [`Backend::shutdown`] this can be interrupted or aborted. If it fails, the mount stays.
+    fn drain(&self, call: &Call) -> Result<()> {
+        Ok(())
+    }
+
     /// The last mount is gone, in the way that `how` says: flush everything. This is called once,
     /// with no other method running or to follow. After a forced unmount some files may not have
     /// been closed, nor some nodes released; they are merely dropped, later.

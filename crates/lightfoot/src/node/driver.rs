@@ -261,6 +261,10 @@ driver! { backend;
         backend.wake();
     }
 
+    fn drain(call: &Call) -> Result<()> {
+        backend.drain(call)
+    }
+
     fn shutdown(how: Unmount) -> Result<()> {
         backend.shutdown(how)
     }

@@ -138,9 +138,16 @@ pub(crate) fn remount(task: &ContextCell, query: &Query, options: MountOptions) 
 pub(crate) fn unmount(task: &ContextCell, query: &Query, how: Unmount) -> Result<()> {
     let ResolvedPlace { place, context, .. } = find_target(task, query)?;
     let place = place.covering().unwrap_or(place);
+    require(place.place_ref().is_mount_root() && !place.mount.is_locked(), Errno::EINVAL)?;
+    // This wait comes while the mount is in place, so that a forced unmount can still end it.
+    if how == Unmount::Plain
+        && !place.mount.sb.held(place.mount.held()).is_in_memory
+        && let Ok(op) = place.begin_call(&context.caller)
+    {
+        op.driver.drain(&op.call)?;
+    }
     let mut lock = Context::namespace(context.held()).lock();
-    require(place.place_ref().is_mount_root() && lock.contains(&place.mount), Errno::EINVAL)?;
-    require(!place.mount.is_locked(), Errno::EINVAL)?;
+    require(lock.contains(&place.mount) && !place.mount.is_locked(), Errno::EINVAL)?;
     if how == Unmount::Plain {
         let slot = place.mount.slot;
         // This call's own references would make the mount busy. Dropping them under the lock frees nothing:

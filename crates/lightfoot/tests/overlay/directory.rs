@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use lightfoot::overlay::{Applied, Apply, ChangeSet, ConflictKind, Options, Undo};
 use lightfoot::testing::{Stall, on_stall};
-use lightfoot::{CopyOptions, Errno, Host, OpenOptions, Task};
+use lightfoot::{Acl, AclKind, CopyOptions, Errno, FileFlags, Host, OpenOptions, Task};
 use tempfile::TempDir;
 use test_support::{Snapshot, rounds};
 
@@ -344,6 +344,36 @@ fn the_sample_of_format_1_opens() {
     );
     assert_eq!(scene.over.get_xattr("chmod", "user.note").unwrap(), b"kept");
     assert_eq!(scene.over.metadata("chmod").unwrap().mode(), 0o100755);
+}
+
+#[test]
+fn files_of_format_1_get_the_acls_and_flags_that_it_did_not_record() {
+    [false, true].into_iter().for_each(apply_format_1_over_acls);
+}
+
+fn apply_format_1_over_acls(is_edited_again: bool) {
+    let lower = tree("edited removed dir/kept chmod secret");
+    let acl: Acl = "u::rw,u:4000:r,g::-,m::r,o::r".parse().unwrap();
+    lower.set_acl("edited", AclKind::Access, Some(&acl)).unwrap();
+    lower.set_file_flags("edited", FileFlags::NODUMP).unwrap();
+    lower.set_acl("dir", AclKind::Default, Some(&acl)).unwrap();
+    let upper =
+        restored(&host(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/overlay/sample-1")));
+    // This upgrades the format.
+    drop(open(&lower, &upper));
+    let scene = open(&lower, &upper);
+    if is_edited_again {
+        scene
+            .over
+            .write("copy", "newer")
+            .and_then(|()| scene.over.rename("copy", "edited"))
+            .unwrap();
+    }
+    assert!(matches!(scene.changes.apply(&Apply::new().force(true)), Ok(Applied::Done { .. })));
+    for path in ["edited", "moved/new"] {
+        assert_eq!(lower.acl(path, AclKind::Access).unwrap().as_ref(), Some(&acl), "{path}");
+    }
+    assert_eq!(lower.metadata("edited").unwrap().flags(), FileFlags::NODUMP);
 }
 
 /// A copy of a sample that has its own tree. Each had `edited`, `removed` and `dir/kept`.

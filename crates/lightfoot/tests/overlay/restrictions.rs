@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
-use lightfoot::overlay::{Apply, Change, ConflictKind, Fault, Frozen, Operation, Options, Undo};
+use lightfoot::overlay::{
+    Applied, Apply, Change, ConflictKind, Fault, Frozen, Operation, Options, Undo,
+};
 use lightfoot::{Acl, AclKind, CopyOptions, Errno, FileFlags, OpenOptions, Permissions, Task};
 use lightfoot_nfs::Nfs;
 use test_support::Snapshot;
@@ -109,6 +111,161 @@ fn the_user_s_new_acl_or_flag_on_an_edited_file_is_a_conflict() {
     let expected =
         ["acl", "flag", "linked", "linked2"].map(|path| (path.into(), ConflictKind::Changed));
     assert_eq!(scene.conflicts(Apply::new()), expected);
+}
+
+fn granting(named: &str) -> String {
+    format!("u::rw-,{named},g::r--,m::r--,o::---")
+}
+
+#[test]
+fn the_program_s_change_to_an_acl_undoes_none_of_the_user_s() {
+    let scene = Scene::new("file edited dir/");
+    let all = [("file", AclKind::Access), ("edited", AclKind::Access), ("dir", AclKind::Default)];
+    for (path, kind) in all {
+        set_acl(&scene.lower, path, kind, &granting("u:1:r,u:2:r"));
+        set_acl(&scene.over, path, kind, &granting("u:1:r,u:2:r,u:3:r"));
+        set_acl(&scene.lower, path, kind, &granting("u:2:r,u:4:-"));
+    }
+    append(&scene.over, "edited");
+    scene.apply();
+    for (path, kind) in all {
+        let found = scene.lower.acl(path, kind).unwrap().unwrap().to_string();
+        assert_eq!(found, granting("u:2:r--,u:3:r--,u:4:---"), "{path}");
+    }
+}
+
+#[test]
+fn a_mask_does_not_become_the_group_s_rights_when_one_side_removes_the_acl() {
+    let scene = Scene::new("chmod setfacl removed");
+    let remove = |task: &Task, path| set_acl(task, path, AclKind::Access, "u::rw,g::r,o::-");
+    for path in ["chmod", "setfacl", "removed"] {
+        set_acl(&scene.lower, path, AclKind::Access, &granting("u:1:r"));
+    }
+    scene.over.set_permissions("chmod", Permissions::from_mode(0o660)).unwrap();
+    set_acl(&scene.over, "setfacl", AclKind::Access, "u::rw,u:1:rw,g::r,o::-");
+    remove(&scene.over, "removed");
+    remove(&scene.lower, "chmod");
+    remove(&scene.lower, "setfacl");
+    set_acl(&scene.lower, "removed", AclKind::Access, "u::rw,u:1:r,g::-,o::-");
+    scene.apply();
+    let masked = "u::rw-,g::r--,m::rw-,o::---";
+    assert_eq!(
+        ["chmod", "setfacl", "removed"].map(|path| acl(&scene.lower, path)),
+        [masked, masked, "u::rw-,g::---,m::r--,o::---"]
+    );
+}
+
+#[test]
+fn a_directory_that_the_program_has_made_keeps_the_user_s_later_acl_and_flags() {
+    let scene = Scene::new("remade/ stripped/");
+    for path in ["remade", "stripped"] {
+        set_acl(&scene.lower, path, AclKind::Default, &granting("u:1:r"));
+        scene.over.remove_dir(path).unwrap();
+    }
+    add(&scene.over, "appeared/ remade/ stripped/");
+    add(&scene.lower, "appeared/");
+    for (path, named) in [("remade", "u:1:r,u:5:-"), ("appeared", "u:5:-")] {
+        set_acl(&scene.lower, path, AclKind::Default, &granting(named));
+        scene.lower.set_file_flags(path, FileFlags::NODUMP).unwrap();
+    }
+    assert!(matches!(scene.changes.apply(&Apply::new().force(true)), Ok(Applied::Done { .. })));
+    let found = |path| {
+        let acl = scene.lower.acl(path, AclKind::Default).unwrap();
+        (acl.map(|acl| acl.to_string()), flags(&scene.lower, path))
+    };
+    let kept = (Some(granting("u:5:---")), FileFlags::NODUMP);
+    assert_eq!(["appeared", "remade", "stripped"].map(found), [kept.clone(), kept, (None, NONE)]);
+}
+
+#[test]
+fn each_side_keeps_its_change_to_the_flags() {
+    let scene = Scene::new("dir/ log");
+    scene.lower.set_file_flags("log", FileFlags::APPEND).unwrap();
+    append(&scene.over, "log");
+    scene.over.set_file_flags("dir", FileFlags::APPEND).unwrap();
+    scene.lower.set_file_flags("dir", FileFlags::NODUMP).unwrap();
+    scene.lower.set_file_flags("log", NONE).unwrap();
+    assert!(scene.changes.diff().unwrap()[1].base().is_none());
+    assert_done(scene.changes.apply(&Apply::new().path("dir")));
+    assert_eq!(flags(&scene.lower, "dir"), FileFlags::APPEND | FileFlags::NODUMP);
+}
+
+#[test]
+fn an_undo_does_not_take_the_user_s_entry_for_the_program_s() {
+    let scene = Scene::new("file");
+    let set = |task: &Task, named| set_acl(task, "file", AclKind::Access, &granting(named));
+    set(&scene.lower, "u:1:r");
+    set(&scene.over, "u:1:r,u:2:r");
+    set(&scene.lower, "u:1:r,u:9:r");
+    scene.apply();
+    set(&scene.over, "u:1:r,u:2:r,u:3:r,u:9:r");
+    assert_eq!(scene.changes.undo(&Undo::new()).unwrap().conflicts, []);
+    set(&scene.lower, "u:1:r");
+    scene.apply();
+    assert_eq!(acl(&scene.lower, "file"), granting("u:1:r--,u:2:r--,u:3:r--"));
+}
+
+#[test]
+fn links_that_replace_files_with_other_acls_become_copies() {
+    let (source, target) = (tree("a"), tree("a b c"));
+    for name in ["b", "c", "d", "e"] {
+        source.hard_link("a", name).unwrap();
+    }
+    set_acl(&target, "b", AclKind::Access, SHARED);
+    source.copy_tree("/", &target, "/", CopyOptions::new()).unwrap();
+    let found = |path| (target.metadata(path).unwrap().nlink(), acl(&target, path));
+    assert_eq!([found("a"), found("b")], [(4, String::new()), (1, SHARED.into())]);
+}
+
+#[test]
+fn a_merge_keeps_both_sides_changes_to_an_acl_or_has_no_base() {
+    let scene = Scene::new("edited replaced");
+    for path in ["edited", "replaced"] {
+        set_acl(&scene.lower, path, AclKind::Access, &granting("u:1:r"));
+    }
+    append(&scene.over, "edited");
+    add(&scene.over, "new");
+    for path in ["edited", "new"] {
+        set_acl(&scene.over, path, AclKind::Access, &granting("u:1:r,u:2:r"));
+    }
+    scene.over.rename("new", "replaced").unwrap();
+    for path in ["edited", "replaced"] {
+        scene.lower.write(path, "the user's").unwrap();
+        set_acl(&scene.lower, path, AclKind::Access, &granting("u:3:r"));
+    }
+    let changes = scene.changes.diff().unwrap();
+    assert_eq!(Vec::from_iter(changes.iter().map(|change| change.base().is_some())), [true, false]);
+    assert_done(scene.changes.apply(&Apply::new().path("edited").resolve(&changes[0], "both")));
+    assert_eq!(acl(&scene.lower, "edited"), granting("u:2:r--,u:3:r--"));
+}
+
+#[test]
+fn a_file_that_is_replaced_by_rename_keeps_the_entries_that_the_program_could_not_see() {
+    let lower = tree("copied dropped");
+    for path in ["copied", "dropped"] {
+        set_acl(&lower, path, AclKind::Access, &granting("u:1:r,u:4000:-"));
+    }
+    set_acl(&lower, "/", AclKind::Default, &granting("u:4001:r"));
+    let overlay = Options::new().over_dir(&lower, "/").unwrap();
+    overlay.set_mapped_ids(1, 1);
+    let (changes, over) = (overlay.changes(), Task::new(overlay));
+    // A FUSE server adds the hidden entry that the new file has inherited.
+    for (path, text) in
+        [("copied", &granting("u:1:r,u:4001:r")[..]), ("dropped", "u::rw,g::r,o::-")]
+    {
+        over.write("new", "new").unwrap();
+        set_acl(&over, "new", AclKind::Access, text);
+        over.rename("new", path).unwrap();
+    }
+    add(&over, "inherited set");
+    set_acl(&over, "set", AclKind::Access, SHARED);
+    let listed = Vec::from_iter(changes.diff().unwrap().iter().map(Change::changes_acl));
+    assert_eq!(listed, [false, true, false, true]);
+    assert_done(changes.apply(&Apply::new()));
+    assert_eq!(
+        [acl(&lower, "copied"), acl(&lower, "dropped")],
+        [granting("u:1:r--,u:4000:---"), String::new()]
+    );
 }
 
 /// Changes of every kind that an apply can make only by lifting a flag.

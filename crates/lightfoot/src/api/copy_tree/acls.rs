@@ -2,7 +2,7 @@
 
 use super::Copier;
 use crate::api::{Handle, Task};
-use crate::types::{Acl, AclKind, Errno, Result};
+use crate::types::{Acl, AclKind, Errno, Error, Result};
 
 /// A directory that is copied into.
 pub(super) struct Destination {
@@ -34,13 +34,15 @@ impl Copier<'_, '_> {
         Ok(Destination { dir, passes_acl_on })
     }
 
-    /// Returns the mode to give the copy, which is `mode` unless it cannot have its access ACL.
+    /// Returns the mode to give the copy, which is `mode` unless it cannot have its access ACL. If it `replaces` a
+    /// file whose ACL that is, losing the ACL is an error instead.
     pub(super) fn give_acls(
         &mut self,
         copy: &Handle,
         acls: Acls,
         mut mode: u32,
         has_inherited: bool,
+        replaces: bool,
     ) -> Result<u32> {
         for (kind, acl) in AclKind::BOTH.into_iter().zip(acls) {
             if acl.is_none() && !has_inherited {
@@ -49,6 +51,13 @@ impl Copier<'_, '_> {
             self.charge(acl.as_ref().map_or(0, |acl| acl.to_xattr().len() as u64))?;
             match (self.target.set_acl(copy, kind, acl.as_ref()), acl) {
                 // EINVAL is for an id that the target's user namespace lacks.
+                (Err(error), _)
+                    if error == Errno::EINVAL && (replaces || kind == AclKind::Default) =>
+                {
+                    let reason =
+                        "its ACL names a user or group that this user namespace does not map";
+                    return Err(Error::with_reason(Errno::EINVAL, reason));
+                }
                 (Err(error), Some(acl)) if error == Errno::EOPNOTSUPP || error == Errno::EINVAL => {
                     has_inherited.then(|| self.target.set_acl(copy, kind, None)).transpose()?;
                     if kind == AclKind::Access {

@@ -21,8 +21,8 @@ struct Copier<'a, 'b> {
     target: &'a Task,
     options: CopyOptions<'b>,
     copied: Copied,
-    /// The copy of each file with several names, by the original's device and inode numbers.
-    linked: HashMap<(u64, u64), Handle>,
+    /// The copies of each file with several names, by the original's device and inode numbers.
+    linked: HashMap<(u64, u64), Vec<object::LinkedCopy>>,
     /// The copies that are to be immutable or append-only. That comes last, since it would forbid further links.
     protected: Vec<(Handle, FileFlags)>,
 }

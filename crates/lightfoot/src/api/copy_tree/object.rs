@@ -5,8 +5,8 @@ use super::{Copier, identity};
 use crate::api::convenience::copy_contents;
 use crate::api::{Handle, Location};
 use crate::types::{
-    AclKind, Errno, Error, FileFlags, FileType, Metadata, OpenFlags, Permissions, Result, SetTime,
-    XattrMode, unserved_xattrs,
+    Acl, AclKind, Errno, Error, FileFlags, FileType, Metadata, OpenFlags, Permissions, Result,
+    SetTime, XattrMode, unserved_xattrs,
 };
 
 /// How many names for a temporary file are tried, should earlier copies have left some.
@@ -17,6 +17,11 @@ pub(super) struct Replaced {
     metadata: Metadata,
     handle: Handle,
 }
+
+/// The owner, group, mode and ACL that a copy keeps of the file that it replaces.
+type Rights = (u32, u32, u32, Option<Acl>);
+/// The copy of a file with several names, and its rights unless it is new.
+pub(super) type LinkedCopy = (Handle, Option<Rights>);
 
 impl Copier<'_, '_> {
     pub(super) fn copy_object(
@@ -65,7 +70,13 @@ impl Copier<'_, '_> {
         inherits_acl: bool,
     ) -> Result<()> {
         let (target, at) = (self.target, at.follow(false));
-        if let Some(first) = self.linked.get(&identity(original)) {
+        let replaced = old.filter(|old| old.metadata.is_file() && original.is_file());
+        let rights = |old: &Replaced| {
+            let acl = acl_of(target, &old.handle, AclKind::Access)?;
+            Result::<_>::Ok((old.metadata.uid(), old.metadata.gid(), old.metadata.mode(), acl))
+        };
+        let rights = replaced.filter(|_| original.nlink() > 1).map(rights).transpose()?;
+        if let Some(first) = self.first_copy(from, original, &rights)? {
             return target.hard_link(first, at);
         }
         let mut file = None;
@@ -80,7 +91,6 @@ impl Copier<'_, '_> {
         }
         let fill = || {
             let copy = file.as_ref().map_or_else(|| target.handle(at), |file| Ok(file.handle()))?;
-            let replaced = old.filter(|old| old.metadata.is_file() && original.is_file());
             // Do this before writing the data, as some flags can be set only on an empty file.
             replaced.map(|old| self.pass_on_xattrs(old, &copy)).transpose()?;
             if let Some(file) = file {
@@ -97,10 +107,38 @@ impl Copier<'_, '_> {
                 file.close()?;
             }
             self.finish(from, original, &copy, replaced, inherits_acl)?;
-            self.linked.extend((original.nlink() > 1).then(|| (identity(original), copy)));
+            if original.nlink() > 1 {
+                self.linked.entry(identity(original)).or_default().push((copy, rights));
+            }
             Ok(())
         };
         fill().inspect_err(|_| drop(target.remove_file(at)))
+    }
+
+    /// The copy of `original` that another of its names can be a link to. A name that replaces a file is to keep
+    /// that file's `rights`, so the names of one original may need several copies.
+    fn first_copy(
+        &self,
+        from: &Handle,
+        original: &Metadata,
+        rights: &Option<Rights>,
+    ) -> Result<Option<&Handle>> {
+        let Some(copies) = self.linked.get(&identity(original)) else { return Ok(None) };
+        let mut found = copies.iter().find(|copy| copy.1 == *rights);
+        if found.is_none() {
+            // A file that an earlier copy has made has the original's mode and ACL, as a new one gets them.
+            let acl = acl_of(self.source, from, AclKind::Access)?;
+            let is_like_new = |rights: &Option<Rights>| {
+                rights
+                    .as_ref()
+                    .is_none_or(|own| (own.2 & 0o777, &own.3) == (original.mode() & 0o777, &acl))
+            };
+            let has_one_owner = |other: &Option<Rights>| other.is_none() || rights.is_none();
+            found = copies
+                .iter()
+                .find(|copy| has_one_owner(&copy.1) && is_like_new(&copy.1) && is_like_new(rights));
+        }
+        Ok(found.map(|copy| &copy.0))
     }
 
     /// Gives a file's replacement its extended attributes and flags, as writing in place would have
@@ -163,7 +201,13 @@ impl Copier<'_, '_> {
                 Some(old) => [acl_of(target, &old.handle, AclKind::Access)?, None],
                 None => acls_of(self.source, from, &names)?,
             };
-            let mode = self.give_acls(copy, acls, model.mode() & !dropped, has_inherited_acl)?;
+            let mode = self.give_acls(
+                copy,
+                acls,
+                model.mode() & !dropped,
+                has_inherited_acl,
+                replaced.is_some(),
+            )?;
             target.set_permissions(copy, Permissions::from_mode(mode))?;
         }
         let times = original.attributes();

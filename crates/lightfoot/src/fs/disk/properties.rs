@@ -130,14 +130,6 @@ impl Properties {
         Ok(Properties::new(attributes, xattrs))
     }
 
-    /// The access ACL and the flags of `file`, and nothing else.
-    pub(crate) fn acl_and_flags_of(file: &dyn DiskFile) -> Result<Properties> {
-        let acl = ignoring(file.xattr(ACCESS_ACL).map(Some), &[Errno::ENODATA, Errno::EOPNOTSUPP])?;
-        let flags = flags_value(file.status()?.attributes.flags);
-        let xattrs = vec![(ACCESS_ACL.to_vec(), acl), (FLAGS.to_vec(), flags)];
-        Ok(Properties { xattrs, ..Properties::default() })
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         [self.mode, self.uid, self.gid] == [None; 3]
             && [self.accessed, self.modified] == [None; 2]

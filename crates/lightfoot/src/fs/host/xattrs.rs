@@ -12,8 +12,9 @@ use crate::types::{AclKind, Errno, Error, FLAGS_XATTR, Result};
 
 /// Linux's limit on an extended attribute's value, and on the list of their names.
 const MAX_LEN: usize = 65536;
-/// The id that `stat` shows for an owner whom this user namespace does not map.
-const OVERFLOW_ID: u32 = 65534;
+/// Stands for an id that this user namespace does not map. It is not 65534, as in `stat`, since that is often
+/// mapped: a copy of the ACL would then grant a stranger's rights to somebody else.
+const UNMAPPED_ID: u32 = u32::MAX - 1;
 
 fn fetch(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<Vec<u8>> {
     let mut small = [0; 256];
@@ -31,11 +32,11 @@ fn unsupported(error: Error) -> Error {
 }
 
 /// In a user namespace, the kernel gives the id -1 to an ACL's entry for an unmapped user or group, which
-/// makes the ACL invalid. This puts in the id that such an owner would have.
+/// makes the ACL invalid. This puts in a valid one.
 pub(super) fn with_valid_ids(mut acl: Vec<u8>) -> Vec<u8> {
     for entry in acl.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>().0 {
         if let [0x02 | 0x08, 0, _, _, 0xff, 0xff, 0xff, 0xff] = entry {
-            entry[4..].copy_from_slice(&OVERFLOW_ID.to_le_bytes());
+            entry[4..].copy_from_slice(&UNMAPPED_ID.to_le_bytes());
         }
     }
     acl

@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::item::{DiffItem, LowerSide, MergedSide};
 use super::judge::{ConflictKind, judge, judge_together};
 use super::paths::{PathId, Paths, ROOT};
-use super::properties::changed_properties;
+use super::properties::{changed_properties, has_new_acl};
 use crate::backend::Lease;
 use crate::fs::disk::PROTECTING;
 use crate::fs::overlay::digest::digest;
@@ -230,7 +230,6 @@ impl Comparer<'_> {
                 flags,
                 bytes: size.min(blocks * 512),
                 modified,
-
                 source,
                 has_original: new.original.is_some(),
                 original_has_links: new
@@ -238,6 +237,7 @@ impl Comparer<'_> {
                     .as_ref()
                     .is_some_and(|file| file.attributes.nlink > 1),
                 differences: (!differences.is_empty()).then(|| Box::new(differences)),
+                has_new_acl: source.is_none() && has_new_acl(self.view, old, new),
                 is_renamed: false,
                 is_remade_alike: false,
             }
@@ -247,7 +247,6 @@ impl Comparer<'_> {
             old_path,
             has_old_dir: true,
             is_in_another_dir: false,
-
             old: old.map(old_side),
             new,
             conflict: None,

@@ -126,7 +126,8 @@ impl Change {
         self.overwrites_edit
     }
 
-    /// Whether the program has changed an ACL of the lower file, by more than `chmod` does.
+    /// Whether the file gets another ACL than it has in the lower tree, by more than `chmod` does. For an added
+    /// file: whether the program has set its ACL.
     pub fn changes_acl(&self) -> bool {
         self.changes_acl
     }
@@ -182,11 +183,11 @@ impl Change {
             let name = AclKind::Access.xattr_name();
             let acl = state.xattr(new.ino, name).cloned().flatten();
             (
-                !is_same_value(name, &acl, &state.former_acl(new.ino)),
+                !is_same_value(name, &acl, &state.former_acl(new.ino, AclKind::Access)),
                 new.flags != state.former_flags(new.ino),
             )
         } else {
-            (false, new.flags.intersects(PROTECTING))
+            (new.has_new_acl, new.flags.intersects(PROTECTING))
         };
         Change { changes_acl, new_flags: changes_flags.then_some(new.flags), ..self }
     }

@@ -66,6 +66,8 @@ pub(super) struct MergedSide {
     pub(super) original_has_links: bool,
     /// The attributes in which it differs from that lower file, if any.
     pub(super) differences: Option<Box<Properties>>,
+    /// It is new, and has another ACL than the file that it replaces, or else one that the program has set.
+    pub(super) has_new_acl: bool,
     /// It is a directory that comes whole from `source`.
     pub(super) is_renamed: bool,
     /// It is a directory that has replaced the old one, and has the same attributes.

@@ -8,7 +8,7 @@ use super::paths::PathId;
 use crate::fs::disk::{FLAGS, PROTECTING};
 use crate::fs::overlay::digest::{digest, digest_file};
 use crate::fs::overlay::path::to_path;
-use crate::fs::overlay::store::{Fingerprint, Ino, Record, rights};
+use crate::fs::overlay::store::{Fingerprint, Ino, Record, UNRECORDED, rights};
 use crate::fs::overlay::view::{Likeness, LowerFile, MergedFile, MergedView};
 use crate::types::AclKind;
 
@@ -84,7 +84,10 @@ fn drops_restriction(
     (old, new): (&LowerFile, Option<&MergedFile>),
     is_suspect: bool,
 ) -> bool {
-    let Some(new) = new else { return false };
+    // The apply takes an unrecorded file's ACL and flags from `old`.
+    let Some(new) = new.filter(|new| !view.state().has_note(new.ino(), UNRECORDED)) else {
+        return false;
+    };
     // The plan refuses such a file. As a conflict it would invite a force that cannot help.
     let known = view.state().former_flags(new.ino());
     if !known.contains(old.attributes.flags.intersection(PROTECTING))
@@ -98,7 +101,7 @@ fn drops_restriction(
         true => {
             let (state, name) = (view.state(), AclKind::Access.xattr_name());
             old.attributes.flags != state.former_flags(new.ino())
-                || !view.has_xattr(&old, name, &state.former_acl(new.ino()))
+                || !view.has_xattr(&old, name, &state.former_acl(new.ino(), AclKind::Access))
         }
         false => is_suspect,
     };
@@ -165,7 +168,9 @@ pub(super) fn judge(
     } else {
         let kept_rights = written.filter(|new| rights(&new.attributes) == fingerprint.rights);
         let is_copied_up = |name: &[u8]| {
-            item.source().is_some() && (name == FLAGS || AclKind::from_xattr_name(name).is_some())
+            name == UNRECORDED
+                || item.source().is_some()
+                    && (name == FLAGS || AclKind::from_xattr_name(name).is_some())
         };
         item.is_moot = kept_rights.is_some_and(|new| {
             new.attributes.nlink == 1
@@ -177,7 +182,17 @@ pub(super) fn judge(
         });
         item.conflict = (!item.is_moot).then_some(ConflictKind::Changed);
         let mode = kept_rights.map_or(old.attributes.mode, |new| new.attributes.mode);
-        item.base = fingerprint.contents.map(|contents| Box::new((contents, mode)));
+        let can_merge = match new.filter(|_| item.source() == Some(item.old_path)) {
+            // A merge gets these flags from the overlay, which would undo the user's change.
+            Some(new) => {
+                let merged = view.state().flags_over_original(new.ino(), old.attributes.flags);
+                !new.attributes.flags.difference(merged).intersects(PROTECTING)
+            }
+            // Only a copied-up file remembers the ACL that it started from.
+            None => !drops_restriction(view, item, (old, new), true),
+        };
+        item.base =
+            fingerprint.contents.filter(|_| can_merge).map(|contents| Box::new((contents, mode)));
     }
 }
 

@@ -101,12 +101,28 @@ impl Wire for Format1<Fingerprint> {
     }
 }
 
+pub(super) const RECORD_TAG: u8 = 2;
+
+/// The steps that go with a record of format 1, to note that it lacks the file's ACLs and flags.
+#[cfg(target_os = "linux")]
+pub(super) fn unrecorded_notes(op: &Op, root: Ino) -> Vec<Op> {
+    let note =
+        |ino, is_set: bool| Op::Xattr(ino, super::UNRECORDED.to_vec(), is_set.then_some(None));
+    match op {
+        Op::Record(ino, Some(record)) if record.is_whole() => {
+            vec![note(*ino, true), note(root, true)]
+        }
+        Op::Record(ino, _) if *ino != root => vec![note(*ino, false)],
+        _ => Vec::new(),
+    }
+}
+
 /// Reads the steps with tags 2 and 3: a record and an entry, without the fields that they have
 /// gained since.
 pub(super) fn format_1_op(tag: u8, input: &mut &[u8]) -> Option<Op> {
     let ino = u64::take(input)?;
     match tag {
-        2 => {
+        RECORD_TAG => {
             let fields: Option<(_, (_, (bool, _)))> = Wire::take(input)?;
             let record =
                 |((generation, attributes), (((own, origin), path_hash), (has_data, target)))| {

@@ -8,6 +8,8 @@ use std::collections::HashSet;
 use std::io::{self, BufReader, Read};
 
 #[cfg(target_os = "linux")]
+use super::format1::{RECORD_TAG, unrecorded_notes};
+#[cfg(target_os = "linux")]
 use super::record::Op;
 use super::state::State;
 use super::wire::Wire;
@@ -165,9 +167,15 @@ pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
             other => break matches!(other, Frame::Bad),
         };
         while !ops.is_empty() {
+            let is_format_1_record = ops[0] == RECORD_TAG;
             match (Op::take(&mut ops), &mut state) {
                 (Some(Op::Settings(settings)), None) => state = Some(State::empty(settings)),
-                (Some(op), Some(state)) => state.apply(op),
+                (Some(op), Some(state)) => {
+                    let notes = is_format_1_record.then(|| unrecorded_notes(&op, state.root()));
+                    [op].into_iter()
+                        .chain(notes.into_iter().flatten())
+                        .for_each(|op| state.apply(op));
+                }
                 _ => return Err(Errno::EUCLEAN.into()),
             }
         }

@@ -46,7 +46,9 @@ pub(crate) use history::{History, Undoable};
 pub(crate) use journal::{Frames, is_sound, write_list};
 pub(crate) use reads::LastRead;
 pub(crate) use record::{DataId, EntryKey, Ino, Name, Op, Record, Settings, UpperEntry};
-pub(crate) use restrictions::{FORMER_ACL, FORMER_FLAGS, is_note};
+pub(crate) use restrictions::{
+    ACL_WAS_SET, FORMER_FLAGS, UNRECORDED, former_acl_note, ids_value, is_note,
+};
 pub(crate) use state::State;
 pub(crate) use transaction::Transaction;
 #[cfg(target_os = "linux")]

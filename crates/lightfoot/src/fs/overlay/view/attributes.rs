@@ -2,7 +2,8 @@
 //! copies a file's data up.
 //!
 //! Three entries of an access ACL mirror the mode. The ACL and the mode may come from different layers, so those
-//! entries are always taken from the mode as the ACL is read.
+//! entries are always taken from the mode as the ACL is read. The program's changes to the ACL of a lower file are
+//! laid over the ACL that the file has now, so that they undo none of the user's.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +13,10 @@ use super::mutation::Mutation;
 use super::node::OverlayNode;
 use crate::backend::Changes;
 use crate::fs::disk::{FLAGS, acl_with_mode, flags_value, ignoring, is_same_value};
-use crate::fs::overlay::store::{FORMER_ACL, FORMER_FLAGS, Name, Op, Record, is_note};
-use crate::types::{Acl, AclKind, Errno, Result, SetTime, XattrMode};
+use crate::fs::overlay::store::{
+    ACL_WAS_SET, FORMER_FLAGS, Name, Op, Record, former_acl_note, ids_value, is_note,
+};
+use crate::types::{Acl, AclKind, Errno, FileFlags, Result, SetTime, Xattr, XattrMode};
 
 const ACCESS_ACL: &[u8] = AclKind::Access.xattr_name();
 
@@ -40,7 +43,7 @@ impl MergedView<'_> {
 
     /// Whether both files are known to have the same flags, and ACLs that differ no more than their modes do.
     pub(crate) fn is_restricted_alike(self, one: &MergedFile, other: &MergedFile) -> bool {
-        let kinds = &AclKind::BOTH[..=usize::from(one.attributes.file_type.is_dir())];
+        let kinds = AclKind::of(one.attributes.file_type);
         let is_same =
             |name| self.xattr_if_any(one, name).is_ok_and(|acl| self.has_xattr(other, name, &acl));
         one.attributes.flags == other.attributes.flags
@@ -49,16 +52,20 @@ impl MergedView<'_> {
 
     fn stored_xattr(self, merged: &MergedFile, name: &[u8]) -> Result<Vec<u8>> {
         let own = self.state.xattr(merged.ino(), name).filter(|_| merged.is_recorded);
-        match own.cloned().or_else(|| merged.original.is_none().then_some(None)) {
-            Some(value) => Ok(value.ok_or(Errno::ENODATA)?),
-            None => {
-                let original = merged.original.as_ref().ok_or(Errno::ENODATA)?;
-                let value = self.fs.lower.task.get_xattr(&original.handle, name);
-                value.map_err(|error| {
-                    if error == Errno::EOPNOTSUPP { Errno::ENODATA.into() } else { error }
-                })
+        let value = match (own, &merged.original, AclKind::from_xattr_name(name)) {
+            (Some(_), Some(original), Some(kind)) => {
+                self.state.acl_over_original(merged.ino(), kind, self.lower_xattr(original, name)?)
             }
-        }
+            (Some(own), ..) => own.clone(),
+            (None, Some(original), _) => self.lower_xattr(original, name)?,
+            (None, None, _) => None,
+        };
+        Ok(value.ok_or(Errno::ENODATA)?)
+    }
+
+    fn lower_xattr(self, file: &LowerFile, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        let value = self.fs.lower.task.get_xattr(&file.handle, name);
+        ignoring(value.map(Some), &[Errno::ENODATA, Errno::EOPNOTSUPP])
     }
 
     pub(super) fn xattr_names(self, merged: &MergedFile) -> Result<Vec<Name>> {
@@ -72,11 +79,31 @@ impl MergedView<'_> {
             below.transpose()?.into_iter().flatten().map(|name| (name, true)).collect();
         let own = self.state.xattrs(merged.ino()).filter(|_| merged.is_recorded);
         let own = own.filter(|(name, _)| *name != FLAGS && !is_note(name));
-        all.extend(own.map(|(name, value)| (name.clone(), value.is_some())));
+        for (name, _) in own {
+            all.insert(name.clone(), self.xattr_if_any(merged, name)?.is_some());
+        }
         Ok(all.into_iter().filter(|xattr| xattr.1).map(|xattr| xattr.0).collect())
     }
 
-    /// All extended attributes with their values, for a copy.
+    /// The extended attributes of a file's record once it is copied up. The ACL and the flags that the overlay shows
+    /// have the user's changes so far, so the notes must have those too.
+    pub(super) fn xattrs_to_copy_up(self, merged: &MergedFile) -> Result<Vec<Xattr>> {
+        let (mut all, acl_note) = (self.xattrs(merged)?, former_acl_note(AclKind::Access));
+        let if_noted =
+            |note| merged.original.as_ref().filter(|_| self.state.has_note(merged.ino(), note));
+        if let Some(original) = if_noted(acl_note) {
+            all.push((acl_note.to_vec(), self.lower_xattr(original, ACCESS_ACL)?));
+            all.push((ACCESS_ACL.to_vec(), self.xattr_if_any(merged, ACCESS_ACL)?));
+        }
+        let (flags, noted) = (flags_value(merged.attributes.flags), if_noted(FORMER_FLAGS));
+        all.extend((flags.is_some() || noted.is_some()).then(|| (FLAGS.to_vec(), flags)));
+        all.extend(
+            noted.map(|original| (FORMER_FLAGS.to_vec(), flags_value(original.attributes.flags))),
+        );
+        Ok(all)
+    }
+
+    /// All extended attributes with their values.
     pub(crate) fn xattrs(self, merged: &MergedFile) -> Result<Vec<(Name, Option<Vec<u8>>)>> {
         let names = self.xattr_names(merged)?.into_iter();
         names.map(|name| self.xattr(merged, &name).map(|value| (name, Some(value)))).collect()
@@ -88,10 +115,10 @@ impl Mutation<'_> {
     /// file.
     pub(super) fn set_attributes(&mut self, node: &OverlayNode, changes: &Changes) -> Result<()> {
         self.ensure_record(node)?;
-        if let Some(flags) = changes.flags {
-            let former = self.view().merged(node)?.0.attributes.flags;
-            self.note_former(node, FORMER_FLAGS, flags_value(former));
-            self.tx.push(Op::Xattr(node.ino, FLAGS.to_vec(), Some(flags_value(flags))));
+        if changes.flags.is_some() || changes.mode.is_some() {
+            let (merged, _) = self.view().merged(node)?;
+            changes.flags.inspect(|&flags| self.set_flags(&merged, flags));
+            changes.mode.map(|_| self.keep_acl_with_mode(&merged)).transpose()?;
         }
         let store = &self.fs.store;
         let time = |time| match time {
@@ -117,12 +144,78 @@ impl Mutation<'_> {
         self.tx.commit()
     }
 
-    /// Notes a lower file's flags or ACL, if this is the program's first change to them.
-    fn note_former(&mut self, node: &OverlayNode, note: &[u8], value: Option<Vec<u8>>) {
-        let state = self.tx.state();
-        if state[node.ino].origin.is_some() && state.xattr(node.ino, note).is_none() {
-            self.tx.push(Op::Xattr(node.ino, note.to_vec(), Some(value)));
+    fn set_flags(&mut self, merged: &MergedFile, flags: FileFlags) {
+        let lower = merged.original.as_ref().map(|original| original.attributes.flags);
+        self.note_former(
+            merged,
+            FORMER_FLAGS,
+            flags_value(lower.unwrap_or(merged.attributes.flags)),
+        );
+        self.tx.push(Op::Xattr(merged.ino(), FLAGS.to_vec(), Some(flags_value(flags))));
+    }
+
+    /// Takes a lower file's ACL into its record along with a new mode. If the user removed the ACL later, the
+    /// mode's bits for the group, which are meant as a mask, would otherwise grant the group that much.
+    fn keep_acl_with_mode(&mut self, merged: &MergedFile) -> Result<()> {
+        if merged.original.is_some()
+            && merged.attributes.may_have_acl
+            && let Some(shown) = self.view().xattr_if_any(merged, ACCESS_ACL)?
+        {
+            self.note_acl(merged, AclKind::Access, None)?;
+            self.tx.push(Op::Xattr(merged.ino(), ACCESS_ACL.to_vec(), Some(Some(shown))));
         }
+        Ok(())
+    }
+
+    /// Notes the ACLs and flags of a lower directory that is being removed. If the program makes it again, an apply
+    /// can then tell what the user has changed since.
+    pub(super) fn note_removed_dir(&mut self, merged: &MergedFile) {
+        let Some(dir) = merged.original.as_ref().filter(|dir| dir.attributes.file_type.is_dir())
+        else {
+            return;
+        };
+        let acls = AclKind::BOTH.map(|kind| {
+            let acl = dir
+                .attributes
+                .may_have_acl
+                .then(|| self.view().lower_xattr(dir, kind.xattr_name()));
+            (former_acl_note(kind), acl.and_then(Result::ok).flatten())
+        });
+        for (note, value) in
+            acls.into_iter().chain([(FORMER_FLAGS, flags_value(dir.attributes.flags))])
+        {
+            if value.is_some() || self.tx.state().has_note(merged.ino(), note) {
+                self.note_former(merged, note, value);
+            }
+        }
+    }
+
+    /// Notes the lower file's flags or ACL that the program is changing. Until the file is copied up, the program
+    /// sees the user's changes, so the latest note counts. After that the first does.
+    fn note_former(&mut self, merged: &MergedFile, note: &[u8], value: Option<Vec<u8>>) {
+        let (state, ino) = (self.tx.state(), merged.ino());
+        if merged.original.is_some() || state[ino].origin.is_some() && !state.has_note(ino, note) {
+            self.tx.push(Op::Xattr(ino, note.to_vec(), Some(value)));
+        }
+    }
+
+    /// Notes what the ACL that the program is setting was derived from. `shown` is the one that it replaces.
+    fn note_acl(
+        &mut self,
+        merged: &MergedFile,
+        kind: AclKind,
+        shown: Option<Vec<u8>>,
+    ) -> Result<()> {
+        let former = match &merged.original {
+            Some(original) => self.view().lower_xattr(original, kind.xattr_name())?,
+            None => shown,
+        };
+        self.note_former(merged, former_acl_note(kind), former);
+        if merged.original.is_none() && self.tx.state()[merged.ino()].origin.is_none() {
+            let ids = self.fs.mapped_ids.get().copied().map(ids_value);
+            self.tx.push(Op::Xattr(merged.ino(), ACL_WAS_SET.to_vec(), Some(ids)));
+        }
+        Ok(())
     }
 
     /// Sets an extended attribute, or removes it if `value` is `None`. An access ACL sets the mode too.
@@ -146,9 +239,9 @@ impl Mutation<'_> {
         }
         self.ensure_record(node)?;
         self.tx.record(node.ino).attributes.changed = self.fs.now();
-        if name == ACCESS_ACL {
-            let former = former?;
-            if let Some(acl) = value.map(Acl::from_xattr).transpose()? {
+        if let Some(kind) = AclKind::from_xattr_name(name) {
+            let (former, access) = (former?, value.filter(|_| kind == AclKind::Access));
+            if let Some(acl) = access.map(Acl::from_xattr).transpose()? {
                 let (old, record) = (merged.attributes.mode, self.tx.record(node.ino));
                 if old & 0o777 != acl.mode() {
                     record.attributes.mode = old & !0o777 | acl.mode();
@@ -160,7 +253,7 @@ impl Mutation<'_> {
             if value.is_none() && former.is_none() {
                 return self.tx.commit();
             }
-            self.note_former(node, FORMER_ACL, former);
+            self.note_acl(&merged, kind, former)?;
         }
         let is_below =
             |original: &LowerFile| !self.view().has_xattr(&MergedFile::of(original), name, &None);

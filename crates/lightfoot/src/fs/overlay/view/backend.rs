@@ -53,6 +53,13 @@ impl Overlay {
         &self.0
     }
 
+    /// Says that programs see an ACL's entries only for this user and this group, as in a user namespace that maps
+    /// no others. If they give a new file an ACL and it replaces a lower file, an apply then keeps the lower file's
+    /// other entries. Only the first call counts.
+    pub fn set_mapped_ids(&self, uid: u32, gid: u32) {
+        let _ = self.0.mapped_ids.set((uid, gid));
+    }
+
     /// Whether it [watches](crate::overlay::Options::watch) its lower tree.
     pub fn is_watching(&self) -> bool {
         self.0.lower.sharing == Sharing::Watched

@@ -10,7 +10,7 @@ use super::listing::ListingCursor;
 use super::lower::Sharing;
 use super::node::OverlayNode;
 use crate::api::File;
-use crate::fs::disk::{FLAGS, flags_value};
+
 use crate::fs::overlay::store::{DataId, Fingerprint, Op, Record};
 use crate::sync::LongMutex;
 use crate::types::{Attributes, Errno, OpenFlags, Result, Timestamp};
@@ -133,7 +133,7 @@ impl MergedFs {
     fn copy_up(&self, node: &OverlayNode, open: &OverlayFile, kept: u64) -> Result<()> {
         let (merged, xattrs) = self.view(|view| {
             let (merged, _) = view.merged(node)?;
-            view.xattrs(&merged).map(|xattrs| (merged, xattrs))
+            view.xattrs_to_copy_up(&merged).map(|xattrs| (merged, xattrs))
         })?;
         // The fingerprint is recorded before the copy, so that an edit during the copy is a
         // conflict.
@@ -177,9 +177,7 @@ impl MergedFs {
             };
             (record.attributes, record.data) =
                 (Attributes { nlink, ..merged.attributes }, Some(data));
-            let flags =
-                flags_value(merged.attributes.flags).map(|flags| (FLAGS.to_vec(), Some(flags)));
-            for (name, value) in xattrs.into_iter().chain(flags) {
+            for (name, value) in xattrs {
                 mutation.tx.push(Op::Xattr(node.ino, name, Some(value)));
             }
             mutation.tx.commit()

@@ -176,7 +176,10 @@ impl<'a> MergedView<'a> {
         }
         for (name, value) in self.state.xattrs(ino) {
             if name == FLAGS {
-                shown.flags = flags_from(value);
+                shown.flags = match original {
+                    Some(_) => self.state.flags_over_original(ino, shown.flags),
+                    None => flags_from(value),
+                };
             }
             shown.may_have_acl |= value.is_some() && AclKind::from_xattr_name(name).is_some();
         }

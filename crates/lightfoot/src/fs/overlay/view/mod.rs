@@ -34,9 +34,9 @@ mod stack;
 mod watch;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
+use std::sync::{Arc, OnceLock};
 
 pub use backend::Overlay;
 pub use faults::{Fault, Faults, Operation};
@@ -75,6 +75,8 @@ pub(crate) struct MergedFs {
     /// It invalidates what the core has cached of this filesystem.
     invalidator: Invalidator,
     clock: Option<Arc<dyn Clock>>,
+    /// See [`Overlay::set_mapped_ids`].
+    mapped_ids: OnceLock<(u32, u32)>,
     /// It is the last field, so that the handles in the others are dropped first.
     lower: OwnedLower,
 }
@@ -101,6 +103,7 @@ impl MergedFs {
             faults: Default::default(),
             invalidator: Default::default(),
             clock,
+            mapped_ids: OnceLock::new(),
         });
         let weak = Arc::downgrade(&fs);
         fs.invalidator.on_catch_up(move || _ = weak.upgrade().inspect(|fs| fs.catch_up()));

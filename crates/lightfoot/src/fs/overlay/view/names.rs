@@ -12,7 +12,7 @@ use crate::backend::NewNode;
 use crate::fs::disk::{FLAGS, flags_value};
 use crate::fs::overlay::digest::{digest, time_digest};
 use crate::fs::overlay::path::join;
-use crate::fs::overlay::store::{Op, Record};
+use crate::fs::overlay::store::{Op, Record, UNRECORDED};
 use crate::types::{Attributes, Errno, FileType, Result};
 
 /// A name in a directory.
@@ -145,6 +145,9 @@ impl Mutation<'_> {
         for (name, value) in new.xattrs().chain(flags) {
             self.tx.push(Op::Xattr(ino, name.to_vec(), Some(Some(value))));
         }
+        if new.file_type.is_file() && self.tx.state().has_note(self.tx.state().root(), UNRECORDED) {
+            self.tx.push(Op::Xattr(ino, UNRECORDED.to_vec(), Some(None)));
+        }
         at.inspect(|&at| self.point(at, Some(&attributes)));
         self.tx.commit().inspect_err(|_| _ = data.map(|data| store.remove(data)))?;
         Ok((self.fs.nodes.get(ino, generation, None), file))
@@ -163,6 +166,7 @@ impl Mutation<'_> {
         self.tx.allow_overdraw();
         let merged = self.claim(at, node)?;
         self.check_empty(node, &merged)?;
+        self.note_removed_dir(&merged);
         self.keep_base(at.dir.ino, at.name, Displacement::Removed);
         self.point(at, None);
         self.count_names(&merged, -1);
@@ -187,6 +191,7 @@ impl Mutation<'_> {
                 back = Some(other.attributes);
             } else {
                 self.check_empty(node, &other)?;
+                self.note_removed_dir(&other);
                 self.count_names(&other, -1);
             }
         } else {

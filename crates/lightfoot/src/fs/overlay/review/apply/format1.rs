@@ -17,7 +17,7 @@ use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::path::{error_at, join, last_name, names, parent, to_path};
 use crate::fs::overlay::review::judge::{Conflict, ConflictKind};
 use crate::fs::overlay::review::paths::Paths;
-use crate::fs::overlay::review::properties::changed_properties;
+use crate::fs::overlay::review::properties::{Former, changed_properties};
 use crate::fs::overlay::store::{
     Fingerprint, Format1, Format1Plan, Format1Step, Op, Temporary, TreePath, identity,
 };
@@ -114,10 +114,10 @@ impl<'a> Finisher<'a> {
             } else if self.identity_at(&target)? == Some(temporary.made) {
                 places.insert(temporary.made, target);
             } else {
-                lost.push(temporary);
+                lost.push((temporary, target));
             }
         }
-        for temporary in lost {
+        for (temporary, target) in lost {
             stall(Stall::OverlayStep);
             // A file under the temporary name is taken to be complete, so it is made under another
             // name first.
@@ -126,7 +126,7 @@ impl<'a> Finisher<'a> {
                 [last_name(&temporary.path), b"~"].concat(),
             );
             dir.remove_all(&part)?;
-            if self.make_again(temporary, places.get(&temporary.made), &*dir, &part)? {
+            if self.make_again(temporary, &target, places.get(&temporary.made), &*dir, &part)? {
                 dir.rename(&part, &*dir, last_name(&temporary.path), RenameMode::Replace)
                     .and_then(|()| dir.sync())?;
                 places.insert(temporary.made, temporary.path.clone());
@@ -141,6 +141,7 @@ impl<'a> Finisher<'a> {
     fn make_again(
         &self,
         temporary: &Temporary,
+        target: &[u8],
         other_name: Option<&TreePath>,
         dir: &dyn DiskFile,
         part: &[u8],
@@ -174,7 +175,17 @@ impl<'a> Finisher<'a> {
                 )
             }
             (_, None, Some(record)) => {
-                CopySource::of_record(&state, record.attributes.ino, &*self.fs.store().data_dir()?)?
+                let Attributes { ino, file_type, .. } = record.attributes;
+                let (source, mut all) =
+                    CopySource::of_record(&state, ino, &*self.fs.store().data_dir()?)?;
+                if self.examine(target)?.is_some_and(|found| found.file_type == file_type) {
+                    all = all.with(&Former::Other.carried_over(
+                        &state,
+                        ino,
+                        &*self.reach(target)?,
+                    )?);
+                }
+                (source, all)
             }
             (_, None, None) => return Ok(false),
         };

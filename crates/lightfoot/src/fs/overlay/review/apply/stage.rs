@@ -10,7 +10,8 @@ use super::tree::Syncing;
 use crate::fs::disk::{DiskFile, Fd, Properties, unserved};
 use crate::fs::overlay::review::item::{DiffItem, MergedSide};
 use crate::fs::overlay::review::paths::PathId;
-use crate::fs::overlay::store::{Ino, State, identity, stat_digest};
+use crate::fs::overlay::review::properties::Former;
+use crate::fs::overlay::store::{Ino, State, UNRECORDED, identity, stat_digest};
 use crate::fs::overlay::view::MergedView;
 use crate::testing::{Stall, stall};
 use crate::types::{Errno, FileType, Result};
@@ -181,13 +182,13 @@ impl Stager<'_, '_> {
             Some((path, self.plan.tree.reach(&self.plan.old_entry(path)).ok().filter(is_alike)?))
         }) {
             properties.xattrs.extend(unserved(&*former)?);
-            // An edited file keeps the ACL and the flags that it has now, unless the program has set them.
-            // The record may lack them: format 1 did not copy them up, and a merge takes in the user's.
-            if new.source == Some(path)
-                && !self.state.has_set_restrictions(new.ino)
-                && (item.conflict.is_none() || self.plan.merges.contains_key(&new.ino))
-            {
-                properties = properties.with(&Properties::acl_and_flags_of(&*former)?);
+            let is_original = new.source == Some(path);
+            let is_forced = item.conflict.is_some() && !self.plan.merges.contains_key(&new.ino);
+            // Force overrides the user's changes. It cannot if the record has no ACL to put in their place.
+            if !is_original || !is_forced || self.state.has_note(new.ino, UNRECORDED) {
+                let relation = if is_original { Former::Original } else { Former::Other };
+                properties =
+                    properties.with(&relation.carried_over(self.state, new.ino, &*former)?);
             }
         }
         self.copy(&source, &properties, to)

@@ -12,7 +12,7 @@ use crate::fs::overlay::review::apply::tree::{TargetTree, changed_meanwhile, nam
 use crate::fs::overlay::review::compare::Comparison;
 use crate::fs::overlay::review::item::DiffItem;
 use crate::fs::overlay::review::paths::PathId;
-use crate::fs::overlay::review::properties::recorded_properties;
+use crate::fs::overlay::review::properties::{Former, recorded_properties};
 use crate::fs::overlay::store::{Fingerprint, identity};
 use crate::fs::overlay::view::MergedView;
 use crate::types::{Attributes, Errno, Error, Result, Timestamp};
@@ -293,7 +293,14 @@ impl<'a> Survey<'a> {
                 let all = Properties::of(&*original, &original.status()?.attributes)?;
                 Properties { modified: Some(new.modified), ..all }.with(&differences)
             }
-            None => recorded_properties(self.view.state(), new.ino),
+            None if draft.log.dir(dir).is_new => recorded_properties(self.view.state(), new.ino),
+            None => {
+                let (state, real) = (self.view.state(), self.tree.dir(dir)?);
+                let seen = item.old.filter(|old| !old.is_merged);
+                let former = seen.map_or(Former::Dir(None), |old| Former::replaced(state, old.ino));
+                recorded_properties(state, new.ino)
+                    .with(&former.carried_over(state, new.ino, &*real)?)
+            }
         };
         // A directory that is there already stays, and takes the new one's attributes.
         if !draft.log.dir(dir).is_new && !item.is_merged() {

@@ -8,10 +8,11 @@ use std::collections::HashMap;
 
 use crate::fs::overlay::digest::time_digest;
 use crate::fs::overlay::store::{
-    Fingerprint, Ino, Op, Record, Settings, State, Store, UpperEntry, generation_of, is_note,
+    Fingerprint, Ino, Op, Record, Settings, State, Store, UpperEntry, former_acl_note,
+    generation_of, is_note,
 };
 use crate::fs::overlay::view::{LowerFile, MergedFs, MergedView, renumbered};
-use crate::types::{Attributes, Result, SetTime};
+use crate::types::{AclKind, Attributes, Result, SetTime};
 
 /// For each later record: its number in the joined state, and whether that is the number of an
 /// earlier record.
@@ -174,7 +175,18 @@ pub(super) fn graft(
             .xattrs(ino)
             .filter(|(name, _)| !is_note(name) || state.xattr(own, name).is_none())
             .map(|(name, value)| Op::Xattr(own, name.clone(), Some(value.clone())));
-        let ops: Vec<_> = replaced.chain(xattrs).chain([Op::Record(own, Some(record))]).collect();
+        // The later ACL was derived from the applied one, which has the user's changes too. The joined ACL has to
+        // match the earlier note, so it gets only the program's.
+        let acls = AclKind::BOTH.into_iter().filter(|&kind| {
+            state.has_note(own, former_acl_note(kind))
+                && (later[ino].has_data() || later.xattr(ino, kind.xattr_name()).is_some())
+        });
+        let acls = acls.map(|kind| {
+            let acl = later.acl_over_original(ino, kind, state.own_acl(own, kind));
+            Op::Xattr(own, kind.xattr_name().to_vec(), Some(acl))
+        });
+        let ops: Vec<_> =
+            replaced.chain(xattrs).chain(acls).chain([Op::Record(own, Some(record))]).collect();
         ops.into_iter().for_each(|op| state.apply(op));
     }
     // The earlier changes were made with their own patterns in force, so those are hidden again.

@@ -1,10 +1,12 @@
 //! POSIX access control lists: their entries, their two encodings, and how one relates to a mode.
 
+mod merge;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Access, Errno, Error, Result};
+use super::{Access, Errno, Error, FileType, Result};
 
 /// The first four bytes of the extended attribute.
 const VERSION: u32 = 2;
@@ -24,6 +26,15 @@ pub enum AclKind {
 
 impl AclKind {
     pub(crate) const BOTH: [AclKind; 2] = [AclKind::Access, AclKind::Default];
+
+    /// The kinds that a file of this type can have.
+    pub(crate) fn of(file_type: FileType) -> &'static [AclKind] {
+        match file_type {
+            FileType::Symlink => &[],
+            FileType::Directory => &AclKind::BOTH,
+            _ => &[AclKind::Access],
+        }
+    }
 
     /// The name of the extended attribute that holds it.
     pub const fn xattr_name(self) -> &'static [u8] {
