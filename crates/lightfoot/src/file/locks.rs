@@ -54,6 +54,7 @@ impl OpenFile {
             // The last holder may have been another process, and have changed the file.
             if conflict.is_none() && matches!(request.action, LockAction::Take(_)) {
                 op.expire(self.place.node());
+                op.stop_leasing_beside(&self.place.entry);
             }
             Ok(conflict)
         };

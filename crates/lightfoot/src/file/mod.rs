@@ -171,6 +171,10 @@ impl OpenFile {
                 Err(error) if error == Errno::ESTALE && entry.is_removed() && entry.is_dir() => {
                     FileKind::RemovedDirectory
                 }
+                Err(error) if error == Errno::ESTALE => {
+                    op.expire_name_of(entry);
+                    return Err(error);
+                }
                 opened => FileKind::served_by_backend(&self.place, opened?),
             };
         }

@@ -185,6 +185,8 @@ impl<'a> LockedName<'a> {
             tables.put(self.dir_name(), entry, deadline);
             return;
         };
+        let is_unleased = self.dir().has_shared_locks() && !entry.is_dir();
+        let deadline = if is_unleased { Deadline::PAST } else { deadline };
         if entry.is_dir()
             && let Some(_moved_already) = cache.register_directory(&entry)
         {

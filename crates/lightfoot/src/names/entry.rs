@@ -6,9 +6,9 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
-use super::Name;
 use super::children::{Children, Shard};
 use super::stored_name::{MAX_CHUNKS, StoredName};
+use super::{Name, NameBuffer};
 use crate::backend::{Lease, Tokens};
 use crate::node::{Node, NodeUse};
 use crate::sync::{
@@ -30,6 +30,8 @@ const IDLE: u8 = 1 << 5;
 /// A directory that was emptied because its filesystem is unmounted, so a miss in it does not mean that the
 /// name is absent.
 const SHUT_DOWN: u8 = 1 << 6;
+/// A directory in which a file has been locked against other processes.
+const HAS_SHARED_LOCKS: u8 = 1 << 7;
 
 /// One name in one directory. With its reference count and a name of up to 16 bytes it takes 72 bytes,
 /// which exactly fill one of glibc's allocation sizes.
@@ -220,6 +222,15 @@ impl Entry {
         self.has(SHUT_DOWN)
     }
 
+    pub(super) fn has_shared_locks(&self) -> bool {
+        self.has(HAS_SHARED_LOCKS)
+    }
+
+    /// Its table is locked.
+    pub(super) fn set_has_shared_locks(&self) {
+        self.set(HAS_SHARED_LOCKS, true);
+    }
+
     pub(super) fn set_shut_down(&self) {
         self.set(SHUT_DOWN, true);
     }
@@ -295,6 +306,23 @@ impl Entry {
     #[inline]
     pub(crate) fn parent<'g>(&self, guard: &'g Guard) -> Option<Ref<'g, Entry>> {
         self.parent.load(guard)
+    }
+
+    /// `None` for a filesystem's root. It takes no lock, since the caller may hold those of files and directories.
+    pub(crate) fn parent_and_name(&self) -> Option<(Shared<Entry>, NameBuffer)> {
+        loop {
+            let guard = pin();
+            self.parent(&guard)?;
+            let link = self.link(&guard);
+            if let Some(found) =
+                link.and_then(|(dir, name, _)| Some((dir.try_share()?, name.to_buffer())))
+            {
+                return Some(found);
+            }
+            drop(guard);
+            // A writer has the directory's table for a few instructions.
+            std::thread::yield_now();
+        }
     }
 
     #[inline(always)]

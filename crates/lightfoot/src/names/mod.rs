@@ -39,4 +39,5 @@ pub(crate) use observers::Observers;
 pub(crate) use observers::announce_after;
 pub use observers::{Event, Subscription};
 pub(crate) use superblock::Superblock;
+pub(crate) use watched::TreeLock;
 pub(crate) use watched::Watched;

@@ -77,8 +77,11 @@ impl<'a> CallTarget<'a> {
     /// of the attributes and is announced all the same.
     #[inline(always)]
     pub(crate) fn attempt<T>(&self, result: Result<T>) -> Result<T> {
-        if result.is_err() {
+        if let Err(error) = &result {
             self.op.expire(self.node());
+            if *error == Errno::ESTALE {
+                self.op.expire_name_of(&self.entry.share());
+            }
         }
         result
     }

@@ -5,8 +5,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
+use super::{ActiveCall, Superblock};
 use crate::node::Extension;
-use crate::sync::{Mutex, wait_for_readers};
+use crate::sync::{Critical, Gate, LongMutex, LongMutexGuard, Mutex, wait_for_readers};
+use crate::types::Errno;
 
 #[derive(Default)]
 pub(crate) struct Watched {
@@ -14,7 +16,45 @@ pub(crate) struct Watched {
     are_any: AtomicBool,
     /// How many watches cover a subtree. While there are none, an event looks no higher than its directory.
     trees: AtomicUsize,
+    /// See [`TreeLock`].
+    tree: LongMutex<()>,
+    /// How many directories have been made or moved under that lock.
+    tree_changes: AtomicUsize,
     state: Mutex<State>,
+}
+
+/// Puts the events of the watches on subtrees in order with the making and moving of directories.
+pub(crate) struct TreeLock<'a> {
+    /// The count to raise, if the holder makes or moves a directory.
+    changes: Option<&'a AtomicUsize>,
+    _guard: LongMutexGuard<'a, ()>,
+    _section: Critical,
+}
+
+impl<'a> TreeLock<'a> {
+    /// `None` if the wait is interrupted.
+    pub(crate) fn to_report(sb: &'a Superblock, gate: &Gate) -> Option<TreeLock<'a>> {
+        let _section = Critical::enter(sb.call_length);
+        let _guard = sb.watched.tree.lock_interruptible(gate.interrupt()).ok()?;
+        Some(TreeLock { changes: None, _guard, _section })
+    }
+
+    /// For a call that has locked its directories, and is about to make or move one. `None` if no subtree is watched.
+    pub(crate) fn to_change(op: &ActiveCall<'a>) -> Result<Option<TreeLock<'a>>, Errno> {
+        if !op.sb.watched.has_trees() {
+            return Ok(None);
+        }
+        let mut lock =
+            TreeLock::to_report(op.sb, op.call.gate).ok_or_else(|| op.call.interruption())?;
+        lock.changes = Some(&op.sb.watched.tree_changes);
+        Ok(Some(lock))
+    }
+}
+
+impl Drop for TreeLock<'_> {
+    fn drop(&mut self) {
+        self.changes.inspect(|changes| _ = changes.fetch_add(1, SeqCst));
+    }
 }
 
 #[derive(Default)]
@@ -33,6 +73,10 @@ impl Watched {
 
     pub(crate) fn has_trees(&self) -> bool {
         self.trees.load(SeqCst) > 0
+    }
+
+    pub(crate) fn tree_changes(&self) -> usize {
+        self.tree_changes.load(SeqCst)
     }
 
     pub(crate) fn count_trees(&self, change: isize) {

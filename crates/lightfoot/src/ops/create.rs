@@ -4,7 +4,7 @@ use super::acl::Inherited;
 use super::rights::{STICKY, may_add, may_link};
 use super::set_id;
 use crate::backend::{Credentials, NewNode};
-use crate::names::{ActiveCall, LockedName};
+use crate::names::{ActiveCall, LockedName, TreeLock};
 use crate::types::{Errno, FileFlags, FileType, OpenFlags, PATH_MAX, Result, Rights, Timestamp};
 use crate::walk::{Attempt, ContextCell, LastName, Query, ResolvedPlace, resolve, retrying};
 use crate::watch::report;
@@ -117,15 +117,16 @@ pub(crate) fn make(task: &ContextCell, query: &Query, request: CreateRequest) ->
             }
             let (driver, call, name) = (op.driver, &op.call, claimed.name());
             if !new.file_type.is_file() {
+                let order = if new.file_type.is_dir() { TreeLock::to_change(op)? } else { None };
                 let (entry, ()) =
                     claimed.add(new.now, |dir| Ok((driver.make(call, dir, name, &new)?, ())))?;
-                report::created(op, (claimed.dir(), name), &entry);
+                report::created(op, (claimed.dir(), name), &entry, order.as_ref());
                 return Ok(());
             }
             let (entry, file) = claimed.add(new.now, |dir| {
                 driver.create(call, dir, Some(name), &new, OpenFlags::WRONLY)
             })?;
-            report::created(op, (claimed.dir(), name), &entry);
+            report::created(op, (claimed.dir(), name), &entry, None);
             if op.sb.protocol.has_stateless_files() {
                 return Ok(());
             }

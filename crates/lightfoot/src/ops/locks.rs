@@ -140,7 +140,11 @@ fn attempt(
     let shared = file.with_lock_source(user, |source| {
         table.change_shared(request, waiting, source.expect("the file shares locks"))
     });
-    shared.map_err(Refusal::Failed)?
+    shared.unwrap_or_else(|error| match request.kind {
+        // The back end has been shut down, and its locks have ended with it.
+        None => table.change(request, waiting),
+        Some(_) => Err(Refusal::Failed(error)),
+    })
 }
 
 #[inline(always)]

@@ -290,7 +290,7 @@ fn create(
     let new = CreateRequest::of(FileType::File, mode).granted_in(&parent, &op, &mut inherited)?;
     let made = claimed.add(new.now, |dir| op.driver.create(&op.call, dir, Some(name), &new, flags));
     if let Ok((entry, _)) = &made {
-        report::created(&op, (lock.dir, name), entry);
+        report::created(&op, (lock.dir, name), entry, None);
     }
     drop(claimed);
     drop(lock);

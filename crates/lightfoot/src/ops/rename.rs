@@ -2,7 +2,7 @@
 
 use super::rights::{may_add, may_remove};
 use crate::mount::{Namespace, detach_mounts_on};
-use crate::names::{ActiveCall, DirLock, Entry, LockedName, Name};
+use crate::names::{ActiveCall, DirLock, Entry, LockedName, Name, TreeLock};
 use crate::sync::Shared;
 use crate::types::{Access, Errno, RenameMode, Result};
 use crate::walk::{Context, ContextCell, LastName, Query, check_access, resolve, retrying};
@@ -121,11 +121,13 @@ impl<'a> Request<'a> {
         if victim.as_ref().is_some_and(|victim| victim.has_names()) {
             return Err(Errno::ENOTEMPTY.into());
         }
+        let moves_dir = source.is_dir() || other.is_some_and(|other| other.is_dir());
+        let order = if moves_dir { TreeLock::to_change(self.op)? } else { None };
         from.rename(source, to, victim.as_ref(), mode)?;
         let (old, new) = ((from.dir(), from.name()), (to.dir(), to.name()));
-        report::moved(self.op, [old, new], source, replaced);
+        report::moved(self.op, [old, new], source, replaced, order.as_ref());
         if let Some(other) = other.filter(|_| mode == RenameMode::Exchange) {
-            report::moved(self.op, [new, old], other, None);
+            report::moved(self.op, [new, old], other, None, order.as_ref());
         }
         Ok(replaced.filter(|other| other.is_mounted_on()).cloned())
     }

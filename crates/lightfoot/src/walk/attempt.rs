@@ -41,7 +41,7 @@ impl Attempt {
 }
 
 /// Runs `call`. Runs it again, bypassing the caches, if it failed with ESTALE after walking a path, or if
-/// its first try failed in any way while relying on an unconfirmed answer.
+/// its first try failed while relying on an unconfirmed answer, unless an interrupt or a forced unmount ended it.
 #[inline(always)]
 pub(crate) fn retrying<T>(
     is_exact: bool,
@@ -53,7 +53,9 @@ pub(crate) fn retrying<T>(
         tries += 1;
         match call(&attempt) {
             Err(error)
-                if attempt.has_assumed.get() && !attempt.is_fresh && error != Errno::EINTR => {}
+                if attempt.has_assumed.get()
+                    && !attempt.is_fresh
+                    && !matches!(error.errno(), Errno::EINTR | Errno::EIO) => {}
             Err(error)
                 if error == Errno::ESTALE && attempt.has_walked.get() && tries < MAX_ATTEMPTS => {}
             result => return result,

@@ -191,26 +191,29 @@ impl Marks {
         self.send(event, |_| true);
     }
 
-    /// The watchers of this directory's subtree that would take `event`, in the order of their keys.
-    pub(super) fn viewers(&self, event: &Occurrence) -> Vec<(u64, Arc<Viewer>)> {
-        let state = self.state.lock();
-        let takers = state.marks.iter().filter(|(_, mark)| mark.takes(event));
-        takers.filter_map(|(&key, mark)| Some((key, mark.viewer.clone()?))).collect()
-    }
-
-    /// For an event further down, in the directories `between`. `gate` is that of the call which caused it.
-    pub(super) fn deliver_from_below(
+    /// The watchers of this directory's subtree that would take `event` from further down, in the order of their keys.
+    /// `between` are the directories on the way, and `gate` is that of the call which caused it.
+    pub(super) fn viewers(
         &self,
         event: &Occurrence,
-        mut viewers: Vec<(u64, Arc<Viewer>)>,
-        (between, gate): (&[Shared<Entry>], &Gate),
-    ) {
-        // This may call the back end, so it comes before the lock of the marks.
+        between: &[Shared<Entry>],
+        gate: &Gate,
+    ) -> Vec<(u64, Arc<Viewer>)> {
+        let state = self.state.lock();
+        let takers = state.marks.iter().filter(|(_, mark)| mark.takes(event));
+        let mut viewers: Vec<_> =
+            takers.filter_map(|(&key, mark)| Some((key, mark.viewer.clone()?))).collect();
+        // This may call the back end.
+        drop(state);
         viewers.retain(|(_, viewer)| viewer.sees_into(between, &self.sb, gate));
+        viewers
+    }
+
+    pub(super) fn deliver_to(&self, event: &Occurrence, viewers: &[(u64, Arc<Viewer>)]) {
         self.send(event, |key| viewers.binary_search_by_key(&key, |viewer| viewer.0).is_ok());
     }
 
-    /// For an event so far down that its path is too long to report.
+    /// For an event from further down whose path cannot be reported.
     pub(super) fn lose(&self, event: &Occurrence) {
         self.visit(|marks, woken| {
             let takers = marks.values().filter(|mark| mark.viewer.is_some() && mark.takes(event));

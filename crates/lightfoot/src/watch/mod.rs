@@ -10,6 +10,7 @@ mod marks;
 mod queue;
 pub(crate) mod report;
 mod stream;
+mod subtree;
 
 pub(crate) use marks::{Viewer, add_watch};
 pub(crate) use queue::Queue;

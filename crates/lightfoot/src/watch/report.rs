@@ -6,23 +6,30 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::marks::{Marks, Occurrence};
+use super::subtree::{self, Origin};
 use crate::backend::Changes;
 use crate::mount::Place;
-use crate::names::{ActiveCall, Entry, NameBuffer, Superblock};
-use crate::sync::{Gate, Shared, pin};
-use crate::types::{FileType, PATH_MAX, SetTime, WatchMask};
+use crate::names::{ActiveCall, Entry, TreeLock};
+use crate::sync::{Shared, pin};
+use crate::types::{FileType, SetTime, WatchMask};
 
 /// A name, and the directory that it is in.
 pub(crate) type Named<'a> = (&'a Shared<Entry>, &'a [u8]);
 
-/// The filesystem of the call that is reported, and the gate of its mount.
-type Origin<'a> = (&'a Superblock, &'a Gate);
+fn origin<'a>(op: &'a ActiveCall, lock: Option<&TreeLock>) -> Origin<'a> {
+    Origin { sb: op.sb, gate: op.call.gate, has_tree_lock: lock.is_some() }
+}
 
 /// An open, a close or I/O on the file that is open at `place`.
 #[inline(always)]
 pub(crate) fn file_used(place: &Place, mask: WatchMask) {
     if place.sb().watched.are_any() {
-        on_file((place.sb(), place.mount.gate()), &place.entry, mask, true);
+        on_file(
+            Origin { sb: place.sb(), gate: place.mount.gate(), has_tree_lock: false },
+            &place.entry,
+            mask,
+            true,
+        );
     }
 }
 
@@ -30,14 +37,14 @@ pub(crate) fn file_used(place: &Place, mask: WatchMask) {
 #[inline(always)]
 pub(crate) fn file_changed(op: &ActiveCall, entry: &Shared<Entry>, mask: WatchMask) {
     if op.sb.watched.are_any() {
-        on_file((op.sb, op.call.gate), entry, mask, false);
+        on_file(origin(op, None), entry, mask, false);
     }
 }
 
 #[inline(always)]
 pub(crate) fn attributes_changed(op: &ActiveCall, entry: &Shared<Entry>, changes: &Changes) {
     if op.sb.watched.are_any() {
-        on_file((op.sb, op.call.gate), entry, mask_of(changes), false);
+        on_file(origin(op, None), entry, mask_of(changes), false);
     }
 }
 
@@ -56,16 +63,16 @@ fn mask_of(changes: &Changes) -> WatchMask {
 }
 
 #[inline(always)]
-pub(crate) fn created(op: &ActiveCall, at: Named, entry: &Entry) {
+pub(crate) fn created(op: &ActiveCall, at: Named, entry: &Entry, lock: Option<&TreeLock>) {
     if op.sb.watched.are_any() {
-        on_name(op, at, entry, WatchMask::CREATE, 0);
+        on_name(origin(op, lock), at, entry, WatchMask::CREATE, 0);
     }
 }
 
 pub(crate) fn linked(op: &ActiveCall, at: Named, source: &Shared<Entry>) {
     if op.sb.watched.are_any() {
         on_self(source, WatchMask::ATTRIB);
-        on_name(op, at, source, WatchMask::CREATE, 0);
+        on_name(origin(op, None), at, source, WatchMask::CREATE, 0);
     }
 }
 
@@ -80,7 +87,7 @@ pub(crate) fn removed(op: &ActiveCall, at: Named, entry: &Shared<Entry>) {
         if entry.is_sole() {
             entry.node().entry_released();
         }
-        on_name(op, at, entry, WatchMask::DELETE, 0);
+        on_name(origin(op, None), at, entry, WatchMask::DELETE, 0);
     }
     if op.sb.watched.are_any() {
         report(op, at, entry);
@@ -94,13 +101,14 @@ pub(crate) fn moved(
     [from, to]: [Named; 2],
     entry: &Shared<Entry>,
     replaced: Option<&Shared<Entry>>,
+    lock: Option<&TreeLock>,
 ) {
     static LAST_COOKIE: AtomicU32 = AtomicU32::new(0);
     if op.sb.watched.are_any() {
         std::hint::cold_path();
         let cookie = LAST_COOKIE.fetch_add(1, Relaxed) % u32::MAX + 1;
-        on_name(op, from, entry, WatchMask::MOVED_FROM, cookie);
-        on_name(op, to, entry, WatchMask::MOVED_TO, cookie);
+        on_name(origin(op, lock), from, entry, WatchMask::MOVED_FROM, cookie);
+        on_name(origin(op, lock), to, entry, WatchMask::MOVED_TO, cookie);
         replaced.inspect(|replaced| on_self(replaced, WatchMask::ATTRIB | dir_bit(replaced)));
         on_self(entry, WatchMask::MOVE_SELF);
     }
@@ -124,9 +132,9 @@ fn on_self(entry: &Shared<Entry>, mask: WatchMask) {
 }
 
 #[cold]
-fn on_name(op: &ActiveCall, (dir, name): Named, entry: &Entry, mask: WatchMask, cookie: u32) {
+fn on_name(origin: Origin, (dir, name): Named, entry: &Entry, mask: WatchMask, cookie: u32) {
     in_directory(
-        (op.sb, op.call.gate),
+        origin,
         dir,
         &Occurrence { mask: mask | dir_bit(entry), cookie, name, is_unlinked: false },
     );
@@ -134,70 +142,28 @@ fn on_name(op: &ActiveCall, (dir, name): Named, entry: &Entry, mask: WatchMask, 
 
 /// Tells the watches on the directory that `entry` is in, and then those on the file.
 #[cold]
-fn on_file((sb, gate): Origin, entry: &Shared<Entry>, mask: WatchMask, is_io: bool) {
+fn on_file(origin: Origin, entry: &Shared<Entry>, mask: WatchMask, is_io: bool) {
     let is_unlinked = is_io && entry.is_detached();
     let event = Occurrence { mask: mask | dir_bit(entry), cookie: 0, name: b"", is_unlinked };
     // As on Linux, the right to watch a directory does not show when a device or FIFO in it is used.
     let is_private = is_io
         && mask.intersects(WatchMask::ACCESS | WatchMask::MODIFY)
         && !matches!(entry.node().file_type(), FileType::File | FileType::Directory);
-    let may_be_heard = sb.watched.has_trees()
+    let may_be_heard = origin.sb.watched.has_trees()
         || entry.parent(&pin()).is_some_and(|dir| dir.node().has_extensions());
     if may_be_heard
         && !is_private
-        && let Some((dir, name)) = parent_and_name(entry)
+        && let Some((dir, name)) = entry.parent_and_name()
     {
-        in_directory((sb, gate), &dir, &Occurrence { name: &name, ..event });
+        in_directory(origin, &dir, &Occurrence { name: &name, ..event });
     }
     tell(entry, &event);
 }
 
-/// `None` for a filesystem's root. It takes no lock, since the caller may hold those of files and directories.
-fn parent_and_name(entry: &Shared<Entry>) -> Option<(Shared<Entry>, NameBuffer)> {
-    loop {
-        let guard = pin();
-        entry.parent(&guard)?;
-        let link = entry.link(&guard);
-        if let Some(found) =
-            link.and_then(|(dir, name, _)| Some((dir.try_share()?, name.to_buffer())))
-        {
-            return Some(found);
-        }
-        drop(guard);
-        // A writer has the directory's table for a few instructions.
-        std::thread::yield_now();
-    }
-}
-
 /// Tells the watches on `dir`, and those on the subtrees that it lies in.
-fn in_directory((sb, gate): Origin, dir: &Shared<Entry>, event: &Occurrence) {
+fn in_directory(origin: Origin, dir: &Shared<Entry>, event: &Occurrence) {
     tell(dir, event);
-    if !sb.watched.has_trees() {
-        return;
-    }
-    // The path is built back to front.
-    let mut path: Vec<u8> = event.name.iter().rev().copied().collect();
-    let (mut between, mut at) = (Vec::new(), dir.clone());
-    while let Some((above, name)) = parent_and_name(&at) {
-        // The limit also bounds what each subtree above costs, since each looks at all the directories between.
-        if path.len() < PATH_MAX {
-            path.extend(b"/".iter().chain(name.iter().rev()));
-            between.push(at);
-        }
-        at = above;
-        let Some(marks) = at.node().extension::<Marks>() else { continue };
-        if path.len() >= PATH_MAX {
-            marks.lose(event);
-        } else if let viewers = marks.viewers(event)
-            && !viewers.is_empty()
-        {
-            let name: Vec<u8> = path.iter().rev().copied().collect();
-            marks.deliver_from_below(
-                &Occurrence { name: &name, ..*event },
-                viewers,
-                (&between, gate),
-            );
-        }
-        marks.let_go();
+    if origin.sb.watched.has_trees() {
+        subtree::report(origin, dir, event);
     }
 }

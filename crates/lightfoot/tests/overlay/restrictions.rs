@@ -206,6 +206,35 @@ fn an_undo_does_not_take_the_user_s_entry_for_the_program_s() {
 }
 
 #[test]
+fn an_undo_takes_back_the_program_s_entry_and_its_mask_after_the_user_s_changes() {
+    let scene = Scene::new("chmod setfacl");
+    for path in ["chmod", "setfacl"] {
+        set_acl(&scene.over, path, AclKind::Access, "u::rw,u:5:rw,g::r,o::r");
+    }
+    scene.apply();
+    scene.lower.set_permissions("chmod", Permissions::from_mode(0o660)).unwrap();
+    set_acl(&scene.lower, "setfacl", AclKind::Access, "u::rw,u:5:rw,u:6:r,g::r,o::r");
+    assert_eq!(scene.changes.undo(&Undo::new()).unwrap().conflicts, []);
+    assert_eq!(
+        (scene.lower.metadata("chmod").unwrap().mode(), acl(&scene.lower, "chmod")),
+        (0o100640, String::new())
+    );
+    assert_eq!(acl(&scene.lower, "setfacl"), "u::rw-,u:6:r--,g::r--,m::r--,o::r--");
+}
+
+#[test]
+fn merged_directories_grant_only_what_both_did() {
+    let scene = Scene::new("");
+    for (task, path) in [(&scene.over, "a"), (&scene.lower, "b")] {
+        add(&scene.over, &format!("{path}/ours"));
+        add(&scene.lower, &format!("{path}/theirs"));
+        task.set_permissions(path, Permissions::from_mode(0o700)).unwrap();
+    }
+    assert!(matches!(scene.changes.apply(&Apply::new().force(true)), Ok(Applied::Done { .. })));
+    assert_eq!(["a", "b"].map(|path| scene.lower.metadata(path).unwrap().mode()), [0o40700; 2]);
+}
+
+#[test]
 fn links_that_replace_files_with_other_acls_become_copies() {
     let (source, target) = (tree("a"), tree("a b c"));
     for name in ["b", "c", "d", "e"] {

@@ -8,7 +8,10 @@ use std::thread;
 
 use lightfoot::LockKind::{Exclusive, Shared};
 use lightfoot::LockOwner::{OpenFile, Process};
-use lightfoot::{Cache, Errno, File, Host, LockKind, OpenFlags, OpenOptions, Task, Unmount};
+use lightfoot::{
+    Cache, Errno, File, FileType, Host, Interrupt, LockKind, MountOptions, OpenFlags, OpenOptions,
+    Task, Unmount,
+};
 use rustix::process::{Flock, FlockOffsetType, FlockType, Uid, fcntl_getlk};
 
 use crate::host::Scene;
@@ -191,4 +194,51 @@ fn sqlite_and_a_task_keep_each_other_out_of_a_database() {
     // The cached length is forgotten once the lock is granted.
     assert!(waiter.join().unwrap().unwrap().metadata().unwrap().len() > len);
     assert!(writer.wait().unwrap().success());
+}
+
+#[test]
+fn after_a_lock_the_names_beside_the_file_are_those_of_the_host() {
+    let (scene, _real) = scene();
+    let (task, journal) = (&scene.task, scene.inside("journal"));
+    assert!(!task.exists("journal").unwrap());
+    fs::write(&journal, "").unwrap();
+    assert!(!task.exists("journal").unwrap());
+    open(task, OpenFlags::RDWR).lock_range(OpenFile, Shared, ..).unwrap();
+    for _ in 0..2 {
+        assert!(task.exists("journal").unwrap());
+        fs::remove_file(&journal).unwrap();
+        assert!(!task.exists("journal").unwrap());
+        task.write("journal", "").and_then(|()| task.remove_file("journal")).unwrap();
+        fs::write(&journal, "").unwrap();
+    }
+}
+
+#[test]
+fn a_stale_handle_makes_the_next_lookup_of_its_name_ask_the_host() {
+    let (scene, _real) = scene();
+    let stale = scene.task.handle("file").unwrap();
+    fs::write(scene.inside("new"), "new")
+        .and_then(|()| fs::rename(scene.inside("new"), scene.inside("file")))
+        .unwrap();
+    assert_eq!(errno(scene.task.open(&stale)), Errno::ESTALE);
+    assert_eq!(scene.task.read(scene.task.handle("file").unwrap()).unwrap(), b"new");
+}
+
+#[test]
+fn a_forced_unmount_ends_a_fifo_s_open_and_lets_a_holder_unlock() {
+    let ((scene, _real), task) = (scene(), tree(&["mnt/"]));
+    task.mount_with("mnt", Host::open(scene.inside("")).unwrap(), MountOptions::new().fifos(true))
+        .unwrap();
+    task.make_node("mnt/fifo", FileType::Fifo, 0o600, 0).unwrap();
+    let (file, interrupt) = (task.open("mnt/file").unwrap(), Interrupt::new());
+    file.lock().unwrap();
+    thread::scope(|scope| {
+        let opener = scope.spawn(|| interrupt.scope(|| errno(task.open("mnt/fifo"))));
+        while interrupt.blocked().is_none() {
+            thread::yield_now();
+        }
+        task.unmount_with("mnt", Unmount::Forced).unwrap();
+        assert_eq!(opener.join().unwrap(), Errno::EIO);
+    });
+    file.unlock().unwrap();
 }

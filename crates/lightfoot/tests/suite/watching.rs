@@ -287,3 +287,55 @@ fn a_watcher_takes_a_hundred_thousand_watches() {
         assert!(watcher.try_next_event().is_some_and(|event| event.id.0 <= id));
     }
 }
+
+#[test]
+fn a_subtree_s_paths_are_true_in_the_order_of_its_events_while_directories_are_made_and_moved() {
+    let host = tempfile::tempdir().unwrap();
+    for task in [Task::new(Tmpfs::new()), Task::new(lightfoot::Host::open(host.path()).unwrap())] {
+        task.create_dir_all("/top/a").unwrap();
+        let (dir, watcher) = (task.handle("/top/a").unwrap(), watcher(&task));
+        watcher.set_capacity(1 << 20);
+        task.watch_tree(&watcher, "/top", NAMES).unwrap();
+        let is_done = std::sync::atomic::AtomicBool::new(false);
+        thread::scope(|scope| {
+            let is_running = || !is_done.load(std::sync::atomic::Ordering::Relaxed);
+            let task = &task;
+            scope.spawn(move || {
+                for [from, to] in
+                    [["/top/a", "/top/b"], ["/top/b", "/top/a"]].iter().cycle().take(20_000)
+                {
+                    is_running().then(|| task.rename(from, to).unwrap());
+                }
+            });
+            let filler = scope.spawn(|| {
+                for number in 0..1000 {
+                    while task.write(dir.at(&format!("{number}/file")), "").is_err() {
+                        thread::yield_now();
+                    }
+                }
+            });
+            for number in 0..1000 {
+                task.create_dir(dir.at(&number.to_string())).unwrap();
+            }
+            filler.join().unwrap();
+            is_done.store(true, std::sync::atomic::Ordering::Relaxed);
+        });
+        let (mut name, mut made) = (Some("a".to_owned()), BTreeSet::new());
+        for event in events(&watcher) {
+            let path: Vec<_> =
+                event.rsplit(' ').next().unwrap().split('/').map(String::from).collect();
+            match &path[..] {
+                [_] if event.starts_with("MOVED_FROM") => name = None,
+                [top] => name = Some(top.clone()),
+                [top, dir] => {
+                    assert!(name.as_ref() == Some(top) && made.insert(dir.clone()), "{event}")
+                }
+                [top, dir, ..] => {
+                    assert!(name.as_ref() == Some(top) && made.contains(dir), "{event}")
+                }
+                [] => unreachable!(),
+            }
+        }
+        assert_eq!(made.len(), 1000);
+    }
+}

@@ -10,7 +10,7 @@ use std::any::Any;
 
 pub(crate) use properties::{
     FLAGS, PROTECTING, Properties, acl_with_mode, flags_from, flags_value, ignoring, is_same_value,
-    unserved,
+    merge_acls, unserved,
 };
 pub(crate) use task::TaskFile;
 

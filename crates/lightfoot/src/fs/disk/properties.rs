@@ -59,6 +59,28 @@ pub(crate) fn is_same_value(name: &[u8], one: &Option<Vec<u8>>, other: &Option<V
     one == other || name == ACCESS_ACL && without_mode(one) == without_mode(other)
 }
 
+/// [`Acl::merge`] for the values of extended attributes. If one is no ACL, `ours` stays.
+pub(crate) fn merge_acls(
+    kind: AclKind,
+    values: [Option<Vec<u8>>; 3],
+    our_mode: Option<u32>,
+) -> Option<Vec<u8>> {
+    let decode = |value: &Option<Vec<u8>>| {
+        let acl = value.as_deref().map(Acl::from_xattr).transpose().ok()?;
+        // The entries that mirror the mode are taken from it later.
+        Some(acl.map(|acl| if kind == AclKind::Access { acl.with_mode(0) } else { acl }))
+    };
+    match values.each_ref().map(decode) {
+        [Some(base), Some(ours), Some(theirs)] => {
+            let mask =
+                our_mode.filter(|_| kind == AclKind::Access).map(|mode| mode as u16 >> 3 & 0o7);
+            Acl::merge(base.as_ref(), ours.as_ref(), theirs.as_ref(), mask)
+                .map(|acl| acl.to_xattr())
+        }
+        _ => values[1].clone(),
+    }
+}
+
 fn value_of(file: &dyn DiskFile, now: &Attributes, name: &[u8]) -> Result<Option<Vec<u8>>> {
     if name == FLAGS {
         return Ok(flags_value(now.flags));
@@ -170,25 +192,41 @@ impl Properties {
     }
 
     /// Picks from these former values the ones to put back. An attribute is left alone if somebody has
-    /// changed it since it was set to `given`.
+    /// changed it since it was set to `given`. So is each entry of an ACL.
     pub(crate) fn to_restore(&self, given: &Properties, file: &dyn DiskFile) -> Result<Properties> {
         fn pick<T: PartialEq>(former: Option<T>, given: Option<T>, now: T) -> Option<T> {
             former.filter(|former| *former == now || given == Some(now))
         }
         let now = file.status()?.attributes;
-        let is_as_given = |(name, _): &&Xattr| {
-            given.xattrs.iter().find(|given| given.0 == *name).is_none_or(|(_, given)| {
-                let no_dump = |flags: FileFlags| flags.contains(FileFlags::NODUMP);
-                match name == FLAGS {
-                    true => no_dump(now.flags) == no_dump(flags_from(given)),
-                    false => is_same_value(name, &file.xattr(name).ok(), given),
-                }
-            })
+        let to_restore = |xattr @ (name, former): &Xattr| {
+            let Some((_, given)) = given.xattrs.iter().find(|given| given.0 == *name) else {
+                return Some(xattr.clone());
+            };
+            let no_dump = |flags: FileFlags| flags.contains(FileFlags::NODUMP);
+            if name == FLAGS {
+                return (no_dump(now.flags) == no_dump(flags_from(given))).then(|| xattr.clone());
+            }
+            let now = file.xattr(name).ok();
+            match AclKind::from_xattr_name(name) {
+                Some(kind) => Some((
+                    name.clone(),
+                    merge_acls(kind, [given.clone(), former.clone(), now], None),
+                )),
+                None => (now == *given).then(|| xattr.clone()),
+            }
         };
+        let xattrs: Vec<_> = self.xattrs.iter().filter_map(to_restore).collect();
+        // Without its ACL, the file's bits for the group are no longer a mere mask.
+        let loses_acl =
+            xattrs.contains(&(ACCESS_ACL.to_vec(), None)) && file.xattr(ACCESS_ACL).is_ok();
+        let unmasked = self.mode.filter(|_| loses_acl).map(|former| now.mode & (former | !0o070));
         // `give` may have been stopped with the file open to its owner, or without its set-id bits.
         let is_ours = |mode: u32| (mode ^ now.mode) & 0o1577 == 0;
         Ok(Properties {
-            mode: self.mode.filter(|&former| is_ours(former) || given.mode.is_some_and(is_ours)),
+            mode: self
+                .mode
+                .filter(|&former| is_ours(former) || given.mode.is_some_and(is_ours))
+                .or(unmasked),
             uid: pick(self.uid, given.uid, now.uid),
             gid: pick(self.gid, given.gid, now.gid),
             accessed: pick(self.accessed, given.accessed, now.accessed),
@@ -196,7 +234,7 @@ impl Properties {
             modified: self
                 .modified
                 .filter(|_| given.modified.is_some_and(|time| is_rounded(time, now.modified))),
-            xattrs: self.xattrs.iter().filter(is_as_given).cloned().collect(),
+            xattrs,
         })
     }
 

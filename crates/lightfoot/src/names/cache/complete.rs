@@ -68,6 +68,8 @@ impl Completion<'_> {
             Answer::Absent(lease) => (None, lease, Refreshed::default()),
         };
         let (dir, flight) = (self.at.dir, self.flight_guard.flight(tables.flights()));
+        let is_dir = node.as_ref().is_some_and(|node| node.file_type().is_dir());
+        let lease = if dir.has_shared_locks() && !is_dir { Lease::NEVER } else { lease };
         let guard = pin();
         let known = dir.get().child(self.at.name, &guard);
         if let Some(known) = known.filter(|known| known.leads_to(node.as_ref())) {

@@ -4,7 +4,7 @@
 use super::Cache;
 use crate::backend::Lease;
 use crate::names::table_lock::TableLock;
-use crate::names::{Entry, Event, Name, Superblock};
+use crate::names::{ActiveCall, Entry, Event, Name, Superblock};
 use crate::node::MountedBackend;
 use crate::sync::{Held, Ref, Shared, pin};
 use crate::types::Deadline;
@@ -59,6 +59,37 @@ impl Superblock {
         if subtree && at.is_dir() {
             notice.add(|| Event::Everything);
             cache.expire_below(&this, &mounted, &at);
+        }
+    }
+}
+
+impl ActiveCall<'_> {
+    /// Ends the lease of the name of `entry`, which the back end has found stale. A caller with a handle cannot walk
+    /// again, but may then look the name up.
+    #[cold]
+    pub(crate) fn expire_name_of(&self, entry: &Shared<Entry>) {
+        if let Some((cache, (dir, name))) = self.sb.cache.as_ref().zip(entry.parent_and_name()) {
+            cache.expire_name(self.sb, &dir, &Name::new(&name, &self.sb.keys));
+        }
+    }
+
+    /// `file` has been locked against other processes. They keep journals beside such a file, and a database is
+    /// corrupted if it misses one. So no name in its directory is leased any more, but those of subdirectories.
+    pub(crate) fn stop_leasing_beside(&self, file: &Shared<Entry>) {
+        let Some((cache, (dir, _))) = self.sb.cache.as_ref().zip(file.parent_and_name()) else {
+            return;
+        };
+        let mut tables = TableLock::cached(self.sb, cache, [dir.peek(); 2]);
+        if dir.has_shared_locks() {
+            return;
+        }
+        dir.set_has_shared_locks();
+        tables.flights_mut().void(dir.peek(), None);
+        let guard = pin();
+        for entry in dir.children().iter(&guard).filter(|entry| !entry.is_dir()) {
+            entry.set_deadline(Deadline::VOID);
+            entry.change();
+            self.note_name(&dir, &entry.name(&guard).to_buffer());
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use super::record::{Ino, Record};
 use super::state::State;
-use crate::fs::disk::{FLAGS, flags_from};
+use crate::fs::disk::{FLAGS, flags_from, merge_acls};
 use crate::types::{Acl, AclKind, FileFlags};
 
 /// The lower file's flags that the program's own were derived from. An apply may lift only those.
@@ -35,28 +35,6 @@ pub(crate) fn is_note(name: &[u8]) -> bool {
 /// The value of [`ACL_WAS_SET`].
 pub(crate) fn ids_value((uid, gid): (u32, u32)) -> Vec<u8> {
     [uid, gid].map(u32::to_le_bytes).concat()
-}
-
-/// [`Acl::merge`] for the values of extended attributes. If one is no ACL, `ours` stays.
-fn merge_acls(
-    kind: AclKind,
-    values: [Option<Vec<u8>>; 3],
-    our_mode: Option<u32>,
-) -> Option<Vec<u8>> {
-    let decode = |value: &Option<Vec<u8>>| {
-        let acl = value.as_deref().map(Acl::from_xattr).transpose().ok()?;
-        // The entries that mirror the mode are taken from it later.
-        Some(acl.map(|acl| if kind == AclKind::Access { acl.with_mode(0) } else { acl }))
-    };
-    match values.each_ref().map(decode) {
-        [Some(base), Some(ours), Some(theirs)] => {
-            let mask =
-                our_mode.filter(|_| kind == AclKind::Access).map(|mode| mode as u16 >> 3 & 0o7);
-            Acl::merge(base.as_ref(), ours.as_ref(), theirs.as_ref(), mask)
-                .map(|acl| acl.to_xattr())
-        }
-        _ => values[1].clone(),
-    }
 }
 
 fn merge_flags(base: FileFlags, ours: FileFlags, theirs: FileFlags) -> FileFlags {

@@ -302,6 +302,11 @@ impl<'a> Survey<'a> {
                     .with(&former.carried_over(state, new.ino, &*real)?)
             }
         };
+        // Two directories that are merged have both sides' files, so neither side's may become more open.
+        if item.is_merged() && !draft.log.dir(dir).is_new {
+            let real = self.tree.dir(dir)?.status()?.attributes.mode;
+            all.mode = all.mode.map(|mode| mode & (real | !0o077));
+        }
         // A directory that is there already stays, and takes the new one's attributes.
         if !draft.log.dir(dir).is_new && !item.is_merged() {
             let names =
