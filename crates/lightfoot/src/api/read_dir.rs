@@ -65,21 +65,32 @@ impl ReadDir {
     fn new(dir: File, path: &[u8], cookie: u64) -> ReadDir {
         ReadDir { dir, path: path.into(), batch: Vec::new().into_iter(), next: Some(cookie) }
     }
+
+    /// Gets the next batch that has an entry, if there is one.
+    #[inline(never)]
+    fn fetch(&mut self) -> Result<()> {
+        while self.batch.len() == 0
+            && let Some(cookie) = self.next.take()
+        {
+            let batch = ops::list::from_cookie(&self.dir.open, self.dir.user(), cookie)?;
+            (self.batch, self.next) = (batch.entries.into_iter(), batch.next);
+        }
+        Ok(())
+    }
 }
 
 impl Iterator for ReadDir {
     type Item = Result<DirEntry>;
 
+    #[inline]
     fn next(&mut self) -> Option<Result<DirEntry>> {
-        loop {
-            if let Some(listed) = self.batch.next() {
-                return Some(Ok(DirEntry { listed, dir_path: Arc::clone(&self.path) }));
-            }
-            match ops::list::from_cookie(&self.dir.open, self.dir.user(), self.next.take()?) {
-                Ok(batch) => (self.batch, self.next) = (batch.entries.into_iter(), batch.next),
-                Err(error) => return Some(Err(error)),
-            }
+        if self.batch.len() == 0
+            && let Err(error) = self.fetch()
+        {
+            return Some(Err(error));
         }
+        let listed = self.batch.next()?;
+        Some(Ok(DirEntry { listed, dir_path: Arc::clone(&self.path) }))
     }
 }
 

@@ -45,10 +45,8 @@ pub(crate) struct OpenFile {
     pub(crate) offset: Offset,
     /// It is counted among its mount's writers, and so keeps the mount from becoming read-only.
     is_writer: bool,
-    /// The back end was given `APPEND` when it opened the file.
-    opened_to_append: bool,
-    /// It was opened with `ASYNC`, which `F_SETFL` then cannot clear.
-    pub(crate) opened_async: bool,
+    /// The flags before any `F_SETFL`, which are those that the back end was given.
+    pub(crate) opened_with: OpenFlags,
     /// Made when it first uses locks.
     locker: OnceBox<Locker>,
 }
@@ -69,7 +67,8 @@ impl OpenFile {
     pub(crate) fn stop_appending(&self, user: &Caller) -> Result<()> {
         match self.kind.regular_state() {
             Some(state)
-                if self.opened_to_append && !self.place.sb().protocol.has_stateless_files() =>
+                if self.opened_with.contains(OpenFlags::APPEND)
+                    && !self.place.sb().protocol.has_stateless_files() =>
             {
                 let op = self.place.begin_call(user)?;
                 op.driver.stop_appending(&op.call, op.target(&self.place.entry).arg(), state)
@@ -145,20 +144,9 @@ impl OpenFile {
         let memory = SharedFile::uninit();
         let (opener, offset) = (opener.clone(), Offset::new());
         let (kind, place) = (kind(&place), WithPart::new(place));
-        let (opened_to_append, locker) = (flags.contains(OpenFlags::APPEND), OnceBox::new());
-        let opened_async = flags.contains(OpenFlags::ASYNC);
+        let (opened_with, locker) = (flags, OnceBox::new());
         let flags = AtomicU32::new(flags.bits());
-        memory.fill(OpenFile {
-            place,
-            opener,
-            flags,
-            kind,
-            offset,
-            is_writer,
-            opened_to_append,
-            opened_async,
-            locker,
-        })
+        memory.fill(OpenFile { place, opener, flags, kind, offset, is_writer, opened_with, locker })
     }
 
     /// Has the back end open an [existing](OpenFile::existing) file, unless it keeps no state for open

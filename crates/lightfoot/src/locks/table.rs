@@ -217,6 +217,29 @@ impl Locks {
         Some(holder)
     }
 
+    /// Makes the usual change, which needs no plan: the file's only holder takes its first range, or ends its last.
+    /// Returns false for any other.
+    #[inline(always)]
+    fn change_alone(&mut self, request: &Request) -> bool {
+        let is_alone = self.holders.len() == 1 && self.waiters.is_empty();
+        let (LockSet::Few(all), Some(mut only)) =
+            (&mut self.set, self.holders.first_entry().filter(|_| is_alone))
+        else {
+            return false;
+        };
+        if (*only.key(), only.get().file) != (request.owner, request.file) {
+            return false;
+        }
+        match (request.wanted(), &all[..]) {
+            (Some(wanted), []) => all.push(wanted),
+            (None, [held]) if request.start <= held.start && held.end <= request.end => all.clear(),
+            _ => return false,
+        }
+        // Its `arrival` is already earlier than that of any holder to come.
+        only.get_mut().ranges = all.len();
+        true
+    }
+
     /// Makes the change that was admitted.
     #[inline]
     fn change(&mut self, request: &Request, woken: &mut Woken) -> Result<(), Refusal> {
@@ -256,6 +279,9 @@ impl LockTable {
     ) -> Result<(), Refusal> {
         let mut woken = Woken::default();
         let mut locks = self.families[request.family as usize].lock();
+        if locks.change_alone(request) {
+            return Ok(());
+        }
         if let Err(refusal) = locks.admit(request, waiting) {
             locks.lose_flock(request, &mut woken);
             return Err(refusal);

@@ -34,8 +34,8 @@ pub(crate) fn set_status_flags(file: &OpenFile, user: &Caller, new: OpenFlags) -
         file.stop_appending(user)?;
     }
     // Linux clears `ASYNC` by ending the signals that `F_SETFL` began, so it never clears one from the open.
-    let can_signal =
-        matches!(file.kind, FileKind::Pipe(_) | FileKind::Stream(_)) && !file.opened_async;
+    let can_signal = matches!(file.kind, FileKind::Pipe(_) | FileKind::Stream(_))
+        && !file.opened_with.contains(OpenFlags::ASYNC);
     let settable = OpenFlags::APPEND | OpenFlags::NONBLOCK | OpenFlags::DIRECT | OpenFlags::NOATIME;
     file.set_flags(settable | OpenFlags::ASYNC.when(can_signal), new);
     Ok(())

@@ -178,14 +178,14 @@ impl Rule for MayOpen {
 
 /// Whether [`stream::open`] handles the place instead of a back end: it is anonymous, or is neither a
 /// regular file nor a directory.
-#[inline]
+#[inline(always)]
 fn is_stream(at: PlaceRef) -> bool {
     !matches!(at.node().file_type(), FileType::File | FileType::Directory)
         || at.sb().protocol.is_anonymous()
 }
 
 /// Whether `O_CREAT` has met one of the types that [`may_open_planted`] guards against.
-#[inline]
+#[inline(always)]
 fn may_be_planted(at: PlaceRef, flags: OpenFlags) -> bool {
     !matches!(at.node().file_type(), FileType::File | FileType::Directory | FileType::Fifo)
         && flags.contains(OpenFlags::CREAT)
@@ -193,7 +193,7 @@ fn may_be_planted(at: PlaceRef, flags: OpenFlags) -> bool {
         && !at.sb().protocol.is_anonymous()
 }
 
-#[inline]
+#[inline(always)]
 fn wanted(flags: OpenFlags) -> Access {
     let access = match flags.bits() & 0o3 {
         0 => Access::READ,
@@ -204,7 +204,7 @@ fn wanted(flags: OpenFlags) -> Access {
 }
 
 /// The checks that come before permission. Returns the permission needed.
-#[inline]
+#[inline(always)]
 fn check_type(at: PlaceRef, flags: OpenFlags) -> Result<Access, Errno> {
     let want = wanted(flags);
     let writes = want.contains(Access::WRITE);
@@ -223,7 +223,7 @@ fn check_type(at: PlaceRef, flags: OpenFlags) -> Result<Access, Errno> {
 }
 
 /// The checks that come after permission.
-#[inline]
+#[inline(always)]
 fn check_use(rights: &Rights, who: &Credentials, flags: OpenFlags) -> Result<(), Errno> {
     if rights.flags().contains(FileFlags::APPEND) {
         let only_appends = flags.contains(OpenFlags::APPEND) || flags.bits() & 0o3 == 0;

@@ -5,6 +5,7 @@
 
 mod buffer;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -48,8 +49,16 @@ pub(crate) struct PipeEnd {
     pipe: Arc<Pipe>,
     reads: bool,
     writes: bool,
-    /// If nobody had the other side open when this was opened, that side's [`Side::ever_opened`] then.
-    awaits: Option<u64>,
+    /// If nobody had the other side open when this was opened, that side's [`Side::next_open`] then. It is one
+    /// word, so that a pipe makes no other open file larger.
+    awaits: Option<NonZeroU64>,
+}
+
+impl Side {
+    /// The number that the side's next open will have.
+    fn next_open(&self) -> NonZeroU64 {
+        NonZeroU64::MIN.saturating_add(self.ever_opened)
+    }
 }
 
 impl State {
@@ -95,7 +104,7 @@ impl PipeEnd {
             side.ever_opened += u64::from(joins);
         }
         let other = if reads { writers } else { readers };
-        let awaits = (other.open == 0).then_some(other.ever_opened);
+        let awaits = (other.open == 0).then_some(other.next_open());
         let woken = state.wake_both();
         drop(state);
         drop(woken);
@@ -107,7 +116,7 @@ impl PipeEnd {
         let mut state = self.pipe.0.lock();
         let State { readers, writers, .. } = &mut *state;
         let (own, other) = if self.reads { (readers, writers) } else { (writers, readers) };
-        if self.awaits != Some(other.ever_opened) {
+        if self.awaits != Some(other.next_open()) {
             return Poll::Ready(());
         }
         let woken = own.waiting.add(waker);
@@ -169,7 +178,7 @@ impl PipeEnd {
         let mut state = self.pipe.0.lock();
         let State { buffer, readers, writers, .. } = &mut *state;
         // A reader that has never had a writer has not been hung up on.
-        let is_hung_up = writers.open == 0 && self.awaits != Some(writers.ever_opened);
+        let is_hung_up = writers.open == 0 && self.awaits != Some(writers.next_open());
         let ready = Readiness::READABLE.when(self.reads && buffer.pages() > 0)
             | Readiness::HANG_UP.when(self.reads && is_hung_up)
             | Readiness::WRITABLE.when(self.writes && !buffer.is_full())

@@ -102,6 +102,12 @@ impl<const N: usize> Packed<N> {
         self.0[SUMMARY] & MAY_HAVE_ACLS != 0
     }
 
+    /// Whether the mode and the owner alone say who may use it.
+    #[inline(always)]
+    pub(crate) fn has_only_a_mode(&self) -> bool {
+        self.0[SUMMARY] & (PRIVACY | FLAGS | MAY_HAVE_ACL) == 0
+    }
+
     /// Whether it has no flags and no ACLs.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {

@@ -3,7 +3,7 @@
 //! A warm call applies its rule inside the read section. If the rule would have to block, it is applied
 //! again with references taken. [`WalkEnd`] hides the difference, so each rule is written once.
 
-use super::permission::{acl_allows, ask_acl, consults_acl, decide_access};
+use super::permission::{acl_allows, ask_acl, consults_acl, decide_access, permits};
 use super::{Context, RcuWalk, ResolvedPlace, Step, Stop};
 use crate::backend::Credentials;
 use crate::mount::{JumpCell, Place, PlaceRef, Printed, print_lock_free, print_locked};
@@ -78,6 +78,11 @@ pub(crate) trait WalkEnd<'a> {
         let rights = self.rights()?;
         let (context, asks) = (self.context(), self.place().sb().protocol.checks_access());
         let who = context.credentials();
+        // This is the rule below, with its rare tests folded into one.
+        if rights.has_only_a_mode() && !asks {
+            permits(&rights, who, want, None)?;
+            return Ok(rights);
+        }
         let by_acl = if consults_acl(&rights, who) { self.ask_acl(rights, want)? } else { None };
         decide_access(&rights, who, want, by_acl, asks.then_some(|| self.backend_access()))?;
         Ok(rights)
