@@ -179,6 +179,9 @@ impl Drop for OpenFile {
         {
             // As with `std::fs::File`, whoever wants the error closes the file explicitly.
             self.release().unwrap_or_else(hide_error);
+        } else if sb.is_in_memory && matches!(self.kind, FileKind::Regular(_)) {
+            // A tmpfs's state is a boxed `()`. Dropping that frees nothing, and takes 2% of an open and close.
+            std::mem::forget(std::mem::replace(&mut self.kind, FileKind::Path));
         }
         if self.is_writer {
             self.place.mount.end_write();
