@@ -18,7 +18,8 @@ trap 'echo "failed at line $LINENO: $BASH_COMMAND" >&2' ERR
 # exits STATUS COMMAND…, whose output `said` then searches.
 exits() { local got=0; "${@:2}" >"$HOME/said" 2>&1 || got=$?; cat "$HOME/said"; [ $got = "$1" ]; }
 said() { grep -qF -- "$1" "$HOME/said"; }
-same() { diff <(echo "$1") <(printf '%s\n' "${@:2}"); }
+# A process substitution here would change the caller's `$!`.
+same() { printf '%s\n' "${@:2}" | diff /dev/fd/3 - 3<<<"$1"; }
 soon() { for _ in $(seq 1000); do "$@" && return; sleep 0.02; done; false; }
 digest() { tar --sort=name --format=gnu -c . | sha1sum; }
 inside() { exits 0 lightfoot run -- bash -euc "$1"; }
