@@ -32,7 +32,8 @@
 //! | start from an open directory, or stay beneath it | [`Handle`] and [`Location`] |
 //!
 //! The crates `lightfoot-ufs`, `lightfoot-nfs`, `lightfoot-fuse` and `lightfoot-wasi` add disk
-//! images, NFS, FUSE and WebAssembly guests. The manual is in the repository's `docs` directory.
+//! images, NFS, FUSE and WebAssembly guests. For tests there are `lightfoot-std`, `lightfoot-test` and
+//! `lightfoot-tar`. The manual is in the repository's `docs` directory.
 
 #![warn(missing_docs)]
 
@@ -93,8 +94,8 @@ pub use names::{Event, Subscription};
 pub use types::{
     Access, Acl, AclKind, Allocate, AsBytes, Clock, Errno, Error, FileFlags, FileType, HeldLock,
     LockKind, LockOwner, Metadata, OpenFlags, Permissions, Readiness, RenameMode, Resolve, Result,
-    SetTime, Statistics, Timestamp, Unmount, WatchEvent, WatchId, WatchMask, Whence, XattrMode,
-    device_number, device_parts,
+    SetTime, Statistics, TickingClock, Timestamp, Unmount, WatchEvent, WatchId, WatchMask, Whence,
+    XattrMode, device_number, device_parts,
 };
 
 /// Not part of the stable API.
@@ -123,5 +124,5 @@ pub fn reclaim() {
 #[doc = include_str!("../../../docs/pipes.md")]
 #[doc = include_str!("../../../docs/watching.md")]
 #[doc = include_str!("../../../docs/overlay.md")]
-#[doc = include_str!("../../../docs/fixtures.md")]
+
 struct Manual;

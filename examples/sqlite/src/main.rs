@@ -8,6 +8,8 @@
 //! Building it needs a C compiler and libclang.
 
 mod locking;
+#[cfg(test)]
+mod power_cuts;
 mod vfs;
 
 use std::sync::Barrier;

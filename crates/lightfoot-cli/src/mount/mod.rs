@@ -3,6 +3,7 @@
 //! `fields` splits a specification, `value` reads one field, `spec` knows the filesystem types and
 //! `namespace` mounts them. A new type needs a row and a variant in `spec` and an arm in `namespace`.
 
+mod archive;
 mod fields;
 mod namespace;
 mod spec;
@@ -29,7 +30,7 @@ pub struct Mounts {
     ///
     /// The syntax is that of Docker's --mount, and the option can be repeated:
     ///
-    ///   type=tmpfs,dst=PATH[,ro][,size=64M]
+    ///   type=tmpfs,dst=PATH[,ro][,size=64M][,from=ARCHIVE]...
     ///   type=host,src=DIR,dst=PATH[,ro][,cache=0|SECONDS|always|watch]
     ///   type=nfs,src=HOST:/EXPORT,dst=PATH[,ro][,actimeo=SECONDS][,soft][,timeo=TENTHS]
     ///   type=overlay,src=DIR,dst=PATH[,upper=DIR][,hide=PATTERN]...[,size=64M]

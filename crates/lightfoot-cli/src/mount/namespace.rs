@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use lightfoot::{Backend, Handle, Host, MountOptions, Proc, Task, Tmpfs, overlay};
 use lightfoot_ufs::{Monitor, Options};
 
-use super::Intent;
 use super::spec::{Filesystem, Spec};
+use super::{Intent, archive};
 
 #[derive(Default)]
 struct Builder {
@@ -25,7 +25,7 @@ struct Builder {
 
 pub fn build(specs: &[Spec], intent: Intent) -> Result<(Task, Vec<Monitor>)> {
     let default_root = Spec {
-        filesystem: Filesystem::Tmpfs { max_bytes: None },
+        filesystem: Filesystem::Tmpfs { max_bytes: None, archives: Vec::new() },
         target: "/".into(),
         read_only: false,
         fifos: false,
@@ -54,12 +54,17 @@ pub fn build(specs: &[Spec], intent: Intent) -> Result<(Task, Vec<Monitor>)> {
 impl Builder {
     fn mount(&mut self, spec: &Spec, intent: Intent) -> Result<()> {
         match &spec.filesystem {
-            Filesystem::Tmpfs { max_bytes } => {
+            Filesystem::Tmpfs { max_bytes, archives } => {
                 let mut tmpfs = Tmpfs::new();
                 if let Some(bytes) = *max_bytes {
                     tmpfs = tmpfs.max_bytes(bytes);
                 }
-                let device = self.attach(spec, tmpfs)?.metadata(&spec.target)?.dev();
+                let task = self.attach(spec, tmpfs)?;
+                for (index, path) in archives.iter().enumerate() {
+                    archive::unpack(path, index > 0, task, &spec.target)
+                        .with_context(|| format!("from={path:?}"))?;
+                }
+                let device = task.metadata(&spec.target)?.dev();
                 self.scratch_devices.push(device);
             }
             Filesystem::Host { source, cache } => {

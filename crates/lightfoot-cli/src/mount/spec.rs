@@ -27,6 +27,8 @@ pub struct Spec {
 pub enum Filesystem {
     Tmpfs {
         max_bytes: Option<u64>,
+        /// The archives to fill it from, in order.
+        archives: Vec<PathBuf>,
     },
     Host {
         source: PathBuf,
@@ -59,7 +61,7 @@ struct Type {
 }
 
 const TYPES: &[Type] = &[
-    Type { name: "tmpfs", keys: &[&SIZE], read: tmpfs },
+    Type { name: "tmpfs", keys: &[&SIZE, &FROM], read: tmpfs },
     Type { name: "host", keys: &[&SOURCE, &CACHE], read: host },
     Type {
         name: "nfs",
@@ -77,6 +79,7 @@ const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 
 const FIFOS: Key = Key { names: &["fifos"], ..READ_ONLY };
 const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
 const IMAGE: Key = Key { names: &["src", "source"], allowed: "a file or device of the host" };
+const FROM: Key = Key { names: &["from"], allowed: "a tar archive of the host" };
 const PARTITION: Key = Key { names: &["partition"], allowed: "a number from 1" };
 const UPPER: Key = Key { names: &["upper"], allowed: "a directory of the host, for the changes" };
 const HIDE: Key = Key { names: &["hide"], allowed: "a pattern, as in .gitignore" };
@@ -136,7 +139,10 @@ fn max_bytes(fields: &Fields) -> Result<Option<u64>> {
 }
 
 fn tmpfs(fields: &Fields) -> Result<Filesystem> {
-    Ok(Filesystem::Tmpfs { max_bytes: max_bytes(fields)? })
+    Ok(Filesystem::Tmpfs {
+        max_bytes: max_bytes(fields)?,
+        archives: fields.repeated(&FROM, value::host_path)?,
+    })
 }
 
 fn overlay(fields: &Fields) -> Result<Filesystem> {

@@ -82,8 +82,14 @@ fn sizes_are_powers_of_1024() {
         assert_eq!(value::size(text.as_bytes()), None, "{text}");
     }
     let limit = |field| parse(&format!("type=tmpfs,dst=/,{field}")).filesystem;
-    assert_eq!(limit("tmpfs-size=1k"), Filesystem::Tmpfs { max_bytes: Some(1024) });
-    assert_eq!(limit("size=0"), Filesystem::Tmpfs { max_bytes: Some(u64::MAX) });
+    assert_eq!(
+        limit("tmpfs-size=1k"),
+        Filesystem::Tmpfs { max_bytes: Some(1024), archives: Vec::new() }
+    );
+    assert_eq!(
+        limit("size=0"),
+        Filesystem::Tmpfs { max_bytes: Some(u64::MAX), archives: Vec::new() }
+    );
 }
 
 #[test]

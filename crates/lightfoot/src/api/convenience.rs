@@ -1,7 +1,10 @@
 //! The conveniences of `std::fs`, made of the other calls.
 
+use std::io;
+
 use super::{File, Handle, Location, Task, ToLocation};
 use crate::backend::Reports;
+use crate::sync::Signal;
 use crate::types::{Errno, Error, OpenFlags, Result, Whence};
 
 /// How much is copied at a time, and read at a time once a file is longer than it claimed.
@@ -10,7 +13,7 @@ const CHUNK: usize = 64 << 10;
 impl Task {
     /// A file's whole contents. ENOMEM if they cannot be allocated.
     pub fn read(&self, path: impl ToLocation) -> Result<Vec<u8>> {
-        let file = self.open(path)?;
+        let file = retry(|| self.open(&path))?;
         let len = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
         // One byte more, so that a file of the expected length needs no second buffer.
         let mut more = len.saturating_add(1);
@@ -21,7 +24,7 @@ impl Task {
                 contents.resize(filled + more, 0);
                 more = contents.len().clamp(4096, CHUNK);
             }
-            match file.read_next(&mut contents[filled..])? {
+            match retry(|| file.read_next(&mut contents[filled..]))? {
                 0 => break,
                 count => filled += count,
             }
@@ -45,7 +48,7 @@ impl Task {
     /// # Errors
     /// Those of [`Task::create`], and of writing and closing. The old contents are gone even then.
     pub fn write(&self, path: impl ToLocation, contents: impl AsRef<[u8]>) -> Result<()> {
-        let file = self.create(path)?;
+        let file = retry(|| self.create(&path))?;
         write_all(&file, contents.as_ref())?;
         file.close()
     }
@@ -53,24 +56,25 @@ impl Task {
     /// Copies a regular file's contents and permissions, and returns its length. Holes stay holes.
     /// Copying a file onto itself is EINVAL.
     pub fn copy(&self, from: impl ToLocation, to: impl ToLocation) -> Result<u64> {
-        let source = self.open(from)?;
+        let source = retry(|| self.open(&from))?;
         let original = source.metadata()?;
         if !original.is_file() {
             return Err(Error::with_reason(Errno::EINVAL, "the source is not a regular file"));
         }
         let mode = original.permissions();
-        let copy =
-            self.open_flags(to.to_location(), OpenFlags::WRONLY | OpenFlags::CREAT, mode.mode())?;
+        let copy = retry(|| {
+            self.open_flags(to.to_location(), OpenFlags::WRONLY | OpenFlags::CREAT, mode.mode())
+        })?;
         let existing = copy.metadata()?;
         if (existing.dev(), existing.ino()) == (original.dev(), original.ino()) {
             return Err(Error::with_reason(Errno::EINVAL, "the source and the copy are one file"));
         }
         if !existing.is_file() {
             // A device or a pipe has no holes, and keeps its own permissions.
-            return Ok(std::io::copy(&mut &source, &mut &copy)?);
+            return Ok(io::copy(&mut &source, &mut &copy)?);
         }
-        copy.set_len(0)?;
-        self.set_permissions(&copy, mode)?;
+        retry(|| copy.set_len(0))?;
+        retry(|| self.set_permissions(&copy, mode))?;
         let len = copy_contents(&source, &copy, original.len(), |_| Ok(()))?;
         copy.close().map(|()| len)
     }
@@ -143,7 +147,7 @@ impl Task {
     /// Removes all but the directories from `dir`, and returns their names. Only a handle is kept,
     /// so that depth takes no host descriptors.
     fn remove_files(&self, dir: Location) -> Result<(Handle, Vec<Vec<u8>>)> {
-        let dir = self.open_flags(dir, OpenFlags::DIRECTORY, 0)?;
+        let dir = retry(|| self.open_flags(dir, OpenFlags::DIRECTORY, 0))?;
         let mut subdirs = Vec::new();
         for entry in dir.read_dir(0) {
             let entry = entry?;
@@ -157,6 +161,42 @@ impl Task {
     }
 }
 
+/// Calls again after EINTR, as `std`'s conveniences do. But an [`Interrupt`](super::Interrupt) has to end the call.
+#[inline]
+fn retry<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    let interrupts = Signal::takes();
+    loop {
+        match call() {
+            Err(error) if error == Errno::EINTR && Signal::takes() == interrupts => {}
+            result => return result,
+        }
+    }
+}
+
+impl File {
+    /// Fills `buffer` from `offset` on, and leaves the file's own offset alone.
+    ///
+    /// # Errors
+    /// EIO, of the kind `UnexpectedEof`, if the file ends first.
+    pub fn read_exact_at(&self, mut buffer: &mut [u8], mut offset: u64) -> Result<()> {
+        while !buffer.is_empty() {
+            let count = retry(|| self.read_at(buffer, offset))?;
+            if count == 0 {
+                return Err(
+                    io::Error::new(io::ErrorKind::UnexpectedEof, "the file is too short").into()
+                );
+            }
+            (buffer, offset) = (&mut buffer[count..], offset + count as u64);
+        }
+        Ok(())
+    }
+
+    /// Writes all of `data` at `offset`, and leaves the file's own offset alone.
+    pub fn write_all_at(&self, data: &[u8], offset: u64) -> Result<()> {
+        write_parts(data, |rest| self.write_at(rest, offset + (data.len() - rest.len()) as u64))
+    }
+}
+
 fn was_sized_at_open(file: &File) -> bool {
     file.open.place.sb().protocol.reports == Reports::SizeAtOpen
 }
@@ -166,9 +206,13 @@ fn unless_gone(result: Result<()>) -> Result<()> {
     result.or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })
 }
 
-fn write_all(file: &File, mut data: &[u8]) -> Result<()> {
+fn write_all(file: &File, data: &[u8]) -> Result<()> {
+    write_parts(data, |rest| file.write_next(rest))
+}
+
+fn write_parts(mut data: &[u8], write: impl Fn(&[u8]) -> Result<usize>) -> Result<()> {
     while !data.is_empty() {
-        let count = file.write_next(data)?;
+        let count = retry(|| write(data))?;
         if count == 0 {
             return Err(Error::with_reason(Errno::EIO, "a write made no progress"));
         }
@@ -197,9 +241,9 @@ pub(super) fn copy_contents(
         }
         let want = data_end.checked_sub(offset).filter(|&left| left > 0).unwrap_or(u64::MAX);
         let want = want.min(buffer.len() as u64) as usize;
-        let count = source.read_at(&mut buffer[..want], offset)?;
+        let count = retry(|| source.read_at(&mut buffer[..want], offset))?;
         if count == 0 {
-            return copy.set_len(offset).map(|()| offset);
+            return retry(|| copy.set_len(offset)).map(|()| offset);
         }
         announce(count as u64)?;
         copy.seek_to(offset as i64, Whence::Start)?;

@@ -49,6 +49,19 @@ impl Task {
         )
     }
 
+    /// Creates a file, and opens it for reading and writing.
+    ///
+    /// # Errors
+    /// EEXIST if the name exists, even as a symlink that leads nowhere.
+    #[inline(always)]
+    pub fn create_new(&self, path: impl ToLocation) -> Result<File> {
+        self.open_flags(
+            path.to_location(),
+            OpenFlags::RDWR | OpenFlags::CREAT | OpenFlags::EXCL,
+            0o666,
+        )
+    }
+
     /// Opens a file as `options` say.
     ///
     /// # Errors

@@ -40,3 +40,15 @@ pub use read_dir::{DirEntry, ReadDir};
 pub use spawn::TaskBuilder;
 pub use task::Task;
 pub use watcher::Watcher;
+
+/// A panic poisons none of lightfoot's locks, and leaves each call either made or not.
+macro_rules! unwind_safe {
+    ($($type:ty),*) => {$(
+        impl std::panic::UnwindSafe for $type {}
+        impl std::panic::RefUnwindSafe for $type {}
+    )*};
+}
+
+pub(crate) use unwind_safe;
+
+unwind_safe!(Task, File, Handle, ReadDir, Watcher);

@@ -1,11 +1,12 @@
 //! The calls that read and set what a file is: its attributes, its target, its path.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::{Handle, Location, Task, ToLocation};
 use crate::ops::{attributes, inspect, xattr};
 use crate::types::{
-    Access, AsBytes, Errno, Metadata, Permissions, Result, SetTime, Statistics, XattrMode,
+    Access, AsBytes, Clock, Errno, Metadata, Permissions, Result, SetTime, Statistics, XattrMode,
     os_string,
 };
 
@@ -163,6 +164,11 @@ impl Handle {
     /// Whether its filesystem keeps the flags that `chattr` sets.
     pub(crate) fn has_file_flags(&self) -> bool {
         self.0.sb().protocol.has_file_flags
+    }
+
+    /// The clock that its filesystem was given, if any.
+    pub(crate) fn clock(&self) -> Option<&Arc<dyn Clock>> {
+        self.0.mounted_backend().traits.clock.as_ref()
     }
 }
 

@@ -45,6 +45,11 @@ impl<N> Found<N> {
         Found { link: Some(link), ..self }
     }
 
+    /// Its attributes, for a back end that wraps another.
+    pub fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
     /// Leases the attributes apart from the name.
     pub fn attribute_lease(self, attribute_lease: Lease) -> Found<N> {
         Found { attribute_lease, ..self }

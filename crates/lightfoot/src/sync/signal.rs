@@ -20,6 +20,8 @@ pub(crate) struct Signal {
     is_pending: AtomicBool,
     /// How often its listeners have gone to sleep.
     sleeps: AtomicU64,
+    /// How often it has been taken.
+    takes: AtomicU64,
 }
 
 /// Makes the thread listen to the signal in it when dropped.
@@ -37,7 +39,11 @@ fn swap(new: Option<Arc<Signal>>) -> Option<Arc<Signal>> {
 
 impl Signal {
     pub(crate) fn new() -> Signal {
-        Signal { is_pending: AtomicBool::new(false), sleeps: AtomicU64::new(0) }
+        Signal {
+            is_pending: AtomicBool::new(false),
+            sleeps: AtomicU64::new(0),
+            takes: AtomicU64::new(0),
+        }
     }
 
     /// Runs `work` with the thread listening to `signal` alone.
@@ -72,6 +78,19 @@ impl Signal {
 
     /// Whether it was pending. Afterwards it is not.
     pub(crate) fn take(&self) -> bool {
-        self.is_pending.load(Relaxed) && self.is_pending.swap(false, Acquire)
+        let was_pending = self.is_pending.load(Relaxed) && self.is_pending.swap(false, Acquire);
+        if was_pending {
+            self.takes.fetch_add(1, Relaxed);
+        }
+        was_pending
+    }
+
+    /// How often the signal that the calling thread listens to has ended a wait.
+    #[inline]
+    pub(crate) fn takes() -> u64 {
+        let count = |listening: &RefCell<Option<Arc<Signal>>>| {
+            Some(listening.borrow().as_ref()?.takes.load(Relaxed))
+        };
+        LISTENING.try_with(count).ok().flatten().unwrap_or(0)
     }
 }

@@ -1,5 +1,7 @@
 //! A file's attributes, as a back end states them.
 
+use std::fmt;
+
 use super::{FileFlags, Timestamp};
 
 /// What kind of thing a name leads to.
@@ -96,7 +98,7 @@ pub enum Privacy {
 /// attributes.size = 12;
 /// attributes.modified = std::time::SystemTime::now().into();
 /// ```
-#[derive(Clone, Copy, Debug, Eq)]
+#[derive(Clone, Copy, Eq)]
 #[non_exhaustive]
 pub struct Attributes {
     /// The inode number.
@@ -168,6 +170,20 @@ impl PartialEq for Attributes {
             (ino, file_type, nlink, size, blocks, rdev, block_size, rights, times)
         };
         fields(self) == fields(other)
+    }
+}
+
+impl fmt::Debug for Attributes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut all = f.debug_struct("Attributes");
+        macro_rules! fields {
+            ($($name:ident),*) => { $(all.field(stringify!($name), &self.$name);)* };
+        }
+        fields!(ino, file_type);
+        all.field("mode", &format_args!("{:#o}", self.mode));
+        fields!(uid, gid, nlink, size, blocks, rdev, accessed, modified, changed, created);
+        fields!(privacy, has_privileged_owner, flags, block_size, may_have_acl);
+        all.finish()
     }
 }
 

@@ -20,7 +20,11 @@ pub struct Error {
 
 /// Boxed once more so that the common error, which has no reason, stays two words.
 #[derive(Clone)]
-struct Reason(String);
+struct Reason {
+    text: String,
+    /// The kind of the [`io::Error`] that it came from, which the errno may not imply.
+    kind: Option<io::ErrorKind>,
+}
 
 /// Whether the platform's errno numbers are the ones that [`Errno`] uses.
 const NATIVE_NUMBERS: bool = cfg!(all(
@@ -31,7 +35,7 @@ const NATIVE_NUMBERS: bool = cfg!(all(
 impl Error {
     /// An error that explains itself to a person.
     pub fn with_reason(errno: Errno, reason: impl Into<String>) -> Error {
-        Error { errno, reason: Some(Box::new(Reason(reason.into()))) }
+        Error { errno, reason: Some(Box::new(Reason { text: reason.into(), kind: None })) }
     }
 
     /// What Linux would have returned.
@@ -43,12 +47,12 @@ impl Error {
     /// The kind that the [`io::Error`] made from this error has. Where `std` has no stable kind for
     /// the errno, as for ELOOP, this is `Other` and the two may differ.
     pub fn kind(&self) -> io::ErrorKind {
-        self.errno.kind()
+        self.reason.as_ref().and_then(|reason| reason.kind).unwrap_or(self.errno.kind())
     }
 
     /// What the back end had to add, if anything.
     pub fn reason(&self) -> Option<&str> {
-        self.reason.as_ref().map(|reason| reason.0.as_str())
+        self.reason.as_ref().map(|reason| reason.text.as_str())
     }
 }
 
@@ -58,6 +62,15 @@ impl From<Errno> for Error {
         Error { errno, reason: None }
     }
 }
+
+/// Errors are equal if their errnos are, so that `assert_eq!` takes a whole [`Result`].
+impl PartialEq for Error {
+    fn eq(&self, other: &Error) -> bool {
+        self.errno == other.errno
+    }
+}
+
+impl Eq for Error {}
 
 impl PartialEq<Errno> for Error {
     #[inline]
@@ -78,15 +91,14 @@ impl From<Error> for io::Error {
 }
 
 /// For back ends that do I/O: keeps an errno where there is one. Without one, the common kinds,
-/// such as `NotFound` and `StorageFull`, become Linux's errors, and all else EIO.
+/// such as `NotFound` and `StorageFull`, become Linux's errors, and all else EIO. The [kind](Error::kind) is
+/// kept either way.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
         match error.raw_os_error() {
             Some(number) if NATIVE_NUMBERS => Errno::from_raw(number).into(),
-            Some(_) => Error::with_reason(nearest(error.kind()), error.to_string()),
-            None => error.downcast::<Error>().unwrap_or_else(|other| {
-                Error::with_reason(nearest(other.kind()), other.to_string())
-            }),
+            Some(_) => foreign(error),
+            None => error.downcast::<Error>().unwrap_or_else(foreign),
         }
     }
 }
@@ -101,7 +113,7 @@ impl From<TryLockError> for Error {
 }
 
 /// For an error that has none of Linux's numbers.
-fn nearest(kind: io::ErrorKind) -> Errno {
+fn foreign(error: io::Error) -> Error {
     let usual = [
         Errno::ENOENT,
         Errno::EACCES,
@@ -111,7 +123,10 @@ fn nearest(kind: io::ErrorKind) -> Errno {
         Errno::EISDIR,
         Errno::ENOTDIR,
     ];
-    usual.into_iter().find(|&errno| Error::from(errno).kind() == kind).unwrap_or(Errno::EIO)
+    let errno = usual.into_iter().find(|errno| errno.kind() == error.kind()).unwrap_or(Errno::EIO);
+    // Callers try again after `Interrupted`, which they must not after EIO.
+    let kind = Some(error.kind()).filter(|&kind| kind != io::ErrorKind::Interrupted);
+    Error { errno, reason: Some(Box::new(Reason { text: error.to_string(), kind })) }
 }
 
 impl fmt::Display for Error {

@@ -104,8 +104,14 @@ impl fmt::Debug for Metadata {
 }
 
 /// A file's permission, set-id and sticky bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Permissions(u32);
+
+impl fmt::Debug for Permissions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Permissions({:#o})", self.0)
+    }
+}
 
 impl Permissions {
     /// Bits above `0o7777` are ignored.

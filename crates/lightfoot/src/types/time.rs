@@ -1,5 +1,6 @@
 //! Timestamps, the coarse clock that they come from, and the deadlines of leases.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
@@ -91,6 +92,12 @@ pub enum SetTime {
 pub trait Clock: Send + Sync + 'static {
     /// The present time.
     fn now(&self) -> Timestamp;
+
+    /// A clock that goes on from here by itself, for a [fork of a fixture](crate::overlay::Frozen::fork), so that tests
+    /// do not move each other's time. With `None` they all share this one.
+    fn fork(&self) -> Option<Arc<dyn Clock>> {
+        None
+    }
 }
 
 impl<F: Fn() -> Timestamp + Send + Sync + 'static> Clock for F {

@@ -1,7 +1,7 @@
 //! Faults on request.
 
 use lightfoot::overlay::{Fault, Faults, Frozen, Operation};
-use lightfoot::{Errno, Permissions, Result, Task};
+use lightfoot::{Errno, OpenFlags, OpenOptions, Permissions, Result, Task};
 
 use crate::scene::*;
 
@@ -67,4 +67,68 @@ fn a_short_write_takes_a_part_and_follows_a_rename() {
     assert_eq!([(); 2].map(|()| file.write_next(b"xyz").unwrap()), [2, 3]);
     assert_eq!(task.open("dir/a.log").unwrap().read_next(&mut [0; 9]).unwrap(), 3);
     assert_eq!(text(&task, "dir/a.log"), "abcxyxyz");
+}
+
+#[test]
+fn paths_are_read_as_people_write_them() {
+    let struck = |pattern: &str| {
+        let (task, faults) = fork();
+        task.create_dir("dir/log").and_then(|()| task.write("log", "")).unwrap();
+        let unnamed = OpenOptions::from_flags(OpenFlags::TMPFILE | OpenFlags::RDWR);
+        let paths = ["/", "dir", "dir/file", "dir/log", "log"];
+        let files = paths.map(|path| task.open(path).unwrap());
+        let unnamed = task.open_with("dir", &unnamed).unwrap();
+        faults.add(Fault::error(Operation::Sync, Errno::EIO).path(pattern));
+        let all = paths.iter().zip(&files).chain([(&"unnamed", &unnamed)]);
+        Vec::from_iter(all.filter(|(_, file)| file.sync_all().is_err()).map(|(path, _)| *path))
+            .join(" ")
+    };
+    for root in ["/", ".", "./", "\u{feff}/\r\n"] {
+        assert_eq!(struck(root), "/ dir dir/file dir/log log unnamed");
+    }
+    assert_eq!(struck("./dir"), "dir dir/file dir/log unnamed");
+    assert_eq!(struck("./log"), "log");
+    assert_eq!(struck("log/"), "dir/log");
+    assert_eq!(struck(".\n!./dir"), "/ log");
+}
+
+#[test]
+fn a_pattern_for_directories_spares_a_file_s_name() {
+    for operation in [Operation::Lookup, Operation::Create, Operation::Rename, Operation::Remove] {
+        let (task, faults) = fork();
+        task.write("log", "").and_then(|()| task.write("dir/log", "")).unwrap();
+        faults.add(Fault::error(operation, Errno::EIO).path("log/"));
+        task.rename("log", "dir/log").and_then(|()| task.remove_file("dir/log")).unwrap();
+        let cycle = || {
+            task.create_dir("log")
+                .and_then(|()| task.rename("log", "dir/log"))
+                .and_then(|()| task.remove_dir("dir/log"))
+        };
+        assert_eq!(cycle(), Err(Errno::EIO.into()), "{operation:?}");
+    }
+}
+
+#[test]
+fn the_conveniences_try_again_after_eintr() {
+    let (task, faults) = fork();
+    let strike = || {
+        for operation in [Operation::Open, Operation::Read, Operation::Write, Operation::Resize] {
+            faults.add(Fault::error(operation, Errno::EINTR).times(2));
+        }
+    };
+    strike();
+    task.write("other", "text").unwrap();
+    strike();
+    assert_eq!(task.copy("other", "copy"), Ok(4));
+    strike();
+    assert_eq!(task.read("copy"), Ok(b"text".to_vec()));
+    let (file, mut buffer) = (task.create_new("new"), [0; 4]);
+    let file = file.unwrap();
+    strike();
+    faults.add(Fault::short_write(1));
+    faults.add(Fault::short_read(1));
+    file.write_all_at(b"text", 2).and_then(|()| file.read_exact_at(&mut buffer, 2)).unwrap();
+    assert_eq!(&buffer, b"text");
+    let short = std::io::Error::from(file.read_exact_at(&mut buffer, 3).unwrap_err());
+    assert_eq!(short.kind(), std::io::ErrorKind::UnexpectedEof);
 }

@@ -5,6 +5,7 @@ mod diff;
 #[cfg(target_os = "linux")]
 mod directory;
 mod faults;
+mod fixtures;
 mod hidden;
 mod interrupted;
 mod partial;

@@ -204,3 +204,12 @@ fn the_limit_counts_capacity_until_the_last_end_closes() {
     drop(reader);
     let _two = [pipe(&task), pipe(&task)];
 }
+
+#[test]
+fn an_interrupt_ends_a_convenience_that_would_try_again_after_another_eintr() {
+    let task = Task::with_options(Tmpfs::new(), MountOptions::new().fifos(true));
+    task.make_node("/fifo", FileType::Fifo, 0o600, 0).unwrap();
+    let interrupt = lightfoot::Interrupt::new();
+    interrupt.raise();
+    assert_eq!(interrupt.scope(|| task.read("/fifo")), Err(Errno::EINTR.into()));
+}

@@ -30,6 +30,7 @@ struct Copier<'a, 'b> {
 /// A directory that is being copied.
 struct Level {
     from: Handle,
+    dev: u64,
     to: Destination,
     /// The original's attributes, to be set on the copy once it is filled. `None` if the copy existed
     /// before.
@@ -103,7 +104,7 @@ impl Copier<'_, '_> {
             let dir = self.target.handle(to.with_path(&[dir, b"."].concat()).follow(true))?;
             return self.copy_object(&top, &self.destination(dir)?, name);
         }
-        let copy = levels.push_mut(self.enter(top, to)?).to.dir.clone();
+        let copy = levels.push_mut(self.enter(top, to, None)?).to.dir.clone();
         let copy = (&copy, &self.target.metadata(&copy)?);
         while let Some(level) = levels.last_mut() {
             let Some(name) = level.rest.pop() else {
@@ -120,7 +121,8 @@ impl Copier<'_, '_> {
             } else if self.is_the_copy(&from, copy)? {
                 return Err(Error::with_reason(Errno::EINVAL, "it is the copy itself"));
             } else {
-                let below = self.enter(from, level.to.dir.at(&level.name).follow(false))?;
+                let below =
+                    self.enter(from, level.to.dir.at(&level.name).follow(false), Some(level.dev))?;
                 levels.push(below);
             }
         }
@@ -146,10 +148,14 @@ impl Copier<'_, '_> {
         self.target.remove_dir(copy.at(&mark)).and(shows)
     }
 
-    fn enter(&mut self, from: Handle, to: Location) -> Result<Level> {
+    /// `above` is the device number of the directory that `from` is in.
+    fn enter(&mut self, from: Handle, to: Location, above: Option<u64>) -> Result<Level> {
         let original = self.source.metadata(&from)?;
         self.count_name()?;
-        let names = self.source.read_dir(&from)?.map(|entry| Ok(entry?.name().to_vec()));
+        let dev = original.dev();
+        let is_left_out = self.options.one_filesystem && above.is_some_and(|above| above != dev);
+        let listing = (!is_left_out).then(|| self.source.read_dir(&from)).transpose()?;
+        let names = listing.into_iter().flatten().map(|entry| Ok(entry?.name().to_vec()));
         let mut rest = names.collect::<Result<Vec<_>>>()?;
         rest.sort_unstable_by(|one, other| other.cmp(one));
         let original = match self.target.handle(to) {
@@ -162,7 +168,7 @@ impl Copier<'_, '_> {
         if !to.file_type().is_dir() {
             return Err(Error::with_reason(Errno::ENOTDIR, "something else has its name"));
         }
-        Ok(Level { from, to: self.destination(to)?, original, rest, name: Vec::new() })
+        Ok(Level { from, dev, to: self.destination(to)?, original, rest, name: Vec::new() })
     }
 
     fn charge(&mut self, bytes: u64) -> Result<()> {

@@ -13,6 +13,7 @@ pub struct CopyOptions<'a> {
     pub(super) owners: bool,
     pub(super) devices: bool,
     pub(super) flags: bool,
+    pub(super) one_filesystem: bool,
     pub(super) progress: Progress<'a>,
 }
 
@@ -38,6 +39,7 @@ impl<'a> CopyOptions<'a> {
             owners: false,
             devices: false,
             flags: false,
+            one_filesystem: false,
             progress,
         }
     }
@@ -68,6 +70,12 @@ impl<'a> CopyOptions<'a> {
     /// if the target keeps none, or if its task may not set one.
     pub fn flags(self, flags: bool) -> Self {
         CopyOptions { flags, ..self }
+    }
+
+    /// Whether the contents of other filesystems that are mounted below the top are left out, as by `cp -x`. A
+    /// directory is then copied empty.
+    pub fn one_filesystem(self, one_filesystem: bool) -> Self {
+        CopyOptions { one_filesystem, ..self }
     }
 
     /// Called for each name, and as data is copied. Its error ends the copy.

@@ -1,36 +1,54 @@
 //! A tree that never changes, and so can lie under any number of overlays at no cost to them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::options::Options;
 use super::view::{Lower, Overlay, Sharing};
-use crate::api::{CopyOptions, Task, ToLocation};
+use crate::api::{CopyOptions, Handle, Task, ToLocation};
 use crate::fs::tmpfs::Tmpfs;
 use crate::mount::MountOptions;
-use crate::types::Result;
+use crate::types::{Clock, Result};
 
 /// A fixture, built once and forked for each test. Clones and forks share its data.
 #[derive(Clone)]
-pub struct Frozen(Lower);
+pub struct Frozen {
+    tree: Lower,
+    clock: Option<Arc<dyn Clock>>,
+}
+
+fn fork_of(clock: &Arc<dyn Clock>) -> Arc<dyn Clock> {
+    clock.fork().unwrap_or_else(|| Arc::clone(clock))
+}
 
 impl Frozen {
     /// Takes the tree at `dir` as it is now, into memory of its own. It keeps what
-    /// [`Task::copy_tree`] keeps, with owners, flags and devices.
+    /// [`Task::copy_tree`] keeps, with owners, flags and devices. If the filesystem of `dir` was given a
+    /// [clock](Clock), forks have that too.
     ///
     /// # Errors
     /// Those of [`Task::copy_tree`]. ENOTDIR if `dir` is no directory.
     pub fn new(task: &Task, dir: impl ToLocation) -> Result<Frozen> {
-        let (own, dir) = (Task::new(Tmpfs::new()), task.handle(dir)?);
-        task.copy_tree(
-            dir.at("."),
-            &own,
-            "/tree",
-            CopyOptions::new().owners(true).devices(true).flags(true),
-        )?;
+        Frozen::copy(task, &task.handle(dir)?, false)
+    }
+
+    /// As [`Frozen::new`], but with an empty directory in the place of each mount below `dir`, such as a `/proc`.
+    pub fn one_filesystem(task: &Task, dir: impl ToLocation) -> Result<Frozen> {
+        Frozen::copy(task, &task.handle(dir)?, true)
+    }
+
+    fn copy(task: &Task, dir: &Handle, one_filesystem: bool) -> Result<Frozen> {
+        let clock = dir.clock().map(fork_of);
+        let own = Task::new(match clock.clone() {
+            Some(clock) => Tmpfs::new().clock(move || clock.now()),
+            None => Tmpfs::new(),
+        });
+        let all = CopyOptions::new().owners(true).devices(true).flags(true);
+        task.copy_tree(dir.at("."), &own, "/tree", all.one_filesystem(one_filesystem))?;
         // Or reading would change access times, which the forks would see.
         own.remount("/", MountOptions::new().read_only(true))?;
         let root = own.handle("/tree")?;
-        Ok(Frozen(Lower::new(own, root, Sharing::Frozen)))
+        Ok(Frozen { tree: Lower::new(own, root, Sharing::Frozen), clock })
     }
 
     /// A writable view of its own. It takes the same time and memory whatever the tree's size.
@@ -43,7 +61,7 @@ impl Frozen {
     /// # Errors
     /// Only those of [`Options::upper`].
     pub fn fork_with(&self, options: Options) -> Result<Overlay> {
-        options.over_frozen(&self.0)
+        options.over_frozen(&self.tree, self.clock.as_ref().map(fork_of))
     }
 }
 

@@ -49,3 +49,5 @@ impl Overlay {
         ChangeSet(Arc::clone(self.fs()))
     }
 }
+
+crate::api::unwind_safe!(Frozen, Faults, ChangeSet);

@@ -96,8 +96,12 @@ impl Options {
         Ok(Overlay::new(lower, Patterns::new(&self.patterns), store, self.clock))
     }
 
-    pub(super) fn over_frozen(self, lower: &Lower) -> Result<Overlay> {
-        self.start(lower.clone(), None)
+    pub(super) fn over_frozen(
+        self,
+        lower: &Lower,
+        clock: Option<Arc<dyn Clock>>,
+    ) -> Result<Overlay> {
+        Options { clock: self.clock.or(clock), ..self }.start(lower.clone(), None)
     }
 }
 

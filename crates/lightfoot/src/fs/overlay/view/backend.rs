@@ -105,15 +105,21 @@ fn describe(
 }
 
 impl MergedFs {
-    /// Starts a change to `node`, or to `name` in it: injects a fault if one is due, and holds off
-    /// applies.
-    fn begin(
+    /// Starts a change to `node`: injects a fault if one is due, and holds off applies.
+    fn begin(&self, operation: Operation, node: Ref) -> Result<RwLockReadGuard<'_, ()>> {
+        self.inject(operation, node)?;
+        self.begin_change()
+    }
+
+    /// As [`MergedFs::begin`], for adding or removing a name.
+    fn begin_name(
         &self,
         operation: Operation,
-        node: &OverlayNode,
+        dir: Ref,
         name: Option<&[u8]>,
+        is_dir: bool,
     ) -> Result<RwLockReadGuard<'_, ()>> {
-        self.inject(operation, node, name)?;
+        self.inject_name(operation, &dir, name, is_dir)?;
         self.begin_change()
     }
 
@@ -192,7 +198,7 @@ impl Backend for Overlay {
     ) -> Result<()> {
         let known = open.cursor.lock().names().filter(|_| cookie != 0);
         let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
-            self.0.inject(Operation::List, &dir, None)?;
+            self.0.inject(Operation::List, dir)?;
             let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
             names.sort_by_cached_key(ListedName::cookie);
             let names = Arc::new(names);
@@ -205,7 +211,7 @@ impl Backend for Overlay {
     }
 
     fn open(&self, call: &Call, node: Ref, flags: OpenFlags) -> Result<OverlayFile> {
-        self.0.inject(Operation::Open, &node, None)?;
+        self.0.inject(Operation::Open, node)?;
         let _changing = flags.writes().then(|| self.0.begin_change()).transpose()?;
         self.0.check_named(call.is_by_name(), &node)?;
         self.0.open(&node, flags)
@@ -219,7 +225,7 @@ impl Backend for Overlay {
         buffer: &mut [u8],
         offset: u64,
     ) -> Result<usize> {
-        let len = buffer.len().min(self.0.inject(Operation::Read, &node, None)?);
+        let len = buffer.len().min(self.0.inject(Operation::Read, node)?);
         self.0.to_read(&node, open)?.read_at(&mut buffer[..len], offset)
     }
 
@@ -236,7 +242,7 @@ impl Backend for Overlay {
 
     fn close(&self, _: &Call, node: Ref, open: OverlayFile) -> Result<()> {
         self.0.close(&node, open)?;
-        self.0.inject(Operation::Close, &node, None).map(drop)
+        self.0.inject(Operation::Close, node).map(drop)
     }
 
     fn write(
@@ -247,13 +253,13 @@ impl Backend for Overlay {
         data: &[u8],
         offset: u64,
     ) -> Result<usize> {
-        let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
+        let len = data.len().min(self.0.inject(Operation::Write, node)?);
         let _changing = self.0.begin_change()?;
         self.0.store.write(self.0.to_write(&node, open, u64::MAX)?, &data[..len], offset)
     }
 
     fn append(&self, _: &Call, node: Ref, open: &OverlayFile, data: &[u8]) -> Result<(u64, usize)> {
-        let len = data.len().min(self.0.inject(Operation::Write, &node, None)?);
+        let len = data.len().min(self.0.inject(Operation::Write, node)?);
         let _changing = self.0.begin_change()?;
         let file = self.0.to_write(&node, open, u64::MAX)?;
         let end = file.metadata()?.len();
@@ -276,24 +282,24 @@ impl Backend for Overlay {
         mode: Allocate,
         range: Range<u64>,
     ) -> Result<()> {
-        let _changing = self.0.begin(Operation::Resize, &node, None)?;
+        let _changing = self.0.begin(Operation::Resize, node)?;
         self.0.store.allocate(self.0.to_write(&node, open, u64::MAX)?, mode, range)
     }
 
     fn sync(&self, _: &Call, node: Ref, open: &OverlayFile, _: bool) -> Result<()> {
-        self.0.inject(Operation::Sync, &node, None)?;
+        self.0.inject(Operation::Sync, node)?;
         self.0.store.sync(self.0.own_data(&node, open)?)
     }
 
     fn sync_filesystem(&self, _: &Call, node: Ref) -> Result<()> {
-        self.0.inject(Operation::Sync, &node, None)?;
+        self.0.inject(Operation::Sync, node)?;
         self.0.store.sync_all()
     }
 
     fn set_attributes(&self, call: &Call, node: Ref, changes: &Changes) -> Result<()> {
         let operation =
             if changes.size.is_some() { Operation::Resize } else { Operation::SetAttributes };
-        let _changing = self.0.begin(operation, &node, None)?;
+        let _changing = self.0.begin(operation, node)?;
         self.0.check_named(call.is_by_name(), &node)?;
         if let Some(size) = changes.size {
             self.0.store.resize(self.0.to_write(&node, &OverlayFile::default(), size)?, size)?;
@@ -309,9 +315,12 @@ impl Backend for Overlay {
         new: &NewNode,
         flags: OpenFlags,
     ) -> Result<(Found<Arc<OverlayNode>>, OverlayFile)> {
-        self.0.inject(Operation::Open, &dir, name)?;
-        let _changing = self.0.begin(Operation::Create, &dir, name)?;
+        self.0.inject_name(Operation::Open, &dir, name, false)?;
+        let _changing = self.0.begin_name(Operation::Create, dir, name, false)?;
         let (node, data) = self.0.mutation().make(&dir, name, new)?;
+        if name.is_none() {
+            let _ = node.unnamed_in.set(Box::new(Arc::clone(&dir)));
+        }
         let open = self.0.open_new(&node, data, flags);
         Ok((self.made(node)?, open))
     }
@@ -323,25 +332,27 @@ impl Backend for Overlay {
         name: &[u8],
         new: &NewNode,
     ) -> Result<Found<Arc<OverlayNode>>> {
-        let _changing = self.0.begin(Operation::Create, &dir, Some(name))?;
+        let _changing =
+            self.0.begin_name(Operation::Create, dir, Some(name), new.file_type.is_dir())?;
         let (node, _) = self.0.mutation().make(&dir, Some(name), new)?;
         self.made(node)
     }
 
     fn link(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
-        let _changing = self.0.begin(Operation::Create, &dir, Some(name))?;
+        let _changing = self.0.begin_name(Operation::Create, dir, Some(name), false)?;
         self.0.check_named(true, &node)?;
         self.0.mutation().link(at(dir, name), &node)
     }
 
     fn remove(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
-        let _changing = self.0.begin(Operation::Remove, &dir, Some(name))?;
+        let _changing =
+            self.0.begin_name(Operation::Remove, dir, Some(name), node.metadata().is_dir())?;
         self.0.mutation().remove(at(dir, name), &node)
     }
 
     fn rename(&self, _: &Call, rename: &Rename<Arc<OverlayNode>>) -> Result<()> {
         let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
-        self.0.inject_rename([from, to])?;
+        self.0.inject_rename([from, to], rename.node.metadata().is_dir())?;
         let (_changing, other) =
             (self.0.begin_change()?, rename.replaced.map(|other| &**other.get()));
         self.0.mutation().rename(from, &rename.node, to, other, rename.mode == RenameMode::Exchange)
@@ -363,13 +374,13 @@ impl Backend for Overlay {
         value: &[u8],
         mode: XattrMode,
     ) -> Result<()> {
-        let _changing = self.0.begin(Operation::SetAttributes, &node, None)?;
+        let _changing = self.0.begin(Operation::SetAttributes, node)?;
         self.0.check_named(call.is_by_name(), &node)?;
         self.0.mutation().set_xattr(&node, name, Some(value), mode)
     }
 
     fn remove_xattr(&self, call: &Call, node: Ref, name: &[u8]) -> Result<()> {
-        let _changing = self.0.begin(Operation::SetAttributes, &node, None)?;
+        let _changing = self.0.begin(Operation::SetAttributes, node)?;
         self.0.check_named(call.is_by_name(), &node)?;
         self.0.mutation().set_xattr(&node, name, None, XattrMode::Replace)
     }

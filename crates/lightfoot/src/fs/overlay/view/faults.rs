@@ -8,10 +8,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::MergedFs;
 use super::names::ChildName;
 use super::node::OverlayNode;
+use crate::backend::Inode;
 use crate::fs::overlay::path::join;
 use crate::fs::overlay::patterns::Patterns;
 use crate::sync::Mutex;
 use crate::types::{AsBytes, Errno, Result};
+
+/// What the rules take for the name of a file that has never had one.
+const UNNAMED: &[u8] = b"#unnamed";
 
 /// A kind of call that a [`Fault`] can pick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,12 +62,45 @@ pub struct Fault {
     operation: Operation,
     /// The most bytes that a call may read or write, or the error that it fails with.
     effect: Result<usize, Errno>,
-    paths: Option<Patterns>,
+    paths: Option<Paths>,
     /// How many more calls go through before the rule strikes.
     spared: u64,
     /// How many more times it strikes.
     left: u64,
 }
+
+#[derive(Clone, Debug)]
+struct Paths {
+    below_root: Patterns,
+    has_root: bool,
+}
+
+impl Paths {
+    fn new(text: &[u8]) -> Paths {
+        let (mut lines, mut has_root) = (Vec::new(), false);
+        for line in
+            text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split(|&byte| byte == b'\n')
+        {
+            let (sign, pattern) = line.split_at(usize::from(line.starts_with(b"!")));
+            let is_root = matches!(pattern.trim_ascii(), b"/" | b"." | b"./" | b"/.");
+            has_root = if is_root { sign.is_empty() } else { has_root };
+            let pattern = match pattern {
+                _ if is_root => b"/*",
+                [b'.', b'/', ..] => &pattern[1..],
+                _ => pattern,
+            };
+            lines.push([sign, pattern, b"\n"].concat());
+        }
+        Paths { below_root: Patterns::new(&lines), has_root }
+    }
+
+    fn covers(&self, (path, is_dir): &Target) -> bool {
+        if path.is_empty() { self.has_root } else { self.below_root.covers(path, *is_dir) }
+    }
+}
+
+/// The path that a call is about, and whether that is a directory.
+type Target = (Vec<u8>, bool);
 
 impl Fault {
     /// Every such call fails with `errno`, and does nothing.
@@ -81,10 +118,11 @@ impl Fault {
         Fault { operation: Operation::Read, ..Fault::short_write(bytes) }
     }
 
-    /// Only at or below the paths that these `.gitignore` lines match, from the overlay's root. An
-    /// open file goes by its present name.
+    /// Only at or below the paths that these `.gitignore` lines match, from the overlay's root. Unlike in git,
+    /// `/` and `.` are that root, and `./a` is `/a`. An open file goes by its present name, and one that was opened
+    /// with `TMPFILE` lies in its directory until it has a name.
     pub fn path(self, patterns: impl AsBytes) -> Fault {
-        Fault { paths: Some(Patterns::new(&[patterns.as_path_bytes().to_vec()])), ..self }
+        Fault { paths: Some(Paths::new(patterns.as_path_bytes())), ..self }
     }
 
     /// Only once this many such calls have gone through.
@@ -145,13 +183,12 @@ impl FaultRules {
         self.are_any.load(SeqCst) && self.list.lock().0.iter().any(is_for_lookups)
     }
 
-    fn strike(&self, operation: Operation, paths: &[Vec<u8>]) -> Result<usize, Errno> {
+    fn strike(&self, operation: Operation, targets: &[Target]) -> Result<usize, Errno> {
         let (mut list, mut effect) = (self.list.lock(), None);
         for fault in
             list.0.iter_mut().filter(|fault| fault.operation == operation && fault.left > 0)
         {
-            // A lookup does not know yet whether it will find a directory.
-            let picks = |patterns: &Patterns| paths.iter().any(|path| patterns.covers(path, true));
+            let picks = |paths: &Paths| targets.iter().any(|target| paths.covers(target));
             if fault.paths.as_ref().is_none_or(picks) {
                 match fault.spared.checked_sub(1) {
                     Some(spared) => fault.spared = spared,
@@ -165,38 +202,65 @@ impl FaultRules {
 }
 
 impl MergedFs {
-    fn inject_at(
+    /// `targets` runs only if there is a rule. A target whose path is unknown is left out.
+    #[inline]
+    fn inject_at<const N: usize>(
         &self,
         operation: Operation,
-        places: &[(&OverlayNode, Option<&[u8]>)],
+        targets: impl FnOnce() -> [Option<Target>; N],
     ) -> Result<usize> {
         if !self.faults.are_any.load(SeqCst) {
             return Ok(usize::MAX);
         }
-        let path = |&(node, name): &(&OverlayNode, Option<&[u8]>)| {
-            let path = node.merged_path(&self.store.state()).ok()?;
-            Some(name.map(|name| join(&path, name)).unwrap_or(path))
-        };
-        Ok(self.faults.strike(operation, &places.iter().filter_map(path).collect::<Vec<_>>())?)
+        Ok(self.faults.strike(operation, &Vec::from_iter(targets().into_iter().flatten()))?)
     }
 
-    /// Applies the rules to a call on `node`, or on `name` in it. Returns the most bytes that the
-    /// call may read or write.
+    fn target(&self, ChildName { dir, name }: ChildName, is_dir: bool) -> Option<Target> {
+        Some((join(&dir.merged_path(&self.store.state()).ok()?, name), is_dir))
+    }
+
+    /// Applies the rules to a call on `node`. Returns the most bytes that the call may read or write.
     pub(super) fn inject(
         &self,
         operation: Operation,
-        node: &OverlayNode,
-        name: Option<&[u8]>,
+        node: Inode<Arc<OverlayNode>>,
     ) -> Result<usize> {
-        self.inject_at(operation, &[(node, name)])
+        self.inject_at(operation, || {
+            let (path, is_dir) =
+                (node.merged_path(&self.store.state()).ok(), node.metadata().is_dir());
+            match node.unnamed_in.get().filter(|_| path.as_ref().is_some_and(Vec::is_empty)) {
+                Some(dir) => [self.target(ChildName { dir, name: UNNAMED }, false)],
+                None => [path.map(|path| (path, is_dir))],
+            }
+        })
     }
 
-    pub(super) fn inject_rename(&self, ends: [ChildName; 2]) -> Result<()> {
-        self.inject_at(Operation::Rename, &ends.map(|at| (at.dir, Some(at.name)))).map(drop)
+    /// Applies the rules to a call that adds or removes a name. With no name, it makes a file that has none.
+    pub(super) fn inject_name(
+        &self,
+        operation: Operation,
+        dir: &OverlayNode,
+        name: Option<&[u8]>,
+        is_dir: bool,
+    ) -> Result<()> {
+        let name = name.unwrap_or(UNNAMED);
+        self.inject_at(operation, || [self.target(ChildName { dir, name }, is_dir)]).map(drop)
+    }
+
+    pub(super) fn inject_rename(&self, ends: [ChildName; 2], is_dir: bool) -> Result<()> {
+        self.inject_at(Operation::Rename, || ends.map(|at| self.target(at, is_dir))).map(drop)
     }
 
     /// Returns whether the answer must not be cached.
     pub(super) fn inject_lookup(&self, dir: &OverlayNode, name: &[u8]) -> Result<bool> {
-        self.inject(Operation::Lookup, dir, Some(name)).map(|_| self.faults.concern_lookups())
+        if !self.faults.concern_lookups() {
+            return Ok(false);
+        }
+        let found =
+            self.view(|view| view.find(&view.dir(dir)?, name, false).map(|found| found.0.found()));
+        // An absent name may be about to become a directory.
+        let is_dir = found.ok().flatten().is_none_or(|found| found.attributes.file_type.is_dir());
+        self.inject_name(Operation::Lookup, dir, Some(name), is_dir)?;
+        Ok(self.faults.concern_lookups())
     }
 }

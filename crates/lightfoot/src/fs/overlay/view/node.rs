@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use once_cell::race::OnceBox;
+
 use crate::api::Handle;
 use crate::fs::overlay::path::ReversePath;
 use crate::fs::overlay::store::{Ino, Name, State};
@@ -14,6 +16,8 @@ pub struct OverlayNode {
     pub(super) ino: Ino,
     pub(super) generation: u64,
     lower_location: LongMutex<Option<Arc<LowerLocation>>>,
+    /// The directory of a file that was made with no name.
+    pub(super) unnamed_in: OnceBox<Arc<OverlayNode>>,
 }
 
 /// Where in the lower tree a node was last found.
@@ -29,7 +33,12 @@ pub(super) struct LowerLocation {
 
 impl OverlayNode {
     pub(super) fn new(ino: Ino, generation: u64) -> OverlayNode {
-        OverlayNode { ino, generation, lower_location: LongMutex::new(None) }
+        OverlayNode {
+            ino,
+            generation,
+            lower_location: LongMutex::new(None),
+            unnamed_in: OnceBox::new(),
+        }
     }
 
     /// The inode number and the generation.

@@ -1,0 +1,195 @@
+//! Power cuts. `docs/power-cuts.md` has the model.
+//!
+//! A [`Disk`] is a tmpfs that writes each change in a [log]. A cut [chooses](choice) which of the changes that were
+//! not synced have reached the disk, and [builds](rebuild) a new one from those.
+
+mod choice;
+mod disk;
+mod log;
+mod rebuild;
+mod report;
+
+use std::fmt;
+use std::ops::{Bound, RangeBounds};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use disk::Disk;
+use lightfoot::{Errno, Error, Result, Task};
+use log::Log;
+
+/// How many seeds [`Recorder::try_each_step`] tries at each step.
+const USUAL_SEEDS: u64 = 32;
+
+/// The record of all that was done to a [`Disk`]. Each change and each sync is one *step*, and the power can be
+/// cut after any number of them, as often as you like. That leaves the disk itself alone.
+#[derive(Clone)]
+pub struct Recorder {
+    log: Arc<Mutex<Log>>,
+    seeds: u64,
+}
+
+/// What a disk holds after a power cut. It prints as the step, the seed and what was lost.
+pub struct Crash {
+    task: Task,
+    recorder: Recorder,
+    step: usize,
+    seed: u64,
+    report: String,
+}
+
+/// A [`Crash`] that failed its check. It prints as the cause and the crash, also through `unwrap`.
+pub struct Failure {
+    cause: String,
+    crash: Option<Box<Crash>>,
+}
+
+impl Recorder {
+    fn new(log: Log) -> Recorder {
+        Recorder { log: Arc::new(Mutex::new(log)), seeds: USUAL_SEEDS }
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// How many steps have been taken.
+    pub fn steps(&self) -> usize {
+        self.log().steps.len()
+    }
+
+    /// Syncs everything, as after a test's set-up. Returns how many steps have been taken, with this one.
+    pub fn sync(&self) -> usize {
+        let mut log = self.log();
+        log.sync_all();
+        log.steps.len()
+    }
+
+    /// The same record, for which [`Recorder::try_each_step`] tries the seeds from 0 to just below `count`, and not
+    /// 32 of them.
+    #[must_use = "this returns a copy with the option set"]
+    pub fn seeds(&self, count: u64) -> Recorder {
+        Recorder { seeds: count.max(1), ..self.clone() }
+    }
+
+    /// Cuts the power after `step` steps. The same record, step and seed always give the same crash. Of what was not
+    /// synced, seed 0 keeps nothing, 1 everything, 2 only the names, and 3 all but the names. Others choose at random.
+    ///
+    /// # Errors
+    /// EINVAL if there have not been so many steps.
+    pub fn cut(&self, step: usize, seed: u64) -> Result<Crash> {
+        let log = self.log();
+        if step > log.steps.len() {
+            let reason = format!("there is no step {step}: the disk has taken {}", log.steps.len());
+            return Err(Error::with_reason(Errno::EINVAL, reason));
+        }
+        let fates = choice::choose(&log.steps[..step], seed);
+        let (task, recorder) = rebuild::rebuild(&log, &fates)?;
+        Ok(Crash { task, recorder, step, seed, report: report::losses(&log, &fates) })
+    }
+
+    /// Cuts the power after each of `steps` in turn, with each seed, and gives each crash to `check`. It stops at
+    /// the first for which that fails or panics. A range with no end goes up to the present.
+    pub fn try_each_step(
+        &self,
+        steps: impl RangeBounds<usize>,
+        mut check: impl FnMut(&Crash) -> Result<(), Box<dyn std::error::Error>>,
+    ) -> Result<(), Failure> {
+        let last = match steps.end_bound() {
+            Bound::Included(&last) => last,
+            Bound::Excluded(&end) => end.saturating_sub(1),
+            Bound::Unbounded => self.steps(),
+        };
+        let mut steps = (0..=last).filter(|step| steps.contains(step)).peekable();
+        steps
+            .peek()
+            .ok_or(Failure { cause: "there is no step in the range".into(), crash: None })?;
+        for step in steps {
+            // With nothing to lose, every seed gives the same crash.
+            let seeds = if self.log().has_unsynced(step) { self.seeds } else { 1 };
+            for seed in 0..seeds {
+                let crash = self
+                    .cut(step, seed)
+                    .map_err(|error| Failure { cause: error.to_string(), crash: None })?;
+                let cause = match catch_unwind(AssertUnwindSafe(|| check(&crash))) {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(error)) => error.to_string(),
+                    Err(panic) => {
+                        let text = panic.downcast_ref::<String>().map(String::as_str);
+                        text.or(panic.downcast_ref().copied())
+                            .unwrap_or("the check has panicked")
+                            .into()
+                    }
+                };
+                return Err(Failure { cause, crash: Some(Box::new(crash)) });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Crash {
+    /// A privileged task, with the disk at its root.
+    pub fn task(&self) -> &Task {
+        &self.task
+    }
+
+    /// The new disk's record, to cut the power again during a recovery. All that it starts with is synced.
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
+    /// How many steps had been taken.
+    pub fn step(&self) -> usize {
+        self.step
+    }
+
+    /// The seed that chose what was lost.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+}
+
+impl Failure {
+    /// The crash, as the check has left it. `None` if none could be made.
+    pub fn crash(&self) -> Option<&Crash> {
+        self.crash.as_deref()
+    }
+}
+
+impl fmt::Display for Crash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the power was cut after step {}, with seed {}{}",
+            self.step, self.seed, self.report
+        )
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.crash.as_ref().map_or(Ok(()), |crash| write!(f, "\n{crash}"))
+    }
+}
+
+impl fmt::Debug for Crash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recorder").field("steps", &self.steps()).finish_non_exhaustive()
+    }
+}

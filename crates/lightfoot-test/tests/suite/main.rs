@@ -1,0 +1,4 @@
+//! Trees as literals, and power cuts.
+
+mod power;
+mod tree;
