@@ -71,16 +71,19 @@ fn parse_acl(text: &[u8], known: [(&[u8], u32); 2]) -> Result<Acl> {
     entries.collect::<Result<Vec<_>>>()?.join(",").parse()
 }
 
-/// A key cannot have `=`, so an attribute's name has it as `%3D`, and `%` as `%25`.
-fn unescape(mut name: &[u8]) -> Vec<u8> {
+/// A key cannot have `=`, so GNU tar writes that in an attribute's name as `%3D`, and `%` as `%25`. bsdtar escapes
+/// many more bytes so.
+fn unescape(mut name: &[u8], is_bsdtar: bool) -> Vec<u8> {
     let mut plain = Vec::new();
-    while let Some((byte, rest)) = match name {
-        [b'%', b'3', b'D', rest @ ..] => Some((&b'=', rest)),
-        [b'%', b'2', b'5', rest @ ..] => Some((&b'%', rest)),
-        _ => name.split_first(),
-    } {
-        plain.push(*byte);
-        name = rest;
+    while let Some(&first) = name.split_off_first() {
+        let digits = name
+            .get(..2)
+            .filter(|digits| first == b'%' && digits.iter().all(u8::is_ascii_hexdigit));
+        let escaped =
+            digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok());
+        let escaped = escaped.filter(|byte| is_bsdtar || b"=%".contains(byte));
+        plain.push(escaped.unwrap_or(first));
+        name = &name[2 * usize::from(escaped.is_some())..];
     }
     plain
 }
@@ -132,9 +135,10 @@ impl Records {
         member.gid = self.get("gid").map_or(Ok(member.gid), number)?;
         member.modified = self.get("mtime").map_or(Ok(member.modified), parse_time)?;
         member.accessed = self.get("atime").map(parse_time).transpose()?;
+        let is_bsdtar = self.0.iter().any(|record| record.0.starts_with(b"LIBARCHIVE.xattr."));
         for (key, value) in &self.0 {
             if let Some(name) = key.strip_prefix(XATTR) {
-                member.xattrs.insert(unescape(name), value.clone());
+                member.xattrs.insert(unescape(name, is_bsdtar), value.clone());
             } else if key == FFLAGS {
                 let has = |name: &&str| {
                     value.split(|&byte| byte == b',').any(|own| own == name.as_bytes())

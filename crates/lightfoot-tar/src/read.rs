@@ -210,8 +210,10 @@ impl<R: Read> Reader<R> {
             Result::<_>::Ok(device_number(major?.unwrap_or(0), minor?.unwrap_or(0)))
         };
         let kind = header.entry_type().as_byte();
-        // A directory's header may give its size, but no data follows.
-        self.expect_data(if kind == b'5' { 0 } else { len })?;
+        // The header of a link or a directory may give a size, although no data follows. Only pax lets a link have any.
+        let has_data =
+            !(b'1'..=b'6').contains(&kind) || kind == b'1' && records.get("size").is_some();
+        self.expect_data(if has_data { len } else { 0 })?;
         member.kind = match kind {
             b'1' => Kind::Link(target()),
             b'2' => Kind::Symlink(target()),

@@ -10,8 +10,8 @@ use std::collections::HashSet;
 use std::io::Read;
 
 use lightfoot::{
-    AclKind, Errno, FileFlags, FileType, Handle, Location, OpenFlags, OpenOptions, Resolve, Result,
-    Task, ToLocation,
+    AclKind, Errno, FileFlags, FileType, Handle, Location, OpenFlags, OpenOptions, Permissions,
+    Resolve, Result, Task, ToLocation,
 };
 
 use crate::member::{Kind, Member, malformed};
@@ -52,8 +52,7 @@ struct Unpacker<'a, R> {
     dirs: Vec<(Handle, Member)>,
     /// Flags come after even those.
     flagged: Vec<(Handle, FileFlags, Vec<u8>)>,
-    /// In a layer, the paths that it has added, with the directories above them.
-    added: HashSet<Vec<u8>>,
+    added: whiteouts::Added,
     skipped: HashSet<Vec<u8>>,
 }
 
@@ -107,7 +106,7 @@ impl Unpack {
             last_dir: None,
             dirs: Vec::new(),
             flagged: Vec::new(),
-            added: HashSet::new(),
+            added: whiteouts::Added::default(),
             skipped: HashSet::new(),
         };
         let added = unpacker.add_all();
@@ -205,13 +204,13 @@ impl<R: Read> Unpacker<'_, R> {
             return Ok(None);
         }
         self.skipped.remove(&member.path);
-        if self.options.layer {
-            if let Some(name) = name.strip_prefix(WHITEOUT) {
-                return self.white_out(dir, name).map(|()| None);
-            }
-            self.note_added(&member.path);
+        if let Some(name) = name.strip_prefix(WHITEOUT).filter(|_| self.options.layer) {
+            return self.white_out(dir, name).map(|()| None);
         }
         let parent = self.parent(dir)?;
+        if self.options.layer {
+            self.note_added(&parent.dir, name)?;
+        }
         let at = parent.dir.at(name).follow(false);
         let made = match self.make(member, at) {
             Err(error) if error == Errno::EEXIST => self.replace(member, at)?,
@@ -261,7 +260,14 @@ impl<R: Read> Unpacker<'_, R> {
     fn replace(&mut self, member: &Member, at: Location) -> Result<Option<Handle>> {
         let old = self.task.handle(at)?;
         match &member.kind {
-            Kind::Directory if old.file_type().is_dir() => return Ok(Some(old)),
+            Kind::Directory if old.file_type().is_dir() => {
+                // An earlier layer may have shut the owner out. The member's mode is set at the end.
+                let mode = self.task.metadata(&old)?.mode();
+                if mode & 0o700 != 0o700 {
+                    self.task.set_permissions(&old, Permissions::from_mode(mode | 0o700))?;
+                }
+                return Ok(Some(old));
+            }
             // GNU tar makes a file that it is given twice a link to itself.
             Kind::Link(first)
                 if self.task.handle(self.inside(first).follow(false))?.is_same_file(&old) =>

@@ -123,3 +123,13 @@ fn damaged_archives_cause_no_panic_and_touch_nothing_outside() {
     }
     assert!((100..rounds(2900)).contains(&accepted), "{accepted}");
 }
+
+#[test]
+fn the_size_in_a_link_s_header_hides_no_member() {
+    let mut bytes = archive(&["a", "b => a", "c/", "d/"]);
+    let mut link = Header::from_byte_slice(&bytes[1024..1536]).clone();
+    link.set_size(512);
+    link.set_cksum();
+    bytes[1024..1536].copy_from_slice(link.as_bytes());
+    assert_eq!(crate::unpacked(&bytes).read_dir("/").unwrap().count(), 4);
+}

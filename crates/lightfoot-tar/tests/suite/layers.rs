@@ -23,6 +23,10 @@ fn whiteouts_remove_only_what_earlier_layers_added_wherever_they_come() {
     assert_eq!(after(&[".wh.a", ".wh.absent", "absent/.wh.x", "b/.wh.x"]), "b lib");
     assert_eq!(after(&["lib/.wh.sub", "lib/new"]), "a a/new a/old b lib");
     assert_eq!(after(&["a"]), "a b lib");
+    assert_eq!(
+        after(&["lib/sub/new", "a/.wh..wh..opq", "a/.wh..wh..opq"]),
+        "a a/sub a/sub/new b lib"
+    );
     for whiteout in ["a/.wh..wh..opq", ".wh.a"] {
         for layer in [[whiteout, "a/sub/new"], ["a/sub/new", whiteout]] {
             assert_eq!(after(&layer), "a a/sub a/sub/new b lib", "{layer:?}");

@@ -122,4 +122,8 @@ fn without_privilege_files_are_the_task_s_and_a_read_only_directory_is_filled() 
         (counts.members, counts.skipped, link.uid(), link.mode(), link.nlink()),
         (11, 1, 1000, 0o100750, 2)
     );
+    assert_eq!(
+        Unpack::new().layer(true).run(&packed(&source, "/")[..], &task, "/new/dir"),
+        Ok(counts)
+    );
 }

@@ -62,6 +62,7 @@ fn assert_same(copy: &Task, original: &Task, has_attributes: bool, context: &str
 #[ignore = "needs root, GNU tar and bsdtar"]
 fn their_archives_come_back_the_same() {
     let (dir, task) = real_tree();
+    task.set_xattr("shared", "user.é b", "x", lightfoot::XattrMode::Set).unwrap();
     let pax = "tar --format=posix --sparse --xattrs --acls --numeric-owner";
     for (program, has_attributes) in [
         ("tar --format=gnu --sparse".into(), false),

@@ -27,6 +27,8 @@ const USUAL_SEEDS: u64 = 32;
 pub struct Recorder {
     log: Arc<Mutex<Log>>,
     seeds: u64,
+    /// The steps before it have only made the disk what a crash left.
+    first_step: usize,
 }
 
 /// What a disk holds after a power cut. It prints as the step, the seed and what was lost.
@@ -46,7 +48,7 @@ pub struct Failure {
 
 impl Recorder {
     fn new(log: Log) -> Recorder {
-        Recorder { log: Arc::new(Mutex::new(log)), seeds: USUAL_SEEDS }
+        Recorder { log: Arc::new(Mutex::new(log)), seeds: USUAL_SEEDS, first_step: 0 }
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {
@@ -76,11 +78,12 @@ impl Recorder {
     /// synced, seed 0 keeps nothing, 1 everything, 2 only the names, and 3 all but the names. Others choose at random.
     ///
     /// # Errors
-    /// EINVAL if there have not been so many steps.
+    /// EINVAL if there is no such step.
     pub fn cut(&self, step: usize, seed: u64) -> Result<Crash> {
         let log = self.log();
-        if step > log.steps.len() {
-            let reason = format!("there is no step {step}: the disk has taken {}", log.steps.len());
+        let all = self.first_step..=log.steps.len();
+        if !all.contains(&step) {
+            let reason = format!("there is no step {step}, only {all:?}");
             return Err(Error::with_reason(Errno::EINVAL, reason));
         }
         let fates = choice::choose(&log.steps[..step], seed);
@@ -100,7 +103,7 @@ impl Recorder {
             Bound::Excluded(&end) => end.saturating_sub(1),
             Bound::Unbounded => self.steps(),
         };
-        let mut steps = (0..=last).filter(|step| steps.contains(step)).peekable();
+        let mut steps = (self.first_step..=last).filter(|step| steps.contains(step)).peekable();
         steps
             .peek()
             .ok_or(Failure { cause: "there is no step in the range".into(), crash: None })?;
@@ -134,7 +137,8 @@ impl Crash {
         &self.task
     }
 
-    /// The new disk's record, to cut the power again during a recovery. All that it starts with is synced.
+    /// The new disk's record, to cut the power again during a recovery. All that it starts with is synced, and its
+    /// steps do not start at 0.
     pub fn recorder(&self) -> &Recorder {
         &self.recorder
     }

@@ -39,8 +39,8 @@ pub(super) fn rebuild(log: &Log, fates: &[Fate]) -> Result<(Task, Recorder)> {
     let mut files = make_all(&task, log, &dirs)?;
     kept().try_for_each(|(step, fate)| replay(&mut files, &step.change, fate))?;
     files.values().try_for_each(|file| file.finish(&task))?;
-    recorder.sync();
-    Ok((task, recorder))
+    let first_step = recorder.sync();
+    Ok((task, Recorder { first_step, ..recorder }))
 }
 
 /// Makes each file that a name leads to, empty.
@@ -102,10 +102,12 @@ fn replay(files: &mut BTreeMap<Ino, Rebuilt>, change: &Change, fate: &Fate) -> R
             drop(file.xattrs.insert(name.clone(), value.clone()))
         }
         Change::Xattr(_, name, None) => drop(file.xattrs.remove(name)),
-        Change::Sync(_, attributes) => {
-            file.attributes = attributes.as_deref().copied().unwrap_or(file.attributes)
+        // Writes and reads change the times with no step of their own.
+        Change::Sync(_, Some(synced)) => {
+            (file.attributes.accessed, file.attributes.modified) =
+                (synced.accessed, synced.modified);
         }
-        Change::Names(_) | Change::SyncAll => {}
+        Change::Names(_) | Change::Sync(_, None) | Change::SyncAll => {}
     }
     Ok(())
 }

@@ -145,6 +145,11 @@ fn directories_that_change_places_never_end_up_in_each_other() {
 fn the_power_can_be_cut_again_during_a_recovery() {
     let (_task, recorder) = disk(tree! { "journal": "x" });
     let crash = recorder.cut(recorder.steps(), 0).unwrap();
+    let expected = tree! { "journal": "x" };
+    let check = |again: &lightfoot_test::Crash| {
+        Tree::read(again.task(), "/")?.diff(&expected).map_or(Ok(()), |diff| Err(diff.into()))
+    };
+    crash.recorder().try_each_step(.., check).unwrap();
     crash.task().remove_file("journal").unwrap();
     assert_eq!(texts(crash.recorder(), &["journal"]), ["-", "x"]);
 }

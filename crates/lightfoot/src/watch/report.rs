@@ -155,7 +155,13 @@ fn on_file(origin: Origin, entry: &Shared<Entry>, mask: WatchMask, is_io: bool) 
         && !is_private
         && let Some((dir, name)) = entry.parent_and_name()
     {
-        in_directory(origin, &dir, &Occurrence { name: &name, ..event });
+        let named = Occurrence { name: &name, ..event };
+        if entry.is_dir() && origin.sb.watched.has_trees() {
+            tell(&dir, &named);
+            subtree::report_on_dir(origin, entry, &event);
+        } else {
+            in_directory(origin, &dir, &named);
+        }
     }
     tell(entry, &event);
 }

@@ -5,12 +5,16 @@
 //! lock, takes that one to join the queues, and starts again if a directory has moved meanwhile.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::marks::{Marks, Occurrence, Viewer};
 
+use crate::backend::hide_error;
 use crate::names::{Entry, Superblock, TreeLock};
-use crate::sync::{Gate, Shared, Signal};
-use crate::types::PATH_MAX;
+use crate::sync::{Gate, Shared};
+use crate::types::{Errno, PATH_MAX};
+
+const INTERRUPTED_TRIES: u32 = 200;
 
 /// The call that is reported.
 #[derive(Clone, Copy)]
@@ -29,17 +33,41 @@ struct Delivery {
     viewers: Vec<(u64, Arc<Viewer>)>,
 }
 
+/// Reports an event on the directory `entry`, whose own name may be changing.
+pub(super) fn report_on_dir(origin: Origin, entry: &Shared<Entry>, event: &Occurrence) {
+    report_all(origin, event, || {
+        let Some((dir, name)) = entry.parent_and_name() else { return Vec::new() };
+        deliveries(origin.gate, &dir, &Occurrence { name: &name, ..*event })
+    });
+}
+
+/// Reports an event on a name in `dir`.
 pub(super) fn report(origin: Origin, dir: &Shared<Entry>, event: &Occurrence) {
+    report_all(origin, event, || deliveries(origin.gate, dir, event));
+}
+
+/// The change has been made, so it is too late for EINTR. But the holder may be stuck in a back end, so an interrupt
+/// ends the wait after a while, and stays pending.
+fn lock<'a>(origin: Origin<'a>) -> Option<TreeLock<'a>> {
+    for _ in 0..INTERRUPTED_TRIES {
+        match TreeLock::to_report(origin.sb, origin.gate) {
+            None if !origin.gate.is_closed() => hide_error(Errno::EINTR),
+            lock => return lock,
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    None
+}
+
+fn report_all(origin: Origin, event: &Occurrence, deliveries: impl Fn() -> Vec<Delivery>) {
     loop {
         let moves = origin.sb.watched.tree_changes();
-        let all = deliveries(origin.gate, dir, event);
+        let all = deliveries();
         let must_lock = !origin.has_tree_lock && !all.is_empty();
-        // The change has been made, so it is too late for EINTR.
-        let lock =
-            must_lock.then(|| Signal::masked(|| TreeLock::to_report(origin.sb, origin.gate)));
+        let lock = must_lock.then(|| lock(origin));
         let is_true = origin.sb.watched.tree_changes() == moves;
         if is_true {
-            // A forced unmount has ended the wait.
+            // An interrupt or a forced unmount has ended the wait.
             let is_lost = matches!(lock, Some(None));
             for Delivery { marks, path, viewers } in &all {
                 match path.as_ref().filter(|_| !is_lost) {
