@@ -119,6 +119,13 @@ impl Locks {
         self.set.conflict(wanted, |owner| self.holders[&owner].arrival)
     }
 
+    /// Whether the lock that a waiter met is still in its way. Such a waiter has woken for another reason, such as an
+    /// interrupt, and must not try again: that would give up a `flock` that its file has been given meanwhile.
+    #[inline]
+    fn still_blocks(&self, waiting: Option<Waiting>) -> bool {
+        waiting.is_some_and(|waiting| self.waiters.iter().any(|waiter| waiter.id == waiting.id))
+    }
+
     /// Refuses a request that conflicts, and if it is `waiting` enters it among the waiters.
     #[inline]
     fn admit(&mut self, request: &Request, waiting: Option<Waiting>) -> Result<(), Refusal> {
@@ -129,7 +136,6 @@ impl Locks {
 
     #[cold]
     fn wait(&mut self, Waiting { id, waker }: Waiting, wanted: Lock, blocker: Owner) -> Refusal {
-        self.waiters.retain(|waiter| waiter.id != id);
         let Ok(waits_for) = WaitsFor::new(wanted.owner, blocker) else {
             return Refusal::Failed(Errno::EDEADLK.into());
         };
@@ -281,6 +287,8 @@ impl LockTable {
         let mut locks = self.families[request.family as usize].lock();
         if locks.change_alone(request) {
             return Ok(());
+        } else if locks.still_blocks(waiting) {
+            return Err(Refusal::Conflict);
         }
         if let Err(refusal) = locks.admit(request, waiting) {
             locks.lose_flock(request, &mut woken);
@@ -317,6 +325,9 @@ impl LockTable {
         let ask = |holder, action| {
             (source.ask)(&request.for_source(holder, action)).map_err(Refusal::Failed)
         };
+        if family.lock().still_blocks(waiting) {
+            return Err(Refusal::Conflict);
+        }
         let admitted = family.lock().admit(request, waiting);
         let refusal = match admitted {
             Err(refusal) => refusal,
