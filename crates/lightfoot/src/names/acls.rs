@@ -17,6 +17,15 @@ impl ActiveCall<'_> {
         self.fetch_acl(entry, kind)
     }
 
+    /// For a directory that is about to be removed while it is in use, as a working directory may be. A back end that
+    /// reaches by path cannot be asked for its ACL afterwards.
+    #[inline]
+    pub(crate) fn keep_acl_of_victim(&self, entry: &Shared<Entry>) {
+        if entry.is_dir() && self.sb.protocol.reaches_by_path() && !entry.is_sole() {
+            let _ = self.acl(entry, AclKind::Access);
+        }
+    }
+
     /// As [`ActiveCall::acl`], whatever the core knows.
     pub(crate) fn fetch_acl(&self, entry: &Shared<Entry>, kind: AclKind) -> Result<Option<Acl>> {
         let (node, target, now) = (entry.node(), self.target(entry), CoarseClock::seconds());

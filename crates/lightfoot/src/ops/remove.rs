@@ -51,6 +51,7 @@ fn remove_in_general(task: &ContextCell, query: &Query, as_dir: bool) -> Result<
             if victim.has_names() {
                 return Err(Errno::ENOTEMPTY.into());
             }
+            op.keep_acl_of_victim(&entry);
             claimed.remove(&entry, &victim)?;
             report::removed(&op, (lock.dir, claimed.name()), &entry);
         }

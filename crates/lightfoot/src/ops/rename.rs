@@ -121,6 +121,7 @@ impl<'a> Request<'a> {
         if victim.as_ref().is_some_and(|victim| victim.has_names()) {
             return Err(Errno::ENOTEMPTY.into());
         }
+        replaced.inspect(|replaced| self.op.keep_acl_of_victim(replaced));
         let moves_dir = source.is_dir() || other.is_some_and(|other| other.is_dir());
         let order = if moves_dir { TreeLock::to_change(self.op)? } else { None };
         from.rename(source, to, victim.as_ref(), mode)?;

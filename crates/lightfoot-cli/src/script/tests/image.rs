@@ -18,7 +18,13 @@ fn difference(script: &Path, turn: usize, asks_sleuthkit: bool) -> Option<String
     };
     let mode = modes[if turn % 7 < 3 { 0 } else { turn / 7 % modes.len() }];
     // UFS cannot hold blocks past the end of a file, and The Sleuth Kit does not show flags.
-    let text = portable(script, |line| line.ends_with(" KEEP_SIZE => ok"));
+    // Extended attributes take blocks, so truncating an empty file that has some sets its times.
+    let mut has_xattrs = false;
+    let text = portable(script, |line| {
+        has_xattrs |= line.starts_with("setxattr ") && line.ends_with(" => ok");
+        line.ends_with(" KEEP_SIZE => ok")
+            || has_xattrs && line.starts_with("truncate ") && line.ends_with(" 0 => ok")
+    });
     let asks_sleuthkit = asks_sleuthkit && !is_of(script, &["flags"]);
     mode.first_difference_in(open(true), script, &text).or_else(|| {
         let report = Options::new().check(image.clone()).unwrap();

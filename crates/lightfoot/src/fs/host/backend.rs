@@ -211,6 +211,10 @@ impl Backend for Host {
             let _ = changes.mode.map(|mode| chmod(&reached, mode));
             return Ok(());
         }
+        // Such a file gets a new mode only from `chown(-1, -1)`, which clears its set-id bits. `chmod` is EPERM.
+        if changes.mode.is_some() && node.metadata().packed.is_fixed() {
+            return clearing_set_id(call, node, || chown(&reached, None, None));
+        }
         let sets_times = (changes.accessed, changes.modified) != (SetTime::Keep, SetTime::Keep);
         // A change that sets nothing is `chown(-1, -1)`, which still updates the change time.
         if changes.uid.is_some() || changes.gid.is_some() || changes.mode.is_none() && !sets_times {
