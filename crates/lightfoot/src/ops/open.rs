@@ -99,8 +99,8 @@ fn try_open(
             file.place.sb().announce_direct_change();
             Ok(Some(file))
         }
-        Some(Opening::Named(file)) => open_allowed(file, true).map(Some),
-        Some(Opening::Reached(file)) => open_allowed(file, false).map(Some),
+        Some(Opening::Named(file)) => open_allowed(file, true, attempt).map(Some),
+        Some(Opening::Reached(file)) => open_allowed(file, false, attempt).map(Some),
         None => Ok(None),
     }
 }
@@ -240,7 +240,7 @@ fn check_use(rights: &Rights, who: &Credentials, flags: OpenFlags) -> Result<(),
 /// Finishes an open that has passed its checks, outside the read section: the back end's open, then
 /// `O_TRUNC`.
 #[inline(never)]
-fn open_allowed(mut file: SharedFile, by_name: bool) -> Result<SharedFile> {
+fn open_allowed(mut file: SharedFile, by_name: bool, attempt: &Attempt) -> Result<SharedFile> {
     file.get_mut().map_or(Ok(()), |file| file.open_in_backend(by_name))?;
     let opener = &file.opener;
     if !file.place.sb().is_resident() && !opener.credentials.is_privileged() {
@@ -250,7 +250,8 @@ fn open_allowed(mut file: SharedFile, by_name: bool) -> Result<SharedFile> {
         let attributes = op.attributes(entry)?;
         permits(&attributes, &opener.credentials, want, ask_acl(&op, entry, &attributes, want)?)?;
     }
-    finish(&file)?;
+    // Trying again would report a second close.
+    finish(&file).inspect_err(|_| attempt.confirm())?;
     if file.flags().contains(OpenFlags::TRUNC) {
         let _writing = file.place.mount.peek().want_write()?;
         resize(&file.place.begin_call(&file.opener)?, &file.place.entry, 0, true)?;
