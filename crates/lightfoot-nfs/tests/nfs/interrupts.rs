@@ -34,6 +34,14 @@ fn interrupted<T: Send>(
     assert!(!interrupt.clear(), "the call has not taken the interrupt");
 }
 
+/// Mounts the export through a proxy at `/mnt`, where it can be unmounted.
+fn mounted(server: &Mock) -> (Proxy, Task) {
+    let (proxy, task) = (Proxy::start(&server.url()), Task::new(Tmpfs::new()));
+    task.create_dir("/mnt").unwrap();
+    task.mount("/mnt", Nfs::connect(proxy.url()).unwrap()).unwrap();
+    (proxy, task)
+}
+
 /// Runs `call` with an interrupt pending. Also returns whether it still is.
 fn with_pending<T>(call: impl FnOnce() -> T) -> (T, bool) {
     let interrupt = Interrupt::new();
@@ -139,8 +147,7 @@ fn an_interrupted_close_keeps_its_data(server: &impl Server) {
 #[test]
 fn an_unmount_waits_out_an_outage_for_the_data_of_an_interrupted_close() {
     let (server, data) = (Mock::start(), noise(3 << 20));
-    let (proxy, task) = (Proxy::start(&server.url()), Task::new(Tmpfs::new()));
-    task.create_dir("/mnt").and_then(|()| task.mount("/mnt", Nfs::connect(proxy.url())?)).unwrap();
+    let (proxy, task) = mounted(&server);
     let file = open_rw(&task, "/mnt/f");
     file.write_next(&data).unwrap();
     proxy.freeze(true);
@@ -158,10 +165,7 @@ fn an_unmount_waits_out_an_outage_for_the_data_of_an_interrupted_close() {
 fn a_dead_server_holds_up_neither_a_forced_unmount_nor_a_drop() {
     for is_forced in [true, false] {
         let server = Mock::start();
-        let (proxy, task) = (Proxy::start(&server.url()), Task::new(Tmpfs::new()));
-        task.create_dir("/mnt")
-            .and_then(|()| task.mount("/mnt", Nfs::connect(proxy.url())?))
-            .unwrap();
+        let (proxy, task) = mounted(&server);
         let file = open_rw(&task, "/mnt/f");
         file.write_next(b"data").unwrap();
         proxy.freeze(true);
@@ -205,10 +209,7 @@ fn a_synchronous_write_that_has_been_taken_is_not_eintr() {
 fn a_write_that_fails_after_an_interrupted_close_is_reported_once() {
     for syncs in [true, false] {
         let server = Mock::start();
-        let (proxy, task) = (Proxy::start(&server.url()), Task::new(Tmpfs::new()));
-        task.create_dir("/mnt")
-            .and_then(|()| task.mount("/mnt", Nfs::connect(proxy.url())?))
-            .unwrap();
+        let (proxy, task) = mounted(&server);
         let file = open_rw(&task, "/mnt/f");
         server.refuse(|call| (call.procedure == Procedure::Write).then_some(28));
         interrupted(&proxy, Procedure::Write, || {
