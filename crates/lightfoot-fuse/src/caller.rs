@@ -15,11 +15,6 @@ impl Caller {
         Caller { uid: request.uid(), gid: request.gid(), pid: request.pid() }
     }
 
-    /// Whether the caller is a thread of the server's own process.
-    pub(crate) fn is_this_process(self) -> bool {
-        std::fs::exists(format!("/proc/self/task/{}", self.pid)).unwrap_or(false)
-    }
-
     /// A caller whose supplementary groups cannot be read is taken to have none.
     pub(crate) fn is_in_group(self, gid: u32) -> bool {
         self.gid == Some(gid) || self.groups().is_some_and(|groups| groups.contains(&gid))

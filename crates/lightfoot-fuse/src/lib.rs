@@ -12,6 +12,7 @@
 // mapped_ids  hides the entries of an ACL that the mount's user namespace cannot express
 // open        the state of one open file or directory
 // waiters     the threads that wait for locks
+// watchdog    lets a process end although it uses its own mount
 // nodes       the inodes that the kernel has looked up, by node id
 // invalidate  notifies the kernel of changes that were made through the library
 // server      carries out requests on a `Task`
@@ -31,5 +32,6 @@ mod protocol;
 mod server;
 mod session;
 mod waiters;
+mod watchdog;
 
 pub use session::{Mounted, Options, open_device};

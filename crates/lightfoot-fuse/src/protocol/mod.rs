@@ -21,6 +21,7 @@ use crate::busy_poll::BusyPoll;
 use crate::invalidate::Invalidator;
 use crate::server::{Creator, Entry, Lock, Server};
 use crate::waiters::Waiters;
+use crate::watchdog;
 
 /// The server, or `None` once it has been stopped.
 pub(crate) type SharedServer = RwLock<Option<Server>>;
@@ -77,6 +78,7 @@ impl Protocol {
     ) -> Result<T, fuser::Errno> {
         self.arrivals.record(request.request_id());
         self.busy_poll.begin_request();
+        watchdog::note_caller(request.pid());
         let server = self.server.read();
         let server = server.as_ref().ok_or(fuser::Errno::ENOTCONN)?;
         server.invalidator.serve_on_this_thread();

@@ -249,14 +249,7 @@ impl fuser::Filesystem for Protocol {
         reply: ReplyCreate,
     ) {
         self.reply_create(request, reply, |server| {
-            server.create(
-                parent.0,
-                Some(name.as_bytes()),
-                flags,
-                mode,
-                Creator::new(owner, umask),
-                Caller::of(request),
-            )
+            server.create(parent.0, Some(name.as_bytes()), flags, mode, Creator::new(owner, umask))
         });
     }
 
@@ -272,14 +265,7 @@ impl fuser::Filesystem for Protocol {
         reply: ReplyCreate,
     ) {
         self.reply_create(request, reply, |server| {
-            server.create(
-                parent.0,
-                None,
-                flags,
-                mode,
-                Creator::new(owner, umask),
-                Caller::of(request),
-            )
+            server.create(parent.0, None, flags, mode, Creator::new(owner, umask))
         });
     }
 

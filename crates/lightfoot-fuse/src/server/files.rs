@@ -83,13 +83,7 @@ impl Server {
     }
 
     /// Stores a newly opened file, and returns its `fh` and the flags for the reply.
-    fn register_file(
-        &self,
-        id: u64,
-        file: File,
-        opened: i32,
-        caller: Caller,
-    ) -> Result<(u64, FopenFlags)> {
+    fn register_file(&self, id: u64, file: File, opened: i32) -> Result<(u64, FopenFlags)> {
         let is_executing = opened & FMODE_EXEC != 0;
         let (now, mut flags) = (file.metadata()?, FopenFlags::empty());
         let is_same = self.nodes.with(id, |node| {
@@ -97,10 +91,9 @@ impl Server {
         });
         flags.set(FopenFlags::FOPEN_KEEP_CACHE, is_same == Some(true));
         // Only FLUSH tells the server that a process has closed the file, which ends the process's
-        // locks. It cannot be asked for later, once there is a lock. But if the server's own
-        // process exits with the file open, it waits for ever for the reply to its FLUSH.
-        let may_end_locks = || self.serves_locks && !is_executing && !caller.is_this_process();
-        flags.set(FopenFlags::FOPEN_NOFLUSH, !file.flags().writes() && !may_end_locks());
+        // locks. It cannot be asked for later, once there is a lock.
+        let may_end_locks = self.serves_locks && !is_executing;
+        flags.set(FopenFlags::FOPEN_NOFLUSH, !file.flags().writes() && !may_end_locks);
         let is_unsized =
             now.len() == 0 && !file.flags().writes() && self.mount_of(&file.handle())?.is_virtual;
         flags.set(FopenFlags::FOPEN_DIRECT_IO, is_unsized);
@@ -170,7 +163,7 @@ impl Server {
         }
         drops_set_id.then(|| self.drop_set_id(&handle, caller)).transpose()?;
         let file = self.open_file(&handle, flags & !libc::O_EXCL)?;
-        self.register_file(id, file, flags, caller)
+        self.register_file(id, file, flags)
     }
 
     fn is_being_executed(&self, program: &Handle) -> bool {
@@ -186,7 +179,6 @@ impl Server {
         flags: i32,
         mode: u32,
         creator: Creator,
-        caller: Caller,
     ) -> Result<(Entry, (u64, FopenFlags))> {
         let (dir, creator_task): (_, Task) =
             (self.nodes.handle(parent)?, self.creator_task(creator)?);
@@ -222,7 +214,7 @@ impl Server {
             }
         };
         let id = entry.attributes.ino.0;
-        self.register_file(id, file, flags, caller)
+        self.register_file(id, file, flags)
             .map(|opened| (entry, opened))
             .inspect_err(|_| self.forget(id, 1))
     }

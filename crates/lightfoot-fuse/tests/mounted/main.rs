@@ -1,6 +1,7 @@
 //! Real programs' calls on a mount. They need root, and each mounts in a namespace of its own.
 
 mod attributes;
+mod exit;
 mod locks;
 mod program;
 
@@ -399,31 +400,4 @@ fn a_change_of_contents_drops_the_set_id_bits_that_it_does_on_the_kernels_tmpfs(
         let wrong: Vec<_> = pairs.filter(|(found, expected)| found != expected).collect();
         assert!(wrong.is_empty(), "found, and expected: {wrong:#?}");
     });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_server_can_exit_while_it_has_one_of_its_own_files_open_for_reading() {
-    const MOUNT_POINT: &str = "LIGHTFOOT_TEST_MOUNT_POINT";
-    if let Some(dir) = std::env::var_os(MOUNT_POINT) {
-        let task = Task::new(Tmpfs::new());
-        task.write("/f", "").unwrap();
-        let _mounted = Options::new().mount(&task, &dir).unwrap();
-        let _open = File::open(Path::new(&dir).join("f")).unwrap();
-        std::process::exit(7);
-    }
-    enter_own_namespace();
-    let (dir, test) = (tempfile::tempdir().unwrap(), std::thread::current());
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--ignored", "--exact", test.name().unwrap()]).env(MOUNT_POINT, dir.path());
-    let mut server = command.stdout(std::process::Stdio::null()).spawn().unwrap();
-    let deadline = Instant::now() + Duration::from_secs(20);
-    while server.try_wait().unwrap().is_none() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    let status = server.try_wait().unwrap();
-    // This also frees a server that is stuck.
-    rustix::mount::unmount(dir.path(), UnmountFlags::FORCE | UnmountFlags::DETACH).unwrap();
-    server.wait().unwrap();
-    assert_eq!(status.and_then(|status| status.code()), Some(7));
 }
