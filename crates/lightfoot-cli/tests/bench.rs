@@ -22,8 +22,7 @@ const WORKLOADS: &str = "lstat lstat-same enoent realpath creat-existing open-sa
 
 const ON_MOUNTS: &str = "mount-umount lstat-mounts lstat-many-mounts lstat-mounting sandbox";
 
-const WITHOUT_THE_KERNEL: &str =
-    "ufs-lstat ufs-realpath ufs-lookup ufs-scan overlay-lstat fork-lstat fork fork-empty";
+const WITHOUT_THE_KERNEL: &str = "ufs-lstat ufs-realpath ufs-lookup ufs-scan overlay-lstat fork-lstat folded-lstat respelled-lstat fork fork-empty";
 
 type Case = (String, String, u64);
 

@@ -19,6 +19,7 @@ use std::sync::mpsc;
 use std::{io, ptr, thread};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, StatxFlags};
+use rustix::process::Pid;
 use rustix::thread::futex;
 
 /// The device number of `/dev/fuse`.
@@ -64,15 +65,16 @@ fn spawn() -> io::Result<()> {
     // SAFETY: `signals` is filled before it is read. The stack and the word are never freed, and the stack is aligned
     // and used by the watchdog alone. With every signal blocked, none of the program's handlers runs on it. Only
     // `join` needs the address that `set_tid_address` replaces, and nobody joins this thread.
-    unsafe {
+    let watchdog = unsafe {
         libc::sigfillset(signals.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), ptr::null_mut());
         libc::syscall(libc::SYS_set_tid_address, is_alive.as_ptr());
         let (top, flags) = (stack.as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_FILES);
-        if libc::clone(watch, top.cast(), flags, is_alive.as_ptr().cast()) < 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
+        libc::clone(watch, top.cast(), flags, is_alive.as_ptr().cast())
+    };
+    let watchdog = Pid::from_raw(watchdog.max(0)).ok_or_else(io::Error::last_os_error)?;
+    // In a process group of its own, it outlives a SIGKILL to the program's.
+    let _ = rustix::process::setpgid(Some(watchdog), None);
     Ok(())
 }
 
@@ -80,8 +82,8 @@ fn spawn() -> io::Result<()> {
 extern "C" fn watch(is_alive: *mut c_void) -> c_int {
     // SAFETY: `spawn` passes a word that is never freed.
     let is_alive = unsafe { AtomicU32::from_ptr(is_alive.cast()) };
-    // In a session of its own, it outlives a SIGKILL to the process group. Nor does it keep a directory busy.
-    let _ = (rustix::process::setsid(), rustix::process::chdir(c"/"));
+    // It must not keep a directory busy.
+    let _ = rustix::process::chdir(c"/");
     // The kernel clears the word, and wakes this, when the thread that started the watchdog ends.
     while is_alive.load(Acquire) != 0 {
         let _ = futex::wait(is_alive, futex::Flags::empty(), 1, None);

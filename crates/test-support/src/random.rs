@@ -17,16 +17,22 @@ pub struct RandomCalls {
     reach: u64,
     /// The flags that it sets, if it sets ACLs and flags at all.
     flags: Option<FileFlags>,
+    is_in_any_case: bool,
 }
 
 impl RandomCalls {
     pub fn new(seed: u64, reach: u64) -> RandomCalls {
-        RandomCalls { random: Rng::with_seed(seed), reach, flags: None }
+        RandomCalls { random: Rng::with_seed(seed), reach, flags: None, is_in_any_case: false }
     }
 
     /// Also sets and removes ACLs, and any of `flags`.
     pub fn restricting(self, flags: FileFlags) -> RandomCalls {
         RandomCalls { flags: Some(flags), ..self }
+    }
+
+    /// Spells half of its names in capitals.
+    pub fn in_any_case(self) -> RandomCalls {
+        RandomCalls { is_in_any_case: true, ..self }
     }
 
     fn restrict(&mut self, task: &Task, allowed: FileFlags) -> (String, Result<()>) {
@@ -69,7 +75,8 @@ impl RandomCalls {
             (0..self.random.u8(..5) / 2).map(|_| self.random.u8(..3)).collect();
         numbers.push(self.random.u8(last));
         let name = |&number: &u8| {
-            char::from(b'a' + number).to_string().repeat(if number > 5 { 200 } else { 1 })
+            let first = if self.is_in_any_case && self.random.bool() { b'A' } else { b'a' };
+            char::from(first + number).to_string().repeat(if number > 5 { 200 } else { 1 })
         };
         numbers.iter().map(name).collect::<Vec<_>>().join("/")
     }

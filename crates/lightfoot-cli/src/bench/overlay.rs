@@ -1,4 +1,4 @@
-//! The workloads on overlays and forks. The kernel has no side in these.
+//! The workloads on overlays, forks and trees that fold case. The kernel has no side in these.
 
 use std::hint::black_box;
 
@@ -9,28 +9,36 @@ use lightfoot::{Task, Tmpfs};
 use super::crew::{Seat, Subject};
 use super::embedded::Embedded;
 use super::lap::Lap;
-use super::layout::Layout;
+use super::layout::{LEVELS, Layout};
 use super::synthetic::Synthetic;
 use super::variant::Variant;
 use super::workload::{Group, Workload};
 
 const FILES: usize = 100_000;
 
-/// An overlay and a fork, each with the synthetic tree below it.
+/// The synthetic tree below an overlay and a fork, and in two filesystems that fold case.
 pub fn over_the_tree(layout: &Layout) -> Result<Vec<Box<dyn Subject + '_>>> {
-    let lower = Embedded::owner_of(Tmpfs::new(), layout)?;
-    layout.make_tops(&Embedded::new(lower.clone()))?;
-    Synthetic::build(Embedded::new(lower.clone()), layout, &[])?;
-    let overlays = [
-        (
-            Options::new().over_dir(&lower, &layout.base)?,
-            &[(Workload::OverlayLstat, Workload::Lstat)],
-        ),
-        (Frozen::new(&lower, &layout.base)?.fork(), &[(Workload::ForkLstat, Workload::Lstat)]),
+    let built = |tmpfs: Tmpfs| -> Result<Task> {
+        let task = Embedded::owner_of(tmpfs, layout)?;
+        layout.make_tops(&Embedded::new(task.clone()))?;
+        Synthetic::build(Embedded::new(task.clone()), layout, &[])?;
+        Ok(task)
+    };
+    let (lower, respelled) = (built(Tmpfs::new())?, built(Tmpfs::new().casefold())?);
+    for path in (1..=LEVELS).flat_map(|level| layout.level(level)) {
+        let (dir, name) = path.rsplit_once('/').unwrap_or_default();
+        respelled.rename(&path, format!("{dir}/{}", name.to_uppercase()))?;
+    }
+    let overlay = Options::new().over_dir(&lower, &layout.base)?;
+    let fork = Frozen::new(&lower, &layout.base)?.fork();
+    let tasks = [
+        (Embedded::owner_of(overlay, layout)?, &[(Workload::OverlayLstat, Workload::Lstat)]),
+        (Embedded::owner_of(fork, layout)?, &[(Workload::ForkLstat, Workload::Lstat)]),
+        (built(Tmpfs::new().casefold())?, &[(Workload::FoldedLstat, Workload::Lstat)]),
+        (respelled, &[(Workload::RespelledLstat, Workload::Lstat)]),
     ];
-    let subjects = overlays.into_iter().map(|(overlay, repeats)| {
-        let subject =
-            Synthetic::existing(Embedded::new(Embedded::owner_of(overlay, layout)?), layout)?;
+    let subjects = tasks.into_iter().map(|(task, repeats)| {
+        let subject = Synthetic::existing(Embedded::new(task), layout)?;
         Ok(Box::new(Variant { subject, repeats }) as _)
     });
     subjects.collect()

@@ -13,9 +13,11 @@ const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"]
 
 /// Pairs of workloads, of which one repeats the other under harder conditions, with a description
 /// for the report.
-const DISTURBED: [(Workload, Workload, &str); 8] = [
+const DISTURBED: [(Workload, Workload, &str); 10] = [
     (Workload::OverlayLstat, Workload::Lstat, "Through an overlay"),
     (Workload::ForkLstat, Workload::Lstat, "In a fork"),
+    (Workload::FoldedLstat, Workload::Lstat, "With case folded"),
+    (Workload::RespelledLstat, Workload::Lstat, "In another case"),
     (Workload::Fork, Workload::ForkEmpty, "With 100,000 files"),
     (Workload::UfsLstat, Workload::Lstat, "On a UFS image"),
     (Workload::UfsRealpath, Workload::Realpath, "On a UFS image"),

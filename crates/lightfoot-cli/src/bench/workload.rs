@@ -86,6 +86,11 @@ pub enum Workload {
     OverlayLstat,
     /// lstat of a random leaf, in a fork of a frozen tree
     ForkLstat,
+    /// lstat of a random leaf, in a tmpfs that folds case
+    FoldedLstat,
+    /// The same, where the names are stored in capitals and asked for in small letters
+    RespelledLstat,
+
     /// Fork a frozen tree of 100,000 files, mount it as a new task's root, and drop it
     Fork,
     /// The same, of an empty tree
@@ -156,7 +161,9 @@ impl Workload {
             Self::ProcStat | Self::ProcRead | Self::Ps => Group::Proc,
             Self::UfsLstat | Self::UfsRealpath => Group::Image,
             Self::UfsLookup | Self::UfsScan => Group::LargeDirectory,
-            Self::OverlayLstat | Self::ForkLstat => Group::Overlay,
+            Self::OverlayLstat | Self::ForkLstat | Self::FoldedLstat | Self::RespelledLstat => {
+                Group::Overlay
+            }
             Self::Fork | Self::ForkEmpty => Group::Forks,
             Self::Tree | Self::TreeCold | Self::TreeRead | Self::TreeReadCold => Group::Tree,
             Self::PathsCold => Group::Paths,

@@ -30,7 +30,7 @@ pub struct Mounts {
     ///
     /// The syntax is that of Docker's --mount, and the option can be repeated:
     ///
-    ///   type=tmpfs,dst=PATH[,ro][,size=64M][,from=ARCHIVE]...
+    ///   type=tmpfs,dst=PATH[,ro][,size=64M][,casefold][,windows_names][,from=ARCHIVE]...
     ///   type=host,src=DIR,dst=PATH[,ro][,cache=0|SECONDS|always|watch]
     ///   type=nfs,src=HOST:/EXPORT,dst=PATH[,ro][,actimeo=SECONDS][,soft][,timeo=TENTHS]
     ///   type=overlay,src=DIR,dst=PATH[,upper=DIR][,hide=PATTERN]...[,size=64M]

@@ -25,7 +25,12 @@ struct Builder {
 
 pub fn build(specs: &[Spec], intent: Intent) -> Result<(Task, Vec<Monitor>)> {
     let default_root = Spec {
-        filesystem: Filesystem::Tmpfs { max_bytes: None, archives: Vec::new() },
+        filesystem: Filesystem::Tmpfs {
+            max_bytes: None,
+            archives: Vec::new(),
+            folds_case: false,
+            has_windows_names: false,
+        },
         target: "/".into(),
         read_only: false,
         fifos: false,
@@ -54,10 +59,16 @@ pub fn build(specs: &[Spec], intent: Intent) -> Result<(Task, Vec<Monitor>)> {
 impl Builder {
     fn mount(&mut self, spec: &Spec, intent: Intent) -> Result<()> {
         match &spec.filesystem {
-            Filesystem::Tmpfs { max_bytes, archives } => {
+            Filesystem::Tmpfs { max_bytes, archives, folds_case, has_windows_names } => {
                 let mut tmpfs = Tmpfs::new();
                 if let Some(bytes) = *max_bytes {
                     tmpfs = tmpfs.max_bytes(bytes);
+                }
+                if *folds_case {
+                    tmpfs = tmpfs.casefold();
+                }
+                if *has_windows_names {
+                    tmpfs = tmpfs.windows_names();
                 }
                 let task = self.attach(spec, tmpfs)?;
                 for (index, path) in archives.iter().enumerate() {

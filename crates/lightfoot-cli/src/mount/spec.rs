@@ -29,6 +29,8 @@ pub enum Filesystem {
         max_bytes: Option<u64>,
         /// The archives to fill it from, in order.
         archives: Vec<PathBuf>,
+        folds_case: bool,
+        has_windows_names: bool,
     },
     Host {
         source: PathBuf,
@@ -61,7 +63,7 @@ struct Type {
 }
 
 const TYPES: &[Type] = &[
-    Type { name: "tmpfs", keys: &[&SIZE, &FROM], read: tmpfs },
+    Type { name: "tmpfs", keys: &[&SIZE, &FROM, &CASEFOLD, &WINDOWS_NAMES], read: tmpfs },
     Type { name: "host", keys: &[&SOURCE, &CACHE], read: host },
     Type {
         name: "nfs",
@@ -79,6 +81,8 @@ const READ_ONLY: Key = Key { names: &["ro", "readonly"], allowed: "true, false, 
 const FIFOS: Key = Key { names: &["fifos"], ..READ_ONLY };
 const SOURCE: Key = Key { names: &["src", "source"], allowed: "a directory of the host" };
 const IMAGE: Key = Key { names: &["src", "source"], allowed: "a file or device of the host" };
+const CASEFOLD: Key = Key { names: &["casefold"], ..READ_ONLY };
+const WINDOWS_NAMES: Key = Key { names: &["windows_names"], ..READ_ONLY };
 const FROM: Key = Key { names: &["from"], allowed: "a tar archive of the host" };
 const PARTITION: Key = Key { names: &["partition"], allowed: "a number from 1" };
 const UPPER: Key = Key { names: &["upper"], allowed: "a directory of the host, for the changes" };
@@ -142,6 +146,8 @@ fn tmpfs(fields: &Fields) -> Result<Filesystem> {
     Ok(Filesystem::Tmpfs {
         max_bytes: max_bytes(fields)?,
         archives: fields.repeated(&FROM, value::host_path)?,
+        folds_case: fields.switch(&CASEFOLD, value::boolean)?,
+        has_windows_names: fields.switch(&WINDOWS_NAMES, value::boolean)?,
     })
 }
 

@@ -84,11 +84,21 @@ fn sizes_are_powers_of_1024() {
     let limit = |field| parse(&format!("type=tmpfs,dst=/,{field}")).filesystem;
     assert_eq!(
         limit("tmpfs-size=1k"),
-        Filesystem::Tmpfs { max_bytes: Some(1024), archives: Vec::new() }
+        Filesystem::Tmpfs {
+            max_bytes: Some(1024),
+            archives: Vec::new(),
+            folds_case: false,
+            has_windows_names: false
+        }
     );
     assert_eq!(
         limit("size=0"),
-        Filesystem::Tmpfs { max_bytes: Some(u64::MAX), archives: Vec::new() }
+        Filesystem::Tmpfs {
+            max_bytes: Some(u64::MAX),
+            archives: Vec::new(),
+            folds_case: false,
+            has_windows_names: false
+        }
     );
 }
 

@@ -277,14 +277,15 @@ impl fuser::Filesystem for Protocol {
         offset: u64,
         size: u32,
         _: OpenFlags,
-        _: Option<LockOwner>,
+        owner: Option<LockOwner>,
         reply: ReplyData,
     ) {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
         BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size as usize), 0);
             let count = self.serve(request, |server| {
-                server.read(id.0, file.0, offset, &mut buffer[..size as usize])
+                // The page cache reads for no program in particular.
+                server.read(id.0, file.0, offset, &mut buffer[..size as usize], owner.is_some())
             });
             answer!(self, reply, count, count => reply.data(&buffer[..count]));
         });
@@ -304,9 +305,11 @@ impl fuser::Filesystem for Protocol {
     ) {
         let drops_set_id =
             how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID).then(|| Caller::of(request));
-        let appends = opened.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let at =
-            if appends { Position::End { kernel_offset: offset } } else { Position::At(offset) };
+        let at = match opened.0 & libc::O_APPEND {
+            _ if how.contains(WriteFlags::FUSE_WRITE_CACHE) => Position::Page(offset),
+            0 => Position::At(offset),
+            _ => Position::End { kernel_offset: offset },
+        };
         answer!(self, reply, self.serve(request, |server| server.write(id.0, file.0, at, data, drops_set_id)), count => reply.written(count as u32));
     }
 
@@ -564,7 +567,7 @@ impl fuser::Filesystem for Protocol {
                     OsStr::from_bytes(listed.name),
                     if attributes.ino.0 == 0 { INodeNo(listed.id) } else { attributes.ino },
                 );
-                has_entries = true;
+                has_entries |= !is_dots;
                 !reply.add_with_ttls(
                     fh,
                     listed.next,

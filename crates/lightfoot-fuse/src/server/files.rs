@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fuser::FopenFlags;
+use lightfoot::overlay::Faults;
 use lightfoot::{Errno, File, FileFlags, Handle, OpenFlags, OpenOptions, Result, Task, Whence};
 
 use super::locks::end_process_locks;
@@ -33,6 +34,8 @@ pub(crate) enum Access {
 #[derive(Clone, Copy)]
 pub(crate) enum Position {
     At(u64),
+    /// At this offset, from a mapping: no program waits for the answer.
+    Page(u64),
     /// An append. The kernel computes `kernel_offset` from its cached length, which may be out of
     /// date.
     End {
@@ -96,8 +99,14 @@ impl Server {
         flags.set(FopenFlags::FOPEN_NOFLUSH, !file.flags().writes() && !may_end_locks);
         let is_unsized =
             now.len() == 0 && !file.flags().writes() && self.mount_of(&file.handle())?.is_virtual;
-        flags.set(FopenFlags::FOPEN_DIRECT_IO, is_unsized);
+        // Rules for faults have to see each read and close.
+        let has_faults = !is_executing && file.handle().has_faults();
+        flags.set(FopenFlags::FOPEN_DIRECT_IO, is_unsized || has_faults);
         let open = OpenFile { is_executing, ..OpenFile::new(file) };
+        if has_faults {
+            flags.remove(FopenFlags::FOPEN_NOFLUSH);
+            open.is_dirty.store(true, Relaxed);
+        }
         if self.skips_opens {
             self.cached_files.insert(id, Arc::new(open));
             return Ok((NO_FH, FopenFlags::FOPEN_KEEP_CACHE));
@@ -237,7 +246,7 @@ impl Server {
             return Ok(());
         }
         let mut file = open.file.write();
-        let again = self.reopen(&file);
+        let again = Faults::sparing(|| self.reopen(&file));
         again.map_or(Ok(()), |again| std::mem::replace(&mut *file, again).close())?;
         // The kernel's page cache holds the data that it wrote, so it is valid for the new version.
         let now = file.metadata()?;
@@ -247,14 +256,25 @@ impl Server {
     }
 
     pub(crate) fn release(&self, fh: u64) -> Result<()> {
-        self.files.take(fh).map_or(Ok(()), OpenFile::close)
+        // No program would hear of a fault here.
+        Faults::sparing(|| self.files.take(fh).map_or(Ok(()), OpenFile::close))
     }
 
-    /// Fills `buffer` unless the file ends first, because the kernel treats a short read as end of
-    /// file.
-    pub(crate) fn read(&self, id: u64, fh: u64, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    /// A read for the page cache fills `buffer` unless the file ends first, because the kernel treats a short one as
+    /// the end of the file. A direct read that a fault has cut short stays short.
+    pub(crate) fn read(
+        &self,
+        id: u64,
+        fh: u64,
+        offset: u64,
+        buffer: &mut [u8],
+        is_direct: bool,
+    ) -> Result<usize> {
         let (open, mut done) = (self.get_file(id, fh, Access::Read)?, 0);
         let file = open.file.read();
+        if is_direct && file.handle().has_faults() {
+            return file.read_at(buffer, offset);
+        }
         while done < buffer.len()
             && let count @ 1.. = file.read_at(&mut buffer[done..], offset + done as u64)?
         {
@@ -289,21 +309,30 @@ impl Server {
         drops_set_id: Option<Caller>,
     ) -> Result<usize> {
         self.get_file(id, fh, Access::Change)?.modify(|file| {
-            if let Position::At(_) = at {
+            if let Position::At(_) | Position::Page(_) = at {
                 prepare_to_overwrite(file, fh)?;
             }
             drops_set_id.map(|caller| self.drop_set_id(&file.handle(), caller)).transpose()?;
             let mut done = 0;
-            // Retry short writes: the kernel cannot resume the writeback of part of a page.
+            // Retry short writes, unless a rule for faults wants the program to see them. The kernel cannot resume
+            // the writeback of part of a page.
             while done < data.len() {
                 let written = match at {
-                    Position::At(offset) => file.write_at(&data[done..], offset + done as u64),
+                    Position::At(offset) | Position::Page(offset) => {
+                        file.write_at(&data[done..], offset + done as u64)
+                    }
                     Position::End { .. } => file.append(&data[done..]),
                 };
                 match written {
                     Ok(count @ 1..) => done += count,
                     Err(error) if done == 0 => return Err(error),
                     _ => break,
+                }
+                if done < data.len()
+                    && !matches!(at, Position::Page(_))
+                    && file.handle().has_faults()
+                {
+                    break;
                 }
             }
             // If the append landed elsewhere than the kernel assumed, its page cache is wrong.

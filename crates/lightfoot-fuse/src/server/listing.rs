@@ -50,8 +50,9 @@ impl Server {
         let handle = open_dir.dir.handle();
         // The kernel drops a cached listing when the directory's mtime changes, or on a
         // notification.
-        let is_cached =
-            !self.mount_of(&handle)?.is_virtual && !handle.attribute_lease().remaining().is_zero();
+        let is_cached = !handle.has_faults()
+            && !self.mount_of(&handle)?.is_virtual
+            && !handle.attribute_lease().remaining().is_zero();
         let flags = if is_cached {
             FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE
         } else {

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod exit;
+mod faults;
 mod locks;
 mod program;
 
@@ -400,4 +401,15 @@ fn a_change_of_contents_drops_the_set_id_bits_that_it_does_on_the_kernels_tmpfs(
         let wrong: Vec<_> = pairs.filter(|(found, expected)| found != expected).collect();
         assert!(wrong.is_empty(), "found, and expected: {wrong:#?}");
     });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_a_tree_that_folds_case_no_spelling_outlives_a_change() {
+    let scene = Scene::new(Task::new(Tmpfs::new().casefold()), Options::new());
+    assert!(scene.succeeds(
+        "test ! -e DIR; mkdir Dir; test ! -e DIR/FILE; echo one > dir/File; grep -q one DIR/FILE
+         rm dir/file; test ! -e DIR/FILE; test ! -e Dir/File; echo two > DIR/fILE; grep -q two Dir/File"
+    ));
+    assert_eq!([scene.names(""), scene.names("dir")], [["Dir"], ["fILE"]]);
 }

@@ -1,10 +1,12 @@
 //! How long a filesystem's answers stay valid, for code that keeps its own cache on top of one.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::{File, Handle, Task};
 use crate::backend::Lease;
-use crate::names::Name;
+use crate::names::{Name, NameBuffer};
 use crate::sync::{Creator, pin};
-use crate::types::{AsBytes, Attributes, Result};
+use crate::types::{AsBytes, Attributes, Naming, Result, Seeds, fold_alike};
 
 impl Handle {
     /// The lease of the attributes that are cached now. It also covers attributes that are read after this
@@ -18,9 +20,20 @@ impl Handle {
         })
     }
 
-    /// As [`Handle::attribute_lease`], of what `name` leads to in this directory, or of its absence.
+    /// As [`Handle::attribute_lease`], of what `name` leads to in this directory, or of its absence. A
+    /// filesystem that folds case gives none, since a change to a name is not reported for each of its spellings.
     pub fn name_lease(&self, name: impl AsBytes) -> Lease {
-        let name = name.as_path_bytes();
+        if self.naming().folds_case { Lease::NEVER } else { self.entry_lease(name.as_path_bytes()) }
+    }
+
+    /// Whether its filesystem has [rules for faults](crate::overlay::Faults). A cache of data or of listings should
+    /// pass every call on meanwhile, or the rules would miss some.
+    pub fn has_faults(&self) -> bool {
+        self.0.mounted_backend().traits.has_faults.as_ref().is_some_and(|has| has.load(SeqCst))
+    }
+
+    /// The lease on `name` in the name cache.
+    pub(crate) fn entry_lease(&self, name: &[u8]) -> Lease {
         let (dir, sb, guard) = (&self.0.entry, self.0.sb(), pin());
         if sb.is_resident() {
             return Lease::FOREVER;
@@ -50,6 +63,27 @@ impl Handle {
     /// Whether it is known to have lost the name that it was found by.
     pub(crate) fn has_lost_its_name(&self) -> bool {
         self.0.entry.is_detached()
+    }
+
+    /// The name that it was found by, as that is stored.
+    pub(crate) fn own_name(&self) -> Option<NameBuffer> {
+        self.0.entry.parent_and_name().map(|found| found.1)
+    }
+
+    /// Whether its filesystem folds case, and stores `name`, by which it was found, in another spelling.
+    pub(crate) fn is_spelled_otherwise(&self, name: &[u8]) -> bool {
+        self.naming().folds_case
+            && self.own_name().is_some_and(|own| *own != *name && fold_alike(&own, name))
+    }
+
+    /// Of its filesystem.
+    pub(crate) fn naming(&self) -> Naming {
+        self.0.sb().protocol.naming
+    }
+
+    /// Of its filesystem.
+    pub(crate) fn seeds(&self) -> Seeds {
+        self.0.mounted_backend().traits.seeds
     }
 
     /// How many overlays a call on its filesystem passes through.

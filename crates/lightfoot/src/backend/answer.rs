@@ -63,6 +63,9 @@ pub enum Lookup<N> {
     Found(Found<N>),
     /// There is no such name, for as long as this lease holds.
     Absent(Lease),
+    /// The name leads to this node, and is stored in this spelling. It is for a back end that
+    /// [folds case](super::Traits::casefold). If the spelling is of another name, the lookup is EIO.
+    FoundAs(Vec<u8>, Found<N>),
 }
 
 /// Takes one batch of a directory's entries.
@@ -105,7 +108,7 @@ impl<N> fmt::Debug for Found<N> {
 impl<N> fmt::Debug for Lookup<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Lookup::Found(found) => found.fmt(f),
+            Lookup::Found(found) | Lookup::FoundAs(_, found) => found.fmt(f),
             Lookup::Absent(lease) => f.debug_tuple("Absent").field(lease).finish(),
         }
     }

@@ -1,5 +1,7 @@
 //! The protocols that the core can follow with a back end. [`Traits`](super::Traits) picks one of each.
 
+use crate::types::Naming;
+
 /// Who keeps the tree of names.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Residence {
@@ -93,6 +95,7 @@ pub(crate) struct Protocol {
     pub(crate) has_file_flags: bool,
     /// Locks are also taken at the source.
     pub(crate) shares_locks: bool,
+    pub(crate) naming: Naming,
 }
 
 impl Protocol {
@@ -106,6 +109,7 @@ impl Protocol {
         acls: Acls::None,
         has_file_flags: false,
         shares_locks: false,
+        naming: Naming { folds_case: false, is_windows: false },
     };
 
     /// Resets the choices that apply only to a cached back end, if this is not one.

@@ -3,12 +3,13 @@
 use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::protocol::{Authority, Consistency, Opens};
 use super::{Acls, Invalidator, Protocol, Reports, Residence, Writes};
 use crate::contents::Quota;
 use crate::sync::{Creator, Inheritance};
-use crate::types::Clock;
+use crate::types::{Clock, Seeds};
 
 /// How the core is to treat a back end.
 #[derive(Clone)]
@@ -26,6 +27,9 @@ pub struct Traits {
     /// `in_memory`.
     pub(crate) quota: Option<Arc<Quota>>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
+    pub(crate) seeds: Seeds,
+    /// Of an overlay: whether it has any rules for faults.
+    pub(crate) has_faults: Option<Arc<AtomicBool>>,
     pub(crate) invalidator: Option<Invalidator>,
     /// How many overlays a call passes through, this back end included. It is 0 for any other kind.
     pub(crate) overlay_depth: usize,
@@ -42,6 +46,8 @@ impl Traits {
             in_memory: None,
             quota: None,
             clock: None,
+            seeds: Seeds::default(),
+            has_faults: None,
             invalidator: None,
             overlay_depth: 0,
         }
@@ -139,6 +145,20 @@ impl Traits {
     /// [`Backend::lock`](super::Backend::lock). Without this they hold only within lightfoot.
     pub fn shares_locks(self) -> Traits {
         self.with(|protocol| protocol.shares_locks = true)
+    }
+
+    /// Names that differ only in case or in Unicode's normal form are one name, as in
+    /// [`Tmpfs::casefold`](crate::Tmpfs::casefold). The back end must tell names apart in the same way.
+    ///
+    /// Its lookups say how a name is stored, with [`Lookup::FoundAs`](super::Lookup::FoundAs), and the core
+    /// passes that spelling to the other methods. A rename that changes only the spelling replaces nothing.
+    pub fn casefold(self) -> Traits {
+        self.with(|protocol| protocol.naming.folds_case = true)
+    }
+
+    /// The core refuses to make the names that [`Tmpfs::windows_names`](crate::Tmpfs::windows_names) lists.
+    pub fn windows_names(self) -> Traits {
+        self.with(|protocol| protocol.naming.is_windows = true)
     }
 
     /// The back end has a thread, a connection or a file that two processes cannot share. `id` is the

@@ -72,6 +72,8 @@ pub(crate) struct Quota {
     draws: AtomicU32,
     /// The most spare frames in each shard.
     max_spares: AtomicU32,
+    /// It never gets shards, so that inode numbers do not depend on which thread asks.
+    is_unsharded: bool,
 }
 
 #[inline]
@@ -87,7 +89,17 @@ impl Quota {
     pub(crate) fn new(free: Amount, first_ino: u64) -> Quota {
         let pool = SpinLock::new(Account { free, inos: first_ino..u64::MAX, spares: Vec::new() });
         let max_spares = AtomicU32::new(max_spares(free));
-        Quota { pool, shards: OnceBox::new(), draws: AtomicU32::new(0), max_spares }
+        Quota {
+            pool,
+            shards: OnceBox::new(),
+            draws: AtomicU32::new(0),
+            max_spares,
+            is_unsharded: false,
+        }
+    }
+
+    pub(crate) fn unsharded(self) -> Quota {
+        Quota { is_unsharded: true, ..self }
     }
 
     /// Changes the limit. Nothing may have been charged yet.
@@ -155,7 +167,9 @@ impl Quota {
     #[cold]
     fn refill_and_draw(&self, amount: Amount, wants_ino: bool) -> Option<u64> {
         let mut pool = self.pool.lock();
-        if self.shards.get().is_none() && self.draws.fetch_add(1, Relaxed) < FEW_DRAWS {
+        if self.is_unsharded
+            || self.shards.get().is_none() && self.draws.fetch_add(1, Relaxed) < FEW_DRAWS
+        {
             return pool.draw(amount, wants_ino);
         }
         if pool.free.minus(amount).is_none() {

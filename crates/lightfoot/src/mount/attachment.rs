@@ -145,7 +145,7 @@ impl<'g> Ref<'g, Mount> {
 
     #[inline(always)]
     fn hash(self, point: Ref<'_, Entry>) -> u64 {
-        self.sb().keys.hash_address(point.address())
+        self.sb().keys.secret.hash_address(point.address())
     }
 }
 

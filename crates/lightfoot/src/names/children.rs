@@ -12,10 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
 
-use super::name::stripe_of;
+use super::name::{NameKeys, stripe_of};
 use super::{Entry, Name};
 use crate::node::{NodeLock, STRIPES};
-use crate::sync::{Anchor, Guard, Keys, Line, LockProof, Ref, SeqCount, Table, pin};
+use crate::sync::{Anchor, Guard, Line, LockProof, Ref, SeqCount, Table, pin};
 
 pub(crate) struct Children {
     whole: Shard,
@@ -90,7 +90,13 @@ impl Children {
 
     /// Adds the newest entry of a resident directory, which has no other of that `name`.
     #[inline(always)]
-    pub(super) fn append(&self, name: &Name, entry: Anchor<Entry>, lock: LockProof, keys: &Keys) {
+    pub(super) fn append(
+        &self,
+        name: &Name,
+        entry: Anchor<Entry>,
+        lock: LockProof,
+        keys: &NameKeys,
+    ) {
         let mut table = self.shard(name.stripe()).table.edit(lock, |entry| entry.hash(keys));
         entry.set_serial(table.next_serial(|last| match self.split.get() {
             None => last + 1,
@@ -109,7 +115,7 @@ impl Children {
         hash: u64,
         entry: Ref<Entry>,
         lock: LockProof,
-        keys: &Keys,
+        keys: &NameKeys,
     ) -> Option<Anchor<Entry>> {
         let mut table = self.shard(stripe_of(hash)).table.edit(lock, |entry| entry.hash(keys));
         table.remove_numbered(hash, entry, entry.serial())
@@ -123,7 +129,7 @@ impl Children {
         hash: u64,
         entry: Ref<Entry>,
         lock: LockProof,
-        keys: &Keys,
+        keys: &NameKeys,
     ) -> Option<Anchor<Entry>> {
         entry.close();
         let taken = self.take(hash, entry, lock, keys);
@@ -132,7 +138,7 @@ impl Children {
     }
 
     /// Moves the entries to a table for each stripe. They keep their serials, so listings go on.
-    pub(super) fn split(&self, lock: &NodeLock, keys: &Keys) {
+    pub(super) fn split(&self, lock: &NodeLock, keys: &NameKeys) {
         let rehash = |entry: &Entry| entry.hash(keys);
         let floor = AtomicU64::new(self.whole.table.last_serial(&pin()));
         let mut split =

@@ -6,7 +6,7 @@ use super::active_call::resident_child;
 use super::cache::{Claim, InvalidateOnDrop};
 use super::table_lock::{DirName, TableLock};
 use super::target::CallTarget;
-use super::{ActiveCall, DirLock, Entry, Name};
+use super::{ActiveCall, DirLock, Entry, Name, NameBuffer};
 use crate::backend::Lease;
 use crate::node::{Adopted, Move, Node, NodeArg, NodeLock, NodeUse};
 use crate::sync::{Anchor, Shared, pin};
@@ -45,6 +45,19 @@ pub(crate) struct LockedName<'a> {
     pub(crate) entry: Option<Shared<Entry>>,
     /// `None` for a resident directory. Boxed, so that the struct is small in that case.
     claim: Option<Box<Claim<'a>>>,
+    /// The entry's own name, if the filesystem folds case and the caller has spelled it otherwise.
+    spelling: Option<Box<NameBuffer>>,
+}
+
+/// The name of `entry`, unless it is spelled as `name`. The name is locked.
+#[inline(always)]
+fn other_spelling(entry: &Option<Shared<Entry>>, name: &Name) -> Option<Box<NameBuffer>> {
+    #[cold]
+    fn compare(entry: &Entry, name: &[u8]) -> Option<Box<NameBuffer>> {
+        // A lookup may be changing the spelling in a cache, so the name is read under its sequence count.
+        entry.parent_and_name().map(|found| found.1).filter(|own| **own != *name).map(Box::new)
+    }
+    compare(entry.as_ref().filter(|_| name.folds)?, name.bytes)
 }
 
 impl<'a> DirLock<'a> {
@@ -68,12 +81,14 @@ impl<'a> DirLock<'a> {
         name.check_len()?;
         let Some(cache) = &self.op.sb.cache else {
             let entry = resident_child(self.dir.shard_for(name), name).flatten();
-            return Ok(LockedName { lock: self, name, entry, claim: None });
+            let spelling = other_spelling(&entry, name);
+            return Ok(LockedName { lock: self, name, entry, claim: None, spelling });
         };
         let claim = cache.claim(self.op.sb, self.dir, *name);
         let fresh = fresh || self.op.sb.protocol.reaches_by_path();
         let entry = cache.lookup_locked(self, self.op, name, fresh)?.map(|child| child.entry);
-        Ok(LockedName { lock: self, name, entry, claim: Some(Box::new(claim)) })
+        let spelling = other_spelling(&entry, name);
+        Ok(LockedName { lock: self, name, entry, claim: Some(Box::new(claim)), spelling })
     }
 
     /// Whether the directory is known to have names. Only a resident one's are all known.
@@ -116,8 +131,26 @@ impl<'a> LockedName<'a> {
         self.lock.dir
     }
 
-    pub(crate) fn name(&self) -> &'a [u8] {
-        self.name.bytes
+    /// In the spelling that the directory has, if it has the name.
+    #[inline(always)]
+    pub(crate) fn name(&self) -> &[u8] {
+        self.spelling.as_ref().map_or(self.name.bytes, |spelling| spelling)
+    }
+
+    /// Takes the two ends of a rename. If that changes only the spelling of a name, the target comes back as absent.
+    #[cold]
+    pub(crate) fn allow_respelling([mut from, mut to]: [Self; 2]) -> [Self; 2] {
+        let entry = |name: &LockedName| name.entry.as_ref().map(|entry| entry.peek().address());
+        if entry(&from) == entry(&to) {
+            // A back end that does not say how it stores a name may have it in the caller's old spelling.
+            if to.spelling.is_none() && to.claim.is_some() {
+                from.spelling = None;
+            }
+            if from.name() != to.name.bytes {
+                (to.entry, to.spelling) = (None, None);
+            }
+        }
+        [from, to]
     }
 
     fn dir_name(&self) -> DirName<'_> {
@@ -271,8 +304,14 @@ impl<'a> LockedName<'a> {
             [self.dir().peek(), to.dir().peek()],
             [&self.lock.lock, &to.lock.lock],
         );
-        let displaced =
-            tables.relink(entry.held(), self.dir_name(), to.dir_name(), exchange, Lease::VOID);
+        let (mut old, mut new) = (self.dir_name(), to.dir_name());
+        let stored;
+        if self.spelling.is_some() || to.spelling.is_some() {
+            // As on Linux, a name that is replaced or exchanged keeps its spelling.
+            stored = [op.name(self.name()), op.name(to.name())];
+            [old.name, new.name] = stored.each_ref();
+        }
+        let displaced = tables.relink(entry.held(), old, new, exchange, Lease::VOID);
         drop((tables, paths));
         drop(displaced);
 

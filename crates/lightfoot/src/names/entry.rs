@@ -7,15 +7,16 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::children::{Children, Shard};
+use super::name::{NameKeys, lowercase};
 use super::stored_name::{MAX_CHUNKS, StoredName};
 use super::{Name, NameBuffer};
 use crate::backend::{Lease, Tokens};
 use crate::node::{Node, NodeUse};
 use crate::sync::{
-    Anchor, Change, Chunk, Edge, EdgeCell, Field, Guard, Held, Keys, Last, Object, Ref, Shared,
-    Swap, Tail, TailField, Versioned, chunk, field, leading_chunks, pin,
+    Anchor, Change, Chunk, Edge, EdgeCell, Field, Guard, Held, Last, Object, Ref, Shared, Swap,
+    Tail, TailField, Versioned, chunk, field, leading_chunks, pin,
 };
-use crate::types::{Deadline, FileType};
+use crate::types::{Deadline, FileType, fold_alike};
 
 const DIRECTORY: u8 = 1;
 const SYMLINK: u8 = 1 << 1;
@@ -33,6 +34,9 @@ const SHUT_DOWN: u8 = 1 << 6;
 /// A directory in which a file has been locked against other processes.
 const HAS_SHARED_LOCKS: u8 = 1 << 7;
 
+/// In [`Entry::stripe`]: the filesystem folds case.
+const FOLDS: u8 = 1 << 7;
+
 /// One name in one directory. With its reference count and a name of up to 16 bytes it takes 72 bytes,
 /// which exactly fill one of glibc's allocation sizes.
 #[repr(C)]
@@ -47,7 +51,7 @@ pub(crate) struct Entry {
     versioned: Versioned,
     state: AtomicU8,
     len: AtomicU8,
-    /// The name's stripe, which tells whose sequence count covers it.
+    /// The name's stripe, which tells whose sequence count covers it, and [`FOLDS`].
     stripe: AtomicU8,
     /// The name, if it fits, and a directory's children. The room for the name is fixed when the entry is
     /// made.
@@ -67,7 +71,11 @@ impl Extra {
     /// The extra parts, if any are needed, for an entry that has `room` chunks for its name.
     #[inline(always)]
     fn of(name: &Name, room: usize, tokens: Option<Shared<Tokens>>) -> Option<Shared<Extra>> {
-        let apart = if name.leading().len() < room { &[][..] } else { name.bytes };
+        Extra::if_needed(if name.leading().len() < room { &[] } else { name.bytes }, tokens)
+    }
+
+    #[inline(always)]
+    fn if_needed(apart: &[u8], tokens: Option<Shared<Tokens>>) -> Option<Shared<Extra>> {
         (!apart.is_empty() || tokens.is_some()).then(|| Extra::new(apart, tokens))
     }
 
@@ -80,6 +88,11 @@ impl Extra {
 #[inline(always)]
 fn load(chunk: &[AtomicU64; 2]) -> Chunk {
     [chunk[0].load(Relaxed), chunk[1].load(Relaxed)]
+}
+
+#[inline(always)]
+fn stripe_byte(name: &Name) -> u8 {
+    name.stripe() as u8 | if name.folds { FOLDS } else { 0 }
 }
 
 impl Object for Entry {
@@ -133,7 +146,7 @@ impl Entry {
     }
 
     pub(super) fn root(node: NodeUse) -> Anchor<Entry> {
-        Entry::build(None, &Name { bytes: b"", last: [0, 0], hash: 0 }, Some(node), None)
+        Entry::build(None, &Name::unhashed(b"", 0), Some(node), None)
     }
 
     #[inline(always)]
@@ -157,7 +170,7 @@ impl Entry {
             versioned: Versioned::new(),
             state: AtomicU8::new(kind),
             len: AtomicU8::new(name.bytes.len() as u8),
-            stripe: AtomicU8::new(name.stripe() as u8),
+            stripe: AtomicU8::new(stripe_byte(name)),
             tail: Tail::empty(),
         };
         let children = (kind == DIRECTORY).then(Children::new);
@@ -349,14 +362,14 @@ impl Entry {
 
     #[inline]
     pub(super) fn stripe(&self) -> usize {
-        self.stripe.load(Acquire).into()
+        (self.stripe.load(Acquire) & !FOLDS).into()
     }
 
     /// The last step in renaming the entry to `name`. Until then, readers check the sequence count of the
     /// table that it is leaving, which is odd, so they retry.
     #[inline]
     pub(super) fn set_stripe(&self, name: &Name) {
-        self.stripe.store(name.stripe() as u8, Release);
+        self.stripe.store(stripe_byte(name), Release);
     }
 
     #[inline]
@@ -387,19 +400,41 @@ impl Entry {
         (if self.word.load(Relaxed) == deadline.0 { deadline } else { Deadline::VOID }, tokens)
     }
 
-    /// Gives a cached name, which is `name`, a new lease. Its table is locked.
-    pub(super) fn renew(&self, name: &Name, lease: Lease) {
-        if lease.tokens.is_some() || self.terms(&pin()).1.is_some() {
+    /// Gives a cached name a new lease. Its table is locked.
+    pub(super) fn renew(&self, lease: Lease) {
+        let guard = pin();
+        if lease.tokens.is_some() || self.terms(&guard).1.is_some() {
             self.set_deadline(Deadline::VOID);
-            self.extra.replace(Extra::of(name, self.tail.chunks().len(), lease.tokens));
+            self.extra.replace(Extra::if_needed(self.name_apart(&guard), lease.tokens));
         }
         if self.deadline() != lease.deadline {
             self.set_deadline(lease.deadline);
         }
     }
 
+    /// Whether `name` is this entry's, in any spelling that its filesystem accepts.
     #[inline(always)]
     pub(super) fn is_named(&self, name: &Name, guard: &Guard) -> bool {
+        self.is_spelled(name, guard) || {
+            std::hint::cold_path();
+            self.stripe.load(Relaxed) & FOLDS != 0
+                && self.folds_like(name.bytes, name.last[0], name.last[1], guard)
+        }
+    }
+
+    /// `low` and `high` are the name's last chunk.
+    #[inline(never)]
+    fn folds_like(&self, bytes: &[u8], low: u64, high: u64, guard: &Guard) -> bool {
+        let name = Name { bytes, last: [low, high], hash: 0, folds: true };
+        let is_alike = |(at, own)| lowercase(load(own)) == lowercase(name.chunk(at));
+        let own = self.tail.chunks().get(..=name.leading().len());
+        self.name_len() == bytes.len()
+            && own.is_some_and(|own| own.iter().enumerate().all(is_alike))
+            || fold_alike(&self.name(guard), bytes)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_spelled(&self, name: &Name, guard: &Guard) -> bool {
         let (chunks, leading) = (self.tail.chunks(), name.leading());
         self.name_len() == name.bytes.len()
             && match chunks.get(leading.len()) {
@@ -411,7 +446,7 @@ impl Entry {
             }
     }
 
-    /// Whether the entry's name equals `path[start..]`.
+    /// Whether the entry is named `path[start..]`.
     #[inline(always)]
     pub(crate) fn ends(&self, path: &[u8], start: usize, guard: &Guard) -> bool {
         self.is_named(&Name::unhashed(path, start), guard)
@@ -438,10 +473,12 @@ impl Entry {
     }
 
     /// The hash of the entry's name. The caller has locked the entry's table.
-    pub(super) fn hash(&self, keys: &Keys) -> u64 {
+    pub(super) fn hash(&self, keys: &NameKeys) -> u64 {
         match self.tail.chunks().get(..=leading_chunks(self.name_len())) {
-            Some([leading @ .., last]) => keys.hash(leading.iter().map(load), load(last)),
-            _ => Name::new(self.name_apart(&pin()), keys).hash,
+            Some([leading @ .., last]) if !keys.folds => {
+                keys.secret.hash(leading.iter().map(load), load(last))
+            }
+            _ => Name::new(&self.name(&pin()), keys).hash,
         }
     }
 

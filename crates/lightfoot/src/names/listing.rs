@@ -4,7 +4,7 @@ use super::{ActiveCall, Entry, NameBuffer};
 use crate::backend::Sink;
 use crate::node::FileState;
 use crate::sync::{Shared, pin};
-use crate::types::{Errno, Error, FileType, NAME_MAX, Packed, Result};
+use crate::types::{Errno, Error, FileType, NAME_MAX, Packed, Result, scramble};
 
 /// The most entries in a batch.
 const BATCH: usize = 256;
@@ -56,11 +56,17 @@ impl ActiveCall<'_> {
             return Ok(Batch::default());
         }
         let Some(cache) = &self.sb.cache else {
-            if let Some(batch) = list_resident(dir, cookie) {
+            let list = || match self.mounted.traits.seeds.listings {
+                None => list_resident(dir, cookie),
+                Some(seed) => {
+                    list_shuffled(dir, cookie, scramble(seed) ^ dir.node().word(Packed::INO))
+                }
+            };
+            if let Some(batch) = list() {
                 return Ok(batch);
             }
             let _lock = self.lock_node(dir.node())?;
-            return Ok(list_resident(dir, cookie).expect("no rename runs in a locked directory"));
+            return Ok(list().expect("no rename runs in a locked directory"));
         };
         let mut batch = Batch::default();
         cache.fill(self, dir, |target| {
@@ -76,13 +82,49 @@ impl ActiveCall<'_> {
 /// Newest first, as on Linux's tmpfs, so that a listing never meets names made after it began.
 /// `None` if a rename interfered.
 fn list_resident(dir: &Entry, cookie: u64) -> Option<Batch> {
-    let (guard, below) = (pin(), (cookie != 0).then_some(cookie));
-    let entries = dir.children().list(below, BATCH, &guard, |(entry, cookie)| Listed {
+    let entries = by_serial(dir, (cookie != 0).then_some(cookie), BATCH)?;
+    let next = entries.get(BATCH - 1).map(|last| last.cookie);
+    Some(Batch { entries, next, is_malformed: false })
+}
+
+/// At most `count` entries whose serials are `below` that, each with its serial for its cookie.
+#[inline(always)]
+fn by_serial(dir: &Entry, below: Option<u64>, count: usize) -> Option<Vec<Listed>> {
+    let guard = pin();
+    dir.children().list(below, count, &guard, |(entry, cookie)| Listed {
         name: entry.name(&guard).to_buffer(),
         ino: entry.node().word(Packed::INO),
         file_type: entry.node().file_type(),
         cookie,
-    })?;
-    let next = entries.get(BATCH - 1).map(|last| last.cookie);
-    Some(Batch { entries, next, is_malformed: false })
+    })
+}
+
+/// Serials are shuffled within runs of this many, so that a batch need not read the whole directory.
+const RUN: u64 = 1024;
+
+/// Another serial in the same run. No two get the same.
+fn shuffled(serial: u64, seed: u64) -> u64 {
+    let round = |at: u64, key: u64| {
+        let at = (at ^ key).wrapping_mul(key >> 32 | 1) % RUN;
+        at ^ at >> 5
+    };
+    let keys = std::iter::successors(Some(scramble(seed)), |&key| Some(scramble(key)));
+    serial - serial % RUN + keys.take(4).fold(serial % RUN, round)
+}
+
+/// As [`list_resident`], in the order of the shuffled serials. A cookie is one of those plus one.
+#[cold]
+fn list_shuffled(dir: &Entry, cookie: u64, seed: u64) -> Option<Batch> {
+    let (below, count) = (cookie.checked_sub(1), 2 * RUN as usize);
+
+    let mut entries = by_serial(dir, below.map(|below| below.next_multiple_of(RUN)), count)?;
+    // If the batch is full, its last run may be incomplete, and is left to the next.
+    let floor = entries.get(count - 1).map(|last| (last.cookie / RUN + 1) * RUN);
+    entries.retain_mut(|listed| {
+        let serial = shuffled(listed.cookie, seed);
+        listed.cookie = serial + 1;
+        (floor.unwrap_or(0)..below.unwrap_or(u64::MAX)).contains(&serial)
+    });
+    entries.sort_unstable_by_key(|listed| std::cmp::Reverse(listed.cookie));
+    Some(Batch { entries, next: floor.map(|floor| floor + 1), is_malformed: false })
 }

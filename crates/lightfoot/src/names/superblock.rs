@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use super::cache::{Cache, CacheCounts};
+use super::name::NameKeys;
 use super::observers::{Event, Observers};
 use super::table_lock::TableLock;
 use super::{Entry, Name, Watched};
@@ -12,10 +13,10 @@ use crate::contents::Quota;
 use crate::node::order::{self, Rank, Ranked};
 use crate::node::{MountedBackend, Node};
 use crate::sync::{
-    Anchor, Creator, Critical, Gate, Held, Keys, Last, Length, LongMutex, LongMutexGuard, Mutex,
-    Object, Private, Shared,
+    Anchor, Creator, Critical, Gate, Held, Last, Length, LongMutex, LongMutexGuard, Mutex, Object,
+    Private, Shared,
 };
-use crate::types::{Errno, Error, Packed, Result, Unmount, anonymous_device};
+use crate::types::{Errno, Error, Naming, Packed, Result, Unmount, anonymous_device};
 
 /// The fields that mounting writes come first and those that walks read come last, so that no cache line
 /// has both.
@@ -31,7 +32,7 @@ pub(crate) struct Superblock {
     mounted: Private<Anchor<MountedBackend>>,
     /// `None` if the back end is resident.
     pub(super) cache: Option<Box<Cache>>,
-    pub(crate) keys: Keys,
+    pub(crate) keys: NameKeys,
     pub(crate) dev: u64,
     /// This field and the next two are copied from `mounted`, which an RCU walk cannot reach because it
     /// holds no reference.
@@ -40,7 +41,7 @@ pub(crate) struct Superblock {
     pub(crate) call_length: Length,
     /// Whether it is a tmpfs, in which only moving a directory needs the rename lock.
     pub(crate) is_in_memory: bool,
-    /// The quota of a tmpfs that has the system's clock. Its names may be changed
+    /// The quota of a tmpfs that has the system's clock and Linux's names. Its names may be changed
     /// [directly](super::direct), and its directories may get stripes. A tmpfs with a user's own clock gets
     /// none, because stripes would not keep its timestamps in order.
     direct_quota: Option<Arc<Quota>>,
@@ -73,16 +74,17 @@ impl Superblock {
             observers: Observers::default(),
             watched: Watched::default(),
             kind: traits.kind,
-            keys: Keys::random(),
+            keys: NameKeys::random(traits.protocol.naming.folds_case),
             dev,
             protocol: traits.protocol,
             creator: mounted.creator,
             call_length: mounted.call_length(),
             is_in_memory: traits.in_memory.is_some(),
-            direct_quota: traits
-                .quota
-                .clone()
-                .filter(|_| traits.in_memory.is_some() && traits.clock.is_none()),
+            direct_quota: traits.quota.clone().filter(|_| {
+                traits.in_memory.is_some()
+                    && traits.clock.is_none()
+                    && traits.protocol.naming == Naming::default()
+            }),
             cache: (!traits.protocol.is_resident()).then(|| Cache::new(traits.cache_budget, &root)),
             mounted: Private::new(mounted),
             root: Mutex::new(Some(root)),

@@ -195,7 +195,8 @@ impl<'a> TableLock<'a> {
         lease: Lease,
     ) -> Option<Anchor<Entry>> {
         let guard = pin();
-        let other = to.dir.get().child(to.name, &guard);
+        // If only the spelling changes, the new name leads to the entry itself.
+        let other = to.dir.get().child(to.name, &guard).filter(|&other| other != entry.peek());
         let _changes = (entry.change(), other.map(|other| other.get().change()));
         let crosses = from.dir.peek() != to.dir.peek();
         let (from_seq, to_seq) = (&from.shard().seq, &to.shard().seq);
@@ -229,6 +230,16 @@ impl<'a> TableLock<'a> {
         }
         other.set_detached(true);
         Some(displaced)
+    }
+
+    /// Gives a cached entry another spelling of its name, and ends its lease.
+    pub(super) fn respell(&self, at: DirName, entry: Ref<Entry>) {
+        let cache = self.sb.cache.as_ref().expect("the back end is cached");
+        let (_change, _write) = (entry.change(), at.shard().seq.write());
+        entry.set_deadline(Deadline::VOID);
+        cache.refund(entry);
+        entry.set_name(at.name, None);
+        cache.charge(entry);
     }
 
     /// Takes every entry out of `dir`.

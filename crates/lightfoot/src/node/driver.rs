@@ -118,10 +118,12 @@ driver! { backend;
         MountedBackend::adopt(mounted, root, ticket, true)
     }
 
-    fn lookup(call: &Call, dir: NodeArg, name: &[u8]) -> Result<Answer> {
+    // Also returns the name's stored spelling, if the back end gives one.
+    fn lookup(call: &Call, dir: NodeArg, name: &[u8]) -> Result<(Answer, Option<Vec<u8>>)> {
         Ok(match backend.lookup(call, dir.typed()?, name)? {
-            Lookup::Found(found) => Answer::Found(dir.adopt(found, false)?),
-            Lookup::Absent(lease) => Answer::Absent(lease),
+            Lookup::Found(found) => (Answer::Found(dir.adopt(found, false)?), None),
+            Lookup::FoundAs(stored, found) => (Answer::Found(dir.adopt(found, false)?), Some(stored)),
+            Lookup::Absent(lease) => (Answer::Absent(lease), None),
         })
     }
 

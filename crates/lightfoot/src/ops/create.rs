@@ -1,7 +1,7 @@
 //! `mkdir`, `mknod`, `symlink` and `link`.
 
 use super::acl::Inherited;
-use super::rights::{STICKY, may_add, may_link};
+use super::rights::{STICKY, may_add, may_link, may_name};
 use super::set_id;
 use crate::backend::{Credentials, NewNode};
 use crate::names::{ActiveCall, LockedName, TreeLock};
@@ -99,6 +99,7 @@ fn with_new_name<T>(
         return Err(Errno::ENOENT.into());
     }
     let _writing = parent.place.mount.peek().want_write()?;
+    may_name(&op, name.bytes)?;
     add(&parent, &op, &claimed)
 }
 

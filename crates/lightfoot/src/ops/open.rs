@@ -3,7 +3,7 @@
 
 use super::attributes::resize;
 use super::create::CreateRequest;
-use super::rights::may_open_planted;
+use super::rights::{may_name, may_open_planted};
 use super::{direct, stream};
 use crate::backend::{Caller, Credentials};
 use crate::file::{OpenFile, SharedFile};
@@ -287,6 +287,7 @@ fn create(
         return found.apply(&MayOpen(flags));
     }
     let writing = mount.peek().want_write()?;
+    may_name(&op, name)?;
     let mut inherited = None;
     let new = CreateRequest::of(FileType::File, mode).granted_in(&parent, &op, &mut inherited)?;
     let made = claimed.add(new.now, |dir| op.driver.create(&op.call, dir, Some(name), &new, flags));

@@ -1,6 +1,6 @@
 //! `rename`, in its three modes.
 
-use super::rights::{may_add, may_remove};
+use super::rights::{may_add, may_name, may_remove};
 use crate::mount::{Namespace, detach_mounts_on};
 use crate::names::{ActiveCall, DirLock, Entry, LockedName, Name, TreeLock};
 use crate::sync::Shared;
@@ -87,7 +87,10 @@ impl<'a> Request<'a> {
     fn claim_both(&self, [from, to]: [&'a DirLock<'a>; 2]) -> Result<[LockedName<'a>; 2]> {
         let from = from.claim(self.names[0], self.is_fresh)?;
         from.entry.as_ref().ok_or(Errno::ENOENT)?;
-        Ok([from, to.claim(self.names[1], self.is_fresh)?])
+        let both = [from, to.claim(self.names[1], self.is_fresh)?];
+        let may_respell =
+            self.op.sb.protocol.naming.folds_case && self.mode != RenameMode::Exchange;
+        Ok(if may_respell { LockedName::allow_respelling(both) } else { both })
     }
 
     /// Checks and makes the rename. Returns the replaced entry if it is a mount point in another namespace,
@@ -169,7 +172,7 @@ impl<'a> Request<'a> {
         let (op, exchange) = (self.op, self.mode == RenameMode::Exchange);
         may_remove(op, from.dir(), source, source.is_dir())?;
         match &to.entry {
-            None => may_add(op, to.dir()).map(drop)?,
+            None => may_add(op, to.dir()).and_then(|_| may_name(op, to.name()))?,
             Some(other) => {
                 may_remove(op, to.dir(), other, if exchange { other } else { source }.is_dir())?
             }

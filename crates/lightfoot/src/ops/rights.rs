@@ -4,7 +4,7 @@ use super::set_id::{GROUP_EXECUTE, SET_GID, SET_UID};
 use crate::backend::Credentials;
 use crate::names::{ActiveCall, Entry};
 use crate::sync::{Ref, Shared, pin};
-use crate::types::{Access, Errno, Packed, Result, Rights};
+use crate::types::{Access, Errno, Error, Packed, Result, Rights, is_windows_name};
 use crate::walk::check_access;
 
 pub(super) const STICKY: u32 = 0o1000;
@@ -19,6 +19,15 @@ pub(super) fn may_add(op: &ActiveCall, dir: &Shared<Entry>) -> Result<Rights> {
     let rights = op.rights(dir)?;
     check_access(op, dir, &rights, CHANGE_NAMES)?;
     Ok(rights)
+}
+
+/// EINVAL if the filesystem has Windows's rules and they forbid the new name, as on Linux's ntfs3.
+#[inline(always)]
+pub(super) fn may_name(op: &ActiveCall, name: &[u8]) -> Result<()> {
+    if op.sb.protocol.naming.is_windows && !is_windows_name(name) {
+        return Err(Error::with_reason(Errno::EINVAL, "Windows does not allow that name"));
+    }
+    Ok(())
 }
 
 /// `as_dir` says whether the call expects `victim` to be a directory.

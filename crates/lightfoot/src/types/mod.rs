@@ -10,7 +10,9 @@ mod flags;
 pub(crate) mod ioctl;
 mod lock;
 mod metadata;
+mod naming;
 mod packed;
+mod seeds;
 mod serial;
 mod ticking;
 mod time;
@@ -32,11 +34,13 @@ pub use flags::{
 };
 pub use lock::{HeldLock, LockKind, LockOwner};
 pub use metadata::{Metadata, Permissions, Statistics};
+pub(crate) use naming::{Naming, fold, fold_alike, is_windows_name};
 pub(crate) use packed::{Packed, Rights};
+pub(crate) use seeds::{Seeds, scramble};
 pub(crate) use serial::{anonymous_device, unique};
 pub use ticking::TickingClock;
 pub use time::{Clock, SetTime, Timestamp};
-pub(crate) use time::{CoarseClock, Deadline, Moment};
+pub(crate) use time::{CoarseClock, Deadline, Moment, fork_of};
 pub use watch::{WatchEvent, WatchId, WatchMask};
 #[cfg(target_os = "linux")]
 pub(crate) use xattr::FLAGS_XATTR;

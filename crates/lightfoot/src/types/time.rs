@@ -100,6 +100,11 @@ pub trait Clock: Send + Sync + 'static {
     }
 }
 
+/// The clock for a fork of a filesystem that has `clock`.
+pub(crate) fn fork_of(clock: &Arc<dyn Clock>) -> Arc<dyn Clock> {
+    clock.fork().unwrap_or_else(|| Arc::clone(clock))
+}
+
 impl<F: Fn() -> Timestamp + Send + Sync + 'static> Clock for F {
     fn now(&self) -> Timestamp {
         self()

@@ -206,6 +206,7 @@ impl<'g> Walk<'g, RcuWalk<'g>> {
         let is_name =
             |name: &[u8]| matches!(LastName::of(&name[..name.len() - 1]), LastName::Name(_));
         let is_canonical = links == 0
+            && !recorded.has_folded
             && !self.query.is_scoped()
             && path.starts_with(b"/")
             && path[1..].split_inclusive(|&byte| byte == b'/').all(is_name);

@@ -200,6 +200,7 @@ impl<'g> Mode<'g> for RcuWalk<'g> {
 
     #[inline(always)]
     fn may_search(&mut self, &dir: &PlaceRef<'g>) -> Step<()> {
+        self.recorder.note_search(dir);
         if dir.sb().protocol.reaches_by_path() {
             self.recorder.note_assumption();
             self.attempt.assume();

@@ -18,6 +18,8 @@ pub(super) struct Dependencies {
     pub(super) versions: VersionSet,
     pub(super) deadline: Deadline,
     pub(super) has_assumed: bool,
+    /// A name on the way may be stored in another spelling than the path has.
+    pub(super) has_folded: bool,
 }
 
 /// Adds to a walk's [`Dependencies`]. It does nothing if the walk is not being recorded.
@@ -29,7 +31,8 @@ impl<'a> Recorder<'a> {
 
     pub(super) fn start(dependencies: &'a DependencyCell) -> Recorder<'a> {
         let (versions, deadline) = (VersionSet::new(), Deadline::NONE);
-        *dependencies.borrow_mut() = Some(Dependencies { versions, deadline, has_assumed: false });
+        *dependencies.borrow_mut() =
+            Some(Dependencies { versions, deadline, has_assumed: false, has_folded: false });
         Recorder(Some(dependencies))
     }
 
@@ -83,6 +86,14 @@ impl<'a> Recorder<'a> {
         self.amend(move |recorded| {
             recorded.deadline = recorded.deadline.min(deadline);
             tokens.is_none_or(|tokens| tokens.include_in(&mut recorded.versions))
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn note_search(self, dir: PlaceRef<'_>) {
+        self.amend(move |recorded| {
+            recorded.has_folded |= dir.sb().protocol.naming.folds_case;
+            true
         });
     }
 

@@ -61,6 +61,11 @@ const PATHS: &[(&str, Result<(), Errno>)] = &[
     ("/overlay/a/new", Ok(())),
     ("/overlay/a/missing", Err(Errno::ENOENT)),
     ("/over-host/link", Ok(())),
+    ("/folded/Dir/File", Ok(())),
+    ("/folded/dIR/fILE", Ok(())),
+    ("/folded/dir/CAFE\u{301}", Ok(())),
+    ("/folded/dir/Missing", Err(Errno::ENOENT)),
+    ("/folded-fork/dIR/fILE", Ok(())),
     ("/image/dir/missing", Err(Errno::ENOENT)),
     ("/proc/1/status", Ok(())),
     ("/proc/1/task/1/stat", Ok(())),
@@ -166,6 +171,14 @@ fn build(host: &Path) -> Scene {
         .unwrap();
     }
     root.write("/overlay/a/new", "").unwrap();
+    ["/folded", "/folded-fork"].iter().for_each(|point| root.create_dir(point).unwrap());
+    root.mount("/folded", Tmpfs::new().casefold()).unwrap();
+    root.create_dir("/folded/Dir").unwrap();
+    ["File", "Caf\u{e9}"]
+        .iter()
+        .for_each(|name| root.write(format!("/folded/Dir/{name}"), "").unwrap());
+    let frozen = lightfoot::overlay::Frozen::new(&root, "/folded").unwrap();
+    root.mount("/folded-fork", frozen.fork()).unwrap();
 
     let token = Token::new();
     let remote =

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use lightfoot::overlay::Frozen;
+use lightfoot::backend::Attributes;
+use lightfoot::overlay::{Frozen, Options};
 use lightfoot::{Proc, Task, TickingClock, Timestamp, Tmpfs};
 
 use crate::scene::*;
@@ -38,4 +39,70 @@ fn any_other_clock_is_shared() {
     let task = Task::new(Tmpfs::new().clock(|| Timestamp::new(7, 0)));
     let fork = Task::new(Frozen::new(&task, "/").unwrap().fork());
     assert_eq!(fork.create_new("file").unwrap().metadata().unwrap().mtime(), 7);
+}
+
+/// Makes files from one thread after another, and returns all that a listing and `stat` say of them.
+fn made_in_turn(task: &Task) -> Vec<(Vec<u8>, Attributes)> {
+    for thread in 0..20 {
+        let make = || (0..10).for_each(|file| task.write(format!("{thread}-{file}"), "x").unwrap());
+        std::thread::scope(|scope| drop(scope.spawn(make)));
+    }
+    let described = |name: Vec<u8>| (name.clone(), task.metadata(name).unwrap().attributes());
+    listing(task).into_iter().map(described).collect()
+}
+
+fn listing(task: &Task) -> Vec<Vec<u8>> {
+    task.read_dir("/").unwrap().map(|entry| entry.unwrap().name().to_vec()).collect()
+}
+
+#[test]
+fn with_a_seed_inode_numbers_times_and_listings_repeat() {
+    let seeded = |seed| Task::new(Tmpfs::new().seed(seed));
+    let fork = |seed| {
+        let fixture = seeded(seed);
+        add(&fixture, "one two");
+        Task::new(Frozen::new(&fixture, "/").unwrap().fork())
+    };
+    let over = |seed| Task::new(Options::new().seed(seed).over(Tmpfs::new()).unwrap());
+    for new in [&seeded as &dyn Fn(u64) -> Task, &fork, &over] {
+        let [first, again, other] = [1, 1, 2].map(|seed| made_in_turn(&new(seed)));
+        assert!(first == again && first != other);
+    }
+}
+
+#[test]
+fn a_fork_whose_clock_is_behind_its_fixture_shows_each_change() {
+    let frozen = Frozen::new(&tree("dir/file"), "/").unwrap();
+    let task = Task::new(frozen.fork_with(Options::new().seed(1)).unwrap());
+    task.write("dir/file", "").and_then(|()| task.write("dir/new", "")).unwrap();
+    for path in ["dir", "dir/file"] {
+        let found = task.metadata(path).unwrap();
+        assert_eq!([found.mtime(), found.ctime()], [1_577_836_800; 2], "{path}");
+    }
+}
+
+#[test]
+fn a_shuffled_listing_has_each_name_once_in_the_order_of_its_seed() {
+    for count in [20, 2048, 5000] {
+        let filled = |seed| {
+            let task = Task::new(Tmpfs::new().shuffle(seed));
+            (0..count).for_each(|number| task.write(format!("{number:04}"), "").unwrap());
+            task
+        };
+        let fork = |seed| Task::new(Frozen::new(&filled(seed), "/").unwrap().fork());
+        for new in [&filled as &dyn Fn(u64) -> Task, &fork] {
+            let [mut first, again, other] = [1, 1, 2].map(|seed| listing(&new(seed)));
+            assert!(first == again && first != other && !first.iter().rev().is_sorted());
+            first.sort();
+            assert!(
+                first.into_iter().eq((0..count).map(|number| format!("{number:04}").into_bytes()))
+            );
+        }
+        // A listing goes on while its names are removed.
+        let task = filled(3);
+        task.read_dir("/")
+            .unwrap()
+            .for_each(|entry| task.remove_file(entry.unwrap().name()).unwrap());
+        assert!(listing(&task).is_empty());
+    }
 }

@@ -1,6 +1,7 @@
 //! Overlays, through the public API. `lightfoot-cli` holds them to the kernel with call scripts.
 
 mod apply;
+mod casefold;
 mod diff;
 #[cfg(target_os = "linux")]
 mod directory;
@@ -13,6 +14,7 @@ mod races;
 mod random;
 mod restrictions;
 mod scene;
+mod snapshots;
 mod stacking;
 mod view;
 #[cfg(target_os = "linux")]

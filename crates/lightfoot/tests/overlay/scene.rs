@@ -1,6 +1,6 @@
 //! An overlay on a tmpfs that the test can change too.
 
-use lightfoot::overlay::{Applied, Apply, ChangeKind, ChangeSet, ConflictKind, Options};
+use lightfoot::overlay::{Applied, Apply, Change, ChangeKind, ChangeSet, ConflictKind, Options};
 use lightfoot::{CopyOptions, Task, Tmpfs};
 use test_support::Snapshot;
 
@@ -48,7 +48,11 @@ pub fn text(task: &Task, path: &str) -> String {
 }
 
 pub fn diff(changes: &ChangeSet) -> String {
-    let lines = changes.diff().unwrap().into_iter().map(|change| {
+    listed(changes.diff().unwrap())
+}
+
+pub fn listed(changes: Vec<Change>) -> String {
+    let lines = changes.into_iter().map(|change| {
         let letter = match change.kind() {
             ChangeKind::Added => "A",
             ChangeKind::Removed => "D",

@@ -4,6 +4,7 @@
 mod acls;
 mod api;
 mod blocking;
+mod casefold;
 mod conveniences;
 mod copy_tree;
 mod descriptors;

@@ -19,6 +19,7 @@ pub struct Remote {
     pub traits: Traits,
     pub lease: Arc<dyn Fn() -> Lease + Send + Sync>,
     pub lists_nodes: bool,
+    pub tells_spelling: bool,
     hook: Arc<Mutex<Hook>>,
     log: Arc<Mutex<Vec<String>>>,
 }
@@ -31,6 +32,7 @@ impl Remote {
             traits: Traits::cached(),
             lease: Arc::new(|| Lease::FOREVER),
             lists_nodes: false,
+            tells_spelling: false,
             hook: Arc::new(Mutex::new(Arc::new(|_| Ok(())))),
             log: Arc::default(),
         }
@@ -105,6 +107,10 @@ impl Backend for Remote {
         let lease = (self.lease)();
         let answer = match self.find(&dir, name) {
             Err(error) if error == Errno::ENOENT => Ok(Lookup::Absent(lease)),
+            Ok(found) if self.tells_spelling => {
+                let path = self.source.describe(dir.at(name).follow(false))?;
+                Ok(Lookup::FoundAs(path.file_name().unwrap().as_encoded_bytes().into(), found))
+            }
             found => found.map(Lookup::Found),
         };
         self.answered("lookup", name, answer)

@@ -49,14 +49,19 @@ impl DiskFile for TaskFile {
     }
 
     fn status_of(&self, name: &[u8]) -> Result<Option<Status>> {
-        match self.task.metadata(self.at(name)) {
+        match self.reach(name).and_then(|found| found.status()) {
             Err(error) if error == Errno::ENOENT => Ok(None),
-            found => found.map(|found| Some(status(found))),
+            found => found.map(Some),
         }
     }
 
     fn reach(&self, name: &[u8]) -> Result<Fd> {
-        Ok(TaskFile::root(&self.task, self.task.handle(self.at(name))?, self.disk))
+        let found = self.task.handle(self.at(name))?;
+        // A rollback tells from the names whether a step has changed a spelling.
+        if found.is_spelled_otherwise(name) {
+            return Err(Errno::ENOENT.into());
+        }
+        Ok(TaskFile::root(&self.task, found, self.disk))
     }
 
     fn open(&self, name: &[u8]) -> Result<Fd> {

@@ -8,7 +8,7 @@ use super::view::{Lower, Overlay, Sharing};
 use crate::api::{CopyOptions, Handle, Task, ToLocation};
 use crate::fs::tmpfs::Tmpfs;
 use crate::mount::MountOptions;
-use crate::types::{Clock, Result};
+use crate::types::{Clock, Result, fork_of};
 
 /// A fixture, built once and forked for each test. Clones and forks share its data.
 #[derive(Clone)]
@@ -17,14 +17,10 @@ pub struct Frozen {
     clock: Option<Arc<dyn Clock>>,
 }
 
-fn fork_of(clock: &Arc<dyn Clock>) -> Arc<dyn Clock> {
-    clock.fork().unwrap_or_else(|| Arc::clone(clock))
-}
-
 impl Frozen {
     /// Takes the tree at `dir` as it is now, into memory of its own. It keeps what
-    /// [`Task::copy_tree`] keeps, with owners, flags and devices. If the filesystem of `dir` was given a
-    /// [clock](Clock), forks have that too.
+    /// [`Task::copy_tree`] keeps, with owners, flags and devices. Forks have the [clock](Clock), the seeds
+    /// and the rules for names of the filesystem of `dir`.
     ///
     /// # Errors
     /// Those of [`Task::copy_tree`]. ENOTDIR if `dir` is no directory.
@@ -39,9 +35,10 @@ impl Frozen {
 
     fn copy(task: &Task, dir: &Handle, one_filesystem: bool) -> Result<Frozen> {
         let clock = dir.clock().map(fork_of);
+        let own = Tmpfs::new().like(dir.naming(), dir.seeds());
         let own = Task::new(match clock.clone() {
-            Some(clock) => Tmpfs::new().clock(move || clock.now()),
-            None => Tmpfs::new(),
+            Some(clock) => own.clock(move || clock.now()),
+            None => own,
         });
         let all = CopyOptions::new().owners(true).devices(true).flags(true);
         task.copy_tree(dir.at("."), &own, "/tree", all.one_filesystem(one_filesystem))?;

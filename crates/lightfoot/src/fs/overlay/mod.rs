@@ -9,8 +9,8 @@
 // - `view` lays the store over the lower tree, and is the back end.
 // - `review` compares the view with the lower tree, and applies and undoes the changes.
 //
-// `options`, `change_set` and `frozen` are the public face, which puts the parts together. `digest`,
-// `path` and `patterns` use none of them. `docs/overlay.md` defines the terms.
+// `options`, `change_set`, `frozen` and `snapshot` are the public face, which puts the parts together.
+// `digest`, `path` and `patterns` use none of them. `docs/overlay.md` defines the terms.
 mod change_set;
 mod digest;
 mod frozen;
@@ -18,6 +18,7 @@ mod options;
 mod path;
 mod patterns;
 mod review;
+mod snapshot;
 mod store;
 mod view;
 
@@ -28,6 +29,7 @@ pub use frozen::Frozen;
 pub use options::Options;
 pub use review::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone};
 pub use review::{Change, ChangeKind, Conflict, ConflictKind, Version};
+pub use snapshot::Snapshot;
 pub use view::{Fault, Faults, Operation, Overlay};
 
 use crate::backend::{Backend, Refusing};
@@ -50,4 +52,4 @@ impl Overlay {
     }
 }
 
-crate::api::unwind_safe!(Frozen, Faults, ChangeSet);
+crate::api::unwind_safe!(Frozen, Snapshot, Faults, ChangeSet);

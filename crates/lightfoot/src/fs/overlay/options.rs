@@ -12,10 +12,10 @@ use super::review::Applier;
 #[cfg(target_os = "linux")]
 use super::store::UpperDir;
 use super::store::{Limits, Settings, State, Store};
-use super::view::{Lower, Overlay};
+use super::view::{Lower, MergedFs, Overlay};
 use crate::api::{Task, ToLocation};
 use crate::backend::Backend;
-use crate::types::{AsBytes, Clock, Errno, Result};
+use crate::types::{AsBytes, Clock, Errno, Error, Result, Seeds, scramble};
 
 /// How to start an [`Overlay`]. Starting one reads nothing of the lower tree.
 #[derive(Clone, Default)]
@@ -23,6 +23,7 @@ pub struct Options {
     patterns: Vec<Vec<u8>>,
     limits: Limits,
     clock: Option<Arc<dyn Clock>>,
+    seeds: Seeds,
     #[cfg(target_os = "linux")]
     watch: bool,
     #[cfg(target_os = "linux")]
@@ -59,6 +60,17 @@ impl Options {
         Options { clock: Some(Arc::new(clock)), ..self }
     }
 
+    /// Makes the inode numbers and times of changes the same on every run, as [`Tmpfs::seed`](crate::Tmpfs::seed) does.
+    /// A fork has its fixture's seed unless it is given one. A directory of changes that is resumed keeps its numbers.
+    pub fn seed(self, seed: u64) -> Options {
+        Options { seeds: Seeds { numbers: Some(seed), ..self.seeds }, ..self }
+    }
+
+    /// Lists each directory in an order that `seed` picks. A fork has its fixture's seed unless it is given one.
+    pub fn shuffle(self, seed: u64) -> Options {
+        Options { seeds: Seeds { listings: Some(seed), ..self.seeds }, ..self }
+    }
+
     /// Over all of a filesystem that nothing else has mounted.
     ///
     /// # Errors
@@ -78,22 +90,27 @@ impl Options {
         self.start(Lower::shared(task, root.ok_or(Errno::ENOTDIR)?), None)
     }
 
-    fn start(self, lower: Lower, host_path: Option<Vec<u8>>) -> Result<Overlay> {
+    fn start(mut self, lower: Lower, host_path: Option<Vec<u8>>) -> Result<Overlay> {
         lower.check_depth()?;
+        if self.seeds.numbers.is_some() {
+            self.clock.get_or_insert_with(|| Arc::new(Seeds::clock()));
+        }
         let settings = Settings {
             lower: host_path.unwrap_or_default(),
             patterns: self.patterns.clone(),
             root: lower.root().last_attributes().ino,
-            tag: RandomState::new().hash_one(0),
+            tag: self.seeds.numbers.map_or_else(|| RandomState::new().hash_one(0), scramble),
         };
-        let fresh = State::new(settings, lower.root().last_attributes());
+        let fresh = State::new(settings, lower.root().last_attributes(), lower.is_frozen());
         #[cfg(target_os = "linux")]
         if let Some(upper) = &self.upper {
             let (directory, state) = UpperDir::resume(upper, fresh)?;
             return self.in_directory(lower, directory, state);
         }
-        let store = Store::in_memory(fresh, self.limits, self.clock.clone());
-        Ok(Overlay::new(lower, Patterns::new(&self.patterns), store, self.clock))
+        let new_store = if lower.is_frozen() { Store::of_fork } else { Store::in_memory };
+        let store = new_store(fresh, self.limits, self.clock.clone());
+        let hidden = Patterns::new(&self.patterns).for_names(lower.naming());
+        Ok(Overlay::new(lower, hidden, store, self.clock, self.seeds))
     }
 
     pub(super) fn over_frozen(
@@ -101,7 +118,20 @@ impl Options {
         lower: &Lower,
         clock: Option<Arc<dyn Clock>>,
     ) -> Result<Overlay> {
-        Options { clock: self.clock.or(clock), ..self }.start(lower.clone(), None)
+        let seeds = self.seeds.or(lower.root().seeds());
+        Options { clock: self.clock.or(clock), seeds, ..self }.start(lower.clone(), None)
+    }
+
+    /// Starts a fork that has the changes of `fork`.
+    pub(super) fn over_copy(self, fork: &MergedFs) -> Result<Overlay> {
+        let is_refused = !self.patterns.is_empty() || self.seeds.numbers.is_some();
+        #[cfg(target_os = "linux")]
+        let is_refused = is_refused || self.upper.is_some();
+        if is_refused {
+            let reason = "a snapshot keeps its hidden paths and its seed, and stays in memory";
+            return Err(Error::with_reason(Errno::EINVAL, reason));
+        }
+        fork.copy(self.limits, self.clock, self.seeds)
     }
 }
 
@@ -150,10 +180,10 @@ impl Options {
         directory: UpperDir,
         state: State,
     ) -> Result<Overlay> {
-        let mut hidden = Patterns::new(&state.settings().patterns);
+        let mut hidden = Patterns::new(&state.settings().patterns).for_names(lower.naming());
         hidden.add_path(directory.path_within(&state.settings().lower));
         let store = Store::in_directory(directory, state, self.limits)?;
-        let overlay = Overlay::new(lower, hidden, store, self.clock);
+        let overlay = Overlay::new(lower, hidden, store, self.clock, self.seeds);
         if overlay.fs().store().is_writable() {
             Applier::run(overlay.fs(), true, |applier| {
                 applier.clean_up();

@@ -115,7 +115,8 @@ impl Backend for Tmpfs {
         let (clock, in_memory) = (self.clock.clone(), Some(TypeId::of::<Tmpfs>()));
         let quota = Some(self.quota.clone());
         let traits = Traits::resident().kind("tmpfs").stateless_files().posix_acls().file_flags();
-        Traits { clock, in_memory, quota, ..traits }
+        Traits { clock, in_memory, quota, seeds: self.seeds, ..traits }
+            .with(|protocol| protocol.naming = self.naming)
     }
 
     fn root(&self) -> Found<Node> {

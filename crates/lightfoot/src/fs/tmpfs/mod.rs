@@ -9,7 +9,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use crate::contents::{Amount, Quota};
-use crate::types::Clock;
+use crate::types::{Clock, Naming, Seeds, scramble};
 
 const ROOT_INO: u64 = 1;
 /// Stands for no limit. It is half the range, so that adding to it cannot overflow.
@@ -27,6 +27,8 @@ pub struct Tmpfs {
     limit: Amount,
     quota: Arc<Quota>,
     clock: Option<Arc<dyn Clock>>,
+    naming: Naming,
+    seeds: Seeds,
 }
 
 impl Tmpfs {
@@ -34,7 +36,8 @@ impl Tmpfs {
     /// that is not known.
     pub fn new() -> Tmpfs {
         let limit = Amount { bytes: default_bytes(), inodes: UNLIMITED };
-        Tmpfs { limit, quota: Arc::new(Quota::new(below_root(limit), ROOT_INO + 1)), clock: None }
+        let quota = Arc::new(Quota::new(below_root(limit), ROOT_INO + 1));
+        Tmpfs { limit, quota, clock: None, naming: Naming::default(), seeds: Seeds::default() }
     }
 
     /// Limits its memory; beyond that, calls fail with ENOSPC. Data counts in pages of 4 KiB, and
@@ -54,6 +57,51 @@ impl Tmpfs {
     /// Takes timestamps from `clock`, for tests and for reproducible builds.
     pub fn clock(self, clock: impl Clock) -> Tmpfs {
         Tmpfs { clock: Some(Arc::new(clock)), ..self }
+    }
+
+    /// Makes inode numbers, times and listings the same on every run that makes the same calls in the same order,
+    /// from any threads. Each seed gives other inode numbers. Unless it is given a [clock](Tmpfs::clock), it gets a
+    /// [`TickingClock`](crate::TickingClock) that starts at the beginning of 2020.
+    pub fn seed(self, seed: u64) -> Tmpfs {
+        let first_ino = ROOT_INO + 1 + scramble(seed) % (1 << 24);
+        Tmpfs {
+            quota: Arc::new(Quota::new(below_root(self.limit), first_ino).unsharded()),
+            clock: self.clock.or_else(|| Some(Arc::new(Seeds::clock()))),
+            seeds: Seeds { numbers: Some(seed), ..self.seeds },
+            ..self
+        }
+    }
+
+    /// Lists each directory in an order that `seed` picks, and not newest first, to catch code that relies on one.
+    pub fn shuffle(self, seed: u64) -> Tmpfs {
+        Tmpfs { seeds: Seeds { listings: Some(seed), ..self.seeds }, ..self }
+    }
+
+    /// Takes names that differ only in case or in Unicode's normal form for one name, as macOS does. A name keeps
+    /// the spelling that it was made with, until it is renamed to another.
+    ///
+    /// ```
+    /// use lightfoot::{Task, Tmpfs};
+    ///
+    /// let task = Task::new(Tmpfs::new().casefold());
+    /// task.write("/Straße", "")?;
+    /// assert_eq!(task.canonicalize("/STRASSE")?.to_str(), Some("/Straße"));
+    /// # Ok::<(), lightfoot::Error>(())
+    /// ```
+    pub fn casefold(self) -> Tmpfs {
+        Tmpfs { naming: Naming { folds_case: true, ..self.naming }, ..self }
+    }
+
+    /// Refuses, with EINVAL, to make a name that Windows would refuse or alter: one that has a control character or
+    /// any of `<>:"\|?*`, ends in a dot or a space, is not UTF-8, or names a device, as `nul` and `COM1.txt` do.
+    /// Windows also [folds case](Tmpfs::casefold).
+    pub fn windows_names(self) -> Tmpfs {
+        Tmpfs { naming: Naming { is_windows: true, ..self.naming }, ..self }
+    }
+
+    /// With the names and seeds of another filesystem.
+    pub(super) fn like(self, naming: Naming, seeds: Seeds) -> Tmpfs {
+        Tmpfs { naming, seeds, ..seeds.numbers.into_iter().fold(self, Tmpfs::seed) }
     }
 
     fn with_limit(self, limit: Amount) -> Tmpfs {

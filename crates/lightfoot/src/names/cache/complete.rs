@@ -16,6 +16,8 @@ pub(super) struct Completion<'a> {
     pub(super) cache: &'a Cache,
     pub(super) op: &'a ActiveCall<'a>,
     pub(super) at: DirName<'a>,
+    /// The back end has said that the name is stored in just this spelling.
+    pub(super) is_spelled: bool,
     pub(super) flight_guard: &'a FlightGuard<'a>,
 }
 
@@ -73,7 +75,10 @@ impl Completion<'_> {
         let guard = pin();
         let known = dir.get().child(self.at.name, &guard);
         if let Some(known) = known.filter(|known| known.leads_to(node.as_ref())) {
-            known.renew(self.at.name, lease);
+            if self.is_spelled && !known.is_spelled(self.at.name, &guard) {
+                tables.respell(self.at, known);
+            }
+            known.renew(lease);
             if attributes.rights_changed {
                 known.change();
             }

@@ -116,7 +116,7 @@ impl Cache {
         tables.flights_mut().void(dir.peek(), Some(name.hash));
         let guard = pin();
         let entry = dir.child(name, &guard)?;
-        entry.renew(name, Lease::VOID);
+        entry.renew(Lease::VOID);
         entry.change();
         (!entry.is_absent()).then(|| entry.try_share())?
     }

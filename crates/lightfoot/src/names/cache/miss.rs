@@ -12,7 +12,7 @@ use crate::names::{ActiveCall, Child, DirLock, Entry, Name};
 use crate::node::{Adopted, Answer, NodeArg};
 use crate::sync::{Guard, Ref, Shared, pin};
 use crate::testing::{Stall, stall};
-use crate::types::{Deadline, Errno, Result};
+use crate::types::{Deadline, Errno, Error, Result};
 
 /// After this many answers that were overtaken, a lookup locks the directory.
 const UNLOCKED_TRIES: usize = 3;
@@ -114,9 +114,16 @@ impl Cache {
         drop(flights);
 
         let call = Call { fresh, ..op.call };
-        let answer = op.driver.lookup(&call, CallTarget::new(op, at.dir).arg(), at.name.bytes)?;
+        let (answer, spelling) =
+            op.driver.lookup(&call, CallTarget::new(op, at.dir).arg(), at.name.bytes)?;
+        let spelled = spelling.as_deref().map(|spelling| op.name(spelling));
+        if spelled.is_some_and(|spelled| spelled.hash != hash || !is_valid_name(spelled.bytes)) {
+            return Err(Error::with_reason(Errno::EIO, "a lookup has found another name"));
+        }
+        let (at, is_spelled) =
+            (DirName { name: spelled.as_ref().unwrap_or(at.name), ..at }, spelled.is_some());
         stall(Stall::BeforeLanding);
-        let outcome = Completion { cache: self, op, at, flight_guard: &flight_guard }
+        let outcome = Completion { cache: self, op, at, is_spelled, flight_guard: &flight_guard }
             .complete(answer, is_locked);
         drop(flight_guard);
         self.trim(op.sb);
@@ -148,7 +155,7 @@ impl Cache {
                 && tables.flights().find(dir.peek(), Purpose::Change(name.hash)).is_none()
                 && dir.child(&name, &pin()).is_none_or(|known| known.leads_to(Some(&found.node)));
             if is_news {
-                Completion { cache: self, op, at, flight_guard: &flight_guard }
+                Completion { cache: self, op, at, is_spelled: true, flight_guard: &flight_guard }
                     .enter(tables, Answer::Found(found));
             } else {
                 drop(tables);

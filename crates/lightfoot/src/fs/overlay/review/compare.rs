@@ -123,7 +123,7 @@ pub(super) fn compare(view: MergedView, renames: Renames, paths: &mut Paths) -> 
         found,
     };
     // Reserve once, because growing would take up to three times the room.
-    comparer.found.items.reserve_exact(state.records().len());
+    comparer.found.items.reserve_exact(state.record_count());
     comparer.start()?;
     while let Some(pair) = comparer.pending.pop() {
         let names = comparer.names(&pair);

@@ -9,14 +9,15 @@ use std::sync::Arc;
 use super::item::{DiffItem, LowerSide, MergedSide};
 use super::judge::ConflictKind;
 use super::paths::{PathId, PathPrinter, Paths, ROOT};
+use crate::api::Handle;
 use crate::fs::disk::{FLAGS, PROTECTING, is_same_value};
 use crate::fs::overlay::path::to_path;
 use crate::fs::overlay::store::{DataId, State};
-use crate::fs::overlay::view::MergedFs;
-use crate::types::{AclKind, Errno, FileFlags, FileType, Permissions, Result};
+use crate::fs::overlay::view::{MergedFile, MergedFs, MergedView};
+use crate::types::{AclKind, Attributes, Errno, FileFlags, FileType, Permissions, Result};
 
 /// A longer path is not listed, since a chain of directories takes room by the square of its depth.
-const MAX_LISTED_PATH: usize = 16 << 10;
+pub(super) const MAX_LISTED_PATH: usize = 16 << 10;
 
 /// What has become of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,8 @@ pub enum ChangeKind {
     Renamed,
 }
 
-/// One difference between an overlay and its lower tree.
+/// One difference between an overlay and its lower tree. Between two [snapshots](crate::overlay::Snapshot::diff), the
+/// earlier one takes the place of the lower tree.
 #[derive(Clone, Debug)]
 pub struct Change {
     kind: ChangeKind,
@@ -65,6 +67,8 @@ pub struct Version {
 enum Contents {
     /// A lower file's path, and the `fields` of its fingerprint.
     Lower(Box<[u8]>, u64),
+    /// A lower file that cannot change.
+    Frozen(Handle),
     Stored(DataId),
     Bytes(Arc<[u8]>),
 }
@@ -148,7 +152,7 @@ impl Change {
             .then_some((fields, if has_kept_mode { before.mode } else { after.mode }))
     }
 
-    fn new(path: &[u8], before: Option<Version>, after: Option<Version>) -> Change {
+    pub(super) fn new(path: &[u8], before: Option<Version>, after: Option<Version>) -> Change {
         let kind = match (&before, &after) {
             (None, _) => ChangeKind::Added,
             (_, None) => ChangeKind::Removed,
@@ -189,7 +193,15 @@ impl Change {
         } else {
             (new.has_new_acl, new.flags.intersects(PROTECTING))
         };
-        Change { changes_acl, new_flags: changes_flags.then_some(new.flags), ..self }
+        self.with_restrictions(changes_acl, changes_flags.then_some(new.flags))
+    }
+
+    pub(super) fn with_restrictions(
+        self,
+        changes_acl: bool,
+        new_flags: Option<FileFlags>,
+    ) -> Change {
+        Change { changes_acl, new_flags, ..self }
     }
 
     /// Adds the conflict of `item`, which is the item at the path of this change's `before`.
@@ -208,6 +220,22 @@ impl Change {
 
 #[expect(clippy::len_without_is_empty, reason = "named as in std::fs")]
 impl Version {
+    /// A file of an overlay that no longer changes.
+    pub(super) fn frozen(fs: &Arc<MergedFs>, view: MergedView, file: &MergedFile) -> Version {
+        let Attributes { file_type, mode, size: len, .. } = file.attributes;
+        let contents = match (view.record(file).and_then(|record| record.data), &file.original) {
+            (Some(data), _) => Contents::Stored(data),
+            (None, Some(original)) if file_type.is_file() => {
+                Contents::Frozen(original.handle.clone())
+            }
+            _ if file_type.is_symlink() => {
+                Contents::Bytes(view.link_target(file).unwrap_or_default().into())
+            }
+            _ => Contents::Bytes(Arc::default()),
+        };
+        Version { file_type, mode, len, contents, fs: Arc::clone(fs) }
+    }
+
     /// The kind of file.
     pub fn file_type(&self) -> FileType {
         self.file_type
@@ -237,6 +265,7 @@ impl Version {
             (Contents::Lower(path, _), FileType::Symlink) => {
                 lower.link_target(&lower.handle(path)?)
             }
+            (Contents::Frozen(file), _) => lower.read(file),
             (Contents::Lower(..), _) => Ok(Vec::new()),
             (Contents::Stored(data), _) => store.read(*data),
             (Contents::Bytes(bytes), _) => Ok(bytes.to_vec()),
@@ -366,8 +395,12 @@ pub(super) fn describe(
         let dir = || Some(version(FileType::Directory, 0, 0, lower(path, 0)));
         Change::new(&bytes(path), dir(), dir())
     }));
-    changes.sort_unstable_by(|one, other| one.sort_key().cmp(&other.sort_key()));
+    sort_by_path(&mut changes);
     changes
+}
+
+pub(super) fn sort_by_path(changes: &mut [Change]) {
+    changes.sort_unstable_by(|one, other| one.sort_key().cmp(&other.sort_key()));
 }
 
 impl Change {

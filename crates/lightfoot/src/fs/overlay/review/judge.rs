@@ -53,17 +53,10 @@ impl Conflict {
 
 /// The digest of the first `len` bytes of a merged file, or of a symlink's target.
 fn digest_of(view: MergedView, new: &MergedFile, len: u64) -> Option<u64> {
-    let file = match (view.record(new).and_then(|record| record.data), &new.original) {
-        _ if new.attributes.file_type.is_symlink() => {
-            return Some(digest(0, &view.link_target(new).ok()?));
-        }
-        (Some(data), _) => view.store().open(data),
-        (None, Some(original)) if new.attributes.file_type.is_file() => {
-            view.lower().open(&original.handle)
-        }
-        _ => return None,
-    };
-    let file = file.ok()?;
+    if new.attributes.file_type.is_symlink() {
+        return Some(digest(0, &view.link_target(new).ok()?));
+    }
+    let file = view.open_data(new).ok()?;
     digest_file(len, |buffer, offset| file.read_at(buffer, offset))
 }
 

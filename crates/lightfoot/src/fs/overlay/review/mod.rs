@@ -9,6 +9,7 @@
 //! tree as it is then.
 
 mod apply;
+mod between;
 mod compare;
 mod diff;
 mod item;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 pub(crate) use apply::rescue;
 pub use apply::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone};
 pub(crate) use apply::{Applier, last_apply};
+pub(crate) use between::changes_between;
 pub(crate) use compare::Renames;
 pub use diff::{Change, ChangeKind, Version};
 pub use judge::{Conflict, ConflictKind};

@@ -27,7 +27,7 @@ impl State {
     /// The numbers in the names of the data files and bases that this state refers to.
     pub(crate) fn stored(&self) -> impl Iterator<Item = u64> {
         let bases = self.all_entries().filter_map(|(_, _, entry)| entry.was?.contents);
-        self.records.values().filter_map(|record| record.data).chain(bases)
+        self.records().filter_map(|record| record.1.data).chain(bases)
     }
 }
 
@@ -57,6 +57,9 @@ impl Store {
 
     /// Removes the data and bases whose numbers are not `wanted`. No change may be under way.
     pub(crate) fn sweep(&self, wanted: &HashSet<u64>) -> Result<()> {
+        if let Some(shared) = &self.shared {
+            shared.handles.lock().retain(|id, _| wanted.contains(&id));
+        }
         let Some(files) = self.files.get() else { return Ok(()) };
         let mut used_by_bases = 0;
         for (name, _) in self.data_dir()?.names()? {

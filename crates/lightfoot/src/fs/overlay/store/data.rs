@@ -1,13 +1,15 @@
 //! The data of new and copied-up files. Each has a *data file* in the store, named by a number,
 //! which also holds the file's size and times.
 
+use std::io::Read;
+
 use super::record::DataId;
 use super::{Store, hex_name};
 use crate::api::{File, Handle, OpenOptions, Task};
 use crate::fs::disk::{Fd, TaskFile};
 use crate::fs::tmpfs::Tmpfs;
 use crate::testing::{Stall, stall};
-use crate::types::{Attributes, Errno, Result, SetTime, Whence};
+use crate::types::{Attributes, Errno, OpenFlags, Result, SetTime, Whence};
 
 const COPIED_AT_ONCE: u64 = 128 << 10;
 
@@ -25,9 +27,10 @@ impl Store {
         Ok(TaskFile::root(self.files(), self.files().handle("/")?, "in memory"))
     }
 
-    /// False until a store in memory has made its tmpfs.
+    /// False until a store in memory has had data.
     pub(crate) fn has_files(&self) -> bool {
         self.files.get().is_some()
+            || self.shared.as_ref().is_some_and(|shared| shared.handles.lock().len() > 0)
     }
 
     pub(super) fn files(&self) -> &Task {
@@ -42,6 +45,13 @@ impl Store {
     pub(crate) fn create(&self) -> Result<(DataId, File)> {
         stall(Stall::OverlayStep);
         let id = self.new_id();
+        if let Some(shared) = &self.shared {
+            let unnamed =
+                OpenOptions::from_flags(OpenFlags::RDWR | OpenFlags::TMPFILE | OpenFlags::NOATIME);
+            let file = self.files().open_with("/", &unnamed)?;
+            shared.handles.lock().insert(id, file.handle());
+            return Ok((id, file));
+        }
         Ok((id, self.with_room(|| self.create_named(&hex_name(id)))?))
     }
 
@@ -51,18 +61,29 @@ impl Store {
     }
 
     pub(crate) fn open(&self, id: DataId) -> Result<File> {
-        self.files()
-            .open_with(hex_name(id), OpenOptions::new().read(true).write(self.is_writable()))
+        let mut options = OpenOptions::new();
+        options.read(true).write(self.is_writable() && !self.is_shared(id));
+        match self.shared {
+            None => self.files().open_with(hex_name(id), &options),
+            Some(_) => {
+                self.files().open_with(self.handle(id)?, options.custom_flags(OpenFlags::NOATIME))
+            }
+        }
     }
 
     pub(crate) fn read(&self, id: DataId) -> Result<Vec<u8>> {
-        self.files().read(hex_name(id))
+        let mut bytes = Vec::new();
+        self.open(id)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     /// A call on a handle uses a host file that is already open, where a call by name would open it
     /// again.
     fn handle(&self, id: DataId) -> Result<Handle> {
-        self.files().handle(hex_name(id))
+        match &self.shared {
+            Some(shared) => Ok(shared.handles.lock().get(id).cloned().ok_or(Errno::ENOENT)?),
+            None => self.files().handle(hex_name(id)),
+        }
     }
 
     pub(crate) fn examine(&self, id: DataId) -> Result<Attributes> {
@@ -76,7 +97,12 @@ impl Store {
     pub(crate) fn remove(&self, id: DataId) -> Result<()> {
         stall(Stall::OverlayStep);
         let blocks = self.examine(id)?.blocks;
-        self.files().remove_file(hex_name(id)).map(|()| self.settle(blocks as i64 * -512))
+        match &self.shared {
+            Some(shared) => shared.handles.lock().remove(id),
+            None => self.files().remove_file(hex_name(id))?,
+        }
+        self.settle(blocks as i64 * -512);
+        Ok(())
     }
 
     /// Removes a data file after a change that a power cut could still take back. In a directory,

@@ -205,7 +205,7 @@ pub(crate) fn is_sound(state: &State) -> bool {
     has_root
         && is_dir(root)
         && state.last_ino < 1 << 63
-        && state.records.iter().all(|(&ino, own)| {
+        && state.records().all(|(ino, own)| {
             let (mut way, mut at) = (Vec::new(), ino);
             while own.origin.is_some() && !rooted.contains(&at) {
                 match record(at).and_then(|record| record.origin.as_ref()) {

@@ -18,7 +18,7 @@ impl State {
 
     /// The path that a record was last given in the overlay, followed by the names in `below`.
     pub(crate) fn merged_path(&self, ino: Ino, below: ReversePath) -> Result<Vec<u8>> {
-        self.path(ino, below, |ino| self.locations.get(&ino))
+        self.path(ino, below, |ino| self.locations.get(ino))
     }
 
     fn path<'a>(
@@ -60,7 +60,7 @@ impl State {
     pub(super) fn moved_across(&self, hidden: &Patterns) -> crate::types::Result<Option<Vec<u8>>> {
         let mut pending = vec![(self.settings.root, false)];
         while let Some((dir, is_dir_hidden)) = pending.pop() {
-            let below = self.records[&dir]
+            let below = self[dir]
                 .origin
                 .as_ref()
                 .map(|_| self.origin_path(dir, ReversePath::default()))
@@ -70,7 +70,7 @@ impl State {
                 let place = below.as_ref().map(|dir| join(dir, name));
                 let is_hidden = is_dir_hidden
                     || place.is_some_and(|path| hidden.matches(&path, file_type.is_dir()));
-                if entry.origin != Some(ino) && self.records[&ino].origin.is_some() {
+                if entry.origin != Some(ino) && self[ino].origin.is_some() {
                     let origin = self.origin_path(ino, ReversePath::default())?;
                     if is_hidden || hidden.covers(&origin, file_type.is_dir()) {
                         return Ok(Some(origin));
@@ -122,7 +122,7 @@ impl State {
     /// The names of all the directories that the overlay has made directly in lower directories.
     pub(crate) fn all_new_dirs(&self) -> Vec<EntryKey> {
         let from_below = self.records.iter().filter(|record| record.1.origin.is_some());
-        from_below.flat_map(|(&dir, _)| self.new_dirs_in(dir)).collect()
+        from_below.flat_map(|(dir, _)| self.new_dirs_in(dir)).collect()
     }
 
     pub(crate) fn new_dirs_in(&self, dir: Ino) -> impl Iterator<Item = EntryKey> {

@@ -4,7 +4,7 @@
 //!
 //! - The [`State`], which has every change but file data. `transaction` changes it, and `journal`
 //!   and `wire` give it its stored form.
-//! - The data of each new or copied-up file (`data`), and copies of the lower files that changes
+//! - The data of each new or copied-up file (`data`, `shared_data`), and copies of the lower files that changes
 //!   were made to (`bases`).
 //! - How each lower file was when the program last opened it (`reads`).
 //! - A directory for each apply that is unfinished or can be undone. The store lists those
@@ -25,9 +25,11 @@ mod format1;
 mod history;
 mod journal;
 mod locations;
+mod maps;
 mod reads;
 mod record;
 mod restrictions;
+mod shared_data;
 mod space;
 mod state;
 mod transaction;
@@ -60,6 +62,7 @@ use crate::fs::disk::{DiskFile, Fd};
 use crate::fs::tmpfs;
 use crate::sync::{Creator, LongMutex, RwLock, RwLockReadGuard};
 use crate::types::{Clock, Errno, Error, Result};
+use shared_data::SharedData;
 #[cfg(target_os = "linux")]
 use upper_dir::cannot_write;
 
@@ -82,6 +85,8 @@ pub(crate) struct Store {
     /// A task whose root has the data files and bases. In memory, its tmpfs is made only once there
     /// is data, so that a fork is small.
     files: OnceLock<Task>,
+    /// A fork's data files, which have no names there.
+    shared: Option<SharedData>,
     clock: Option<Arc<dyn Clock>>,
     /// `None` if the changes are in memory.
     #[cfg(target_os = "linux")]
@@ -120,6 +125,7 @@ impl Store {
             state: RwLock::new(state),
             reads: LongMutex::default(),
             files: OnceLock::new(),
+            shared: None,
             clock,
             #[cfg(target_os = "linux")]
             directory: None,

@@ -34,7 +34,7 @@ impl Store {
     pub(crate) fn recount(&self, state: &State) {
         if self.limits.bytes.is_some() {
             let empty = State::empty(state.settings.clone());
-            let data = state.records.values().filter_map(|record| self.examine(record.data?).ok());
+            let data = state.records().filter_map(|record| self.examine(record.1.data?).ok());
             let data: u64 = data.map(|data| data.blocks * 512).sum();
             let rest: i64 = state.to_ops().map(|op| empty.growth(&op)).sum();
             self.used.store(data.saturating_add_signed(rest), Relaxed);

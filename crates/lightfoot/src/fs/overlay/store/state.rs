@@ -7,26 +7,32 @@
 //! A record of a lower file keeps its *origin*, the file's place in the lower tree, wherever the
 //! program moves it. So renaming a directory changes two entries, and nothing below it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Index;
 
 use super::fingerprint::Fingerprint;
 use super::format1::Format1Plan;
 use super::history::History;
+use super::maps::{ByName, ByNumber};
 use super::record::{Ino, Name, Op, Record, Settings, UpperEntry};
-use crate::types::Attributes;
+
+use crate::types::{Attributes, fold};
 
 /// It changes only by [`Op`]s, which are also the unit of the journal. Indexing it by an inode
-/// number that has no record panics.
+/// number that has no record panics. A fork's is cloned in constant time.
 #[derive(Clone)]
 pub(crate) struct State {
     pub(super) settings: Settings,
     /// They are boxed because a table has up to three times the room that it needs while it grows.
-    pub(super) records: HashMap<Ino, Box<Record>>,
-    entries: HashMap<Ino, DirEntries>,
-    xattrs: HashMap<Ino, BTreeMap<Name, Option<Vec<u8>>>>,
+    pub(super) records: ByNumber<Box<Record>>,
+    entries: ByNumber<DirEntries>,
+    xattrs: ByNumber<ByName<Option<Vec<u8>>>>,
     /// The last name that each record was given in the overlay.
-    pub(super) locations: HashMap<Ino, (Ino, Name)>,
+    pub(super) locations: ByNumber<(Ino, Name)>,
+    /// The records that stay only until their files, which have no names, are closed.
+    unlinked: ByNumber<()>,
+    /// The lower tree folds case.
+    pub(super) folds_case: bool,
     /// The unfinished apply of format 1, if any, and whether all its new files are ready.
     pub(super) plan: Option<(Format1Plan, bool)>,
     pub(super) history: History,
@@ -36,11 +42,25 @@ pub(crate) struct State {
     pub(super) last_ino: Ino,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct DirEntries {
-    by_name: BTreeMap<Name, UpperEntry>,
+    by_name: ByName<UpperEntry>,
+    /// If the lower tree folds case: each name that is no whiteout, by its folded form.
+    spellings: Option<Box<ByName<Name>>>,
     /// How many more subdirectories the directory has than its original, for its link count.
     subdirs: i64,
+}
+
+impl DirEntries {
+    fn note_spelling(&mut self, name: &Name, entry: Option<&UpperEntry>) {
+        let is_persistent = matches!(self.by_name, ByName::Persistent(_));
+        let spellings = self.spellings.get_or_insert_with(|| Box::new(ByName::new(is_persistent)));
+        let (folded, is_there) =
+            (fold(name).into_vec(), entry.is_some_and(|entry| entry.node.is_some()));
+        if is_there || spellings.get(&folded) == Some(name) {
+            spellings.put(folded, is_there.then(|| name.clone()));
+        }
+    }
 }
 
 fn subdirs(entry: Option<&UpperEntry>) -> i64 {
@@ -60,9 +80,9 @@ fn xattr_cost(name: &[u8], value: Option<&Option<Vec<u8>>>) -> i64 {
 
 impl State {
     /// A state with no changes, over a lower root with these attributes.
-    pub(crate) fn new(settings: Settings, root: Attributes) -> State {
+    pub(crate) fn new(settings: Settings, root: Attributes, is_of_fork: bool) -> State {
         let record = Record::of(&root, settings.root, 0, (settings.root, Name::new()), 0);
-        let mut state = State::empty(settings);
+        let mut state = State::with_maps(settings, is_of_fork);
         state.records.insert(state.settings.root, Box::new(record));
         state.history.since = History::now();
         state
@@ -70,18 +90,22 @@ impl State {
 
     /// A state without even a root, for a journal to be replayed into.
     pub(crate) fn empty(settings: Settings) -> State {
-        let last_ino = (settings.tag >> 42 | 1 << 21) << 40;
-        let (records, entries, xattrs, locations, history) = Default::default();
+        State::with_maps(settings, false)
+    }
+
+    fn with_maps(settings: Settings, are_persistent: bool) -> State {
         State {
+            last_ino: (settings.tag >> 42 | 1 << 21) << 40,
             settings,
-            records,
-            entries,
-            xattrs,
-            locations,
-            history,
+            records: ByNumber::new(are_persistent),
+            entries: ByNumber::new(are_persistent),
+            xattrs: ByNumber::new(are_persistent),
+            locations: ByNumber::new(are_persistent),
+            unlinked: ByNumber::new(are_persistent),
+            folds_case: false,
+            history: History::default(),
             plan: None,
             made: 0,
-            last_ino,
         }
     }
 
@@ -115,12 +139,16 @@ impl State {
         self.last_ino = self.last_ino.max(ino);
     }
 
-    pub(crate) fn records(&self) -> impl ExactSizeIterator<Item = (Ino, &Record)> {
-        self.records.iter().map(|(&ino, record)| (ino, &**record))
+    pub(crate) fn records(&self) -> impl Iterator<Item = (Ino, &Record)> {
+        self.records.iter().map(|(ino, record)| (ino, &**record))
+    }
+
+    pub(crate) fn record_count(&self) -> usize {
+        self.records.len()
     }
 
     pub(crate) fn has_record(&self, ino: Ino) -> bool {
-        self.records.contains_key(&ino)
+        self.record(ino).is_some()
     }
 
     /// The record with this inode number, unless it has another generation and so is another
@@ -130,42 +158,60 @@ impl State {
     }
 
     pub(crate) fn record(&self, ino: Ino) -> Option<&Record> {
-        self.records.get(&ino).map(|record| &**record)
+        self.records.get(ino).map(|record| &**record)
     }
 
-    /// Rebuilds the maps of entries, because a B-tree that was filled in order is half empty.
+    pub(super) fn unlinked(&self) -> impl Iterator<Item = Ino> {
+        self.unlinked.keys()
+    }
+
     #[cfg(target_os = "linux")]
     pub(super) fn shrink_to_fit(&mut self) {
-        for entries in self.entries.values_mut() {
-            entries.by_name = std::mem::take(&mut entries.by_name).into_iter().collect();
-        }
+        self.entries.change_each(|entries| entries.by_name.shrink_to_fit());
     }
 
     /// Replaces the fingerprint of each entry for which `new` returns one.
     pub(crate) fn update_fingerprint(&mut self, new: impl Fn(Fingerprint) -> Option<Fingerprint>) {
-        for entry in self.entries.values_mut().flat_map(|entries| entries.by_name.values_mut()) {
-            entry.was = entry.was.and_then(&new).or(entry.was);
+        let updated = self.all_entries().filter_map(|(dir, name, entry)| {
+            Some((dir, name.clone(), UpperEntry { was: Some(new(entry.was?)?), ..entry.clone() }))
+        });
+        for (dir, name, entry) in Vec::from_iter(updated) {
+            self.put_entry(dir, name, Some(entry));
         }
     }
 
+    /// From now on [`State::spelling`] works.
+    pub(crate) fn fold_case(&mut self) {
+        if !std::mem::replace(&mut self.folds_case, true) {
+            for (dir, name, entry) in self.clone().all_entries() {
+                self.put_entry(dir, name.clone(), Some(entry.clone()));
+            }
+        }
+    }
+
+    /// The name of the upper entry that is a spelling of `name`, and no whiteout.
+    pub(crate) fn spelling(&self, dir: Ino, name: &[u8]) -> Option<&Name> {
+        self.entries.get(dir)?.spellings.as_ref()?.get(&fold(name))
+    }
+
     pub(crate) fn entry(&self, dir: Ino, name: &[u8]) -> Option<&UpperEntry> {
-        self.entries.get(&dir)?.by_name.get(name)
+        self.entries.get(dir)?.by_name.get(name)
     }
 
     pub(crate) fn entries(&self, dir: Ino) -> impl Iterator<Item = (&Name, &UpperEntry)> {
-        self.entries.get(&dir).into_iter().flat_map(|entries| &entries.by_name)
+        self.entries.get(dir).into_iter().flat_map(|entries| entries.by_name.iter())
     }
 
     pub(crate) fn extra_subdirs(&self, dir: Ino) -> i64 {
-        self.entries.get(&dir).map_or(0, |entries| entries.subdirs)
+        self.entries.get(dir).map_or(0, |entries| entries.subdirs)
     }
 
     pub(crate) fn xattr(&self, ino: Ino, name: &[u8]) -> Option<&Option<Vec<u8>>> {
-        self.xattrs.get(&ino)?.get(name)
+        self.xattrs.get(ino)?.get(name)
     }
 
     pub(crate) fn xattrs(&self, ino: Ino) -> impl Iterator<Item = (&Name, &Option<Vec<u8>>)> {
-        self.xattrs.get(&ino).into_iter().flatten()
+        self.xattrs.get(ino).into_iter().flat_map(ByName::iter)
     }
 
     /// How many more bytes the state takes after `op`.
@@ -184,40 +230,58 @@ impl State {
         }
     }
 
+    fn put_record(&mut self, ino: Ino, new: Option<Record>) {
+        let is_new = |record: &Record| record.origin.is_none();
+        self.made -= u64::from(self.record(ino).is_some_and(is_new));
+        if new.as_ref().is_some_and(is_new) {
+            (self.made, self.last_ino) = (self.made + 1, self.last_ino.max(ino));
+        }
+        if new.as_ref().is_some_and(|new| new.is_removed() && new.is_whole()) {
+            self.unlinked.insert(ino, ());
+        } else if self.unlinked.get(ino).is_some() {
+            self.unlinked.remove(ino);
+        }
+        match new {
+            Some(new) => self.records.insert(ino, Box::new(new)),
+            None => _ = (self.locations.remove(ino), self.records.remove(ino)),
+        }
+    }
+
+    fn put_entry(&mut self, dir: Ino, name: Name, new: Option<UpperEntry>) {
+        let by_name = ByName::new(self.entries.is_persistent());
+        let entries =
+            self.entries.get_or_insert(dir, || DirEntries { by_name, spellings: None, subdirs: 0 });
+        entries.subdirs += subdirs(new.as_ref()) - subdirs(entries.by_name.get(&name));
+        if self.folds_case {
+            entries.note_spelling(&name, new.as_ref());
+        }
+        entries.by_name.put(name, new);
+        if entries.by_name.is_empty() {
+            self.entries.remove(dir);
+        }
+    }
+
     pub(crate) fn apply(&mut self, op: Op) {
         match op {
-            Op::Record(ino, new) => {
-                if new.as_ref().is_some_and(|new| new.origin.is_none()) {
-                    (self.made, self.last_ino) = (self.made + 1, self.last_ino.max(ino));
-                }
-                if new.is_none() {
-                    self.locations.remove(&ino);
-                }
-                let old = match new {
-                    Some(new) => self.records.insert(ino, Box::new(new)),
-                    None => self.records.remove(&ino),
-                };
-                self.made -= u64::from(old.is_some_and(|old| old.origin.is_none()));
-            }
+            Op::Record(ino, new) => self.put_record(ino, new),
             Op::Entry(dir, name, new) => {
-                let entries = self.entries.entry(dir).or_default();
-                entries.subdirs += subdirs(new.as_ref()) - subdirs(entries.by_name.get(&name));
                 if let Some((ino, _)) = new.as_ref().and_then(|new| new.node) {
                     self.locations.insert(ino, (dir, name.clone()));
                 }
-                if !put(&mut entries.by_name, name, new) {
-                    self.entries.remove(&dir);
-                }
+                self.put_entry(dir, name, new);
             }
             Op::Xattr(ino, name, new) => {
-                if !put(self.xattrs.entry(ino).or_default(), name, new) {
-                    self.xattrs.remove(&ino);
+                let none = ByName::new(self.xattrs.is_persistent());
+                let xattrs = self.xattrs.get_or_insert(ino, || none);
+                xattrs.put(name, new);
+                if xattrs.is_empty() {
+                    self.xattrs.remove(ino);
                 }
             }
             Op::Settings(settings) => self.settings = settings,
             Op::Plan(plan) => self.plan = plan,
             Op::History(history) => self.history = history,
-            Op::Clear(dir) => drop(self.entries.remove(&dir)),
+            Op::Clear(dir) => self.entries.remove(dir),
             Op::Prune => self.prune(|record| record.origin.is_none() && record.is_removed()),
         }
     }
@@ -229,7 +293,7 @@ impl State {
             Op::Plan(self.plan.clone()),
             Op::History(self.history.clone()),
         ];
-        whole.into_iter().chain(self.records.keys().flat_map(|&ino| self.record_ops(ino)))
+        whole.into_iter().chain(self.records.keys().flat_map(|ino| self.record_ops(ino)))
     }
 
     /// The steps that build a record with its entries and extended attributes.
@@ -256,46 +320,38 @@ impl State {
         while let Some(ino) = pending.pop() {
             if reached.insert(ino) {
                 pending.extend(
-                    self.records.get(&ino).and_then(|record| Some(record.origin.as_ref()?.0)),
+                    self.records.get(ino).and_then(|record| Some(record.origin.as_ref()?.0)),
                 );
                 pending.extend(self.entries(ino).flat_map(|(_, entry)| entry.records()));
             }
         }
-        self.records.retain(|ino, record| reached.contains(ino) || stays(record));
-        let records = &self.records;
-        self.entries.retain(|ino, _| records.contains_key(ino));
-        self.xattrs.retain(|ino, _| records.contains_key(ino));
-        self.locations.retain(|ino, _| records.contains_key(ino));
-        self.made = records.values().filter(|record| record.origin.is_none()).count() as u64;
+        self.records.retain(|ino, record| reached.contains(&ino) || stays(record));
+        let has_record = |ino| self.records.get(ino).is_some();
+        self.entries.retain(|ino, _| has_record(ino));
+        self.xattrs.retain(|ino, _| has_record(ino));
+        self.locations.retain(|ino, _| has_record(ino));
+        self.unlinked.retain(|ino, _| has_record(ino));
+        self.made = self.records().filter(|record| record.1.origin.is_none()).count() as u64;
     }
 
     /// Every upper entry, with its directory and name.
     pub(crate) fn all_entries(&self) -> impl Iterator<Item = (Ino, &Name, &UpperEntry)> {
         self.entries
             .keys()
-            .flat_map(|&dir| self.entries(dir).map(move |(name, entry)| (dir, name, entry)))
+            .flat_map(|dir| self.entries(dir).map(move |(name, entry)| (dir, name, entry)))
     }
 
     /// The upper entry at the name by which a record's original was found in the lower tree.
     pub(crate) fn origin_entry(&self, ino: Ino) -> Option<(Ino, &Name, &UpperEntry)> {
-        let (dir, name) = self.records.get(&ino)?.origin.as_ref()?;
+        let (dir, name) = self.records.get(ino)?.origin.as_ref()?;
         Some((*dir, name, self.entry(*dir, name).filter(|entry| entry.origin == Some(ino))?))
     }
-}
-
-/// Sets or removes a value. Returns whether anything is left in the map.
-fn put<T>(map: &mut BTreeMap<Name, T>, name: Name, value: Option<T>) -> bool {
-    match value {
-        Some(value) => map.insert(name, value),
-        None => map.remove(&name),
-    };
-    !map.is_empty()
 }
 
 impl Index<Ino> for State {
     type Output = Record;
 
     fn index(&self, ino: Ino) -> &Record {
-        &self.records[&ino]
+        self.record(ino).expect("it was recorded first")
     }
 }

@@ -60,9 +60,17 @@ impl Store {
         Ok(())
     }
 
+    /// Call this before the first change, if the lower tree folds case.
+    pub(crate) fn fold_case(&self) {
+        self.state.write().fold_case();
+    }
+
     /// Puts a whole new state in place, atomically, by writing a new journal. No transaction may be
     /// under way.
-    pub(crate) fn replace(&self, state: State) -> Result<()> {
+    pub(crate) fn replace(&self, mut state: State) -> Result<()> {
+        if self.state().folds_case {
+            state.fold_case();
+        }
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
             stall(Stall::OverlayStep);
@@ -127,6 +135,20 @@ impl Transaction<'_> {
             name.to_vec(),
             entry.filter(|entry| *entry != UpperEntry::default()),
         ));
+    }
+
+    /// Frees the record and the data of a file that has lost its last name and its last user. It commits.
+    pub(crate) fn release(&mut self, ino: Ino) -> Result<()> {
+        let (data, is_new) = (self.state[ino].data, self.state[ino].origin.is_none());
+        self.allow_overdraw();
+        if is_new {
+            self.remove_record(ino);
+        } else if data.is_some() {
+            // The record stays, to say that its original was removed.
+            self.record(ino).data = None;
+        }
+        self.commit()?;
+        data.map_or(Ok(()), |data| self.store.retire(data))
     }
 
     /// Makes the gathered steps as one atomic change. After an error, none of them has been made.

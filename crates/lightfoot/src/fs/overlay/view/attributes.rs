@@ -138,7 +138,7 @@ impl Mutation<'_> {
         set(own, Record::ACCESSED, &mut attributes.accessed, time(changes.accessed));
         set(own, Record::MODIFIED, &mut attributes.modified, time(changes.modified));
         attributes.changed = changes.now;
-        if let Some(data) = *data {
+        if let Some(data) = data.filter(|&data| !store.is_shared(data)) {
             store.set_times(data, changes.accessed, changes.modified)?;
         }
         self.tx.commit()

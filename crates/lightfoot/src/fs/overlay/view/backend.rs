@@ -22,8 +22,8 @@ use crate::fs::overlay::patterns::Patterns;
 use crate::fs::overlay::store::Store;
 use crate::sync::RwLockReadGuard;
 use crate::types::{
-    Allocate, Clock, Errno, Metadata, OpenFlags, RenameMode, Result, Statistics, Unmount, Whence,
-    XattrMode,
+    Allocate, Clock, Errno, Metadata, OpenFlags, RenameMode, Result, Seeds, SetTime, Statistics,
+    Unmount, Whence, XattrMode,
 };
 
 /// Linux's `OVERLAYFS_SUPER_MAGIC`.
@@ -45,8 +45,9 @@ impl Overlay {
         hidden: Patterns,
         store: Store,
         clock: Option<Arc<dyn Clock>>,
+        seeds: Seeds,
     ) -> Overlay {
-        Overlay(MergedFs::new(lower, hidden, store, clock))
+        Overlay(MergedFs::new(lower, hidden, store, clock, seeds))
     }
 
     pub(crate) fn fs(&self) -> &Arc<MergedFs> {
@@ -147,12 +148,12 @@ impl Backend for Overlay {
             invalidator,
             clock,
             overlay_depth,
+            seeds: self.0.seeds,
+            has_faults: Some(Arc::clone(&self.0.faults.are_any)),
             creator: Some(self.0.creator),
-            ..Traits::cached()
-                .kind("overlay")
-                .silent_reads()
-                .file_flags()
-                .with(|protocol| protocol.acls = Acls::Coupled)
+            ..Traits::cached().kind("overlay").silent_reads().file_flags().with(|protocol| {
+                (protocol.acls, protocol.naming) = (Acls::Coupled, self.0.lower.naming())
+            })
         }
     }
 
@@ -166,7 +167,13 @@ impl Backend for Overlay {
     fn lookup(&self, call: &Call, dir: Ref, name: &[u8]) -> Result<Lookup<Arc<OverlayNode>>> {
         let (uncached, epoch) = (self.0.inject_lookup(&dir, name)?, self.0.epoch.load(Acquire));
         self.0.view(|view| {
-            let (outcome, lease) = view.find(&view.dir(&dir)?, name, call.wants_fresh())?;
+            let (parent, fresh) = (view.dir(&dir)?, call.wants_fresh());
+            let (outcome, lease, stored) = if view.folds_case() {
+                view.find_folded(&parent, name, fresh)
+                    .map(|(outcome, lease, stored)| (outcome, lease, Some(stored)))?
+            } else {
+                view.find(&parent, name, fresh).map(|(outcome, lease)| (outcome, lease, None))?
+            };
             let lease = if uncached { Lease::NEVER } else { lease };
             let Some(merged) = outcome.found() else { return Ok(Lookup::Absent(lease)) };
             let lower_location =
@@ -174,13 +181,17 @@ impl Backend for Overlay {
                     LowerLocation {
                         handle: original.handle.clone(),
                         parent: Arc::clone(&dir),
-                        name: name.to_vec(),
+                        name: stored.as_deref().unwrap_or(name).to_vec(),
                         path_hash: merged.path_hash,
                         epoch,
                     }
                 });
             let node = self.0.nodes.get(merged.ino(), merged.generation, lower_location);
-            describe(view, node, &merged, lease).map(Lookup::Found)
+            let found = describe(view, node, &merged, lease)?;
+            Ok(match stored {
+                Some(stored) => Lookup::FoundAs(stored, found),
+                None => Lookup::Found(found),
+            })
         })
     }
 
@@ -196,17 +207,20 @@ impl Backend for Overlay {
         cookie: u64,
         listing: &mut Listing<Arc<OverlayNode>>,
     ) -> Result<()> {
+        let cookie_of = |listed: &ListedName| listed.cookie(self.0.seeds);
         let known = open.cursor.lock().names().filter(|_| cookie != 0);
         let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
             self.0.inject(Operation::List, dir)?;
             let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
-            names.sort_by_cached_key(ListedName::cookie);
+            names.sort_by_cached_key(cookie_of);
             let names = Arc::new(names);
             self.0.long_listings.keep(&mut open.cursor.lock(), &names);
             Ok(names)
         })?;
-        let mut rest = names[names.partition_point(|listed| listed.cookie() <= cookie)..].iter();
-        rest.all(|listed| listing.add(&listed.name, listed.ino, listed.file_type, listed.cookie()));
+        let mut rest = names[names.partition_point(|listed| cookie_of(listed) <= cookie)..].iter();
+        rest.all(|listed| {
+            listing.add(&listed.name, listed.ino, listed.file_type, cookie_of(listed))
+        });
         Ok(())
     }
 
@@ -255,7 +269,7 @@ impl Backend for Overlay {
     ) -> Result<usize> {
         let len = data.len().min(self.0.inject(Operation::Write, node)?);
         let _changing = self.0.begin_change()?;
-        self.0.store.write(self.0.to_write(&node, open, u64::MAX)?, &data[..len], offset)
+        self.0.store.write(&*self.0.to_write(&node, open, u64::MAX)?, &data[..len], offset)
     }
 
     fn append(&self, _: &Call, node: Ref, open: &OverlayFile, data: &[u8]) -> Result<(u64, usize)> {
@@ -267,7 +281,7 @@ impl Backend for Overlay {
         if room == 0 && len > 0 {
             return Err(Errno::EFBIG.into());
         }
-        Ok((end, self.0.store.write(file, &data[..room], end)?))
+        Ok((end, self.0.store.write(&file, &data[..room], end)?))
     }
 
     fn stop_appending(&self, _: &Call, _: Ref, _: &OverlayFile) -> Result<()> {
@@ -283,12 +297,12 @@ impl Backend for Overlay {
         range: Range<u64>,
     ) -> Result<()> {
         let _changing = self.0.begin(Operation::Resize, node)?;
-        self.0.store.allocate(self.0.to_write(&node, open, u64::MAX)?, mode, range)
+        self.0.store.allocate(&*self.0.to_write(&node, open, u64::MAX)?, mode, range)
     }
 
     fn sync(&self, _: &Call, node: Ref, open: &OverlayFile, _: bool) -> Result<()> {
         self.0.inject(Operation::Sync, node)?;
-        self.0.store.sync(self.0.own_data(&node, open)?)
+        self.0.store.sync(self.0.own_data(&node, open)?.as_deref())
     }
 
     fn sync_filesystem(&self, _: &Call, node: Ref) -> Result<()> {
@@ -302,7 +316,10 @@ impl Backend for Overlay {
         let _changing = self.0.begin(operation, node)?;
         self.0.check_named(call.is_by_name(), &node)?;
         if let Some(size) = changes.size {
-            self.0.store.resize(self.0.to_write(&node, &OverlayFile::default(), size)?, size)?;
+            self.0.store.resize(&*self.0.to_write(&node, &OverlayFile::default(), size)?, size)?;
+        } else if [changes.accessed, changes.modified] != [SetTime::Keep; 2] {
+            // A file's times are those of its data file.
+            self.0.unshare(&node, u64::MAX)?;
         }
         self.0.mutation().set_attributes(&node, changes)
     }
@@ -353,6 +370,14 @@ impl Backend for Overlay {
     fn rename(&self, _: &Call, rename: &Rename<Arc<OverlayNode>>) -> Result<()> {
         let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
         self.0.inject_rename([from, to], rename.node.metadata().is_dir())?;
+        // The core passes on a rename to the spelling that is stored, in case it does not know that one.
+        let is_stored = |view: MergedView| -> Result<bool> {
+            let found = view.find(&view.dir(to.dir)?, to.name, false)?.0.found();
+            Ok(from.dir.id() == to.dir.id() && found.is_some_and(|found| found.is(&rename.node)))
+        };
+        if self.0.lower.naming().folds_case && self.0.view(is_stored)? {
+            return Ok(());
+        }
         let (_changing, other) =
             (self.0.begin_change()?, rename.replaced.map(|other| &**other.get()));
         self.0.mutation().rename(from, &rename.node, to, other, rename.mode == RenameMode::Exchange)

@@ -1,5 +1,6 @@
 //! Making calls fail on request, for tests of error handling.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -16,6 +17,8 @@ use crate::types::{AsBytes, Errno, Result};
 
 /// What the rules take for the name of a file that has never had one.
 const UNNAMED: &[u8] = b"#unnamed";
+
+thread_local!(static IS_SPARED: Cell<bool> = const { Cell::new(false) });
 
 /// A kind of call that a [`Fault`] can pick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,15 +146,34 @@ pub struct Faults(pub(super) Arc<MergedFs>);
 impl Faults {
     /// Adds a rule, for every call that starts after this. Each rule counts the calls that it
     /// picks; if several strike, the oldest decides.
-    pub fn add(&self, fault: Fault) {
-        let is_for_lookups = fault.operation == Operation::Lookup;
+    pub fn add(&self, mut fault: Fault) {
+        let naming = self.0.lower.naming();
+        fault.paths = fault
+            .paths
+            .map(|paths| Paths { below_root: paths.below_root.for_names(naming), ..paths });
+        let is_cached =
+            matches!(fault.operation, Operation::Lookup | Operation::Read | Operation::List);
         let mut list = self.0.faults.list.lock();
         list.0.push(fault);
         self.0.faults.are_any.store(true, SeqCst);
         drop(list);
-        if is_for_lookups {
+        // The core caches names, and a kernel that is served through FUSE also caches data and listings.
+        if is_cached {
             self.0.invalidator.everything();
         }
+    }
+
+    /// Runs `work`, whose calls on this thread no rule strikes or counts, in any overlay. It is for a test's own
+    /// checks, and for the calls that a server makes on no program's behalf.
+    pub fn sparing<T>(work: impl FnOnce() -> T) -> T {
+        struct Restore(bool);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                IS_SPARED.set(self.0);
+            }
+        }
+        let _restore = Restore(IS_SPARED.replace(true));
+        work()
     }
 
     /// Removes every rule, and returns how many calls they have struck.
@@ -170,7 +192,7 @@ impl fmt::Debug for Faults {
 
 #[derive(Default)]
 pub(super) struct FaultRules {
-    are_any: AtomicBool,
+    pub(super) are_any: Arc<AtomicBool>,
     /// The rules, and the number of calls that they have struck.
     list: Mutex<(Vec<Fault>, u64)>,
 }
@@ -209,7 +231,7 @@ impl MergedFs {
         operation: Operation,
         targets: impl FnOnce() -> [Option<Target>; N],
     ) -> Result<usize> {
-        if !self.faults.are_any.load(SeqCst) {
+        if !self.faults.are_any.load(SeqCst) || IS_SPARED.get() {
             return Ok(usize::MAX);
         }
         Ok(self.faults.strike(operation, &Vec::from_iter(targets().into_iter().flatten()))?)
@@ -256,8 +278,10 @@ impl MergedFs {
         if !self.faults.concern_lookups() {
             return Ok(false);
         }
-        let found =
-            self.view(|view| view.find(&view.dir(dir)?, name, false).map(|found| found.0.found()));
+        let found = self.view(|view| match view.folds_case() {
+            true => view.find_folded(&view.dir(dir)?, name, false).map(|found| found.0.found()),
+            false => view.find(&view.dir(dir)?, name, false).map(|found| found.0.found()),
+        });
         // An absent name may be about to become a directory.
         let is_dir = found.ok().flatten().is_none_or(|found| found.attributes.file_type.is_dir());
         self.inject_name(Operation::Lookup, dir, Some(name), is_dir)?;

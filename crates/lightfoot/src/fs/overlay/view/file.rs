@@ -2,6 +2,7 @@
 //!
 //! The core allows one change to a node at a time, so two copy-ups of one file never race.
 
+use std::ops::Deref;
 use std::sync::OnceLock;
 
 use super::MergedFs;
@@ -25,10 +26,31 @@ pub struct OverlayFile {
     fingerprint: Option<Fingerprint>,
     /// The size and modification time that `original` had when `fingerprint` was taken.
     opened_version: (u64, Timestamp),
-    /// The data file. It is opened on first use if the file is copied up after this open.
-    own: OnceLock<File>,
+    /// The data file. It is opened on first use if the file is copied up after this open. Once a snapshot shares
+    /// it, the file may have another, so each call opens the present one.
+    own: OnceLock<OpenData>,
     pub(super) is_writer: bool,
     pub(super) cursor: LongMutex<ListingCursor>,
+}
+
+/// A data file that is open, and its number.
+pub(super) type OpenData = (DataId, File);
+
+/// The file that one call reads or writes.
+pub(super) enum DataFile<'a> {
+    Kept(&'a File),
+    Opened(File),
+}
+
+impl Deref for DataFile<'_> {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        match self {
+            DataFile::Kept(file) => file,
+            DataFile::Opened(file) => file,
+        }
+    }
 }
 
 impl OverlayFile {
@@ -55,8 +77,8 @@ impl MergedFs {
                 (open.fingerprint, open.opened_version) =
                     (Some(fingerprint), (seen.size, seen.modified));
             }
-        } else if let Some(data) = self.data_of(node) {
-            open.own = self.store.open(data)?.into();
+        } else if let Some(own) = self.open_data(node)? {
+            open.own = own.into();
         }
         Ok(self.counted(node, open))
     }
@@ -64,7 +86,7 @@ impl MergedFs {
     pub(super) fn open_new(
         &self,
         node: &OverlayNode,
-        data: Option<File>,
+        data: Option<OpenData>,
         flags: OpenFlags,
     ) -> OverlayFile {
         let own = data.map(OnceLock::from).unwrap_or_default();
@@ -86,11 +108,18 @@ impl MergedFs {
             writers.extend((left > 0).then_some((node.ino, left)));
         }
         self.long_listings.release(&open.cursor.into_inner());
-        open.own.into_inner().map_or(Ok(()), File::close)
+        open.own.into_inner().map_or(Ok(()), |own| own.1.close())
     }
 
     fn data_of(&self, node: &OverlayNode) -> Option<DataId> {
         self.store.state().record_of(node.id())?.data
+    }
+
+    fn open_data(&self, node: &OverlayNode) -> Result<Option<OpenData>> {
+        // The state stays locked, or a write could replace a shared data file before it is opened.
+        let state = self.store.state();
+        let data = state.record_of(node.id()).and_then(|record| record.data);
+        data.map(|id| Ok((id, self.store.open(id)?))).transpose()
     }
 
     /// The file's own data, if it has any by now.
@@ -98,13 +127,18 @@ impl MergedFs {
         &self,
         node: &OverlayNode,
         open: &'a OverlayFile,
-    ) -> Result<Option<&'a File>> {
+    ) -> Result<Option<DataFile<'a>>> {
         if open.own.get().is_none()
-            && let Some(data) = self.data_of(node)
+            && let Some(own) = self.open_data(node)?
         {
-            let _ = open.own.set(self.store.open(data)?);
+            let _ = open.own.set(own);
         }
-        Ok(open.own.get())
+        if open.own.get().is_some_and(|own| self.store.is_shared(own.0))
+            && let Some((_, present)) = self.open_data(node)?
+        {
+            return Ok(Some(DataFile::Opened(present)));
+        }
+        Ok(open.own.get().map(|own| DataFile::Kept(&own.1)))
     }
 
     /// The file to read from: the data file if there is one by now, and otherwise the original.
@@ -112,22 +146,32 @@ impl MergedFs {
         &self,
         node: &OverlayNode,
         open: &'a OverlayFile,
-    ) -> Result<&'a File> {
-        Ok(self.own_data(node, open)?.or(open.original.as_ref()).ok_or(Errno::ESTALE)?)
+    ) -> Result<DataFile<'a>> {
+        Ok(self
+            .own_data(node, open)?
+            .or(open.original.as_ref().map(DataFile::Kept))
+            .ok_or(Errno::ESTALE)?)
     }
 
-    /// The data file, after a copy-up if that is due. No more than `kept` bytes of the original are
-    /// copied. The caller holds `changing`.
+    /// The data file, after a copy if that is due. No more than `kept` bytes are copied. The caller holds `changing`.
     pub(super) fn to_write<'a>(
         &self,
         node: &OverlayNode,
         open: &'a OverlayFile,
         kept: u64,
-    ) -> Result<&'a File> {
-        if open.own.get().is_none() && self.data_of(node).is_none() {
-            self.copy_up(node, open, kept)?;
+    ) -> Result<DataFile<'a>> {
+        match open.own.get() {
+            Some((id, own)) if !self.store.is_shared(*id) => return Ok(DataFile::Kept(own)),
+            None if self.data_of(node).is_none() => self.copy_up(node, open, kept)?,
+            _ => self.unshare(node, kept)?,
         }
         self.to_read(node, open)
+    }
+
+    /// If a snapshot shares the file's data, gives the file a copy of its first `kept` bytes.
+    pub(super) fn unshare(&self, node: &OverlayNode, kept: u64) -> Result<()> {
+        let shared = self.data_of(node).filter(|&id| self.store.is_shared(id));
+        shared.map_or(Ok(()), |id| self.store.unshare(node.ino, id, kept))
     }
 
     fn copy_up(&self, node: &OverlayNode, open: &OverlayFile, kept: u64) -> Result<()> {
@@ -177,6 +221,10 @@ impl MergedFs {
             };
             (record.attributes, record.data) =
                 (Attributes { nlink, ..merged.attributes }, Some(data));
+            if self.lower.is_frozen() {
+                // A fork's clock may be behind its fixture's times, which would then hide the data file's.
+                record.attributes.changed = copy.metadata()?.attributes().changed;
+            }
             for (name, value) in xattrs {
                 mutation.tx.push(Op::Xattr(node.ino, name, Some(value)));
             }

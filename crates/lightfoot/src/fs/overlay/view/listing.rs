@@ -7,7 +7,7 @@ use super::merged::{MergedDir, MergedView};
 use crate::fs::overlay::digest::digest;
 use crate::fs::overlay::store::{Ino, Name};
 use crate::sync::LongMutex;
-use crate::types::{FileType, Result};
+use crate::types::{FileType, Result, Seeds, scramble};
 
 pub(crate) struct ListedName {
     pub(crate) name: Name,
@@ -16,10 +16,10 @@ pub(crate) struct ListedName {
 }
 
 impl ListedName {
-    /// The position of this name in a listing. It depends on the name alone, so a listing can
+    /// The position of this name in a listing. It depends on no other name, so a listing can
     /// resume whatever names have come and gone.
-    pub(super) fn cookie(&self) -> u64 {
-        (digest(0, &self.name) >> 1).max(1)
+    pub(super) fn cookie(&self, seeds: Seeds) -> u64 {
+        (digest(seeds.listings.map_or(0, scramble), &self.name) >> 1).max(1)
     }
 }
 
@@ -80,7 +80,7 @@ impl MergedView<'_> {
     }
 
     /// The names in the merged directory, in no order.
-    pub(super) fn names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
+    pub(crate) fn names(self, dir: &MergedDir) -> Result<Vec<ListedName>> {
         let entries = dir.record.into_iter().flat_map(|dir| self.state.entries(dir));
         let mut doubtful: Vec<_> =
             entries.filter(|entry| entry.1.node.is_some()).map(|entry| entry.0.clone()).collect();
@@ -88,14 +88,25 @@ impl MergedView<'_> {
         for listed in self.lower_names(dir)? {
             if dir.record.is_some_and(|dir| self.state.entry(dir, &listed.name).is_some()) {
                 continue;
-            } else if has_submounts || self.state.has_record(listed.ino) {
+            } else if has_submounts
+                || self.state.has_record(listed.ino)
+                || self.folds_case()
+                    && dir
+                        .record
+                        .is_some_and(|dir| self.state.spelling(dir, &listed.name).is_some())
+            {
                 doubtful.push(listed.name);
             } else if !self.hides(dir, &listed.name, listed.file_type.is_dir()) {
                 all.push(listed);
             }
         }
         for name in doubtful {
-            let found = self.find(dir, &name, false)?.0.found();
+            let found = if self.folds_case() {
+                let (outcome, _, stored) = self.find_folded(dir, &name, false)?;
+                outcome.found().filter(|_| stored == name)
+            } else {
+                self.find(dir, &name, false)?.0.found()
+            };
             all.extend(found.map(|found| ListedName {
                 name,
                 ino: found.ino(),

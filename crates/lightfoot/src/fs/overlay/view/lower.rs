@@ -7,7 +7,7 @@ use crate::api::{File, Handle, Task};
 use crate::backend::{Backend, Lease};
 use crate::fs::disk::{Fd, TaskFile};
 use crate::fs::overlay::path::names;
-use crate::types::{Attributes, Errno, Resolve, Result};
+use crate::types::{Attributes, Errno, Naming, Resolve, Result};
 
 #[derive(Clone)]
 pub(crate) struct Lower {
@@ -127,8 +127,35 @@ impl Lower {
     }
 
     /// Looks up one name, and says for how long the answer holds. With `fresh`, the lower tree's
-    /// cache is bypassed.
+    /// cache is bypassed. A name that is stored in another spelling is absent.
     pub(crate) fn look(
+        &self,
+        dir: &Handle,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(LookupResult<LowerFile>, Lease)> {
+        let (outcome, lease) = self.look_folded(dir, name, fresh)?;
+        Ok(match outcome {
+            LookupResult::Found(found) if found.handle.is_spelled_otherwise(name) => {
+                (LookupResult::Absent, lease)
+            }
+            outcome => (outcome, lease),
+        })
+    }
+
+    /// How `name` is stored, if it is there, and for how long that holds.
+    pub(super) fn spelling(
+        &self,
+        dir: &Handle,
+        name: &[u8],
+        fresh: bool,
+    ) -> Result<(Vec<u8>, Lease)> {
+        let (outcome, lease) = self.look_folded(dir, name, fresh)?;
+        let own = outcome.found().and_then(|found| found.handle.own_name());
+        Ok((own.as_deref().unwrap_or(name).to_vec(), lease))
+    }
+
+    fn look_folded(
         &self,
         dir: &Handle,
         name: &[u8],
@@ -156,7 +183,7 @@ impl Lower {
             self.task.refresh(dir, name)?;
         }
         // The first answer fills the cache, and its lease then covers the second.
-        let (first, lease) = (ask()?, dir.name_lease(name));
+        let (first, lease) = (ask()?, dir.entry_lease(name));
         let (outcome, lease) = (if lease.is_valid() { ask()? } else { first }, whole.and(&lease));
         Ok(match outcome {
             LookupResult::Found(handle) => {
@@ -171,6 +198,10 @@ impl Lower {
 
     pub(crate) fn root(&self) -> &Handle {
         &self.root
+    }
+
+    pub(crate) fn naming(&self) -> Naming {
+        self.root.naming()
     }
 
     pub(crate) fn is_frozen(&self) -> bool {

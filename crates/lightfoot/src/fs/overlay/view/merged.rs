@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Acquire;
 use super::MergedFs;
 use super::lower::{LookupResult, Lower, LowerFile};
 use super::node::{LowerLocation, OverlayNode};
-use crate::api::Handle;
+use crate::api::{File, Handle};
 use crate::backend::Lease;
 use crate::fs::disk::{FLAGS, flags_from};
 use crate::fs::overlay::digest::{digest, mix};
-use crate::fs::overlay::path::join;
+use crate::fs::overlay::path::{ReversePath, join};
 use crate::fs::overlay::patterns::Patterns;
 use crate::fs::overlay::store::{Ino, Record, State, Store, generation_of};
 use crate::types::{AclKind, Attributes, Clock, Errno, FileFlags, Result};
@@ -160,7 +160,12 @@ impl<'a> MergedView<'a> {
         let mut shown = original.as_ref().map_or(*own, |original| original.attributes);
         let has = |field| record.own & field != 0;
         let pick = |field, own, shown| if has(field) { own } else { shown };
-        (shown.ino, shown.changed) = (ino, shown.changed.max(own.changed));
+        // The later time counts, since the original may have changed after the record. A frozen one cannot have.
+        let is_later = |own, shown| own > shown || self.fs.lower.is_frozen();
+        shown.ino = ino;
+        if is_later(own.changed, shown.changed) {
+            shown.changed = own.changed;
+        }
         shown.mode = pick(Record::MODE, own.mode, shown.mode);
         (shown.uid, shown.gid) =
             (pick(Record::UID, own.uid, shown.uid), pick(Record::GID, own.gid, shown.gid));
@@ -168,7 +173,7 @@ impl<'a> MergedView<'a> {
         if has(Record::ACCESSED) {
             shown.accessed = own.accessed;
         }
-        if has(Record::MODIFIED) || has(Record::TOUCHED) && own.modified > shown.modified {
+        if has(Record::MODIFIED) || has(Record::TOUCHED) && is_later(own.modified, shown.modified) {
             shown.modified = own.modified;
         }
         if original.is_none() {
@@ -296,6 +301,35 @@ impl<'a> MergedView<'a> {
             dir.path = Some(node.lower_path(self.state)?);
         }
         Ok(dir)
+    }
+
+    /// The directory `file`, which was found by that name in that directory, or with `None` is the root.
+    pub(crate) fn enter(
+        self,
+        at: Option<(&MergedDir, &[u8])>,
+        file: &MergedFile,
+    ) -> Result<MergedDir> {
+        let lower = file.original.as_ref().map(|original| original.handle.clone());
+        let path = match at {
+            _ if lower.is_none() || self.fs.hidden.is_empty() => None,
+            Some((parent, name)) if !file.is_recorded => {
+                parent.path.as_ref().map(|path| join(path, name))
+            }
+            _ => Some(self.state.origin_path(file.ino(), ReversePath::default())?),
+        };
+        let record = file.is_recorded.then_some(file.ino());
+        Ok(MergedDir { record, lower, lease: Lease::FOREVER, path_hash: file.path_hash, path })
+    }
+
+    /// Opens the data of a regular file for reading, in whichever layer has it.
+    pub(crate) fn open_data(self, file: &MergedFile) -> Result<File> {
+        match (self.record(file).and_then(|record| record.data), &file.original) {
+            (Some(data), _) => self.store().open(data),
+            (None, Some(original)) if file.attributes.file_type.is_file() => {
+                self.lower().open(&original.handle)
+            }
+            _ => Err(Errno::EINVAL.into()),
+        }
     }
 
     /// Where a node without a record is in the lower tree. ESTALE if an apply has moved or replaced

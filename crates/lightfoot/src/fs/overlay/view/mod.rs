@@ -29,6 +29,7 @@ mod mutation;
 mod names;
 mod node;
 mod reads;
+mod spelling;
 mod stack;
 #[cfg(target_os = "linux")]
 mod watch;
@@ -45,11 +46,11 @@ pub(crate) use lower::{LookupResult, Lower, LowerFile, Sharing};
 pub(crate) use merged::{MergedDir, MergedFile, MergedView, is_number_of, renumbered};
 
 use super::patterns::Patterns;
-use super::store::{Ino, State, Store};
+use super::store::{Ino, Limits, State, Store};
 use crate::api::Handle;
 use crate::backend::{Invalidator, Lease};
 use crate::sync::{Creator, Critical, Length, LongMutex, RwLock, RwLockReadGuard};
-use crate::types::{Clock, CoarseClock, Errno, Error, Result, Timestamp};
+use crate::types::{Clock, CoarseClock, Errno, Error, Result, Seeds, Timestamp, fork_of};
 use faults::FaultRules;
 use listing::LongListings;
 use node::NodeTable;
@@ -75,6 +76,7 @@ pub(crate) struct MergedFs {
     /// It invalidates what the core has cached of this filesystem.
     invalidator: Invalidator,
     clock: Option<Arc<dyn Clock>>,
+    seeds: Seeds,
     /// See [`Overlay::set_mapped_ids`].
     mapped_ids: OnceLock<(u32, u32)>,
     /// It is the last field, so that the handles in the others are dropped first.
@@ -87,7 +89,11 @@ impl MergedFs {
         hidden: Patterns,
         store: Store,
         clock: Option<Arc<dyn Clock>>,
+        seeds: Seeds,
     ) -> Arc<MergedFs> {
+        if lower.naming().folds_case {
+            store.fold_case();
+        }
         let creator = store.creator().unwrap_or_else(|| lower.root.creator().for_layer_above());
         let fs = Arc::new(MergedFs {
             creator,
@@ -103,11 +109,36 @@ impl MergedFs {
             faults: Default::default(),
             invalidator: Default::default(),
             clock,
+            seeds,
             mapped_ids: OnceLock::new(),
         });
         let weak = Arc::downgrade(&fs);
         fs.invalidator.on_catch_up(move || _ = weak.upgrade().inspect(|fs| fs.catch_up()));
         fs
+    }
+
+    /// Another fork with this one's changes, as they are between two calls. It has this one's limits, clock and seeds
+    /// unless it is given others.
+    pub(super) fn copy(
+        &self,
+        limits: Limits,
+        clock: Option<Arc<dyn Clock>>,
+        seeds: Seeds,
+    ) -> Result<Overlay> {
+        let _no_change = self.changing.write();
+        let clock = clock.or_else(|| self.clock.as_ref().map(fork_of));
+        let reason = "only a fork that has its changes in memory has snapshots";
+        let store = self
+            .store
+            .copy(limits, clock.clone())
+            .ok_or_else(|| Error::with_reason(Errno::EINVAL, reason))?;
+        Ok(Overlay::new(
+            self.lower.clone(),
+            self.hidden.clone(),
+            store,
+            clock,
+            seeds.or(self.seeds),
+        ))
     }
 
     pub(super) fn store(&self) -> &Store {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::bases::Displacement;
+use super::file::OpenData;
 use super::lower::LookupResult;
 use super::merged::MergedFile;
 use super::mutation::Mutation;
 use super::node::OverlayNode;
-use crate::api::File;
 use crate::backend::NewNode;
 use crate::fs::disk::{FLAGS, flags_value};
 use crate::fs::overlay::digest::{digest, time_digest};
@@ -117,7 +117,7 @@ impl Mutation<'_> {
         dir: &OverlayNode,
         name: Option<&[u8]>,
         new: &NewNode,
-    ) -> Result<(Arc<OverlayNode>, Option<File>)> {
+    ) -> Result<(Arc<OverlayNode>, Option<OpenData>)> {
         let (store, at) = (&self.fs.store, name.map(|name| ChildName { dir, name }));
         at.map(|at| self.claim_vacant(at, new.file_type)).transpose()?;
         store.check_inodes(self.tx.state().new_file_count())?;
@@ -126,7 +126,8 @@ impl Mutation<'_> {
             .ok_or(Errno::ENOSPC)?;
         let mut attributes = new.attributes(ino);
         attributes.nlink *= u32::from(at.is_some());
-        let (data, file) = new.file_type.is_file().then(|| store.create()).transpose()?.unzip();
+        let file = new.file_type.is_file().then(|| store.create()).transpose()?;
+        let data = file.as_ref().map(|file| file.0);
         let (generation, target) = (self.tx.state().settings().tag, new.target.to_vec());
         let record = Record {
             generation,
@@ -204,20 +205,7 @@ impl Mutation<'_> {
 
     /// Frees the record and the data of a file that has lost its last name and its last user.
     pub(super) fn release_unlinked(&mut self, node: &OverlayNode) -> Result<()> {
-        let Some(record) =
-            self.tx.state().record_of(node.id()).filter(|record| record.is_removed())
-        else {
-            return Ok(());
-        };
-        let (data, is_new) = (record.data, record.origin.is_none());
-        self.tx.allow_overdraw();
-        if is_new {
-            self.tx.remove_record(node.ino);
-        } else if data.is_some() {
-            // The record stays, to say that its original was removed.
-            self.tx.record(node.ino).data = None;
-        }
-        self.tx.commit()?;
-        data.map_or(Ok(()), |data| self.fs.store.retire(data))
+        let is_removed = self.tx.state().record_of(node.id()).is_some_and(Record::is_removed);
+        if is_removed { self.tx.release(node.ino) } else { Ok(()) }
     }
 }

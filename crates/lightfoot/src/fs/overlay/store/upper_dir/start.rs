@@ -22,7 +22,7 @@ use crate::types::{Attributes, Errno, Result};
 /// Whether `root` is the directory that `state` knows as its lower tree, and is no longer at the
 /// recorded path.
 fn has_moved_to(state: &State, root: &Attributes) -> bool {
-    let known = state.records[&state.settings.root].attributes;
+    let known = state[state.root()].attributes;
     let is_it = |dir: &Attributes| (dir.ino, dir.created) == (known.ino, known.created);
     let at_old_path = Descriptor::root(OsStr::from_bytes(&state.settings.lower).as_ref())
         .and_then(|dir| dir.status());
@@ -79,7 +79,7 @@ impl UpperDir {
         }
         let directory = UpperDir::claim(path, UpperAccess::Change, true)?;
         let (mut state, len) = directory.read()?.unwrap_or_else(|| (fresh.clone(), 0));
-        let root = &fresh.records[&fresh.settings.root].attributes;
+        let root = &fresh[fresh.root()].attributes;
         if state.settings.lower != fresh.settings.lower
             && (fresh.settings.lower.is_empty() || !has_moved_to(&state, root))
         {
@@ -133,15 +133,16 @@ impl UpperDir {
         let stored: HashSet<_> = stored
             .filter_map(|name| u64::from_str_radix(str::from_utf8(&name).ok()?, 16).ok())
             .collect();
-        for (&ino, record) in &mut state.records {
+        let first_mended = mended.len();
+        for (ino, record) in state.records() {
             let Some(id) = record.data else { continue };
             if record.origin.is_some() && (record.is_removed() || !stored.contains(&id)) {
-                record.data = None;
-                mended.push(Op::Record(ino, Some(Record::clone(record))));
+                mended.push(Op::Record(ino, Some(Record { data: None, ..record.clone() })));
             } else if !stored.contains(&id) {
                 data.create(hex_name(id).as_bytes())?;
             }
         }
+        mended[first_mended..].iter().for_each(|op| state.apply(op.clone()));
         // Format 2 can read all that format 1 has written, so this is the whole migration.
         let mut format = [0; FORMAT.len()];
         self.format.read_exact_at(&mut format, 0)?;
