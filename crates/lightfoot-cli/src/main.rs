@@ -81,6 +81,20 @@ fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The error with its causes. A path is left out of a cause if the text before it has named that path already.
+fn message(error: &anyhow::Error) -> String {
+    error.chain().skip(1).fold(error.to_string(), |text, cause| {
+        let is_named = |cause: &&lightfoot::Error| {
+            cause.new_path().is_none()
+                && cause.path().is_some_and(|path| text.contains(&format!("{path:?}")))
+        };
+        match cause.downcast_ref().filter(is_named) {
+            Some(cause) => format!("{text}: {}", cause.clone().without_path()),
+            None => format!("{text}: {cause}"),
+        }
+    })
+}
+
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Bench(args) => bench::run(args),
@@ -108,7 +122,7 @@ fn main() -> ExitCode {
             return BROKEN_PIPE.into();
         }
         // With standard error closed there is nowhere left to complain.
-        let _ = writeln!(io::stderr(), "lightfoot: {error:#}");
+        let _ = writeln!(io::stderr(), "lightfoot: {}", message(&error));
         ExitCode::from(TROUBLE)
     })
 }

@@ -33,7 +33,7 @@ impl Task {
     /// ACL on anything but a directory.
     pub fn set_acl(&self, path: impl ToLocation, kind: AclKind, acl: Option<&Acl>) -> Result<()> {
         let value = acl.map(Acl::to_xattr).unwrap_or_default();
-        ops::acl::set(self.context(), &path.to_location().query(true), kind, &value)
+        path.to_location().act(true, |query| ops::acl::set(self.context(), query, kind, &value))
     }
 
     /// `chattr`: replaces the [flags](crate::Metadata::flags) of a regular file or a directory.
@@ -42,6 +42,7 @@ impl Task {
     /// ENOTTY for any other type of file, or if the filesystem has no flags. EPERM unless the task owns the
     /// file or is privileged. Changing `IMMUTABLE` or `APPEND` needs privilege, and a guest's is not enough.
     pub fn set_file_flags(&self, path: impl ToLocation, flags: FileFlags) -> Result<()> {
-        ops::attributes::set_flags(self.context(), &path.to_location().query(true), flags)
+        path.to_location()
+            .act(true, |query| ops::attributes::set_flags(self.context(), query, flags))
     }
 }

@@ -1,5 +1,6 @@
 //! An open file.
 
+use std::time::SystemTime;
 use std::{fmt, io};
 
 use super::{Handle, Location, OpenOptions, Task, ToLocation};
@@ -9,7 +10,10 @@ use crate::ops;
 use crate::ops::open::open;
 use crate::ops::vectored::MAX_PARTS;
 use crate::sync::pin;
-use crate::types::{Allocate, AsBytes, Errno, FileType, Metadata, OpenFlags, Result, Whence};
+use crate::types::{
+    Allocate, AsBytes, Errno, Error, FileType, Metadata, OpenFlags, Permissions, Result, SetTime,
+    Whence,
+};
 
 /// An open file or directory. It is closed when it and its clones have been dropped.
 ///
@@ -70,7 +74,12 @@ impl Task {
     /// for `NOATIME`, if what they ask for does not hold.
     #[inline(always)]
     pub fn open_with(&self, path: impl ToLocation, options: &OpenOptions) -> Result<File> {
-        self.open_flags(path.to_location(), options.flags()?, options.mode)
+        let location = path.to_location();
+        self.open_flags(
+            location,
+            options.flags().map_err(|error| location.blame(error))?,
+            options.mode,
+        )
     }
 
     #[inline(always)]
@@ -88,6 +97,7 @@ impl Task {
     #[inline(never)]
     fn open_shared(&self, location: Location, flags: OpenFlags, mode: u32) -> Result<SharedFile> {
         open(self.context(), location.query(true), flags, mode)
+            .map_err(|error| location.blame(error))
     }
 }
 
@@ -182,18 +192,20 @@ impl File {
     #[inline]
     pub fn write_next(&self, data: &[u8]) -> Result<usize> {
         ops::io::write(&self.open, self.user(), data, OpenFlags::empty())
+            .map_err(|error| self.blame(error))
     }
 
     /// `RWF_APPEND`: one write as if the file had been opened for appending.
     #[inline]
     pub fn append(&self, data: &[u8]) -> Result<usize> {
         ops::io::write(&self.open, self.user(), data, OpenFlags::APPEND)
+            .map_err(|error| self.blame(error))
     }
 
     /// `pwrite`. As on Linux, a file opened for appending is written at its end even so.
     #[inline]
     pub fn write_at(&self, data: &[u8], offset: u64) -> Result<usize> {
-        ops::io::write_at(&self.open, self.user(), data, offset)
+        ops::io::write_at(&self.open, self.user(), data, offset).map_err(|error| self.blame(error))
     }
 
     /// `lseek`: moves the offset, and returns it.
@@ -210,7 +222,30 @@ impl File {
     /// # Errors
     /// EINVAL unless it is a regular file that is open for writing.
     pub fn set_len(&self, len: u64) -> Result<()> {
-        ops::io::set_len(&self.open, self.user(), len)
+        ops::io::set_len(&self.open, self.user(), len).map_err(|error| self.blame(error))
+    }
+
+    /// `fchmod`, with the errors of [`Task::set_permissions`].
+    pub fn set_permissions(&self, permissions: Permissions) -> Result<()> {
+        ops::attributes::chmod_open(&self.open, self.user(), permissions.mode())
+            .map_err(|error| self.blame(error))
+    }
+
+    /// `futimens`, with the errors of [`Task::set_times`].
+    pub fn set_times(&self, accessed: SetTime, modified: SetTime) -> Result<()> {
+        ops::attributes::set_times_of_open(&self.open, self.user(), accessed, modified)
+            .map_err(|error| self.blame(error))
+    }
+
+    /// Sets the modification time alone.
+    pub fn set_modified(&self, time: SystemTime) -> Result<()> {
+        self.set_times(SetTime::Keep, SetTime::To(time.into()))
+    }
+
+    /// Gives `error` the file's name. A program that polls meets EAGAIN too often to pay for that.
+    #[cold]
+    fn blame(&self, error: Error) -> Error {
+        if error == Errno::EAGAIN { error } else { self.to_location().blame(error) }
     }
 
     /// `fallocate`: reserves or frees `len` bytes from `offset`.
@@ -220,16 +255,17 @@ impl File {
     /// lacks the mode.
     pub fn allocate(&self, mode: Allocate, offset: u64, len: u64) -> Result<()> {
         ops::io::allocate(&self.open, self.user(), mode, offset, len)
+            .map_err(|error| self.blame(error))
     }
 
     /// `fsync`.
     pub fn sync_all(&self) -> Result<()> {
-        ops::io::sync(&self.open, self.user(), false)
+        ops::io::sync(&self.open, self.user(), false).map_err(|error| self.blame(error))
     }
 
     /// `fdatasync`.
     pub fn sync_data(&self) -> Result<()> {
-        ops::io::sync(&self.open, self.user(), true)
+        ops::io::sync(&self.open, self.user(), true).map_err(|error| self.blame(error))
     }
 
     /// Drops the file, and if it has no clone returns the error of closing it.

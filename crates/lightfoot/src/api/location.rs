@@ -8,7 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::mount::Place;
-use crate::types::{AsBytes, Resolve};
+use crate::names::NameBuffer;
+use crate::types::{AsBytes, Error, Resolve, Result};
 use crate::walk::{Goal, Query};
 
 /// A path, with where it starts and how it is walked. It makes each call its `*at` variant:
@@ -73,6 +74,35 @@ impl<'a> Location<'a> {
         }
     }
 
+    /// Makes a call that opens or changes something here, and gives its error the path.
+    #[inline(always)]
+    pub(super) fn act<T>(
+        self,
+        follows_by_default: bool,
+        call: impl FnOnce(&Query<'a>) -> Result<T>,
+    ) -> Result<T> {
+        let query = self.query(follows_by_default);
+        call(&query).map_err(|error| blame(error, [Some(&query), None]))
+    }
+
+    /// As [`Location::act`], for a call with an old path and a new one.
+    #[inline(always)]
+    pub(super) fn act_on_both<T>(
+        self,
+        new: Location,
+        follows_by_default: bool,
+        call: impl FnOnce(&Query, &Query) -> Result<T>,
+    ) -> Result<T> {
+        let (old, new) = (self.query(follows_by_default), new.query(follows_by_default));
+        call(&old, &new).map_err(|error| blame(error, [Some(&old), Some(&new)]))
+    }
+
+    /// Gives `error` this path.
+    #[cold]
+    pub(super) fn blame(self, error: Error) -> Error {
+        blame(error, [Some(&self.query(false)), None])
+    }
+
     pub(super) fn path(&self) -> &'a [u8] {
         self.path.unwrap_or_default()
     }
@@ -80,6 +110,17 @@ impl<'a> Location<'a> {
     pub(super) fn with_path(self, path: &'a [u8]) -> Location<'a> {
         Location { path: Some(path), ..self }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn blame(error: Error, queries: [Option<&Query>; 2]) -> Error {
+    let name = |query: &Query| match query.path {
+        Some(path) => Some(NameBuffer::from_slice(path)),
+        None => Some(query.start?.sb().link_locked(&query.start?.entry)?.1),
+    };
+    let names = queries.map(|query| name(query?));
+    error.with_paths(names.each_ref().map(|name| name.as_deref()))
 }
 
 impl fmt::Debug for Location<'_> {
@@ -94,6 +135,8 @@ impl fmt::Debug for Location<'_> {
 
 /// Anything that a call can be aimed at: a path in any string type, a [`Location`], or a
 /// [`Handle`](super::Handle) or [`File`](super::File), which means the object that it refers to.
+///
+/// A generic `P: AsRef<Path>` is passed as `path.as_ref()`, since this trait also covers bytes and handles.
 ///
 /// Only `/` separates names, on every platform. On Windows, `Path::join` puts in a `\`.
 pub trait ToLocation {

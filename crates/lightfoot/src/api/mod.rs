@@ -51,4 +51,4 @@ macro_rules! unwind_safe {
 
 pub(crate) use unwind_safe;
 
-unwind_safe!(Task, File, Handle, ReadDir, Watcher);
+unwind_safe!(Task, File, Handle, ReadDir, DirEntry, Watcher);

@@ -8,7 +8,7 @@ use crate::mount::{BindOptions, Limits, MountInfo, MountOptions};
 use crate::names::{Event, Subscription};
 use crate::ops;
 use crate::types::{Result, Unmount};
-use crate::walk::Context;
+use crate::walk::{Context, Query};
 
 /// Each call that changes mounts is EPERM unless the task is privileged, and EINVAL for a place in
 /// another namespace. Every mount is private: nothing propagates to its copies.
@@ -29,12 +29,10 @@ impl Task {
         backend: impl Backend,
         options: MountOptions,
     ) -> Result<()> {
-        self.announce(ops::mount::mount(
-            self.context(),
-            &dir.to_location().query(true),
-            backend,
-            options,
-        ))
+        self.announce(
+            dir.to_location()
+                .act(true, |query| ops::mount::mount(self.context(), query, backend, options)),
+        )
     }
 
     /// Shows the directory or file `from` at `to` as well, without the mounts below it.
@@ -52,8 +50,8 @@ impl Task {
         to: impl ToLocation,
         options: BindOptions,
     ) -> Result<()> {
-        let (from, to) = (from.to_location().query(true), to.to_location().query(true));
-        self.announce(ops::mount::bind(self.context(), &from, &to, options))
+        let bind = |from: &Query, to: &Query| ops::mount::bind(self.context(), from, to, options);
+        self.announce(from.to_location().act_on_both(to.to_location(), true, bind))
     }
 
     /// Moves the mount at `from`, with those below it, in one step.
@@ -61,8 +59,9 @@ impl Task {
     /// # Errors
     /// EINVAL if `from` is no mount's root, or is locked. ELOOP if `to` lies in it.
     pub fn move_mount(&self, from: impl ToLocation, to: impl ToLocation) -> Result<()> {
-        let (from, to) = (from.to_location().query(true), to.to_location().query(true));
-        self.announce(ops::mount::move_mount(self.context(), &from, &to))
+        let move_mount =
+            |from: &Query, to: &Query| ops::mount::move_mount(self.context(), from, to);
+        self.announce(from.to_location().act_on_both(to.to_location(), true, move_mount))
     }
 
     /// The options of the mount that holds the path.
@@ -76,7 +75,10 @@ impl Task {
     /// EBUSY if it is to be read-only and a file is open for writing. EPERM for lifting a
     /// restriction that the task [was given](super::TaskBuilder::own_namespace).
     pub fn remount(&self, path: impl ToLocation, options: MountOptions) -> Result<()> {
-        self.announce(ops::mount::remount(self.context(), &path.to_location().query(true), options))
+        self.announce(
+            path.to_location()
+                .act(true, |query| ops::mount::remount(self.context(), query, options)),
+        )
     }
 
     /// Unmounts the topmost mount at `path`. It waits for no reader. If that was its filesystem's
@@ -92,7 +94,9 @@ impl Task {
 
     /// As [`Task::unmount`], or lazily, or by force.
     pub fn unmount_with(&self, path: impl ToLocation, how: Unmount) -> Result<()> {
-        self.announce(ops::mount::unmount(self.context(), &path.to_location().query(true), how))
+        self.announce(
+            path.to_location().act(true, |query| ops::mount::unmount(self.context(), query, how)),
+        )
     }
 
     /// Makes the mount at `new_root` the task's root mount, and moves the old root mount to `put_old`,
@@ -103,8 +107,8 @@ impl Task {
     /// EBUSY if either path is in the root's own mount. EINVAL if the root or `new_root` is no mount's
     /// root, or `put_old` lies elsewhere.
     pub fn pivot_root(&self, new_root: impl ToLocation, put_old: impl ToLocation) -> Result<()> {
-        let (new, old) = (new_root.to_location().query(true), put_old.to_location().query(true));
-        let [old, new] = ops::mount::pivot_root(self.context(), &new, &old)?;
+        let pivot = |new: &Query, old: &Query| ops::mount::pivot_root(self.context(), new, old);
+        let [old, new] = new_root.to_location().act_on_both(put_old.to_location(), true, pivot)?;
         self.0.process.table.move_places(&old, &new);
         self.announce(Ok(()))
     }

@@ -19,11 +19,9 @@ impl Task {
     /// # Errors
     /// EEXIST if the name exists.
     pub fn create_dir_with_mode(&self, path: impl ToLocation, mode: u32) -> Result<()> {
-        create::make(
-            self.context(),
-            &path.to_location().query(false),
-            CreateRequest::of(FileType::Directory, mode),
-        )
+        path.to_location().act(false, |query| {
+            create::make(self.context(), query, CreateRequest::of(FileType::Directory, mode))
+        })
     }
 
     /// `mknod`: makes an empty file, a FIFO, a socket or, for a privileged task, the device
@@ -41,7 +39,7 @@ impl Task {
         device: u64,
     ) -> Result<()> {
         let request = CreateRequest { rdev: device, ..CreateRequest::of(file_type, mode) };
-        create::make_node(self.context(), &path.to_location().query(false), request)
+        path.to_location().act(false, |query| create::make_node(self.context(), query, request))
     }
 
     /// Makes a symlink at `link` whose text is `target`.
@@ -50,7 +48,8 @@ impl Task {
     /// EEXIST if `link` exists. ENOENT if `target` is empty, ENAMETOOLONG if it has over 4,095
     /// bytes, and EINVAL if it has a NUL.
     pub fn symlink(&self, target: impl AsBytes, link: impl ToLocation) -> Result<()> {
-        create::symlink(self.context(), target.as_path_bytes(), &link.to_location().query(false))
+        link.to_location()
+            .act(false, |query| create::symlink(self.context(), target.as_path_bytes(), query))
     }
 
     /// Gives `original` another name. A symlink is linked to, not followed.
@@ -60,11 +59,9 @@ impl Task {
     /// EPERM for a directory, and for what is another user's unless it is a regular file with no
     /// set-id bit that the task may read and write.
     pub fn hard_link(&self, original: impl ToLocation, link: impl ToLocation) -> Result<()> {
-        create::link(
-            self.context(),
-            &original.to_location().query(false),
-            &link.to_location().query(false),
-        )
+        original.to_location().act_on_both(link.to_location(), false, |original, link| {
+            create::link(self.context(), original, link)
+        })
     }
 
     /// Removes a name of anything but a directory.
@@ -86,7 +83,7 @@ impl Task {
     }
 
     fn remove(&self, location: Location, as_dir: bool) -> Result<()> {
-        remove::remove(self.context(), &location.query(false), as_dir)
+        location.act(false, |query| remove::remove(self.context(), query, as_dir))
     }
 
     /// Moves a name. If `to` exists it is replaced, and is at no moment absent.
@@ -109,11 +106,8 @@ impl Task {
         to: impl ToLocation,
         mode: RenameMode,
     ) -> Result<()> {
-        rename::rename(
-            self.context(),
-            &from.to_location().query(false),
-            &to.to_location().query(false),
-            mode,
-        )
+        from.to_location().act_on_both(to.to_location(), false, |from, to| {
+            rename::rename(self.context(), from, to, mode)
+        })
     }
 }

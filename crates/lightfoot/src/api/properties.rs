@@ -75,7 +75,8 @@ impl Task {
     /// # Errors
     /// EPERM unless the task owns it or is privileged. EOPNOTSUPP for a symlink itself.
     pub fn set_permissions(&self, path: impl ToLocation, permissions: Permissions) -> Result<()> {
-        attributes::chmod(self.context(), &path.to_location().query(true), permissions.mode())
+        path.to_location()
+            .act(true, |query| attributes::chmod(self.context(), query, permissions.mode()))
     }
 
     /// Changes the owner, the group, or both.
@@ -83,7 +84,7 @@ impl Task {
     /// # Errors
     /// EPERM without privilege, except that an owner may choose among its own groups.
     pub fn chown(&self, path: impl ToLocation, uid: Option<u32>, gid: Option<u32>) -> Result<()> {
-        attributes::chown(self.context(), &path.to_location().query(true), uid, gid)
+        path.to_location().act(true, |query| attributes::chown(self.context(), query, uid, gid))
     }
 
     /// As [`Task::chown`], of a symlink itself.
@@ -102,7 +103,8 @@ impl Task {
         accessed: SetTime,
         modified: SetTime,
     ) -> Result<()> {
-        attributes::set_times(self.context(), &path.to_location().query(true), accessed, modified)
+        path.to_location()
+            .act(true, |query| attributes::set_times(self.context(), query, accessed, modified))
     }
 
     /// Sets a file's length. What is added is a hole.
@@ -111,7 +113,7 @@ impl Task {
     /// EACCES if the task may not write it. EISDIR for a directory. EINVAL for anything else but a
     /// regular file, or a length above `i64::MAX`.
     pub fn truncate(&self, path: impl ToLocation, len: u64) -> Result<()> {
-        attributes::truncate(self.context(), &path.to_location().query(true), len)
+        path.to_location().act(true, |query| attributes::truncate(self.context(), query, len))
     }
 
     /// An extended attribute's value.
@@ -142,13 +144,9 @@ impl Task {
         value: impl AsRef<[u8]>,
         mode: XattrMode,
     ) -> Result<()> {
-        xattr::set(
-            self.context(),
-            &path.to_location().query(true),
-            name.as_path_bytes(),
-            value.as_ref(),
-            mode,
-        )
+        path.to_location().act(true, |query| {
+            xattr::set(self.context(), query, name.as_path_bytes(), value.as_ref(), mode)
+        })
     }
 
     /// Removes an extended attribute.
@@ -156,7 +154,8 @@ impl Task {
     /// # Errors
     /// ENODATA if there is none, and otherwise as for [`Task::set_xattr`].
     pub fn remove_xattr(&self, path: impl ToLocation, name: impl AsBytes) -> Result<()> {
-        xattr::remove(self.context(), &path.to_location().query(true), name.as_path_bytes())
+        path.to_location()
+            .act(true, |query| xattr::remove(self.context(), query, name.as_path_bytes()))
     }
 }
 

@@ -2,20 +2,23 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, vec};
 
+use super::convenience::joined;
 use super::{File, Task, ToLocation};
-use crate::names::Listed;
+use crate::backend::Caller;
+use crate::mount::Trace;
+use crate::names::{Listed, NameBuffer};
 use crate::ops;
-use crate::types::{FileType, OpenFlags, Result, os_string};
+use crate::types::{Errno, FileType, Metadata, OpenFlags, Result, os_string};
 
 /// A directory's entries, without `.` and `..`. Each entry that is there throughout is returned
 /// exactly once, whatever others come and go meanwhile. The order is the back end's, and an error
 /// ends the listing.
 pub struct ReadDir {
-    dir: File,
-    path: Arc<[u8]>,
+    dir: Arc<File>,
+    origin: Arc<Origin>,
     batch: vec::IntoIter<Listed>,
     next: Option<u64>,
 }
@@ -23,7 +26,15 @@ pub struct ReadDir {
 /// One name in a directory.
 pub struct DirEntry {
     listed: Listed,
-    dir_path: Arc<[u8]>,
+    origin: Arc<Origin>,
+}
+
+/// The directory that entries come from. They do not keep it open, so a list of them keeps no mount busy.
+struct Origin {
+    path: NameBuffer,
+    dir: Weak<File>,
+    /// Set when the directory is closed, if entries are left.
+    closed: OnceLock<(Trace, Caller)>,
 }
 
 impl Task {
@@ -54,16 +65,22 @@ impl File {
     /// # Errors
     /// ENOTDIR if it is no directory. ENOENT if it has been removed.
     pub fn read_entries(&self, mut accept: impl FnMut(&DirEntry) -> bool) -> Result<usize> {
-        let dir_path: Arc<[u8]> = Arc::default();
+        let listing = self.read_dir(0);
         ops::list::from_position(&self.open, self.user(), |listed| {
-            accept(&DirEntry { listed, dir_path: Arc::clone(&dir_path) })
+            accept(&DirEntry { listed, origin: Arc::clone(&listing.origin) })
         })
     }
 }
 
 impl ReadDir {
     fn new(dir: File, path: &[u8], cookie: u64) -> ReadDir {
-        ReadDir { dir, path: path.into(), batch: Vec::new().into_iter(), next: Some(cookie) }
+        let dir = Arc::new(dir);
+        let origin = Arc::new(Origin {
+            path: NameBuffer::from_slice(path),
+            dir: Arc::downgrade(&dir),
+            closed: OnceLock::new(),
+        });
+        ReadDir { dir, origin, batch: Vec::new().into_iter(), next: Some(cookie) }
     }
 
     /// Gets the next batch that has an entry, if there is one.
@@ -79,6 +96,16 @@ impl ReadDir {
     }
 }
 
+impl Drop for ReadDir {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.origin) > 1
+            && let Some(trace) = Trace::of(&self.dir.open.place)
+        {
+            let _ = self.origin.closed.set((trace, self.dir.user().clone()));
+        }
+    }
+}
+
 impl Iterator for ReadDir {
     type Item = Result<DirEntry>;
 
@@ -90,7 +117,7 @@ impl Iterator for ReadDir {
             return Some(Err(error));
         }
         let listed = self.batch.next()?;
-        Some(Ok(DirEntry { listed, dir_path: Arc::clone(&self.path) }))
+        Some(Ok(DirEntry { listed, origin: Arc::clone(&self.origin) }))
     }
 }
 
@@ -107,9 +134,24 @@ impl DirEntry {
 
     /// The path that was listed, with the name added; the name alone if a handle was listed.
     pub fn path(&self) -> PathBuf {
-        let slash: &[u8] =
-            if self.dir_path.last().is_none_or(|&last| last == b'/') { b"" } else { b"/" };
-        os_string([&self.dir_path, slash, self.name()].concat()).into()
+        os_string(joined(&self.origin.path, std::iter::once(self.name()))).into()
+    }
+
+    /// `lstat` of the name, as it is now. Once its [`ReadDir`] has been dropped, the directory is looked for where it
+    /// was then.
+    ///
+    /// # Errors
+    /// Those of [`Task::symlink_metadata`]. EINVAL for `.` and `..`. Once the `ReadDir` has been dropped, ESTALE if
+    /// the directory has been unmounted, or its path is too long.
+    pub fn metadata(&self) -> Result<Metadata> {
+        match (self.origin.dir.upgrade(), self.origin.closed.get()) {
+            _ if matches!(self.name(), b"." | b"..") => Err(Errno::EINVAL.into()),
+            (Some(dir), _) => ops::list::stat_name(&dir.open.place, dir.user(), self.name()),
+            (None, Some((trace, user))) => {
+                ops::list::stat_name(&trace.follow(user)?, user, self.name())
+            }
+            (None, None) => Err(Errno::ESTALE.into()),
+        }
     }
 
     /// The inode number; at a mount point, of the directory that is covered.

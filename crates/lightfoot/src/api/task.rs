@@ -131,7 +131,8 @@ impl Task {
     /// # Errors
     /// ENOTDIR if it is no directory. EACCES if the task may not search it.
     pub fn set_current_dir(&self, dir: impl ToLocation) -> Result<()> {
-        let place = ops::task::enterable(self.context(), &dir.to_location().query(true))?;
+        let place =
+            dir.to_location().act(true, |query| ops::task::enterable(self.context(), query))?;
         self.update(|settings| settings.cwd = place);
         Ok(())
     }
@@ -139,7 +140,8 @@ impl Task {
     /// `chroot`: changes the root, and leaves the working directory where it is. EPERM unless the
     /// task is privileged. To confine a guest, use [`TaskBuilder::root`](super::TaskBuilder::root).
     pub fn set_root(&self, dir: impl ToLocation) -> Result<()> {
-        let place = ops::task::new_root(self.context(), &dir.to_location().query(true))?;
+        let place =
+            dir.to_location().act(true, |query| ops::task::new_root(self.context(), query))?;
         self.update(|settings| settings.root = place);
         Ok(())
     }

@@ -26,6 +26,7 @@ mod printed;
 mod slab;
 mod stack;
 mod template;
+mod trace;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -42,6 +43,7 @@ pub use options::{BindOptions, MountOptions};
 pub(crate) use path_cache::{PathCache, PathTerms};
 pub(crate) use place::{Place, PlaceRef, StoredPlace};
 pub(crate) use printed::{Printed, print_lock_free, print_locked};
+pub(crate) use trace::Trace;
 
 use attachment::Attachment;
 use namespace::MountTable;

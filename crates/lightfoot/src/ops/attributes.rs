@@ -2,6 +2,7 @@
 
 use super::{acl, direct, set_id};
 use crate::backend::{Caller, Changes};
+use crate::file::OpenFile;
 use crate::mount::Place;
 use crate::names::{ActiveCall, Entry};
 use crate::node::NodeLock;
@@ -62,21 +63,39 @@ pub(super) fn apply_unreported(
     Ok(())
 }
 
+/// Works out a call's changes from the file's attributes, or refuses them.
+trait Decide: Fn(&ActiveCall, &Shared<Entry>, &Packed) -> Result<Changes> {}
+
+impl<F: Fn(&ActiveCall, &Shared<Entry>, &Packed) -> Result<Changes>> Decide for F {}
+
 /// Makes the changes that `decide` works out from the attributes, with the node locked.
-fn change(
-    task: &ContextCell,
-    query: &Query,
-    decide: impl Fn(&ActiveCall, &Shared<Entry>, &Packed) -> Result<Changes>,
-) -> Result<()> {
+fn change(task: &ContextCell, query: &Query, decide: impl Decide) -> Result<()> {
     retrying(true, |attempt| {
         let resolved = resolve(task, &query.for_change(), attempt)?;
         let _writing = resolved.place.mount.peek().want_write()?;
-        let (op, entry) = (resolved.begin_call()?, &resolved.place.entry);
-        let lock = op.lock_node(entry.node())?;
-        let changes = decide(&op, entry, &resolved.exact_attributes(&op)?)?;
-        changes.mode.map(|mode| acl::follow_mode(&op, entry, mode, &lock)).transpose()?;
-        apply(&op, entry, changes, &lock)
+        let op = resolved.begin_call()?;
+        decide_and_apply(&op, &resolved.place.entry, || resolved.exact_attributes(&op), &decide)
     })
+}
+
+/// As [`change`], of an open file.
+fn change_open(file: &OpenFile, user: &Caller, decide: impl Decide) -> Result<()> {
+    super::io::check_open(file, true)?;
+    let _writing = file.place.mount.peek().want_write()?;
+    let (op, entry) = (file.place.begin_call(user)?, &file.place.entry);
+    decide_and_apply(&op, entry, || op.exact_attributes(entry), &decide)
+}
+
+fn decide_and_apply(
+    op: &ActiveCall,
+    entry: &Shared<Entry>,
+    old: impl FnOnce() -> Result<Packed>,
+    decide: &impl Decide,
+) -> Result<()> {
+    let lock = op.lock_node(entry.node())?;
+    let changes = decide(op, entry, &old()?)?;
+    changes.mode.map(|mode| acl::follow_mode(op, entry, mode, &lock)).transpose()?;
+    apply(op, entry, changes, &lock)
 }
 
 fn require(is_allowed: bool) -> Result<(), Errno> {
@@ -89,7 +108,15 @@ pub(super) fn may_change(attributes: &Packed) -> Result<(), Errno> {
 }
 
 pub(crate) fn chmod(task: &ContextCell, query: &Query, mode: u32) -> Result<()> {
-    change(task, query, |op, entry, old| {
+    change(task, query, new_mode(mode))
+}
+
+pub(crate) fn chmod_open(file: &OpenFile, user: &Caller, mode: u32) -> Result<()> {
+    change_open(file, user, new_mode(mode))
+}
+
+fn new_mode(mode: u32) -> impl Decide {
+    move |op, entry, old| {
         may_change(old)?;
         if entry.is_symlink() {
             return Err(Errno::EOPNOTSUPP.into());
@@ -97,7 +124,7 @@ pub(crate) fn chmod(task: &ContextCell, query: &Query, mode: u32) -> Result<()> 
         require(op.credentials().acts_as_owner(old.uid()))?;
         let mode = set_id::settable(mode, old.gid(), op.credentials());
         Ok(Changes { mode: Some(mode), ..Changes::default() })
-    })
+    }
 }
 
 pub(crate) fn chown(
@@ -134,7 +161,23 @@ pub(crate) fn set_times(
         // Linux does not even look the path up.
         return Ok(());
     }
-    change(task, query, |op, entry, old| {
+    change(task, query, new_times(accessed, modified))
+}
+
+pub(crate) fn set_times_of_open(
+    file: &OpenFile,
+    user: &Caller,
+    accessed: SetTime,
+    modified: SetTime,
+) -> Result<()> {
+    if (accessed, modified) == (SetTime::Keep, SetTime::Keep) {
+        return Ok(());
+    }
+    change_open(file, user, new_times(accessed, modified))
+}
+
+fn new_times(accessed: SetTime, modified: SetTime) -> impl Decide {
+    move |op, entry, old| {
         let touches = (accessed, modified) == (SetTime::Now, SetTime::Now);
         require(if touches {
             !old.flags().contains(FileFlags::IMMUTABLE)
@@ -146,7 +189,7 @@ pub(crate) fn set_times(
             check_access(op, entry, old, Access::WRITE)?;
         }
         Ok(Changes { accessed, modified, ..Changes::default() })
-    })
+    }
 }
 
 fn decide_flags(op: &ActiveCall, old: &Packed, bits: u32) -> Result<Changes> {

@@ -7,9 +7,11 @@
 use super::io::update_access_time;
 use crate::backend::{Caller, hide_error};
 use crate::file::{FileKind, OpenDirectory, OpenFile};
+use crate::mount::Place;
 use crate::names::{Batch, Entry, Listed, NameBuffer};
 use crate::sync::pin;
-use crate::types::{Errno, FileType, Packed, Result, WatchMask};
+use crate::types::{Access, Errno, FileType, Metadata, Packed, Result, WatchMask};
+use crate::walk::check_access;
 use crate::watch::report;
 
 const DOTS: u64 = 2;
@@ -91,4 +93,16 @@ pub(crate) fn from_position(
     }
     note_listing(file);
     Ok(taken)
+}
+
+/// `lstat` of a name in a directory.
+pub(crate) fn stat_name(place: &Place, user: &Caller, name: &[u8]) -> Result<Metadata> {
+    let (op, dir) = (place.begin_call(user)?, &place.entry);
+    check_access(&op, dir, &op.rights(dir)?, Access::EXECUTE)?;
+    let entry = op.lookup(dir, name, false)?.ok_or(Errno::ENOENT)?.entry;
+    drop(op);
+    let found = Place { entry, mount: place.mount.clone() };
+    let found = found.covering().unwrap_or(found);
+    let packed = found.begin_call(user)?.attributes(&found.entry)?;
+    Ok(Metadata { packed, dev: found.sb().dev })
 }

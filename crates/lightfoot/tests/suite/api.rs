@@ -24,7 +24,7 @@ fn public_types_can_be_printed_and_shared_between_threads() {
     each!(is_shared: File, Handle, Location, OpenOptions, ReadDir, DirEntry);
     each!(is_shared: Acl, HeldLock, Interrupt, Limits, PollFile, Watcher, WatchEvent);
     each!(is_shared: Filesystem, Subscription, Event, MountInfo, MountOptions, BindOptions);
-    each!(is_shared: Tmpfs, Proc, proc::Entry, Overlay, Options, Frozen, Fault, Faults);
+    each!(is_shared: Tmpfs, Proc, proc::Entry, Overlay, Options, Frozen, Snapshot, Fault, Faults);
     each!(is_shared: ChangeSet, Change, Version, Apply, Applied);
     each!(is_shared: Call, Traits, Lease, Token, Link, Lookup<()>, NewNode, Changes);
     each!(is_shared: lightfoot_nfs::Nfs, lightfoot_nfs::Options);

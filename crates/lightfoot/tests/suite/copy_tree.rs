@@ -59,7 +59,7 @@ fn no_symlink_or_hard_link_in_the_destination_leads_a_write_outside_it() {
     target.symlink("/out", "/in/sub").unwrap();
 
     let error = source.copy_tree("/", &target, "/in", CopyOptions::new()).unwrap_err();
-    assert!(error == Errno::ENOTDIR && error.to_string().contains("\"/sub\""), "{error}");
+    assert!(error == Errno::ENOTDIR && error.to_string().contains("\"/in/sub\""), "{error}");
     let read = |path| target.read_to_string(path).unwrap();
     assert_eq!(
         ["/in/by-hard-link", "/in/by-symlink", "/out/secret"].map(read),

@@ -12,6 +12,7 @@ use std::hash::{BuildHasher, RandomState};
 use acls::Destination;
 pub use options::{Copied, CopyOptions};
 
+use super::convenience::{Blame, joined};
 use super::{DirEntry, Handle, Location, Task, ToLocation};
 use crate::types::{Errno, Error, FileFlags, Metadata, Result};
 
@@ -21,6 +22,7 @@ struct Copier<'a, 'b> {
     target: &'a Task,
     options: CopyOptions<'b>,
     copied: Copied,
+    blame: &'a Blame,
     /// The copies of each file with several names, by the original's device and inode numbers.
     linked: HashMap<(u64, u64), Vec<object::LinkedCopy>>,
     /// The copies that are to be immutable or append-only. That comes last, since it would forbid further links.
@@ -57,7 +59,8 @@ impl Task {
     /// a regular file passes its owner, mode, ACL, flags and other attributes on to its replacement.
     ///
     /// # Errors
-    /// The first that happens, with its path in the reason. What was copied before it stays.
+    /// The first that happens, with the [path](Error::path) of the original or of the copy, whichever has failed.
+    /// What was copied before it stays.
     /// EINVAL if `to` lies in `from`.
     pub fn copy_tree(
         &self,
@@ -67,33 +70,32 @@ impl Task {
         options: CopyOptions,
     ) -> Result<Copied> {
         let (copied, linked, mut levels) = (Copied::default(), HashMap::new(), Vec::new());
+        let (from, to, blame) = (from.to_location(), to.to_location(), &Blame::default());
         let mut copier =
-            Copier { source: self, target, options, copied, linked, protected: Vec::new() };
-        let from = from.to_location();
-        let done = copier.run(from, to.to_location(), &mut levels).and_then(|()| {
+            Copier { source: self, target, options, copied, blame, linked, protected: Vec::new() };
+        let done = copier.run(from, to, &mut levels).and_then(|()| {
             copier
                 .protected
                 .iter()
                 .try_for_each(|(copy, flags)| target.set_file_flags(copy, *flags))
         });
         done.map(|()| copier.copied).map_err(|error| {
-            let mut path = from.path().to_vec();
-            for level in &levels {
-                path.extend(path.last().is_some_and(|&last| last != b'/').then_some(b'/'));
-                path.extend(&level.name);
-            }
+            let (what, top) = if blame.is_on_source() {
+                ("cannot be copied", from)
+            } else {
+                ("cannot be written", to)
+            };
+            let path = joined(top.path(), levels.iter().map(|level| &level.name[..]));
             let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
-            Error::with_reason(
-                error.errno(),
-                format!("cannot copy \"{}\"{cause}", path.escape_ascii()),
-            )
+            Error::with_reason(error.errno(), format!("{what}{cause}"))
+                .with_paths([Some(&path), None])
         })
     }
 }
 
 impl Copier<'_, '_> {
     fn run(&mut self, from: Location, to: Location, levels: &mut Vec<Level>) -> Result<()> {
-        let top = self.source.handle(from.follow(from.query(false).follow))?;
+        let top = self.blame.source(self.source.handle(from.follow(from.query(false).follow)))?;
         if !top.file_type().is_dir() {
             let path = to.path();
             let (dir, name) =
@@ -115,11 +117,14 @@ impl Copier<'_, '_> {
                 continue;
             };
             level.name = name;
-            let from = self.source.handle(level.from.at(&level.name).follow(false))?;
+            let from =
+                self.blame.source(self.source.handle(level.from.at(&level.name).follow(false)))?;
             if !from.file_type().is_dir() {
                 self.copy_object(&from, &level.to, &level.name)?;
             } else if self.is_the_copy(&from, copy)? {
-                return Err(Error::with_reason(Errno::EINVAL, "it is the copy itself"));
+                return self
+                    .blame
+                    .source(Err(Error::with_reason(Errno::EINVAL, "it is the copy itself")));
             } else {
                 let below =
                     self.enter(from, level.to.dir.at(&level.name).follow(false), Some(level.dev))?;
@@ -133,7 +138,7 @@ impl Copier<'_, '_> {
     /// host mount shows a directory under another device number. So if `dir` only resembles the copy, this
     /// makes a temporary name in the copy and looks for it in `dir`.
     fn is_the_copy(&self, dir: &Handle, (copy, known): (&Handle, &Metadata)) -> Result<bool> {
-        let found = self.source.metadata(dir)?;
+        let found = self.blame.source(self.source.metadata(dir))?;
         let is_twin = found.created().ok().is_some_and(|born| known.created().ok() == Some(born));
         if found.dev() == known.dev() || found.ino() != known.ino() && !is_twin {
             return Ok(identity(&found) == identity(known));
@@ -150,13 +155,14 @@ impl Copier<'_, '_> {
 
     /// `above` is the device number of the directory that `from` is in.
     fn enter(&mut self, from: Handle, to: Location, above: Option<u64>) -> Result<Level> {
-        let original = self.source.metadata(&from)?;
+        let original = self.blame.source(self.source.metadata(&from))?;
         self.count_name()?;
         let dev = original.dev();
         let is_left_out = self.options.one_filesystem && above.is_some_and(|above| above != dev);
-        let listing = (!is_left_out).then(|| self.source.read_dir(&from)).transpose()?;
+        let listing =
+            self.blame.source((!is_left_out).then(|| self.source.read_dir(&from)).transpose())?;
         let names = listing.into_iter().flatten().map(|entry| Ok(entry?.name().to_vec()));
-        let mut rest = names.collect::<Result<Vec<_>>>()?;
+        let mut rest = self.blame.source(names.collect::<Result<Vec<_>>>())?;
         rest.sort_unstable_by(|one, other| other.cmp(one));
         let original = match self.target.handle(to) {
             Err(error) if error == Errno::ENOENT => {
@@ -174,8 +180,9 @@ impl Copier<'_, '_> {
     fn charge(&mut self, bytes: u64) -> Result<()> {
         if self.options.max_bytes != u64::MAX {
             let too_large = || Error::with_reason(Errno::EFBIG, "the copy would pass its limit");
-            self.options.max_bytes =
-                self.options.max_bytes.checked_sub(bytes).ok_or_else(too_large)?;
+            self.options.max_bytes = self
+                .blame
+                .source(self.options.max_bytes.checked_sub(bytes).ok_or_else(too_large))?;
         }
         Ok(())
     }
@@ -183,6 +190,6 @@ impl Copier<'_, '_> {
     fn count_name(&mut self) -> Result<()> {
         self.charge(512)?;
         self.copied.names += 1;
-        (self.options.progress)(&self.copied)
+        self.blame.source((self.options.progress)(&self.copied))
     }
 }

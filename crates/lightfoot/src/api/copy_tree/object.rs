@@ -31,7 +31,7 @@ impl Copier<'_, '_> {
         name: &[u8],
     ) -> Result<()> {
         let (dir, inherits) = (&to.dir, to.passes_acl_on);
-        let original = self.source.symlink_metadata(from)?;
+        let original = self.blame.source(self.source.symlink_metadata(from))?;
         if original.file_type().is_device() && !self.options.devices {
             self.copied.skipped += 1;
             return Ok(());
@@ -86,7 +86,9 @@ impl Copier<'_, '_> {
                 let flags = OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::EXCL;
                 file = Some(target.open_flags(at, flags, 0o600)?);
             }
-            FileType::Symlink => target.symlink(self.source.read_link(from)?, at)?,
+            FileType::Symlink => {
+                target.symlink(self.blame.source(self.source.read_link(from))?, at)?
+            }
             other => target.make_node(at, other, 0o600, original.rdev())?,
         }
         let fill = || {
@@ -95,14 +97,20 @@ impl Copier<'_, '_> {
             replaced.map(|old| self.pass_on_xattrs(old, &copy)).transpose()?;
             if let Some(file) = file {
                 let mut unpaid = 0;
-                copy_contents(&self.source.open(from)?, &file, original.len(), |count| {
-                    // A file may be longer than it claims.
-                    unpaid += count;
-                    self.charge(unpaid.saturating_sub(original.len()))?;
-                    unpaid = unpaid.min(original.len());
-                    self.copied.bytes += count;
-                    (self.options.progress)(&self.copied)
-                })?;
+                copy_contents(
+                    &self.blame.source(self.source.open(from))?,
+                    &file,
+                    original.len(),
+                    self.blame,
+                    |count| {
+                        // A file may be longer than it claims.
+                        unpaid += count;
+                        self.charge(unpaid.saturating_sub(original.len()))?;
+                        unpaid = unpaid.min(original.len());
+                        self.copied.bytes += count;
+                        self.blame.source((self.options.progress)(&self.copied))
+                    },
+                )?;
                 old.map(|_| file.sync_data()).transpose()?;
                 file.close()?;
             }
@@ -127,7 +135,7 @@ impl Copier<'_, '_> {
         let mut found = copies.iter().find(|copy| copy.1 == *rights);
         if found.is_none() {
             // A file that an earlier copy has made has the original's mode and ACL, as a new one gets them.
-            let acl = acl_of(self.source, from, AclKind::Access)?;
+            let acl = self.blame.source(acl_of(self.source, from, AclKind::Access))?;
             let is_like_new = |rights: &Option<Rights>| {
                 rights
                     .as_ref()
@@ -179,9 +187,9 @@ impl Copier<'_, '_> {
         has_inherited_acl: bool,
     ) -> Result<()> {
         let (target, model) = (self.target, replaced.map_or(original, |old| &old.metadata));
-        let names = self.source.list_xattrs(from)?;
+        let names = self.blame.source(self.source.list_xattrs(from))?;
         for name in names.iter().filter(|name| name.starts_with(b"user.")) {
-            let value = self.source.get_xattr(from, name)?;
+            let value = self.blame.source(self.source.get_xattr(from, name))?;
             self.charge((name.len() + value.len()) as u64)?;
             match target.set_xattr(copy, name, value, XattrMode::Set) {
                 Err(error) if error == Errno::EOPNOTSUPP => break,
@@ -199,7 +207,7 @@ impl Copier<'_, '_> {
             let dropped = unless(owner.0 == wanted.0, 0o4000) | unless(owner.1 == wanted.1, 0o2000);
             let acls = match replaced {
                 Some(old) => [acl_of(target, &old.handle, AclKind::Access)?, None],
-                None => acls_of(self.source, from, &names)?,
+                None => self.blame.source(acls_of(self.source, from, &names))?,
             };
             let mode = self.give_acls(
                 copy,
