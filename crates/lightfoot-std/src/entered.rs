@@ -1,6 +1,6 @@
 //! Which task, if any, a thread's calls go to.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use lightfoot::Task;
@@ -8,6 +8,9 @@ use lightfoot::Task;
 thread_local! {
     /// The last one counts. Each is in an `Rc`, so that a call can hold it without touching shared memory.
     static ENTERED: RefCell<Vec<Rc<Task>>> = const { RefCell::new(Vec::new()) };
+    /// Having no destructor, this is faster to read. It is all that a call outside a test looks at.
+    static HAS_ENTERED: Cell<bool> = const { Cell::new(false) };
+
 }
 
 /// Keeps a thread in a task until it is dropped.
@@ -19,6 +22,7 @@ pub struct Entered(Rc<Task>);
 /// counts. Other threads are not affected: see [`hand_over`].
 pub fn enter(task: &Task) -> Entered {
     let task = Rc::new(task.clone());
+    HAS_ENTERED.set(true);
     ENTERED.with_borrow_mut(|all| all.push(Rc::clone(&task)));
     Entered(task)
 }
@@ -31,7 +35,11 @@ impl Drop for Entered {
 
 #[inline]
 pub(crate) fn task() -> Option<Rc<Task>> {
-    ENTERED.try_with(|all| all.borrow().last().cloned()).ok().flatten()
+    #[inline(never)]
+    fn latest() -> Option<Rc<Task>> {
+        ENTERED.try_with(|all| all.borrow().last().cloned()).ok().flatten()
+    }
+    if HAS_ENTERED.get() { latest() } else { None }
 }
 
 /// The task that this thread has entered.

@@ -59,16 +59,19 @@ impl File {
     }
 
     /// As [`std::fs::File::open`].
+    #[inline(always)]
     pub fn open<P: AsRef<Path>>(path: P) -> io::Result<File> {
         OpenOptions::new().read(true).open(path)
     }
 
     /// As [`std::fs::File::create`].
+    #[inline(always)]
     pub fn create<P: AsRef<Path>>(path: P) -> io::Result<File> {
         OpenOptions::new().write(true).create(true).truncate(true).open(path)
     }
 
     /// As [`std::fs::File::create_new`].
+    #[inline(always)]
     pub fn create_new<P: AsRef<Path>>(path: P) -> io::Result<File> {
         OpenOptions::new().read(true).write(true).create_new(true).open(path)
     }
@@ -182,6 +185,7 @@ macro_rules! std_io {
     ($($type:ty),*) => {$(
         impl Read for $type {
             #[inline]
+            #[inline]
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
                 either!(self, mut file => file.read(buffer))
             }
@@ -202,6 +206,7 @@ macro_rules! std_io {
 
         impl Write for $type {
             #[inline]
+            #[inline]
             fn write(&mut self, data: &[u8]) -> io::Result<usize> {
                 either!(self, mut file => file.write(data))
             }
@@ -217,6 +222,7 @@ macro_rules! std_io {
         }
 
         impl Seek for $type {
+            #[inline]
             #[inline]
             fn seek(&mut self, from: SeekFrom) -> io::Result<u64> {
                 either!(self, mut file => file.seek(from))

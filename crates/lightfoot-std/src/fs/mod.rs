@@ -37,10 +37,13 @@ fn retry<T, E: Into<io::Error>>(mut call: impl FnMut() -> Result<T, E>) -> io::R
     }
 }
 
+// The functions are always inlined. After a system call each return is mispredicted, so one more frame would cost 1%.
+
 /// Functions that a `Task` has under the same name.
 macro_rules! forward {
     ($($name:ident<$($path:ident: $type:ident),*> -> $output:ty;)*) => {$(
         #[doc = concat!("As [`std::fs::", stringify!($name), "`].")]
+        #[inline(always)]
         pub fn $name<$($type: AsRef<Path>),*>($($path: $type),*) -> io::Result<$output> {
             match task() {
                 None => std::fs::$name($($path),*),
@@ -65,11 +68,13 @@ forward! {
 }
 
 /// As [`std::fs::create_dir_all`].
+#[inline(always)]
 pub fn create_dir_all<P: AsRef<Path>>(path: P) -> io::Result<()> {
     DirBuilder::new().recursive(true).create(path)
 }
 
 /// As [`std::fs::metadata`].
+#[inline(always)]
 pub fn metadata<P: AsRef<Path>>(path: P) -> io::Result<Metadata> {
     Ok(match task() {
         None => std::fs::metadata(path)?.into(),
@@ -78,6 +83,7 @@ pub fn metadata<P: AsRef<Path>>(path: P) -> io::Result<Metadata> {
 }
 
 /// As [`std::fs::symlink_metadata`].
+#[inline(always)]
 pub fn symlink_metadata<P: AsRef<Path>>(path: P) -> io::Result<Metadata> {
     Ok(match task() {
         None => std::fs::symlink_metadata(path)?.into(),
@@ -86,6 +92,7 @@ pub fn symlink_metadata<P: AsRef<Path>>(path: P) -> io::Result<Metadata> {
 }
 
 /// As [`std::fs::set_permissions`].
+#[inline(always)]
 pub fn set_permissions<P: AsRef<Path>>(path: P, permissions: Permissions) -> io::Result<()> {
     match task() {
         None => std::fs::set_permissions(path, permissions),
@@ -99,11 +106,13 @@ fn mode_of(permissions: &Permissions) -> lightfoot::Permissions {
 
 /// As [`std::fs::soft_link`].
 #[deprecated = "replaced with lightfoot_std::os::unix::fs::symlink"]
+#[inline(always)]
 pub fn soft_link<P: AsRef<Path>, Q: AsRef<Path>>(original: P, link: Q) -> io::Result<()> {
     crate::os::unix::fs::symlink(original, link)
 }
 
 /// As [`std::fs::read`].
+#[inline(always)]
 pub fn read<P: AsRef<Path>>(path: P) -> io::Result<Vec<u8>> {
     if task().is_none() {
         return std::fs::read(path);
@@ -113,6 +122,7 @@ pub fn read<P: AsRef<Path>>(path: P) -> io::Result<Vec<u8>> {
 }
 
 /// As [`std::fs::read_to_string`].
+#[inline(always)]
 pub fn read_to_string<P: AsRef<Path>>(path: P) -> io::Result<String> {
     match task() {
         None => std::fs::read_to_string(path),
@@ -121,6 +131,7 @@ pub fn read_to_string<P: AsRef<Path>>(path: P) -> io::Result<String> {
 }
 
 /// As [`std::fs::write`], which does not report an error from closing the file either.
+#[inline(always)]
 pub fn write<P: AsRef<Path>, C: AsRef<[u8]>>(path: P, contents: C) -> io::Result<()> {
     File::create(path)?.write_all(contents.as_ref())
 }

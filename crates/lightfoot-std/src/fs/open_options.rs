@@ -41,6 +41,7 @@ impl OpenOptions {
     switches!(read, write, append, truncate, create, create_new);
 
     /// As [`std::fs::OpenOptions::open`].
+    #[inline(always)]
     pub fn open<P: AsRef<Path>>(&self, path: P) -> io::Result<File> {
         Ok(match task() {
             None => self.real.open(path)?.into(),
