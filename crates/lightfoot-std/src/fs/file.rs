@@ -185,7 +185,6 @@ macro_rules! std_io {
     ($($type:ty),*) => {$(
         impl Read for $type {
             #[inline]
-            #[inline]
             fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
                 either!(self, mut file => file.read(buffer))
             }
@@ -206,7 +205,6 @@ macro_rules! std_io {
 
         impl Write for $type {
             #[inline]
-            #[inline]
             fn write(&mut self, data: &[u8]) -> io::Result<usize> {
                 either!(self, mut file => file.write(data))
             }
@@ -222,7 +220,6 @@ macro_rules! std_io {
         }
 
         impl Seek for $type {
-            #[inline]
             #[inline]
             fn seek(&mut self, from: SeekFrom) -> io::Result<u64> {
                 either!(self, mut file => file.seek(from))
