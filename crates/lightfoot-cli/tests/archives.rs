@@ -67,3 +67,10 @@ fn a_bad_archive_is_named_with_the_cause() {
         assert!(complaint.contains("from=\"0\"") && complaint.contains(cause), "{complaint}");
     }
 }
+
+#[test]
+fn the_tmpfs_can_fold_case_and_have_windows_s_names() {
+    assert_eq!(list(&[&archive(&["A", "a", "nul"])], ",casefold"), Ok("a nul".into()));
+    let complaint = list(&[&archive(&["nul"])], ",casefold,windows_names").unwrap_err();
+    assert!(complaint.contains("Windows does not allow"), "{complaint}");
+}

@@ -10,10 +10,12 @@ use std::thread::{self, JoinHandle};
 
 use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
 use lightfoot::Task;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::mapped_ids::MappedIds;
 use crate::protocol::{Features, Protocol, SharedServer};
 use crate::server::Server;
+use crate::watchdog::Watchdog;
 
 /// How a task's view is served.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,9 @@ pub struct Mounted {
     shared: Arc<SharedServer>,
     unmounter: SessionUnmounter,
     session: Option<JoinHandle<io::Result<()>>>,
+    watchdog: Arc<Watchdog>,
+    /// To learn whether the connection has ended.
+    device: OwnedFd,
 }
 
 fn with_remedy(error: io::Error, remedy: &str) -> io::Error {
@@ -177,16 +182,18 @@ impl Options {
             ignores_acls: self.ignore_acls,
         };
         let protocol = Protocol::new(Arc::clone(&shared), features);
-        let busy_poll = Arc::clone(&protocol.busy_poll);
+        let (busy_poll, watchdog) =
+            (Arc::clone(&protocol.busy_poll), Arc::clone(&protocol.watchdog));
         let mut session = connect(protocol, config)?;
         if cores > 1 {
             let _ = busy_poll.device.set(session.as_fd().try_clone_to_owned()?);
         }
         invalidator.connect(session.notifier())?;
-        let unmounter = session.unmount_callable();
+        let (unmounter, device) =
+            (session.unmount_callable(), session.as_fd().try_clone_to_owned()?);
         let session =
             Some(thread::Builder::new().name("lightfoot-fuse".into()).spawn(|| session.run())?);
-        Ok(Mounted { shared, unmounter, session })
+        Ok(Mounted { shared, unmounter, session, watchdog, device })
     }
 }
 
@@ -216,6 +223,13 @@ impl Mounted {
         }
         let unmounted = self.unmounter.unmount();
         let server = self.shared.write().take();
+        // If files are still open on the mount, the watchdog is needed until the session ends.
+        let mut device = [PollFd::new(&self.device, PollFlags::empty())];
+        if poll(&mut device, Some(&Timespec::default())).is_ok()
+            && device[0].revents().contains(PollFlags::ERR)
+        {
+            self.watchdog.stop();
+        }
         unmounted.and(server.map_or(Ok(()), |server| Ok(server.stop()?)))
     }
 }

@@ -12,81 +12,136 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, RawFd};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::mpsc;
-use std::{io, ptr, thread};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
+use std::{io, ptr};
 
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, StatxFlags};
-use rustix::process::Pid;
-use rustix::thread::futex;
+use rustix::process::{Pid, Signal};
 
 /// The device number of `/dev/fuse`.
 const FUSE_DEVICE: (u32, u32) = (10, 229);
 const STACK_BYTES: usize = 256 << 10;
 
-/// The process that has a watchdog. The child of a fork needs one of its own.
-static WATCHED: AtomicU32 = AtomicU32::new(0);
+/// One connection's watchdog. It starts with the first request that the server's own process makes.
+#[derive(Default)]
+pub(crate) struct Watchdog(Mutex<Option<Keeper>>);
 
-/// Starts the watchdog if the thread `tid`, which has made a request, belongs to this process.
-pub(crate) fn note_caller(tid: u32) {
-    thread_local!(static LAST_CALLER: Cell<u32> = const { Cell::new(0) });
-    if LAST_CALLER.replace(tid) != tid && is_own_thread(tid) {
-        start();
-    }
+/// The thread that has started a watchdog. It ends the watchdog when its channel is closed, so it dies while that
+/// runs only with the whole process.
+struct Keeper {
+    stop: Sender<()>,
+    thread: JoinHandle<()>,
+    process: u32,
 }
 
-/// Starts this process's watchdog, unless it has one. If none can be started, the next call tries again.
-fn start() {
-    let process = std::process::id();
-    if WATCHED.swap(process, Relaxed) == process {
-        return;
-    }
-    let (started, outcome) = mpsc::channel();
-    // This thread ends only with the process, which is how the watchdog learns of that.
-    let _ = thread::Builder::new().name("fuse-watchdog".into()).spawn(move || {
-        if spawn().is_ok() && started.send(()).is_ok() {
-            loop {
-                thread::park();
-            }
+impl Watchdog {
+    /// Starts it if the thread `tid`, which has made a request, belongs to this process.
+    pub(crate) fn note_caller(&self, tid: u32) {
+        thread_local!(static LAST_CALLER: Cell<u32> = const { Cell::new(0) });
+        if LAST_CALLER.replace(tid) != tid && is_own_thread(tid) {
+            let mut keeper = self.0.lock();
+            // A mount that cannot have one works all the same.
+            *keeper = keeper.take().or_else(|| Keeper::start().ok());
         }
-    });
-    if outcome.recv().is_err() {
-        WATCHED.store(0, Relaxed);
+    }
+
+    /// Otherwise it keeps the process's descriptors, and so its locks, for a moment after the process has ended.
+    pub(crate) fn stop(&self) {
+        match self.0.lock().take() {
+            Some(Keeper { stop, thread, process }) if process == std::process::id() => {
+                drop(stop);
+                let _ = thread.join();
+            }
+            inherited => std::mem::forget(inherited),
+        }
     }
 }
 
-/// After a success, the calling thread must do nothing more, since the watchdog shares its thread-local storage.
-fn spawn() -> io::Result<()> {
-    let is_alive: &AtomicU32 = Box::leak(Box::new(AtomicU32::new(1)));
-    let stack = Box::leak(Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
-    let mut signals = MaybeUninit::uninit();
-    // SAFETY: `signals` is filled before it is read. The stack and the word are never freed, and the stack is aligned
-    // and used by the watchdog alone. With every signal blocked, none of the program's handlers runs on it. Only
-    // `join` needs the address that `set_tid_address` replaces, and nobody joins this thread.
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Keeper {
+    fn start() -> io::Result<Keeper> {
+        let ((started, has_started), (stop, is_stopped)) = (mpsc::channel::<()>(), mpsc::channel());
+        let keep = move || {
+            let _ = with_watchdog(|| {
+                drop(started);
+                let _ = is_stopped.recv();
+            });
+        };
+        let thread = thread::Builder::new().name("fuse-watchdog".into()).spawn(keep)?;
+        let _ = has_started.recv();
+        Ok(Keeper { stop, thread, process: std::process::id() })
+    }
+}
+
+/// Runs `work` while a watchdog watches the calling thread.
+fn with_watchdog(work: impl FnOnce()) -> io::Result<()> {
+    let status = rustix::fs::open(c"/proc/thread-self/status", OFlags::CLOEXEC, Mode::empty())?;
+    if is_dying(status.as_raw_fd()) {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    let mut stack = Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>());
+    // SAFETY: the stack is aligned, used by the watchdog alone, and kept with `status` until that has been reaped. With
+    // every signal blocked, none of the program's handlers runs on it. Of this thread's local storage, which it shares,
+    // it touches only `errno`, and `work` makes no call that depends on that.
     let watchdog = unsafe {
-        libc::sigfillset(signals.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), ptr::null_mut());
-        libc::syscall(libc::SYS_set_tid_address, is_alive.as_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all_signals(), ptr::null_mut());
         let (top, flags) = (stack.as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_FILES);
-        libc::clone(watch, top.cast(), flags, is_alive.as_ptr().cast())
+        libc::clone(
+            watch,
+            top.cast(),
+            flags,
+            ptr::without_provenance_mut(status.as_raw_fd() as usize),
+        )
     };
     let watchdog = Pid::from_raw(watchdog.max(0)).ok_or_else(io::Error::last_os_error)?;
     // In a process group of its own, it outlives a SIGKILL to the program's.
     let _ = rustix::process::setpgid(Some(watchdog), None);
-    Ok(())
+    work();
+    let _ = rustix::process::kill_process(watchdog, Signal::KILL);
+    let any_kind = rustix::process::WaitOptions::from_bits_retain(libc::__WALL as u32);
+    Ok(rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(watchdog), any_kind))
+        .map(drop)?)
+}
+
+fn all_signals() -> libc::sigset_t {
+    let mut signals = MaybeUninit::uninit();
+    // SAFETY: the call fills the set.
+    unsafe {
+        libc::sigfillset(signals.as_mut_ptr());
+        signals.assume_init()
+    }
+}
+
+/// Whether the thread whose `/proc` status that is has exited, or its process has crashed. A crash waits for the
+/// process's requests before any thread exits.
+fn is_dying(status: RawFd) -> bool {
+    const ALIVE: &[u8] = b"\nCoreDumping:\t0";
+    let mut text = [0; 16 << 10];
+    // SAFETY: `with_watchdog` keeps it open.
+    match rustix::io::pread(unsafe { BorrowedFd::borrow_raw(status) }, &mut text, 0) {
+        // A thread that is exiting has no such line.
+        Ok(len) => len < text.len() && !text[..len].windows(ALIVE.len()).any(|line| line == ALIVE),
+        Err(errno) => errno == rustix::io::Errno::SRCH,
+    }
 }
 
 /// The watchdog. It must not allocate or lock, since the dead threads may have held any lock.
-extern "C" fn watch(is_alive: *mut c_void) -> c_int {
-    // SAFETY: `spawn` passes a word that is never freed.
-    let is_alive = unsafe { AtomicU32::from_ptr(is_alive.cast()) };
+extern "C" fn watch(status: *mut c_void) -> c_int {
     // It must not keep a directory busy.
     let _ = rustix::process::chdir(c"/");
-    // The kernel clears the word, and wakes this, when the thread that started the watchdog ends.
-    while is_alive.load(Acquire) != 0 {
-        let _ = futex::wait(is_alive, futex::Flags::empty(), 1, None);
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::HUP));
+    while !is_dying(status.addr() as RawFd) {
+        let second = libc::timespec { tv_sec: 1, tv_nsec: 0 };
+        // SAFETY: the call only reads its arguments.
+        unsafe { libc::sigtimedwait(&all_signals(), ptr::null_mut(), &second) };
     }
     close_devices().map_or(1, |()| 0)
 }

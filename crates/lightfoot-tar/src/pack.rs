@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 
+use lightfoot::backend::folded;
 use lightfoot::overlay::ChangeSet;
 use lightfoot::{
     AsBytes, Errno, Error, File, FileType, Handle, Resolve, Result, Task, ToLocation, Whence,
@@ -50,7 +51,8 @@ pub fn pack(task: &Task, dir: impl ToLocation, output: impl Write) -> Result<()>
 /// into what it shows. The overlay is mounted at `root` of `task`, and nothing may change it meanwhile.
 ///
 /// # Errors
-/// Those of [`pack`]. EINVAL if a new name starts with `.wh.`, which a layer cannot express.
+/// Those of [`pack`]. EINVAL if a new name starts with `.wh.`, which a layer cannot express, or if a changed file is
+/// not below `root`.
 pub fn pack_changes(
     changes: &ChangeSet,
     task: &Task,
@@ -58,7 +60,13 @@ pub fn pack_changes(
     output: impl Write,
 ) -> Result<()> {
     let mut paths = BTreeSet::new();
+    let mut packer = Packer::new(task, root, output)?;
     for change in changes.diff_each_file()? {
+        if change.after().is_some()
+            && packer.find(change.path().as_path_bytes()).is_err_and(|error| error == Errno::ENOENT)
+        {
+            return Err(Error::with_reason(Errno::EINVAL, "the overlay is not mounted there"));
+        }
         for path in change.renamed_from().into_iter().chain([change.path()]) {
             let names =
                 path.as_path_bytes().split(|&byte| byte == b'/').filter(|name| *name != b".");
@@ -67,16 +75,20 @@ pub fn pack_changes(
             (0..=names.len()).rev().all(|len| paths.insert(names[..len].to_vec()));
         }
     }
-    let mut packer = Packer::new(task, root, output)?;
-    // What was below it goes with it.
-    let mut last_leaf: Option<&[Vec<u8>]> = None;
-    for names in &paths {
-        if last_leaf.is_some_and(|leaf| names.starts_with(leaf)) {
-            continue;
+    // In a tree that folds case, an old spelling has to go before the new one comes.
+    for is_first_pass in [true, false] {
+        // What was below it goes with it.
+        let mut last_leaf: Option<&[Vec<u8>]> = None;
+        for names in &paths {
+            if last_leaf.is_some_and(|leaf| names.starts_with(leaf)) {
+                continue;
+            }
+            let path = if names.is_empty() { b".".to_vec() } else { names.join(&b'/') };
+            let is_dir = packer
+                .add_change(&path, is_first_pass)
+                .map_err(|error| at_path("pack", &path, error))?;
+            last_leaf = (!is_dir).then_some(names);
         }
-        let path = if names.is_empty() { b".".to_vec() } else { names.join(&b'/') };
-        let is_dir = packer.add_change(&path).map_err(|error| at_path("pack", &path, error))?;
-        last_leaf = (!is_dir).then_some(names);
     }
     packer.writer.finish()
 }
@@ -95,8 +107,9 @@ impl<'a, W: Write> Packer<'a, W> {
         self.task.handle(self.top.at(path).resolve(Resolve::NO_SYMLINKS).follow(false))
     }
 
-    /// Adds what is at `path`, or a whiteout if nothing is. Returns whether it is a directory.
-    fn add_change(&mut self, path: &[u8]) -> Result<bool> {
+    /// Adds what is at `path`, or a whiteout if nothing is. The first pass adds only the whiteouts of names that now have
+    /// another spelling. Returns whether it is a directory.
+    fn add_change(&mut self, path: &[u8], is_first_pass: bool) -> Result<bool> {
         let (dir, name) =
             path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
         if name.starts_with(WHITEOUT) {
@@ -109,14 +122,23 @@ impl<'a, W: Write> Packer<'a, W> {
             Err(error) if error == Errno::ENOENT => None,
             found => Some(found?),
         };
+        let stored =
+            found.as_ref().filter(|_| path != b".").and_then(|file| self.task.describe(file).ok());
+        let is_respelled = stored.is_some_and(|stored| {
+            stored.file_name().is_some_and(|own| {
+                own.as_path_bytes() != name && folded(own.as_path_bytes()) == folded(name)
+            })
+        });
         // A socket is left out, but not what it has replaced.
-        match found.filter(|file| file.file_type() != FileType::Socket) {
-            Some(file) => self.add(&file, path).map(|()| file.file_type().is_dir()),
+        let found = found.filter(|file| file.file_type() != FileType::Socket && !is_respelled);
+        match &found {
+            _ if is_first_pass != is_respelled => {}
+            Some(file) => self.add(file, path)?,
             None => self
                 .writer
-                .add(&Member::new([dir, WHITEOUT, name].concat(), Kind::dense(0)), None)
-                .map(|()| false),
+                .add(&Member::new([dir, WHITEOUT, name].concat(), Kind::dense(0)), None)?,
         }
+        Ok(found.is_some_and(|file| file.file_type().is_dir()))
     }
 
     fn add(&mut self, file: &Handle, path: &[u8]) -> Result<()> {

@@ -21,7 +21,7 @@ use crate::busy_poll::BusyPoll;
 use crate::invalidate::Invalidator;
 use crate::server::{Creator, Entry, Lock, Server};
 use crate::waiters::Waiters;
-use crate::watchdog;
+use crate::watchdog::Watchdog;
 
 /// The server, or `None` once it has been stopped.
 pub(crate) type SharedServer = RwLock<Option<Server>>;
@@ -29,6 +29,7 @@ pub(crate) type SharedServer = RwLock<Option<Server>>;
 pub(crate) struct Protocol {
     server: Arc<SharedServer>,
     pub(crate) busy_poll: Arc<BusyPoll>,
+    pub(crate) watchdog: Arc<Watchdog>,
     arrivals: Arrivals,
     features: Features,
 }
@@ -68,7 +69,13 @@ fn errno(error: lightfoot::Error) -> fuser::Errno {
 
 impl Protocol {
     pub(crate) fn new(server: Arc<SharedServer>, features: Features) -> Protocol {
-        Protocol { server, busy_poll: Arc::default(), arrivals: Arrivals::new(), features }
+        Protocol {
+            server,
+            busy_poll: Arc::default(),
+            watchdog: Arc::default(),
+            arrivals: Arrivals::new(),
+            features,
+        }
     }
 
     fn serve<T>(
@@ -78,7 +85,7 @@ impl Protocol {
     ) -> Result<T, fuser::Errno> {
         self.arrivals.record(request.request_id());
         self.busy_poll.begin_request();
-        watchdog::note_caller(request.pid());
+        self.watchdog.note_caller(request.pid());
         let server = self.server.read();
         let server = server.as_ref().ok_or(fuser::Errno::ENOTCONN)?;
         server.invalidator.serve_on_this_thread();

@@ -105,7 +105,6 @@ impl Server {
         let open = OpenFile { is_executing, ..OpenFile::new(file) };
         if has_faults {
             flags.remove(FopenFlags::FOPEN_NOFLUSH);
-            open.is_dirty.store(true, Relaxed);
         }
         if self.skips_opens {
             self.cached_files.insert(id, Arc::new(open));
@@ -242,7 +241,7 @@ impl Server {
     /// closing, so a dirty file is closed here. Other descriptors may still use this `fh`, so the
     /// file is first opened again to take its place.
     fn finish_writes(&self, id: u64, open: &OpenFile) -> Result<()> {
-        if !open.is_dirty.swap(false, Relaxed) {
+        if !open.is_dirty.swap(false, Relaxed) && !open.file.read().handle().has_faults() {
             return Ok(());
         }
         let mut file = open.file.write();

@@ -84,3 +84,41 @@ fn killed_while_it_serves_its_own_request() {
     });
     assert_eq!(status.and_then(|status| status.signal()), Some(Signal::KILL.as_raw()));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn crashed_while_it_serves_its_own_request() {
+    let clock = || {
+        if std::thread::current().name().is_some_and(|name| name.starts_with("fuser")) {
+            let none = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
+            rustix::process::setrlimit(rustix::process::Resource::Core, none).unwrap();
+            std::process::abort();
+        }
+        Timestamp::default()
+    };
+    let status = status_of(Task::new(Tmpfs::new().clock(clock)), |dir| {
+        std::fs::create_dir(dir.join("d")).unwrap()
+    });
+    assert_eq!(status.and_then(|status| status.signal()), Some(Signal::ABORT.as_raw()));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_unmount_leaves_no_watchdog() {
+    let keepers = || {
+        let threads = std::fs::read_dir("/proc/self/task").unwrap();
+        let lists = threads
+            .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("comm")).ok());
+        lists.filter(|name| name == "fuse-watchdog\n").count()
+    };
+    let status = status_of(Task::new(Tmpfs::new()), |_| {
+        let scene = crate::Scene::tmpfs();
+        File::create(scene.at("f")).unwrap();
+        let during = keepers();
+        scene.mounted.unmount().unwrap();
+        // A thread that has been joined stays listed for a moment.
+        crate::soon(|| keepers() < during);
+        std::process::exit(7);
+    });
+    assert_eq!(status.and_then(|status| status.code()), Some(7));
+}

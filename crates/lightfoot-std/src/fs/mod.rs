@@ -117,8 +117,10 @@ pub fn read<P: AsRef<Path>>(path: P) -> io::Result<Vec<u8>> {
     if task().is_none() {
         return std::fs::read(path);
     }
-    let mut contents = Vec::new();
-    File::open(path)?.read_to_end(&mut contents).map(|_| contents)
+    let (mut file, mut contents) = (File::open(path)?, Vec::new());
+    // As in `std`, a file that cannot fit in memory fails at once.
+    contents.try_reserve_exact(file.metadata()?.len().try_into().unwrap_or(usize::MAX))?;
+    file.read_to_end(&mut contents).map(|_| contents)
 }
 
 /// As [`std::fs::read_to_string`].
@@ -126,7 +128,7 @@ pub fn read<P: AsRef<Path>>(path: P) -> io::Result<Vec<u8>> {
 pub fn read_to_string<P: AsRef<Path>>(path: P) -> io::Result<String> {
     match task() {
         None => std::fs::read_to_string(path),
-        Some(_) => io::read_to_string(File::open(path)?),
+        Some(_) => io::read_to_string(&read(path)?[..]),
     }
 }
 

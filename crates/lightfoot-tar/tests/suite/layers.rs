@@ -69,3 +69,30 @@ fn a_new_name_that_looks_like_a_whiteout_is_refused() {
     over.write(".wh.etc", "").unwrap();
     assert_eq!(pack_changes(&changes, &over, "/", Vec::new()), Err(Errno::EINVAL.into()));
 }
+
+#[test]
+fn a_layer_of_a_tree_that_folds_case_has_its_changes_of_spelling() {
+    for seed in 0..100 {
+        let (lower, mut calls) =
+            (Task::new(Tmpfs::new().casefold()), RandomCalls::new(seed, 5000).in_any_case());
+        (0..150).for_each(|_| drop(calls.make(&lower)));
+        let overlay = Frozen::new(&lower, "/").unwrap().fork();
+        let (changes, over, mut layer) = (overlay.changes(), Task::new(overlay), Vec::new());
+        (0..100).for_each(|_| drop(calls.make(&over)));
+        pack_changes(&changes, &over, "/", &mut layer).unwrap();
+        for image in [unpacked(&packed(&lower, "/")), lower] {
+            Unpack::new().layer(true).run(&layer[..], &image, "/").unwrap();
+            let [found, shown] = [&image, &over]
+                .map(|task| without_sockets(task).masked(|object| object.first_name.clear()));
+            found.assert_equals(&shown, seed);
+        }
+    }
+}
+
+#[test]
+fn a_root_that_is_not_the_overlay_s_is_refused() {
+    let overlay = Frozen::new(&Task::new(Tmpfs::new()), "/").unwrap().fork();
+    let (changes, over) = (overlay.changes(), Task::new(overlay));
+    over.create_dir("dir").unwrap();
+    assert_eq!(pack_changes(&changes, &over, "dir", Vec::new()), Err(Errno::EINVAL.into()));
+}

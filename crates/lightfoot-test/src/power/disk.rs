@@ -3,12 +3,14 @@
 use std::fmt;
 use std::ops::Range;
 
+use std::sync::Arc;
+
 use lightfoot::backend::{
     Attributes, Backend, Call, Changes, Found, Inode, NewNode, Rename, Traits,
 };
 use lightfoot::{
-    Allocate, Errno, FileType, Metadata, OpenFlags, RenameMode, Result, SetTime, Statistics, Tmpfs,
-    Unmount, Whence, XattrMode,
+    Allocate, Errno, FileType, Metadata, OpenFlags, RenameMode, Result, SetTime, Statistics, Task,
+    Tmpfs, Unmount, Whence, XattrMode,
 };
 
 use super::Recorder;
@@ -22,7 +24,7 @@ type File = <Tmpfs as Backend>::File;
 ///
 /// The record keeps all data that was ever written, up to 1 GiB. After that a change is ENOSPC.
 pub struct Disk {
-    tmpfs: Tmpfs,
+    tmpfs: Arc<Tmpfs>,
     recorder: Recorder,
 }
 
@@ -32,12 +34,13 @@ impl Disk {
         Disk::on(Tmpfs::new())
     }
 
-    /// With the limits and the clock of `tmpfs`.
+    /// With the limits, clock, seeds and rules for names of `tmpfs`. The disks of its crashes have them too.
     pub fn on(tmpfs: Tmpfs) -> Disk {
-        Disk {
-            tmpfs,
-            recorder: Recorder::new(Log::new(Attributes::new(0, FileType::Directory, 0o755))),
-        }
+        let probe = Task::new(tmpfs.empty_copy().max_bytes(u64::MAX).max_inodes(u64::MAX));
+        let folds_case = probe.create_dir("a").and_then(|()| probe.exists("A")) == Ok(true);
+        let (log, tmpfs) =
+            (Log::new(Attributes::new(0, FileType::Directory, 0o755), folds_case), Arc::new(tmpfs));
+        Disk { recorder: Recorder::new(log, Arc::clone(&tmpfs)), tmpfs }
     }
 
     /// Its record. Take this before you mount the disk, which moves it.
@@ -78,7 +81,8 @@ impl Backend for Disk {
 
     fn root(&self) -> Found<Node> {
         let root = self.tmpfs.root();
-        *self.recorder.log() = Log::new(*root.attributes());
+        let mut log = self.recorder.log();
+        *log = Log::new(*root.attributes(), log.folds_case);
         root
     }
 

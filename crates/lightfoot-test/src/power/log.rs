@@ -21,6 +21,7 @@ pub(super) struct Log {
     pub(super) files: HashMap<Ino, NewFile>,
     pub(super) steps: Vec<Step>,
     bytes: usize,
+    pub(super) folds_case: bool,
     /// For each file, the steps that its next sync makes durable.
     unsynced: HashMap<Ino, Vec<usize>>,
     /// The last step that changed each name, by directory.
@@ -73,7 +74,7 @@ impl Step {
 }
 
 impl Log {
-    pub(super) fn new(root: Attributes) -> Log {
+    pub(super) fn new(root: Attributes, folds_case: bool) -> Log {
         let file = NewFile { attributes: root, target: Vec::new(), xattrs: Vec::new() };
         Log {
             root: root.ino,
@@ -84,6 +85,7 @@ impl Log {
             last_changes: HashMap::new(),
             parents: HashMap::new(),
             last_move: None,
+            folds_case,
         }
     }
 
@@ -114,7 +116,15 @@ impl Log {
         let (step, mut follows) = (self.steps.len(), Vec::new());
         let crosses = names.iter().any(|other| other.0.0 != names[0].0.0);
         for &((dir, ref name), ino) in &names {
-            follows.extend(self.last_changes.entry(dir).or_default().insert(name.clone(), step));
+            let name =
+                if self.folds_case { lightfoot::backend::folded(name) } else { name.clone() };
+            follows.extend(
+                self.last_changes
+                    .entry(dir)
+                    .or_default()
+                    .insert(name, step)
+                    .filter(|&last| last != step),
+            );
             self.unsynced.entry(dir).or_default().push(step);
             // A file that is moved must not vanish into a directory that was never made.
             let mut above = Some(dir).filter(|_| crosses && ino.is_some());

@@ -12,10 +12,12 @@ mod report;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use disk::Disk;
-use lightfoot::{Errno, Error, Result, Task};
+use lightfoot::{Errno, Error, Result, Task, Tmpfs};
 use log::Log;
 
 /// How many seeds [`Recorder::try_each_step`] tries at each step.
@@ -26,6 +28,8 @@ const USUAL_SEEDS: u64 = 32;
 #[derive(Clone)]
 pub struct Recorder {
     log: Arc<Mutex<Log>>,
+    /// For its settings.
+    tmpfs: Arc<Tmpfs>,
     seeds: u64,
     /// The steps before it have only made the disk what a crash left.
     first_step: usize,
@@ -38,6 +42,7 @@ pub struct Crash {
     step: usize,
     seed: u64,
     report: String,
+    was_used: AtomicBool,
 }
 
 /// A [`Crash`] that failed its check. It prints as the cause and the crash, also through `unwrap`.
@@ -47,8 +52,8 @@ pub struct Failure {
 }
 
 impl Recorder {
-    fn new(log: Log) -> Recorder {
-        Recorder { log: Arc::new(Mutex::new(log)), seeds: USUAL_SEEDS, first_step: 0 }
+    fn new(log: Log, tmpfs: Arc<Tmpfs>) -> Recorder {
+        Recorder { log: Arc::new(Mutex::new(log)), tmpfs, seeds: USUAL_SEEDS, first_step: 0 }
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {
@@ -87,12 +92,28 @@ impl Recorder {
             return Err(Error::with_reason(Errno::EINVAL, reason));
         }
         let fates = choice::choose(&log.steps[..step], seed);
-        let (task, recorder) = rebuild::rebuild(&log, &fates)?;
-        Ok(Crash { task, recorder, step, seed, report: report::losses(&log, &fates) })
+        let (task, recorder) = match rebuild::rebuild(self.tmpfs.empty_copy(), &log, &fates) {
+            // If a removal is lost and what then took its room is kept, the crash has more than the limit.
+            Err(error) if error == Errno::ENOSPC => rebuild::rebuild(
+                self.tmpfs.empty_copy().max_bytes(u64::MAX).max_inodes(u64::MAX),
+                &log,
+                &fates,
+            )?,
+            rebuilt => rebuilt?,
+        };
+        Ok(Crash {
+            was_used: AtomicBool::new(false),
+            task,
+            recorder,
+            step,
+            seed,
+            report: report::losses(&log, &fates),
+        })
     }
 
     /// Cuts the power after each of `steps` in turn, with each seed, and gives each crash to `check`. It stops at
-    /// the first for which that fails or panics. A range with no end goes up to the present.
+    /// the first for which that fails or panics. A range with no end goes up to the present. So that it cannot pass
+    /// by accident, it also fails if nothing was recorded, or `check` never asks for a crash's task.
     pub fn try_each_step(
         &self,
         steps: impl RangeBounds<usize>,
@@ -104,9 +125,13 @@ impl Recorder {
             Bound::Unbounded => self.steps(),
         };
         let mut steps = (self.first_step..=last).filter(|step| steps.contains(step)).peekable();
-        steps
-            .peek()
-            .ok_or(Failure { cause: "there is no step in the range".into(), crash: None })?;
+        let refuse = |cause: &str| Err(Failure { cause: cause.into(), crash: None });
+        if steps.peek().is_none() {
+            return refuse("there is no step in the range");
+        } else if self.steps() == 0 {
+            return refuse("nothing has been done to the disk");
+        }
+        let mut has_looked = false;
         for step in steps {
             // With nothing to lose, every seed gives the same crash.
             let seeds = if self.log().has_unsynced(step) { self.seeds } else { 1 };
@@ -115,7 +140,10 @@ impl Recorder {
                     .cut(step, seed)
                     .map_err(|error| Failure { cause: error.to_string(), crash: None })?;
                 let cause = match catch_unwind(AssertUnwindSafe(|| check(&crash))) {
-                    Ok(Ok(())) => continue,
+                    Ok(Ok(())) => {
+                        has_looked |= crash.was_used.load(Relaxed);
+                        continue;
+                    }
                     Ok(Err(error)) => error.to_string(),
                     Err(panic) => {
                         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -127,13 +155,14 @@ impl Recorder {
                 return Err(Failure { cause, crash: Some(Box::new(crash)) });
             }
         }
-        Ok(())
+        if has_looked { Ok(()) } else { refuse("the check has never used `crash.task()`") }
     }
 }
 
 impl Crash {
     /// A privileged task, with the disk at its root.
     pub fn task(&self) -> &Task {
+        self.was_used.store(true, Relaxed);
         &self.task
     }
 

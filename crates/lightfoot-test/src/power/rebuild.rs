@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use lightfoot::backend::Changes;
 use lightfoot::{
     Allocate, Errno, File, FileFlags, FileType, Handle, OpenOptions, Permissions, Result, SetTime,
-    Task, XattrMode,
+    Task, Tmpfs, XattrMode,
 };
 
 use super::choice::Fate;
@@ -21,8 +21,8 @@ struct Rebuilt {
     xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
-pub(super) fn rebuild(log: &Log, fates: &[Fate]) -> Result<(Task, Recorder)> {
-    let disk = Disk::new();
+pub(super) fn rebuild(tmpfs: Tmpfs, log: &Log, fates: &[Fate]) -> Result<(Task, Recorder)> {
+    let disk = Disk::on(tmpfs);
     let (recorder, task) = (disk.recorder(), Task::new(disk));
     let kept = || log.steps.iter().zip(fates).filter(|(_, fate)| **fate != Fate::Lost);
     let mut dirs = HashMap::<Ino, BTreeMap<&[u8], Ino>>::new();

@@ -189,3 +189,22 @@ fn after_random_calls_a_cut_repeats_and_keeps_all_that_was_synced_or_chosen() {
         }
     }
 }
+
+#[test]
+fn a_crash_has_the_disk_s_rules_for_names_and_its_limits() {
+    let disk = Disk::on(lightfoot::Tmpfs::new().casefold().windows_names().max_bytes(64 << 10));
+    let (recorder, task) = (disk.recorder(), Task::new(disk));
+    task.write("name", "old").unwrap();
+    let start = recorder.sync();
+    task.rename("name", "Name").and_then(|()| task.remove_file("name")).unwrap();
+    task.write("NAME", "new").unwrap();
+    let check = recorder.try_each_step(start.., |crash| {
+        assert!(crash.task().read_dir("/")?.count() <= 1);
+        assert_eq!(crash.task().exists("name")?, crash.task().exists("NAME")?);
+        assert_eq!(crash.task().write("nul", "").unwrap_err(), lightfoot::Errno::EINVAL);
+        assert_eq!(crash.task().write("big", [1; 100_000]).unwrap_err(), lightfoot::Errno::ENOSPC);
+        Ok(())
+    });
+    check.unwrap();
+    assert!(recorder.try_each_step(.., |_| Ok(())).is_err());
+}

@@ -76,12 +76,12 @@ impl Handle {
             && self.own_name().is_some_and(|own| *own != *name && fold_alike(&own, name))
     }
 
-    /// Of its filesystem.
+    /// Its filesystem's rules for names.
     pub(crate) fn naming(&self) -> Naming {
         self.0.sb().protocol.naming
     }
 
-    /// Of its filesystem.
+    /// Its filesystem's seeds.
     pub(crate) fn seeds(&self) -> Seeds {
         self.0.mounted_backend().traits.seeds
     }

@@ -117,7 +117,7 @@ impl<'a> Location<'a> {
 fn blame(error: Error, queries: [Option<&Query>; 2]) -> Error {
     let name = |query: &Query| match query.path {
         Some(path) => Some(NameBuffer::from_slice(path)),
-        None => Some(query.start?.sb().link_locked(&query.start?.entry)?.1),
+        None => Some(query.start?.parent_and_name()?.1),
     };
     let names = queries.map(|query| name(query?));
     error.with_paths(names.each_ref().map(|name| name.as_deref()))

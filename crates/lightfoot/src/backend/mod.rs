@@ -43,3 +43,8 @@ pub use stream::{Device, Stream};
 pub use traits::Traits;
 
 pub use crate::types::{Attributes, Privacy};
+
+/// The form that all spellings of a name share in a filesystem that [folds case](Traits::casefold).
+pub fn folded(name: &[u8]) -> Vec<u8> {
+    crate::types::fold(name).into_vec()
+}

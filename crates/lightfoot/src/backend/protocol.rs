@@ -96,6 +96,8 @@ pub(crate) struct Protocol {
     /// Locks are also taken at the source.
     pub(crate) shares_locks: bool,
     pub(crate) naming: Naming,
+    /// If it folds case: each entry is sure to have its name's stored spelling.
+    pub(crate) tells_spellings: bool,
 }
 
 impl Protocol {
@@ -109,6 +111,7 @@ impl Protocol {
         acls: Acls::None,
         has_file_flags: false,
         shares_locks: false,
+        tells_spellings: false,
         naming: Naming { folds_case: false, is_windows: false },
     };
 

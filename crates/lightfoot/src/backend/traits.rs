@@ -148,17 +148,13 @@ impl Traits {
     }
 
     /// Names that differ only in case or in Unicode's normal form are one name, as in
-    /// [`Tmpfs::casefold`](crate::Tmpfs::casefold). The back end must tell names apart in the same way.
+    /// [`Tmpfs::casefold`](crate::Tmpfs::casefold). The back end must tell names apart as [`folded`](super::folded) does.
     ///
     /// Its lookups say how a name is stored, with [`Lookup::FoundAs`](super::Lookup::FoundAs), and the core
-    /// passes that spelling to the other methods. A rename that changes only the spelling replaces nothing.
+    /// passes that spelling to the other methods. A rename from one spelling of a name to another always
+    /// reaches the back end, and replaces nothing.
     pub fn casefold(self) -> Traits {
         self.with(|protocol| protocol.naming.folds_case = true)
-    }
-
-    /// The core refuses to make the names that [`Tmpfs::windows_names`](crate::Tmpfs::windows_names) lists.
-    pub fn windows_names(self) -> Traits {
-        self.with(|protocol| protocol.naming.is_windows = true)
     }
 
     /// The back end has a thread, a connection or a file that two processes cannot share. `id` is the

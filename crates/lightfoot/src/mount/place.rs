@@ -3,7 +3,7 @@
 
 use super::{Mount, MountLock};
 use crate::backend::Caller;
-use crate::names::{ActiveCall, Entry, Superblock};
+use crate::names::{ActiveCall, Entry, NameBuffer, Superblock};
 use crate::node::{MountedBackend, Node};
 use crate::sync::{Edge, Guard, Held, Last, Object, Ref, Shared, pin};
 use crate::types::Result;
@@ -30,6 +30,12 @@ pub(crate) struct StoredPlace {
 }
 
 impl Place {
+    /// As [`Entry::parent_and_name`], which waits for no lock. `None` too in the child of a fork that must not use the
+    /// filesystem, where a rename may be half done for ever.
+    pub(crate) fn parent_and_name(&self) -> Option<(Shared<Entry>, NameBuffer)> {
+        self.sb().check_creator().ok().and_then(|()| self.entry.parent_and_name())
+    }
+
     pub(super) fn root_of(mount: Held<'_, Mount>) -> Place {
         Place { entry: mount.get().root.held(mount).share(), mount: mount.share() }
     }

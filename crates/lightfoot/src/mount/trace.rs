@@ -16,10 +16,10 @@ impl Trace {
     /// `None` if the place is not below its mount's root, or is further from it than a path can be long.
     pub(crate) fn of(place: &Place) -> Option<Trace> {
         let root = Place::root_of(place.mount.held()).entry;
-        let (mut at, mut names, mut len) = (place.entry.clone(), Vec::new(), 0);
-        while at.peek() != root.peek() {
-            let (parent, name) = place.sb().link_locked(&at).filter(|_| len < PATH_MAX)?;
-            (at, len) = (parent, len + name.len() + 1);
+        let (mut at, mut names, mut len) = (place.clone(), Vec::new(), 0);
+        while at.entry.peek() != root.peek() {
+            let (parent, name) = at.parent_and_name().filter(|_| len < PATH_MAX)?;
+            (at.entry, len) = (parent, len + name.len() + 1);
             names.push(name);
         }
         Some(Trace { mount: place.mount.held().downgrade(), names })

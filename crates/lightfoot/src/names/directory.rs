@@ -142,8 +142,11 @@ impl<'a> LockedName<'a> {
     pub(crate) fn allow_respelling([mut from, mut to]: [Self; 2]) -> [Self; 2] {
         let entry = |name: &LockedName| name.entry.as_ref().map(|entry| entry.peek().address());
         if entry(&from) == entry(&to) {
-            // A back end that does not say how it stores a name may have it in the caller's old spelling.
-            if to.spelling.is_none() && to.claim.is_some() {
+            // The entry may only have the spelling that it was first looked up by, so the back end has to decide.
+            if to.spelling.is_none()
+                && to.claim.is_some()
+                && !to.lock.op.sb.protocol.tells_spellings
+            {
                 from.spelling = None;
             }
             if from.name() != to.name.bytes {

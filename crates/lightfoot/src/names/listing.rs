@@ -99,32 +99,14 @@ fn by_serial(dir: &Entry, below: Option<u64>, count: usize) -> Option<Vec<Listed
     })
 }
 
-/// Serials are shuffled within runs of this many, so that a batch need not read the whole directory.
-const RUN: u64 = 1024;
-
-/// Another serial in the same run. No two get the same.
-fn shuffled(serial: u64, seed: u64) -> u64 {
-    let round = |at: u64, key: u64| {
-        let at = (at ^ key).wrapping_mul(key >> 32 | 1) % RUN;
-        at ^ at >> 5
-    };
-    let keys = std::iter::successors(Some(scramble(seed)), |&key| Some(scramble(key)));
-    serial - serial % RUN + keys.take(4).fold(serial % RUN, round)
-}
-
-/// As [`list_resident`], in the order of the shuffled serials. A cookie is one of those plus one.
+/// All the entries that follow `cookie`, in the order of a hash of their serials. That hash is their cookie.
 #[cold]
 fn list_shuffled(dir: &Entry, cookie: u64, seed: u64) -> Option<Batch> {
-    let (below, count) = (cookie.checked_sub(1), 2 * RUN as usize);
-
-    let mut entries = by_serial(dir, below.map(|below| below.next_multiple_of(RUN)), count)?;
-    // If the batch is full, its last run may be incomplete, and is left to the next.
-    let floor = entries.get(count - 1).map(|last| (last.cookie / RUN + 1) * RUN);
+    let mut entries = by_serial(dir, None, usize::MAX)?;
     entries.retain_mut(|listed| {
-        let serial = shuffled(listed.cookie, seed);
-        listed.cookie = serial + 1;
-        (floor.unwrap_or(0)..below.unwrap_or(u64::MAX)).contains(&serial)
+        listed.cookie = (scramble(scramble(seed) ^ listed.cookie) >> 3) + 1;
+        listed.cookie > cookie
     });
-    entries.sort_unstable_by_key(|listed| std::cmp::Reverse(listed.cookie));
-    Some(Batch { entries, next: floor.map(|floor| floor + 1), is_malformed: false })
+    entries.sort_unstable_by_key(|listed| listed.cookie);
+    Some(Batch { entries, next: None, is_malformed: false })
 }

@@ -82,6 +82,14 @@ impl Error {
         self
     }
 
+    /// Puts `what` before the reason.
+    pub(crate) fn in_context(mut self, what: &str) -> Error {
+        let reason = &mut self.details.get_or_insert_default().reason;
+        *reason =
+            Some(reason.take().map_or_else(|| what.to_owned(), |cause| format!("{what}: {cause}")));
+        self
+    }
+
     /// Replaces the paths. A path that is too long to be valid is cut short.
     pub(crate) fn with_paths(mut self, paths: [Option<&[u8]>; 2]) -> Error {
         let owned = |path: &[u8]| {

@@ -1,6 +1,6 @@
 //! Overlays of a tree that folds case.
 
-use lightfoot::overlay::{Fault, Frozen, Operation, Options, Undo};
+use lightfoot::overlay::{Apply, Fault, Frozen, Operation, Options};
 use lightfoot::{Errno, Task, Tmpfs};
 use test_support::{RandomCalls, rounds};
 
@@ -19,13 +19,12 @@ fn random(seed: u64) -> Task {
 }
 
 #[test]
-fn it_does_what_a_copy_does_and_an_apply_can_be_undone() {
+fn it_does_what_a_copy_does() {
     for seed in 0..rounds(150) {
         let (model, scene) = (random(seed), Scene::with(random(seed), Options::new()));
         let fork = Task::new(Frozen::new(&model, "/").unwrap().fork());
         let mut calls = [(); 3].map(|()| RandomCalls::new(!seed, 5000).in_any_case());
         for _ in 0..2 {
-            let before = snapshot(&scene.lower);
             for _ in 0..80 {
                 let (call, expected) = calls[0].make(&model);
                 for (calls, task) in calls[1..].iter_mut().zip([&scene.over, &fork]) {
@@ -34,11 +33,6 @@ fn it_does_what_a_copy_does_and_an_apply_can_be_undone() {
             }
             snapshot(&fork).assert_equals(&snapshot(&model), format!("seed {seed}"));
             snapshot(&scene.over).assert_equals(&snapshot(&model), format!("seed {seed}"));
-            scene.apply();
-            let undone = scene.changes.undo(&Undo::new()).unwrap();
-            assert!(undone.conflicts.is_empty(), "seed {seed}: {undone:?}");
-            snapshot(&scene.lower).assert_equals(&before, format!("seed {seed}, undone"));
-            scene.apply();
         }
     }
 }
@@ -48,7 +42,32 @@ fn a_change_of_case_is_a_rename() {
     let scene = Scene::with(folding("dir/file other"), Options::new());
     scene.over.rename("dir", "DIR").and_then(|()| scene.over.rename("OTHER", "Other")).unwrap();
     assert_eq!(scene.diff(), "R dir>DIR, R other>Other");
-    scene.apply();
+    assert_eq!(scene.changes.apply(&Apply::new()).unwrap_err(), Errno::EOPNOTSUPP);
+}
+
+#[test]
+fn a_path_is_reverted_in_every_spelling() {
+    let scene = Scene::with(folding("Dir/file Dir/other"), Options::new());
+    scene.over.remove_file("dir/file").and_then(|()| scene.over.write("dir/FILE", "")).unwrap();
+    scene.over.write("dir/other", "").unwrap();
+    assert!(scene.changes.is_replaced("DIR/File"));
+    scene.changes.revert("DIR/File").unwrap();
+    assert_eq!(scene.diff(), "M Dir/other");
+}
+
+#[test]
+fn a_changed_directory_follows_a_change_of_case_in_the_lower_tree() {
+    let scene = Scene::with(folding("dir/kept"), Options::new());
+    scene.over.write("dir/new", "").and_then(|()| scene.lower.rename("dir", "DIR")).unwrap();
+    assert_eq!(paths(&scene.over), "dir dir/kept dir/new");
+}
+
+#[test]
+fn a_fixture_does_not_merge_the_names_of_a_mount_that_tells_case_apart() {
+    let task = folding("point/");
+    task.mount("point", Tmpfs::new()).unwrap();
+    add(&task, "point/a point/A");
+    assert_eq!(Frozen::new(&task, "/").unwrap_err(), Errno::EEXIST);
 }
 
 #[test]
@@ -58,6 +77,10 @@ fn patterns_pick_every_spelling() {
     fork.faults().add(Fault::error(Operation::Write, Errno::EIO).path("LOGS/a*"));
     let task = Task::new(fork);
     assert_eq!(paths(&task), "Logs Logs/App");
+    assert_eq!(
+        paths(&Task::new(frozen.fork_with(Options::new().hide("Caf??\n[[:upper:]]ogs")).unwrap())),
+        ".Env"
+    );
     assert_eq!(task.write(".ENV", "").unwrap_err(), Errno::EACCES);
     assert_eq!(task.write("logs/app", "x").unwrap_err(), Errno::EIO);
 }

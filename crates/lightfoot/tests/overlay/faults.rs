@@ -132,3 +132,14 @@ fn the_conveniences_try_again_after_eintr() {
     let short = std::io::Error::from(file.read_exact_at(&mut buffer, 3).unwrap_err());
     assert_eq!(short.kind(), std::io::ErrorKind::UnexpectedEof);
 }
+
+#[test]
+fn a_path_may_have_doubled_slashes_and_dots_and_a_test_can_spare_its_own_calls() {
+    for pattern in ["db//wal", "/db/././wal"] {
+        let overlay = lightfoot::overlay::Options::new().over_dir(&tree("db/wal"), "/").unwrap();
+        overlay.faults().add(Fault::error(Operation::Open, Errno::EIO).path(pattern));
+        let task = lightfoot::Task::new(overlay);
+        assert_eq!(task.read("db/wal").unwrap_err(), Errno::EIO);
+        lightfoot::overlay::Faults::sparing(|| task.read("db/wal")).unwrap();
+    }
+}

@@ -71,14 +71,27 @@ fn with_a_seed_inode_numbers_times_and_listings_repeat() {
 }
 
 #[test]
-fn a_fork_whose_clock_is_behind_its_fixture_shows_each_change() {
+fn an_overlay_whose_clock_is_behind_the_lower_tree_shows_each_change() {
     let frozen = Frozen::new(&tree("dir/file"), "/").unwrap();
-    let task = Task::new(frozen.fork_with(Options::new().seed(1)).unwrap());
-    task.write("dir/file", "").and_then(|()| task.write("dir/new", "")).unwrap();
-    for path in ["dir", "dir/file"] {
-        let found = task.metadata(path).unwrap();
-        assert_eq!([found.mtime(), found.ctime()], [1_577_836_800; 2], "{path}");
+    let seeded = || Options::new().seed(1);
+    for overlay in [frozen.fork_with(seeded()), seeded().over_dir(&tree("dir/file"), "/")] {
+        let task = Task::new(overlay.unwrap());
+        task.write("dir/file", "").and_then(|()| task.write("dir/new", "")).unwrap();
+        task.filesystem("/").unwrap().invalidate_all();
+        for path in ["dir", "dir/file"] {
+            let found = task.metadata(path).unwrap();
+            assert_eq!([found.mtime(), found.ctime()], [1_577_836_800; 2], "{path}");
+        }
     }
+}
+
+#[test]
+fn stacked_overlays_with_one_seed_give_out_different_inode_numbers() {
+    let lower = Task::new(Options::new().seed(1).over(Tmpfs::new()).unwrap());
+    let upper = Task::new(Options::new().seed(1).shuffle(1).over_dir(&lower, "/").unwrap());
+    let [old, new] = [(&lower, "old"), (&upper, "new")]
+        .map(|(task, name)| task.create(name).unwrap().metadata().unwrap().ino());
+    assert_ne!(old, new);
 }
 
 #[test]

@@ -146,3 +146,17 @@ fn a_diff_has_both_versions_and_works_across_fixtures_and_a_reset() {
 fn only_a_fork_has_them() {
     assert_eq!(Overlay::over(Tmpfs::new()).changes().snapshot().unwrap_err(), Errno::EINVAL);
 }
+
+#[test]
+fn a_write_after_one_keeps_the_reserved_space_and_earlier_versions_readable() {
+    let (changes, task) = fork_of("", Options::new().max_bytes(200_000));
+    let file = task.create_new("file").unwrap();
+    file.allocate(lightfoot::Allocate::Extend, 0, 160_000).unwrap();
+    let (blocks, listed) = (file.metadata().unwrap().blocks(), changes.diff().unwrap());
+    drop(changes.snapshot().unwrap());
+    file.write_all_at(b"x", 0).unwrap();
+    assert_eq!(task.write("other", [1; 100_000]).unwrap_err(), Errno::ENOSPC);
+    task.filesystem("/").unwrap().invalidate_all();
+    assert_eq!(file.metadata().unwrap().blocks(), blocks);
+    assert_eq!(listed[0].after().unwrap().read().unwrap()[0], b'x');
+}

@@ -42,6 +42,11 @@ struct Level {
     name: Vec<u8>,
 }
 
+/// Only a target that folds case can have a name that an exclusive copy is about to make.
+fn taken() -> Error {
+    Error::with_reason(Errno::EEXIST, "another name differs from it only in case")
+}
+
 fn identity(metadata: &Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
 }
@@ -86,9 +91,7 @@ impl Task {
                 ("cannot be written", to)
             };
             let path = joined(top.path(), levels.iter().map(|level| &level.name[..]));
-            let cause = error.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
-            Error::with_reason(error.errno(), format!("{what}{cause}"))
-                .with_paths([Some(&path), None])
+            error.in_context(what).with_paths([Some(&path), None])
         })
     }
 }
@@ -168,6 +171,7 @@ impl Copier<'_, '_> {
             Err(error) if error == Errno::ENOENT => {
                 self.target.create_dir_with_mode(to, 0o700).map(|()| Some(original))?
             }
+            Ok(_) if self.options.is_exclusive => return Err(taken()),
             found => found.map(|_| None)?,
         };
         let to = self.target.handle(to)?;

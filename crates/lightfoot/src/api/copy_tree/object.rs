@@ -41,6 +41,7 @@ impl Copier<'_, '_> {
             Err(error) if error == Errno::ENOENT => {
                 return self.make(from, &original, dir.at(name), None, inherits);
             }
+            Ok(_) if self.options.is_exclusive => return Err(super::taken()),
             Ok(old) if old.is_dir() => return Err(Errno::EISDIR.into()),
             old => old?,
         };

@@ -14,6 +14,8 @@ pub struct CopyOptions<'a> {
     pub(super) devices: bool,
     pub(super) flags: bool,
     pub(super) one_filesystem: bool,
+    /// No name may exist already.
+    pub(crate) is_exclusive: bool,
     pub(super) progress: Progress<'a>,
 }
 
@@ -40,6 +42,7 @@ impl<'a> CopyOptions<'a> {
             devices: false,
             flags: false,
             one_filesystem: false,
+            is_exclusive: false,
             progress,
         }
     }

@@ -49,19 +49,14 @@ impl DiskFile for TaskFile {
     }
 
     fn status_of(&self, name: &[u8]) -> Result<Option<Status>> {
-        match self.reach(name).and_then(|found| found.status()) {
+        match self.task.metadata(self.at(name)) {
             Err(error) if error == Errno::ENOENT => Ok(None),
-            found => found.map(Some),
+            found => found.map(|found| Some(status(found))),
         }
     }
 
     fn reach(&self, name: &[u8]) -> Result<Fd> {
-        let found = self.task.handle(self.at(name))?;
-        // A rollback tells from the names whether a step has changed a spelling.
-        if found.is_spelled_otherwise(name) {
-            return Err(Errno::ENOENT.into());
-        }
-        Ok(TaskFile::root(&self.task, found, self.disk))
+        Ok(TaskFile::root(&self.task, self.task.handle(self.at(name))?, self.disk))
     }
 
     fn open(&self, name: &[u8]) -> Result<Fd> {

@@ -48,6 +48,9 @@ impl Backend for Host {
     }
 
     fn lookup(&self, call: &Call, dir: Inode<Node>, name: &[u8]) -> Result<Lookup<Node>> {
+        if (self.is_ignored)(name) {
+            return Ok(Lookup::Absent(Lease::FOREVER));
+        }
         self.look_up(call, dir, name)
     }
 

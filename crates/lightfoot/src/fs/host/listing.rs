@@ -30,6 +30,9 @@ impl Host {
                 entry => entry?,
             };
             let name = entry.file_name().to_bytes();
+            if (self.is_ignored)(name) {
+                continue;
+            }
             let file_type = match FileType::from_mode(entry.file_type().as_raw_mode()) {
                 Some(file_type) => file_type,
                 None => match Status::at(fd, name) {

@@ -94,6 +94,7 @@ pub struct Host {
     watcher: Option<Watcher>,
     holders: Holders,
     reads_as_owner: bool,
+    is_ignored: fn(&[u8]) -> bool,
 }
 
 impl Host {
@@ -133,6 +134,7 @@ impl Host {
             watcher,
             holders: Holders::default(),
             reads_as_owner: false,
+            is_ignored: |_| false,
         })
     }
 
@@ -147,6 +149,12 @@ impl Host {
     /// Sets the most memory that cached answers may take; see [`Traits::cache_budget`].
     pub fn cache_budget(self, bytes: usize) -> Host {
         Host { traits: self.traits.cache_budget(bytes), ..self }
+    }
+
+    /// Takes the names that `is_ignored` picks for absent, in any directory, and never asks the host about them. It is
+    /// for the mount points of a FUSE server that serves this very tree, which would otherwise wait for itself.
+    pub fn ignore_names(self, is_ignored: fn(&[u8]) -> bool) -> Host {
+        Host { is_ignored, ..self }
     }
 
     /// Whether [`Cache::Watch`] has taken effect. It has not if the directory is on a network or FUSE

@@ -1,6 +1,6 @@
 //! The calls that review an overlay's changes, apply them, and take an apply back.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 #[cfg(target_os = "linux")]
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 #[cfg(target_os = "linux")]
 use super::options::Options;
-use super::path::tidied;
+use super::path::{names, tidied};
 #[cfg(target_os = "linux")]
 use super::review::rescue;
 use super::review::{
@@ -20,7 +20,7 @@ use super::store::{UpperAccess, UpperDir};
 #[cfg(target_os = "linux")]
 use super::view::Lower;
 use super::view::MergedFs;
-use crate::types::{AsBytes, Errno, Error, Result};
+use crate::types::{AsBytes, Errno, Error, Result, fold_alike};
 
 /// What an overlay has changed. Clones are the same set.
 ///
@@ -56,7 +56,8 @@ impl ChangeSet {
     ///
     /// # Errors
     /// EBUSY if a file to be applied is open for writing, or is changed meanwhile. EINVAL for a path inside
-    /// a directory that was renamed or replaced, which can only be applied whole. EROFS for a fork. Those of
+    /// a directory that was renamed or replaced, which can only be applied whole. EROFS for a fork. EOPNOTSUPP if the lower
+    /// tree folds case. Those of
     /// the lower tree, with the path and its disk.
     ///
     /// If the tree cannot be put back either, the apply counts as interrupted.
@@ -77,6 +78,12 @@ impl ChangeSet {
     ) -> Result<Applied> {
         if self.0.lower().is_frozen() {
             return Err(Error::with_reason(Errno::EROFS, "a fork's lower tree is frozen"));
+        }
+        if self.0.lower().naming().folds_case {
+            return Err(Error::with_reason(
+                Errno::EOPNOTSUPP,
+                "changes cannot be applied to a tree that folds case",
+            ));
         }
         Applier::run(self.fs()?, !options.is_dry_run(), |applier| {
             applier.apply(options, &mut progress)
@@ -129,7 +136,25 @@ impl ChangeSet {
     /// EBUSY if such a file is open for writing. EINVAL for a path inside a directory that was removed,
     /// renamed or replaced.
     pub fn revert(&self, path: impl AsBytes) -> Result<()> {
-        Applier::run(self.fs()?, true, |applier| applier.revert(path.as_path_bytes()))
+        let spellings = self.changed_spellings(&tidied(path.as_path_bytes()))?;
+        Applier::run(self.fs()?, true, |applier| {
+            spellings.iter().try_for_each(|path| applier.revert(path))
+        })
+    }
+
+    /// `path` alone, or if the tree folds case, each of its spellings that has a change at or below it.
+    fn changed_spellings(&self, path: &[u8]) -> Result<BTreeSet<Vec<u8>>> {
+        if !self.0.lower().naming().folds_case || path.is_empty() {
+            return Ok(BTreeSet::from([path.to_vec()]));
+        }
+        let changes = self.diff_each_file()?;
+        let paths = changes
+            .iter()
+            .flat_map(|change| change.renamed_from().into_iter().chain([change.path()]));
+        let tops = paths.map(|changed| {
+            Vec::from_iter(names(changed.as_path_bytes()).take(names(path).count())).join(&b'/')
+        });
+        Ok(tops.filter(|top| fold_alike(top, path)).collect())
     }
 
     /// Drops all changes, and from the next start on hides nothing. What the program has read still counts for
@@ -150,9 +175,10 @@ impl ChangeSet {
     /// A directory that was removed and made again is no change in a diff, but it is here. A renamed one can
     /// be entered by its new name.
     pub fn is_replaced(&self, path: impl AsBytes) -> bool {
+        let spellings = self.changed_spellings(&tidied(path.as_path_bytes())).unwrap_or_default();
         self.0
             .readable_state()
-            .is_some_and(|state| state.is_replaced(&tidied(path.as_path_bytes())))
+            .is_some_and(|state| spellings.iter().any(|path| state.is_replaced(path)))
     }
 }
 

@@ -23,7 +23,8 @@ impl Frozen {
     /// and the rules for names of the filesystem of `dir`.
     ///
     /// # Errors
-    /// Those of [`Task::copy_tree`]. ENOTDIR if `dir` is no directory.
+    /// Those of [`Task::copy_tree`]. ENOTDIR if `dir` is no directory. EEXIST if its filesystem folds case, and a mount
+    /// below it has two names that differ only in case.
     pub fn new(task: &Task, dir: impl ToLocation) -> Result<Frozen> {
         Frozen::copy(task, &task.handle(dir)?, false)
     }
@@ -40,7 +41,8 @@ impl Frozen {
             Some(clock) => own.clock(move || clock.now()),
             None => own,
         });
-        let all = CopyOptions::new().owners(true).devices(true).flags(true);
+        let mut all = CopyOptions::new().owners(true).devices(true).flags(true);
+        all.is_exclusive = true;
         task.copy_tree(dir.at("."), &own, "/tree", all.one_filesystem(one_filesystem))?;
         // Or reading would change access times, which the forks would see.
         own.remount("/", MountOptions::new().read_only(true))?;

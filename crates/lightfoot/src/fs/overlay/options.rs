@@ -61,7 +61,8 @@ impl Options {
     }
 
     /// Makes the inode numbers and times of changes the same on every run, as [`Tmpfs::seed`](crate::Tmpfs::seed) does.
-    /// A fork has its fixture's seed unless it is given one. A directory of changes that is resumed keeps its numbers.
+    /// A fork has its fixture's seed unless it is given one. With [`Options::upper`], writes get the host's
+    /// times, and changes that are resumed keep their numbers.
     pub fn seed(self, seed: u64) -> Options {
         Options { seeds: Seeds { numbers: Some(seed), ..self.seeds }, ..self }
     }
@@ -99,7 +100,11 @@ impl Options {
             lower: host_path.unwrap_or_default(),
             patterns: self.patterns.clone(),
             root: lower.root().last_attributes().ino,
-            tag: self.seeds.numbers.map_or_else(|| RandomState::new().hash_one(0), scramble),
+            // Overlays in one stack need different tags, even if they have the same seed.
+            tag: self.seeds.numbers.map_or_else(
+                || RandomState::new().hash_one(0),
+                |seed| scramble(scramble(seed) ^ lower.root().overlay_depth() as u64),
+            ),
         };
         let fresh = State::new(settings, lower.root().last_attributes(), lower.is_frozen());
         #[cfg(target_os = "linux")]

@@ -12,8 +12,8 @@ pub(crate) struct Patterns {
     /// One more path that is picked, and that no `!` line can bring back. It is the directory of
     /// changes, if that lies in the lower tree.
     path: Option<Vec<u8>>,
-    /// The lines are folded, and so is each path before it is matched.
-    folds_case: bool,
+    /// If the tree folds case: each line, folded. It is matched against the folded path.
+    folded: Option<Vec<Pattern>>,
 }
 
 impl Patterns {
@@ -24,11 +24,12 @@ impl Patterns {
 
     /// If the tree folds case, a pattern has to pick every spelling.
     pub(super) fn for_names(mut self, naming: Naming) -> Patterns {
-        self.folds_case = naming.folds_case;
-        for line in self.lines.iter_mut().filter(|_| naming.folds_case) {
-            line.text = fold(&line.text).into_vec().into();
-            line.first_wildcard_pos = line.text.iter().position(|byte| br"*?[\".contains(byte));
-        }
+        let folded = |line: &Pattern| {
+            let text = fold(&line.text).into_vec();
+            let first_wildcard_pos = text.iter().position(|byte| br"*?[\".contains(byte));
+            Pattern { text: text.into(), first_wildcard_pos, ..*line }
+        };
+        self.folded = naming.folds_case.then(|| self.lines.iter().map(folded).collect());
         self
     }
 
@@ -43,21 +44,21 @@ impl Patterns {
 
     /// Whether `path`, which is relative, is itself picked.
     pub(super) fn matches(&self, path: &[u8], is_dir: bool) -> bool {
-        let folded = self.folds_case.then(|| fold(path));
-        let (is_own, path) =
-            (self.path.as_deref() == Some(path), folded.as_deref().unwrap_or(path));
-        let name_at = path.iter().rposition(|&byte| byte == b'/').map(|slash| slash + 1);
-        let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
-        let fits = |line: &&Pattern| {
-            line.matches_repo_relative_path(
-                path.into(),
-                name_at,
-                Some(is_dir),
-                Case::Sensitive,
-                mode,
-            )
+        let fits = |line: &Pattern, path: &[u8]| {
+            let name_at = path.iter().rposition(|&byte| byte == b'/').map(|slash| slash + 1);
+            let (case, mode) = (
+                if self.folded.is_some() { Case::Fold } else { Case::Sensitive },
+                wildmatch::Mode::NO_MATCH_SLASH_LITERAL,
+            );
+            line.matches_repo_relative_path(path.into(), name_at, Some(is_dir), case, mode)
         };
-        is_own || self.lines.iter().rfind(fits).is_some_and(|line| !line.is_negative())
+        // Folding can change how many bytes a wildcard has to match, so the line is tried as it is too.
+        let folded = self.folded.as_ref().map(|lines| (lines, fold(path)));
+        let picks = |&(at, line): &(usize, &Pattern)| {
+            fits(line, path) || folded.as_ref().is_some_and(|(lines, path)| fits(&lines[at], path))
+        };
+        self.path.as_deref() == Some(path)
+            || self.lines.iter().enumerate().rfind(picks).is_some_and(|line| !line.1.is_negative())
     }
 
     /// Whether `path` or a directory above it is picked.

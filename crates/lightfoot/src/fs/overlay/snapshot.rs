@@ -59,7 +59,8 @@ impl Snapshot {
     /// What `later` has added, changed or removed, sorted by path. A rename is a removal and an addition. Times, inode
     /// numbers and link counts are not compared.
     ///
-    /// If both come from one fixture, it skips the directories that neither has changed.
+    /// If both come from one fixture, it skips the directories that neither has changed, unless either has changed a
+    /// file of the fixture that has several names.
     ///
     /// # Errors
     /// ENAMETOOLONG if a path that it has to look at has over 16 KiB.

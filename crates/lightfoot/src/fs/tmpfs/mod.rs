@@ -9,7 +9,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use crate::contents::{Amount, Quota};
-use crate::types::{Clock, Naming, Seeds, scramble};
+use crate::types::{Clock, Naming, Seeds, fork_of, scramble};
 
 const ROOT_INO: u64 = 1;
 /// Stands for no limit. It is half the range, so that adding to it cannot overflow.
@@ -73,6 +73,7 @@ impl Tmpfs {
     }
 
     /// Lists each directory in an order that `seed` picks, and not newest first, to catch code that relies on one.
+    /// Each call that lists then reads the whole directory.
     pub fn shuffle(self, seed: u64) -> Tmpfs {
         Tmpfs { seeds: Seeds { listings: Some(seed), ..self.seeds }, ..self }
     }
@@ -97,6 +98,12 @@ impl Tmpfs {
     /// Windows also [folds case](Tmpfs::casefold).
     pub fn windows_names(self) -> Tmpfs {
         Tmpfs { naming: Naming { is_windows: true, ..self.naming }, ..self }
+    }
+
+    /// Another empty filesystem with the same limits, names and seeds, and a [fork](Clock::fork) of the clock.
+    pub fn empty_copy(&self) -> Tmpfs {
+        let clock = self.clock.as_ref().map(fork_of);
+        Tmpfs { clock, ..Tmpfs::new().with_limit(self.limit) }.like(self.naming, self.seeds)
     }
 
     /// With the names and seeds of another filesystem.

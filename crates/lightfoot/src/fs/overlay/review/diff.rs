@@ -12,7 +12,7 @@ use super::paths::{PathId, PathPrinter, Paths, ROOT};
 use crate::api::Handle;
 use crate::fs::disk::{FLAGS, PROTECTING, is_same_value};
 use crate::fs::overlay::path::to_path;
-use crate::fs::overlay::store::{DataId, State};
+use crate::fs::overlay::store::{DataId, Ino, State};
 use crate::fs::overlay::view::{MergedFile, MergedFs, MergedView};
 use crate::types::{AclKind, Attributes, Errno, FileFlags, FileType, Permissions, Result};
 
@@ -69,7 +69,8 @@ enum Contents {
     Lower(Box<[u8]>, u64),
     /// A lower file that cannot change.
     Frozen(Handle),
-    Stored(DataId),
+    /// A record and its data file. After a snapshot, a write gives the record another.
+    Stored(Ino, DataId),
     Bytes(Arc<[u8]>),
 }
 
@@ -224,7 +225,7 @@ impl Version {
     pub(super) fn frozen(fs: &Arc<MergedFs>, view: MergedView, file: &MergedFile) -> Version {
         let Attributes { file_type, mode, size: len, .. } = file.attributes;
         let contents = match (view.record(file).and_then(|record| record.data), &file.original) {
-            (Some(data), _) => Contents::Stored(data),
+            (Some(data), _) => Contents::Stored(file.ino(), data),
             (None, Some(original)) if file_type.is_file() => {
                 Contents::Frozen(original.handle.clone())
             }
@@ -267,7 +268,10 @@ impl Version {
             }
             (Contents::Frozen(file), _) => lower.read(file),
             (Contents::Lower(..), _) => Ok(Vec::new()),
-            (Contents::Stored(data), _) => store.read(*data),
+            (&Contents::Stored(ino, data), _) => {
+                let state = store.state();
+                store.read(state.record(ino).and_then(|record| record.data).unwrap_or(data))
+            }
             (Contents::Bytes(bytes), _) => Ok(bytes.to_vec()),
         }
     }
@@ -331,7 +335,7 @@ pub(super) fn describe(
         let contents = match (new.source.filter(|_| new.has_original), state.record(new.ino)) {
             (Some(source), _) => lower(source, 0),
             (None, record) => match record.and_then(|record| record.data) {
-                Some(data) => Contents::Stored(data),
+                Some(data) => Contents::Stored(new.ino, data),
                 None => Contents::Bytes(record.map_or(&[][..], |record| &record.target).into()),
             },
         };

@@ -14,7 +14,7 @@ use super::state::State;
 use super::{Limits, Store};
 use crate::api::Handle;
 use crate::sync::LongMutex;
-use crate::types::{Clock, Result};
+use crate::types::{Allocate, Clock, Result, SetTime};
 
 pub(super) struct SharedData {
     pub(super) handles: LongMutex<ByNumber<Handle>>,
@@ -73,7 +73,20 @@ impl Store {
         // The copy takes the place of the shared file, so it needs no more room than that had.
         let charged = like.blocks as i64 * 512;
         self.settle(-charged);
-        let filled = self.fill(&copy, Some(&source), kept, &like);
+        let filled = self.fill(&copy, Some(&source), kept, &like).and_then(|()| {
+            // Space that is reserved looks like a hole, so it can be found only in a file that has no others.
+            let (taken, has_no_hole) = (like.blocks * 512, like.blocks * 512 >= like.size);
+            if kept < like.size || !has_no_hole || copy.metadata()?.blocks() >= like.blocks {
+                return Ok(());
+            }
+            let copied = copy.metadata()?.blocks() as i64 * 512;
+            self.settle(-copied);
+            let reserved = self.allocate(&copy, Allocate::KeepSize, 0..taken);
+            self.settle(copied);
+            reserved.and_then(|()| {
+                self.set_times(id, SetTime::To(like.accessed), SetTime::To(like.modified))
+            })
+        });
         self.settle(charged);
         let swap = || {
             let mut tx = self.transaction();

@@ -152,7 +152,8 @@ impl Backend for Overlay {
             has_faults: Some(Arc::clone(&self.0.faults.are_any)),
             creator: Some(self.0.creator),
             ..Traits::cached().kind("overlay").silent_reads().file_flags().with(|protocol| {
-                (protocol.acls, protocol.naming) = (Acls::Coupled, self.0.lower.naming())
+                (protocol.acls, protocol.naming) = (Acls::Coupled, self.0.lower.naming());
+                protocol.tells_spellings = true;
             })
         }
     }
@@ -370,14 +371,6 @@ impl Backend for Overlay {
     fn rename(&self, _: &Call, rename: &Rename<Arc<OverlayNode>>) -> Result<()> {
         let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
         self.0.inject_rename([from, to], rename.node.metadata().is_dir())?;
-        // The core passes on a rename to the spelling that is stored, in case it does not know that one.
-        let is_stored = |view: MergedView| -> Result<bool> {
-            let found = view.find(&view.dir(to.dir)?, to.name, false)?.0.found();
-            Ok(from.dir.id() == to.dir.id() && found.is_some_and(|found| found.is(&rename.node)))
-        };
-        if self.0.lower.naming().folds_case && self.0.view(is_stored)? {
-            return Ok(());
-        }
         let (_changing, other) =
             (self.0.begin_change()?, rename.replaced.map(|other| &**other.get()));
         self.0.mutation().rename(from, &rename.node, to, other, rename.mode == RenameMode::Exchange)

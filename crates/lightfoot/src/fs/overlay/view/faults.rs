@@ -87,12 +87,18 @@ impl Paths {
             let (sign, pattern) = line.split_at(usize::from(line.starts_with(b"!")));
             let is_root = matches!(pattern.trim_ascii(), b"/" | b"." | b"./" | b"/.");
             has_root = if is_root { sign.is_empty() } else { has_root };
-            let pattern = match pattern {
-                _ if is_root => b"/*",
-                [b'.', b'/', ..] => &pattern[1..],
-                _ => pattern,
+            let mut pattern = match pattern {
+                _ if is_root => b"/*".to_vec(),
+                [b'.', b'/', ..] => pattern[1..].to_vec(),
+                _ => pattern.to_vec(),
             };
-            lines.push([sign, pattern, b"\n"].concat());
+            // Git would take `a//b` and `a/./b` to match nothing.
+            while let Some((at, len)) = [&b"//"[..], b"/./"].iter().find_map(|odd| {
+                Some((pattern.windows(odd.len()).position(|part| part == *odd)?, odd.len()))
+            }) {
+                pattern.drain(at + 1..at + len);
+            }
+            lines.push([sign, &pattern, b"\n"].concat());
         }
         Paths { below_root: Patterns::new(&lines), has_root }
     }
@@ -123,7 +129,7 @@ impl Fault {
 
     /// Only at or below the paths that these `.gitignore` lines match, from the overlay's root. Unlike in git,
     /// `/` and `.` are that root, and `./a` is `/a`. An open file goes by its present name, and one that was opened
-    /// with `TMPFILE` lies in its directory until it has a name.
+    /// with `TMPFILE` lies in its directory until it has a name. A second call replaces the first one's lines.
     pub fn path(self, patterns: impl AsBytes) -> Fault {
         Fault { paths: Some(Paths::new(patterns.as_path_bytes())), ..self }
     }

@@ -3,7 +3,7 @@
 //! The core allows one change to a node at a time, so two copy-ups of one file never race.
 
 use std::ops::Deref;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::MergedFs;
 use super::bases::Displacement;
@@ -27,8 +27,10 @@ pub struct OverlayFile {
     /// The size and modification time that `original` had when `fingerprint` was taken.
     opened_version: (u64, Timestamp),
     /// The data file. It is opened on first use if the file is copied up after this open. Once a snapshot shares
-    /// it, the file may have another, so each call opens the present one.
+    /// it, the file may get another.
     own: OnceLock<OpenData>,
+    /// The last other data file that a call has found.
+    successor: LongMutex<Option<Arc<OpenData>>>,
     pub(super) is_writer: bool,
     pub(super) cursor: LongMutex<ListingCursor>,
 }
@@ -39,7 +41,7 @@ pub(super) type OpenData = (DataId, File);
 /// The file that one call reads or writes.
 pub(super) enum DataFile<'a> {
     Kept(&'a File),
-    Opened(File),
+    Successor(Arc<OpenData>),
 }
 
 impl Deref for DataFile<'_> {
@@ -48,7 +50,7 @@ impl Deref for DataFile<'_> {
     fn deref(&self) -> &File {
         match self {
             DataFile::Kept(file) => file,
-            DataFile::Opened(file) => file,
+            DataFile::Successor(data) => &data.1,
         }
     }
 }
@@ -133,10 +135,15 @@ impl MergedFs {
         {
             let _ = open.own.set(own);
         }
-        if open.own.get().is_some_and(|own| self.store.is_shared(own.0))
-            && let Some((_, present)) = self.open_data(node)?
-        {
-            return Ok(Some(DataFile::Opened(present)));
+        if let Some(&(first, _)) = open.own.get().filter(|own| self.store.is_shared(own.0)) {
+            let mut successor = open.successor.lock();
+            let known = successor.as_ref().map_or(first, |data| data.0);
+            if self.data_of(node).is_some_and(|present| present != known) {
+                *successor = self.open_data(node)?.map(Arc::new).or(successor.take());
+            }
+            if let Some(data) = &*successor {
+                return Ok(Some(DataFile::Successor(Arc::clone(data))));
+            }
         }
         Ok(open.own.get().map(|own| DataFile::Kept(&own.1)))
     }
@@ -221,8 +228,7 @@ impl MergedFs {
             };
             (record.attributes, record.data) =
                 (Attributes { nlink, ..merged.attributes }, Some(data));
-            if self.lower.is_frozen() {
-                // A fork's clock may be behind its fixture's times, which would then hide the data file's.
+            if self.prefers_own_times() {
                 record.attributes.changed = copy.metadata()?.attributes().changed;
             }
             for (name, value) in xattrs {

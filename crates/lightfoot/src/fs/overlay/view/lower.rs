@@ -155,7 +155,8 @@ impl Lower {
         Ok((own.as_deref().unwrap_or(name).to_vec(), lease))
     }
 
-    fn look_folded(
+    /// As [`Lower::look`], for a name in any spelling.
+    pub(super) fn look_folded(
         &self,
         dir: &Handle,
         name: &[u8],

@@ -139,7 +139,7 @@ impl<'a> MergedView<'a> {
         };
         let mut last = None;
         for (ino, name, record) in way.into_iter().rev() {
-            let (outcome, own_lease) = lower.look(&dir, name, fresh)?;
+            let (outcome, own_lease) = lower.look_folded(&dir, name, fresh)?;
             lease = lease.and(&own_lease);
             last = outcome.found().filter(|found| may_show(record, &found.attributes));
             let Some(found) = &last else { break };
@@ -160,8 +160,8 @@ impl<'a> MergedView<'a> {
         let mut shown = original.as_ref().map_or(*own, |original| original.attributes);
         let has = |field| record.own & field != 0;
         let pick = |field, own, shown| if has(field) { own } else { shown };
-        // The later time counts, since the original may have changed after the record. A frozen one cannot have.
-        let is_later = |own, shown| own > shown || self.fs.lower.is_frozen();
+        // The later time counts, since the original may have changed after the record.
+        let is_later = |own, shown| own > shown || self.fs.prefers_own_times();
         shown.ino = ino;
         if is_later(own.changed, shown.changed) {
             shown.changed = own.changed;

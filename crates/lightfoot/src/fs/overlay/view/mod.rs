@@ -238,6 +238,11 @@ impl MergedFs {
         self.store.state().check_settled().map(|()| leave)
     }
 
+    /// Whether the times of its changes count even if the lower tree has later ones, as it may if the clocks differ.
+    fn prefers_own_times(&self) -> bool {
+        self.lower.is_frozen() || self.seeds.numbers.is_some()
+    }
+
     fn now(&self) -> Timestamp {
         self.clock.as_ref().map_or_else(|| CoarseClock.now(), |clock| clock.now())
     }

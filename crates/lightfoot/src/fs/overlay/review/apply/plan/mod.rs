@@ -199,7 +199,7 @@ pub(super) fn make_plan<'a>(
         if draft.unmovable.is_empty() {
             survey.plan_restrictions(&mut draft, &comparison)?;
             let settings = survey.settings(&mut draft, &comparison.touched, bumped)?;
-            recipes = schedule(&mut draft, !is_cautious, view.lower().naming());
+            recipes = schedule(&mut draft, !is_cautious);
             draft.log.steps.extend(settings);
         }
         if !draft.unmovable.is_empty() {

@@ -12,8 +12,6 @@ use crate::fs::overlay::review::apply::log::{
     Backup, DirId, MovedItem, NewFile, Step, TOP, TreeName,
 };
 
-use crate::types::{Naming, fold};
-
 struct Scheduler<'a> {
     changes: &'a mut [NameChange],
     /// The parent of each directory after the steps so far. A new directory has none until it is in
@@ -23,10 +21,6 @@ struct Scheduler<'a> {
     leaving: Vec<u32>,
     /// The changes that wait for a new directory to be in place, or for an old one to be empty.
     waiting: HashMap<DirId, Vec<NameChangeId>>,
-    /// If the tree folds case: the changes that fill a name, each with the one that vacates another spelling of it.
-    respelled_from: HashMap<NameChangeId, NameChangeId>,
-    /// The same, the other way round.
-    respelled_to: HashMap<NameChangeId, NameChangeId>,
     /// The renames that would move a directory into itself, as the tree stands.
     deferred: Vec<NameChangeId>,
     ready: VecDeque<NameChangeId>,
@@ -36,9 +30,7 @@ struct Scheduler<'a> {
 
 /// Fills in the log's steps, and returns a recipe for each `Put`. Renames that cannot be ordered
 /// are added to the draft's `unmovable`.
-pub(super) fn schedule(draft: &mut Draft, may_exchange: bool, naming: Naming) -> Vec<Recipe> {
-    let respelled_from =
-        if naming.folds_case { respellings(&draft.changes) } else { HashMap::new() };
+pub(super) fn schedule(draft: &mut Draft, may_exchange: bool) -> Vec<Recipe> {
     let mut leaving = vec![0; draft.log.dirs.len()];
     draft.changes.iter().for_each(|change| {
         leaving[change.at.dir as usize] += u32::from(!matches!(change.leaves, Leaves::Nothing))
@@ -48,8 +40,6 @@ pub(super) fn schedule(draft: &mut Draft, may_exchange: bool, naming: Naming) ->
         parents: draft.log.dirs.iter().map(|dir| (!dir.is_new).then_some(dir.at.dir)).collect(),
         leaving,
         waiting: HashMap::new(),
-        respelled_to: respelled_from.iter().map(|(&to, &from)| (from, to)).collect(),
-        respelled_from,
         deferred: Vec::new(),
         ready: (0..draft.changes.len() as NameChangeId).collect(),
         changes: &mut draft.changes,
@@ -59,18 +49,19 @@ pub(super) fn schedule(draft: &mut Draft, may_exchange: bool, naming: Naming) ->
     scheduler.run(may_exchange);
 
     // Only the renames that block another change have to be done in another way.
-    let (Scheduler { changes, deferred, recipes, respelled_to, .. }, unmovable) =
+    let (Scheduler { changes, deferred, recipes, .. }, unmovable) =
         (scheduler, &mut draft.unmovable);
-    for (id, change) in (0..).zip(changes.iter()) {
-        let is_in_the_way = !matches!(change.arrives, Arrives::Nothing)
+    let is_in_the_way = |change: &NameChange| {
+        !matches!(change.arrives, Arrives::Nothing)
             || draft.log.dirs[change.at.dir as usize].is_removed
-            || respelled_to.contains_key(&id);
+    };
+    for change in changes.iter() {
         let source = |to: NameChangeId| draft.items[changes[to as usize].item as usize].source();
         match change.leaves {
-            Leaves::MovedDir(to, _) if is_in_the_way || !deferred.is_empty() => {
+            Leaves::MovedDir(to, _) if is_in_the_way(change) || !deferred.is_empty() => {
                 unmovable.dirs.extend(source(to))
             }
-            Leaves::MovedFile(to, _) if is_in_the_way => unmovable.files.extend(source(to)),
+            Leaves::MovedFile(to, _) if is_in_the_way(change) => unmovable.files.extend(source(to)),
             _ => {}
         }
     }
@@ -82,16 +73,6 @@ pub(super) fn schedule(draft: &mut Draft, may_exchange: bool, naming: Naming) ->
     };
     assert!(!unmovable.is_empty() || changes.iter().all(is_done), "only a move can be in the way");
     recipes
-}
-
-fn respellings(changes: &[NameChange]) -> HashMap<NameChangeId, NameChangeId> {
-    let (all, key) = ((0..).zip(changes), |at: &TreeName| (at.dir, fold(&at.name).into_vec()));
-    let leaving = all.clone().filter(|(_, change)| !matches!(change.leaves, Leaves::Nothing));
-    let leaving: HashMap<_, NameChangeId> =
-        leaving.map(|(id, change)| (key(&change.at), id)).collect();
-    let arriving = all.filter(|(_, change)| !matches!(change.arrives, Arrives::Nothing));
-    let pairs = arriving.filter_map(|(id, change)| Some((id, *leaving.get(&key(&change.at))?)));
-    pairs.filter(|(to, from)| to != from).collect()
 }
 
 impl Scheduler<'_> {
@@ -152,7 +133,6 @@ impl Scheduler<'_> {
         let (left, dir) =
             (replace(&mut self.change(id).leaves, Leaves::Nothing), self.change(id).at.dir);
         if !matches!(left, Leaves::Nothing) {
-            self.ready.extend(self.respelled_to.get(&id));
             self.leaving[dir as usize] -= 1;
             if self.leaving[dir as usize] == 0 {
                 self.wake(dir);
@@ -202,13 +182,6 @@ impl Scheduler<'_> {
         let (at, arrives) = (at.clone(), *arrives);
         if self.parents[at.dir as usize].is_none() {
             return self.waiting.entry(at.dir).or_default().push(id);
-        }
-        // The other spelling has to leave first, unless this is its own rename.
-        if let Some(&other) = self.respelled_from.get(&id)
-            && !matches!(self.changes[other as usize].leaves, Leaves::Nothing)
-            && !matches!(arrives, Arrives::Moved(from) if from == other)
-        {
-            return;
         }
         let step = match arrives {
             Arrives::Nothing => return,
