@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use lightfoot::backend::{
@@ -24,7 +25,7 @@ type File = <Tmpfs as Backend>::File;
 ///
 /// The record keeps all data that was ever written, up to 1 GiB. After that a change is ENOSPC.
 pub struct Disk {
-    tmpfs: Arc<Tmpfs>,
+    tmpfs: Arc<AssertUnwindSafe<Tmpfs>>,
     recorder: Recorder,
 }
 
@@ -38,8 +39,10 @@ impl Disk {
     pub fn on(tmpfs: Tmpfs) -> Disk {
         let probe = Task::new(tmpfs.empty_copy().max_bytes(u64::MAX).max_inodes(u64::MAX));
         let folds_case = probe.create_dir("a").and_then(|()| probe.exists("A")) == Ok(true);
-        let (log, tmpfs) =
-            (Log::new(Attributes::new(0, FileType::Directory, 0o755), folds_case), Arc::new(tmpfs));
+        let (log, tmpfs) = (
+            Log::new(Attributes::new(0, FileType::Directory, 0o755), folds_case),
+            Arc::new(AssertUnwindSafe(tmpfs)),
+        );
         Disk { recorder: Recorder::new(log, Arc::clone(&tmpfs)), tmpfs }
     }
 

@@ -28,8 +28,8 @@ const USUAL_SEEDS: u64 = 32;
 #[derive(Clone)]
 pub struct Recorder {
     log: Arc<Mutex<Log>>,
-    /// For its settings.
-    tmpfs: Arc<Tmpfs>,
+    /// Only its settings are read, so no panic can leave it half changed.
+    tmpfs: Arc<AssertUnwindSafe<Tmpfs>>,
     seeds: u64,
     /// The steps before it have only made the disk what a crash left.
     first_step: usize,
@@ -52,7 +52,7 @@ pub struct Failure {
 }
 
 impl Recorder {
-    fn new(log: Log, tmpfs: Arc<Tmpfs>) -> Recorder {
+    fn new(log: Log, tmpfs: Arc<AssertUnwindSafe<Tmpfs>>) -> Recorder {
         Recorder { log: Arc::new(Mutex::new(log)), tmpfs, seeds: USUAL_SEEDS, first_step: 0 }
     }
 

@@ -1,0 +1,159 @@
+"""Sending the whole process's file calls to a task."""
+
+import _posixsubprocess
+import contextlib
+import os
+import sys
+import threading
+import typing
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
+
+from . import _guard, _hooks, _native
+from ._calls import Calls
+from ._guard import Allowance
+from ._task import Task
+from ._trees import machine
+from ._types import StrPath
+
+FORK_EXEC = _posixsubprocess.fork_exec
+
+started: list["Patch"] = []
+"""The patches that have been started. The last one counts."""
+
+installing = threading.Lock()
+is_installed = False
+
+
+def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    for latest in started[-1:]:
+        if not (latest.task._mounts and event in _guard.SUBPROCESS_EVENTS):
+            _guard.check(event, arguments, latest._allowed, latest._is_real)
+
+
+def fork_exec(_: Calls, arguments: Any, *rest: Any) -> NoReturn:
+    """`multiprocessing` starts programs without an audit event."""
+    if not _guard.is_for_multiprocessing() or "resource_tracker" not in str(arguments):
+        on_audit("subprocess.Popen", (arguments[0],))
+    raise _native.UseReal
+
+
+def install() -> None:
+    global is_installed
+    with installing:
+        if not is_installed:
+            is_installed = True
+            _hooks.install()
+            _native.hook(FORK_EXEC, fork_exec)
+            _native.on_audit(_guard.EVENTS, on_audit)
+
+
+def activate() -> None:
+    is_active = started and not started[-1]._pauses
+    _native.activate(started[-1]._calls if is_active else None)
+
+
+@contextlib.contextmanager
+def real() -> Iterator[None]:
+    """Inside it, this thread's calls go to the real filesystem."""
+    was_bypassed = _native.bypass(True)
+    try:
+        yield
+    finally:
+        _native.bypass(was_bypassed)
+        if started and not was_bypassed:
+            started[-1]._catch_up()
+
+
+class Patch:
+    """See `patch`. Entering it gives its task."""
+
+    def __init__(self, task: Task, allow: Iterable[Allowance], real: Iterable[StrPath]) -> None:
+        self.task = task
+        self._allowed = set(allow)
+        if unknown := self._allowed - set(typing.get_args(Allowance)):
+            raise ValueError(f"allow takes a list of {typing.get_args(Allowance)}, not {sorted(unknown)}")
+        if isinstance(real, str | bytes | os.PathLike):
+            raise TypeError("real takes a list of paths")
+        self._real = [os.path.abspath(path) for path in real]
+        self._calls = Calls(task._tree, True)
+        self._pauses = 0
+
+    def start(self) -> Task:
+        if self in started:
+            raise RuntimeError("this patch has been started already")
+        install()
+        was_bypassed = _native.bypass(True)
+        try:
+            self._real_cwd = os.getcwd()
+        except FileNotFoundError:
+            self._real_cwd = "/"
+        finally:
+            _native.bypass(was_bypassed)
+        if self.task._tree.is_machine and self.task.getcwd() == self._real_cwd:
+            self._calls._share_cwd(self._real_cwd)
+        self.task._patches.append(self._update_real)
+        self._update_real()
+        # Otherwise an import would show as a change, and count against quotas and faults.
+        self._wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        started.append(self)
+        activate()
+        return self.task
+
+    def stop(self) -> None:
+        if self not in started:
+            return
+        is_latest = started[-1] is self
+        if not is_latest:
+            # The next one will be the one to put things back.
+            later = started[started.index(self) + 1]
+            later._wrote_no_bytecode, later._real_cwd = self._wrote_no_bytecode, self._real_cwd
+        started.remove(self)
+        self.task._patches.remove(self._update_real)
+        if is_latest:
+            _native.activate(None)
+            sys.dont_write_bytecode = self._wrote_no_bytecode
+            with contextlib.suppress(OSError):
+                os.chdir(self._real_cwd)
+        activate()
+
+    def pause(self) -> None:
+        """Sends every thread's calls to the real filesystem, until `resume`. Pauses nest."""
+        self._pauses += 1
+        activate()
+
+    def resume(self) -> None:
+        self._pauses = max(self._pauses - 1, 0)
+        self._catch_up()
+        activate()
+
+    def __enter__(self) -> Task:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _catch_up(self) -> None:
+        if self.task._tree.is_machine:
+            self.task.catch_up()
+
+    def _update_real(self) -> None:
+        self._calls._set_real(self._real + self.task._mounts)
+
+    def _is_real(self, path: str) -> bool:
+        """For a path that C code is given, which starts at the real working directory."""
+        was_bypassed = _native.bypass(True)
+        try:
+            path = os.path.abspath(path)
+        finally:
+            _native.bypass(was_bypassed)
+        return any(os.path.commonpath([path, top]) == top for top in [*self._real, *self.task._mounts, os.devnull])
+
+
+def patch(task: Task | None = None, *, allow: Iterable[Allowance] = (), real: Iterable[StrPath] = ()) -> Patch:
+    """Makes `open`, `os`, `io` and `fcntl`, and so all that is built on them, use `task` in every thread.
+
+    By default that is a new `machine()`. The paths in `real`, and all below them, stay real. `allow` lists the calls
+    that may go past the patch, and otherwise raise `UnservedError`.
+    """
+    return Patch(machine() if task is None else task, allow, real)
