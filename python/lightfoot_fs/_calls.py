@@ -7,6 +7,7 @@ import io
 import os
 import struct
 from collections.abc import Sequence
+from os import fstat, lseek, pread, pwrite, read, write
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from . import _native
@@ -205,7 +206,8 @@ def lock_by_struct(calls: Calls, fd: int, command: int, packed: bytes) -> bytes:
     return packed
 
 
-# The rest exist only under a patch. They use `os`, since one descriptor may be real and the other not.
+# The rest exist only under a patch. They use the hooked functions, since one descriptor may be real and the other
+# not; and by their own names, since a test may have put a mock in `os`.
 
 
 def move(src: int, dst: int, count: int, offset_src: int | None, offset_dst: int | None) -> int:
@@ -213,19 +215,19 @@ def move(src: int, dst: int, count: int, offset_src: int | None, offset_dst: int
         raise UseReal
     if count < 0:
         raise ValueError("count cannot be negative")
-    size = os.fstat(src).st_size
+    size = fstat(src).st_size
     if offset_src is None and not size:
         # It may be a pipe, which cannot take back what the other side has no room for.
-        data = os.read(src, min(count, io.DEFAULT_BUFFER_SIZE))
+        data = read(src, min(count, io.DEFAULT_BUFFER_SIZE))
         done = 0
         while done < len(data):
-            done += os.write(dst, data[done:]) if offset_dst is None else os.pwrite(dst, data[done:], offset_dst + done)
+            done += write(dst, data[done:]) if offset_dst is None else pwrite(dst, data[done:], offset_dst + done)
         return done
-    start = os.lseek(src, 0, os.SEEK_CUR) if offset_src is None else offset_src
-    data = os.pread(src, min(count, max(size - start, io.DEFAULT_BUFFER_SIZE), MOST_AT_ONCE), start)
-    done = os.write(dst, data) if offset_dst is None else os.pwrite(dst, data, offset_dst)
+    start = lseek(src, 0, os.SEEK_CUR) if offset_src is None else offset_src
+    data = pread(src, min(count, max(size - start, io.DEFAULT_BUFFER_SIZE), MOST_AT_ONCE), start)
+    done = write(dst, data) if offset_dst is None else pwrite(dst, data, offset_dst)
     if offset_src is None:
-        os.lseek(src, start + done, os.SEEK_SET)
+        lseek(src, start + done, os.SEEK_SET)
     return done
 
 
