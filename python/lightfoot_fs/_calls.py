@@ -8,7 +8,7 @@ import os
 import struct
 from collections.abc import Sequence
 from os import fstat, lseek, pread, pwrite, read, write
-from typing import IO, TYPE_CHECKING, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn, overload
 
 from . import _native
 from ._guard import REMEDY, UnservedError
@@ -24,7 +24,15 @@ FLOCK = struct.Struct("hhqqi")
 MOST_AT_ONCE = 8 << 20
 """How much one call of `sendfile` or its kind moves."""
 
-LIMITS = {"PC_NAME_MAX": 255, "PC_PATH_MAX": 4096, "PC_PIPE_BUF": 4096, "PC_LINK_MAX": 127, "PC_FILESIZEBITS": 64}
+LIMITS = {
+    "PC_NAME_MAX": 255,
+    "PC_PATH_MAX": 4096,
+    "PC_PIPE_BUF": 4096,
+    "PC_LINK_MAX": 127,
+    "PC_FILESIZEBITS": 64,
+    "PC_NO_TRUNC": 1,
+    "PC_CHOWN_RESTRICTED": 1,
+}
 
 
 def fail(number: int) -> NoReturn:
@@ -156,6 +164,10 @@ class Calls(_native.Calls):
             raise ValueError("unrecognized lockf argument")
         self._set_lock(fd, (kind, whence, start, len, 0), False, not cmd & fcntl.LOCK_NB)
 
+    @overload
+    def fcntl(self, fd: "FileDescriptorLike", cmd: int, arg: int = 0, /) -> int: ...
+    @overload
+    def fcntl(self, fd: "FileDescriptorLike", cmd: int, arg: bytes, /) -> bytes: ...
     def fcntl(self, fd: "FileDescriptorLike", cmd: int, arg: int | bytes = 0, /) -> int | bytes:
         self._check(fd := number_of(fd))
         if not isinstance(arg, int):
@@ -175,6 +187,10 @@ class Calls(_native.Calls):
                 fail(errno.EINVAL)
         return 0
 
+    @overload
+    def ioctl(self, fd: "FileDescriptorLike", request: int, arg: bytes, mutate_flag: bool = True, /) -> bytes: ...
+    @overload
+    def ioctl(self, fd: "FileDescriptorLike", request: int, arg: int | bytearray | memoryview = 0, /) -> int: ...
     def ioctl(
         self, fd: "FileDescriptorLike", request: int, arg: "int | ReadableBuffer" = 0, mutate_flag: bool = True, /
     ) -> int | bytes:
@@ -238,6 +254,8 @@ def sendfile(_: Calls, out_fd: int, in_fd: int, offset: int | None, count: int) 
 def copy_file_range(
     _: Calls, src: int, dst: int, count: int, offset_src: int | None = None, offset_dst: int | None = None
 ) -> int:
+    if is_in_memory(dst) and fcntl.fcntl(dst, fcntl.F_GETFL) & os.O_APPEND:
+        fail(errno.EBADF)
     return move(src, dst, count, offset_src, offset_dst)
 
 

@@ -29,6 +29,22 @@ def refuse(what: str, allowance: Allowance) -> UnservedError:
     )
 
 
+def refuse_inherited_lock() -> UnservedError:
+    return UnservedError(f"The lock was held when this process was forked, and its copy of it never ends. {REMEDY}")
+
+
+def check_cwd(event: str, arguments: tuple[Any, ...], own: str, real: str) -> None:
+    """Raises if the call would start in the directory `real`, where the program believes that it is in `own`."""
+    if event in SUBPROCESS_EVENTS:
+        path = arguments[2] or "." if event == "subprocess.Popen" else "."
+    elif event == "sqlite3.connect":
+        path = database_file(arguments[0]) or "/"
+    else:
+        return
+    if not os.path.isabs(path):
+        raise UnservedError(f"{arguments[0]!r} would start in the real {real!r}, and not in {own!r}. {REMEDY}")
+
+
 def database_file(database: Any) -> str | None:
     """The file that SQLite may write for this name."""
     name = os.fsdecode(database)
@@ -39,13 +55,12 @@ def database_file(database: Any) -> str | None:
     return None if is_harmless else unquote(parts.path)
 
 
-def is_for_multiprocessing() -> bool:
-    """Whether the caller is that module's own plumbing. Its sockets are real, and its tracker runs no user's code."""
+def is_for_resource_tracker() -> bool:
+    """Whether `multiprocessing` is starting that helper, which runs no user's code."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals["__name__"] in (__name__, "lightfoot_fs._patch", "multiprocessing.util"):
+    while frame.f_back and frame.f_globals.get("__name__") in ("lightfoot_fs._patch", "multiprocessing.util", __name__):
         frame = frame.f_back
-    plumbing = ("connection", "forkserver", "resource_tracker")
-    return frame.f_globals.get("__name__") in [f"multiprocessing.{name}" for name in plumbing]
+    return frame.f_globals.get("__name__") == "multiprocessing.resource_tracker"
 
 
 def check(event: str, arguments: tuple[Any, ...], allowed: set[Allowance], is_real: Callable[[str], bool]) -> None:
@@ -55,7 +70,7 @@ def check(event: str, arguments: tuple[Any, ...], allowed: set[Allowance], is_re
             raise refuse(f"The subprocess {arguments[0]!r}", "subprocess")
     elif event == "mmap.__new__":
         if is_in_memory(arguments[0]):
-            raise UnservedError(f"A file in memory cannot be mapped. {REMEDY}")
+            raise UnservedError(f"A file of the tree cannot be mapped. {REMEDY} Or list it in patch(real=[...]).")
     elif event == "sqlite3.connect":
         path = database_file(arguments[0])
         if path and "sqlite3" not in allowed and not is_real(path):
@@ -63,7 +78,7 @@ def check(event: str, arguments: tuple[Any, ...], allowed: set[Allowance], is_re
     elif event == "socket.bind":
         if arguments[0].family == socket.AF_UNIX and "socket" not in allowed:
             path = os.fsdecode(arguments[1] if isinstance(arguments[1], str) else bytes(arguments[1]))
-            if path[:1] not in ("", "\0") and not is_real(path) and not is_for_multiprocessing():
+            if path[:1] not in ("", "\0") and not is_real(path) and "/pymp-" not in path:
                 raise refuse(f"Binding a socket to {path!r}", "socket")
     elif event == "open" and not isinstance(arguments[0], int):
         # C code opens the file itself, or a subclass of `io.FileIO` does.

@@ -18,7 +18,7 @@ OS_METHODS = """
     ftruncate get_blocking get_inheritable getcwd getcwdb getxattr isatty lchown link listdir listxattr lseek lstat
     mkdir mkfifo mknod open pathconf posix_fadvise posix_fallocate pread preadv pwrite pwritev read readinto readlink
     readv remove removexattr rename replace rmdir scandir set_blocking set_inheritable setxattr stat statvfs symlink
-    truncate umask unlink utime write writev
+    truncate unlink utime write writev
 """.split()  # noqa: SIM905
 
 OS_OTHERS: dict[str, Callable[..., Any]] = {
@@ -47,7 +47,7 @@ PATH_FUNCTIONS["realpath"] = posixpath.realpath
 
 # The functions of `os.path` get this code, with the strings replaced by objects. It takes no shortcut while a test has
 # put a mock in the place of the function that they would call.
-def test_template(path: Any) -> Any:
+def predicate_template(path: Any) -> Any:
     module: Any = "module"
     shortcut: Any = "shortcut"
     usual: Any = "usual"
@@ -70,7 +70,7 @@ def add_shortcut(name: str, function: types.FunctionType) -> None:
     usual.__kwdefaults__ = function.__kwdefaults__
     values = {"module": os, "shortcut": getattr(_native, name), "usual": usual}
     values |= {name: BUILTINS[posix, name] for name in ("stat", "lstat")}
-    code = (realpath_template if name == "realpath" else test_template).__code__
+    code = (realpath_template if name == "realpath" else predicate_template).__code__
     function.__code__ = code.replace(
         co_name=name,
         co_consts=tuple(values.get(constant, constant) for constant in code.co_consts),
@@ -78,12 +78,12 @@ def add_shortcut(name: str, function: types.FunctionType) -> None:
     )
 
 
-def install() -> None:
+def install(umask: Callable[..., int]) -> None:
     # A function's hash changes when it is hooked, so the sets that have it are filled again.
     sets = (os.supports_dir_fd, os.supports_effective_ids, os.supports_fd, os.supports_follow_symlinks)
     members = [list(functions) for functions in sets]
     replacements = {(posix, name): getattr(Calls, name) for name in OS_METHODS}
-    replacements |= {(posix, name): function for name, function in OS_OTHERS.items()}
+    replacements |= {(posix, name): function for name, function in [*OS_OTHERS.items(), ("umask", umask)]}
     replacements |= {(fcntl, name): getattr(Calls, name) for name in ("fcntl", "flock", "ioctl", "lockf")}
     for key, replacement in replacements.items():
         if key in BUILTINS:

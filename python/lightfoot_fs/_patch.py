@@ -3,7 +3,9 @@
 import _posixsubprocess
 import contextlib
 import os
+import posix
 import sys
+import tempfile
 import threading
 import typing
 from collections.abc import Iterable, Iterator
@@ -12,6 +14,7 @@ from typing import Any, NoReturn
 from . import _guard, _hooks, _native
 from ._calls import Calls
 from ._guard import Allowance
+from ._mount import bypassed, real_temp_dir
 from ._task import Task
 from ._trees import machine
 from ._types import StrPath
@@ -21,7 +24,9 @@ FORK_EXEC = _posixsubprocess.fork_exec
 started: list["Patch"] = []
 """The patches that have been started. The last one counts."""
 
-installing = threading.Lock()
+changing = threading.RLock()
+"""Held while the hooks are installed, or the active patch changes."""
+
 is_installed = False
 
 
@@ -29,28 +34,51 @@ def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     for latest in started[-1:]:
         if not (latest.task._mounts and event in _guard.SUBPROCESS_EVENTS):
             _guard.check(event, arguments, latest._allowed, latest._is_real)
+        if event != "open":
+            latest._check_cwd(event, arguments)
 
 
 def fork_exec(_: Calls, arguments: Any, *rest: Any) -> NoReturn:
     """`multiprocessing` starts programs without an audit event."""
-    if not _guard.is_for_multiprocessing() or "resource_tracker" not in str(arguments):
-        on_audit("subprocess.Popen", (arguments[0],))
+    if any(isinstance(fd, int) and _native.is_in_memory(fd) for fd in rest[:13]):
+        raise _guard.UnservedError(f"A subprocess cannot be given a file in memory. {_guard.REMEDY}")
+    if not _guard.is_for_resource_tracker():
+        on_audit("subprocess.Popen", (arguments[0], arguments, rest[3]))
     raise _native.UseReal
+
+
+def umask(calls: Calls, mask: int, /) -> int:
+    """Real paths, mounts and subprocesses go by the process's own, so that is set too until the patch ends."""
+    with bypassed():
+        former = posix.umask(mask)
+    for latest in started[-1:]:
+        latest._real_umask = former if latest._real_umask is None else latest._real_umask
+    return calls.umask(mask)
 
 
 def install() -> None:
     global is_installed
-    with installing:
+    with changing:
         if not is_installed:
             is_installed = True
-            _hooks.install()
+            _hooks.install(umask)
             _native.hook(FORK_EXEC, fork_exec)
             _native.on_audit(_guard.EVENTS, on_audit)
 
 
 def activate() -> None:
-    is_active = started and not started[-1]._pauses
-    _native.activate(started[-1]._calls if is_active else None)
+    with changing:
+        is_active = started and not started[-1]._pauses
+        _native.activate(started[-1]._calls if is_active else None)
+
+
+def in_child() -> None:
+    global changing
+    changing = threading.RLock()
+    _native.mark_inherited()
+
+
+os.register_at_fork(after_in_child=in_child)
 
 
 @contextlib.contextmanager
@@ -73,24 +101,27 @@ class Patch:
         self._allowed = set(allow)
         if unknown := self._allowed - set(typing.get_args(Allowance)):
             raise ValueError(f"allow takes a list of {typing.get_args(Allowance)}, not {sorted(unknown)}")
-        if isinstance(real, str | bytes | os.PathLike):
-            raise TypeError("real takes a list of paths")
-        self._real = [os.path.abspath(path) for path in real]
+        self._real = [os.path.abspath(path) for path in ([real] if isinstance(real, str) else real)]
         self._calls = Calls(task._tree, True)
         self._pauses = 0
+        self._real_umask: int | None = None
 
     def start(self) -> Task:
         if self in started:
             raise RuntimeError("this patch has been started already")
         install()
+        # `tempfile` remembers its first choice, which must not be one that only this tree suggests.
+        if tempfile.tempdir is None:
+            real_temp_dir()
         was_bypassed = _native.bypass(True)
         try:
-            self._real_cwd = os.getcwd()
+            self._real_cwd = posix.getcwd()
         except FileNotFoundError:
             self._real_cwd = "/"
         finally:
             _native.bypass(was_bypassed)
-        if self.task._tree.is_machine and self.task.getcwd() == self._real_cwd:
+        self._first_cwds = (self._own_cwd(), self._real_cwd)
+        if self.task._tree.is_machine and self._own_cwd() == self._real_cwd:
             self._calls._share_cwd(self._real_cwd)
         self.task._patches.append(self._update_real)
         self._update_real()
@@ -101,21 +132,23 @@ class Patch:
         return self.task
 
     def stop(self) -> None:
-        if self not in started:
-            return
-        is_latest = started[-1] is self
-        if not is_latest:
-            # The next one will be the one to put things back.
-            later = started[started.index(self) + 1]
-            later._wrote_no_bytecode, later._real_cwd = self._wrote_no_bytecode, self._real_cwd
-        started.remove(self)
-        self.task._patches.remove(self._update_real)
-        if is_latest:
-            _native.activate(None)
+        with changing:
+            if self not in started:
+                return
+            # If a later patch goes on, that will be the one to put things back.
+            later = started[started.index(self) + 1 :]
+            started.remove(self)
+            self.task._patches.remove(self._update_real)
+            activate()
+            if later:
+                later[0]._wrote_no_bytecode, later[0]._real_cwd = self._wrote_no_bytecode, self._real_cwd
+                later[0]._real_umask = later[0]._real_umask if self._real_umask is None else self._real_umask
+                return
             sys.dont_write_bytecode = self._wrote_no_bytecode
-            with contextlib.suppress(OSError):
-                os.chdir(self._real_cwd)
-        activate()
+            with bypassed(), contextlib.suppress(OSError):
+                if self._real_umask is not None:
+                    posix.umask(self._real_umask)
+                posix.chdir(self._real_cwd)
 
     def pause(self) -> None:
         """Sends every thread's calls to the real filesystem, until `resume`. Pauses nest."""
@@ -133,6 +166,19 @@ class Patch:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    def _own_cwd(self) -> str:
+        try:
+            return self._calls.getcwd()
+        except FileNotFoundError:
+            return "a removed directory"
+
+    def _check_cwd(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """The real process cannot follow a `chdir` into a directory that is only in memory."""
+        with bypassed(), contextlib.suppress(FileNotFoundError):
+            own, real = self._own_cwd(), posix.getcwd()
+            if own != real and (own, real) != self._first_cwds:
+                _guard.check_cwd(event, arguments, own, real)
+
     def _catch_up(self) -> None:
         if self.task._tree.is_machine:
             self.task.catch_up()
@@ -142,11 +188,8 @@ class Patch:
 
     def _is_real(self, path: str) -> bool:
         """For a path that C code is given, which starts at the real working directory."""
-        was_bypassed = _native.bypass(True)
-        try:
+        with bypassed():
             path = os.path.abspath(path)
-        finally:
-            _native.bypass(was_bypassed)
         return any(os.path.commonpath([path, top]) == top for top in [*self._real, *self.task._mounts, os.devnull])
 
 

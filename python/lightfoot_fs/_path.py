@@ -64,6 +64,10 @@ class Path:
         return self.pure.suffixes
 
     @property
+    def anchor(self) -> str:
+        return self.pure.anchor
+
+    @property
     def parts(self) -> tuple[str, ...]:
         return self.pure.parts
 
@@ -148,6 +152,18 @@ class Path:
 
     def is_symlink(self) -> bool:
         return self._is(stat.S_ISLNK, False)
+
+    def is_fifo(self) -> bool:
+        return self._is(stat.S_ISFIFO)
+
+    def is_socket(self) -> bool:
+        return self._is(stat.S_ISSOCK)
+
+    def is_block_device(self) -> bool:
+        return self._is(stat.S_ISBLK)
+
+    def is_char_device(self) -> bool:
+        return self._is(stat.S_ISCHR)
 
     def samefile(self, other: "StrPath | Path") -> bool:
         return os.path.samestat(self.stat(), self._with(other).stat())

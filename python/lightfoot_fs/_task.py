@@ -7,6 +7,9 @@ import gzip
 import lzma
 import os
 import pathlib
+import posixpath
+import re
+import typing
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, Self, Unpack, cast
 
@@ -22,6 +25,13 @@ COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+
+
+GLOB_CHARACTERS = set("*?[")
+
+
+def escaped(path: str) -> str:
+    return re.sub(r"([*?[\\ ])", r"\\\1", path)
 
 
 @contextlib.contextmanager
@@ -45,9 +55,19 @@ class Task(Calls):
         self._mounts: list[str] = []
         self._patches: list[Callable[[], None]] = []
 
-    def path(self, *parts: StrPath) -> Path:
+    def path(self, *parts: StrPath | Path) -> Path:
         """A path in this tree, with `pathlib`'s methods."""
         return Path(self, *parts)
+
+    def makedirs(self, name: StrPath, mode: int = 0o777, exist_ok: bool = False) -> None:
+        self.path(name).mkdir(mode, parents=True, exist_ok=exist_ok)
+
+    def walk(self, top: StrPath, topdown: bool = True) -> Iterator[tuple[str, list[str], list[str]]]:
+        """As `os.walk`, except that a symlink to a directory is listed among the files."""
+        return ((str(path), dirs, files) for path, dirs, files in self.path(top).walk(topdown))
+
+    def sync(self) -> None:
+        self._tree.sync()
 
     # Literals and archives
 
@@ -122,17 +142,35 @@ class Task(Calls):
     ) -> None:
         """Makes calls fail with `errno`: those at or below `path`, once `after` have passed, and only `times` of them.
 
-        `path` is a line of `.gitignore` from the tree's root, such as `/var/log` or `*.db`.
+        A string with `*`, `?` or `[`, or with no slash, is a line of `.gitignore`, such as `*.db`. A relative
+        `path` of any other kind starts at the working directory.
         """
         if errno not in errnos.errorcode:
             raise ValueError(f"{errno!r} is no errno")
-        self._tree.add_fault(operation, errno, 0, path, after, times)
+        self._tree.add_fault(operation, errno, 0, self._pattern(operation, path), after, times)
 
     def shorten(
-        self, operation: Operation, most: int, *, path: StrPath | None = None, after: int = 0, times: int | None = None
+        self,
+        operation: typing.Literal["read", "write"],
+        most: int,
+        *,
+        path: StrPath | None = None,
+        after: int = 0,
+        times: int | None = None,
     ) -> None:
         """As `fail`, but each read or write moves at most `most` bytes."""
-        self._tree.add_fault(operation, None, most, path, after, times)
+        self._tree.add_fault(operation, None, most, self._pattern(operation, path), after, times)
+
+    def _pattern(self, operation: str, path: StrPath | None) -> str | None:
+        if path is None or isinstance(path, str) and "/" not in path.rstrip("/") and path.strip("./"):
+            return path
+        if isinstance(path, str) and GLOB_CHARACTERS & set(path):
+            is_anchored = path.startswith(("/", "**/"))
+            return path if is_anchored else posixpath.join(escaped(self.getcwd()), path.removeprefix("./"))
+        whole = self.path(path).absolute()
+        acts_on_link = operation in ("lookup", "remove", "rename") and not whole.is_dir()
+        whole = whole.parent.resolve() / whole.name if acts_on_link else whole.resolve()
+        return escaped(str(whole)) + ("/" if os.fspath(path).endswith("/") and whole.name else "")
 
     def clear_faults(self) -> int:
         """Removes every rule, and returns how many calls they have struck."""

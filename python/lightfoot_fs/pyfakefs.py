@@ -262,6 +262,7 @@ def filesystem(request: pytest.FixtureRequest) -> Iterator[FakeFilesystem]:
         yield active[-1]
         return
     with patching(request, empty()) as patch:
+        patch.task._tree.list_oldest_first()
         active.append(FakeFilesystem(patch))
         try:
             yield active[-1]

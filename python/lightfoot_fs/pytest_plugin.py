@@ -12,6 +12,11 @@ from ._mount import bypassed
 from ._task import Task
 from ._trees import machine
 
+SCOPES = ["function", "class", "module", "package", "session"]
+
+scopes: list[int] = []
+"""The scope of each fixture that has a patch running, as an index of `SCOPES`."""
+
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
@@ -21,22 +26,34 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @contextlib.contextmanager
 def patching(request: pytest.FixtureRequest, task: Task) -> Iterator[_patch.Patch]:
+    uses_temp = "tmp_path_factory" in request.fixturenames
     # pytest remembers its base directory for the whole run, so that has to be real.
-    dirs = []
-    if "tmp_path_factory" in request.fixturenames:
-        with _patch.real():
-            dirs.append(request.getfixturevalue("tmp_path_factory").getbasetemp())
-            dirs += [request.getfixturevalue("tmp_path")] if "tmp_path" in request.fixturenames else []
+    with bypassed():
+        temp = request.getfixturevalue("tmp_path_factory").getbasetemp()
+        if "tmp_path" in request.fixturenames:
+            temp = request.getfixturevalue("tmp_path")
+    if uses_temp:
         task.catch_up()
-    for path in dirs:
-        task.path(path).mkdir(parents=True, exist_ok=True)
+        task.path(temp).mkdir(parents=True, exist_ok=True)
     options: dict[str, list[Any]] = {}
     for mark in request.node.iter_markers("vfs"):
         for name, values in mark.kwargs.items():
             options.setdefault(name, []).extend([values] if isinstance(values, str | pathlib.Path) else values)
     patch = _patch.patch(task, **options)
-    with patch:
-        yield patch
+    scopes.append(SCOPES.index(request.scope))
+    try:
+        with patch:
+            yield patch
+    finally:
+        scopes.pop()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+    """A fixture that will outlive the tree must not keep its files there."""
+    outlives = scopes and SCOPES.index(fixturedef.scope) > max(scopes)
+    with _patch.real() if outlives else contextlib.nullcontext():
+        return (yield)
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ pub fn os_error(py: Python, error: impl Into<Error>, names: &[&Bound<PyAny>]) ->
     let error = error.into();
     let build = || -> PyResult<PyErr> {
         let (number, class) = (error.errno().raw(), py.get_type::<PyOSError>());
-        let text = STRERROR.import(py, "os", "strerror")?.call1((number,))?;
+        let text = STRERROR.import(py, "posix", "strerror")?.call1((number,))?;
         // The constructor picks the subclass.
         let exception = match names {
             [] => class.call1((number, text))?,

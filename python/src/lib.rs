@@ -1,5 +1,7 @@
 //! The native part of `lightfoot_fs`. `docs/python.md` says how patching works.
 
+// Python's functions and classes are taken from `posix` and `_io`, since tests put mocks in `os` and `io`.
+//
 // Each module imports only from those listed before it.
 //
 // error       lightfoot's errors as Python's
@@ -30,7 +32,7 @@ mod wait;
 #[pyo3::pymodule(gil_used = false)]
 mod _native {
     #[pymodule_export]
-    use crate::calls::{Calls, DirEntry, FileIO, ScandirIterator, is_in_memory};
+    use crate::calls::{Calls, DirEntry, FileIO, ScandirIterator, is_in_memory, mark_inherited};
     #[pymodule_export]
     use crate::error::UseReal;
     #[pymodule_export]

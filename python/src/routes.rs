@@ -10,6 +10,10 @@ use std::sync::RwLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lightfoot::Task;
+
+use crate::tree::Tree;
+
 /// What a call does with a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -39,8 +43,9 @@ pub struct Routes {
 #[derive(Default)]
 struct RealPaths {
     dirs: Vec<PathBuf>,
-    /// The working directory, if it is the real process's too.
-    cwd: Option<PathBuf>,
+    /// The process's working directory and the task's, as of the last `chdir` that has moved the process. While both
+    /// are still there, relative paths start at the process's.
+    cwds: Option<(PathBuf, Option<PathBuf>)>,
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {
@@ -59,6 +64,14 @@ pub fn normalized(path: &Path) -> PathBuf {
     })
 }
 
+/// False if the path may go on through one of `/proc`'s links to a directory.
+fn stays_in_proc(path: &[u8]) -> bool {
+    let names = Vec::from_iter(path.split(|&byte| byte == b'/'));
+    let leads_on =
+        |at: usize| matches!(names[at], b".." | b"cwd" | b"root") || names[at - 1] == b"fd";
+    !(1..names.len() - 1).any(leads_on)
+}
+
 fn is_device(name: &[u8]) -> bool {
     let number = name.strip_prefix(b"fd/").or(name.strip_prefix(b"pts/"));
     number.is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit))
@@ -72,19 +85,22 @@ impl Routes {
         self.real.write().unwrap_or_else(|poisoned| poisoned.into_inner()).dirs = dirs;
     }
 
-    pub fn set_cwd(&self, cwd: Option<PathBuf>) {
-        self.real.write().unwrap_or_else(|poisoned| poisoned.into_inner()).cwd = cwd;
+    /// Says where the process has gone to, or with `None` that it has not followed the task.
+    pub fn set_cwd(&self, cwd: Option<PathBuf>, task: &Task) {
+        let cwds = cwd.map(|cwd| (cwd, task.current_dir().ok()));
+        self.real.write().unwrap_or_else(|poisoned| poisoned.into_inner()).cwds = cwds;
     }
 
     /// The working directory, if it is in a directory that is real.
-    pub fn real_cwd(&self) -> Option<PathBuf> {
+    pub fn real_cwd(&self, task: &Task) -> Option<PathBuf> {
         let real = self.has_real.load(Relaxed).then(|| self.real.read().ok())??;
-        real.cwd.clone().filter(|cwd| real.has(cwd))
+        real.cwd(task).filter(|cwd| real.has(cwd)).map(Path::to_owned)
     }
 
     /// `path` is absolute, or starts at the working directory.
     #[inline]
-    pub fn route(&self, path: &[u8], usage: Use, is_machine: bool) -> Route {
+    pub fn route(&self, path: &[u8], usage: Use, tree: &Tree) -> Route {
+        let is_machine = tree.is_machine;
         if let Some(name) = path.strip_prefix(b"/dev/") {
             if is_device(name) && usage != Use::Change
                 || is_machine && usage == Use::Look && name == b"fd"
@@ -94,36 +110,40 @@ impl Routes {
         } else if is_machine && path.starts_with(b"/proc/") {
             if usage != Use::Look {
                 self.has_own_proc.store(true, Relaxed);
-            } else if !self.has_own_proc.load(Relaxed)
-                && normalized(as_path(path)).starts_with("/proc")
-            {
+            } else if !self.has_own_proc.load(Relaxed) && stays_in_proc(path) {
                 return Route::Real;
             }
         }
         if self.has_real.load(Relaxed) && !path.is_empty() {
-            self.route_by_dirs(as_path(path))
+            self.route_by_dirs(as_path(path), &tree.task)
         } else {
             Route::Tree
         }
     }
 
     #[cold]
-    fn route_by_dirs(&self, path: &Path) -> Route {
+    fn route_by_dirs(&self, path: &Path, task: &Task) -> Route {
         let real = self.real.read().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let whole = match &real.cwd {
+        let cwd = path.is_relative().then(|| real.cwd(task)).flatten();
+        let whole = match cwd {
             _ if path.is_absolute() => normalized(path),
             Some(cwd) => normalized(&cwd.join(path)),
             None => return Route::Tree,
         };
-        match &real.cwd {
+        match cwd {
             _ if real.has(&whole) => Route::Real,
-            Some(cwd) if path.is_relative() && real.has(cwd) => Route::TreeAt(whole),
+            Some(cwd) if real.has(cwd) => Route::TreeAt(whole),
             _ => Route::Tree,
         }
     }
 }
 
 impl RealPaths {
+    fn cwd(&self, task: &Task) -> Option<&Path> {
+        let (real, own) = self.cwds.as_ref()?;
+        (std::env::current_dir().ok()? == *real && task.current_dir().ok() == *own).then_some(real)
+    }
+
     fn has(&self, path: &Path) -> bool {
         self.dirs.iter().any(|dir| path.starts_with(dir))
     }

@@ -14,7 +14,7 @@ const FIELDS: usize = 19;
 fn class(py: Python<'_>) -> PyResult<&Py<PyAny>> {
     static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     CLASS.get_or_try_init(py, || {
-        let class = py.import("os")?.getattr("stat_result")?;
+        let class = py.import("posix")?.getattr("stat_result")?;
         if class.getattr("n_fields")?.extract::<usize>()? != FIELDS {
             return Err(PyRuntimeError::new_err(
                 "lightfoot_fs does not know this Python's os.stat_result",

@@ -10,10 +10,14 @@ use pyo3::{ffi, intern};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     Program,
-    /// It reads source code, or a package's data. It sees the tree, and the real file where the tree has none.
-    Reader,
-    /// It keeps files of its own, which have to outlast the patch or be seen by other processes. Its changes are real.
+    /// It loads modules or their data. A tree that starts empty lacks those, and another user may not read them.
+    Importer,
+    /// It shows source code. It gets the real file whenever the tree fails it.
+    Viewer,
+    /// As a viewer, and it keeps files of its own that have to outlast the patch. Its changes are real.
     Keeper,
+    /// `multiprocessing`. It also runs the program's functions, so only its own files are real.
+    Pool,
 }
 
 /// `None` for a module that makes calls on its caller's behalf.
@@ -25,24 +29,17 @@ fn role(module: &str) -> Option<Caller> {
             _,
         )
         | ("tokenize" | "codecs" | "lightfoot_fs", _) => return None,
+        ("importlib" | "_frozen_importlib_external" | "zipimport" | "pkgutil" | "sysconfig", _)
+        | ("_pytest", "assertion") => Caller::Importer,
         (
-            "importlib"
-            | "_frozen_importlib_external"
-            | "zipimport"
-            | "pkgutil"
-            | "linecache"
-            | "inspect",
+            "linecache" | "inspect" | "pdb" | "bdb" | "debugpy" | "pydevd" | "_pydevd_bundle"
+            | "pydevd_file_utils",
             _,
         )
-        | (
-            "pdb" | "bdb" | "debugpy" | "pydevd" | "_pydevd_bundle" | "pydevd_file_utils"
-            | "sysconfig",
-            _,
-        )
-        | ("_pytest", "assertion" | "_code") => Caller::Reader,
-        ("coverage", _)
-        | ("multiprocessing", "util" | "heap" | "connection" | "forkserver")
-        | ("_pytest", "capture" | "cacheprovider") => Caller::Keeper,
+        | ("_pytest", "_code") => Caller::Viewer,
+        ("coverage", module) if !module.is_empty() => Caller::Keeper,
+        ("_pytest", "capture" | "cacheprovider") => Caller::Keeper,
+        ("multiprocessing", "util" | "heap" | "connection" | "forkserver") => Caller::Pool,
         _ => Caller::Program,
     })
 }
@@ -65,4 +62,14 @@ pub fn caller(py: Python) -> Caller {
         }
     }
     Caller::Program
+}
+
+/// Whether a change at `path` is to a tool's own file.
+pub fn is_kept_by_caller(py: Python, path: &[u8]) -> bool {
+    match caller(py) {
+        Caller::Pool => path
+            .split(|&byte| byte == b'/')
+            .any(|name| name.starts_with(b"pymp-") || name.starts_with(b"pym-")),
+        caller => caller == Caller::Keeper,
+    }
 }

@@ -1,7 +1,9 @@
 //! A task together with what is known of its back end, and the ways to get one.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lightfoot::overlay::{self, Change, ChangeKind, ChangeSet, Fault, Faults, Operation, Options};
@@ -25,6 +27,8 @@ pub struct Tree {
     pub is_machine: bool,
     overlay: Option<(ChangeSet, Faults)>,
     pub capacity: Arc<Capacity>,
+    /// Suites that were written for pyfakefs count on this order.
+    pub lists_oldest_first: AtomicBool,
     /// Set if the back end has to be shut down.
     at_exit: Option<Arc<Task>>,
 }
@@ -107,7 +111,9 @@ fn own_credentials() -> Credentials {
 }
 
 fn own_umask() -> u32 {
-    // It can only be read by setting it. A file that another thread makes meanwhile is at worst private.
+    // It can only be read by setting it, so readers take turns. A real file that is made meanwhile is private.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let umask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
     rustix::process::umask(umask);
     umask.bits()
@@ -124,6 +130,7 @@ impl Tree {
             is_machine: false,
             overlay: None,
             capacity: Arc::default(),
+            lists_oldest_first: false.into(),
             at_exit: None,
         }
     }
@@ -305,6 +312,7 @@ impl Tree {
             capacity,
             overlay: self.overlay.clone(),
             at_exit: self.at_exit.clone(),
+            lists_oldest_first: self.lists_oldest_first.load(Relaxed).into(),
             ..*self
         })
     }
@@ -374,6 +382,10 @@ impl Tree {
 
     fn clear_faults(&self) -> PyResult<u64> {
         Ok(self.overlay()?.1.clear())
+    }
+
+    fn list_oldest_first(&self) {
+        self.lists_oldest_first.store(true, Relaxed);
     }
 
     fn set_capacity(&self, total: Option<u64>) {

@@ -8,9 +8,12 @@ import importlib
 import io
 import mmap
 import multiprocessing
+import multiprocessing.util
 import os
 import pathlib
+import pkgutil
 import shutil
+import signal
 import socket
 import sqlite3
 import struct
@@ -237,3 +240,121 @@ def test_a_forked_child_has_its_own_copy(tmp_path):
             assert manager.list([context.Value("i", 3).value])[0] == 3
         assert exists(tmp_path / "f")
     assert os.listdir(tmp_path) == ["real"]
+
+
+def test_no_way_round_the_patch_removes_a_real_file(tmp_path, monkeypatch):
+    (tmp_path / "dir").mkdir()
+    for name in ("a", "b", "c", "dir/d"):
+        (tmp_path / name).write_text("")
+    monkeypatch.chdir(tmp_path)
+    earlier = os.open(tmp_path, os.O_RDONLY)
+    with patch():
+        os.unlink("a", dir_fd=earlier)
+        multiprocessing.util.Finalize(None, os.remove, ["b"], exitpriority=0)()
+        exec("import os; os.remove('c')", {"__name__": "coverage"})  # noqa: S102
+        shutil.rmtree("/proc/self/cwd/dir")
+        assert os.listdir() == []
+    os.close(earlier)
+    assert len(list(tmp_path.rglob("*"))) == 5
+
+
+def test_a_thread_stays_patched_while_an_inner_patch_ends(tmp_path):
+    with patch(), ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: [(tmp_path / str(number)).touch() for number in range(3000)])
+        while not writing.done():
+            with patch():
+                pass
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_relative_path_is_real_only_while_the_process_is_in_a_real_directory(tmp_path, monkeypatch):
+    (tmp_path / "real").mkdir()
+    monkeypatch.chdir(tmp_path / "real")
+    with patch(real=["."]) as vfs:
+        with lightfoot_fs.real():
+            os.chdir("..")
+        pathlib.Path("a").touch()
+        os.chdir(tmp_path / "real")
+        vfs.chdir(tmp_path)
+        pathlib.Path("b").touch()
+    assert [path.name for path in tmp_path.rglob("*")] == ["real"]
+
+
+def test_a_removed_file_is_gone_for_the_importer_too():
+    with patch():
+        os.remove(os.path.join(os.path.dirname(lightfoot_fs.__file__), "py.typed"))
+        with pytest.raises(FileNotFoundError):
+            pkgutil.get_data("lightfoot_fs", "py.typed")
+
+
+def test_reading_the_end_of_a_huge_file_takes_little_memory():
+    with patch(empty()), open("/huge", "w+b") as file:
+        file.truncate(1 << 50)
+        file.seek(-3, os.SEEK_END)
+        assert file.read() == os.pread(file.fileno(), 1 << 40, (1 << 50) - 3) == bytes(3)
+
+
+def test_the_process_s_umask_follows_until_the_end(tmp_path):
+    os.umask(former := os.umask(0o022))
+    with patch(real=[tmp_path]):
+        os.umask(0o077)
+        (tmp_path / "f").touch()
+    assert (os.stat(tmp_path / "f", follow_symlinks=0).st_mode, os.umask(former)) == (0o100600, former)
+
+
+@pytest.mark.parametrize("tree", [lightfoot_fs.machine, empty])
+def test_an_allowed_subprocess_does_not_start_in_the_wrong_directory(tree, tmp_path, monkeypatch):
+    (tmp_path / "precious").touch()
+    monkeypatch.chdir(tmp_path)
+    with patch(tree(), allow=["subprocess", "sqlite3"]):
+        subprocess.run(["true"], check=True)
+        os.mkdir("build")
+        os.chdir("build")
+        for call, argument in [(os.system, "rm *"), (subprocess.run, ["rm", "precious"]), (sqlite3.connect, "db")]:
+            with pytest.raises(lightfoot_fs.UnservedError, match="would start in the real"):
+                call(argument)
+        subprocess.run(["true"], cwd="/", check=True)
+    assert os.listdir(tmp_path) == ["precious"]
+
+
+def test_a_real_descriptor_does_not_lead_out_of_a_real_directory(tmp_path):
+    (tmp_path / "real").mkdir()
+    with patch(real=[tmp_path / "real"]):
+        real = os.open(tmp_path / "real", os.O_RDONLY)
+        os.close(os.open("../out", os.O_CREAT | os.O_WRONLY, dir_fd=real))
+        os.close(real)
+    assert os.listdir(tmp_path) == ["real"]
+
+
+@pytest.mark.parametrize("path", [pathlib.Path("t [1]"), "./link", "link/f", "/top/link/", ".", "t*/f", "f"])
+def test_a_fault_s_path_means_what_it_does_to_open(path):
+    with patch(empty()) as vfs:
+        vfs.write_tree({"top": {"t [1]": {}, "link": lightfoot_fs.Symlink("t [1]")}})
+        os.chdir("/top")
+        vfs.fail("write", path=path)
+        pathlib.Path("/other").write_text("x")
+        with pytest.raises(OSError, match="Input/output"):
+            pathlib.Path("link/f").write_text("x")
+
+
+def test_a_child_does_not_wait_for_ever_for_its_parent_s_lock():
+    with patch(empty()), open("/lock", "w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        if not (child := os.fork()):
+            try:
+                signal.alarm(10)
+                fcntl.flock(os.open("/lock", os.O_RDONLY), fcntl.LOCK_EX)
+            finally:
+                os._exit(7 if isinstance(sys.exception(), lightfoot_fs.UnservedError) else 1)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+@pytest.fixture(scope="module")
+def lasting_file(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("lasting") / "file").write_text("kept")
+    return path
+
+
+@pytest.mark.parametrize("turn", [1, 2])
+def test_a_wider_fixture_outlives_the_first_tree(vfs, request, turn):
+    assert request.getfixturevalue("lasting_file").read_text() == "kept"

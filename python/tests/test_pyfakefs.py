@@ -52,3 +52,9 @@ def test_disk_usage_counts_bytes(fake):
     assert shutil.disk_usage("/") == fake.get_disk_usage() == (100, 60, 40)
     os.remove("/a")
     pathlib.Path("/b").write_bytes(bytes(100))
+
+
+def test_a_directory_is_listed_oldest_first(fs):  # noqa: F811
+    for name in "zbxa":
+        fs.create_file(f"/dir/{name}")
+    assert os.listdir("/dir") == [entry.name for entry in os.scandir("/dir")] == list("zbxa")

@@ -138,6 +138,7 @@ def interrupt_soon():
 
 @pytest.mark.parametrize("prepare", [lock_that_is_held, fifo_with_no_writer, fifo_with_no_data])
 def test_ctrl_c_ends_a_wait(prepare):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     wait = prepare(empty())
     with pytest.raises(KeyboardInterrupt):
         interrupt_soon()

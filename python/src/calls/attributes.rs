@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyTuple};
 
 use super::Calls;
-use super::target::{decoded, encoded, fspath};
+use super::target::{decoded, encoded, fspath, truth};
 use crate::buffer::with_bytes;
 use crate::capacity;
 use crate::error::use_real;
@@ -63,7 +63,7 @@ impl Calls {
         &self,
         path: &Any<'py>,
         dir_fd: Option<i32>,
-        follow_symlinks: bool,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
     ) -> PyResult<Any<'py>> {
         let target = self.path_or_fd("stat", path, dir_fd, follow_symlinks, Use::Look)?;
         stat_result(
@@ -88,18 +88,15 @@ impl Calls {
         path: &Any,
         mode: u32,
         dir_fd: Option<i32>,
-        effective_ids: bool,
-        follow_symlinks: bool,
+        #[pyo3(from_py_with = truth)] effective_ids: bool,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
     ) -> PyResult<bool> {
         let _a_task_has_one_set_of_ids = effective_ids;
         let target = self.path("access", path, dir_fd, Use::Look)?;
         let Some(want) = Access::from_bits(mode) else { return Ok(false) };
-        let is_allowed =
-            self.at(&target, |task, at| Ok(task.access(at.follow(follow_symlinks), want).is_ok()))?;
-        if !is_allowed && self.looks_at_real_next(&target) {
-            Err(use_real())
-        } else {
-            Ok(is_allowed)
+        match self.at(&target, |task, at| Ok(task.access(at.follow(follow_symlinks), want)))? {
+            Err(error) if self.looks_at_real_next(&target, error.errno()) => Err(use_real()),
+            outcome => Ok(outcome.is_ok()),
         }
     }
 
@@ -109,7 +106,7 @@ impl Calls {
         path: &Any,
         mode: i32,
         dir_fd: Option<i32>,
-        follow_symlinks: bool,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
     ) -> PyResult<()> {
         let (target, mode) = (
             self.path_or_fd("chmod", path, dir_fd, true, Use::Change)?,
@@ -140,7 +137,7 @@ impl Calls {
         uid: i64,
         gid: i64,
         dir_fd: Option<i32>,
-        follow_symlinks: bool,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
     ) -> PyResult<()> {
         let (target, uid, gid) = (
             self.path_or_fd("chown", path, dir_fd, follow_symlinks, Use::Change)?,
@@ -166,7 +163,7 @@ impl Calls {
         times: Option<&Any>,
         ns: Option<&Any>,
         dir_fd: Option<i32>,
-        follow_symlinks: bool,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
     ) -> PyResult<()> {
         let target = self.path_or_fd("utime", path, dir_fd, follow_symlinks, Use::Change)?;
         let [accessed, modified] = match (times, ns) {
@@ -228,11 +225,16 @@ impl Calls {
             space.name_max,
             dev,
         ];
-        path.py().import("os")?.getattr("statvfs_result")?.call1((fields,))
+        path.py().import("posix")?.getattr("statvfs_result")?.call1((fields,))
     }
 
     #[pyo3(signature = (path, attribute, *, follow_symlinks=true))]
-    fn getxattr(&self, path: &Any, attribute: &Any, follow_symlinks: bool) -> PyResult<Vec<u8>> {
+    fn getxattr(
+        &self,
+        path: &Any,
+        attribute: &Any,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
+    ) -> PyResult<Vec<u8>> {
         let (target, name) = (
             self.path_or_fd("getxattr", path, None, follow_symlinks, Use::Look)?,
             fspath("getxattr", attribute)?,
@@ -248,7 +250,7 @@ impl Calls {
         attribute: &Any,
         value: &Any,
         flags: i32,
-        follow_symlinks: bool,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
     ) -> PyResult<()> {
         let (target, name) = (
             self.path_or_fd("setxattr", path, None, follow_symlinks, Use::Change)?,
@@ -264,7 +266,12 @@ impl Calls {
     }
 
     #[pyo3(signature = (path, attribute, *, follow_symlinks=true))]
-    fn removexattr(&self, path: &Any, attribute: &Any, follow_symlinks: bool) -> PyResult<()> {
+    fn removexattr(
+        &self,
+        path: &Any,
+        attribute: &Any,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
+    ) -> PyResult<()> {
         let target = self.path_or_fd("removexattr", path, None, follow_symlinks, Use::Change)?;
         let name = fspath("removexattr", attribute)?;
         let name = encoded(&name)?;
@@ -276,7 +283,7 @@ impl Calls {
         &self,
         py: Python<'py>,
         path: Option<Any<'py>>,
-        follow_symlinks: bool,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
     ) -> PyResult<Vec<Any<'py>>> {
         let path = path.unwrap_or_else(|| decoded(py, b".", false));
         let target = self.path_or_fd("listxattr", &path, None, follow_symlinks, Use::Look)?;
@@ -297,9 +304,13 @@ impl Calls {
     #[inline]
     pub fn test(&self, path: &Any, is_wanted: fn(&Metadata) -> bool) -> Option<bool> {
         let target = self.path("stat", path, None, Use::Look).ok()?;
-        let found =
-            self.at(&target, |task, at| Ok(task.metadata(at).ok().as_ref().map(is_wanted))).ok()?;
-        found.or_else(|| (!self.looks_at_real_next(&target)).then_some(false))
+        match self
+            .at(&target, |task, at| Ok(task.metadata(at).map(|found| is_wanted(&found))))
+            .ok()?
+        {
+            Ok(found) => Some(found),
+            Err(error) => (!self.looks_at_real_next(&target, error.errno())).then_some(false),
+        }
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lightfoot::{Errno, File, FileType};
@@ -20,6 +21,8 @@ pub struct Descriptor {
     pub file: File,
     pub is_inheritable: AtomicBool,
     pub owner: Py<Calls>,
+    /// It was opened before a fork, of which this process is the child.
+    is_inherited: AtomicBool,
     wait: Wait,
 }
 
@@ -63,6 +66,7 @@ pub fn insert(owner: &Bound<Calls>, file: File, is_inheritable: bool, fd: Option
         file,
         is_inheritable: is_inheritable.into(),
         owner: owner.clone().unbind(),
+        is_inherited: false.into(),
         wait,
     };
     let mut table = table();
@@ -92,7 +96,23 @@ pub fn numbers_in(range: std::ops::Range<i32>) -> Vec<i32> {
     table().open.keys().copied().filter(|fd| range.contains(fd)).collect()
 }
 
+/// To be called in the child of a fork.
+#[pyfunction]
+pub fn mark_inherited() {
+    table().open.values().for_each(|descriptor| descriptor.is_inherited.store(true, Relaxed));
+}
+
 impl Descriptor {
+    /// Whether this process has inherited another descriptor of the file.
+    pub fn has_inherited_twin(&self) -> bool {
+        let is_other = |other: &&Arc<Descriptor>| {
+            other.is_inherited.load(Relaxed) && !std::ptr::eq(&***other, self)
+        };
+        let others = Vec::from_iter(table().open.values().filter(is_other).cloned());
+        let id = |of: &Descriptor| of.file.metadata().ok().map(|found| (found.dev(), found.ino()));
+        others.iter().any(|other| id(other) == id(self))
+    }
+
     /// As Python does, it makes the call again after EINTR, unless a signal's handler raises.
     #[inline]
     pub fn run<T: Send>(

@@ -35,7 +35,7 @@ pub struct FileIO {
 
 fn real_class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     static REAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    REAL.import(py, "io", "FileIO")
+    REAL.import(py, "_io", "FileIO")
 }
 
 fn flags_of(mode: &str) -> PyResult<i32> {
@@ -211,13 +211,11 @@ impl FileIO {
 
     fn readall<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
         let (descriptor, mut all, mut filled) = (self.reader(py)?, Vec::new(), 0);
-        // One more than its length, so that the end shows without more room.
-        let mut more = descriptor.run(py, |file| file.metadata())?.len().saturating_add(1) as usize;
+        // One more than is left, so that the end shows without more room.
+        let mut more = descriptor.left(py, None)?.saturating_add(1) as usize;
         loop {
             if filled == all.len() {
-                all.try_reserve_exact(more)
-                    .map_err(|_| pyo3::exceptions::PyMemoryError::new_err(()))?;
-                all.resize(filled + more, 0);
+                super::files::grow(&mut all, more)?;
                 more = all.len().max(BLOCK_SIZE);
             }
             match unless_blocked(py, descriptor.read_into(py, &mut all[filled..], None))? {

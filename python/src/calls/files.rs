@@ -52,7 +52,23 @@ fn checked(py: Python, offset: i64) -> PyResult<u64> {
     u64::try_from(offset).map_err(|_| os_error(py, Errno::EINVAL, &[]))
 }
 
+pub fn grow(buffer: &mut Vec<u8>, more: usize) -> PyResult<()> {
+    buffer.try_reserve_exact(more).map_err(|_| pyo3::exceptions::PyMemoryError::new_err(()))?;
+    buffer.resize(buffer.len() + more, 0);
+    Ok(())
+}
+
 impl Descriptor {
+    /// How many bytes the file says that it has after `offset`, or else after its own.
+    pub fn left(&self, py: Python, offset: Option<u64>) -> PyResult<u64> {
+        self.run(py, |file| match file.metadata()?.len() {
+            0 => Ok(0),
+            len => {
+                Ok(len.saturating_sub(offset.map_or_else(|| file.seek_to(0, Whence::Current), Ok)?))
+            }
+        })
+    }
+
     /// `read`, or with an offset `pread`.
     pub fn read<'py>(
         &self,
@@ -63,11 +79,10 @@ impl Descriptor {
         // Programs ask for far more than there is, and all of that would have to be cleared.
         let most = match len {
             0..=SMALL_READ => len,
-            _ => {
-                self.run(py, File::metadata)?.len().clamp(SMALL_READ as u64, MAX_TRANSFER) as usize
-            }
+            _ => self.left(py, offset)?.clamp(SMALL_READ as u64, MAX_TRANSFER) as usize,
         };
-        let mut buffer = vec![0; len.min(most)];
+        let mut buffer = Vec::new();
+        grow(&mut buffer, len.min(most))?;
         let count = self.read_into(py, &mut buffer, offset)?;
         Ok(PyBytes::new(py, &buffer[..count]))
     }

@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lightfoot::{FileType, Location, Task};
+use lightfoot::{Errno, FileType, Location, Task};
 use pyo3::exceptions::PyFileNotFoundError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyType};
 
 use super::Calls;
-use super::target::{decoded, encoded};
+use super::target::{decoded, encoded, truth};
 use crate::routes::{Use, as_path};
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -25,15 +26,26 @@ fn list(task: &Task, dir: Location) -> lightfoot::Result<VecDeque<Listed>> {
         .collect()
 }
 
+impl Calls {
+    fn in_order(&self, mut listed: VecDeque<Listed>) -> VecDeque<Listed> {
+        if self.tree().lists_oldest_first.load(Relaxed) {
+            listed.make_contiguous().sort_by_key(|(_, inode, _)| *inode);
+        }
+        listed
+    }
+}
+
 #[pymethods]
 impl Calls {
     #[pyo3(signature = (path=None))]
     fn listdir<'py>(&self, py: Python<'py>, path: Option<Any<'py>>) -> PyResult<Vec<Any<'py>>> {
         let path = path.unwrap_or_else(|| decoded(py, b".", false));
         let target = self.path_or_fd("listdir", &path, None, true, Use::Look)?;
-        let mut names = Vec::from_iter(self.at(&target, list)?.into_iter().map(|listed| listed.0));
+        let mut names = Vec::from_iter(
+            self.in_order(self.at(&target, list)?).into_iter().map(|listed| listed.0),
+        );
         // The importer must find real modules in a directory that the tree has too.
-        if !self.tree().is_machine && self.looks_at_real_next(&target) {
+        if !self.tree().is_machine && self.looks_at_real_next(&target, Errno::ENOENT) {
             let real =
                 std::fs::read_dir(as_path(&encoded(&target.name)?)).into_iter().flatten().flatten();
             names.extend(real.map(|entry| entry.file_name().as_bytes().to_vec()));
@@ -47,7 +59,8 @@ impl Calls {
     fn scandir(this: &Bound<Self>, path: Option<Any>) -> PyResult<ScandirIterator> {
         let path = path.unwrap_or_else(|| decoded(this.py(), b".", false));
         let target = this.get().path_or_fd("scandir", &path, None, true, Use::Look)?;
-        let (rest, dir_fd) = (this.get().at(&target, list)?, target.name.extract().ok());
+        let (rest, dir_fd) =
+            (this.get().in_order(this.get().at(&target, list)?), target.name.extract().ok());
         let mut prefix =
             if dir_fd.is_some() { Vec::new() } else { encoded(&target.name)?.into_owned() };
         prefix.extend(prefix.last().is_some_and(|&last| last != b'/').then_some(b'/'));
@@ -141,24 +154,36 @@ impl DirEntry {
     }
 
     #[pyo3(signature = (*, follow_symlinks=true))]
-    fn is_dir(&self, py: Python, follow_symlinks: bool) -> PyResult<bool> {
+    fn is_dir(
+        &self,
+        py: Python,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
+    ) -> PyResult<bool> {
         self.is(py, FileType::Directory, follow_symlinks)
     }
 
     #[pyo3(signature = (*, follow_symlinks=true))]
-    fn is_file(&self, py: Python, follow_symlinks: bool) -> PyResult<bool> {
+    fn is_file(
+        &self,
+        py: Python,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
+    ) -> PyResult<bool> {
         self.is(py, FileType::File, follow_symlinks)
     }
 
     #[pyo3(signature = (*, follow_symlinks=true))]
-    fn stat(&self, py: Python, follow_symlinks: bool) -> PyResult<Py<PyAny>> {
+    fn stat(
+        &self,
+        py: Python,
+        #[pyo3(from_py_with = truth)] follow_symlinks: bool,
+    ) -> PyResult<Py<PyAny>> {
         let follows = follow_symlinks && self.is_symlink();
         let found = self.stats[usize::from(follows)].get_or_try_init(py, || {
             match self.calls.get().stat(self.path.bind(py), self.dir_fd, follows) {
                 Err(error) if error.is_instance_of::<crate::error::UseReal>(py) => {
                     let options = PyDict::new(py);
                     options.set_item("follow_symlinks", follows)?;
-                    py.import("os")?.call_method("stat", (&self.path,), Some(&options))
+                    py.import("posix")?.call_method("stat", (&self.path,), Some(&options))
                 }
                 found => found,
             }
@@ -179,6 +204,6 @@ impl DirEntry {
     #[getter(__class__)]
     fn class<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyType>> {
         static REAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        REAL.import(py, "os", "DirEntry")
+        REAL.import(py, "posix", "DirEntry")
     }
 }

@@ -69,14 +69,21 @@ impl Descriptor {
         may_wait: bool,
         take: impl Fn(&File, bool) -> lightfoot::Result<()> + Sync,
     ) -> PyResult<()> {
-        let tried = self.run(py, |file| match take(file, false) {
-            Err(error) if may_wait && error == Errno::EAGAIN => Ok(false),
-            result => result.map(|()| true),
-        });
-        if tried? {
-            Ok(())
-        } else {
-            Wait::Indefinitely.run(py, || take(&self.file, true))?.or_raise_bare(py)
+        let conflict = self.run(py, |file| match take(file, false) {
+            Err(error) if error == Errno::EAGAIN => Ok(Some(error)),
+            result => result.map(|()| None),
+        })?;
+        match conflict {
+            None => Ok(()),
+            // A child's copy of the tree never hears that the parent has unlocked.
+            Some(_) if self.has_inherited_twin() => {
+                let guard = py.import("lightfoot_fs._guard")?;
+                Err(PyErr::from_value(guard.call_method0("refuse_inherited_lock")?))
+            }
+            Some(_) if may_wait => {
+                Wait::Indefinitely.run(py, || take(&self.file, true))?.or_raise_bare(py)
+            }
+            Some(error) => Err(error).or_raise_bare(py),
         }
     }
 }

@@ -11,7 +11,7 @@ mod locks;
 mod names;
 mod target;
 
-pub use descriptors::{is_in_memory, owner_of};
+pub use descriptors::{is_in_memory, mark_inherited, owner_of};
 pub use file_io::FileIO;
 pub use listing::{DirEntry, ScandirIterator};
 use std::path::PathBuf;
@@ -44,7 +44,7 @@ impl Calls {
 
     /// Says that the process's working directory is the task's too.
     fn _share_cwd(&self, cwd: PathBuf) {
-        self.routes.as_ref().inspect(|routes| routes.set_cwd(Some(cwd)));
+        self.routes.as_ref().inspect(|routes| routes.set_cwd(Some(cwd), &self.tree().task));
     }
 }
 

@@ -6,7 +6,7 @@ use lightfoot::{Errno, FileType};
 use pyo3::prelude::*;
 
 use super::Calls;
-use super::target::{decoded, encoded, fspath};
+use super::target::{decoded, encoded, fspath, truth};
 use crate::error::{OrRaise, UseReal, os_error, use_real};
 use crate::routes::Use;
 
@@ -61,8 +61,9 @@ impl Calls {
         dst: &Any,
         src_dir_fd: Option<i32>,
         dst_dir_fd: Option<i32>,
-        follow_symlinks: Option<bool>,
+        follow_symlinks: Option<&Any>,
     ) -> PyResult<()> {
+        let follow_symlinks = follow_symlinks.map(truth).transpose()?;
         // Before 3.13, Python makes the plain call unless it is given a directory, and that does not follow.
         let follows = match src.py().version_info() >= (3, 13) {
             true => follow_symlinks.unwrap_or(true),
@@ -133,7 +134,10 @@ impl Calls {
         // C libraries and subprocesses go by the real one, so that follows as far as it can.
         if let Some(routes) = routes {
             let cwd = self.tree().is_machine.then(|| self.tree().task.current_dir().ok()).flatten();
-            routes.set_cwd(cwd.filter(|cwd| std::env::set_current_dir(cwd).is_ok()));
+            routes.set_cwd(
+                cwd.filter(|cwd| std::env::set_current_dir(cwd).is_ok()),
+                &self.tree().task,
+            );
         }
         Ok(())
     }
@@ -162,7 +166,7 @@ impl Calls {
 
 impl Calls {
     fn cwd<'py>(&self, py: Python<'py>, as_bytes: bool) -> PyResult<Any<'py>> {
-        let cwd = match self.routes.as_ref().and_then(|routes| routes.real_cwd()) {
+        let cwd = match self.routes.as_ref().and_then(|routes| routes.real_cwd(&self.tree().task)) {
             Some(real) => real,
             None => self.tree().task.current_dir().or_raise_bare(py)?,
         };
@@ -180,7 +184,7 @@ impl Calls {
         let enter = || std::env::set_current_dir(dir).and_then(|()| std::env::current_dir());
         let cwd = py.detach(enter).map_err(|error| os_error(py, error, &[path]))?;
         let entered = self.tree().task.set_current_dir(&cwd);
-        routes.set_cwd(Some(cwd));
-        if routes.real_cwd().is_some() { Ok(()) } else { entered.or_raise(py) }
+        routes.set_cwd(Some(cwd), &self.tree().task);
+        if routes.real_cwd(&self.tree().task).is_some() { Ok(()) } else { entered.or_raise(py) }
     }
 }

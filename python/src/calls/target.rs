@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use lightfoot::{Errno, Location, Task, ToLocation};
@@ -13,8 +14,8 @@ use pyo3::types::{PyBytes, PyInt, PyString};
 use super::Calls;
 use super::descriptors::{self, Descriptor};
 use crate::error::{UseReal, os_error, use_real};
-use crate::routes::{Route, Use};
-use crate::tools::{Caller, caller};
+use crate::routes::{Route, Use, as_path};
+use crate::tools::{Caller, caller, is_kept_by_caller};
 
 pub struct Target<'a, 'py> {
     /// As an exception shows it: a `str`, `bytes` or a descriptor.
@@ -40,7 +41,7 @@ pub fn fspath<'a, 'py>(
             "{function}: path should be string, bytes or os.PathLike, not {class}"
         )));
     }
-    FSPATH.import(path.py(), "os", "fspath")?.call1((path,)).map(Cow::Owned)
+    FSPATH.import(path.py(), "posix", "fspath")?.call1((path,)).map(Cow::Owned)
 }
 
 /// `os.fsencode` of a `str` or `bytes`.
@@ -54,6 +55,11 @@ pub fn encoded<'a>(name: &'a Bound<PyAny>) -> PyResult<Cow<'a, [u8]>> {
         Err(_) => Cow::Borrowed(name.cast::<PyBytes>()?.as_bytes()),
     };
     if bytes.contains(&0) { Err(PyValueError::new_err("embedded null byte")) } else { Ok(bytes) }
+}
+
+/// Python's flags take any object.
+pub fn truth(object: &Bound<PyAny>) -> PyResult<bool> {
+    object.is_truthy()
 }
 
 /// A path as `bytes`, or else as `os.fsdecode` gives it.
@@ -116,20 +122,42 @@ impl Calls {
         };
         let named = |fd| self.descriptor(py, fd).map_err(|error| with_name(error, &name));
         if let Some(dir_fd) = dir_fd.filter(|&fd| !path.starts_with(b"/") && fd != libc::AT_FDCWD) {
-            return Ok(Target { start: Some(named(dir_fd)?), name, path: Some(path), usage });
+            match self.real_dir(dir_fd, usage).filter(|_| !path.is_empty()) {
+                Some(dir) => {
+                    path = Cow::Owned(dir.join(as_path(&path)).into_os_string().into_vec())
+                }
+                None => {
+                    return Ok(Target {
+                        start: Some(named(dir_fd)?),
+                        name,
+                        path: Some(path),
+                        usage,
+                    });
+                }
+            }
         }
         if let Some(routes) = &self.routes {
             if let Some(fd) = named_descriptor(&path) {
                 return Ok(Target { start: Some(named(fd)?), name, path: None, usage });
             }
-            match routes.route(&path, usage, self.tree().is_machine) {
+            match routes.route(&path, usage, self.tree()) {
                 Route::Real => return Err(use_real()),
-                _ if usage != Use::Look && caller(py) == Caller::Keeper => return Err(use_real()),
+                _ if usage != Use::Look && is_kept_by_caller(py, &path) => return Err(use_real()),
                 Route::TreeAt(whole) => path = Cow::Owned(whole.into_os_string().into_vec()),
                 Route::Tree => {}
             }
         }
         Ok(Target { name, path: Some(path), start: None, usage })
+    }
+
+    /// Where a real directory is, if a name in it is for the tree. The descriptor is real, but that must not let a
+    /// program change the files below it.
+    #[cold]
+    fn real_dir(&self, fd: i32, usage: Use) -> Option<PathBuf> {
+        let is_for_tree = self.routes.is_some() && (usage != Use::Look || self.tree().is_machine);
+        let dir = (is_for_tree && !descriptors::is_in_memory(fd.into()))
+            .then(|| format!("/proc/self/fd/{fd}"))?;
+        std::fs::read_link(dir).ok().filter(|dir| dir.is_absolute())
     }
 
     /// As [`Calls::path`], for a call that also takes a descriptor.
@@ -175,19 +203,25 @@ impl Calls {
 
     #[cold]
     pub(super) fn failed(&self, target: &Target, error: lightfoot::Error) -> PyErr {
-        if self.looks_at_real_next(target) {
+        if self.looks_at_real_next(target, error.errno()) {
             use_real()
         } else {
             os_error(target.name.py(), error, &[&target.name])
         }
     }
 
-    /// Whether a tool gets the real file where the tree has failed it.
-    pub(super) fn looks_at_real_next(&self, target: &Target) -> bool {
-        self.routes.is_some()
-            && target.usage == Use::Look
-            && target.start.is_none()
-            && caller(target.name.py()) != Caller::Program
+    /// Whether a tool gets the real file where the tree has failed it with `errno`.
+    pub(super) fn looks_at_real_next(&self, target: &Target, errno: Errno) -> bool {
+        let is_lookup =
+            self.routes.is_some() && target.usage == Use::Look && target.start.is_none();
+        is_lookup
+            && match caller(target.name.py()) {
+                Caller::Program => false,
+                Caller::Importer => {
+                    errno == Errno::EACCES || errno == Errno::ENOENT && !self.tree().is_machine
+                }
+                _ => true,
+            }
     }
 
     /// As [`Calls::at`], for a call with two paths. It is EXDEV if only one of them is real.
