@@ -52,5 +52,6 @@ def test_nfs_is_read_and_written():
 def test_ctrl_c_ends_the_wait_for_a_server_that_says_nothing():
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(KeyboardInterrupt):
         port = silent.getsockname()[1]
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         lightfoot_fs.nfs(f"nfs://127.0.0.1/x?nfsport={port}&mountport={port}")

@@ -29,7 +29,7 @@ use crate::types::{AsBytes, Errno, Error, Result, fold_alike};
 pub struct ChangeSet(pub(super) Arc<MergedFs>);
 
 impl ChangeSet {
-    fn fs(&self) -> Result<&Arc<MergedFs>> {
+    pub(super) fn fs(&self) -> Result<&Arc<MergedFs>> {
         self.0.check_creator().map(|()| &self.0)
     }
 

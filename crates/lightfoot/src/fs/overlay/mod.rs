@@ -9,9 +9,11 @@
 // - `view` lays the store over the lower tree, and is the back end.
 // - `review` compares the view with the lower tree, and applies and undoes the changes.
 //
-// `options`, `change_set`, `frozen` and `snapshot` are the public face, which puts the parts together.
+// `options`, `change_set`, `checkpoint`, `frozen` and `snapshot` are the public face, which puts the parts together.
 // `digest`, `path` and `patterns` use none of them. `docs/overlay.md` defines the terms.
 mod change_set;
+#[cfg(target_os = "linux")]
+mod checkpoint;
 mod digest;
 mod frozen;
 mod options;
@@ -25,6 +27,8 @@ mod view;
 use std::sync::Arc;
 
 pub use change_set::ChangeSet;
+#[cfg(target_os = "linux")]
+pub use checkpoint::{Checkpoint, Tally};
 pub use frozen::Frozen;
 pub use options::Options;
 pub use review::{Applied, Apply, LastApply, OnConflict, Progress, Undo, Undone};

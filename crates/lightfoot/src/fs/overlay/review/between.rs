@@ -108,9 +108,23 @@ fn is_alike(views: [MergedView; 2], old: &MergedFile, new: &MergedFile) -> Resul
     match old.attributes.file_type {
         FileType::Symlink => Ok(views[0].link_target(old)? == views[1].link_target(new)?),
         FileType::File if old.attributes.size != new.attributes.size => Ok(false),
+        FileType::File if is_one_data_file(views, old, new) => Ok(true),
         FileType::File => has_same_data([views[0].open_data(old)?, views[1].open_data(new)?]),
         _ => Ok(true),
     }
+}
+
+/// Two states of one directory of changes each open its data files for themselves.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn is_one_data_file(views: [MergedView; 2], old: &MergedFile, new: &MergedFile) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        let [old, new] = [(views[0], old), (views[1], new)]
+            .map(|(view, file)| Some((view.store().upper_dir()?.path(), view.record(file)?.data?)));
+        old.is_some() && old == new
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 /// Both files have the same length. What is a hole in both is not read.

@@ -15,7 +15,7 @@ const BASE: &str = "base-";
 /// The limit for all bases together.
 const MAX_BASE_BYTES: u64 = 256 << 20;
 
-fn base_name(contents: u64) -> String {
+pub(super) fn base_name(contents: u64) -> String {
     format!("{BASE}{}", hex_name(contents))
 }
 
@@ -55,8 +55,9 @@ impl Store {
         (digest(0, &bytes) == contents).then_some(bytes)
     }
 
-    /// Removes the data and bases whose numbers are not `wanted`. No change may be under way.
-    pub(crate) fn sweep(&self, wanted: &HashSet<u64>) -> Result<()> {
+    /// Removes the data and bases whose numbers are not `wanted`. With `spares_shared`, it keeps those that a checkpoint
+    /// may need too. No change may be under way.
+    pub(crate) fn sweep(&self, wanted: &HashSet<u64>, spares_shared: bool) -> Result<()> {
         if let Some(shared) = &self.shared {
             shared.handles.lock().retain(|id, _| wanted.contains(&id));
         }
@@ -65,7 +66,16 @@ impl Store {
         for (name, _) in self.data_dir()?.names()? {
             let text = str::from_utf8(&name).unwrap_or_default();
             let id = u64::from_str_radix(text.trim_start_matches(BASE), 16);
-            if text != APPLIES && !id.is_ok_and(|id| wanted.contains(&id)) {
+            // The bases of checkpoints must leave room for new ones.
+            let is_spared = |id| {
+                spares_shared
+                    && if text.starts_with(BASE) {
+                        used_by_bases < MAX_BASE_BYTES / 2
+                    } else {
+                        self.is_shared(id)
+                    }
+            };
+            if text != APPLIES && !id.is_ok_and(|id| wanted.contains(&id) || is_spared(id)) {
                 files.remove_file(&name)?;
             } else if text.starts_with(BASE) {
                 used_by_bases += space(files.metadata(&name)?.len());

@@ -110,8 +110,12 @@ impl Store {
     pub(crate) fn retire(&self, id: DataId) -> Result<()> {
         #[cfg(target_os = "linux")]
         if self.directory.is_some() {
-            let (bytes, mut retired) = (self.examine(id)?.blocks * 512, self.retired.lock());
+            let bytes = self.examine(id)?.blocks * 512;
             self.settle(-(bytes as i64));
+            if self.keeps_for_checkpoint(id, bytes) {
+                return Ok(());
+            }
+            let mut retired = self.retired.lock();
             retired.files.push(id);
             retired.bytes += bytes;
             let is_due = retired.files.len() >= MAX_RETIRED.0 || retired.bytes >= MAX_RETIRED.1;

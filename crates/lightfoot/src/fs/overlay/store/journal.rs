@@ -156,21 +156,63 @@ impl<'a> Frames<'a> {
     }
 }
 
-/// The state that the journal's good frames build, and the offset at which they end. A crash may
-/// have left part of another frame after them. EUCLEAN if the journal is damaged.
+/// What a journal's good frames build. A crash may have left part of another frame after them.
 #[cfg(target_os = "linux")]
-pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
-    let (mut frames, mut state) = (Frames::new(file), None::<State>);
+pub(super) struct Replayed {
+    pub(super) state: State,
+    pub(super) extent: Extent,
+}
+
+#[cfg(target_os = "linux")]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    /// The offset at which the good frames end.
+    pub(super) len: u64,
+    /// The journal's length when it was written afresh.
+    pub(super) fresh_len: u64,
+    /// How many steps look at the whole state, and so make a replay slow.
+    pub(super) prunes: u64,
+    /// The frames also build records that nothing leads to, which the state lacks.
+    pub(super) has_garbage: bool,
+}
+
+/// EUCLEAN if the journal is damaged.
+#[cfg(target_os = "linux")]
+pub(super) fn replay(file: &dyn DiskFile) -> Result<Replayed> {
+    let mut frames = Frames::new(file);
+    let (replayed, is_whole) = replay_frames(&mut frames, u64::MAX)?;
+    if frames.is_damage(is_whole)? { Err(Errno::EUCLEAN.into()) } else { Ok(replayed) }
+}
+
+/// The state that the journal's first `len` bytes build. EUCLEAN unless those are whole frames.
+#[cfg(target_os = "linux")]
+pub(super) fn replay_until(file: &dyn DiskFile, len: u64) -> Result<State> {
+    let (Replayed { state, extent }, _) = replay_frames(&mut Frames::new(file), len)?;
+    if extent.len == len { Ok(state) } else { Err(Errno::EUCLEAN.into()) }
+}
+
+/// Also returns whether it has stopped at a bad frame that has its full length.
+#[cfg(target_os = "linux")]
+fn replay_frames(frames: &mut Frames, until: u64) -> Result<(Replayed, bool)> {
+    let (mut extent, mut state) = (Extent::default(), None::<State>);
     let is_whole = loop {
+        if frames.end >= until {
+            break false;
+        }
+        let start = frames.end;
         let mut ops = match frames.next()? {
             Frame::Good(ops) => ops,
             other => break matches!(other, Frame::Bad),
         };
+        if ops.is_empty() && extent.fresh_len == 0 {
+            extent.fresh_len = start;
+        }
         while !ops.is_empty() {
             let is_format_1_record = ops[0] == RECORD_TAG;
             match (Op::take(&mut ops), &mut state) {
                 (Some(Op::Settings(settings)), None) => state = Some(State::empty(settings)),
                 (Some(op), Some(state)) => {
+                    extent.prunes += u64::from(matches!(op, Op::Prune));
                     let notes = is_format_1_record.then(|| unrecorded_notes(&op, state.root()));
                     [op].into_iter()
                         .chain(notes.into_iter().flatten())
@@ -180,14 +222,34 @@ pub(super) fn replay(file: &dyn DiskFile) -> Result<(State, u64)> {
             }
         }
     };
-    let (end, mut state) = (frames.end, state.ok_or(Errno::EUCLEAN)?);
+    let mut state = state.ok_or(Errno::EUCLEAN)?;
+    let count = state.record_count();
     state.prune(|_| false);
     state.shrink_to_fit();
-    if frames.is_damage(is_whole)? || !is_sound(&state) {
-        Err(Errno::EUCLEAN.into())
+    (extent.len, extent.has_garbage) = (frames.end, state.record_count() < count);
+    if is_sound(&state) {
+        Ok((Replayed { state, extent }, is_whole))
     } else {
-        Ok((state, end))
+        Err(Errno::EUCLEAN.into())
     }
+}
+
+/// Adds the numbers of the data files and bases that the steps in `span` refer to.
+#[cfg(target_os = "linux")]
+pub(super) fn stored_between(
+    file: &dyn DiskFile,
+    span: std::ops::Range<u64>,
+    all: &mut HashSet<u64>,
+) -> Result<()> {
+    let mut frames = Frames::new(file);
+    while frames.end < span.end {
+        let is_within = frames.end >= span.start;
+        let Frame::Good(mut ops) = frames.next()? else { return Err(Errno::EUCLEAN.into()) };
+        while is_within && !ops.is_empty() {
+            all.extend(Op::take(&mut ops).ok_or(Errno::EUCLEAN)?.stored());
+        }
+    }
+    Ok(())
 }
 
 /// Whether every reference in `state` leads to a record of the right type, and none leads in a

@@ -10,6 +10,8 @@
 //! - A directory for each apply that is unfinished or can be undone. The store lists those
 //!   (`history`), but does not look inside them.
 //!
+//! In a directory it can also keep `checkpoints`, and a `tally` of what has changed since the last.
+//!
 //! It knows nothing of the view or of review, and never reads the lower tree's files. Its
 //! invariants:
 //!
@@ -19,6 +21,8 @@
 //! - A change that frees space works on a full disk.
 
 mod bases;
+#[cfg(target_os = "linux")]
+mod checkpoints;
 mod data;
 mod fingerprint;
 mod format1;
@@ -32,6 +36,8 @@ mod restrictions;
 mod shared_data;
 mod space;
 mod state;
+#[cfg(target_os = "linux")]
+mod tally;
 mod transaction;
 #[cfg(target_os = "linux")]
 mod upper_dir;
@@ -52,9 +58,11 @@ pub(crate) use restrictions::{
     ACL_WAS_SET, FORMER_FLAGS, UNRECORDED, former_acl_note, ids_value, is_note,
 };
 pub(crate) use state::State;
+#[cfg(target_os = "linux")]
+pub(crate) use tally::Counts;
 pub(crate) use transaction::Transaction;
 #[cfg(target_os = "linux")]
-pub(crate) use upper_dir::{UpperAccess, UpperDir};
+pub(crate) use upper_dir::{List, Saved, UpperAccess, UpperDir};
 pub(crate) use wire::{Wire, enums, structs};
 
 use crate::api::{File, Task};
@@ -91,6 +99,8 @@ pub(crate) struct Store {
     /// `None` if the changes are in memory.
     #[cfg(target_os = "linux")]
     directory: Option<Box<UpperDir>>,
+    #[cfg(target_os = "linux")]
+    checkpointing: checkpoints::Checkpointing,
     limits: Limits,
     /// The bytes that are charged against `limits`. They count only if there is a limit.
     used: AtomicU64,
@@ -129,6 +139,8 @@ impl Store {
             clock,
             #[cfg(target_os = "linux")]
             directory: None,
+            #[cfg(target_os = "linux")]
+            checkpointing: Default::default(),
             limits: Limits { bytes: limits.bytes.or(Some(tmpfs::default_bytes())), ..limits },
             used: AtomicU64::new(0),
             used_by_bases: AtomicU64::new(0),
@@ -138,16 +150,13 @@ impl Store {
     }
 
     #[cfg(target_os = "linux")]
-    pub(super) fn in_directory(
-        mut directory: UpperDir,
-        state: State,
-        limits: Limits,
-    ) -> Result<Store> {
+    pub(super) fn in_directory(directory: UpperDir, state: State, limits: Limits) -> Result<Store> {
         let reads = LongMutex::new(directory.load_reads()?);
         let (files, directory) = (directory.data()?.into(), Some(Box::new(directory)));
         let store =
             Store { reads, files, directory, limits, ..Store::in_memory(state, limits, None) };
         store.recount(&store.state());
+        store.share_data();
         Ok(store)
     }
 

@@ -149,3 +149,14 @@ pub(crate) enum Op {
     Prune,
     History(History),
 }
+
+impl Op {
+    /// The number in the name of the data file or base that it refers to.
+    pub(crate) fn stored(self) -> Option<u64> {
+        match self {
+            Op::Record(_, record) => record?.data,
+            Op::Entry(_, _, entry) => entry?.was?.contents,
+            _ => None,
+        }
+    }
+}

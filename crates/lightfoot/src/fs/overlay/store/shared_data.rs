@@ -63,6 +63,10 @@ impl Store {
 
     #[inline]
     pub(crate) fn is_shared(&self, id: DataId) -> bool {
+        #[cfg(target_os = "linux")]
+        if self.is_checkpointed(id) {
+            return true;
+        }
         self.shared.as_ref().is_some_and(|shared| id < shared.first_own.load(Acquire))
     }
 
@@ -95,6 +99,6 @@ impl Store {
             tx.commit()
         };
         let swapped = filled.and_then(|()| swap());
-        self.remove(if swapped.is_ok() { shared } else { id }).and(swapped)
+        if swapped.is_ok() { self.retire(shared) } else { self.remove(id).and(swapped) }
     }
 }

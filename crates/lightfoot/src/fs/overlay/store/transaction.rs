@@ -67,18 +67,26 @@ impl Store {
 
     /// Puts a whole new state in place, atomically, by writing a new journal. No transaction may be
     /// under way.
-    pub(crate) fn replace(&self, mut state: State) -> Result<()> {
-        if self.state().folds_case {
-            state.fold_case();
-        }
+    pub(crate) fn replace(&self, state: State) -> Result<()> {
         #[cfg(target_os = "linux")]
         if let Some(directory) = &self.directory {
             stall(Stall::OverlayStep);
             self.with_room(|| directory.replace(&state))?;
         }
-        self.recount(&state);
-        *self.state.write() = state;
+        self.set_state(state);
         Ok(())
+    }
+
+    /// Shows a state that the journal has already.
+    pub(super) fn set_state(&self, mut state: State) {
+        if self.state().folds_case {
+            state.fold_case();
+        }
+        self.recount(&state);
+        let mut present = self.state.write();
+        *present = state;
+        #[cfg(target_os = "linux")]
+        self.forget_tally();
     }
 }
 
@@ -156,7 +164,13 @@ impl Transaction<'_> {
         let ops = std::mem::take(&mut self.ops);
         if !ops.is_empty() {
             self.store.charge_and_journal(&self.state, &ops, self.may_overdraw)?;
-            self.state.with_upgraded(|state| ops.into_iter().for_each(|op| state.apply(op)));
+            self.state.with_upgraded(|state| {
+                #[cfg(target_os = "linux")]
+                if self.store.directory.is_some() {
+                    self.store.checkpointing.note(state, &ops);
+                }
+                ops.into_iter().for_each(|op| state.apply(op));
+            });
         }
         Ok(())
     }

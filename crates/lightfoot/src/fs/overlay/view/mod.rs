@@ -199,6 +199,13 @@ impl MergedFs {
         outcome
     }
 
+    /// Runs `work` while every change to the overlay waits. It must itself change nothing that the overlay shows.
+    #[cfg(target_os = "linux")]
+    pub(super) fn between_changes<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _no_change = self.changing.write();
+        work()
+    }
+
     /// No apply or undo runs while the guard is held. Changes to the overlay go on.
     pub(super) fn exclude_applies(&self) -> RwLockReadGuard<'_, ()> {
         self.changing.read()

@@ -212,11 +212,7 @@ impl AppliedChanges<'_> {
 
     /// The numbers in the names of the data files and bases that this part refers to.
     pub(super) fn stored(&self) -> impl Iterator<Item = u64> {
-        self.ops().filter_map(|op| match op {
-            Op::Record(_, record) => record?.data,
-            Op::Entry(_, _, entry) => entry?.was?.contents,
-            _ => None,
-        })
+        self.ops().filter_map(Op::stored)
     }
 }
 

@@ -67,11 +67,23 @@ impl Applier<'_> {
         if history.unfinished.is_none() && history.applies.len() < count {
             let _ = self.store.commit_now(vec![Op::History(history)]);
         }
-        let _ = self.sweep();
+        let _ = self.sweep(None);
         self.store.recount(&self.store.state());
     }
 
-    fn sweep(&self) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    pub(crate) fn drop_checkpoints(&self, first_kept: u64) -> Result<()> {
+        let directory = self.store.upper_dir().ok_or(Errno::EINVAL)?;
+        self.store.give_up_reserve();
+        directory.retain_checkpoints(|saved| saved.number >= first_kept)?;
+        self.store.forget_tally();
+        self.sweep(Some(directory.stored_by_checkpoints()?))?;
+        let _ = self.store.reserve(0);
+        Ok(())
+    }
+
+    /// Unless it is told which files the checkpoints need, it keeps all that they may.
+    fn sweep(&self, of_checkpoints: Option<HashSet<u64>>) -> Result<()> {
         let state = self.store.state();
         if !self.store.has_files() {
             return Ok(());
@@ -90,7 +102,12 @@ impl Applier<'_> {
                 applies.remove_all(&name)?;
             }
         }
-        self.store.sweep(&wanted)
+        #[cfg(target_os = "linux")]
+        let spares_shared = of_checkpoints.is_none() && self.store.has_checkpoints();
+        #[cfg(not(target_os = "linux"))]
+        let spares_shared = false;
+        wanted.extend(of_checkpoints.into_iter().flatten());
+        self.store.sweep(&wanted, spares_shared)
     }
 
     /// Removes the directory in which an apply kept its backups in the tree, if it is still there.

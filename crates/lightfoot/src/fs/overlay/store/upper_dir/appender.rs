@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::FallocateFlags;
 
-use crate::fs::overlay::store::journal::seal;
+use crate::fs::overlay::store::journal::{Extent, seal};
 
 const ROOM: u64 = 64 << 10;
 
@@ -17,7 +17,9 @@ pub(super) struct Appender {
     file: File,
     pub(super) len: u64,
     /// The journal's length when it was opened.
-    pub(super) first_len: u64,
+    pub(super) opened_len: u64,
+    /// Its length when it was written afresh.
+    pub(super) fresh_len: u64,
     /// The journal's length after its last seal.
     sealed_len: u64,
     allocated_len: u64,
@@ -25,13 +27,29 @@ pub(super) struct Appender {
 
 impl Appender {
     /// The first `len` bytes of `file` are whole frames.
-    pub(super) fn new(file: File, len: u64) -> io::Result<Appender> {
+    fn new(file: File, len: u64) -> io::Result<Appender> {
         if file.metadata()?.len() > len {
             file.set_len(len)?;
         }
-        let mut journal = Appender { file, len, first_len: len, sealed_len: len, allocated_len: 0 };
+        let mut journal = Appender {
+            file,
+            len,
+            opened_len: len,
+            fresh_len: len,
+            sealed_len: len,
+            allocated_len: 0,
+        };
         let _ = journal.keep_room(len);
         Ok(journal)
+    }
+
+    /// Goes on with an old journal, whose end may not be on storage.
+    pub(super) fn resume(file: File, extent: Extent) -> io::Result<Appender> {
+        Ok(Appender {
+            fresh_len: extent.fresh_len,
+            sealed_len: 0,
+            ..Appender::new(file, extent.len)?
+        })
     }
 
     /// As [`Appender::new`], but fails if the spare room cannot be had. A journal must not replace

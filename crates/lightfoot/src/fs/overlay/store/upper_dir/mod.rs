@@ -6,6 +6,7 @@
 //! `docs/overlay-format.md` lists the files.
 
 mod appender;
+mod checkpoints;
 mod reads_file;
 mod start;
 mod write;
@@ -20,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use super::APPLIES;
-use super::journal::replay;
+use super::journal::{Extent, Replayed, replay};
 use super::reads::{LastRead, ReadEntry};
 use super::state::State;
 use crate::api::Task;
@@ -29,6 +30,7 @@ use crate::fs::host::{Cache, Descriptor, Host, disk_of};
 use crate::sync::{Creator, Inheritance, LongMutex};
 use crate::types::{Errno, Error, Result, Timestamp};
 use appender::Appender;
+pub(crate) use checkpoints::{List, Saved};
 use reads_file::{READS_NAMES, ReadsFile};
 use write::RESERVE;
 
@@ -54,7 +56,8 @@ pub(crate) struct UpperDir {
     /// The journal has been written afresh, and the rename that put it in place may not be on
     /// storage.
     is_renamed: AtomicBool,
-    reads_file: Option<ReadsFile>,
+    reads_file: LongMutex<Option<ReadsFile>>,
+    pub(crate) checkpoints: LongMutex<List>,
 }
 
 fn refusal(errno: Errno, path: &Path, what: impl std::fmt::Display) -> Error {
@@ -68,7 +71,7 @@ pub(super) fn cannot_write(path: &Path, error: Error) -> Error {
 impl UpperDir {
     /// Checks the directory's format and takes its lock. With `may_make`, an absent or empty
     /// directory is set up.
-    fn claim(path: &Path, usage: UpperAccess, may_make: bool) -> Result<UpperDir> {
+    pub(crate) fn claim(path: &Path, usage: UpperAccess, may_make: bool) -> Result<UpperDir> {
         let cannot =
             |error: io::Error| refusal(Error::from(error).errno(), path, "cannot be opened");
         let foreign = || refusal(Errno::EINVAL, path, "is not a directory of lightfoot's changes");
@@ -119,7 +122,8 @@ impl UpperDir {
             usage,
             journal: LongMutex::new(None),
             is_renamed: AtomicBool::new(false),
-            reads_file: None,
+            reads_file: LongMutex::new(None),
+            checkpoints: LongMutex::default(),
         })
     }
 
@@ -140,35 +144,51 @@ impl UpperDir {
         &self.path
     }
 
-    /// Replays the journal, if there is one. Returns the state and the length of the good frames.
-    fn read(&self) -> Result<Option<(State, u64)>> {
+    /// Replays the journal, if there is one.
+    fn read(&self) -> Result<Option<(State, Extent)>> {
         match self.top()?.open(b"journal").and_then(|file| replay(&*file)) {
             Err(error) if error == Errno::ENOENT => Ok(None),
             Err(error) if error == Errno::EUCLEAN => {
                 Err(refusal(Errno::EUCLEAN, &self.path, "has a damaged journal"))
             }
             Err(error) => Err(refusal(error.errno(), &self.path, "cannot be read")),
-            Ok((mut state, len)) => {
+            Ok(Replayed { mut state, extent }) => {
                 // Format 1 did not record when the changes began, but it wrote this file then.
                 if state.history.since == Timestamp::default() {
                     state.history.since = self.format.metadata()?.modified()?.into();
                 }
-                Ok(Some((state, len)))
+                Ok(Some((state, extent)))
             }
         }
     }
 
     /// Loads how the lower files were when earlier users of the directory opened them.
-    pub(super) fn load_reads(&mut self) -> Result<HashMap<u64, LastRead>> {
+    pub(super) fn load_reads(&self) -> Result<HashMap<u64, LastRead>> {
         let loaded =
             self.is_locked().then(|| ReadsFile::load(&*self.top()?, &self.path)).transpose()?;
         let (reads_file, opened) = loaded.unwrap_or_default();
-        self.reads_file = reads_file;
+        *self.reads_file.lock() = reads_file;
         Ok(opened)
     }
 
+    /// As [`UpperDir::load_reads`], and writes nothing.
+    pub(crate) fn read_reads(&self) -> Result<HashMap<u64, LastRead>> {
+        Ok(reads_file::read_all(&*self.top()?)?.0)
+    }
+
+    /// Gives up the lock during `work`, waits for it again, and returns the state that the directory has by then.
+    pub(super) fn lend<T>(&self, work: impl FnOnce() -> T) -> Result<(T, State)> {
+        *self.journal.lock() = None;
+        self.format.unlock()?;
+        let outcome = work();
+        self.format.lock()?;
+        let (mut state, extent) =
+            self.read()?.ok_or_else(|| refusal(Errno::ENOENT, &self.path, "has been removed"))?;
+        self.recover(&mut state, extent).map(|()| (outcome, state))
+    }
+
     pub(super) fn append_reads(&self, entries: &[ReadEntry]) {
-        self.reads_file.as_ref().inspect(|file| file.append(entries));
+        self.reads_file.lock().as_ref().inspect(|file| file.append(entries));
     }
 
     pub(super) fn is_locked(&self) -> bool {
@@ -204,7 +224,15 @@ impl UpperDir {
     /// Removes lightfoot's files, and then the directory unless somebody has put more in it.
     pub(crate) fn remove(&self) -> Result<()> {
         let top = self.top()?;
-        let first = ["journal", "data", APPLIES, "journal.new", RESERVE.0, ".gitignore"];
+        let first = [
+            "journal",
+            "data",
+            APPLIES,
+            checkpoints::CHECKPOINTS,
+            "journal.new",
+            RESERVE.0,
+            ".gitignore",
+        ];
         for name in first.into_iter().chain(READS_NAMES).chain(["format"]) {
             let removed = top.remove_all(name.as_bytes());
             removed.map_err(|error| {

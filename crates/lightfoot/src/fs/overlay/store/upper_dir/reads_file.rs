@@ -48,6 +48,31 @@ fn rewrite(dir: &dyn DiskFile, all: &HashMap<u64, LastRead>) -> Result<()> {
     dir.remove_all(FORMAT_1_NAME.as_bytes())
 }
 
+/// The last read of each file, and whether the file is due to be compacted.
+pub(super) fn read_all(dir: &dyn DiskFile) -> Result<(HashMap<u64, LastRead>, bool)> {
+    let mut all = HashMap::new();
+    let mut take = |(key, entry): ReadEntry| {
+        _ = match entry {
+            Some(entry) => all.insert(key, entry),
+            None => all.remove(&key),
+        }
+    };
+    let earlier =
+        read(dir, FORMAT_1_NAME, |(key, fingerprint): (u64, Option<Format1<Fingerprint>>)| {
+            take((
+                key,
+                fingerprint.map(|fingerprint| LastRead {
+                    fingerprint: fingerprint.0,
+                    path: Vec::new(),
+                    predates_reset: false,
+                }),
+            ));
+        })?;
+    let count = read(dir, NAME, take)?;
+    let is_due = earlier != Some(0) || count.is_none_or(|count| count > 2 * all.len());
+    Ok((all, is_due))
+}
+
 impl ReadsFile {
     /// Reads the file, and compacts it if that is due. The file to append to is `None` if the disk
     /// has no room for it.
@@ -55,28 +80,8 @@ impl ReadsFile {
         dir: &dyn DiskFile,
         path: &Path,
     ) -> Result<(Option<ReadsFile>, HashMap<u64, LastRead>)> {
-        let mut all = HashMap::new();
-        let mut take = |(key, entry): ReadEntry| {
-            _ = match entry {
-                Some(entry) => all.insert(key, entry),
-                None => all.remove(&key),
-            }
-        };
-        let earlier =
-            read(dir, FORMAT_1_NAME, |(key, fingerprint): (u64, Option<Format1<Fingerprint>>)| {
-                take((
-                    key,
-                    fingerprint.map(|fingerprint| LastRead {
-                        fingerprint: fingerprint.0,
-                        path: Vec::new(),
-                        predates_reset: false,
-                    }),
-                ));
-            })?;
-        let count = read(dir, NAME, take)?;
-        if (earlier != Some(0) || count.is_none_or(|count| count > 2 * all.len()))
-            && rewrite(dir, &all).is_err()
-        {
+        let (all, is_due) = read_all(dir)?;
+        if is_due && rewrite(dir, &all).is_err() {
             let _ = dir.remove_all(NEW_NAME.as_bytes());
         }
         Ok((

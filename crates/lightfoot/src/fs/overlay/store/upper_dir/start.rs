@@ -9,15 +9,18 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::appender::Appender;
-use super::{FORMAT, UpperAccess, UpperDir, cannot_write, refusal};
+use super::{FORMAT, List, UpperAccess, UpperDir, cannot_write, refusal};
 use crate::fs::host::Descriptor;
 use crate::fs::overlay::patterns::Patterns;
-use crate::fs::overlay::store::journal::{Frame, Frames};
+use crate::fs::overlay::store::journal::{Extent, Frame, Frames};
 use crate::fs::overlay::store::record::{Op, Record, Settings};
 use crate::fs::overlay::store::state::State;
 use crate::fs::overlay::store::wire::Wire;
 use crate::fs::overlay::store::{hex_name, is_full};
 use crate::types::{Attributes, Errno, Result};
+
+/// A journal is written afresh at a start once it has this many steps that look at the whole state.
+const MAX_PRUNES: u64 = 32;
 
 /// Whether `root` is the directory that `state` knows as its lower tree, and is no longer at the
 /// recorded path.
@@ -78,7 +81,8 @@ impl UpperDir {
             ));
         }
         let directory = UpperDir::claim(path, UpperAccess::Change, true)?;
-        let (mut state, len) = directory.read()?.unwrap_or_else(|| (fresh.clone(), 0));
+        let (mut state, extent) =
+            directory.read()?.unwrap_or_else(|| (fresh.clone(), Extent::default()));
         let root = &fresh[fresh.root()].attributes;
         if state.settings.lower != fresh.settings.lower
             && (fresh.settings.lower.is_empty() || !has_moved_to(&state, root))
@@ -102,26 +106,31 @@ impl UpperDir {
             return Err(refusal(Errno::EINVAL, path, what));
         }
         (state.settings.lower, state.settings.patterns) = (fresh.settings.lower, patterns);
-        directory.recover(&mut state, len).map(|()| (directory, state))
+        directory.recover(&mut state, extent).map(|()| (directory, state))
     }
 
     /// Opens a directory that has changes, with no overlay to check it against.
     pub(crate) fn open(path: &Path, usage: UpperAccess) -> Result<(UpperDir, State)> {
         let directory = UpperDir::claim(path, usage, false)?;
-        let (mut state, len) =
+        let (mut state, extent) =
             directory.read()?.ok_or_else(|| refusal(Errno::ENOENT, path, "has no changes yet"))?;
         if usage == UpperAccess::Change {
-            directory.recover(&mut state, len)?;
+            directory.recover(&mut state, extent)?;
+        } else {
+            *directory.checkpoints.lock() = List::read(path)?;
         }
         Ok((directory, state))
     }
 
     /// Makes the data files and the state agree after a crash, and opens the journal for writing.
-    /// The first `len` bytes of the journal are good.
     ///
     /// If a data file is missing, a copied-up file shows its original again, and a new file is
     /// empty.
-    fn recover(&self, state: &mut State, len: u64) -> Result<()> {
+    pub(super) fn recover(&self, state: &mut State, extent: Extent) -> Result<()> {
+        self.recover_checkpoints(extent.len)?;
+        // A file must not get the number of another that a checkpoint has.
+        let last_ino = self.checkpoints.lock().all.last().map(|last| last.last_ino);
+        state.skip_inos_to(last_ino.unwrap_or(0));
         let (top, mut mended) = (
             self.top()?,
             vec![Op::Settings(state.settings.clone()), Op::History(state.history.clone())],
@@ -149,15 +158,19 @@ impl UpperDir {
         if format != FORMAT.as_bytes() {
             self.format.write_all_at(FORMAT.as_bytes(), 0).and_then(|()| self.format.sync_all())?;
         }
-        match self.rewrite(state) {
-            // With no room for a new journal, append to the old one.
-            Err(error) if is_full(&error) && len > 0 => {
+        // A checkpoint keeps the journal that it is in, so a new one at each start would store the state again and again.
+        let goes_on = last_ino.is_some() && extent.len > 0 && extent.prunes < MAX_PRUNES;
+        match (!goes_on).then(|| self.rewrite(state)) {
+            Some(Ok(fresh)) => *self.journal.lock() = Some(fresh),
+            Some(Err(error)) if !is_full(&error) || extent.len == 0 => return Err(error),
+            // With no room for a new journal, it appends to the old one too.
+            _ => {
                 let file = File::options().write(true).open(self.path.join("journal"))?;
-                *self.journal.lock() = Some(Appender::new(file, len)?);
-                mended.push(Op::Prune);
+                *self.journal.lock() = Some(Appender::resume(file, extent)?);
+                mended.extend((extent.has_garbage || !goes_on).then_some(Op::Prune));
                 self.append(state, &mended, true)?;
+                self.journal.lock().iter_mut().for_each(|journal| journal.opened_len = journal.len);
             }
-            fresh => *self.journal.lock() = Some(fresh?),
         }
         // The directory works without the following, so errors are ignored.
         if top.status_of(b".gitignore")?.is_none_or(|file| file.attributes.size == 0) {

@@ -30,10 +30,13 @@ impl UpperDir {
     pub(crate) fn append(&self, state: &State, ops: &[Op], frees_space: bool) -> Result<()> {
         let (mut journal, frame) = (self.journal.lock(), frame::<Op>(ops));
         let journal = journal.as_mut().ok_or(Errno::EROFS)?;
-        if journal.len > 2 * journal.first_len + SLACK {
+        if journal.len > 2 * journal.fresh_len + SLACK {
+            // A checkpoint may be in the old journal.
+            let has_checkpoints = !self.checkpoints.lock().all.is_empty();
+            let _ = has_checkpoints.then(|| journal.sync());
             match self.rewrite(state) {
-                Ok(fresh) => *journal = fresh,
-                Err(_) => journal.first_len = journal.len,
+                Ok(fresh) => (*journal, journal.opened_len) = (fresh, 0),
+                Err(_) => journal.fresh_len = journal.len,
             }
         }
         if journal.len / RESERVE_STEP != (journal.len + frame.len() as u64) / RESERVE_STEP {
@@ -90,7 +93,7 @@ impl UpperDir {
     }
 
     pub(crate) fn sync_all(&self) -> Result<()> {
-        if self.journal.lock().as_ref().is_some_and(|journal| journal.len > journal.first_len) {
+        if self.journal.lock().as_ref().is_some_and(|journal| journal.len > journal.opened_len) {
             rustix::fs::syncfs(&self.format).map_err(io::Error::from)?;
         }
         Ok(())
