@@ -16,8 +16,9 @@ use std::{io, thread};
 
 use fuser::{INodeNo, Notifier};
 use lightfoot::Event;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use crate::echo::Heard;
 use crate::nodes::{InoMap, Nodes};
 
 /// A reply that was sent less than this long ago may not have been processed by the kernel yet.
@@ -58,6 +59,8 @@ pub(crate) struct Invalidator {
     /// and the kernel is told not to cache it.
     pub(crate) events: AtomicU64,
     kernel: OnceLock<(Notifier, Sender<Notification>)>,
+    /// It is told of each change once the kernel has been.
+    pub(crate) echo: Mutex<Option<Sender<Heard>>>,
 }
 
 impl Invalidator {
@@ -67,6 +70,7 @@ impl Invalidator {
             mounts: RwLock::default(),
             events: AtomicU64::new(0),
             kernel: OnceLock::new(),
+            echo: Mutex::new(None),
         }
     }
 
@@ -136,13 +140,20 @@ impl Invalidator {
         self.kernel.get().map(|(kernel, _)| kernel.inval_inode(INodeNo(id), -1, 0));
     }
 
+    pub(crate) fn tell_echo(&self, heard: impl IntoIterator<Item = Heard>) {
+        self.echo
+            .lock()
+            .as_ref()
+            .inspect(|echo| heard.into_iter().for_each(|one| _ = echo.send(one)));
+    }
+
     /// The node ids of one file: one for each mount of its filesystem.
     fn ids(&self, dev: u64, ino: u64) -> Vec<u64> {
         self.mounts
             .read()
             .iter()
             .filter(|mount| mount.dev == dev)
-            .map(|mount| mount.ino_map.id(ino))
+            .map(|mount| self.nodes.id(mount.ino_map, ino))
             .collect()
     }
 
@@ -155,11 +166,18 @@ impl Invalidator {
                 for dir in self.ids(*dev, *dir) {
                     if self.nodes.with(dir, |dir| dir.absent.remove(&name[..])).is_some() {
                         expire(kernel, dir, name);
+                        self.tell_echo([Heard::Name(dir, name[..].into())]);
                     }
                 }
             }
             Event::File { dev, ino, .. } => {
-                self.ids(*dev, *ino).into_iter().for_each(|id| self.notify_inode(kernel, id, false))
+                for id in self.ids(*dev, *ino) {
+                    let names = self.nodes.with(id, |node| node.names.clone()).unwrap_or_default();
+                    self.notify_inode(kernel, id, false);
+                    self.tell_echo(
+                        names.into_iter().map(|(dir, name)| Heard::Former(dir, name, id)),
+                    );
+                }
             }
             _ => self.nodes.ids().into_iter().for_each(|id| self.notify_inode(kernel, id, true)),
         }

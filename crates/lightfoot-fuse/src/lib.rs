@@ -22,6 +22,7 @@ mod arrivals;
 mod attributes;
 mod busy_poll;
 mod caller;
+mod echo;
 mod fh_table;
 mod invalidate;
 mod lru;
@@ -34,4 +35,5 @@ mod session;
 mod waiters;
 mod watchdog;
 
+pub use echo::Echo;
 pub use session::{Mounted, Options, open_device};

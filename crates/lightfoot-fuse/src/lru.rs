@@ -49,6 +49,10 @@ impl<T> Lru<T> {
         young.remove(&id).or_else(|| old.remove(&id))
     }
 
+    pub(crate) fn take_all(&self) -> [HashMap<u64, Arc<T>>; 2] {
+        std::mem::take(&mut self.maps.lock())
+    }
+
     pub(crate) fn into_all(self) -> impl Iterator<Item = Arc<T>> {
         self.maps.into_inner().into_iter().flat_map(HashMap::into_values)
     }

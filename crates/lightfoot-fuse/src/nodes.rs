@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Instant, SystemTime};
 
 use lightfoot::{Errno, Handle, Metadata, Result};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 pub(crate) const ROOT: u64 = 1;
 const SHARDS: usize = 64;
@@ -66,25 +66,33 @@ pub(crate) fn data_version(file: &Metadata) -> DataVersion {
     (file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
 }
 
-pub(crate) struct Nodes([Mutex<HashMap<u64, Node>>; SHARDS]);
+pub(crate) struct Nodes {
+    shards: [Mutex<HashMap<u64, Node>>; SHARDS],
+    /// The ids that have changed places in a [rebinding](Nodes::rebind): from each file's own to the one that it has, and back.
+    aliases: RwLock<[HashMap<u64, u64>; 2]>,
+}
 
 impl Nodes {
     pub(crate) fn new(root: Handle) -> Nodes {
-        let nodes = Nodes(std::array::from_fn(|_| Mutex::default()));
+        let nodes =
+            Nodes { shards: std::array::from_fn(|_| Mutex::default()), aliases: RwLock::default() };
         nodes.remember(ROOT, root, None, None);
         nodes
     }
 
     fn shard(&self, id: u64) -> MutexGuard<'_, HashMap<u64, Node>> {
-        self.0[id as usize % SHARDS].lock()
+        self.shards[id as usize % SHARDS].lock()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.iter().map(|shard| shard.lock().len()).sum()
+        self.shards.iter().map(|shard| shard.lock().len()).sum()
     }
 
     pub(crate) fn ids(&self) -> Vec<u64> {
-        self.0.iter().flat_map(|shard| shard.lock().keys().copied().collect::<Vec<_>>()).collect()
+        self.shards
+            .iter()
+            .flat_map(|shard| shard.lock().keys().copied().collect::<Vec<_>>())
+            .collect()
     }
 
     pub(crate) fn with<T>(&self, id: u64, look: impl FnOnce(&mut Node) -> T) -> Option<T> {
@@ -137,6 +145,40 @@ impl Nodes {
         generation
     }
 
+    /// The id of the file with this inode number.
+    pub(crate) fn id(&self, ino_map: InoMap, ino: u64) -> u64 {
+        let own = ino_map.id(ino);
+        self.aliases.read()[0].get(&own).copied().unwrap_or(own)
+    }
+
+    /// Makes the node `id` stand for another file, whose id would be `own_id`. The file that had `id` gets the other's.
+    pub(crate) fn rebind(
+        &self,
+        id: u64,
+        own_id: u64,
+        handle: Handle,
+        birth_time: Option<SystemTime>,
+    ) {
+        let former = self.with(id, |node| {
+            (node.birth_time, node.cached_version) = (birth_time, None);
+            std::mem::replace(&mut node.handle, handle)
+        });
+        drop(former);
+        let [to, from] = &mut *self.aliases.write();
+        let (freed, displaced) =
+            (to.get(&own_id).map_or(own_id, |id| *id), from.get(&id).map_or(id, |own| *own));
+        to.extend([(displaced, freed), (own_id, id)]);
+        from.extend([(freed, displaced), (id, own_id)]);
+    }
+
+    /// As [`Nodes::remember`], for a node that is known.
+    pub(crate) fn count_lookup(&self, id: u64) -> Option<u64> {
+        self.with(id, |node| {
+            node.lookups += 1;
+            node.generation
+        })
+    }
+
     /// Records that the name `from` was removed, or renamed to `to`.
     pub(crate) fn rename(&self, id: u64, from: (u64, &[u8]), to: Option<(u64, &[u8])>) {
         self.with(id, |node| {
@@ -171,6 +213,6 @@ impl Nodes {
     }
 
     pub(crate) fn clear(&self) {
-        self.0.iter().for_each(|shard| drop(std::mem::take(&mut *shard.lock())));
+        self.shards.iter().for_each(|shard| drop(std::mem::take(&mut *shard.lock())));
     }
 }

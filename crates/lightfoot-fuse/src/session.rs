@@ -12,6 +12,7 @@ use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
 use lightfoot::Task;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::echo::Echo;
 use crate::mapped_ids::MappedIds;
 use crate::protocol::{Features, Protocol, SharedServer};
 use crate::server::Server;
@@ -206,6 +207,38 @@ impl Mounted {
     /// How many files and directories the kernel remembers. Each takes memory, and keeps its mount busy.
     pub fn remembered(&self) -> usize {
         self.shared.read().as_ref().map_or(0, |server| server.nodes.len())
+    }
+
+    /// Holds programs' requests back during `work`, which may replace any of the served files, as an overlay's apply does.
+    /// With [`Options::skip_opens`] the server has no file open meanwhile. `work` must not use the mount.
+    ///
+    /// Afterwards each file or directory that a program has open is the one that has its path by then. It keeps its inode number.
+    pub fn pause<T>(&self, work: impl FnOnce() -> T) -> T {
+        let paused = self.shared.write();
+        let Some(server) = &*paused else { return work() };
+        let invalidator = Arc::clone(&server.invalidator);
+        // A request that is held back may have a lock in the kernel that a notification needs.
+        let ((outcome, heard), _) = invalidator.forward_events(|| {
+            let (held, outcome) = (server.let_go(), work());
+            (outcome, server.find_again(held))
+        });
+        drop(paused);
+        let (sent, is_sent) = std::sync::mpsc::channel::<()>();
+        invalidator.after_queued(|| drop(sent));
+        let _ = is_sent.recv();
+        invalidator.tell_echo(heard);
+        outcome
+    }
+
+    /// Lets inotify on the mount report the changes that do not come through it, for as long as the result lives.
+    ///
+    /// `root` is the directory that shows the task's root, opened in any way. A change is reported a few milliseconds
+    /// later, as a removal, a creation or a write. Only the directories that programs have looked up are covered.
+    ///
+    /// # Errors
+    /// If the mount has an echo already, or a thread cannot be started.
+    pub fn echo(&self, root: OwnedFd) -> io::Result<Echo> {
+        Echo::start(&self.shared, root)
     }
 
     /// Unmounts, and lets go of the task and of all files and locks. Programs that still use the

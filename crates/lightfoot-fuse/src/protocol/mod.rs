@@ -158,7 +158,17 @@ impl Protocol {
         make: impl FnOnce(lightfoot::Task, Location) -> Result<()>,
     ) {
         self.reply_entry(request, reply, |server| {
-            server.make(at.0.0, at.1.as_bytes(), |at| make(server.creator_task(creator)?, at))
+            let is_echo = server.pretence.is_echo(request.pid());
+            server.make(at.0.0, at.1.as_bytes(), |at| {
+                if is_echo { Ok(()) } else { make(server.creator_task(creator)?, at) }
+            })
+        });
+    }
+
+    fn remove(&self, request: &Request, reply: ReplyEmpty, at: (INodeNo, &OsStr), is_dir: bool) {
+        self.reply_empty(request, reply, |server| match server.pretence.is_echo(request.pid()) {
+            true => server.pretend_removal(),
+            false => server.remove(at.0.0, at.1.as_bytes(), is_dir),
         });
     }
 

@@ -76,7 +76,10 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.reply_entry(request, reply, |server| server.lookup(parent.0, name.as_bytes()));
+        self.reply_entry(request, reply, |server| match server.pretence.is_echo(request.pid()) {
+            true => server.pretend_lookup(parent.0, name.as_bytes()),
+            false => server.lookup(parent.0, name.as_bytes()),
+        });
     }
 
     fn forget(&self, request: &Request, id: INodeNo, lookups: u64) {
@@ -122,7 +125,11 @@ impl fuser::Filesystem for Protocol {
         let (times, file) = ((set_time(accessed), set_time(modified)), file.map(|file| file.0));
         let caller = Caller::of(request);
         let new = SetAttr { caller, mode, owner: (uid, gid), size, times, file, drops_set_id };
-        answer!(self, reply, self.serve(request, |server| server.set_attributes(id.0, new)), (attributes, ttl) => reply.attr(&ttl, &attributes));
+        let set = self.serve(request, |server| match server.pretence.is_echo(request.pid()) {
+            true => server.attributes(id.0),
+            false => server.set_attributes(id.0, new),
+        });
+        answer!(self, reply, set, (attributes, ttl) => reply.attr(&ttl, &attributes));
     }
 
     fn readlink(&self, request: &Request, id: INodeNo, reply: ReplyData) {
@@ -193,11 +200,11 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.reply_empty(request, reply, |server| server.remove(parent.0, name.as_bytes(), false));
+        self.remove(request, reply, (parent, name), false);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.reply_empty(request, reply, |server| server.remove(parent.0, name.as_bytes(), true));
+        self.remove(request, reply, (parent, name), true);
     }
 
     fn rename(
@@ -610,7 +617,12 @@ impl fuser::Filesystem for Protocol {
     }
 
     fn statfs(&self, request: &Request, id: INodeNo, reply: ReplyStatfs) {
-        answer!(self, reply, self.serve(request, |server| server.task.statfs(server.nodes.handle(id.0)?)), space => {
+        let space = self.serve(request, |server| {
+            // This is how the echo thread learns that it is recognised.
+            server.pretence.is_echo(request.pid());
+            server.task.statfs(server.nodes.handle(id.0)?)
+        });
+        answer!(self, reply, space, space => {
             let (block, name_max) = (space.block_size as u32, space.name_max as u32);
             reply.statfs(space.blocks, space.free_blocks, space.available_blocks, space.inodes, space.free_inodes, block, name_max, block);
         });

@@ -92,7 +92,7 @@ impl Server {
             let entry = entry.as_ref().map_err(Clone::clone)?;
             if !emit(DirEntry {
                 name: entry.name(),
-                id: ino_map.id(entry.ino()),
+                id: self.nodes.id(ino_map, entry.ino()),
                 file_type: entry.file_type(),
                 next: entry.cookie(),
             }) {

@@ -8,6 +8,8 @@ mod files;
 mod flags;
 mod listing;
 mod locks;
+mod pause;
+mod pretend;
 mod xattrs;
 
 use std::collections::HashMap;
@@ -35,6 +37,7 @@ use crate::waiters::Waiters;
 pub(crate) use files::{Access, CopySide, Position};
 use locks::LockFiles;
 pub(crate) use locks::{Conflict, Lock, Target};
+pub(crate) use pretend::Former;
 
 /// The most tasks that [`Server::creator_task`] caches.
 const MAX_CREATORS: usize = 64;
@@ -64,6 +67,7 @@ pub(crate) struct Server {
     /// The kernel's root directory holds only the view's root, which has a node id of its own.
     nests_root: bool,
     pub(crate) invalidator: Arc<Invalidator>,
+    pub(crate) pretence: pretend::Pretence,
     subscription: Subscription,
     creators: Mutex<HashMap<Creator, Task>>,
 }
@@ -130,6 +134,7 @@ impl Server {
             mapped_ids,
             nests_root,
             invalidator,
+            pretence: Default::default(),
             subscription,
             creators,
         };
@@ -137,6 +142,7 @@ impl Server {
     }
 
     pub(crate) fn stop(self) -> Result<()> {
+        *self.invalidator.echo.lock() = None;
         self.waiters.stop();
         self.lock_files.lock().clear();
         self.nodes.clear();
@@ -261,7 +267,7 @@ impl Server {
     pub(crate) fn register_node(&self, handle: Handle, at: Option<(u64, &[u8])>) -> Result<Entry> {
         let (mount, (metadata, attr_ttl)) =
             (self.mount_of(&handle)?, self.metadata_with_ttl(&handle)?);
-        let id = mount.ino_map.id(metadata.ino());
+        let id = self.nodes.id(mount.ino_map, metadata.ino());
         let generation = self.nodes.remember(id, handle, metadata.created().ok(), at);
         Ok(Entry {
             attributes: file_attr(id, &metadata),
@@ -312,7 +318,10 @@ impl Server {
     /// The node id of the file at a name, if there is one.
     fn id_at(&self, at: Location) -> Option<u64> {
         let found = self.task.handle(at.follow(false)).ok()?;
-        Some(self.mount_of(&found).ok()?.ino_map.id(self.task.metadata(&found).ok()?.ino()))
+        Some(
+            self.nodes
+                .id(self.mount_of(&found).ok()?.ino_map, self.task.metadata(&found).ok()?.ino()),
+        )
     }
 
     pub(crate) fn remove(&self, parent: u64, name: &[u8], is_dir: bool) -> Result<()> {
