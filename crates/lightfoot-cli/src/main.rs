@@ -50,16 +50,32 @@ enum Command {
     Put(files::copy::PutArgs),
     /// Serve the mounts to other programs, through FUSE
     Mount(serve::Args),
-    /// Run a command with an overlay on the current directory
+    /// Run a command, and hold its changes back until you apply them
     Run(run::Args),
-    /// List what has been changed in an overlay
+    /// List the pending changes, or those between two checkpoints
     Diff(review::diff::Args),
-    /// Write an overlay's changes to the real tree
+    /// Write the pending changes to the real files
     Apply(review::apply::Args),
-    /// Take back the last apply
+    /// Throw the pending changes away, or some of them
+    Discard(review::undo::DiscardArgs),
+    /// List the commands, checkpoints and applies so far
+    Log(review::history::LogArgs),
+    /// Take back the last command, discard or apply
     Undo(review::undo::Args),
-    /// Throw an overlay's changes away
-    Discard(review::SetArgs),
+    /// Repeat what was last undone
+    Redo(review::SetArgs),
+    /// Mark the changes as they are now, from inside a run or outside
+    Checkpoint(review::history::CheckpointArgs),
+    /// Go back, or forward, to a checkpoint
+    Restore(review::history::RestoreArgs),
+    /// Start another set of changes from a checkpoint
+    Branch(review::history::BranchArgs),
+    /// List every directory's sets of changes, or prune them
+    List(review::sets::ListArgs),
+    /// End the server that `run --keep` has left
+    Stop(review::SetArgs),
+    /// Let this project's .lightfoot.toml loosen the protection
+    Trust,
     /// Make and check FreeBSD disk images
     #[command(subcommand)]
     Ufs(ufs::Command),
@@ -108,7 +124,15 @@ fn main() -> ExitCode {
         Command::Diff(args) => review::diff::run(args),
         Command::Apply(args) => review::apply::run(args),
         Command::Undo(args) => review::undo::run(args),
-        Command::Discard(set) => review::undo::discard(set),
+        Command::Discard(args) => review::undo::discard(args),
+        Command::Log(args) => review::history::log(args),
+        Command::Redo(set) => review::history::redo(set),
+        Command::Checkpoint(args) => review::history::checkpoint(args),
+        Command::Restore(args) => review::history::restore(args),
+        Command::Branch(args) => review::history::branch(args),
+        Command::List(args) => review::sets::list(args),
+        Command::Stop(set) => review::sets::stop(set),
+        Command::Trust => review::sets::trust(),
         Command::Ufs(command) => ufs::run(command),
         #[cfg(feature = "wasm")]
         Command::Wasm(args) => wasm::run(args),

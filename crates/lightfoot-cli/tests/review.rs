@@ -54,7 +54,7 @@ fn changes_are_listed_applied_and_gone() {
             .contains("--- a/edited\n+++ b/edited\n@@ -1 +1,2 @@\n old\n+new\n")
     );
 
-    shell.fail("apply --upper changes gone", 0, "Applied changes to 1 name in");
+    shell.fail("apply --upper changes gone", 0, "Applied changes to 1 path in");
     shell.fail("apply --upper changes /elsewhere", 2, "is not in");
     assert_eq!(shell.host().read("tree/edited").unwrap(), b"old\n");
     shell.succeed("apply --upper changes");

@@ -58,8 +58,7 @@ impl Conflict {
         Conflict::new(path, kind)
     }
 
-    /// The path in the real tree, from its root. A later release may also give absolute paths, for
-    /// files outside the tree.
+    /// The path in the real tree, from its root. It is absolute for a file outside the tree.
     pub fn path(&self) -> &Path {
         &self.path
     }

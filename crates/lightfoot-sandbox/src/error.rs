@@ -36,8 +36,8 @@ pub enum ErrorKind {
     /// The directory that the changes were made to is no longer at its path. Another one may have
     /// taken that path since the sandbox was opened.
     TreeMissing,
-    /// The set of changes is locked by a session or by another call. It has no other meaning, so the
-    /// call can be repeated until that has ended.
+    /// The set of changes is locked by another call, or by sessions that this one cannot share it with. It has no other
+    /// meaning, so the call can be repeated until that has ended.
     Busy,
     /// git has a lock file on something that an apply or an undo would write. [`Error::path`] names it.
     /// If that git was killed, the file stays until the user removes it.
@@ -57,6 +57,8 @@ pub enum ErrorKind {
     Cancelled,
     /// There is no apply that can be undone.
     NoApplyToUndo,
+    /// The history has no event that can be undone, or redone.
+    NothingToUndo,
     /// Any other failure, such as one of the disk or of git. A later release may give some of these
     /// a kind of their own.
     Other,

@@ -8,6 +8,18 @@ use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// The text with its control characters escaped.
+pub(crate) fn printable(text: &str) -> String {
+    let escape = |letter: char| {
+        if matches!(letter, '"' | '\\') {
+            letter.into()
+        } else {
+            quoted(letter.encode_utf8(&mut [0; 4]).as_bytes()).trim_matches('"').to_owned()
+        }
+    };
+    text.chars().map(escape).collect()
+}
+
 /// Returns the name itself if it is plain text. Otherwise returns it in double quotes with C's
 /// escapes, as git does.
 pub fn quoted(name: &[u8]) -> String {

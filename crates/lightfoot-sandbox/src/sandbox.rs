@@ -12,6 +12,7 @@ use lightfoot::overlay::ChangeSet;
 
 use crate::error::{Error, ErrorKind, Result, ensure_input, public};
 use crate::git;
+use crate::history::branch;
 use crate::listing::entries;
 use crate::state::{self, StateDir};
 use crate::warning::Warning;
@@ -88,15 +89,6 @@ impl Builder {
         Builder { moved_from: Some(old_dir.into()), ..self }
     }
 
-    /// The directory in which the set is kept, or would be. Unlike [`Builder::open`], this changes
-    /// nothing on disk.
-    ///
-    /// Only the `lightfoot` command uses this. It is not part of the stable API.
-    #[doc(hidden)]
-    pub fn locate(&self) -> Result<PathBuf> {
-        public(|| Ok(self.resolve()?.upper))
-    }
-
     /// Finds the set of changes, which need not exist yet. If the tree has been renamed since the
     /// changes were made, the set is moved along.
     ///
@@ -107,6 +99,7 @@ impl Builder {
     pub fn open(&self) -> Result<Sandbox> {
         public(|| {
             let mut sandbox = self.resolve()?;
+            sandbox.complete_branch()?;
             match &self.moved_from {
                 Some(old) => {
                     sandbox.take_over(old).map_err(Error::of_locking)?;
@@ -197,11 +190,17 @@ impl Sandbox {
     /// This reads no changes, so it is cheap.
     pub fn exists(&self) -> bool {
         self.upper.exists() && (self.name.is_none() || !state::is_idle(&self.upper))
+            || self.name.is_some() && branch::is_pending(&self.upper)
     }
 
     /// The sorted names of the tree's named sets that [exist](Sandbox::exists).
     pub fn names(&self) -> Vec<String> {
-        let sets = self.state.iter().flat_map(|state| entries(&state.sets_of(&self.tree)));
+        let sets = self
+            .state
+            .iter()
+            .map(|state| state.sets_of(&self.tree))
+            .inspect(|sets| branch::complete_all(sets));
+        let sets = sets.flat_map(|sets| entries(&sets));
         let mut names: Vec<_> = sets
             .filter(|set| !state::is_idle(set) && set.join("format").exists())
             .filter_map(|set| Some(set.file_name()?.to_str()?.to_owned()))
@@ -216,6 +215,22 @@ impl Sandbox {
     pub fn enclosing_tree(&self) -> Option<&Path> {
         let (state, name) = self.in_state_dir()?;
         self.tree.ancestors().skip(1).find(|dir| state::is_active(&state.sets_of(dir).join(name)))
+    }
+
+    /// The sandbox of one [part](crate::parts) of a set.
+    pub(crate) fn of_part(root: &Path, upper: &Path) -> Sandbox {
+        let (tree, upper) = (root.to_owned(), upper.to_owned());
+        Sandbox { tree, upper, name: None, state: None, accepted_tree: None, warnings: Vec::new() }
+    }
+
+    /// The tree's set of another name. Nothing on disk is looked at.
+    pub(crate) fn sibling(&self, name: &str) -> anyhow::Result<Sandbox> {
+        let builder = Sandbox::builder(&self.tree).name(name);
+        self.state.iter().fold(builder, |builder, state| builder.state_dir(&state.0)).resolve()
+    }
+
+    fn complete_branch(&self) -> Result<()> {
+        public(|| if self.name.is_some() { branch::complete(&self.upper) } else { Ok(()) })
     }
 
     /// The state directory and the set's name in it, unless the caller has chosen where the set is.
@@ -262,6 +277,7 @@ impl Sandbox {
     /// uses the set starts with this, since the directory may have been replaced after `open`.
     pub(crate) fn check_owner(&self) -> Result<()> {
         let Some((state, _)) = self.in_state_dir() else { return Ok(()) };
+        self.complete_branch()?;
         let is_accepted =
             self.accepted_tree.is_some() && self.accepted_tree == state::identity(&self.tree);
         if is_accepted || state.check_owner(&self.upper, &self.tree) {
@@ -299,15 +315,5 @@ impl Sandbox {
             }
             set => Ok(set?),
         }
-    }
-
-    /// Marks a set that has no changes left as idle. One in a chosen directory stays as it is.
-    pub(crate) fn set_idle(&self, set: &ChangeSet) -> anyhow::Result<()> {
-        if self.in_state_dir().is_some() {
-            state::outdate_reviews(&self.upper);
-            set.reset()?;
-            state::mark_idle(&self.upper);
-        }
-        Ok(())
     }
 }

@@ -4,17 +4,19 @@
 //! STATE/swept             an empty file, last written by the last sweep
 //! STATE/HASH/             one tree's sets; HASH is the SHA-1 of the tree's path
 //! STATE/HASH/@hidden      the patterns that the tree's last session hid
+//! STATE/HASH/@trusted     the SHA-256 of the tree's `.lightfoot.toml`, once the user has trusted it
 //! STATE/HASH/NAME/        a set: the overlay's upper directory. The unnamed one is `@default`
 //! STATE/HASH/NAME/tree    the inode number and birth time of the tree
+//! STATE/HASH/NAME/path    the tree's path, for listing the sets
 //! STATE/HASH/NAME/idle    an empty file, present if the set has no changes left
 //! ```
 //!
-//! An idle set is kept for a week, because it still has the files that an undo needs, and the record
+//! An idle set is kept for a week, because it still has the history, and the record
 //! of which files the commands have read.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs};
@@ -23,12 +25,16 @@ use anyhow::Result;
 use lightfoot::overlay::ChangeSet;
 
 use crate::git;
+use crate::history::{branch, record};
 use crate::listing::entries;
+use crate::parts::{Area, OUTSIDE};
 
 const IDLE: &str = "idle";
 const IDENTITY: &str = "tree";
-/// No set's name can start with `@`, so these two never clash with one.
+const PATH: &str = "path";
+/// No set's name can start with `@`, so these three never clash with one.
 const HIDDEN: &str = "@hidden";
+const TRUSTED: &str = "@trusted";
 pub const UNNAMED: &str = "@default";
 const SWEPT: &str = "swept";
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -82,13 +88,32 @@ pub fn identity(tree: &Path) -> Option<String> {
 /// Records which directory the set belongs to. If that fails, the set is known only by the tree's path.
 pub fn record_identity(set: &Path, tree: &Path) {
     let _ = identity(tree).map(|identity| fs::write(set.join(IDENTITY), identity));
+    record_path(set, tree);
+}
+
+pub fn record_path(set: &Path, tree: &Path) {
+    let _ = fs::write(set.join(PATH), tree.as_os_str().as_bytes());
+}
+
+pub fn recorded_path(set: &Path) -> Option<PathBuf> {
+    fs::read(set.join(PATH))
+        .ok()
+        .filter(|path| !path.is_empty())
+        .map(|path| OsStr::from_bytes(&path).into())
 }
 
 /// Removes a set, with the files that this crate keeps in it.
 pub fn remove(set: &Path) -> lightfoot::Result<()> {
+    set.parent().inspect(|sets| branch::complete_all(sets));
     ChangeSet::discard(set)?;
-    git::remove_baseline(set);
-    [IDLE, IDENTITY].iter().for_each(|name| _ = fs::remove_file(set.join(name)));
+    for part in Area::OUTSIDE.map(|area| area.dir_in(set)).iter().filter(|part| part.exists()) {
+        remove(part)?;
+    }
+    let _ = (fs::remove_dir(set.join(OUTSIDE)), fs::remove_dir_all(set.join(record::BASELINES)));
+    let _ = fs::remove_file(git::baseline_in(set));
+    [IDLE, IDENTITY, PATH, record::RESTORING, crate::run::SOCKET]
+        .iter()
+        .for_each(|name| _ = fs::remove_file(set.join(name)));
     // The directory stays if the user has put anything else in it.
     let _ = fs::remove_dir(set);
     Ok(())
@@ -129,8 +154,11 @@ impl StateDir {
         let new = sets.join(set.file_name().unwrap_or_default());
         if !is_active(&new) && ChangeSet::follow(set, tree, force)? {
             record_identity(set, tree);
+            // Branches that have not been used yet are only files that name this set.
+            set.parent().inspect(|sets| branch::complete_all(sets));
             new.exists().then(|| remove(&new)).transpose()?;
             fs::create_dir_all(&sets).and_then(|()| fs::rename(set, new))?;
+
             let _ = set.parent().map(fs::remove_dir);
         }
         Ok(())
@@ -144,6 +172,19 @@ impl StateDir {
             // The entry may be no set at all, or be in use.
             let _ = self.adopt(&set, tree, false);
         }
+    }
+
+    pub fn trusts(&self, tree: &Path, digest: &str) -> bool {
+        fs::read(self.sets_of(tree).join(TRUSTED)).is_ok_and(|trusted| trusted == digest.as_bytes())
+    }
+
+    pub fn trust(&self, tree: &Path, digest: &str) -> Result<()> {
+        let sets = self.sets_of(tree);
+        Ok(fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&sets)
+            .and_then(|()| fs::write(sets.join(TRUSTED), digest))?)
     }
 
     /// Records the patterns that a session hides. Returns those that the tree's last session hid and

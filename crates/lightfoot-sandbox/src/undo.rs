@@ -12,7 +12,11 @@ use lightfoot::overlay::{ChangeSet, LastApply, Undo};
 use crate::conflict::{Conflict, ConflictKind};
 use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::{self, Updates};
+use crate::history::{Cause, record};
+use crate::parts::{self, Locked, Part};
+use crate::quote::quoted_path;
 use crate::sandbox::Sandbox;
+use crate::selection::Selection;
 use crate::state;
 use crate::warning::Warning;
 
@@ -54,16 +58,24 @@ pub struct UndoneApply {
     pub warnings: Vec<Warning>,
 }
 
-/// What [`Sandbox::discard`] drops. There is nothing to choose yet.
+/// What [`Sandbox::discard`] drops.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-#[non_exhaustive]
-pub struct DiscardOptions {}
+pub struct DiscardOptions {
+    paths: Vec<PathBuf>,
+}
 
 impl DiscardOptions {
     /// All pending changes are dropped.
     pub fn new() -> DiscardOptions {
         DiscardOptions::default()
+    }
+
+    /// Drops only the changes at or below this path, and those that cannot be separated from them. It can be repeated.
+    /// A relative path starts at the tree's root.
+    pub fn path(mut self, path: impl Into<PathBuf>) -> DiscardOptions {
+        self.paths.push(path.into());
+        self
     }
 }
 
@@ -85,6 +97,8 @@ pub enum DiscardEvent<'a> {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Discarded {
+    /// Whether [`Sandbox::undo`] can bring the changes back.
+    pub can_undo: bool,
     /// The undo of an apply that had been interrupted.
     pub undone: Option<UndoneApply>,
     /// The directory with the user's files that an interrupted apply had replaced, if they could not
@@ -131,43 +145,94 @@ pub(crate) fn take_back(
     Ok(UndoneApply { conflicts: conflicts.collect(), saved, warnings, tree, was_forced: force })
 }
 
+/// Undoes the last apply of each of `parts`, the last one first.
+pub(crate) fn take_back_all(
+    tree: &Path,
+    parts: &[&Part],
+    options: &UndoApplyOptions,
+) -> anyhow::Result<UndoneApply> {
+    let (conflicts, saved, warnings) = Default::default();
+    let mut all = UndoneApply {
+        tree: tree.to_owned(),
+        was_forced: options.force,
+        conflicts,
+        saved,
+        warnings,
+    };
+    for (part, last) in parts.iter().rev().filter_map(|part| Some((part, part.set.last_apply()?))) {
+        let undone = take_back(&part.set, &part.upper, &last, options.force)?;
+        all.conflicts.extend(
+            undone.conflicts.iter().map(|one| Conflict::new(part.shown(one.path()), one.kind())),
+        );
+        all.saved.extend(undone.saved);
+        all.warnings.extend(undone.warnings);
+        all.tree = undone.tree;
+    }
+    Ok(all)
+}
+
+pub(crate) fn forget_applies(parts: &[Part]) -> Result<()> {
+    let forgotten = parts.iter().try_for_each(|part| part.set.forget_applies());
+    forgotten.map_err(|error| Error::if_ebusy(ErrorKind::UnfinishedApply, error))
+}
+
+/// Drops the changes at `paths`, all or none, or with no paths all changes.
+fn revert(parts: &[Part], paths: &[PathBuf]) -> anyhow::Result<()> {
+    let mut chosen = Vec::new();
+    for (part, paths) in parts::select(parts, paths) {
+        let changes = if paths.is_empty() { Vec::new() } else { part.set.diff()? };
+        chosen.push((part, Selection::new(&paths, &part.root, &changes)?));
+    }
+    let mut each = chosen
+        .iter()
+        .flat_map(|(part, selection)| selection.paths().iter().map(move |path| (part, path)));
+    each.try_for_each(|(part, path)| part.set.revert(path)).map_err(|error| {
+        for (part, last) in
+            parts.iter().filter_map(|part| Some((part, part.set.last_checkpoint()?)))
+        {
+            let _ = part.set.restore(last.number);
+        }
+        let kind = if error == Errno::EINVAL { ErrorKind::InvalidInput } else { ErrorKind::Other };
+        Error::from_chain(error.into()).with_kind(kind).into()
+    })
+}
+
 impl Sandbox {
     /// Takes back the last apply, even an interrupted one: its files, refs and index. Its changes are
-    /// then pending again. Call this again to take back earlier applies.
+    /// then pending again, below any later ones. Call this again to take back earlier applies.
     ///
     /// # Errors
     /// [`ErrorKind::NoApplyToUndo`], [`ErrorKind::TreeMissing`], [`ErrorKind::GitLocked`] even if
-    /// forced, and [`ErrorKind::Busy`] during a session.
+    /// forced, and [`ErrorKind::Busy`].
     pub fn undo_apply(&self, options: &UndoApplyOptions) -> Result<UndoneApply> {
         public(|| {
-            let set = self.lock_if_stored()?;
-            let Some((last, set)) = set.and_then(|set| Some((set.last_apply()?, set))) else {
+            let Some(locked) = self.lock_if_stored()? else {
                 let message = "there is no apply that can be undone";
                 return Err(Error::new(ErrorKind::NoApplyToUndo, message).into());
             };
-            state::mark_active(self.changes_dir())?;
-            take_back(&set, self.changes_dir(), &last, options.force)
+            let _ = record::catch_up(&locked.parts);
+            self.undo_last_apply(&locked, options)
         })
     }
 
     /// Frees the space that is held for [`Sandbox::undo_apply`]. No earlier apply can be undone afterwards.
     ///
     /// # Errors
-    /// [`ErrorKind::Busy`] during a session, and [`ErrorKind::UnfinishedApply`].
+    /// [`ErrorKind::Busy`] and [`ErrorKind::UnfinishedApply`].
     pub fn forget_applies(&self) -> Result<()> {
-        let Some(set) = self.lock_if_stored()? else { return Ok(()) };
-        set.forget_applies().map_err(|error| Error::if_ebusy(ErrorKind::UnfinishedApply, error))
+        self.lock_if_stored()?.map_or(Ok(()), |locked| forget_applies(&locked.parts))
     }
 
-    /// Drops all pending changes. If an apply was interrupted, the tree is put back first.
+    /// Drops pending changes. If an apply was interrupted, the tree is put back first.
     ///
-    /// Earlier applies can still be undone, unless the set is in a
-    /// [chosen directory](crate::Builder::changes_dir): that directory is removed.
+    /// It can be [undone](Sandbox::undo), so it frees no space until the history is [forgotten](Sandbox::forget_history).
+    /// But if all changes in a [chosen directory](crate::Builder::changes_dir) are dropped, and no session uses it, that
+    /// directory is removed.
     ///
     /// # Errors
-    /// [`ErrorKind::Busy`] during a session or an apply. [`ErrorKind::TreeMissing`] if another
-    /// directory has taken the tree's path since the sandbox was opened. A chosen directory that
-    /// holds no set of changes is an error, and is left alone. [`ErrorKind::GitLocked`] if that
+    /// [`ErrorKind::Busy`]. [`ErrorKind::UnknownPath`] and [`ErrorKind::InvalidInput`] for the selected paths.
+    /// [`ErrorKind::TreeMissing`] if another directory has taken the tree's path since the sandbox was opened. A chosen
+    /// directory that holds no set of changes is an error, and is left alone. [`ErrorKind::GitLocked`] if that
     /// prevents putting the tree back.
     pub fn discard(&self, options: &DiscardOptions) -> Result<Discarded> {
         self.discard_with(options, |_| ControlFlow::Continue(()))
@@ -185,36 +250,51 @@ impl Sandbox {
         options: &DiscardOptions,
         mut on_event: impl FnMut(DiscardEvent<'_>) -> ControlFlow<()>,
     ) -> Result<Discarded> {
-        let DiscardOptions {} = options;
         self.check_owner()?;
         if self.is_known_empty() {
             return Ok(Discarded::default());
         }
-        let discarded = match self.lock() {
-            Ok(set) => {
-                let discarded = self.roll_back_interrupted(&set, &mut on_event)?;
-                // A set with applies to undo is emptied and kept.
-                if self.in_state_dir().is_some()
-                    && set.last_apply().is_some()
-                    && set.revert("").is_ok()
-                    && self.set_idle(&set).is_ok()
-                {
-                    return Ok(discarded);
+        let (is_all, mut discarded) = (options.paths.is_empty(), Discarded::default());
+        match self.lock_parts() {
+            Ok(locked) => {
+                for part in locked.parts.iter().filter(|part| part.is_interrupted()) {
+                    discarded = Sandbox::roll_back_interrupted(part, &mut on_event)?;
                 }
-                discarded
+                let is_kept = !is_all || locked.is_in_use();
+                match (is_kept || self.in_state_dir().is_some())
+                    .then(|| public(|| self.drop_changes(&locked, &options.paths)))
+                {
+                    Some(Ok(can_undo)) => return Ok(Discarded { can_undo, ..discarded }),
+                    Some(Err(error)) if is_kept => return Err(error),
+                    _ => {}
+                }
             }
             // The lock's holder may be an apply, whose files for an undo must not be removed.
-            Err(error) if error.kind() == ErrorKind::Busy => return Err(error),
+            Err(error) if error.kind() == ErrorKind::Busy || !is_all => return Err(error),
             // A set that cannot be opened, as when its journal is damaged, can still be removed.
-            Err(_) => Discarded::default(),
-        };
+            Err(_) => {}
+        }
         Ok(Discarded { rescued: self.remove_set()?, ..discarded })
     }
 
-    /// Takes back the last apply of `set` if it was interrupted, by force if need be.
+    /// Returns whether that can be undone. All changes can be dropped even on a disk that has no room for the history.
+    fn drop_changes(&self, locked: &Locked, paths: &[PathBuf]) -> anyhow::Result<bool> {
+        let is_saved = match record::catch_up(&locked.parts) {
+            Err(error) if !paths.is_empty() => return Err(error),
+            saved => saved.is_ok(),
+        };
+        state::outdate_reviews(self.changes_dir());
+        revert(&locked.parts, paths)?;
+        let cause = Cause::Discard(paths.iter().map(|path| quoted_path(path)).collect());
+        let can_undo = is_saved
+            && record::has_unrecorded(&locked.parts)?
+            && record::record(&locked.parts, cause, None).is_ok();
+        self.tidy(locked).map(|()| can_undo)
+    }
+
+    /// Takes back the last apply of `part` if it was interrupted, by force if need be.
     fn roll_back_interrupted(
-        &self,
-        set: &ChangeSet,
+        Part { set, upper, .. }: &Part,
         on_event: &mut dyn FnMut(DiscardEvent) -> ControlFlow<()>,
     ) -> Result<Discarded> {
         let mut tell =
@@ -223,7 +303,7 @@ impl Sandbox {
             return Ok(Discarded::default());
         };
         tell(DiscardEvent::RollingBack {})?;
-        let undo = |force| take_back(set, self.changes_dir(), &last, force);
+        let undo = |force| take_back(set, upper, &last, force);
         match undo(false).or_else(|_| undo(true)) {
             Ok(undone) => {
                 tell(DiscardEvent::RolledBack(&undone))?;
@@ -259,10 +339,10 @@ impl Sandbox {
     }
 
     /// Locks the set even if it is idle. `None` if the state directory does not have it.
-    fn lock_if_stored(&self) -> Result<Option<ChangeSet>> {
+    pub(crate) fn lock_if_stored(&self) -> Result<Option<Locked>> {
         self.check_owner()?;
         (self.changes_dir().exists() || self.in_state_dir().is_none())
-            .then(|| self.lock())
+            .then(|| self.lock_parts())
             .transpose()
     }
 }

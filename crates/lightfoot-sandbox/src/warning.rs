@@ -35,13 +35,21 @@ pub enum Warning {
         /// Lines of a `.gitignore` file.
         patterns: Vec<OsString>,
     },
-    /// The tree's git directory lies outside the tree, so git's writes to it are not held back. In a
-    /// subdirectory of a checkout, git finds it only if told to look across filesystems.
+    /// The tree is a subdirectory of a checkout, so git can change files outside it, which is not held back.
     #[non_exhaustive]
     GitDirectoryOutside {
         /// The git directory.
         path: PathBuf,
     },
+    /// This `.lightfoot.toml` would loosen the protection, and has not been [trusted](crate::Project::trust).
+    #[non_exhaustive]
+    Untrusted {
+        /// The file.
+        path: PathBuf,
+    },
+    /// The set has changes to the home directory, and this session does not show them.
+    #[non_exhaustive]
+    NoLongerProtected {},
     /// The user edited this file after the command first read it, and the command has rewritten it.
     #[non_exhaustive]
     EditOverwritten {
@@ -108,9 +116,15 @@ impl fmt::Display for Warning {
             }
             Warning::GitDirectoryOutside { path } => write!(
                 f,
-                "the git directory {} lies outside the overlay, so git's changes to it are real",
+                "this is only a part of the checkout of {}, so what git does to the other files is real",
                 quoted_path(path)
             ),
+            Warning::Untrusted { path } => {
+                write!(f, "{} is not trusted, so its write, show, keep and `!` settings are ignored", quoted_path(path))
+            }
+            Warning::NoLongerProtected {} => {
+                f.write_str("this run is not protected, so it uses the real home directory, without the changes that earlier runs made to it")
+            }
             Warning::EditOverwritten { path } => write!(
                 f,
                 "{} was edited after the program first read it, and the program has rewritten it",

@@ -43,6 +43,10 @@ pub struct Args {
     #[arg(long)]
     no_git: bool,
 
+    /// Apply the changes to your home directory too
+    #[arg(long)]
+    home: bool,
+
     /// Only the changes at or below these paths, as `diff` prints them
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -51,7 +55,7 @@ pub struct Args {
 impl Args {
     fn options(&self) -> ApplyOptions {
         let options = ApplyOptions::new().force(self.force).merge(self.merge).dry_run(self.dry_run);
-        let options = options.skip_undo(self.no_undo).skip_git(self.no_git);
+        let options = options.skip_undo(self.no_undo).skip_git(self.no_git).home(self.home);
         self.paths.iter().map(paths::parse).fold(options, ApplyOptions::path)
     }
 }
@@ -90,9 +94,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match outcome {
         Ok(ApplyOutcome::Applied(applied)) => {
             if applied.path_count > 0 {
-                print_applied(&args, &applied)?;
+                print_applied(&applied, args.dry_run, args.no_undo)?;
             } else if !reporter.has_resumed {
                 writeln!(io::stdout(), "There was nothing to apply.")?;
+            }
+            if applied.has_left_home {
+                writeln!(
+                    io::stdout(),
+                    "The changes to your home directory stay pending; --home applies them."
+                )?;
             }
             match applied.warnings.iter().find(|one| matches!(one, Warning::StepFailed { .. })) {
                 Some(failure) => bail!("{failure}"),
@@ -140,7 +150,7 @@ impl Reporter<'_> {
         match event {
             ApplyEvent::Resumed(applied) => {
                 self.has_resumed = applied.path_count > 0;
-                print_applied(self.args, applied)
+                print_applied(applied, self.args.dry_run, self.args.no_undo)
             }
             ApplyEvent::RolledBack(undone) => undo::print_undone(undone),
             ApplyEvent::Warning(warning) => note(format_args!("warning: {warning}")),
@@ -149,21 +159,21 @@ impl Reporter<'_> {
     }
 }
 
-fn print_applied(args: &Args, applied: &Applied) -> io::Result<()> {
+pub fn print_applied(applied: &Applied, is_dry_run: bool, no_undo: bool) -> io::Result<()> {
     let mut output = io::stdout().lock();
-    let [apply, is, cannot, merge] = match args.dry_run {
+    let [apply, is, cannot, merge] = match is_dry_run {
         true => ["Would apply", "would be", "could not", "Would merge"],
         false => ["Applied", "is", "cannot", "Merged"],
     };
     if applied.path_count > 0 {
-        let (names, tree) = (counted(applied.path_count, "name"), quoted_path(&applied.tree));
-        writeln!(output, "{apply} changes to {names} in {tree}.")?;
+        let (paths, tree) = (counted(applied.path_count, "path"), quoted_path(&applied.tree));
+        writeln!(output, "{apply} changes to {paths} in {tree}.")?;
     }
     for dir in &applied.saved {
         writeln!(output, "What is overwritten {is} saved in {}.", quoted_path(dir))?;
     }
     if !applied.can_undo {
-        let why = match args.no_undo {
+        let why = match no_undo {
             true => "",
             false => {
                 ": what it replaces is over the limit, does not fit on the disk, or cannot be read"
@@ -183,7 +193,7 @@ fn print_applied(args: &Args, applied: &Applied) -> io::Result<()> {
 }
 
 /// Lists the conflicts, and gives the remedy for the kind that is hardest to get past.
-fn print_conflicts(conflicts: &[Conflict], mergeable: usize) -> io::Result<()> {
+pub fn print_conflicts(conflicts: &[Conflict], mergeable: usize) -> io::Result<()> {
     let mut errors = io::stderr().lock();
     conflicts.iter().try_for_each(|conflict| writeln!(errors, "conflict: {conflict}"))?;
     let has = |kind| conflicts.iter().any(|conflict| conflict.kind() == kind);

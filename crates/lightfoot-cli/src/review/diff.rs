@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use lightfoot_sandbox::{PatchLine, Review, ReviewOptions, Sandbox, Unfinished};
+use lightfoot_sandbox::{PatchLine, Review, ReviewOptions, Unfinished};
 
 use super::colour::{self, Colours};
+use super::set::with_advice;
 use super::{SetArgs, note, paths, quoted_path, stat, status};
-use crate::run::remote_diff;
+use crate::run::inside;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("form"))]
@@ -29,7 +30,23 @@ pub struct Args {
     #[arg(long, group = "form")]
     json: bool,
 
-    /// Treat .git and what git ignores like other files
+    /// List the files that the commands have read
+    #[arg(long, group = "form", conflicts_with_all = ["from", "at", "paths"])]
+    read: bool,
+
+    /// Compare with this checkpoint of `lightfoot log`, and not with the real files
+    #[arg(long, value_name = "N")]
+    from: Option<u64>,
+
+    /// Compare up to this checkpoint, and not up to now
+    #[arg(long, value_name = "N", requires = "from")]
+    to: Option<u64>,
+
+    /// Only what this entry of `lightfoot log` has changed
+    #[arg(long, value_name = "N", conflicts_with = "from", value_parser = clap::value_parser!(u64).range(1..))]
+    at: Option<u64>,
+
+    /// Treat .git, what git ignores and caches in the home directory like other files
     #[arg(long)]
     all: bool,
 
@@ -43,23 +60,31 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let running_set = std::env::var_os(remote_diff::SET_VARIABLE).map(PathBuf::from);
-    if running_set.is_none()
-        && let Some(status) = remote_diff::request(&args.set)?
-    {
+    if let Some(status) = inside::request(&args.set)? {
         return Ok(status);
     }
-    let sandbox = match running_set.filter(|upper| upper.exists()) {
-        Some(upper) => Sandbox::builder(std::env::current_dir()?).changes_dir(upper).open()?,
+    let between = args.at.map(|at| (at - 1, Some(at))).or(args.from.map(|from| (from, args.to)));
+    let sandbox = match inside::requested_set()? {
+        Some(sandbox) => sandbox,
         None => {
             let sandbox = args.set.open()?;
-            if let Some(why) = args.set.explain_if_missing(&sandbox) {
+            if let Some(why) =
+                args.set.explain_if_missing(&sandbox).filter(|_| !args.read && between.is_none())
+            {
                 return Ok(note(why).map(|()| ExitCode::SUCCESS)?);
             }
             sandbox
         }
     };
+    if args.read {
+        let (paths, mut output) =
+            (sandbox.files_read().map_err(with_advice)?, BufWriter::new(io::stdout().lock()));
+        paths.iter().try_for_each(|path| writeln!(output, "{}", quoted_path(path)))?;
+        return Ok(output.flush().map(|()| ExitCode::SUCCESS)?);
+    }
     let options = ReviewOptions::new().all(args.all).each_file(args.patch);
+    let options =
+        between.into_iter().fold(options, |options, (from, to)| options.between(from, to));
     let options = args.paths.iter().map(paths::parse).fold(options, ReviewOptions::path);
     let review = sandbox.review(&options).map_err(|error| paths::explain(error, &args.paths))?;
     let set = args.set.as_option();
@@ -75,7 +100,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let (colours, mut output) = (Colours::new(args.color), BufWriter::new(io::stdout().lock()));
     if args.patch {
-        write_patch(&review, colours, &mut output)?;
+        // A patch has one root, so it is of the home directory only if the paths are there.
+        let is_outside = !args.paths.is_empty() && review.entries().next().is_none();
+        write_patch(
+            review.outside().first().filter(|_| is_outside).unwrap_or(&review),
+            colours,
+            &mut output,
+        )?;
     } else if args.json {
         status::write_json(&review, &mut output)?;
     } else if args.stat {
@@ -83,6 +114,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         stat::write(&review, colours, &mut output)?;
         status::write_lines(&summary.folded, colours, &mut output)?;
         status::write_warnings(&summary, colours, &mut output)?;
+        for (heading, summary) in status::areas(&summary).skip(1) {
+            write!(output, "{}", heading.unwrap_or_default())?;
+            status::write_area(summary, colours, &mut output)?;
+        }
     } else {
         status::write(&review.summary(), colours, &mut output)?;
     }
@@ -114,7 +149,11 @@ fn write_patch(review: &Review, colours: Colours, output: &mut impl Write) -> Re
     let summary = review.summary();
     let files =
         omitted.files.iter().map(|file| format!("!! {}: {}", quoted_path(&file.path), file.reason));
-    let lines: Vec<_> = files.chain(summary.folded.iter().map(ToString::to_string)).collect();
+    let outside = summary.outside.iter().map(|(_, root, _)| {
+        format!("the changes in {}; give a path there for those", quoted_path(root))
+    });
+    let lines: Vec<_> =
+        files.chain(summary.folded.iter().map(ToString::to_string)).chain(outside).collect();
     if !lines.is_empty() {
         note(format_args!("left out of the patch:\n{}", lines.join("\n")))?;
     }

@@ -1,4 +1,4 @@
-//! `lightfoot diff`, `apply`, `undo` and `discard`.
+//! The commands for sets of changes: `diff`, `apply`, `undo`, `log`, `list` and their kind.
 //!
 //! `lightfoot-sandbox` does the work. These modules parse the arguments, print the results, and
 //! add the advice that names the command's own options.
@@ -6,8 +6,10 @@
 pub mod apply;
 mod colour;
 pub mod diff;
+pub mod history;
 mod paths;
 mod set;
+pub mod sets;
 mod stat;
 pub mod status;
 pub mod undo;

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use lightfoot_sandbox::Error;
+use lightfoot_sandbox::{Error, Project};
 
 use super::set::with_advice;
 
@@ -25,11 +25,24 @@ fn unquoted(text: &[u8]) -> Option<Vec<u8>> {
     Some(name)
 }
 
-/// The path that an argument stands for.
+/// The path that an argument stands for. In a subdirectory of a project, one that starts with `.` or `..` starts there.
+/// Any other starts at the root, as `diff` prints them.
 pub fn parse(typed: impl AsRef<Path>) -> PathBuf {
     let typed = typed.as_ref();
-    unquoted(typed.as_os_str().as_bytes())
-        .map_or(typed.into(), |name| OsString::from_vec(name).into())
+    let path: PathBuf = unquoted(typed.as_os_str().as_bytes())
+        .map_or(typed.into(), |name| OsString::from_vec(name).into());
+    let is_below_root =
+        |cwd: &PathBuf| Project::find(cwd).is_some_and(|project| project.root() != cwd);
+    let cwd = (path.starts_with(".") || path.starts_with("..")).then(std::env::current_dir);
+    let Some(mut whole) = cwd.and_then(Result::ok).filter(is_below_root) else { return path };
+    for part in path.components().filter(|part| *part != Component::CurDir) {
+        if part == Component::ParentDir {
+            whole.pop();
+        } else {
+            whole.push(part)
+        }
+    }
+    whole
 }
 
 /// As [`with_advice`]. An error about one of the `typed` paths names it as the user typed it.

@@ -1,22 +1,22 @@
-//! The options that choose a set of changes, which `run` and the four commands in this folder share.
+//! The options that choose a set of changes, which `run` and the commands in this folder share.
 
 use std::env;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use lightfoot_sandbox::quote::shell_word;
-use lightfoot_sandbox::{Builder, Error, ErrorKind, Sandbox};
+use lightfoot_sandbox::{Builder, Error, ErrorKind, Project, Sandbox};
 
 use super::{note, quoted_path};
 
 #[derive(clap::Args)]
 pub struct SetArgs {
-    /// The directory of changes [default: one for the current directory, in ~/.local/state/lightfoot]
-    #[arg(long = "upper", value_name = "DIR", conflicts_with = "name")]
+    /// Keep the changes in DIR [default: a directory in ~/.local/state/lightfoot]
+    #[arg(long = "changes-dir", alias = "upper", value_name = "DIR", conflicts_with = "name")]
     path: Option<PathBuf>,
 
-    /// Which of the current directory's sets of changes, to keep several apart
+    /// Which of this directory's sets of changes, to keep several apart
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
 
@@ -25,7 +25,7 @@ pub struct SetArgs {
     moved_from: Option<PathBuf>,
 }
 
-fn parse_name(name: &str) -> Result<String, &'static str> {
+pub fn parse_name(name: &str) -> Result<String, &'static str> {
     match Sandbox::is_valid_name(name) {
         true => Ok(name.into()),
         false => Err("expected up to 100 letters, digits and `._-`, with no `.` or `-` first"),
@@ -35,7 +35,7 @@ fn parse_name(name: &str) -> Result<String, &'static str> {
 /// Adds the option that would help to an error from the library, which knows of no options.
 pub fn with_advice(error: Error) -> anyhow::Error {
     match error.kind() {
-        ErrorKind::NoStateDirectory => anyhow!("{error}, or give --upper"),
+        ErrorKind::NoStateDirectory => anyhow!("{error}, or give --changes-dir"),
         ErrorKind::TreeMissing => anyhow!(
             "{error}; if it has moved, run this there, with --moved-from if that is on another disk"
         ),
@@ -50,14 +50,15 @@ impl SetArgs {
             Err(_) if self.has_upper() && self.moved_from.is_none() => "/".into(),
             dir => dir.context("cannot find the current directory")?,
         };
+        let tree = self.project().map_or(tree, |project| project.root().to_owned());
         let builder = self.path.iter().fold(Sandbox::builder(tree), Builder::changes_dir);
         let builder = self.name.iter().fold(builder, Builder::name);
         Ok(self.moved_from.iter().fold(builder, Builder::moved_from))
     }
 
-    /// Where the set is or would be kept. This changes nothing on disk.
-    pub fn locate(&self) -> Result<PathBuf> {
-        self.builder()?.locate().map_err(with_advice)
+    /// The project that the current directory is in.
+    pub fn project(&self) -> Option<Project> {
+        Project::find(env::current_dir().ok()?)
     }
 
     /// Finds the set, and prints any warnings about that.
@@ -71,16 +72,32 @@ impl SetArgs {
     }
 
     /// If no changes are kept, a message that says so, and points to other sets that the user may
-    /// have meant. With `--upper` this is `None`, so that a wrong path becomes an error.
+    /// have meant. With `--changes-dir` this is `None`, so that a wrong path becomes an error.
     pub fn explain_if_missing(&self, sandbox: &Sandbox) -> Option<String> {
         if self.has_upper() || sandbox.exists() {
             return None;
         }
         let named = self.name.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
-        let names = sandbox.names().into_iter().map(|name| format!("--name {name}"));
+        Some(format!("no changes{named} are kept for this directory{}", self.others(sandbox)))
+    }
+
+    /// The end of a message that points to other sets which the user may have meant.
+    pub fn others(&self, sandbox: &Sandbox) -> String {
+        let names = sandbox
+            .names()
+            .into_iter()
+            .filter(|name| Some(name) != self.name.as_ref())
+            .map(|name| format!("--name {name}"));
         let others = names.chain(sandbox.enclosing_tree().map(quoted_path));
-        let others: String = others.map(|other| format!("; {other} has some")).collect();
-        Some(format!("no changes{named} are kept for this directory{others}"))
+        others.map(|other| format!("; {other} has some")).collect()
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub fn changes_dir(&self) -> Option<&Path> {
+        self.path.as_deref()
     }
 
     pub fn has_upper(&self) -> bool {
@@ -94,7 +111,9 @@ impl SetArgs {
     /// The option that selects this set in a command for the user to paste, with a space before it.
     pub fn as_option(&self) -> String {
         match (&self.path, &self.name) {
-            (Some(path), _) => format!(" --upper={}", shell_word(path.as_os_str().as_bytes())),
+            (Some(path), _) => {
+                format!(" --changes-dir={}", shell_word(path.as_os_str().as_bytes()))
+            }
             (None, Some(name)) => format!(" --name {name}"),
             (None, None) => String::new(),
         }

@@ -2,16 +2,39 @@
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use lightfoot::overlay::ChangeKind;
 use lightfoot::{FileFlags, FileType};
-use lightfoot_sandbox::{ConflictKind, Entry, Group, Review, StatusLine, Summary, Warning};
+use lightfoot_sandbox::{Area, ConflictKind, Entry, Group, Review, StatusLine, Summary, Warning};
 use serde_json::{Value, json};
 
 use super::colour::{self, Colours};
+use super::quoted_path;
+
+/// The line that starts the changes outside the tree.
+pub fn heading(area: Area, root: &Path) -> String {
+    let applied =
+        if area == Area::Home { ", which `lightfoot apply` leaves without --home" } else { "" };
+    format!("## in {}{applied}:\n", quoted_path(root))
+}
+
+/// The tree's summary, and then each other area's with its heading.
+pub fn areas(summary: &Summary) -> impl Iterator<Item = (Option<String>, &Summary)> {
+    let outside =
+        summary.outside.iter().map(|(area, root, summary)| (Some(heading(*area, root)), summary));
+    [(None, summary)].into_iter().chain(outside)
+}
 
 /// Prints the whole list.
 pub fn write(summary: &Summary, colours: Colours, output: &mut impl Write) -> io::Result<()> {
+    areas(summary).try_for_each(|(heading, summary)| {
+        output.write_all(heading.unwrap_or_default().as_bytes())?;
+        write_area(summary, colours, output)
+    })
+}
+
+pub fn write_area(summary: &Summary, colours: Colours, output: &mut impl Write) -> io::Result<()> {
     write_lines(&summary.plain, colours, output)?;
     write_lines(&summary.folded, colours, output)?;
     write_warnings(summary, colours, output)
@@ -55,7 +78,11 @@ pub fn write_warnings(
 pub fn write_json(review: &Review, output: &mut impl Write) -> io::Result<()> {
     let mut unwritten_refs = review.refs();
     for entry in review.entries() {
-        let mut line = to_json(entry);
+        let mut line =
+            to_json(entry, if review.area() == Area::Tree { Path::new("") } else { review.root() });
+        if review.area() == Area::Home {
+            line["group"] = "home".into();
+        }
         let refs: Vec<_> = unwritten_refs
             .extract_if(.., |one| entry.change().path().starts_with(&one.git_dir))
             .map(|one| json!({ "ref": one.path.to_string_lossy(), "from": one.from, "to": one.to }))
@@ -65,10 +92,10 @@ pub fn write_json(review: &Review, output: &mut impl Write) -> io::Result<()> {
         }
         writeln!(output, "{line}")?;
     }
-    Ok(())
+    review.outside().iter().try_for_each(|outside| write_json(outside, output))
 }
 
-fn to_json(entry: Entry) -> Value {
+fn to_json(entry: Entry, root: &Path) -> Value {
     let change = entry.change();
     let kind = match change.kind() {
         ChangeKind::Added => "added",
@@ -89,7 +116,7 @@ fn to_json(entry: Entry) -> Value {
         _ => {}
     }
     for (key, path) in [("path", Some(change.path())), ("from", change.renamed_from())] {
-        let Some(path) = path else { continue };
+        let Some(path) = path.map(|path| root.join(path)) else { continue };
         line[key] = path.to_string_lossy().into();
         if path.to_str().is_none() {
             line[format!("{key}_bytes")] = path.as_os_str().as_bytes().into();

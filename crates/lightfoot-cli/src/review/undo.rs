@@ -5,13 +5,16 @@
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
-use lightfoot_sandbox::{DiscardEvent, DiscardOptions, UndoApplyOptions, UndoneApply};
+use anyhow::{Context, Result, anyhow, bail};
+use lightfoot_sandbox::{
+    DiscardEvent, DiscardOptions, Error, ErrorKind, UndoApplyOptions, UndoneApply,
+};
 
 use super::set::with_advice;
-use super::{SetArgs, note, quoted_path};
+use super::{SetArgs, note, paths, quoted_path};
 use crate::interrupt;
 
 #[derive(clap::Args)]
@@ -23,13 +26,27 @@ pub struct Args {
     #[command(flatten)]
     set: SetArgs,
 
-    /// Take back the files that have been edited since too, and save those edits
+    /// Take back the last apply, and keep the changes that have come since
+    #[arg(long)]
+    apply: bool,
+
+    /// In an apply, take back the files that have been edited since too, and save those edits
     #[arg(long)]
     force: bool,
 
-    /// Undo nothing, and free the space that is held for undoing
-    #[arg(long, conflicts_with = "force")]
+    /// Undo nothing, but drop the history and free its space
+    #[arg(long, conflicts_with_all = ["force", "apply"])]
     forget: bool,
+}
+
+#[derive(clap::Args)]
+pub struct DiscardArgs {
+    #[command(flatten)]
+    set: SetArgs,
+
+    /// Only the changes at or below these paths, as `diff` prints them
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
 }
 
 /// Prints what an undo has left in place, and what it has saved.
@@ -52,11 +69,27 @@ fn mention_of_conflicts(undone: &UndoneApply) -> &'static str {
 pub fn run(args: Args) -> Result<ExitCode> {
     let sandbox = args.set.open()?;
     if args.forget {
-        sandbox.forget_applies().map_err(with_advice)?;
+        sandbox.forget_history().map_err(with_advice)?;
         return Ok(ExitCode::SUCCESS);
     }
     let options = UndoApplyOptions::new().force(args.force);
-    let undone = interrupt::after_cleanup(|| sandbox.undo_apply(&options).map_err(with_advice))?;
+    let explain = |error: Error| match error.kind() {
+        ErrorKind::NothingToUndo => anyhow!("{error}{}", args.set.others(&sandbox)),
+        _ => with_advice(error),
+    };
+    let (event, undone) = interrupt::after_cleanup(|| match args.apply {
+        true => Ok((None, Some(sandbox.undo_apply(&options).map_err(explain)?))),
+        false => sandbox.undo(&options).map(|undone| (undone.event, undone.apply)).map_err(explain),
+    })?;
+    let Some(undone) = undone else {
+        let (event, set) = (event.context("an undo has taken nothing back")?, args.set.as_option());
+        writeln!(
+            io::stdout(),
+            "Took back {}: {event}\n`lightfoot redo{set}` repeats it.",
+            event.number
+        )?;
+        return Ok(ExitCode::SUCCESS);
+    };
     print_undone(&undone)?;
     writeln!(
         io::stdout(),
@@ -82,7 +115,7 @@ fn on_discard_event(event: DiscardEvent) -> io::Result<()> {
     interrupt::release()
 }
 
-pub fn discard(set: SetArgs) -> Result<ExitCode> {
+pub fn discard(DiscardArgs { set, paths }: DiscardArgs) -> Result<ExitCode> {
     let sandbox = set.open()?;
     match set.explain_if_missing(&sandbox) {
         None => {}
@@ -90,12 +123,20 @@ pub fn discard(set: SetArgs) -> Result<ExitCode> {
         Some(why) => return Ok(note(why).map(|()| ExitCode::SUCCESS)?),
     }
     let mut printed = Ok(());
-    let discarded = sandbox.discard_with(&DiscardOptions::new(), |event| {
+    let options = paths.iter().map(paths::parse).fold(DiscardOptions::new(), DiscardOptions::path);
+    let discarded = sandbox.discard_with(&options, |event| {
         printed = on_discard_event(event);
         if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
     interrupt::release().and(printed)?;
-    if let Some(dir) = discarded?.rescued.as_deref().map(quoted_path) {
+    let discarded = discarded.map_err(|error| paths::explain(error, &paths))?;
+    if discarded.can_undo {
+        note(format_args!(
+            "discarded; `lightfoot undo{}` brings the changes back",
+            set.as_option()
+        ))?;
+    }
+    if let Some(dir) = discarded.rescued.as_deref().map(quoted_path) {
         note(format_args!("files that could not be put back in the tree are in {dir}"))?;
     }
     Ok(ExitCode::SUCCESS)

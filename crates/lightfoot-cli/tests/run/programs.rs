@@ -13,7 +13,7 @@ exits 0 lightfoot run --hide .env -- bash -ec "test \$PWD = '$PWD'; test ! -e .e
 said 'M  f'; said 'lightfoot apply'
 inside 'grep new f; test ! -e .env; mkdir d; echo >d/g'; said resuming
 exits 0 lightfoot run --name other -- sh -ec 'grep old f; rm f'; said 'lightfoot discard --name other'
-exits 0 lightfoot run --upper '../my changes' -- touch third; said "--upper='../my changes'"
+exits 0 lightfoot run --upper '../my changes' -- touch third; said "--changes-dir='../my changes'"
 same "$(digest)" "$before"
 same "$(lightfoot diff)" 'A  d/g' 'M  f'
 same "$(lightfoot diff --name other)" 'D  f'
@@ -45,7 +45,7 @@ same "$(echo in | lightfoot run -- tr a-z A-Z)" IN
 same "$(ulimit -Sn 300; lightfoot run -- sh -c 'ulimit -n')" 300
 lightfoot run -- sh -c 'trap "echo >caught; exit 7" TERM; touch ../up; while :; do sleep 0.02; done' &
 soon test -e ../up
-exits 125 lightfoot run -- true; said 'in use'
+exits 125 lightfoot run --protect -- true; said 'in use'
 kill $!; exits 7 wait $!
 same "$(lightfoot diff)" 'A  caught'
 python3 - <<'END'
@@ -217,7 +217,7 @@ fn in_another_user_s_directory_a_warm_lookup_takes_no_request() {
         r#"
 mkdir root; echo one >root/f; chown -R 4321:4321 .
 inside 'same() { test "$1" = "$2"; }; same "$(ls -A; cat root/f; /bin/pwd)" "$(printf "root\none\n$PWD")"
-    reads() { awk "/^syscr/ { print \$2 }" /proc/$PPID/io; }
+    reads() { awk "/^syscr/ { print \$2 }" /proc/$(pgrep -P $PPID -x lightfoot)/io; }
     before=$(reads); for _ in $(seq 2000); do test -e root/f; done; test $(($(reads) - before)) -lt 500
     echo two >root/g; touch "$HOME/tree/top"; lightfoot diff'
 said root/g

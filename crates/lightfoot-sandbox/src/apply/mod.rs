@@ -8,13 +8,15 @@
 //!    index and the like are held from here until step 4 has ended.
 //! 4. While the overlay can still put the files back, git updates the refs. The list of updates is
 //!    stored as the apply's note, so it can be repeated after a kill, and reversed by an undo.
-//! 5. If no change is left, the set is marked idle.
+//!
+//! `parts` does that for each part of the set, stores the event, and marks the set idle if no change is left.
 
 mod merge;
+mod parts;
 mod plan;
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use lightfoot::Errno;
@@ -23,10 +25,12 @@ use lightfoot::overlay::{self, ChangeSet, LastApply, Progress};
 use crate::conflict::Conflict;
 use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::Updates;
+use crate::history::Cause;
 use crate::sandbox::Sandbox;
 use crate::state;
 use crate::undo::{UndoneApply, take_back};
 use crate::warning::Warning;
+pub(crate) use parts::StoredOptions;
 use plan::Plan;
 
 /// Which changes [`Sandbox::apply`] applies, and what it does about conflicts.
@@ -39,6 +43,7 @@ pub struct ApplyOptions {
     dry_run: bool,
     skip_undo: bool,
     skip_git: bool,
+    home: bool,
 }
 
 impl ApplyOptions {
@@ -67,7 +72,6 @@ impl ApplyOptions {
     }
 
     /// Finds the conflicts and obstacles, and reports what would be done, but changes nothing.
-    /// A dry run also works during a session.
     pub fn dry_run(self, dry_run: bool) -> ApplyOptions {
         ApplyOptions { dry_run, ..self }
     }
@@ -77,7 +81,12 @@ impl ApplyOptions {
         ApplyOptions { skip_undo, ..self }
     }
 
-    /// Leaves the changes to the tree's top `.git` pending.
+    /// Applies the changes to the home directory too. Otherwise they stay pending, unless a path names them.
+    pub fn home(self, home: bool) -> ApplyOptions {
+        ApplyOptions { home, ..self }
+    }
+
+    /// Leaves the changes to the tree's top `.git` pending, or to its git directory outside.
     pub fn skip_git(self, skip_git: bool) -> ApplyOptions {
         ApplyOptions { skip_git, ..self }
     }
@@ -119,6 +128,8 @@ pub struct Applied {
     /// Whether [`Sandbox::undo_apply`] can take the apply back. It cannot if the replaced files exceed
     /// the limit, do not fit on the disk, or could not be read.
     pub can_undo: bool,
+    /// Whether changes to the home directory stay pending, because they were not asked for.
+    pub has_left_home: bool,
     /// What else the user should know.
     pub warnings: Vec<Warning>,
 }
@@ -157,11 +168,13 @@ impl Sandbox {
     /// Writes the changes to the real tree: all of them, or after a conflict or an error none.
     /// Refs and stashes are merged with the user's, and not overwritten as files.
     ///
+    /// During a session, the commands wait until it has ended, and their open files then lead to the applied ones.
+    ///
     /// If an earlier apply or undo was interrupted, it is dealt with first. Only
     /// [`Sandbox::apply_with`] reports that.
     ///
     /// # Errors
-    /// [`ErrorKind::Busy`] during a session. [`ErrorKind::UnknownPath`] and
+    /// [`ErrorKind::Busy`]. [`ErrorKind::UnknownPath`] and
     /// [`ErrorKind::InvalidInput`] for the selected paths. [`ErrorKind::UnfinishedApply`] in a dry
     /// run. [`ErrorKind::TreeMissing`]. [`ErrorKind::GitLocked`]. Obstacles in the tree, such as a
     /// full disk, a file that is changed during the apply, and failures of git are [`ErrorKind::Other`].
@@ -186,9 +199,14 @@ impl Sandbox {
             if self.is_known_empty() {
                 return Ok(ApplyOutcome::Applied(Applied::nothing(self.tree().to_owned())));
             }
-            let set = if options.dry_run { self.open_read_only()? } else { self.lock()? };
-            let tree = set.host_path().unwrap_or_default();
-            Applier { sandbox: self, set, tree, on_event: &mut on_event }.apply(options)
+            if options.dry_run {
+                return self.apply_parts(
+                    &self.parts(Sandbox::open_read_only)?,
+                    options,
+                    &mut on_event,
+                );
+            }
+            self.apply_locked(&self.lock_parts()?, options, Cause::Apply, &mut on_event)
         })
     }
 }
@@ -196,19 +214,29 @@ impl Sandbox {
 impl Applied {
     fn nothing(tree: PathBuf) -> Applied {
         let (saved, merged, warnings) = Default::default();
-        Applied { tree, path_count: 0, saved, merged, can_undo: true, warnings }
+        Applied {
+            tree,
+            path_count: 0,
+            saved,
+            merged,
+            can_undo: true,
+            has_left_home: false,
+            warnings,
+        }
     }
 }
 
 /// The overlay's progress callback.
 type OnProgress<'a> = &'a mut dyn FnMut(Progress) -> lightfoot::Result<()>;
 
-/// One call of [`Sandbox::apply_with`].
+type OnEvent<'a> = &'a mut dyn FnMut(ApplyEvent) -> ControlFlow<()>;
+
+/// The apply of one part of a set.
 struct Applier<'a> {
-    sandbox: &'a Sandbox,
+    upper: &'a Path,
     set: ChangeSet,
     tree: PathBuf,
-    on_event: &'a mut dyn FnMut(ApplyEvent) -> ControlFlow<()>,
+    on_event: OnEvent<'a>,
 }
 
 impl Applier<'_> {
@@ -222,7 +250,7 @@ impl Applier<'_> {
             self.recover(&last)?;
         }
         self.tell(ApplyEvent::Planning {})?;
-        let plan = Plan::new(&self.tree, self.sandbox.changes_dir(), &self.set, options)?;
+        let plan = Plan::new(&self.tree, self.upper, &self.set, options)?;
         for warning in &plan.rules.warnings {
             self.tell(ApplyEvent::Warning(warning))?;
         }
@@ -234,7 +262,7 @@ impl Applier<'_> {
         let mut locks = None;
         if !options.dry_run {
             self.tell(ApplyEvent::Writing {})?;
-            locks = Some(plan.rules.updates.lock_files(&self.tree, self.sandbox.changes_dir())?);
+            locks = Some(plan.rules.updates.lock_files(&self.tree, self.upper)?);
             // The plan was made without the locks, and may say to overwrite the index.
             if plan.rules.updates.has_index_changed(&self.tree) {
                 bail!("git's index was changed during the apply; nothing was applied");
@@ -257,10 +285,6 @@ impl Applier<'_> {
                 .warnings
                 .extend(plan.overwritten.into_iter().map(|path| Warning::EditOverwritten { path }));
         }
-        // The changes are applied by now, so a failure here must not look like a failed apply.
-        if let Some(Err(error)) = (!options.dry_run).then(|| self.set_idle_if_empty()) {
-            applied.warnings.push(Warning::step_failed(&error));
-        }
         Ok(ApplyOutcome::Applied(applied))
     }
 
@@ -275,7 +299,7 @@ impl Applier<'_> {
     /// Finishes or rolls back an interrupted apply. This comes before planning, because conflicts
     /// can only be judged against a tree that is not half applied.
     fn recover(&mut self, last: &LastApply) -> anyhow::Result<()> {
-        let (updates, upper) = (Updates::from_note(&last.note)?, self.sandbox.changes_dir());
+        let (updates, upper) = (Updates::from_note(&last.note)?, self.upper);
         let locks = updates.lock_files(&self.tree, upper)?;
         // An apply that has a time was complete, so it is its undo that was interrupted. And if the
         // user has staged something since, finishing the apply would overwrite that index.
@@ -312,7 +336,7 @@ impl Applier<'_> {
         let mut has_begun = false;
         let applied = apply(&self.set, &mut |progress| {
             if !std::mem::replace(&mut has_begun, true) {
-                state::outdate_reviews(self.sandbox.changes_dir());
+                state::outdate_reviews(self.upper);
             }
             let event = ApplyEvent::Progress { done: progress.done, total: progress.total };
             if (self.on_event)(event).is_break() {
@@ -329,7 +353,7 @@ impl Applier<'_> {
             // While it plans, the overlay has this errno for paths that cannot be applied by themselves.
             let is_refused = !has_begun && error.errno() == Some(Errno::EINVAL);
             let error = if is_refused { error.with_kind(ErrorKind::InvalidInput) } else { error };
-            match updates.map(|updates| updates.reverse(&self.tree, self.sandbox.changes_dir())) {
+            match updates.map(|updates| updates.reverse(&self.tree, self.upper)) {
                 Some(Err(second)) => error.followed_by(format_args!("; and then, {second:#}")),
                 _ if self.interrupted().is_none() => error.followed_by("; nothing was applied"),
                 _ => error,
@@ -350,14 +374,5 @@ impl Applier<'_> {
             warnings,
             ..Applied::nothing(self.tree.clone())
         })
-    }
-
-    /// Marking a set idle drops whatever it holds, so this asks the overlay what is left and does not
-    /// infer it from the plan. The comparison covers only the remaining changes.
-    fn set_idle_if_empty(&self) -> anyhow::Result<()> {
-        if self.sandbox.in_state_dir().is_some() && self.set.diff()?.is_empty() {
-            self.sandbox.set_idle(&self.set)?;
-        }
-        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use lightfoot::overlay::Change;
@@ -177,6 +177,19 @@ pub fn update_baseline(tree: &Path, upper: &Path, changes: &[Change]) -> Result<
     baseline.save(upper)
 }
 
-pub fn remove_baseline(upper: &Path) {
-    let _ = fs::remove_file(upper.join(NAME));
+pub fn baseline_in(upper: &Path) -> PathBuf {
+    upper.join(NAME)
+}
+
+/// Replaces `to`, unless there is no baseline at `from`. A baseline is never written in place, so a link will do.
+pub fn copy_baseline(from: &Path, to: &Path) -> Result<()> {
+    let Some(dir) = to.parent().filter(|_| from.exists()) else { return Ok(()) };
+    let new = to.with_added_extension("new");
+    let _ = fs::remove_file(&new);
+    let copied = fs::create_dir_all(dir)
+        .and_then(|()| fs::hard_link(from, &new).or_else(|_| fs::copy(from, &new).map(drop)))
+        .and_then(|()| fs::rename(&new, to));
+    // A rename leaves both names if they are one file's.
+    let _ = fs::remove_file(&new);
+    copied.with_context(|| format!("cannot write {to:?}"))
 }

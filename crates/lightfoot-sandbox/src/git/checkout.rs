@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::DIRECTORY;
 use super::command::{fields, git, git_with_hooks, run};
 
 fn output(command: &mut Command) -> Option<Vec<u8>> {
@@ -18,6 +19,11 @@ fn output(command: &mut Command) -> Option<Vec<u8>> {
 pub fn prefix(tree: &Path) -> Vec<u8> {
     let printed = output(&mut git(tree, "rev-parse --show-prefix")).unwrap_or_default();
     printed.strip_suffix(b"\n").unwrap_or_default().into()
+}
+
+/// How many directories the tree lies below the top of its checkout. `may_be_inside` is false if it is known to be the top.
+pub fn prefix_depth(tree: &Path, may_be_inside: bool) -> usize {
+    if may_be_inside { prefix(tree).iter().filter(|&&byte| byte == b'/').count() } else { 0 }
 }
 
 pub fn uses_sha256(tree: &Path) -> bool {
@@ -35,13 +41,31 @@ pub fn tracked_among(tree: &Path, patterns: &[OsString]) -> Vec<PathBuf> {
     fields(&listed, 0).map(|path| OsStr::from_bytes(path).into()).collect()
 }
 
-/// The checkout's git directory, if it lies outside the tree. It does if the tree is a subdirectory
-/// of a checkout, a linked worktree or a submodule.
-pub fn directory_outside(tree: &Path) -> Option<PathBuf> {
-    let listed = output(&mut git(tree, "rev-parse --git-common-dir --git-dir"))?;
-    let dirs = fields(&listed, b'\n')
-        .filter_map(|dir| tree.join(OsStr::from_bytes(dir)).canonicalize().ok());
-    dirs.into_iter().find(|dir| !dir.starts_with(tree))
+/// The root of the overlay for the checkout's git directory, if that lies outside the tree. It does if the tree is a
+/// subdirectory of a checkout, a linked worktree or a submodule.
+///
+/// The rules for git go by the name `.git`, so this is the directory that has the outermost of that name. Otherwise,
+/// as for a bare repository, it is the git directory itself.
+pub fn root_outside(tree: &Path) -> Option<PathBuf> {
+    // This saves running git in the two usual cases.
+    let nearest = tree.ancestors().map(|dir| dir.join(DIRECTORY)).find(|dir| dir.exists())?;
+    if nearest.parent() == Some(tree) && nearest.symlink_metadata().ok()?.is_dir() {
+        return None;
+    }
+    let listed = output(&mut git(tree, "rev-parse --git-common-dir"))?;
+    let dir = tree.join(OsStr::from_bytes(listed.strip_suffix(b"\n")?)).canonicalize().ok()?;
+    let root = dir
+        .ancestors()
+        .filter(|dir| dir.ends_with(DIRECTORY))
+        .last()
+        .map_or(Some(&*dir), Path::parent)?;
+    let covered = covered_dir(root);
+    (!covered.starts_with(tree) && !tree.starts_with(&covered)).then(|| root.to_owned())
+}
+
+/// The part of [`root_outside`] that the overlay is mounted on.
+pub fn covered_dir(root: &Path) -> PathBuf {
+    Some(root.join(DIRECTORY)).filter(|dir| dir.is_dir()).unwrap_or(root.to_owned())
 }
 
 /// Where git looks for hooks, if that is in the tree.

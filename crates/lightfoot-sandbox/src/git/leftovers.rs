@@ -6,12 +6,13 @@
 
 use std::path::Path;
 
-use lightfoot::overlay::{Change, ChangeKind, ChangeSet};
+use lightfoot::Task;
+use lightfoot::overlay::{Change, ChangeKind, ChangeSet, Tally};
 
 use super::DIRECTORY;
 use super::baseline::{Baseline, key};
 use super::changes::read;
-use super::repository::{GitDirFinder, Repository, is_in_git};
+use super::repository::{GitDirFinder, MAX_LEN, Repository, is_in_git};
 use crate::change::file_type;
 
 /// Whether `path` is one of git's own lock files. Other programs keep files in a git directory too,
@@ -46,11 +47,35 @@ fn is_refreshed_index(tree: &Path, upper: &Path, change: &Change) -> Option<bool
     )
 }
 
-pub fn is_leftover(tree: &Path, upper: &Path, change: &Change) -> bool {
+/// Whether the change adds a lock file of git's.
+pub fn is_left_lock(change: &Change) -> bool {
     let is_new_file = change.kind() == ChangeKind::Added && file_type(change).is_file();
-    is_in_git(change.path())
-        && (is_new_file && is_git_s_lock(change.path())
-            || is_refreshed_index(tree, upper, change) == Some(true))
+    is_new_file && is_in_git(change.path()) && is_git_s_lock(change.path())
+}
+
+pub fn is_leftover(tree: &Path, upper: &Path, change: &Change) -> bool {
+    is_left_lock(change)
+        || is_in_git(change.path()) && is_refreshed_index(tree, upper, change) == Some(true)
+}
+
+/// Whether all that has changed are indexes, and those stage the same in `overlay` as the real ones do.
+pub fn is_only_refreshed(tree: &Path, overlay: &Task, tally: &Tally) -> bool {
+    let is_refreshed = |path: &Path| {
+        let repository =
+            Repository { tree, dir: GitDirFinder::default().innermost(tree, path)?.to_owned() };
+        let theirs = overlay
+            .metadata(path)
+            .ok()
+            .filter(|file| file.len() <= MAX_LEN)
+            .and(overlay.read(path).ok())?;
+        Some(
+            repository.staged(&theirs).ok()?
+                == repository.staged(&std::fs::read(tree.join(path)).ok()?).ok()?,
+        )
+    };
+    tally.added + tally.changed + tally.removed == tally.examples.len() as u64
+        && tally.examples.iter().all(|path| path.ends_with("index"))
+        && tally.examples.iter().all(|path| is_refreshed(path) == Some(true))
 }
 
 /// Drops the leftovers from `set`, and from `changes`, the list of its changes.

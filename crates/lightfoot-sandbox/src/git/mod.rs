@@ -34,12 +34,12 @@ mod repository;
 mod rules;
 mod updates;
 
-pub use baseline::{remove_baseline, update_baseline};
-pub use checkout::{directory_outside, prefix, tracked_among, uses_sha256};
+pub use baseline::{baseline_in, copy_baseline, update_baseline};
+pub use checkout::{covered_dir, prefix, prefix_depth, root_outside, tracked_among, uses_sha256};
 pub use filters::Filters;
 pub use groups::{Group, Grouped, hooks_and_config};
 pub use index::IndexFollower;
-pub use leftovers::{drop_leftovers, is_leftover};
+pub use leftovers::{drop_leftovers, is_left_lock, is_leftover, is_only_refreshed};
 pub use locks::remove_abandoned_locks;
 pub use ref_change::RefChange;
 pub use reftable::{copy_up_all_tables, copy_up_tables};

@@ -14,12 +14,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use lightfoot::FileType;
-use lightfoot::overlay::{self, Change, ChangeSet, Version};
+use lightfoot::overlay::{self, Change, Version};
 
 use crate::change;
 use crate::conflict::Conflict;
 use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::{self, Group, Grouped, RefChange, Rules};
+use crate::history;
+use crate::parts::{self, Area, Part};
 use crate::sandbox::Sandbox;
 use crate::selection::Selection;
 use crate::state;
@@ -34,6 +36,7 @@ pub struct ReviewOptions {
     paths: Vec<PathBuf>,
     all: bool,
     each_file: bool,
+    between: Option<(u64, Option<u64>)>,
 }
 
 impl ReviewOptions {
@@ -48,6 +51,12 @@ impl ReviewOptions {
     pub fn path(mut self, path: impl Into<PathBuf>) -> ReviewOptions {
         self.paths.push(path.into());
         self
+    }
+
+    /// Compares two [checkpoints](crate::Event), in place of the tree and the pending changes. With no `to`, the second is
+    /// the set as it is now. A rename is then a removal and an addition, and there are no conflicts or refs.
+    pub fn between(self, from: u64, to: Option<u64>) -> ReviewOptions {
+        ReviewOptions { between: Some((from, to)), ..self }
     }
 
     /// Treats git directories and ignored files like any others.
@@ -81,12 +90,15 @@ pub enum Unfinished {
 /// [`ErrorKind::StaleReview`] after a later session, apply, undo or discard. Edits to the tree, and
 /// those of a session that was running already, are not detected: the contents are then the new ones.
 pub struct Review {
+    area: Area,
+    outside: Vec<Review>,
+    is_folded: bool,
     tree: PathBuf,
     changes: Grouped,
     rules: Rules,
     unfinished: Option<Unfinished>,
     /// The set and the options, if a patch needs the changes listed again, file by file.
-    patch_source: Option<(ChangeSet, PathBuf, ReviewOptions)>,
+    patch_source: Option<(Part, ReviewOptions)>,
     /// The set's directory, and its generation from before the changes were listed.
     generation: Option<(PathBuf, (i64, i64))>,
 }
@@ -110,20 +122,94 @@ impl Sandbox {
     /// [chosen directory](crate::Builder::changes_dir) holds no set of changes.
     pub fn review(&self, options: &ReviewOptions) -> Result<Review> {
         self.check_owner()?;
-        public(|| match self.is_known_empty() {
-            true => Ok(Review::of(self.tree().to_owned(), Grouped::default(), Rules::default())),
-            false => {
-                let upper = self.changes_dir();
-                let generation = state::generation(upper).map(|time| (upper.to_owned(), time));
-                Ok(Review { generation, ..Review::new(self.open_read_only()?, upper, options)? })
+        public(|| {
+            match self.is_known_empty()
+                && (options.between.is_none() || !self.changes_dir().exists())
+            {
+                true => {
+                    Ok(Review::of(self.tree().to_owned(), Grouped::default(), Rules::default()))
+                }
+                false => {
+                    let upper = self.changes_dir();
+                    let generation = state::generation(upper).map(|time| (upper.to_owned(), time));
+                    Ok(Review {
+                        generation,
+                        ..Review::of_parts(&self.parts(Sandbox::open_read_only)?, options)?
+                    })
+                }
             }
+        })
+    }
+
+    /// The files that the set's commands have read, sorted. Those in the tree start at its root, and those in the home
+    /// directory, which only a [protected](crate::RunOptions::protect) session sees being read, are absolute.
+    ///
+    /// It leaves out empty files, files that the commands had written themselves, and those whose changes have since
+    /// been applied or discarded.
+    ///
+    /// # Errors
+    /// Those of [`Sandbox::review`].
+    pub fn files_read(&self) -> Result<Vec<PathBuf>> {
+        self.check_owner()?;
+        let is_stored = self.changes_dir().exists() || self.in_state_dir().is_none();
+        public(|| {
+            let mut all = Vec::new();
+            for part in is_stored
+                .then(|| self.parts(Sandbox::open_read_only))
+                .transpose()?
+                .unwrap_or_default()
+            {
+                // The server takes a look at an empty file for a read, since the kernel asks for nothing more.
+                let is_empty = |path: &PathBuf| {
+                    part.root.join(path).symlink_metadata().is_ok_and(|file| file.len() == 0)
+                };
+                all.extend(
+                    part.set
+                        .files_read()?
+                        .iter()
+                        .filter(|path| !is_empty(path))
+                        .map(|path| part.shown(path)),
+                );
+            }
+            Ok(all)
         })
     }
 }
 
 impl Review {
     fn of(tree: PathBuf, changes: Grouped, rules: Rules) -> Review {
-        Review { tree, changes, rules, unfinished: None, patch_source: None, generation: None }
+        let (unfinished, patch_source, generation, outside) = Default::default();
+        Review {
+            area: Area::Tree,
+            outside,
+            is_folded: true,
+            tree,
+            changes,
+            rules,
+            unfinished,
+            patch_source,
+            generation,
+        }
+    }
+
+    fn of_parts(parts: &[Part], options: &ReviewOptions) -> anyhow::Result<Review> {
+        let at = |number| history::numbers_at(parts, number);
+        let from = options.between.map(|(from, _)| at(from)).transpose()?;
+        let to = options.between.and_then(|(_, to)| to.map(at)).transpose()?;
+        let mut whole = Review::of(parts[0].root.clone(), Grouped::default(), Rules::default());
+        for (part, paths) in parts::select(parts, &options.paths) {
+            let index = parts.iter().take_while(|other| other.area != part.area).count();
+            let between = from.as_ref().map(|from| (from[index], to.as_ref().map(|to| to[index])));
+            match Review::new(part, &ReviewOptions { paths, between, ..options.clone() })? {
+                review if part.area == Area::Tree => whole = review,
+                review => {
+                    whole.unfinished = whole.unfinished.or(review.unfinished);
+                    let has_changes = review.entries().next().is_some();
+                    whole.outside.extend(has_changes.then_some(review));
+                }
+            }
+        }
+        Ok(whole)
     }
 
     fn check_current(&self) -> Result<()> {
@@ -137,37 +223,55 @@ impl Review {
         }
     }
 
-    fn new(set: ChangeSet, upper: &Path, options: &ReviewOptions) -> anyhow::Result<Review> {
-        let tree = set.host_path().unwrap_or_default();
+    fn new(part: &Part, options: &ReviewOptions) -> anyhow::Result<Review> {
+        let Part { area, root: tree, upper, set } = part;
         let unfinished = set.last_apply().filter(|last| last.is_interrupted).map(|last| {
             // Only an apply that was complete has a time.
             if last.time.is_some() { Unfinished::Undo } else { Unfinished::Apply }
         });
-        let mut changes = if options.each_file { set.diff_each_file()? } else { set.diff()? };
-        let needs_files = !options.each_file && changes.iter().any(change::is_renamed_dir);
-        let selection = Selection::new(&options.paths, &tree, &changes)?;
-        changes.retain(|change| change::paths(change).any(|path| selection.contains(path)));
-        // A session drops git's leftovers when it ends, so one that is still going on has them.
-        changes.retain(|change| options.all || !git::is_leftover(&tree, upper, change));
-        let rules = Rules::new(&tree, upper, &set, &changes, |path| selection.contains(path))?;
-        let patch_source =
-            needs_files.then(|| (set, upper.to_owned(), options.clone().each_file(true)));
-        let changes = match options.all {
-            true => Grouped::all_plain(changes),
-            false => Grouped::with_named(&tree, changes, selection.paths()),
+        let mut changes = match options.between {
+            Some((from, Some(to))) => set.at_checkpoint(from)?.diff_to(&set.at_checkpoint(to)?)?,
+            Some((from, None)) => set.at_checkpoint(from)?.diff_to(set)?,
+            None if options.each_file => set.diff_each_file()?,
+            None => set.diff()?,
         };
-        Ok(Review { unfinished, patch_source, ..Review::of(tree, changes, rules) })
+        let needs_files = !options.each_file && changes.iter().any(change::is_renamed_dir);
+        let selection = Selection::new(&options.paths, tree, &changes)?;
+        changes.retain(|change| change::paths(change).any(|path| selection.contains(path)));
+        // A server drops git's leftovers when it ends, so one that is still going on has them.
+        changes.retain(|change| options.all || !git::is_leftover(tree, upper, change));
+        let rules = match options.between.is_some() || *area == Area::Home || changes.is_empty() {
+            true => Rules::default(),
+            false => Rules::new(tree, upper, set, &changes, |path| selection.contains(path))?,
+        };
+        let patch_source = needs_files.then(|| (part.clone(), options.clone().each_file(true)));
+        let changes = match options.all || *area == Area::Home {
+            true => Grouped::all_plain(changes),
+            false => Grouped::with_named(tree, changes, selection.paths()),
+        };
+        let is_folded = !options.all && options.paths.is_empty();
+        Ok(Review {
+            area: *area,
+            is_folded,
+            unfinished,
+            patch_source,
+            ..Review::of(tree.clone(), changes, rules)
+        })
     }
 
-    /// Summarises all the changes of a set that the caller has open and has listed.
-    pub(crate) fn summarise(
-        tree: &Path,
-        upper: &Path,
-        set: &ChangeSet,
-        changes: Vec<Change>,
-    ) -> anyhow::Result<Summary> {
-        let rules = Rules::new(tree, upper, set, &changes, |_| true)?;
-        Ok(Review::of(tree.to_owned(), Grouped::new(tree, changes), rules).summary())
+    /// Where this review's changes are.
+    pub fn area(&self) -> Area {
+        self.area
+    }
+
+    /// The directory that its paths start at.
+    pub fn root(&self) -> &Path {
+        &self.tree
+    }
+
+    /// A review for each other area that has changes.
+    pub fn outside(&self) -> &[Review] {
+        &self.outside
     }
 
     /// Whether an apply or an undo was interrupted.
@@ -210,9 +314,10 @@ impl Review {
         mut each: impl FnMut(PatchLine, &[u8]) -> io::Result<()>,
     ) -> io::Result<Omitted> {
         self.check_current().map_err(io::Error::other)?;
-        let by_file = self.patch_source.as_ref().map(|(set, upper, options)| {
-            public(|| Review::new(set.clone(), upper, options)).map_err(io::Error::other)
-        });
+        let by_file = self
+            .patch_source
+            .as_ref()
+            .map(|(part, options)| public(|| Review::new(part, options)).map_err(io::Error::other));
         let by_file = by_file.transpose()?;
         patch::write(&self.tree, &by_file.as_ref().unwrap_or(self).changes.plain, &mut each)
     }
@@ -225,8 +330,8 @@ impl fmt::Debug for Review {
 }
 
 impl<'a> Entry<'a> {
-    /// The overlay's change, with its paths and the file's versions. The paths start at the tree's
-    /// root. A later release may also give absolute paths, for changes outside the tree.
+    /// The overlay's change, with its paths and the file's versions. The paths start at its review's
+    /// [root](Review::root).
     pub fn change(&self) -> &'a Change {
         self.change
     }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use lightfoot::overlay::{Change, ChangeKind};
 
@@ -14,7 +14,8 @@ use super::Review;
 use crate::change::{file_type, label};
 use crate::conflict::Conflict;
 use crate::git::{self, Rules};
-use crate::quote::quoted_word;
+use crate::parts::Area;
+use crate::quote::{quoted_path, quoted_word};
 use crate::warning::Warning;
 
 /// A line names at most this many ignored directories. Up to this many overwritten files in one of
@@ -34,6 +35,8 @@ pub struct Summary {
     pub conflicts: Vec<Conflict>,
     /// What else the user should know before applying.
     pub warnings: Vec<Warning>,
+    /// The summary of each other area that has changes, with the directory that its paths start at.
+    pub outside: Vec<(Area, PathBuf, Summary)>,
 }
 
 /// One line of a [`Summary`].
@@ -57,7 +60,10 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.plain.iter().chain(&self.folded).try_for_each(|line| writeln!(f, "{line}"))?;
         self.conflicts.iter().try_for_each(|conflict| writeln!(f, "!! conflict: {conflict}"))?;
-        self.warnings.iter().try_for_each(|warning| writeln!(f, "!! warning: {warning}"))
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "!! warning: {warning}"))?;
+        self.outside
+            .iter()
+            .try_for_each(|(_, root, summary)| write!(f, "## in {}\n{summary}", quoted_path(root)))
     }
 }
 
@@ -83,7 +89,16 @@ impl Review {
             .chain(rules.updates.divergences())
             .chain(rules.warnings.iter().cloned());
         Summary {
-            plain: plain_lines(&changes.plain),
+            plain: if self.area == Area::Home && self.is_folded {
+                home_lines(&changes.plain)
+            } else {
+                plain_lines(&changes.plain)
+            },
+            outside: self
+                .outside
+                .iter()
+                .map(|review| (review.area, review.tree.clone(), review.summary()))
+                .collect(),
             folded,
             conflicts: self.entries().filter_map(|entry| entry.conflict()).collect(),
             warnings: warnings.collect(),
@@ -161,6 +176,44 @@ fn overwrite_lines(changes: &[Change]) -> Vec<StatusLine> {
         } else {
             let code = |change: &Change| if change.renamed_from().is_some() { "R" } else { "M" };
             lines.extend(changes.iter().map(|change| line(code(change), label(change))));
+        }
+    }
+    lines
+}
+
+/// A line for each removal and each other change, except that a program's directory with many of those gets one for all.
+fn home_lines(changes: &[Change]) -> Vec<StatusLine> {
+    let mut by_dir = BTreeMap::<PathBuf, Vec<_>>::new();
+    for change in changes.iter().filter(|change| change.kind() != ChangeKind::Removed) {
+        let shared = [
+            (".local/share", 3),
+            (".local/state", 3),
+            (".local", 2),
+            (".cache", 2),
+            (".config", 2),
+        ];
+        let depth = shared
+            .iter()
+            .find(|(dir, _)| change.path().starts_with(dir))
+            .map_or(1, |shared| shared.1);
+        by_dir.entry(change.path().iter().take(depth).collect()).or_default().push(change.clone());
+    }
+    let mut lines = removal_lines(changes.iter());
+    for (dir, changes) in &by_dir {
+        let is_implied = changes.len() == 1
+            && changes[0].before().is_none()
+            && by_dir.range(dir.clone()..).nth(1).is_some_and(|next| next.0.starts_with(dir));
+        match plain_lines(changes) {
+            _ if is_implied => {}
+            few if few.len() <= MAX_NAMED => lines.extend(few),
+            many => {
+                let added = many.iter().filter(|line| line.code == "A").count();
+                let counts = format!("{added} added, {} changed", many.len() - added);
+                lines.push(line(
+                    if added == many.len() { "A" } else { "M" },
+                    format!("{} ({counts})", word(dir, "/")),
+                ));
+            }
         }
     }
     lines

@@ -36,7 +36,7 @@ pub fn format_into<'a>(buffer: &'a mut [u8], text: std::fmt::Arguments) -> io::R
 }
 
 /// Whether a command could reach the real tree through `fd`. Any directory can lead there, because
-/// it belongs to the caller's mount namespace, where nothing covers the tree.
+/// it belongs to the caller's mount namespace, where nothing covers the tree. An empty `tree` is the whole machine.
 fn leads_into(fd: BorrowedFd, number: RawFd, tree: &CStr) -> bool {
     let is_in_tree = || {
         let (mut name, mut target) = ([0; 32], [MaybeUninit::uninit(); libc::PATH_MAX as usize]);
@@ -46,9 +46,21 @@ fn leads_into(fd: BorrowedFd, number: RawFd, tree: &CStr) -> bool {
     };
     match fs::fstat(fd).map(|file| FileType::from_raw_mode(file.st_mode)) {
         Ok(FileType::Directory) => true,
+        Ok(FileType::Fifo) => false,
+        // It could be opened again, for writing, through `/proc/self/fd`.
+        Ok(FileType::RegularFile | FileType::BlockDevice) if tree.is_empty() => true,
         Ok(FileType::RegularFile) => is_in_tree() == Some(true),
-        _ => false,
+        _ => tree.is_empty() && number > 2,
     }
+}
+
+/// Whether standard output or error is a directory, or a file that was opened only to be read.
+pub fn is_output_a_way_out() -> bool {
+    let is_read_only =
+        |fd| fs::fcntl_getfl(fd).is_ok_and(|flags| flags & OFlags::RWMODE == OFlags::RDONLY);
+    [rustix::stdio::stdout(), rustix::stdio::stderr()]
+        .into_iter()
+        .any(|fd| leads_into(fd, 1, c"") && is_read_only(fd))
 }
 
 fn is_fuse_device(fd: BorrowedFd) -> bool {
@@ -60,14 +72,14 @@ fn is_fuse_device(fd: BorrowedFd) -> bool {
 
 /// Sets close-on-exec on each descriptor above 2 that leads into `tree`.
 ///
-/// It also closes the server's descriptors of `/dev/fuse` at once. `exec` would close them only after
+/// It also closes the server's descriptors of `/dev/fuse` at once, but for `needed`. `exec` would close them only after
 /// it has read the program from the overlay. If the server died before that, the child's copy would
 /// keep the connection alive, and the child would wait for an answer for ever.
 ///
 /// # Safety
 /// The process must be a forked child with one thread, which will only `exec` or `_exit`.
 #[expect(unsafe_code)]
-pub unsafe fn withhold(tree: &CStr) -> io::Result<()> {
+pub unsafe fn withhold(tree: &CStr, needed: Option<RawFd>) -> io::Result<()> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let dir = fs::open(c"/proc/self/fd", flags, Mode::empty())?;
     let mut buffer = [MaybeUninit::uninit(); 4096];
@@ -81,7 +93,7 @@ pub unsafe fn withhold(tree: &CStr) -> io::Result<()> {
             leads_into(fd, number, tree)
                 .then(|| io::fcntl_setfd(fd, FdFlags::CLOEXEC))
                 .transpose()?;
-        } else if is_fuse_device(fd) {
+        } else if is_fuse_device(fd) && needed != Some(number) {
             // SAFETY: its owner is a FUSE server, which never runs or is dropped in this process.
             unsafe { io::close(number) };
         }

@@ -9,11 +9,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use crate::warning::Warning;
+/// A path outside the tree, as it was given and in its absolute form.
+type Outside = (PathBuf, PathBuf);
 
 /// Resolves `..` and the symlinks in as much of `path` as exists. The last name is followed only if
 /// a slash comes after it.
-fn resolved(path: &Path) -> PathBuf {
+pub fn resolved(path: &Path) -> PathBuf {
     let is_followed = path.file_name().is_none() || path.as_os_str().as_bytes().ends_with(b"/");
     let mut above = path.ancestors().skip(usize::from(!is_followed));
     let found =
@@ -29,14 +30,29 @@ fn resolved(path: &Path) -> PathBuf {
     resolved
 }
 
+/// A path that may start with `~`, or else at the tree's root, as [`resolved`] gives it.
+pub fn absolute(tree: &Path, path: &Path) -> PathBuf {
+    let in_home =
+        path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    resolved(&in_home.unwrap_or_else(|| tree.join(path)).components().collect::<PathBuf>())
+}
+
+/// The pattern that matches just this path. No line can have a newline, so that matches any byte.
+pub fn escaped(path: &[u8]) -> Vec<u8> {
+    let escape = |&byte: &u8| match byte {
+        b'\n' | b'\r' => vec![b'?'],
+        b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', byte],
+        _ => vec![byte],
+    };
+    path.iter().flat_map(escape).collect()
+}
+
 /// The line that matches exactly the path `within` of the tree, with `end` after it. If the path
 /// exists, any wildcards in its name are escaped.
 fn anchored(tree: &Path, within: &Path, end: &[u8]) -> Vec<u8> {
-    let (is_literal, mut line) = (tree.join(within).symlink_metadata().is_ok(), b"/".to_vec());
-    for &byte in within.as_os_str().as_bytes() {
-        line.extend((is_literal && b"*?[\\ ".contains(&byte)).then_some(b'\\'));
-        line.push(byte);
-    }
+    let (is_literal, path) =
+        (tree.join(within).symlink_metadata().is_ok(), within.as_os_str().as_bytes());
+    let line = [b"/", &*if is_literal { escaped(path) } else { path.to_vec() }].concat();
     [&line[..], if line == b"/" { b"*" } else { end }].concat()
 }
 
@@ -58,7 +74,7 @@ fn with_real_path(tree: &Path, negation: &[u8], text: &[u8]) -> Vec<Vec<u8>> {
 }
 
 /// The lines for one pattern or path.
-fn lines_for(tree: &Path, given: &[u8], warnings: &mut Vec<Warning>) -> Vec<Vec<u8>> {
+fn lines_for(tree: &Path, given: &[u8], outside: &mut Vec<Outside>) -> Vec<Vec<u8>> {
     let (negation, text) = given.split_at(usize::from(given.starts_with(b"!")));
     let path = Path::new(OsStr::from_bytes(text));
     let full = match path.components().next() {
@@ -87,18 +103,16 @@ fn lines_for(tree: &Path, given: &[u8], warnings: &mut Vec<Warning>) -> Vec<Vec<
     );
     let is_elsewhere = from_root.is_none()
         || full.ancestors().any(|above| above.parent().is_some() && above.exists());
-    if lines.is_empty() && is_elsewhere && from_root != Some(true) {
-        warnings.push(Warning::NotHidden { path: path.to_owned() });
+    if lines.is_empty() && is_elsewhere && from_root != Some(true) && negation.is_empty() {
+        outside.push((path.to_owned(), full.clone()));
     }
     lines.extend(from_root.filter(|&exists| exists || lines.is_empty()).map(|_| given.to_vec()));
     lines
 }
 
-/// The `.gitignore` lines for all that is `given`. A path outside the tree gets a warning.
-pub fn patterns(tree: &Path, given: &[OsString], warnings: &mut Vec<Warning>) -> Vec<OsString> {
-    given
-        .iter()
-        .flat_map(|given| lines_for(tree, given.as_bytes(), warnings))
-        .map(OsString::from_vec)
-        .collect()
+/// The `.gitignore` lines for all that is `given`, and the paths among it that lie outside the tree.
+pub fn patterns(tree: &Path, given: &[OsString]) -> (Vec<OsString>, Vec<Outside>) {
+    let mut outside = Vec::new();
+    let lines = given.iter().flat_map(|given| lines_for(tree, given.as_bytes(), &mut outside));
+    (lines.map(OsString::from_vec).collect(), outside)
 }

@@ -5,6 +5,7 @@
 //! a write to one would not appear in the other. So each such bind mount is made again on top of
 //! the overlay.
 
+use std::collections::BTreeSet;
 use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -72,7 +73,6 @@ fn mount_table() -> io::Result<Vec<Mount>> {
 
 /// The bind mounts whose source and target are both in the real tree.
 pub fn binds(tree: &Path) -> io::Result<Vec<Bind>> {
-    let identity = |path: &Path| path.symlink_metadata().ok().map(|file| (file.dev(), file.ino()));
     let (mut inner, mut sources): (Vec<_>, Vec<_>) = mount_table()?
         .into_iter()
         .partition(|mount| mount.point != tree && mount.point.starts_with(tree));
@@ -129,4 +129,48 @@ pub fn source_at(path: &Path, prefix: &str) -> Option<String> {
     let mount = mounts
         .find(|mount| mount.device == device && mount.source.starts_with(prefix.as_bytes()))?;
     String::from_utf8(mount.source).ok()
+}
+
+/// Whether this process sees a mount with this source.
+pub fn has_source(source: &str) -> bool {
+    mount_table().is_ok_and(|table| table.iter().any(|mount| mount.source == source.as_bytes()))
+}
+
+/// The other places at which bind mounts show `paths`, or something in them.
+pub fn other_paths_of(paths: &BTreeSet<PathBuf>) -> io::Result<Vec<PathBuf>> {
+    let (table, mut others) = (mount_table()?, Vec::new());
+    for path in paths.iter().filter(|path| path.symlink_metadata().is_ok()) {
+        let Some(own) = table
+            .iter()
+            .filter(|mount| path.starts_with(&mount.point))
+            .max_by_key(|mount| mount.point.as_os_str().len())
+        else {
+            continue;
+        };
+        let inside = own.root.join(path.strip_prefix(&own.point).unwrap_or(path));
+        for mount in table
+            .iter()
+            .filter(|mount| mount.device == own.device && !mount.point.starts_with(path))
+        {
+            let (other, same) =
+                match (inside.strip_prefix(&mount.root), mount.root.strip_prefix(&inside)) {
+                    (Ok(below), _) => (mount.point.join(below), path.clone()),
+                    (_, Ok(below)) => (mount.point.clone(), path.join(below)),
+                    _ => continue,
+                };
+            // Another mount may cover that place.
+            let [other, same] = [other, same].map(|path| path.components().collect::<PathBuf>());
+            others.extend(
+                (other != *path
+                    && identity(&other).is_some()
+                    && identity(&other) == identity(&same))
+                .then_some(other),
+            );
+        }
+    }
+    Ok(others)
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|file| (file.dev(), file.ino()))
 }

@@ -1,6 +1,6 @@
 //! Starting a command inside a session's namespace.
 //!
-//! A command gets SIGHUP if the server dies, through `PR_SET_PDEATHSIG`. Linux sends that signal when
+//! A command gets SIGHUP if the session's process dies, through `PR_SET_PDEATHSIG`. Linux sends that signal when
 //! the *thread* that forked ends. The caller's thread may belong to a pool and end at any time, so
 //! all commands are forked by one thread that lives as long as the session.
 
@@ -23,18 +23,28 @@ use rustix::process::{
 use super::descriptors;
 use super::mounts::c_path;
 use super::namespace::{Namespace, at};
+use super::protect::Confinement;
 use crate::error::{Error, ErrorKind};
 
 /// The steps at which a child can fail before its `exec`.
 const JOIN: u8 = 1;
 const CHDIR: u8 = 2;
+const CONFINE: u8 = 3;
+const OUTPUT: u8 = 4;
+
+/// What a session's commands see, and for a protected one what keeps them there.
+pub struct View {
+    pub namespace: Namespace,
+    pub confinement: Option<Confinement>,
+}
 
 /// The thread that forks the commands. Dropping this ends the thread, which sends them SIGHUP.
 pub struct Spawner(mpsc::Sender<(Command, mpsc::Sender<io::Result<Child>>)>);
 
 /// What the forked child needs. It is prepared beforehand, since the child must not allocate.
 struct ChildSetup {
-    namespace: Arc<Namespace>,
+    view: Arc<View>,
+    /// Where no inherited descriptor may lead. It is empty for the whole machine.
     tree: CString,
     working_dir: CString,
     parent: UnixStream,
@@ -55,17 +65,16 @@ impl Spawner {
     }
 
     #[expect(unsafe_code)]
-    pub fn spawn(
-        &self,
-        mut command: Command,
-        namespace: &Arc<Namespace>,
-        tree: &Path,
-    ) -> Result<Child> {
+    pub fn spawn(&self, mut command: Command, view: &Arc<View>, tree: &Path) -> Result<Child> {
         let dir = command.get_current_dir().map_or(tree.to_owned(), |dir| tree.join(dir));
         let (program, (socket, parent)) = (command.get_program().to_owned(), UnixStream::pair()?);
-        let namespace = Arc::clone(namespace);
-        let setup =
-            ChildSetup { namespace, tree: c_path(tree)?, working_dir: c_path(&dir)?, parent };
+        let guarded = if view.confinement.is_some() { CString::default() } else { c_path(tree)? };
+        let setup = ChildSetup {
+            view: Arc::clone(view),
+            tree: guarded,
+            working_dir: c_path(&dir)?,
+            parent,
+        };
         // `Command` changes directory before the hook runs, when it still sees the real tree.
         command.current_dir("/");
         set_pwd(&mut command, &dir);
@@ -86,19 +95,14 @@ impl Spawner {
         let (mut stdin, mut has_reached_exec) = (None, false);
         while let Some(message) = descriptors::receive(&socket) {
             match message.failure {
-                Some((CHDIR, errno)) => {
-                    bail!(Error::caused(
-                        ErrorKind::Other,
-                        format!("cannot enter {dir:?}"),
-                        errno.into()
-                    ))
-                }
-                Some((_, errno)) => {
-                    bail!(Error::caused(
-                        ErrorKind::Other,
-                        "cannot join the namespace",
-                        errno.into()
-                    ))
+                Some((step, errno)) => {
+                    let (kind, what) = match step {
+                        CHDIR => (ErrorKind::Other, format!("cannot enter {dir:?}")),
+                        CONFINE => (ErrorKind::Unsupported, "cannot confine the command; that needs seccomp, and for root CAP_SETPCAP".into()),
+                        OUTPUT => (ErrorKind::InvalidInput, "a protected command's output must be open for writing".into()),
+                        _ => (ErrorKind::Other, "cannot join the namespace".into()),
+                    };
+                    bail!(Error::caused(kind, what, errno.into()))
                 }
                 None if message.descriptors.is_empty() => has_reached_exec = true,
                 None => stdin = <[_; 2]>::try_from(message.descriptors).ok(),
@@ -151,13 +155,19 @@ impl ChildSetup {
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         // SAFETY: the caller's guarantee is the one that `withhold` needs.
-        unsafe { descriptors::withhold(&self.tree) }
+        unsafe { descriptors::withhold(&self.tree, None) }
             .and_then(|()| descriptors::pipe_stdin(&self.tree, &self.parent))
             .and_then(|()| setrlimit(Resource::Nofile, limit))
-            .and_then(|()| self.namespace.join())
-            // Joining a user namespace can clear this setting, so it comes afterwards.
-            .and_then(|()| set_parent_process_death_signal(Some(Signal::HUP)))
+            .and_then(|()| self.view.namespace.join())
             .map_err(at(JOIN))?;
+        if let Some(confinement) = &self.view.confinement {
+            if descriptors::is_output_a_way_out() {
+                return Err((OUTPUT, Errno::BADF));
+            }
+            confinement.enter().map_err(at(CONFINE))?;
+        }
+        // A change of credentials can clear this setting, so it comes afterwards.
+        set_parent_process_death_signal(Some(Signal::HUP)).map_err(at(JOIN))?;
         chdir(&*self.working_dir).map_err(at(CHDIR))?;
         descriptors::send(&self.parent, None, &[]).map_err(at(JOIN))
     }

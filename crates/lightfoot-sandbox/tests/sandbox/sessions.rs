@@ -57,12 +57,12 @@ fn a_session_s_commands_share_their_changes_and_the_caller_sees_the_real_tree() 
     inside.current_dir("made");
     assert_eq!(output(&session, inside), "new\n");
 
-    assert_eq!(
-        (project.read("f").unwrap(), Session::id_at(project.tree())),
-        ("old\n".into(), None)
-    );
+    assert_eq!(project.read("f").unwrap(), "old\n");
     assert_eq!(listed(&sandbox), "M  f\nA  made/g\n");
-    assert_eq!(sandbox.start(&RunOptions::new()).unwrap_err().kind(), ErrorKind::Busy);
+    assert_eq!(sandbox.start(&RunOptions::new().hide("f")).unwrap_err().kind(), ErrorKind::Busy);
+    let second = sandbox.start(&RunOptions::new()).unwrap();
+    assert_eq!(output(&second, sh("ls -A; cat f")), "f\nmade\nnew\n");
+    assert!(second.has_joined() && second.finish().unwrap().is_still_served);
     let finished = session.finish().unwrap();
     assert!(!finished.has_left_processes);
     assert_eq!(applied(&sandbox, ApplyOptions::new()).path_count, 3);

@@ -179,7 +179,7 @@ impl<'b> Planner<'_, 'b> {
                 return Err((at.clone(), protected()));
             } else if matches!(leaves, Leaves::File(_)) && names[&now.ino] < now.nlink {
                 // There may be no way to find those names, to give the file its flags back.
-                let reason = "it is immutable or append-only, and has other names that stay";
+                let reason = "it is immutable or append-only, and has other hard links that stay";
                 return Err((at.clone(), Error::with_reason(Errno::EPERM, reason)));
             }
             self.draft.log.lifted.push(file(at, OldFile::of(now), now.flags, false));
