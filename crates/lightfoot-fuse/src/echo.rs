@@ -93,6 +93,7 @@ impl Repeater {
         let dir = self.open(&steps.dir, OFlags::PATH | OFlags::DIRECTORY).ok()?;
         let pretend = |former: Option<Former>| {
             self.with_server(|server| {
+                server.pretence.is_told.store(false, SeqCst);
                 *server.pretence.former.lock() = former.map(|former| (dir_id, name.into(), former))
             })
         };

@@ -4,9 +4,9 @@ use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use lightfoot_sandbox::quote::shell_word;
-use lightfoot_sandbox::{Builder, Error, ErrorKind, Project, Sandbox};
+use lightfoot_sandbox::{Builder, Error, ErrorKind, Project, Sandbox, Session};
 
 use super::{note, quoted_path};
 
@@ -61,8 +61,32 @@ impl SetArgs {
         Project::find(env::current_dir().ok()?)
     }
 
+    /// Inside a run, the overlay stands where the real directory is, so its sets cannot be used. A subdirectory can have
+    /// sets of its own there.
+    fn refuse_inside(&self, is_meant: impl FnOnce(&Path) -> bool) -> Result<()> {
+        let is_inside = !self.has_upper()
+            && env::var_os("LIGHTFOOT_RUN").is_some_and(|tree| is_meant(tree.as_ref()));
+        ensure!(
+            !is_inside || Session::connect_out().is_none(),
+            "this is inside a run, where only `diff`, `log` and `checkpoint` work; do it from outside"
+        );
+        Ok(())
+    }
+
     /// Finds the set, and prints any warnings about that.
     pub fn open(&self) -> Result<Sandbox> {
+        let sandbox = self.open_for_run()?;
+        self.refuse_inside(|tree| {
+            sandbox.tree().starts_with(tree) && !sandbox.changes_dir().exists()
+        })?;
+        Ok(sandbox)
+    }
+
+    /// As [`SetArgs::open`], for a caller that makes the set if need be.
+    pub fn open_for_run(&self) -> Result<Sandbox> {
+        let root =
+            self.project().map(|project| project.root().to_owned()).or(env::current_dir().ok());
+        self.refuse_inside(|tree| root.as_deref() == Some(tree) && self.name.is_none())?;
         let sandbox = self.builder()?.open().map_err(with_advice)?;
         sandbox
             .warnings()

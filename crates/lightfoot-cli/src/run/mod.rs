@@ -134,7 +134,7 @@ fn exited(code: u8) -> ExitStatus {
 
 fn supervise(args: &Args) -> Result<ExitStatus> {
     let cwd = std::env::current_dir().context("cannot find the current directory")?;
-    let sandbox = args.set.open()?;
+    let sandbox = args.set.open_for_run()?;
     let mut command = Command::new(&args.command[0]);
     command
         .args(&args.command[1..])

@@ -3,10 +3,14 @@
 //! `LIGHTFOOT_GIT` names the directory of another git. `GIT_DEFAULT_HASH` and `GIT_DEFAULT_REF_FORMAT` reach it.
 
 mod git;
+mod history;
 mod mount;
 mod programs;
+mod project;
+mod protect;
 mod refs;
 mod review;
+mod sharing;
 mod undo;
 
 use std::path::Path;
@@ -33,6 +37,8 @@ checkout() {
     git init -q -b main; echo one >a; echo two >b; echo out/ >.gitignore; git add .; git commit -qm first
 }
 cd "$HOME/tree"
+# A kept server would outlive the test.
+trap 'cd "$HOME/tree" 2>/dev/null && lightfoot stop >/dev/null 2>&1 || true' EXIT
 "#;
 
 /// Runs a script in an empty directory, with a home and a mount namespace of its own.

@@ -18,7 +18,7 @@ pending=$(lightfoot diff)
 lightfoot apply
 same "$(getfacl -n file; lsattr file)" "$acl"; same "$(stat -c '%i %y' moved)" "$inode $time"; same "$(stat -c %h file)" 2
 lightfoot undo; same "$(all)" "$before"; same "$(lightfoot diff)" "$pending"
-exits 2 lightfoot undo; said 'no apply that can be undone'
+exits 2 lightfoot undo --apply; said 'no apply that can be undone'
 
 lightfoot apply; echo mine >>edited
 exits 1 lightfoot undo; said 'conflict: edited'; same "$(cat edited lightfoot-saved-1/edited file)" guest mine 3 1
@@ -26,7 +26,7 @@ lightfoot apply --force; lightfoot undo; same "$(cat edited)" guest mine
 lightfoot apply --force; echo again >edited
 lightfoot undo --force; same "$(cat edited lightfoot-saved-*/edited)" guest mine 3 again
 exits 0 lightfoot apply --force --no-undo; said 'cannot be undone'; exits 2 lightfoot undo
-same "$(find . -name '.lightfoot-*'; du -sk ../.local | awk '$1 > 600')" ''
+lightfoot undo --forget; same "$(find . -name '.lightfoot-*'; du -sk ../.local | awk '$1 > 600')" ''
 "#
         ));
     }
@@ -58,7 +58,7 @@ fn ctrl_c_puts_everything_back_and_after_a_kill_every_command_works() {
         r#"
 mkdir data; seq 3 | tee data/{1,2} old >/dev/null; before=$(listing)
 change() { inside 'mv data data-old; echo new >old; echo new >added'; }
-for step in "renameat 3" "renameat2 "{1,2,3}; do
+for step in "renameat 2" "renameat2 "{1,2,3}; do
     change; stop INT $step lightfoot apply; same "$(listing)" "$before"; lightfoot discard
     for remedy in undo discard; do
         change; stop KILL $step lightfoot apply; lightfoot diff; lightfoot apply --dry-run
@@ -99,7 +99,8 @@ fn neither_a_full_disk_nor_a_moved_tree_locks_a_set() {
 mkdir ../small; mount -t tmpfs -o size=1M none ../small; upper=--upper=$HOME/small/changes; echo old | tee a b >/dev/null
 exits 1 lightfoot run $upper -- sh -c 'echo new | tee a b; cat /dev/zero >fill'
 lightfoot diff $upper; lightfoot apply $upper a; same "$(cat a)" new
-lightfoot run $upper -- sh -c 'rm fill; head -c 500k /dev/urandom >fits'; lightfoot apply $upper; test -s fits
+exits 0 lightfoot run $upper -- rm fill; said 'nearly full'; lightfoot undo $upper --forget
+lightfoot run $upper -- sh -c 'head -c 500k /dev/urandom >fits'; lightfoot apply $upper; test -s fits
 
 mkdir many; (cd many; seq 3000 | xargs touch); lightfoot discard $upper; mount -o remount,size=4M ../small
 exits 1 lightfoot run $upper -- sh -c 'rm -r many; cat /dev/zero >fill'; lightfoot apply $upper many; test ! -e many; lightfoot discard $upper

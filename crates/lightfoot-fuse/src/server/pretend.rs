@@ -31,6 +31,8 @@ pub(crate) struct Pretence {
     /// A request has come with that id, so the kernel numbers threads as this process does.
     pub(crate) is_recognised: AtomicBool,
     pub(crate) former: Mutex<Option<Lie>>,
+    /// The kernel has been told of a former file, so its removal is not of a cached name.
+    pub(crate) is_told: AtomicBool,
 }
 
 impl Pretence {
@@ -47,7 +49,7 @@ fn uncached(attributes: fuser::FileAttr, generation: u64) -> Entry {
 impl Server {
     /// It tells the truth where a lie would take a name from a directory or a file that programs may be using.
     pub(crate) fn pretend_lookup(&self, parent: u64, name: &[u8]) -> Result<Entry> {
-        let mut pretence = self.pretence.former.lock();
+        let pretence = self.pretence.former.lock();
         let now = self.describe_name(parent, name);
         match pretence.as_ref().filter(|at| (at.0, &*at.1) == (parent, name)).map(|at| at.2) {
             Some(Former::Nothing)
@@ -60,20 +62,19 @@ impl Server {
                 let (id, generation) = known.unwrap_or((PHANTOM, 0));
                 let attributes =
                     self.attributes(id).map_or_else(|_| blank_attr(id, file_type), |found| found.0);
-                // The removal that follows checks that the kernel has this answer, and not a cached one.
-                *pretence = Some((parent, name.into(), Former::Nothing));
+                self.pretence.is_told.store(true, SeqCst);
                 let (uid, gid) = self.attributes(parent).map(|(dir, _)| (dir.uid, dir.gid))?;
                 Ok(uncached(fuser::FileAttr { nlink: 1, uid, gid, ..attributes }, generation))
             }
-            _ => self.lookup(parent, name),
+            _ => {
+                self.pretence.is_told.store(false, SeqCst);
+                self.lookup(parent, name)
+            }
         }
     }
 
     pub(crate) fn pretend_removal(&self) -> Result<()> {
-        match self.pretence.former.lock().take() {
-            Some((.., Former::Nothing)) => Ok(()),
-            _ => Err(Errno::ENOENT.into()),
-        }
+        if self.pretence.is_told.swap(false, SeqCst) { Ok(()) } else { Err(Errno::ENOENT.into()) }
     }
 
     /// The node id and the type of the file at a name.

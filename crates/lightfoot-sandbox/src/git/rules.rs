@@ -158,6 +158,33 @@ impl Fate {
     }
 }
 
+/// The state of the linked worktree whose index is at `path` in the git directory, if the real one has that worktree.
+fn worktree_of<'a>(repository: &Repository<'a>, path: &Path) -> Option<Repository<'a>> {
+    let dir = path.parent().filter(|dir| {
+        dir.parent() == Some(Path::new("worktrees")) && repository.path(dir).is_dir()
+    })?;
+    Some(Repository { dir: repository.dir.join(dir), ..*repository })
+}
+
+fn has_head_moved(repository: &Repository, baseline: &Baseline) -> bool {
+    ["logs/HEAD", TABLES_LIST].iter().any(|file| baseline.is_newer(&repository.path(file)))
+}
+
+/// Whether both sides have committed in the worktree whose index is at `path`, and the user's commit stays. Its index then must too.
+fn keeps_worktree_s_branch(
+    repository: &Repository,
+    path: &Path,
+    merge: &RefMerge,
+    baseline: &Baseline,
+) -> bool {
+    let is_moved = |(branch, state): &(Vec<u8>, PathBuf)| {
+        Some(&**state) == path.parent() && merge.update.refs.iter().any(|step| step.name == *branch)
+    };
+    !merge.divergences.is_empty()
+        && worktree_of(repository, path).is_some_and(|worktree| has_head_moved(&worktree, baseline))
+        && !repository.busy_branches().iter().any(is_moved)
+}
+
 /// The two sides' versions of one index. A digest takes a run of git, so each is computed at most once.
 struct IndexPair<'a> {
     repository: &'a Repository<'a>,
@@ -291,6 +318,7 @@ impl Rules {
         self.resolutions.extend(harmless.map(|name| (dir.join(name), OnConflict::KeepLower)));
         let merge = self.merge_refs(repository, changes, baseline, is_whole);
         let main_index = IndexPair::new(repository, changes, Path::new("index"));
+        let mut worktree_indexes = Vec::new();
 
         for (path, change) in changes.all() {
             let is_dir = file_type(change).is_dir();
@@ -311,8 +339,18 @@ impl Rules {
                 && !path.starts_with("refs")
                 && change.renamed_from().is_none()
             {
-                if path != main_index.path {
-                    self.add_index(&IndexPair::new(repository, changes, path), baseline)?;
+                if merge
+                    .as_ref()
+                    .is_some_and(|merge| keeps_worktree_s_branch(repository, path, merge, baseline))
+                {
+                    self.omitted.insert(dir.join(path));
+                } else if path != main_index.path {
+                    let index = IndexPair::new(repository, changes, path);
+                    self.add_index(&index, baseline)?;
+                    let staged = worktree_of(repository, path).and(index.theirs()?);
+                    worktree_indexes.extend(staged.map(|staged| {
+                        (path.as_os_str().as_encoded_bytes().into(), staged.text.clone())
+                    }));
                 } else if merge.as_ref().is_some_and(|merge| merge.keeps_real_index) {
                     self.omitted.insert(dir.join(path));
                 } else {
@@ -324,7 +362,8 @@ impl Rules {
         }
 
         let RefMerge { mut update, divergences, .. } = merge.unwrap_or_default();
-        update.git = dir.as_os_str().as_encoded_bytes().into();
+        (update.git, update.worktree_indexes) =
+            (dir.as_os_str().as_encoded_bytes().into(), worktree_indexes);
         if !self.omitted.contains(&dir.join("index"))
             && let Some(theirs) = main_index.theirs()?
         {
@@ -401,16 +440,16 @@ impl Rules {
             self.resolutions.insert(full_path, OnConflict::KeepLower);
             return Ok(());
         }
-        let has_user_staged = is_main && repository.has_staged_changes();
+        let owner = if is_main { Some(repository.clone()) } else { worktree_of(repository, path) };
+        let has_user_staged = owner.as_ref().is_some_and(Repository::has_staged_changes);
         if has_user_staged {
             self.losses.push((full_path.clone(), "replaces yours, which has staged changes"));
         }
-        let has_head_moved = || {
-            ["logs/HEAD", TABLES_LIST].iter().any(|file| baseline.is_newer(&repository.path(file)))
-        };
         let has_user_only_refreshed = match base {
             Some(base) => base == real,
-            None => is_main && !has_user_staged && !has_head_moved(),
+            None => {
+                !has_user_staged && owner.is_some_and(|owner| !has_head_moved(&owner, baseline))
+            }
         };
         if has_user_only_refreshed {
             self.resolutions.insert(full_path, OnConflict::Overwrite);

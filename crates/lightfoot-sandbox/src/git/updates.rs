@@ -60,6 +60,9 @@ pub struct RepositoryUpdate {
     /// The files in the git directory that are written under git's lock files.
     #[serde(default)]
     pub locked_files: Vec<Vec<u8>>,
+    /// The path in the git directory of each linked worktree's index that is applied, with its digest.
+    #[serde(default)]
+    pub worktree_indexes: Vec<(Vec<u8>, String)>,
 }
 
 /// All that git has to do for one apply.
@@ -378,6 +381,23 @@ impl Updates {
             options = deleted.fold(options, |options, step| {
                 options.overwrite(git.join("logs").join(OsStr::from_bytes(&step.name)))
             });
+            for (path, staged) in &update.worktree_indexes {
+                let (index, repository) =
+                    (git.join(OsStr::from_bytes(path)), update.repository(tree));
+                let state = index.parent().unwrap_or(git);
+                options = INFORMATIONAL_FILES
+                    .iter()
+                    .fold(options.spare(state.join("logs")), |options, name| {
+                        options.overwrite(state.join(name))
+                    });
+                if has_moved {
+                    options = options.spare(&index);
+                } else if std::fs::read(tree.join(&index))
+                    .is_ok_and(|real| repository.index_digest(&real).text == *staged)
+                {
+                    options = options.overwrite(&index);
+                }
+            }
             if update.staged.is_some() && has_moved {
                 options = options.spare(git.join("index"));
             } else if update.staged.is_some()

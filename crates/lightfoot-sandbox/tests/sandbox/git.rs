@@ -132,7 +132,7 @@ fn a_killed_apply_is_unfinished_and_its_lock_is_removed() {
 
 #[test]
 #[ignore = "needs FUSE and git"]
-fn a_linked_worktree_has_both_warnings_for_as_long_as_a_tracked_file_is_hidden() {
+fn a_linked_worktree_has_a_warning_for_as_long_as_a_tracked_file_is_hidden() {
     let project = checkout();
     assert!(real(&project, "git worktree add -q ../linked"));
     let top = project.0.path();
@@ -140,7 +140,7 @@ fn a_linked_worktree_has_both_warnings_for_as_long_as_a_tracked_file_is_hidden()
     for options in [RunOptions::new().hide("g"), RunOptions::new()] {
         assert!(matches!(
             sandbox.run(sh("echo >>f"), &options).unwrap().warnings[..],
-            [Warning::HiddenButTracked { .. }, Warning::GitDirectoryOutside { .. }]
+            [Warning::HiddenButTracked { .. }]
         ));
     }
 }

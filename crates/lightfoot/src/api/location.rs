@@ -116,7 +116,7 @@ impl<'a> Location<'a> {
 #[inline(never)]
 fn blame(error: Error, queries: [Option<&Query>; 2]) -> Error {
     let name = |query: &Query| match query.path {
-        Some(path) => Some(NameBuffer::from_slice(path)),
+        Some(path) => Some(NameBuffer::from_slice(&path[..path.len().min(crate::types::PATH_MAX)])),
         None => Some(query.start?.parent_and_name()?.1),
     };
     let names = queries.map(|query| name(query?));
