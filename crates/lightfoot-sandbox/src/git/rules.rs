@@ -317,6 +317,12 @@ impl Rules {
         let harmless = INFORMATIONAL_FILES.into_iter().chain(["objects", "logs"]);
         self.resolutions.extend(harmless.map(|name| (dir.join(name), OnConflict::KeepLower)));
         let merge = self.merge_refs(repository, changes, baseline, is_whole);
+        let is_informational = |path: &&Path| {
+            path.starts_with("worktrees")
+                && INFORMATIONAL_FILES.iter().any(|name| path.ends_with(name))
+        };
+        let of_worktrees = changes.all().map(|(path, _)| path).filter(is_informational);
+        self.resolutions.extend(of_worktrees.map(|path| (dir.join(path), OnConflict::KeepLower)));
         let main_index = IndexPair::new(repository, changes, Path::new("index"));
         let mut worktree_indexes = Vec::new();
 
