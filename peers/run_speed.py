@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times whole commands, each wrapped in a `lightfoot run` of its own, against the bare directory.
 
-Usage: run_speed.py LIGHTFOOT [ROUNDS [WORKLOAD...]]. The systems take turns. `npm ci` and `pip install` fill their caches
-from the registries once, and are then timed offline.
+Usage: run_speed.py LIGHTFOOT [ROUNDS [WORKLOAD...]]. The systems take turns. `npm ci` and `pip install` fill their
+caches from the registries once, and are then timed offline.
 """
 
 import os

@@ -40,8 +40,11 @@ struct Keeper {
 impl Watchdog {
     /// Starts it if the thread `tid`, which has made a request, belongs to this process.
     pub(crate) fn note_caller(&self, tid: u32) {
-        thread_local!(static LAST_CALLER: Cell<u32> = const { Cell::new(0) });
-        if LAST_CALLER.replace(tid) != tid && is_own_thread(tid) {
+        // The threads of one program have numbers that lie close together.
+        thread_local!(static CALLERS: [Cell<u32>; 32] = const { [const { Cell::new(0) }; 32] });
+        if CALLERS.with(|last| last[tid as usize % last.len()].replace(tid)) != tid
+            && is_own_thread(tid)
+        {
             let mut keeper = self.0.lock();
             // A mount that cannot have one works all the same.
             *keeper = keeper.take().or_else(|| Keeper::start().ok());

@@ -9,6 +9,7 @@ use lightfoot::overlay::ChangeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{ErrorKind, Result};
+use crate::history::record;
 use crate::run::Loan;
 use crate::sandbox::Sandbox;
 use crate::{git, state};
@@ -146,11 +147,14 @@ impl Sandbox {
         state::outdate_reviews(self.changes_dir());
         parts.iter().try_for_each(|part| part.set.reset())?;
         state::mark_idle(self.changes_dir());
+        // The reset may have dropped records that were no changes, and that is no event.
+        let _ = record::catch_up(parts);
         Ok(())
     }
 
-    /// As [`Sandbox::set_idle_if_empty`], unless the set is in use.
+    /// Keeps the history within its limits. Then it is as [`Sandbox::set_idle_if_empty`], unless the set is in use.
     pub(crate) fn tidy(&self, locked: &Locked) -> anyhow::Result<()> {
+        let _ = record::trim(&locked.parts);
         if locked.is_in_use() { Ok(()) } else { self.set_idle_if_empty(&locked.parts) }
     }
 }

@@ -32,11 +32,12 @@ struct Settings {
     keep: Option<String>,
 }
 
-/// The nearest directory at or above some other that has a `.lightfoot.toml`.
+/// The directory at or above some other that a `.lightfoot.toml` marks.
 #[derive(Clone, Debug)]
 pub struct Project {
-    /// That directory, and then each above it that has such a file too.
+    /// Each directory that has such a file, the nearest first.
     dirs: Vec<PathBuf>,
+    root: PathBuf,
     state: Option<StateDir>,
 }
 
@@ -63,6 +64,9 @@ fn read(file: &Path) -> anyhow::Result<(Settings, String)> {
 impl Project {
     /// Looks for the file in `dir`, which is absolute, and above it. One that belongs to somebody other than this user,
     /// root or the owner of `dir` is passed over, since anybody can put one in `/tmp`.
+    ///
+    /// If there are several, the root is the outermost, since a file in a subdirectory would otherwise narrow what is
+    /// guarded. A nearer one counts if it is trusted, or the outer is in the home directory itself.
     pub fn find(dir: impl AsRef<Path>) -> Option<Project> {
         let dir = dir.as_ref();
         let owners = [
@@ -81,15 +85,23 @@ impl Project {
                 .filter(has_file)
                 .map(Path::to_owned),
         );
-        (!dirs.is_empty()).then(|| Project { dirs, state: StateDir::from_environment() })
+        let (state, home) = (StateDir::from_environment(), std::env::home_dir());
+        let is_trusted = |dir: &&PathBuf| {
+            read(&dir.join(NAME))
+                .is_ok_and(|file| state.as_ref().is_some_and(|state| state.trusts(dir, &file.1)))
+        };
+        let outermost = || dirs.iter().rfind(|dir| Some(*dir) != home.as_ref()).or(dirs.first());
+        let root =
+            dirs.iter().filter(|_| dirs.len() > 1).find(is_trusted).or_else(outermost)?.clone();
+        Some(Project { dirs, root, state })
     }
 
     /// The directory to guard.
     pub fn root(&self) -> &Path {
-        &self.dirs[0]
+        &self.root
     }
 
-    /// The options that the file gives, and a warning if some are ignored. Whatever a file further up tightens stays so.
+    /// The options that the file gives, and a warning if some are ignored. Whatever any of the files tightens stays so.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidInput`] if a file has a mistake, with its line.
@@ -111,8 +123,11 @@ impl Project {
                 for line in hides.iter().chain(shows.iter().filter(|_| is_trusted)) {
                     let is_anchored = !is_root
                         && line.trim_end_matches('/').contains('/')
-                        && !line.starts_with(['/', '~', '*']);
-                    options = options.hide(if is_anchored { dir.join(line) } else { line.into() });
+                        && !line.starts_with(['~', '*']);
+                    let from_dir = is_anchored.then(|| dir.join(line.trim_start_matches('/')));
+                    let as_given =
+                        (!is_anchored || line.starts_with('/')).then(|| PathBuf::from(line));
+                    options = from_dir.into_iter().chain(as_given).fold(options, RunOptions::hide);
                 }
                 options = if settings.protect { options.protect(true) } else { options };
                 options = if settings.no_network { options.no_network(true) } else { options };
@@ -127,7 +142,7 @@ impl Project {
                     options = settings.write.iter().fold(options, RunOptions::write);
                     options = settings.show.iter().fold(options, RunOptions::show);
                     options = keep.into_iter().fold(options, RunOptions::keep);
-                } else if is_root
+                } else if dir.starts_with(self.root())
                     && (keep.is_some()
                         || shows.len() + settings.write.len() + settings.show.len() > 0)
                 {
@@ -138,22 +153,21 @@ impl Project {
         })
     }
 
-    /// Lets the file loosen the protection, until it is next changed.
+    /// Lets the nearest file loosen the protection, until it is next changed. Returns its path.
     ///
     /// # Errors
     /// Those of [`Project::options`], and [`ErrorKind::NoStateDirectory`].
-    pub fn trust(&self) -> Result<()> {
+    pub fn trust(&self) -> Result<PathBuf> {
         public(|| {
+            let file = self.dirs[0].join(NAME);
             let no_state = || {
                 anyhow!(Error::new(
                     ErrorKind::NoStateDirectory,
                     "there is no home directory; set XDG_STATE_HOME"
                 ))
             };
-            self.state
-                .as_ref()
-                .ok_or_else(no_state)?
-                .trust(self.root(), &read(&self.root().join(NAME))?.1)
+            self.state.as_ref().ok_or_else(no_state)?.trust(&self.dirs[0], &read(&file)?.1)?;
+            Ok(file)
         })
     }
 }

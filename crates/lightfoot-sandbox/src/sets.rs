@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use lightfoot::overlay::ChangeSet;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::history::branch;
 use crate::listing::entries;
-use crate::run::{self, User};
+use crate::run::{self, SetDir, User};
 use crate::state::{self, StateDir};
 
 /// A set of changes in a state directory.
@@ -79,8 +79,16 @@ impl SetInfo {
     /// Removes the set for good, with its pending changes and its history. An interrupted apply is taken back first.
     ///
     /// # Errors
-    /// [`ErrorKind::Busy`](crate::ErrorKind::Busy) if it is in use.
+    /// [`ErrorKind::Busy`] if it is in use, or has got changes since it was listed with none.
     pub fn remove(&self) -> Result<()> {
+        // With this lock no run can start, and one may have ended since the set was listed.
+        let lock = SetDir::open(&self.changes_dir).ok().filter(SetDir::lock);
+        if lock.is_none() || !self.has_changes && !state::is_idle(&self.changes_dir) {
+            return Err(Error::new(
+                ErrorKind::Busy,
+                format_args!("{:?} has been used since it was listed", self.changes_dir),
+            ));
+        }
         state::remove(&self.changes_dir).map_err(Error::of_locking)?;
         let _ = self.changes_dir.parent().map(std::fs::remove_dir);
         Ok(())

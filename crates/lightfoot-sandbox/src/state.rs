@@ -167,10 +167,16 @@ impl StateDir {
     /// Takes over the sets that `tree` had before it was renamed.
     pub fn adopt_after_rename(&self, tree: &Path) {
         let own = self.sets_of(tree);
-        for set in entries(&self.0).filter(|other| *other != own).flat_map(|other| entries(&other))
-        {
-            // The entry may be no set at all, or be in use.
-            let _ = self.adopt(&set, tree, false);
+        for sets in entries(&self.0).filter(|other| *other != own) {
+            // An entry may be no set at all, or be in use.
+            let adopt_all = || {
+                Vec::from_iter(entries(&sets))
+                    .iter()
+                    .for_each(|set| _ = self.adopt(set, tree, false))
+            };
+            adopt_all();
+            // Moving a set has completed its branches, where they were.
+            own.exists().then(adopt_all);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::conflict::{Conflict, ConflictKind};
 use crate::error::{Error, ErrorKind, Result, public};
 use crate::git::{self, Updates};
 use crate::history::{Cause, record};
-use crate::parts::{self, Locked, Part};
+use crate::parts::{self, Area, Locked, Part};
 use crate::quote::quoted_path;
 use crate::sandbox::Sandbox;
 use crate::selection::Selection;
@@ -255,6 +255,14 @@ impl Sandbox {
             return Ok(Discarded::default());
         }
         let (is_all, mut discarded) = (options.paths.is_empty(), Discarded::default());
+        if is_all && let Some(part) = self.damaged_outside_part() {
+            state::remove(&part).map_err(Error::of_locking)?;
+            let message =
+                format!("the changes in {part:?} were damaged, and only those were dropped");
+            let warning = Warning::StepFailed { message };
+            let _ = on_event(DiscardEvent::Warning(&warning));
+            return Ok(Discarded { warnings: vec![warning], ..discarded });
+        }
         match self.lock_parts() {
             Ok(locked) => {
                 for part in locked.parts.iter().filter(|part| part.is_interrupted()) {
@@ -265,7 +273,14 @@ impl Sandbox {
                     .then(|| public(|| self.drop_changes(&locked, &options.paths)))
                 {
                     Some(Ok(can_undo)) => return Ok(Discarded { can_undo, ..discarded }),
-                    Some(Err(error)) if is_kept => return Err(error),
+                    // Only an apply that cannot be taken back, or a full disk, is a reason to remove the history too.
+                    Some(Err(error))
+                        if is_kept
+                            || error.errno() != Some(Errno::ENOSPC)
+                                && !locked.parts.iter().any(Part::is_interrupted) =>
+                    {
+                        return Err(error);
+                    }
                     _ => {}
                 }
             }
@@ -275,6 +290,15 @@ impl Sandbox {
             Err(_) => {}
         }
         Ok(Discarded { rescued: self.remove_set()?, ..discarded })
+    }
+
+    /// The directory of a part that cannot be read, other than the tree's.
+    fn damaged_outside_part(&self) -> Option<PathBuf> {
+        let is_damaged = |area: &Area| {
+            self.outside_part(*area, Sandbox::open_read_only)
+                .is_err_and(|error| error.errno() == Some(Errno::EUCLEAN))
+        };
+        Area::OUTSIDE.into_iter().find(is_damaged).map(|area| area.dir_in(self.changes_dir()))
     }
 
     /// Returns whether that can be undone. All changes can be dropped even on a disk that has no room for the history.

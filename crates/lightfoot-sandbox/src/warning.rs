@@ -35,7 +35,7 @@ pub enum Warning {
         /// Lines of a `.gitignore` file.
         patterns: Vec<OsString>,
     },
-    /// The tree is a subdirectory of a checkout, so git can change files outside it, which is not held back.
+    /// The tree is a subdirectory of a checkout, and the session is not protected. So git's writes are not held back.
     #[non_exhaustive]
     GitDirectoryOutside {
         /// The git directory.
@@ -46,6 +46,12 @@ pub enum Warning {
     Untrusted {
         /// The file.
         path: PathBuf,
+    },
+    /// The session has joined a server that is protected, or has no network, although it has not asked for that.
+    #[non_exhaustive]
+    Tighter {
+        /// Whether it has no network.
+        no_network: bool,
     },
     /// The set has changes to the home directory, and this session does not show them.
     #[non_exhaustive]
@@ -116,10 +122,14 @@ impl fmt::Display for Warning {
             }
             Warning::GitDirectoryOutside { path } => write!(
                 f,
-                "this is only a part of the checkout of {}, so what git does to the other files is real",
+                "this is only a part of a checkout, so commits and git's other changes to {} are real",
                 quoted_path(path)
             ),
-            Warning::Untrusted { path } => {
+            Warning::Tighter { no_network } => {
+let network = if *no_network { " and has no network" } else { "" };
+write!(f, "this run shares the server of an earlier one, so it is protected{network}")
+}
+Warning::Untrusted { path } => {
                 write!(f, "{} is not trusted, so its write, show, keep and `!` settings are ignored", quoted_path(path))
             }
             Warning::NoLongerProtected {} => {

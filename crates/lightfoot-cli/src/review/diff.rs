@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use lightfoot_sandbox::{PatchLine, Review, ReviewOptions, Unfinished};
+use lightfoot_sandbox::{Event, EventKind, PatchLine, Review, ReviewOptions, Unfinished};
 
 use super::colour::{self, Colours};
 use super::set::with_advice;
@@ -88,6 +88,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let options = args.paths.iter().map(paths::parse).fold(options, ReviewOptions::path);
     let review = sandbox.review(&options).map_err(|error| paths::explain(error, &args.paths))?;
     let set = args.set.as_option();
+    let is_later_apply = |event: &Event| {
+        event.kind == EventKind::Apply
+            && !event.is_undone
+            && between.is_some_and(|(from, _)| event.number > from)
+    };
+    if between.is_some() && sandbox.log()?.iter().any(is_later_apply) {
+        note(
+            "warning: what has been applied since then shows in both checkpoints, and so may be missing here",
+        )?;
+    }
     match review.unfinished() {
         None => {}
         Some(Unfinished::Undo) => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lightfoot_sandbox::quote::shell_word;
-use lightfoot_sandbox::{Builder, Error, ErrorKind, Project, Sandbox, Session};
+use lightfoot_sandbox::{Builder, Errno, Error, ErrorKind, Project, Sandbox, Session};
 
 use super::{note, quoted_path};
 
@@ -39,6 +39,9 @@ pub fn with_advice(error: Error) -> anyhow::Error {
         ErrorKind::TreeMissing => anyhow!(
             "{error}; if it has moved, run this there, with --moved-from if that is on another disk"
         ),
+        _ if error.errno() == Some(Errno::ENOSPC) && error.to_string().contains("cannot write") => {
+            anyhow!("{error}; `lightfoot undo --forget` frees the space that the history takes")
+        }
         _ => error.into(),
     }
 }

@@ -126,11 +126,10 @@ pub fn stop(set: SetArgs) -> Result<ExitCode> {
 pub fn trust() -> Result<ExitCode> {
     let project = Project::find(std::env::current_dir()?)
         .context("there is no .lightfoot.toml here or above")?;
-    project.trust()?;
     writeln!(
         io::stdout(),
-        "The .lightfoot.toml in {} is trusted until it is next changed.",
-        quoted_path(project.root())
+        "{} is trusted until it is next changed.",
+        quoted_path(&project.trust()?)
     )?;
     Ok(ExitCode::SUCCESS)
 }

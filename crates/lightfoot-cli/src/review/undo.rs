@@ -132,7 +132,7 @@ pub fn discard(DiscardArgs { set, paths }: DiscardArgs) -> Result<ExitCode> {
     let discarded = discarded.map_err(|error| paths::explain(error, &paths))?;
     if discarded.can_undo {
         note(format_args!(
-            "discarded; `lightfoot undo{}` brings the changes back",
+            "discarded; `lightfoot undo{}` brings the changes back, or with --forget frees their space",
             set.as_option()
         ))?;
     }

@@ -59,6 +59,12 @@ fn serve(sandbox: &Sandbox, options: &RunOptions, mut report: io::PipeWriter) ->
     unsafe {
         libc::signal(libc::SIGCHLD, libc::SIG_DFL)
     };
+    // SAFETY: it only sets a parameter. Otherwise each thread's heap grows by a system call for each page.
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code)]
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 4 << 20)
+    };
     let server = sandbox.serve(options).unwrap_or_else(|error| {
         say(error);
         let _ = report.write_all(&[FAILED]);

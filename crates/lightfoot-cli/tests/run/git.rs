@@ -103,7 +103,7 @@ checkout; mkdir keys; echo >keys/1; echo >keys/2; git add keys; echo >.env
 exits 0 lightfoot run --hide .env -- true; same "$(cat ../said)" 'lightfoot: no changes'
 exits 0 lightfoot run --hide keys/ -- true; said 'keys/1 and 1 more are hidden but tracked'
 git worktree add -q ../linked
-(cd keys; inside true; said 'only a part of the checkout')
+(cd keys; inside true; said 'only a part of a checkout')
 "#,
     );
 }

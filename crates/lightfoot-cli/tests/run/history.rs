@@ -21,7 +21,7 @@ lightfoot undo; lightfoot undo; same "$(cat f)" 0
 lightfoot redo; lightfoot redo; same "$(cat f g; lightfoot run -- cat f)" 0 1 2 keep 0 1 2 3
 lightfoot undo --apply; same "$(cat f; lightfoot run -- cat f)" 0 0 1 2 3
 lightfoot restore 1; same "$(lightfoot run -- cat f g)" 0 1 keep; exits 2 lightfoot restore 99
-lightfoot undo --forget; same "$(log)" ''; same "$(lightfoot run -- cat f)" 0 1
+lightfoot undo --forget; log | grep -x '1 .* was dropped.*'; exits 2 lightfoot undo; same "$(lightfoot run -- cat f)" 0 1
 same "$(ls ~/.local/state/lightfoot/*/@default/data | grep -vc base)" 1
 "#,
     );
@@ -54,6 +54,8 @@ same "$(lightfoot run -- cat f)" 1 2 3
 lightfoot discard; lightfoot list --prune
 same "$(lightfoot run --name early -- cat f; lightfoot run --name late -- cat f)" 1 1 2 late
 lightfoot apply --name early; same "$(cat f)" 1
+exits 2 lightfoot branch --name late early; said 'still has its history'
+lightfoot branch --name late moved; cd; mv tree renamed; cd renamed; same "$(lightfoot run --name moved -- cat f)" 1 2 late
 "#,
     );
 }
@@ -66,6 +68,47 @@ fn a_commit_that_is_brought_back_does_not_overwrite_the_user_s() {
 checkout; inside 'git commit -q --allow-empty -m theirs'; lightfoot discard
 git commit -q --allow-empty -m mine; inside 'git status; touch x'; lightfoot undo; lightfoot undo
 lightfoot apply; same "$(git log --format=%s -1; git log --format=%s -1 refs/lightfoot/main)" mine theirs
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_undo_gets_past_commands_that_have_changed_nothing_in_the_end() {
+    shell(
+        r#"
+checkout; inside 'echo new >a'; lightfoot apply; lightfoot log -n1 | grep 'apply (1 path: a)'
+inside 'chmod 644 b'; inside 'sleep 1; git status'; lightfoot undo; lightfoot undo; same "$(cat a)" one
+inside 'git add a'; inside 'git restore --staged a'; exits 0 lightfoot undo; said 'git restore'
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_restore_that_is_killed_is_finished_in_both_areas() {
+    shell(
+        r#"
+for call in renameat renameat2 linkat unlink; do for n in 1 2 3 4; do
+    lightfoot run --protect -- sh -c 'echo old | tee f ~/g'; lightfoot run --protect -- sh -c 'echo new | tee f ~/g'
+    if stop KILL $call $n lightfoot undo; then killed=yes; fi
+    lightfoot run --protect -- cat f ~/g | xargs | grep -x 'old old\|new new'
+done; done
+test $killed
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_oldest_entries_go_once_they_hold_too_much_and_a_damaged_area_goes_alone() {
+    shell(
+        r#"
+inside 'echo 1 >f'; inside 'fallocate -l 6G big'; lightfoot discard big; lightfoot undo; lightfoot redo
+inside 'echo 2 >>f'; inside 'echo 3 >>f'; test "$(du -sm ~/.local | cut -f1)" -lt 10
+lightfoot undo; lightfoot undo; exits 2 lightfoot undo; said 'has been dropped'; same "$(lightfoot run -- cat f)" 1
+lightfoot run --protect -- touch ~/g; printf XX | dd of="$(echo ~/.local/state/lightfoot/*/@default/outside/home/journal)" bs=1 seek=20 conv=notrunc
+exits 0 lightfoot discard; said 'only those'; same "$(lightfoot run --protect -- cat f)" 1
 "#,
     );
 }

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016,SC2154
+# shellcheck shell=bash disable=SC2015,SC2016,SC2086,SC2154,SC2164
 # A state is a directory in ~/states. `view` is what a run should see, and `real` what the tree should have. Each entry of
 # `past` and `undone` is a pair of those two, to go back to.
 RANDOM=$seed
@@ -17,11 +17,14 @@ pick() {
     for _ in 1 2 3; do
         one=${paths[RANDOM % 7]} other=${paths[RANDOM % 7]}
         local all=("echo $RANDOM >$one" "echo $RANDOM >>$one" "echo $RANDOM >>$one" "rm -r $one" "mkdir $one" "mv -T $one $other"
-            "chmod 7$((RANDOM % 8))0 $one" "truncate -s $((RANDOM % 9)) $one" "cp -rT $one $other")
-        edits+="${all[RANDOM % 9]} 2>/dev/null; "
+            "chmod 7$((RANDOM % 8))0 $one" "truncate -s $((RANDOM % 9)) $one" "cp -rT $one $other" "ln -sT x $one")
+        edits+="{ ${all[RANDOM % 10]}; } 2>/dev/null; "
     done
-    # Something always changes, so that each edit is an event.
-    edits+="echo $RANDOM >>count"
+    edits+=true
+    # Each edit has to be an event. Nothing is added to those that are, so that a change which is not counted shows.
+    cp -a ~/states/$view ~/trial; (cd ~/trial; sh -c "$edits")
+    [ "$(cd ~/trial; sh -c "$contents")" != "$(of $view)" ] || edits+="; echo $RANDOM >>count"
+    rm -r ~/trial
 }
 change() { past+=("$view $real"); undone=(); view=$1 real=$2; }
 edit() { cp -a ~/states/$view ~/states/$((++states)); (cd ~/states/$states; sh -c "$edits"); change $states $real; }

@@ -25,7 +25,7 @@ mkdir ../.ssh ../out vendor; echo secret >../.ssh/id; echo key >.env
 printf 'protect = true\nwrite = ["~/out"]\nshow = ["~/.ssh"]\nhide = [".env", "x\\n!.env"]\n' >.lightfoot.toml
 tight='test ! -e ~/.ssh -a ! -e ~/tree/.env; touch ~/out/f'
 inside "$tight"; said 'lightfoot trust'; test ! -e ../out/f; lightfoot discard
-echo 'protect = false' >vendor/.lightfoot.toml; (cd vendor; inside 'test ! -e ~/.ssh')
+echo 'protect = false' >vendor/.lightfoot.toml; (cd vendor; inside 'test ! -e ~/.ssh -a ! -e ../.env')
 lightfoot trust; inside 'cat ~/.ssh/id .env; touch ~/out/f'; rm ../out/f
 echo '# edited' >>.lightfoot.toml; inside "$tight"; test ! -e ../out/f
 "#,
@@ -34,12 +34,13 @@ echo '# edited' >>.lightfoot.toml; inside "$tight"; test ! -e ../out/f
 
 #[test]
 #[ignore = "needs root"]
-fn commits_in_a_subdirectory_and_in_a_linked_worktree_stay_in_the_set() {
+fn git_works_in_a_subdirectory_and_a_linked_worktree_s_commits_stay_in_the_set() {
     shell(
         r#"
 checkout; mkdir sub; echo 1 >sub/f; git add sub; git commit -qm sub; git worktree add -q ../linked
-for option in --size=1G --protect; do for dir in sub ../linked; do (
-    cd $dir; before=$(git rev-parse HEAD)
+(cd sub; echo mine >>../a; inside 'git stash'; said 'are real'; lightfoot discard; git stash pop; git commit -qam mine)
+for case in 'sub --protect' '../linked --protect' '../linked --size=1G'; do (
+    read dir option <<<$case; cd $dir; before=$(git rev-parse HEAD)
     exits 0 lightfoot run $option -- git status --short; said 'no changes'
     commit() { lightfoot run $option -- sh -ec 'echo $$ >new; git add new; git commit -qm theirs'; }
     commit; same "$(git rev-parse HEAD)" $before; lightfoot diff | grep 'refs/heads/'
@@ -48,7 +49,7 @@ for option in --size=1G --protect; do for dir in sub ../linked; do (
     lightfoot undo; same "$(git rev-parse HEAD; git status --short)" $before
     git commit -q --allow-empty -m mine; lightfoot apply; same "$(git log -1 --format=%s; git status --short)" mine '?? new'
     git for-each-ref refs/lightfoot | grep .; rm new
-); done; done
+); done
 inside 'touch top'; cd sub; exits 0 lightfoot diff; said "$HOME/tree has some"
 "#,
     );

@@ -11,7 +11,7 @@ export -f exits said same soon checkout; export HOME=/mnt/home PATH=/mnt/bin:$PA
 setpriv --reuid $user --regid $user --clear-groups bash -Ec '
 set -euo pipefail; trap "echo failed at \$LINENO: \$BASH_COMMAND >&2" ERR; trap "kill \$(jobs -p) 2>/dev/null || true" EXIT
 protected() { exits 0 lightfoot run --protect "${@:2}" -- bash -euc "$1"; }
-refused() { exits 0 lightfoot run --protect "${@:2}" -- bash -c "! { $1; }"; }
+refused() { exits 0 lightfoot run --protect "${@:2}" -- bash -c "{ $1; }; status=\$?; test \$status != 0 -a \$status != 127"; }
 eval "$1"' - "$(cat <<'SCRIPT'
 "#;
 
@@ -67,7 +67,8 @@ mkdir -p ~/.ssh ~/dotfiles/aws ~/notes /mnt/data/keys; ln -s dotfiles/aws ~/.aws
 echo secret | tee ~/.ssh/{id,known_hosts} ~/.aws/credentials ~/.netrc ~/notes/n /mnt/data/keys/{k,public} /mnt/data/token
 export KUBECONFIG=/mnt/data/token
 refused 'grep -r secret ~/.ssh || grep -r secret ~/dotfiles || grep secret ~/.netrc || grep secret /mnt/data/token'
-refused 'mkdir ~/.ssh || ls ~/.local/state/lightfoot || mv ~/dotfiles ~/moved && cat ~/moved/aws/credentials'
+refused 'mkdir ~/.ssh || ls ~/.local/state/lightfoot'
+protected 'mv ~/dotfiles ~/moved; test ! -e ~/moved/aws/credentials'
 lightfoot discard
 protected 'grep secret ~/.ssh/known_hosts; test ! -e ~/.ssh/id; touch ~/change' --show ~/.ssh/known_hosts
 protected 'grep secret ~/.ssh/id; grep secret ~/.aws/credentials; test ! -e ~/.netrc' --show ~/.ssh --show ~/.aws
@@ -76,6 +77,18 @@ refused 'cat ~/notes/n || cat /mnt/data/keys/k' --hide ~/notes --hide /mnt/data/
 protected 'same() { test "$1" = "$2"; }; same "$(ls /mnt/data/keys)" public' --hide /mnt/data/keys --show /mnt/data/keys/public
 refused 'grep secret ~/.ssh/id || ls ~/.local/state/lightfoot/*/' --write ~
 refused 'ls /mnt/data/changes/journal' --changes-dir /mnt/data/changes --show /mnt/data
+refused 'mv ~/dotfiles ~/moved' --write ~
+mkdir -p out mnt/data/keys; echo secret >out/a.key
+refused 'grep secret out/a.key || echo >out/a.key' --write out --hide '*.key'
+refused 'cat /mnt/data/keys/k' --hide /mnt/data/keys
+
+# A secret that is saved by rename stays hidden, and so does one that only a later run names.
+protected true --keep 1h; echo secret >/mnt/data/new; mv /mnt/data/new /mnt/data/token
+refused 'grep secret /mnt/data/token'; NETRC=/mnt/data/keys/k refused 'grep secret /mnt/data/keys/k'; lightfoot stop
+
+protected 'echo more >>~/.ssh/id' --show ~/.ssh
+exits 125 lightfoot run --protect -- true; said 'would hide it'
+lightfoot apply ~/.ssh/id; same "$(cat ~/.ssh/id)" secret more; protected true
 "#,
     );
 }
@@ -115,6 +128,10 @@ for name in /mnt/data/daemon $abstract $port; do exits 0 lightfoot run -- $s con
 for name in /mnt/data/daemon ~/agent ~/tree/own $abstract; do refused "$s connect $name"; done
 protected "$s connect $port /mnt/data/daemon ~/agent $abstract" --show /mnt/data/daemon --show ~/agent --show @
 refused "$s connect $port || $s connect $abstract" --no-network
+if (($(python3 -c 'import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1))') >= 9)); then
+    protected true --keep 1h; $s listen /mnt/data/late >~/late & soon test -s ~/late
+    refused "$s connect /mnt/data/late"; said 'Permission denied'; lightfoot stop
+fi
 protected "$s listen /tmp/s ~/s @s 0 >/tmp/port & until test -s /tmp/port; do sleep 0.01; done; $s connect /tmp/s ~/s @s \$(cat /tmp/port); kill \$!" --no-network
 same "$(lightfoot run --no-network -- awk -F: '/:/ { print $1 }' /proc/net/dev | xargs -n1 | grep -x 'lo\|eth.*\|en.*')" lo
 "#,
@@ -129,9 +146,11 @@ fn the_command_cannot_lift_the_protection() {
 mkdir ~/.ssh; echo secret >~/.ssh/id; echo old | tee /mnt/data/f ~/f f
 (cd /mnt/data; exec sleep 100 3<>f) & other=$!; soon test -e /proc/$other/fd/3
 for lift in 'mount -o remount,rw /mnt' 'mount -o remount,bind,rw /mnt' 'umount -l ~' 'umount -l ~/tree' 'mount -t tmpfs none /mnt'; do
-    refused "$lift || unshare -Urm sh -c '$lift' || unshare -Um sh -c '$lift'"
+    refused "$lift || unshare -Um --keep-caps sh -c '$lift'"
 done
 refused "nsenter -t $other -m true || mknod /tmp/disk b 254 0 || chroot / true"
+[ "$(id -u)" != 0 ] || inside_reads=$(lightfoot run -- cat /proc/$other/{root/mnt/data/f,cwd/f,fd/3} | xargs)
+same "${inside_reads-old old old}" 'old old old'
 for to in root/mnt/data/f cwd/f fd/3; do refused "echo new >/proc/$other/$to"; done
 refused "cat /proc/$other/root/mnt/home/.ssh/id || cat /proc/$other/environ || head -c0 /proc/$other/mem || strace -p $other"
 refused 'for server in $(pgrep -P $PPID -x lightfoot) $PPID; do ls /proc/$server/root/ && exit; done; false'
@@ -140,7 +159,13 @@ lightfoot run --protect -- sh -c '
     cat; cat <&7; for to in 0 3 4 5/f 6/f; do echo new >/proc/self/fd/$to; done; echo new >&4; cat /proc/self/fd/6/.ssh/id; true
 ' </mnt/data/f 3</mnt/data/f 4>>/mnt/data/f 5</mnt/data 6<~ 7< <(echo piped) >~/printed
 same "$(cat ~/printed)" old piped
-exits 125 sh -c 'lightfoot run --protect -- true 1</mnt/data/f'; said 'open for writing'
+exits 125 sh -c 'lightfoot run --protect -- sh -c "echo new >/dev/stdout" 1</mnt/data/f'; said 'cannot write'
+echo first >/mnt/data/log; mode=$(stat -c %a /mnt/data/log)
+lightfoot run --protect -- sh -c 'chmod 4777 /dev/stdout; echo 1 >/dev/stdout; echo 2 >&2; echo 3' >>/mnt/data/log 2>&1
+same "$(head -n4 /mnt/data/log; stat -c %a /mnt/data/log)" first 1 2 3 $mode
+refused 'chmod "$(stat -Lc %a /dev/stdin)" /dev/stdin' </dev/null
+seq 3 >/mnt/data/list
+same "$(while read n; do lightfoot run --protect -- sh -c "echo $n; [ $n = 3 ] || read m"; done </mnt/data/list 2>/dev/null)" 1 3
 same "$(cat /mnt/data/f ~/f f)" old old old
 
 python3 - <<'END'

@@ -11,6 +11,7 @@ mkdir ../.ssh; echo key >.env; export -f soon
 lightfoot run --protect --hide .env -- bash -ec 'echo >/tmp/first; echo >first; soon test -e /tmp/second' & first=$!
 soon eval 'lightfoot diff | grep first'
 exits 125 lightfoot run --no-network -- true; said 'has the network'
+exits 125 lightfoot run --hide .env --hide other -- true; said 'does not hide other'
 exits 125 lightfoot run --show ~/.ssh -- true; said 'may not see'
 lightfoot list | grep "^$PWD .* in use by $first (bash)"; exits 2 lightfoot stop
 lightfoot run -- bash -ec "test -e /tmp/first -a ! -e .env -a ! -e ~/.ssh; touch /tmp/second
@@ -42,13 +43,13 @@ fn a_command_s_open_files_and_directory_go_on_through_an_apply_and_an_undo() {
         r#"
 echo 0 >old; mkfifo ../go ../done
 lightfoot run -- bash -euc 'mkdir new; cd new; cp /bin/bash shell; exec ./shell -euc "
-    exec 3>>log 4>>../old; inode=\$(stat -c %i log)
-    for n in 1 2 3; do echo \$n >&3; echo \$n >&4; echo >~/done; read <~/go; test \$(stat -c %i log) = \$inode; /bin/pwd; done
-    cat log ../old; ! lightfoot apply"' >../printed &
+    echo kept >gone; exec 3>>log 4>>../old 5>>gone 6<gone; rm gone; inode=\$(stat -c %i log)
+    for n in 1 2 3; do echo \$n >&3; echo \$n >&4; echo \$n >&5; echo >~/done; read <~/go; test \$(stat -c %i log) = \$inode; /bin/pwd; done
+    cat - log ../old <&6; ! lightfoot apply"' >../printed &
 read <../done; lightfoot apply; same "$(cat new/log old)" 1 0 1; echo >../go
 read <../done; same "$(lightfoot diff)" 'M  new/log' 'M  old'; lightfoot undo --apply; test ! -e new; echo >../go
 read <../done; lightfoot apply; echo >../go; wait $!
-same "$(tail -n7 ../printed | xargs)" '1 2 3 0 1 2 3'; same "$(cat new/log old | xargs)" '1 2 3 0 1 2 3'
+same "$(tail -n11 ../printed | xargs)" 'kept 1 2 3 1 2 3 0 1 2 3'; same "$(cat new/log old | xargs)" '1 2 3 0 1 2 3'
 "#,
     );
 }
@@ -76,7 +77,7 @@ id() { lightfoot run "$@" -- grep -om1 'lightfoot-[0-9a-f]\{12\}' /proc/self/mou
 echo 1 >f; first=$(id --keep 1h); same "$(id)" "$first"; lightfoot list | grep 'kept warm'
 for n in $(seq 2 20); do echo $n >f; same "$(lightfoot run -- cat f)" $n; done
 inside 'echo >g'; said 'checkpoint 1: run'; lightfoot undo; inside 'test ! -e g'
-test "$(id --protect --keep 200ms)" != "$first"
+test "$(id --protect --keep 1h)" != "$first"; inside true; said 'so it is protected'; id --keep 200ms
 soon eval 'lightfoot list | grep "only history"'
 exits 0 lightfoot list --prune; said 'Removed 1 set'; same "$(lightfoot list)" ''
 "#,

@@ -108,7 +108,11 @@ impl Server {
         }
         if self.skips_opens {
             self.cached_files.insert(id, Arc::new(open));
-            return Ok((NO_FH, FopenFlags::FOPEN_KEEP_CACHE));
+            // Past the page cache, a write is one request: it is not split at a page, and the kernel does not first ask for
+            // `security.capability`. A file that is open only for writing cannot be mapped.
+            flags = FopenFlags::FOPEN_KEEP_CACHE;
+            flags.set(FopenFlags::FOPEN_DIRECT_IO, opened & libc::O_ACCMODE == libc::O_WRONLY);
+            return Ok((NO_FH, flags));
         }
         Ok((self.files.add(open), flags))
     }
@@ -190,6 +194,7 @@ impl Server {
     ) -> Result<(Entry, (u64, FopenFlags))> {
         let (dir, creator_task): (_, Task) =
             (self.nodes.handle(parent)?, self.creator_task(creator)?);
+        let asked = flags;
         let flags = if self.skips_opens { flags & !libc::O_ACCMODE | libc::O_RDWR } else { flags };
         let (file, entry) = match name {
             // Always exclusive: if the name has appeared since the kernel's lookup, the caller's
@@ -222,7 +227,7 @@ impl Server {
             }
         };
         let id = entry.attributes.ino.0;
-        self.register_file(id, file, flags)
+        self.register_file(id, file, asked)
             .map(|opened| (entry, opened))
             .inspect_err(|_| self.forget(id, 1))
     }

@@ -5,12 +5,14 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use lightfoot::{Handle, Result};
 
 use super::Server;
 use crate::echo::Heard;
 use crate::nodes::ROOT;
+use crate::open::OpenFile;
 
 /// An inode that the kernel holds, with its path and its length and modification time.
 pub(crate) struct Held(u64, PathBuf, Option<(u64, i64, i64)>);
@@ -27,16 +29,23 @@ impl Server {
 
     /// Closes the files that the server has opened by itself, and notes where each inode is.
     pub(crate) fn let_go(&self) -> Vec<Held> {
-        drop((self.cached_files.take_all(), self.cached_dirs.take_all()));
+        let (cached, _) = (self.cached_files.take_all(), self.cached_dirs.take_all());
         let held = |id| {
             let handle = self.nodes.handle(id).ok()?;
-            let path = self.task.canonicalize(&handle).ok()?;
-            self.handle_at(&path)
-                .ok()?
-                .is_same_file(&handle)
-                .then(|| Held(id, path, self.version(&handle)))
+            let is_at = |path: &PathBuf| {
+                self.handle_at(path).is_ok_and(|there| there.is_same_file(&handle))
+            };
+            let path = self.task.canonicalize(&handle).ok().filter(is_at);
+            if path.is_none() && self.skips_opens && handle.file_type().is_file() {
+                // Only an open file can keep one that has no name. It is not open for writing, which would stop an apply.
+                let own = self.task.open(&handle).ok().map(|file| Arc::new(OpenFile::new(file)));
+                self.cached_files.insert(id, own?);
+            }
+            Some(Held(id, path?, self.version(&handle)))
         };
-        self.nodes.ids().into_iter().filter(|&id| id != ROOT).filter_map(held).collect()
+        let all = self.nodes.ids().into_iter().filter(|&id| id != ROOT).filter_map(held).collect();
+        drop(cached);
+        all
     }
 
     fn handle_at(&self, path: &Path) -> Result<Handle> {

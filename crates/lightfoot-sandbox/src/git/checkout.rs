@@ -21,9 +21,9 @@ pub fn prefix(tree: &Path) -> Vec<u8> {
     printed.strip_suffix(b"\n").unwrap_or_default().into()
 }
 
-/// How many directories the tree lies below the top of its checkout. `may_be_inside` is false if it is known to be the top.
-pub fn prefix_depth(tree: &Path, may_be_inside: bool) -> usize {
-    if may_be_inside { prefix(tree).iter().filter(|&&byte| byte == b'/').count() } else { 0 }
+/// How many directories the tree lies below the top of its checkout.
+pub fn prefix_depth(tree: &Path) -> usize {
+    prefix(tree).iter().filter(|&&byte| byte == b'/').count()
 }
 
 pub fn uses_sha256(tree: &Path) -> bool {

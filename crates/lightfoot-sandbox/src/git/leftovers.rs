@@ -6,13 +6,12 @@
 
 use std::path::Path;
 
-use lightfoot::Task;
 use lightfoot::overlay::{Change, ChangeKind, ChangeSet, Tally};
 
 use super::DIRECTORY;
 use super::baseline::{Baseline, key};
 use super::changes::read;
-use super::repository::{GitDirFinder, MAX_LEN, Repository, is_in_git};
+use super::repository::{GitDirFinder, Repository, is_in_git};
 use crate::change::file_type;
 
 /// Whether `path` is one of git's own lock files. Other programs keep files in a git directory too,
@@ -58,24 +57,27 @@ pub fn is_leftover(tree: &Path, upper: &Path, change: &Change) -> bool {
         || is_in_git(change.path()) && is_refreshed_index(tree, upper, change) == Some(true)
 }
 
-/// Whether all that has changed are indexes, and those stage the same in `overlay` as the real ones do.
-pub fn is_only_refreshed(tree: &Path, overlay: &Task, tally: &Tally) -> bool {
-    let is_refreshed = |path: &Path| {
-        let repository =
-            Repository { tree, dir: GitDirFinder::default().innermost(tree, path)?.to_owned() };
-        let theirs = overlay
-            .metadata(path)
-            .ok()
-            .filter(|file| file.len() <= MAX_LEN)
-            .and(overlay.read(path).ok())?;
-        Some(
-            repository.staged(&theirs).ok()?
-                == repository.staged(&std::fs::read(tree.join(path)).ok()?).ok()?,
-        )
+/// Whether all that has changed since the last checkpoint are indexes, and those stage the same as they did then. With
+/// `may_follow`, they may also stage the same as the real ones.
+pub fn is_only_refreshed(tree: &Path, set: &ChangeSet, tally: &Tally, may_follow: bool) -> bool {
+    let is_refreshed = |change: &Change| {
+        let repository = Repository {
+            tree,
+            dir: GitDirFinder::default().innermost(tree, change.path())?.to_owned(),
+        };
+        let [before, after] = [change.before(), change.after()]
+            .map(|side| repository.staged(&read(side?).ok()?).ok());
+        let real = || repository.staged(&std::fs::read(tree.join(change.path())).ok()?).ok();
+        Some(after.is_some() && (before == after || may_follow && real() == after))
     };
-    tally.added + tally.changed + tally.removed == tally.examples.len() as u64
-        && tally.examples.iter().all(|path| path.ends_with("index"))
-        && tally.examples.iter().all(|path| is_refreshed(path) == Some(true))
+    let changes =
+        || set.at_checkpoint(set.last_checkpoint().map_or(0, |last| last.number))?.diff_to(set);
+    tally.is_empty()
+        || tally.added + tally.changed + tally.removed == tally.examples.len() as u64
+            && tally.examples.iter().all(|path| path.ends_with("index"))
+            && changes().is_ok_and(|changes| {
+                changes.iter().all(|change| is_refreshed(change) == Some(true))
+            })
 }
 
 /// Drops the leftovers from `set`, and from `changes`, the list of its changes.

@@ -10,13 +10,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use lightfoot::Errno;
+
 use lightfoot::overlay::ChangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::notes::{self, Cause, FORMAT, Stored};
 use super::record::{baseline_at, record};
-use crate::error::ensure_input;
+use crate::error::{Error, ErrorKind, ensure_input};
 use crate::listing::entries;
 use crate::parts::{Area, Part};
 use crate::{git, state};
@@ -58,12 +58,12 @@ pub fn complete(upper: &Path) -> Result<()> {
     let source = serde_json::from_reader(&file).map_err(anyhow::Error::from);
     let filled =
         source.and_then(|Source { set, at, .. }| fill(&upper.with_file_name(set), at, upper));
-    // With no room, it can be tried again. Anything else would only fail again, and block the name.
-    let errno = filled
-        .as_ref()
-        .err()
-        .and_then(|error| Some(error.downcast_ref::<lightfoot::Error>()?.errno()));
-    if !matches!(errno, Some(Errno::ENOSPC | Errno::EDQUOT)) {
+    // It can be tried again once the disk has room, or the tree is found. If the source has gone, it would only block the name.
+    let is_hopeless = |error: &anyhow::Error| {
+        error.is::<serde_json::Error>()
+            || error.downcast_ref().map(Error::kind) == Some(ErrorKind::InvalidInput)
+    };
+    if filled.as_ref().map_or_else(is_hopeless, |()| true) {
         fs::remove_file(marker(upper))?;
     }
     filled.with_context(|| format!("cannot make the branch {upper:?}"))
@@ -79,14 +79,11 @@ pub fn complete_all(sets: &Path) {
 fn fill(source: &Path, at: u64, upper: &Path) -> Result<()> {
     let all = Stored::all_in(source)?;
     let event = notes::find(&all, at);
-    ensure_input!(event.is_some() || at == 0, "there is no checkpoint {at}");
+    ensure_input!(event.is_some() || at == 0 && source.exists(), "there is no checkpoint {at}");
     let mut parts = Vec::new();
     for area in [Area::Tree, Area::Git, Area::Home] {
-        let (from, to, number) = (
-            area.dir_in(source),
-            area.dir_in(upper),
-            event.map_or(0, |event| event.number_in(area)),
-        );
+        let (from, to) = (area.dir_in(source), area.dir_in(upper));
+        let number = event.map_or(Ok(0), |event| event.number_in(area, &from))?;
         if area == Area::Tree || number > 0 {
             if !to.join("journal").exists() {
                 ChangeSet::open_read_only(&from)?.branch(number, &to)?;

@@ -96,6 +96,9 @@ impl Event {
                 (EventKind::Run, "changes outside a run, or by one that was killed".into())
             }
             Cause::Checkpoint(message) => (EventKind::Checkpoint, format!("checkpoint {message}")),
+            Cause::Forgotten => {
+                (EventKind::Checkpoint, "the changes from before the history was dropped".into())
+            }
             Cause::Apply => (EventKind::Apply, "apply".into()),
             Cause::Discard(paths) => (EventKind::Discard, format!("discard {}", paths.join(" "))),
             Cause::Restore(number) => (EventKind::Restore, format!("restore {number}")),
@@ -160,7 +163,7 @@ fn nothing_to(verb: &str) -> Error {
 
 impl Sandbox {
     /// The set's events, oldest first. It takes no lock. The last 30 days' are kept, as far as the files that they
-    /// have overwritten or removed fit in 4 GiB.
+    /// have overwritten or removed fit in 4 GiB. A set that has had no changes for 7 days is removed.
     ///
     /// # Errors
     /// If the history cannot be read.
@@ -349,14 +352,18 @@ impl Sandbox {
         record::catch_up(&locked.parts)
     }
 
-    /// Makes the tree's set `name`, which starts with the changes at a checkpoint of this one, or with `None` at its
-    /// last. The two share the files' data until either writes. It takes the same time however many the changes are; the
+    /// Makes the tree's set `name`, which starts with the changes at a checkpoint of this one, or with `None` its present
+    /// ones. The two share the files' data until either writes. It takes the same time however many the changes are; the
     /// branch's first use makes a hard link for each file.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidInput`] if there is no such checkpoint, or the name is invalid or has changes.
     pub fn branch(&self, checkpoint: Option<u64>, name: &str) -> Result<Sandbox> {
         self.check_owner()?;
+        // A server that goes on, or was killed, may have changes that no checkpoint has.
+        if checkpoint.is_none() && self.changes_dir().join(run::SOCKET).exists() {
+            self.checkpoint(&format!("for the branch {name}"))?;
+        }
         public(|| {
             let (branch, all) =
                 (self.sibling(name)?, lightfoot::overlay::Checkpoint::all_in(self.changes_dir())?);
@@ -373,6 +380,11 @@ impl Sandbox {
             ensure_input!(
                 !branch.exists() && upper != self.changes_dir(),
                 "there is a set of changes named {name} already"
+            );
+            let has_history = !lightfoot::overlay::Checkpoint::all_in(upper)?.is_empty();
+            ensure_input!(
+                !has_history,
+                "the set {name} has no changes, but still has its history; forget that, or choose another name"
             );
             upper.exists().then(|| state::remove(upper).map_err(Error::of_locking)).transpose()?;
             match self.in_state_dir() {
@@ -392,7 +404,13 @@ impl Sandbox {
     pub fn forget_history(&self) -> Result<()> {
         let Some(locked) = self.lock_if_stored()? else { return Ok(()) };
         crate::undo::forget_applies(&locked.parts)?;
-        public(|| record::forget(&locked.parts, None))
+        public(|| {
+            record::forget(&locked.parts, None)?;
+            // Otherwise the pending changes would count as one event, which the next undo takes back.
+            let _ = record::has_unrecorded(&locked.parts)?
+                .then(|| record::record(&locked.parts, Cause::Forgotten, None));
+            Ok(())
+        })
     }
 }
 
@@ -401,5 +419,8 @@ pub(crate) fn numbers_at(parts: &[Part], number: u64) -> anyhow::Result<Vec<u64>
     let all = Stored::all_in(&parts[0].upper)?;
     let event = notes::find(&all, number);
     ensure_input!(event.is_some() || number == 0, "there is no checkpoint {number}");
-    Ok(parts.iter().map(|part| event.map_or(0, |event| event.number_in(part.area))).collect())
+    parts
+        .iter()
+        .map(|part| event.map_or(Ok(0), |event| event.number_in(part.area, &part.upper)))
+        .collect()
 }

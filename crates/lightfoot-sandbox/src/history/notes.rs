@@ -32,6 +32,8 @@ pub enum Cause {
     Redo(u64),
     /// An apply was taken back from under later changes. The states before it no longer fit the tree.
     UndoApply,
+    /// The history before this was dropped on request.
+    Forgotten,
     Branch {
         from: String,
         at: u64,
@@ -78,13 +80,13 @@ impl Stored {
         self.checkpoint.number
     }
 
-    /// The checkpoint that a part had then.
-    pub fn number_in(&self, area: Area) -> u64 {
-        if area == Area::Tree {
-            self.number()
-        } else {
-            self.note.outside.get(&area).copied().unwrap_or(0)
-        }
+    /// The checkpoint that the part in `upper` had then. It is 0 if that part has since been removed, and made anew.
+    pub fn number_in(&self, area: Area, upper: &Path) -> Result<u64> {
+        let Some(&number) = self.note.outside.get(&area) else {
+            return Ok(if area == Area::Tree { self.number() } else { 0 });
+        };
+        let is_it = |own: &Checkpoint| own.number == number && own.time <= self.checkpoint.time;
+        Ok(if Checkpoint::all_in(upper)?.iter().any(is_it) { number } else { 0 })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -120,7 +122,9 @@ impl Stacks<'_> {
                     stacks.undone.pop();
                     stacks.done.push(event);
                 }
-                Cause::UndoApply | Cause::Branch { .. } => stacks = Stacks::default(),
+                Cause::UndoApply | Cause::Forgotten | Cause::Branch { .. } => {
+                    stacks = Stacks::default()
+                }
                 Cause::Refresh => {}
                 _ if !event.has_changed_anything() => {}
                 _ => {

@@ -56,7 +56,7 @@ pub fn record(
             note.outside_changes += tally.added + tally.changed + tally.removed;
             note.outside_bytes += displaced_bytes;
         }
-        note.outside.extend(part.set.last_checkpoint().map(|last| (part.area, last.number)));
+        note.outside.insert(part.area, part.set.last_checkpoint().map_or(0, |last| last.number));
     }
     Ok(Stored { checkpoint: checkpoint(&parts[0], &serde_json::to_vec(&note)?)?, note })
 }
@@ -101,6 +101,7 @@ pub fn catch_up(parts: &[Part]) -> Result<()> {
     };
     times.retain(|area, time| since.is_some_and(|since| *time >= since) && !is_known(area, time));
     match times.is_empty() {
+        true if state::is_idle(&parts[0].upper) => record(parts, Cause::Refresh, None),
         true => record(parts, Cause::Unrecorded, None),
         false => record(parts, Cause::Apply, Some((times, None))),
     }
@@ -152,7 +153,7 @@ fn set_states(parts: &[Part], number: u64) -> Result<()> {
     state::mark_active(&parts[0].upper)?;
     state::outdate_reviews(&parts[0].upper);
     for part in parts {
-        let number = event.map_or(0, |event| event.number_in(part.area));
+        let number = event.map_or(Ok(0), |event| event.number_in(part.area, &part.upper))?;
         part.set.restore(number)?;
         // Without its own baseline, a ref that the user has moved since would look like the command's to move.
         git::copy_baseline(&baseline_at(&part.upper, number), &git::baseline_in(&part.upper))?;
@@ -182,7 +183,8 @@ pub fn trim(parts: &[Part]) -> Result<()> {
 pub fn forget(parts: &[Part], first_kept: Option<&Stored>) -> Result<()> {
     branch::complete_all(parts[0].upper.parent().unwrap_or(&parts[0].upper));
     for part in parts {
-        let first = first_kept.map_or(u64::MAX, |event| event.number_in(part.area));
+        let first =
+            first_kept.map_or(Ok(u64::MAX), |event| event.number_in(part.area, &part.upper))?;
         part.set.drop_checkpoints(first)?;
         let is_dropped = |path: &PathBuf| {
             path.file_name().and_then(|name| name.to_str()?.parse::<u64>().ok()) < Some(first)

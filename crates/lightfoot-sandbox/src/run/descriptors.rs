@@ -16,6 +16,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::stdio;
 
 /// Room for the most descriptors that one message carries.
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
@@ -52,15 +53,6 @@ fn leads_into(fd: BorrowedFd, number: RawFd, tree: &CStr) -> bool {
         Ok(FileType::RegularFile) => is_in_tree() == Some(true),
         _ => tree.is_empty() && number > 2,
     }
-}
-
-/// Whether standard output or error is a directory, or a file that was opened only to be read.
-pub fn is_output_a_way_out() -> bool {
-    let is_read_only =
-        |fd| fs::fcntl_getfl(fd).is_ok_and(|flags| flags & OFlags::RWMODE == OFlags::RDONLY);
-    [rustix::stdio::stdout(), rustix::stdio::stderr()]
-        .into_iter()
-        .any(|fd| leads_into(fd, 1, c"") && is_read_only(fd))
 }
 
 fn is_fuse_device(fd: BorrowedFd) -> bool {
@@ -101,15 +93,53 @@ pub unsafe fn withhold(tree: &CStr, needed: Option<RawFd>) -> io::Result<()> {
     Ok(())
 }
 
-/// If standard input leads into `tree`, replaces it by a pipe, and sends the parent the old
-/// descriptor and the pipe's other end to copy between. Otherwise the command could open a real file
-/// again for writing, through `/dev/stdin`.
+/// If standard input leads into `tree`, replaces it by a pipe, and sends the parent what a [relay](super::relay) needs.
+/// Otherwise the command could open a real file again for writing, through `/dev/stdin`.
 pub fn pipe_stdin(tree: &CStr, parent: &UnixStream) -> io::Result<()> {
-    let stdin = rustix::stdio::stdin();
-    if leads_into(stdin, 0, tree) {
+    if leads_into(stdio::stdin(), 0, tree) {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-        send(parent, None, &[stdin, writer.as_fd()])?;
-        rustix::stdio::dup2_stdin(reader)?;
+        send(parent, None, &[stdio::stdin(), writer.as_fd(), reader.as_fd()])?;
+        stdio::dup2_stdin(reader)?;
+    }
+    Ok(())
+}
+
+/// As [`pipe_stdin`], for standard output and error that are any files. If both are one, they share the pipe, to stay in order.
+pub fn pipe_output(parent: &UnixStream) -> io::Result<()> {
+    let identity = |fd| fs::fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
+    let is_one = identity(stdio::stdout()) == identity(stdio::stderr());
+    for (number, fd) in [(1, stdio::stdout()), (2, stdio::stderr())] {
+        if leads_into(fd, number, c"") {
+            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+            send(parent, None, &[fd, reader.as_fd()])?;
+            (number == 1).then(|| stdio::dup2_stdout(&writer)).transpose()?;
+            (number == 2 || is_one).then(|| stdio::dup2_stderr(&writer)).transpose()?;
+        }
+    }
+    Ok(())
+}
+
+/// Replaces each standard stream that is `/dev/null` or its kind by the one in the present `/dev`, where that is
+/// read-only. Otherwise root could change the mode of the machine's own.
+pub fn reopen_devices() -> io::Result<()> {
+    let minors = [
+        (3, c"/dev/null"),
+        (5, c"/dev/zero"),
+        (7, c"/dev/full"),
+        (8, c"/dev/random"),
+        (9, c"/dev/urandom"),
+    ];
+    for (number, fd) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().enumerate() {
+        let device = fs::fstat(fd)
+            .ok()
+            .filter(|file| FileType::from_raw_mode(file.st_mode) == FileType::CharacterDevice);
+        if let Some((_, path)) = minors
+            .iter()
+            .find(|known| device.is_some_and(|file| file.st_rdev == fs::makedev(1, known.0)))
+        {
+            let own = fs::open(*path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+            [stdio::dup2_stdin, stdio::dup2_stdout, stdio::dup2_stderr][number](own)?;
+        }
     }
     Ok(())
 }

@@ -9,8 +9,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-/// A path outside the tree, as it was given and in its absolute form.
-type Outside = (PathBuf, PathBuf);
+/// A path outside the tree.
+pub struct Outside {
+    pub given: PathBuf,
+    pub path: PathBuf,
+    /// As a line of `.gitignore`, it names something in the tree as well.
+    pub is_in_tree_too: bool,
+}
 
 /// Resolves `..` and the symlinks in as much of `path` as exists. The last name is followed only if
 /// a slash comes after it.
@@ -103,8 +108,12 @@ fn lines_for(tree: &Path, given: &[u8], outside: &mut Vec<Outside>) -> Vec<Vec<u
     );
     let is_elsewhere = from_root.is_none()
         || full.ancestors().any(|above| above.parent().is_some() && above.exists());
-    if lines.is_empty() && is_elsewhere && from_root != Some(true) && negation.is_empty() {
-        outside.push((path.to_owned(), full.clone()));
+    if lines.is_empty() && is_elsewhere && negation.is_empty() {
+        outside.push(Outside {
+            given: path.to_owned(),
+            path: full.clone(),
+            is_in_tree_too: from_root == Some(true),
+        });
     }
     lines.extend(from_root.filter(|&exists| exists || lines.is_empty()).map(|_| given.to_vec()));
     lines

@@ -13,6 +13,7 @@ mod mounts;
 mod namespace;
 mod options;
 mod protect;
+mod relay;
 mod server;
 mod spawn;
 mod steps;
@@ -24,13 +25,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::Path;
 use std::process::{self, Child, Command, ExitStatus};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::{Context, ensure};
 
 pub use control::User;
-pub(crate) use control::{Loan, SOCKET, checkpoint, users};
+pub(crate) use control::{Loan, SOCKET, SetDir, checkpoint, users};
 pub use options::RunOptions;
 pub use server::Server;
 
@@ -44,6 +45,7 @@ use control::{Answer, Connection, Joined, Left, Request};
 use namespace::Namespace;
 use options::Restrictions;
 use protect::Confinement;
+use relay::Relays;
 use spawn::{Spawner, View};
 
 /// The variable that tells a command which tree's session it is in.
@@ -70,7 +72,8 @@ pub struct Session {
 }
 
 struct Client {
-    connection: std::sync::Mutex<Connection>,
+    connection: Mutex<Connection>,
+    relays: Mutex<Relays>,
     view: Arc<View>,
     spawner: Spawner,
 }
@@ -160,14 +163,18 @@ impl Sandbox {
         self.check_owner()?;
         public(|| {
             let mut warnings = Vec::new();
-            let request = Request::Join {
-                restrictions: Restrictions::new(self.tree(), options, &mut warnings)?,
-                keep: options.keep,
-            };
+            let restrictions = Restrictions::new(self.tree(), options, &mut warnings)?;
+            let (asked, request) = (
+                [restrictions.protect, restrictions.no_network],
+                Request::Join { restrictions, keep: options.keep },
+            );
             let Some(answer) = control::ask::<Joined>(self.changes_dir(), &request)? else {
                 return Ok(None);
             };
             let Answer { reply: joined, mut descriptors, connection, id } = answer;
+            let is_tighter = asked != [joined.is_protected, joined.no_network];
+            warnings
+                .extend(is_tighter.then_some(Warning::Tighter { no_network: joined.no_network }));
             let ruleset = descriptors.pop_if(|_| joined.is_protected);
             let namespace = Namespace::of_descriptors(descriptors, &joined)?;
             let confinement =
@@ -176,6 +183,7 @@ impl Sandbox {
                 connection: connection.into(),
                 view: Arc::new(View { namespace, confinement }),
                 spawner: Spawner::start()?,
+                relays: Relays::new()?.into(),
             };
             Ok(Some(Session {
                 sandbox: self.clone(),
@@ -206,7 +214,8 @@ impl Session {
     ///
     /// - `PWD` names its directory, unless `command` sets or removes that variable, and `LIGHTFOOT_RUN` names the tree;
     /// - it inherits no further descriptor of a directory or of a file in the real tree, and if it is protected none but pipes;
-    /// - such a file on its standard input is passed through a pipe;
+    /// - such a file on its standard input is passed through a pipe, as is a protected one's output to a file, which is
+    ///   whole only once the session has ended;
     /// - it gets SIGHUP if the session ends or this process dies first.
     ///
     /// `command` must not set a user id, since joining the namespace needs this process's rights.
@@ -232,7 +241,7 @@ impl Session {
                 // Otherwise git's search for its directory stops at the overlay's mount.
                 command.env("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
             }
-            client.spawner.spawn(command, &client.view, tree)
+            client.spawner.spawn(command, &client.view, tree, &client.relays)
         })
     }
 
@@ -256,7 +265,7 @@ impl Session {
     /// The summary takes several runs of git, so it is made only if it is wanted.
     fn leave(&mut self, wants_summary: bool) -> anyhow::Result<Finished> {
         self.check_process()?;
-        let Client { connection, view, spawner } =
+        let Client { connection, relays, view, spawner } =
             self.client.take().context("the session has ended")?;
         // This sends the commands SIGHUP, while they can still save their work in the tree.
         drop((spawner, view));
@@ -265,9 +274,11 @@ impl Session {
             .ok()
             .map(|server| server.ask::<Left>(&Request::Leave))
             .transpose()?;
+        let relayed = relays.into_inner().map_or(Ok(()), Relays::finish);
         let (left, _) = answer
             .flatten()
             .context("the session's server has died; the changes until then are kept")?;
+        relayed.context("cannot write a command's output")?;
         let is_listed = wants_summary && left.has_changes && left.has_server_ended;
         let review = is_listed.then(|| self.sandbox.review(&ReviewOptions::new())).transpose()?;
         let events =
@@ -297,11 +308,6 @@ impl Session {
     /// Whether another session has used the server before this one.
     pub fn has_joined(&self) -> bool {
         self.joined.is_shared
-    }
-
-    /// Whether its commands are [protected](RunOptions::protect), as they may be by the options of the session that it has joined.
-    pub fn is_protected(&self) -> bool {
-        self.joined.is_protected
     }
 
     /// What the user should know before a command runs.

@@ -171,6 +171,6 @@ pub fn other_paths_of(paths: &BTreeSet<PathBuf>) -> io::Result<Vec<PathBuf>> {
     Ok(others)
 }
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
     path.symlink_metadata().ok().map(|file| (file.dev(), file.ino()))
 }

@@ -197,6 +197,12 @@ impl Namespace {
     fn explain_step(&self, step: &Step, errno: Errno) -> Error {
         let path = step.path();
         let (kind, what) = match step {
+            Step::Fuse(..) if errno == Errno::NOENT => (
+                ErrorKind::InvalidInput,
+                format!(
+                    "an earlier command has moved {path:?} in the home directory; undo that command, or discard its changes"
+                ),
+            ),
             Step::Fuse(..) if self.has_user => (
                 ErrorKind::Unsupported,
                 format!("cannot mount on {path:?}; in a user namespace that needs Linux 4.18"),

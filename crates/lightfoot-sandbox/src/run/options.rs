@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::hide;
+use super::hide::{self, Outside};
+use super::protect;
 use crate::error::ensure_input;
 use crate::quote::quoted;
 use crate::warning::Warning;
@@ -104,6 +105,8 @@ pub struct Restrictions {
     pub write: Vec<OsString>,
     pub show: Vec<OsString>,
     pub shows_abstract: bool,
+    /// The credentials that variables name, which may be others for each session.
+    pub named_secrets: Vec<OsString>,
 }
 
 impl Restrictions {
@@ -116,10 +119,11 @@ impl Restrictions {
         let protect = options.protect || no_network || options.write.len() + options.show.len() > 0;
         let (patterns, outside) = hide::patterns(tree, &options.hide);
         let (mut hide, mut write) = (Vec::new(), Vec::new());
-        for (given, path) in outside {
-            match protect {
-                true => hide.push(path.into()),
-                false => warnings.push(Warning::NotHidden { path: given }),
+        for Outside { given, path, is_in_tree_too } in outside {
+            if protect && (!is_in_tree_too || path.exists()) {
+                hide.push(path.into());
+            } else if !is_in_tree_too {
+                warnings.push(Warning::NotHidden { path: given });
             }
         }
         for given in &options.write {
@@ -137,6 +141,8 @@ impl Restrictions {
         }
         let paths = options.show.iter().filter(|path| *path != ABSTRACT);
         let show = paths.map(|path| hide::absolute(tree, path).into()).collect();
+        let named_secrets =
+            protect.then(protect::named_secrets).into_iter().flatten().map(Into::into).collect();
         let shows_abstract = options.show.iter().any(|path| path == ABSTRACT);
         Ok(Restrictions {
             patterns,
@@ -147,6 +153,7 @@ impl Restrictions {
             write,
             show,
             shows_abstract,
+            named_secrets,
         })
     }
 
@@ -174,10 +181,23 @@ impl Restrictions {
                 "differs about abstract sockets",
             ),
         ];
+        // The last line that matches decides.
+        let exceptions = Vec::from_iter(
+            served.patterns.iter().filter(|line| line.as_bytes().starts_with(b"!")).cloned(),
+        );
+        let exception = || {
+            lacking(&self.patterns, &exceptions)
+                .filter(|_| !served.patterns.ends_with(&self.patterns))
+        };
         let shown = || {
             lacking(&served.patterns, &self.patterns).or_else(|| lacking(&served.hide, &self.hide))
         };
         (flags.iter().find(|flag| flag.0).map(|flag| flag.1.to_owned()))
+            .or_else(|| {
+                lacking(&served.named_secrets, &self.named_secrets)
+                    .map(|path| format!("does not hide {path}"))
+            })
+            .or_else(|| exception().map(|line| format!("has the pattern {line}")))
             .or_else(|| shown().map(|path| format!("does not hide {path}")))
             .or_else(|| differs("write", &self.write, &served.write))
             .or_else(|| differs("see", &self.show, &served.show))

@@ -5,13 +5,13 @@
 //! all commands are forked by one thread that lives as long as the session.
 
 use std::ffi::CString;
-use std::fs::File;
+
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
@@ -24,13 +24,13 @@ use super::descriptors;
 use super::mounts::c_path;
 use super::namespace::{Namespace, at};
 use super::protect::Confinement;
+use super::relay::Relays;
 use crate::error::{Error, ErrorKind};
 
 /// The steps at which a child can fail before its `exec`.
 const JOIN: u8 = 1;
 const CHDIR: u8 = 2;
 const CONFINE: u8 = 3;
-const OUTPUT: u8 = 4;
 
 /// What a session's commands see, and for a protected one what keeps them there.
 pub struct View {
@@ -65,7 +65,13 @@ impl Spawner {
     }
 
     #[expect(unsafe_code)]
-    pub fn spawn(&self, mut command: Command, view: &Arc<View>, tree: &Path) -> Result<Child> {
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        view: &Arc<View>,
+        tree: &Path,
+        relays: &Mutex<Relays>,
+    ) -> Result<Child> {
         let dir = command.get_current_dir().map_or(tree.to_owned(), |dir| tree.join(dir));
         let (program, (socket, parent)) = (command.get_program().to_owned(), UnixStream::pair()?);
         let guarded = if view.confinement.is_some() { CString::default() } else { c_path(tree)? };
@@ -92,37 +98,35 @@ impl Spawner {
         let (reply, outcome) = mpsc::channel();
         let _ = self.0.send((command, reply));
         let child = outcome.recv().context("the thread that starts commands has ended")?;
-        let (mut stdin, mut has_reached_exec) = (None, false);
+        let mut has_reached_exec = false;
         while let Some(message) = descriptors::receive(&socket) {
             match message.failure {
                 Some((step, errno)) => {
                     let (kind, what) = match step {
                         CHDIR => (ErrorKind::Other, format!("cannot enter {dir:?}")),
                         CONFINE => (ErrorKind::Unsupported, "cannot confine the command; that needs seccomp, and for root CAP_SETPCAP".into()),
-                        OUTPUT => (ErrorKind::InvalidInput, "a protected command's output must be open for writing".into()),
                         _ => (ErrorKind::Other, "cannot join the namespace".into()),
                     };
                     bail!(Error::caused(kind, what, errno.into()))
                 }
                 None if message.descriptors.is_empty() => has_reached_exec = true,
-                None => stdin = <[_; 2]>::try_from(message.descriptors).ok(),
+                None => relays
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .add(message.descriptors)?,
             }
         }
-        let child = child.map_err(|error| {
+        child.map_err(|error| {
             // `fork` and `exec` have errnos in common, so only the child's message tells them apart.
             if !has_reached_exec {
-                return Error::caused(ErrorKind::Other, "cannot start a process", error);
+                return Error::caused(ErrorKind::Other, "cannot start a process", error).into();
             }
             let kind = match error.kind() {
                 io::ErrorKind::NotFound => ErrorKind::CommandNotFound,
                 _ => ErrorKind::CommandNotExecutable,
             };
-            Error::caused(kind, format_args!("cannot run {program:?}"), error)
-        })?;
-        if let Some([mut file, mut pipe]) = stdin.map(|ends| ends.map(File::from)) {
-            thread::spawn(move || io::copy(&mut file, &mut pipe));
-        }
-        Ok(child)
+            Error::caused(kind, format_args!("cannot run {program:?}"), error).into()
+        })
     }
 }
 
@@ -157,13 +161,17 @@ impl ChildSetup {
         // SAFETY: the caller's guarantee is the one that `withhold` needs.
         unsafe { descriptors::withhold(&self.tree, None) }
             .and_then(|()| descriptors::pipe_stdin(&self.tree, &self.parent))
+            .and_then(|()| {
+                self.view
+                    .confinement
+                    .iter()
+                    .try_for_each(|_| descriptors::pipe_output(&self.parent))
+            })
             .and_then(|()| setrlimit(Resource::Nofile, limit))
             .and_then(|()| self.view.namespace.join())
             .map_err(at(JOIN))?;
         if let Some(confinement) = &self.view.confinement {
-            if descriptors::is_output_a_way_out() {
-                return Err((OUTPUT, Errno::BADF));
-            }
+            descriptors::reopen_devices().map_err(at(JOIN))?;
             confinement.enter().map_err(at(CONFINE))?;
         }
         // A change of credentials can clear this setting, so it comes afterwards.

@@ -9,6 +9,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use lightfoot::{Task, overlay};
+
+use super::masks::{self, EMPTY_FILE, Masks};
 use super::secrets;
 use crate::listing::entries;
 use crate::parts::Area;
@@ -20,7 +23,7 @@ use crate::{Sandbox, git};
 
 /// Where a protected command finds the socket that leads out, if there is one.
 pub const INNER_SOCKET: &str = "/dev/.lightfoot";
-const EMPTY_FILE: &CStr = c"/dev/.hidden";
+
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const LINKS: [[&str; 2]; 5] = [
     ["/proc/self/fd", "/dev/fd"],
@@ -37,6 +40,8 @@ pub struct Overlaid {
     pub root: PathBuf,
     pub point: PathBuf,
     pub patterns: Vec<OsString>,
+    /// The paths that protection hides in it, whole.
+    pub hidden: Vec<PathBuf>,
     /// The steps to take before it is mounted, and after the overlay before it is.
     pub before: Vec<Step>,
 }
@@ -60,6 +65,9 @@ pub struct Layout {
     pub last: Vec<Step>,
     /// The paths at and below which a command may connect to sockets.
     pub sockets: Vec<PathBuf>,
+    pub masks: Masks,
+    /// The checkout's git directory, if that lies outside the tree. It may have no overlay.
+    pub outer_git: Option<PathBuf>,
     covers: BTreeMap<PathBuf, Cover>,
 }
 
@@ -96,11 +104,33 @@ fn lines_hiding(root: &Path, hidden: &Path, shown: &BTreeSet<PathBuf>) -> Vec<Os
     ways.iter().map(|dir| line("", dir, "/*")).chain(kept.map(|path| line("!", path, ""))).collect()
 }
 
+/// What the tree's patterns hide at or below `top`, which has no overlay that would leave it out.
+fn matches_in(tree: &Path, top: &Path, patterns: &[OsString]) -> io::Result<Vec<PathBuf>> {
+    let options = patterns
+        .iter()
+        .map(|line| line.as_bytes())
+        .fold(overlay::Options::new(), overlay::Options::hide);
+    let (view, mut found) = (Task::new(options.over_host(tree)?), Vec::new());
+    let mut pending = Vec::from_iter((!patterns.is_empty()).then(|| top.to_owned()));
+    while let Some(path) = pending.pop() {
+        match view.symlink_metadata(path.strip_prefix(tree).unwrap_or(&path)) {
+            Ok(file) if file.is_dir() => pending.extend(entries(&path)),
+            Ok(_) => {}
+            Err(_) => found.push(path),
+        }
+    }
+    Ok(found)
+}
+
 impl Layout {
     pub fn new(sandbox: &Sandbox, restrictions: &Restrictions) -> io::Result<Layout> {
         let (tree, mut layout) = (sandbox.tree(), Layout::default());
         layout.overlay(Area::Tree, tree, tree);
-        if let Some(root) = git::root_outside(tree) {
+        let root = git::root_outside(tree);
+        layout.outer_git = root.as_deref().map(git::covered_dir);
+        // In a subdirectory, git can change the real files of the rest of the checkout. If its own directory were held
+        // back even so, a discard would drop the only copy of what `git stash` has taken from them.
+        if let Some(root) = root.filter(|_| restrictions.protect || git::prefix_depth(tree) == 0) {
             let point = git::covered_dir(&root);
             let patterns =
                 if point == root { Vec::new() } else { vec!["/*".into(), "!/.git".into()] };
@@ -116,12 +146,13 @@ impl Layout {
 
     fn overlay(&mut self, area: Area, root: &Path, point: &Path) -> &mut Overlaid {
         self.covers.insert(point.to_owned(), Cover::Overlay(area));
-        let (patterns, before) = Default::default();
+        let (patterns, hidden, before) = Default::default();
         self.overlays.push_mut(Overlaid {
             area,
             root: root.to_owned(),
             point: point.to_owned(),
             patterns,
+            hidden,
             before,
         })
     }
@@ -147,10 +178,7 @@ impl Layout {
             .extend(write.iter().map(|path| (path.clone(), Cover::Real { is_writable: true })));
 
         // git would take the files of the checkout that it cannot see for removed.
-        let depth = git::prefix_depth(
-            sandbox.tree(),
-            self.covers.values().any(|cover| *cover == Cover::Overlay(Area::Git)),
-        );
+        let depth = self.outer_git.as_ref().map_or(0, |_| git::prefix_depth(sandbox.tree()));
         let needed = [
             sandbox.tree().ancestors().nth(depth).map(Path::to_owned),
             Path::new("/etc/resolv.conf").canonicalize().ok(),
@@ -199,6 +227,9 @@ impl Layout {
                 .filter(|path| !show.contains(path)),
         );
         hidden.extend(paths(&restrictions.hide));
+        for dir in write.iter().filter(|dir| dir.starts_with(sandbox.tree())) {
+            hidden.extend(matches_in(sandbox.tree(), dir, &restrictions.patterns)?);
+        }
         hidden.extend(mounts::other_paths_of(&hidden)?);
         self.hide(&hidden, &lifted, &show);
 
@@ -267,22 +298,17 @@ impl Layout {
         for path in hidden {
             match self.cover_of(path) {
                 Some(Cover::Overlay(area)) => {
-                    lines.entry(area).or_default().extend(lines_hiding(&roots[&area], path, &shown))
+                    lines.entry(area).or_default().extend(lines_hiding(
+                        &roots[&area],
+                        path,
+                        &shown,
+                    ));
+                    let is_whole = !shown.iter().any(|shown| shown.starts_with(path));
+                    let overlay =
+                        self.overlays.iter_mut().filter(|overlay| overlay.area == area && is_whole);
+                    overlay.for_each(|overlay| overlay.hidden.push(path.clone()));
                 }
-                None | Some(Cover::Real { .. })
-                    if path.symlink_metadata().is_ok_and(|found| !found.is_symlink()) =>
-                {
-                    self.covers.insert(path.clone(), Cover::Mask);
-                    let inside = show.iter().filter(|shown| {
-                        shown.starts_with(path) && *shown != path && shown.exists()
-                    });
-                    inside.for_each(|shown| {
-                        _ = self
-                            .covers
-                            .entry(shown.clone())
-                            .or_insert(Cover::Real { is_writable: false })
-                    });
-                }
+                None | Some(Cover::Real { .. }) => self.mask(path, show),
                 _ => {}
             }
         }
@@ -299,6 +325,25 @@ impl Layout {
         }
         for overlay in &mut self.overlays {
             overlay.patterns.extend(lines.remove(&overlay.area).unwrap_or_default());
+        }
+    }
+
+    fn mask(&mut self, path: &Path, show: &[PathBuf]) {
+        self.masks.add(path);
+        if !path.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
+            return;
+        }
+        // A mount point cannot be renamed, so the path stays where a later session will look for it.
+        if let Some(writable @ Cover::Real { is_writable: true }) = self.cover_of(path) {
+            let above =
+                Vec::from_iter(path.ancestors().take_while(|dir| !self.covers.contains_key(*dir)));
+            self.covers.extend(above.into_iter().map(|dir| (dir.to_owned(), writable)));
+        }
+        self.covers.insert(path.to_owned(), Cover::Mask);
+        for shown in
+            show.iter().filter(|shown| shown.starts_with(path) && *shown != path && shown.exists())
+        {
+            self.covers.entry(shown.clone()).or_insert(Cover::Real { is_writable: false });
         }
     }
 
@@ -350,7 +395,7 @@ impl Layout {
                     steps.push(Step::Mount(at.clone(), c"tmpfs", c"mode=755"));
                     sealed.push(Step::Restrict(at, READ_ONLY, false));
                 }
-                Cover::Mask => steps.push(Step::Mask(at, (!path.is_dir()).then_some(EMPTY_FILE))),
+                Cover::Mask => steps.push(masks::step(path)?),
             }
         }
         self.last = steps.into_iter().chain(sealed).collect();

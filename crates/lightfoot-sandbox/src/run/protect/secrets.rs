@@ -23,6 +23,18 @@ const ON_MACHINE: &str =
 const VARIABLES: &str = "SSH_AUTH_SOCK GNUPGHOME XAUTHORITY KUBECONFIG AWS_SHARED_CREDENTIALS_FILE
     AWS_WEB_IDENTITY_TOKEN_FILE GOOGLE_APPLICATION_CREDENTIALS CLOUDSDK_CONFIG GH_CONFIG_DIR NETRC PASSWORD_STORE_DIR";
 
+fn named() -> impl Iterator<Item = PathBuf> {
+    let values = VARIABLES.split_whitespace().filter_map(env::var_os);
+    values.flat_map(|paths| Vec::from_iter(env::split_paths(&paths)))
+}
+
+/// The files that variables name, but for those that every protected session lacks.
+pub fn named_secrets() -> Vec<PathBuf> {
+    let is_private =
+        |path: &Path| ["/tmp", "/run"].iter().any(|dir| path.starts_with(dir)) || is_socket(path);
+    named().filter(|path| path.is_absolute() && path.exists() && !is_private(path)).collect()
+}
+
 /// They need not exist.
 pub fn credentials(home: Option<&Path>) -> Vec<PathBuf> {
     let in_home = |name: &str| {
@@ -33,17 +45,13 @@ pub fn credentials(home: Option<&Path>) -> Vec<PathBuf> {
             .map(|(name, dir)| Path::new(&dir).join(name));
         home.map(|home| home.join(name)).into_iter().chain(moved)
     };
-    let named = VARIABLES
-        .split_whitespace()
-        .filter_map(env::var_os)
-        .flat_map(|paths| Vec::from_iter(env::split_paths(&paths)));
     let host_keys = entries(Path::new("/etc/ssh"))
         .filter(|path| path.as_os_str().as_bytes().ends_with(b"_key"));
     let all = IN_HOME
         .split_whitespace()
         .flat_map(in_home)
         .chain(ON_MACHINE.split_whitespace().map(PathBuf::from));
-    all.chain(named)
+    all.chain(named())
         .chain(host_keys)
         .filter(|path| path.is_absolute() && path.parent().is_some())
         .collect()

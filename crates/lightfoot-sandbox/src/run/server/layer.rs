@@ -11,7 +11,7 @@ use lightfoot::overlay::{self, Change, ChangeSet};
 use lightfoot::{Errno, Task, Tmpfs, Unmount};
 use lightfoot_fuse::Mounted;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, ensure_input};
 use crate::git::{self, IndexFollower};
 use crate::parts::{Area, Part};
 use crate::run::mounts::c_path;
@@ -49,6 +49,26 @@ fn explain_refusal(root: &Path, upper: &Path, error: lightfoot::Error) -> Error 
     Error::if_ebusy(if is_unfinished { ErrorKind::UnfinishedApply } else { ErrorKind::Busy }, error)
 }
 
+/// A pending change to a path that is hidden would be in no review, and the next apply would drop it.
+fn check_none_hidden(overlaid: &Overlaid, upper: &Path) -> Result<()> {
+    let set =
+        (!overlaid.hidden.is_empty()).then(|| ChangeSet::open_read_only(upper).ok()).flatten();
+    let patterns = Vec::from_iter(overlaid.patterns.iter().map(|line| line.as_bytes().to_vec()));
+    for change in set
+        .filter(|set| !set.hidden().ends_with(&patterns))
+        .map(|set| set.diff())
+        .transpose()?
+        .unwrap_or_default()
+    {
+        let path = overlaid.root.join(change.path());
+        ensure_input!(
+            !overlaid.hidden.iter().any(|hidden| path.starts_with(hidden)),
+            "{path:?} has a pending change, and this run would hide it; apply or discard that path first, or show it"
+        );
+    }
+    Ok(())
+}
+
 impl Opened {
     pub fn new(
         sandbox: &Sandbox,
@@ -68,7 +88,8 @@ impl Opened {
         {
             state::remove(&upper)?;
         }
-        let mut options = overlay::Options::new().upper(&upper).watch(true);
+        check_none_hidden(overlaid, &upper)?;
+        let mut options = overlay::Options::new().upper(&upper).watch(true).sync_on_unmount(false);
         options = overlaid
             .patterns
             .iter()

@@ -170,7 +170,7 @@ impl Shared {
     fn tend(self: Arc<Shared>) {
         let mut state = self.lock();
         while let Some(running) = &mut state.running {
-            running.follow_git();
+            let _ = running.follow_user();
             let left = state
                 .deadline
                 .filter(|_| state.users.is_empty())
@@ -213,7 +213,9 @@ impl Shared {
     }
 
     fn converse(&self, number: usize, client: &Connection) {
-        let Some(pid) = client.peer().filter(|_| client.send(&Hello::new(&self.id), &[]).is_ok())
+        let Some(pid) = client
+            .peer()
+            .filter(|&pid| !is_confined(pid) && client.send(&Hello::new(&self.id), &[]).is_ok())
         else {
             return;
         };
@@ -284,7 +286,7 @@ impl Shared {
             }
             return self.stop(state, Cause::Unrecorded).map(|_| false);
         }
-        running.catch_up();
+        running.catch_up()?;
         if state.users.is_empty() {
             // What processes that were left behind have done is no part of this session.
             let _ = running.record_changes(Cause::Unrecorded);
@@ -292,7 +294,7 @@ impl Shared {
         let joined = Joined {
             is_resumed: running.has_changes,
             is_shared: std::mem::replace(&mut state.has_had_user, true),
-            has_git: running.has_git(),
+            has_git: running.has_outer_git,
             is_protected: running.restrictions.protect,
             no_network: running.restrictions.no_network,
             has_user_namespace: running.namespace.mapped_ids().is_some(),
@@ -319,6 +321,19 @@ impl Shared {
         checkpoint.inspect(|_| running.trim());
         Ok(Left { has_changes: running.has_changes, checkpoint, warning, ..Left::default() })
     }
+}
+
+/// Whether a process may be a protected command of another set. Before Linux 7.1, one can reach the socket of a set
+/// that is kept outside the state directory, and must not get this set's namespaces.
+fn is_confined(pid: u32) -> bool {
+    let namespace = |pid: &str| std::fs::read_link(format!("/proc/{pid}/ns/ipc")).ok();
+    let filters = |pid: &str| {
+        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+        String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("Seccomp_filters:")?.trim().parse::<u32>().ok())
+    };
+    namespace(&pid.to_string()) != namespace("self") && filters(&pid.to_string()) > filters("self")
 }
 
 fn in_use(state: &State, how: &str) -> anyhow::Error {

@@ -21,7 +21,7 @@ use crate::run::control::{Left, SetDir};
 use crate::run::mounts;
 use crate::run::namespace::Namespace;
 use crate::run::options::{Restrictions, RunOptions};
-use crate::run::protect::{Layout, landlock_ruleset};
+use crate::run::protect::{Layout, Masks, landlock_ruleset};
 use crate::run::steps::Step;
 use crate::warning::Warning;
 use crate::{Sandbox, git, state};
@@ -37,6 +37,8 @@ pub struct Running {
     echo: Option<Echo>,
     pub namespace: Namespace,
     pub ruleset: Option<OwnedFd>,
+    masks: Masks,
+    pub has_outer_git: bool,
     /// The tree's comes first.
     layers: Vec<Layer>,
     /// It may be set although the last change has been taken back.
@@ -53,10 +55,11 @@ fn default_descriptors() -> usize {
 /// Stores an event for what has changed since the last. Returns its number, unless nothing has that a user would care about.
 fn record_changes(layers: &[&Opened], cause: Cause) -> Result<Option<u64>> {
     let (mut has_changed, mut is_trivial) = (false, true);
-    for Opened { part, overlay, .. } in layers {
+    for Opened { part, .. } in layers {
         let tally = part.set.since_checkpoint()?;
         has_changed |= !tally.is_empty();
-        is_trivial = is_trivial && git::is_only_refreshed(&part.root, overlay, &tally);
+        is_trivial = is_trivial
+            && git::is_only_refreshed(&part.root, &part.set, &tally, cause == Cause::Unrecorded);
     }
     let (parts, cause) = (
         Vec::from_iter(layers.iter().map(|layer| layer.part.clone())),
@@ -67,25 +70,20 @@ fn record_changes(layers: &[&Opened], cause: Cause) -> Result<Option<u64>> {
 }
 
 /// Adds the warnings about what is hidden and what is not guarded.
-fn warn(
-    sandbox: &Sandbox,
-    restrictions: &Restrictions,
-    layers: &[Opened],
-    warnings: &mut Vec<Warning>,
-) {
+fn warn(sandbox: &Sandbox, layout: &Layout, layers: &[Opened], warnings: &mut Vec<Warning>) {
     let (tree, set) = (sandbox.tree(), &layers[0].part.set);
     // The set also hides what its earlier sessions did.
     let tracked =
         git::tracked_among(tree, &Vec::from_iter(set.hidden().into_iter().map(OsString::from_vec)));
     warnings.extend((!tracked.is_empty()).then_some(Warning::HiddenButTracked { paths: tracked }));
-    let checkout = layers
-        .iter()
-        .find(|layer| layer.part.area == Area::Git)
-        .filter(|_| !restrictions.protect && git::prefix_depth(tree, true) > 0);
-    warnings
-        .extend(checkout.map(|layer| Warning::GitDirectoryOutside {
-            path: git::covered_dir(&layer.part.root),
-        }));
+    let is_real = layers.iter().all(|layer| layer.part.area != Area::Git);
+    warnings.extend(
+        layout
+            .outer_git
+            .clone()
+            .filter(|_| is_real)
+            .map(|path| Warning::GitDirectoryOutside { path }),
+    );
     let dropped = sandbox.state_dir().and_then(|dir| dir.replace_hidden(tree, &set.hidden()).ok());
     if let Some(patterns) = dropped.filter(|patterns| !patterns.is_empty()) {
         warnings.push(Warning::NoLongerHidden {
@@ -127,7 +125,7 @@ impl Running {
             .map(|overlaid| Opened::new(sandbox, overlaid, restrictions.max_bytes, &namespace));
         let mut opened = opened.collect::<Result<Vec<_>>>()?;
         let has_changes = prepare_set(sandbox, &mut opened, warnings)?;
-        warn(sandbox, &restrictions, &opened, warnings);
+        warn(sandbox, &layout, &opened, warnings);
         restrictions.patterns =
             opened[0].part.set.hidden().into_iter().map(OsString::from_vec).collect();
         let listener = dir
@@ -161,6 +159,8 @@ impl Running {
             echo,
             namespace,
             ruleset,
+            masks: layout.masks,
+            has_outer_git: layout.outer_git.is_some(),
             layers,
             has_changes,
             dir,
@@ -172,20 +172,18 @@ impl Running {
         self.layers.iter().map(|layer| layer.opened.part.clone()).collect()
     }
 
-    pub fn has_git(&self) -> bool {
-        self.layers.iter().any(|layer| layer.opened.part.area == Area::Git)
-    }
-
-    pub fn follow_git(&mut self) {
+    /// Keeps git and the masks in step with what the user does.
+    pub fn follow_user(&mut self) -> Result<()> {
         self.layers.iter_mut().for_each(|layer| layer.opened.follow_git());
+        self.namespace.take_steps(&self.masks.renew()?)
     }
 
     /// Takes in the user's edits that inotify has reported by now, so that a command which starts later sees them.
-    pub fn catch_up(&mut self) {
+    pub fn catch_up(&mut self) -> Result<()> {
         self.layers.iter().for_each(|layer| {
             _ = layer.opened.overlay.filesystem("/").map(|overlay| overlay.catch_up())
         });
-        self.follow_git();
+        self.follow_user()
     }
 
     pub fn record_changes(&mut self, cause: Cause) -> Result<Option<u64>> {

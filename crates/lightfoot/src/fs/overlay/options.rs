@@ -28,6 +28,8 @@ pub struct Options {
     watch: bool,
     #[cfg(target_os = "linux")]
     upper: Option<PathBuf>,
+    #[cfg(target_os = "linux")]
+    skips_final_sync: bool,
 }
 
 impl Options {
@@ -153,6 +155,12 @@ impl Options {
         Options { upper: Some(dir.as_ref().to_owned()), ..self }
     }
 
+    /// Whether unmounting waits until the data of every file in [`Options::upper`] is on storage, as it does by default.
+    /// If not, a power cut loses what the program has not synced, as it would on any filesystem.
+    pub fn sync_on_unmount(self, syncs: bool) -> Options {
+        Options { skips_final_sync: !syncs, ..self }
+    }
+
     /// Over a directory of the host. Unlike [`Options::over`] with a [`Host`](crate::Host), this
     /// lets [`ChangeSet::open`](super::ChangeSet::open) find that tree again.
     ///
@@ -182,9 +190,10 @@ impl Options {
     pub(super) fn in_directory(
         self,
         lower: Lower,
-        directory: UpperDir,
+        mut directory: UpperDir,
         state: State,
     ) -> Result<Overlay> {
+        directory.skips_final_sync = self.skips_final_sync;
         let mut hidden = Patterns::new(&state.settings().patterns).for_names(lower.naming());
         hidden.add_path(directory.path_within(&state.settings().lower));
         let store = Store::in_directory(directory, state, self.limits)?;

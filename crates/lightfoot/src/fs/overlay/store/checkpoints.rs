@@ -3,10 +3,11 @@
 //! A checkpoint needs the data files as they were. So those that exist when it is made become *shared*: they never
 //! change again, and a write goes to a copy. They are deleted only when checkpoints are dropped.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::record::{DataId, Op, Settings};
+use super::record::{DataId, Op, Record, Settings};
 use super::state::State;
 use super::tally::{Counts, Tally};
 use super::upper_dir::{Saved, UpperDir};
@@ -102,6 +103,14 @@ impl Store {
             // If the last one is damaged, everything counts as unsaved.
             let old = self.state_at(last, &state).or_else(|_| self.state_at(0, &state))?;
             *tally = Some(Tally::between(&old, &state));
+            let present =
+                HashSet::<_>::from_iter(state.records().filter_map(|record| record.1.data));
+            let gone =
+                old.records().filter_map(|record| record.1.data).filter(|id| !present.contains(id));
+            self.checkpointing.displaced.store(
+                gone.filter_map(|id| Some(self.examine(id).ok()?.blocks * 512)).sum(),
+                Relaxed,
+            );
         }
         Ok(tally.as_ref().map(|tally| tally.counts(&state)).unwrap_or_default())
     }
@@ -148,12 +157,28 @@ impl Store {
     pub(crate) fn lend<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         let directory = self.checkpoint_dir()?;
         self.sync(None)?;
-        let (outcome, mut state) = directory.lend(work)?;
+        // To the borrower, the files that are open and have no name look like a crash's leftovers.
+        let unlinked = Vec::from_iter(self.state().unlinked());
+        let open = Vec::from_iter(
+            unlinked.into_iter().filter_map(|ino| self.state().record(ino).cloned()),
+        );
+        let (outcome, mut state) =
+            directory.lend(&Vec::from_iter(open.iter().filter_map(|record| record.data)), work)?;
         state.skip_inos_to(self.state().last_ino());
         *self.reads.lock() = directory.load_reads()?;
         self.files().filesystem("/")?.invalidate_all();
         self.share_data();
+        let revived = |old: Record| match state.record(old.attributes.ino) {
+            None => Some(Record { origin: None, ..old }),
+            Some(now) => (now.is_removed() && now.generation == old.generation)
+                .then(|| Record { data: old.data, ..now.clone() }),
+        };
+        let ops = Vec::from_iter(
+            open.into_iter()
+                .filter_map(revived)
+                .map(|record| Op::Record(record.attributes.ino, Some(record))),
+        );
         self.set_state(state);
-        Ok(outcome)
+        self.commit_now(ops).map(|()| outcome)
     }
 }

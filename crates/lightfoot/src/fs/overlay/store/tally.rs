@@ -72,6 +72,8 @@ pub(super) struct Tally {
     /// Records of new files with higher numbers than this count by their names alone.
     last_ino: Ino,
     steps: u64,
+    /// The examples as the earlier state has them, for paths whose records have gone since.
+    former_paths: Vec<Vec<u8>>,
 }
 
 impl Tally {
@@ -95,7 +97,7 @@ impl Tally {
             .chain(cleared)
             .chain(reverted)
             .for_each(|op| _ = tally.note(old, &op));
-        tally
+        Tally { former_paths: tally.counts_with_paths_in(new, old).paths, ..tally }
     }
 
     /// Counts a step that is about to be made to `state`. Returns false if the tally is of no use after it.
@@ -135,6 +137,10 @@ impl Tally {
     }
 
     pub(super) fn counts(&self, state: &State) -> Counts {
+        self.counts_with_paths_in(state, state)
+    }
+
+    fn counts_with_paths_in(&self, state: &State, named: &State) -> Counts {
         let (mut counts, mut first) = (Counts::default(), Vec::<(u64, Ino, Option<&[u8]>)>::new());
         let mut offer = |example| {
             if first.len() < EXAMPLES || first.last().is_some_and(|last| example < *last) {
@@ -161,9 +167,11 @@ impl Tally {
         }
         let path = |&(_, ino, name): &(u64, Ino, Option<&[u8]>)| {
             let path =
-                state.record(ino).and(state.merged_path(ino, ReversePath::default()).ok())?;
+                named.record(ino).and(named.merged_path(ino, ReversePath::default()).ok())?;
             Some(name.map_or(path.clone(), |name| join(&path, name)))
         };
-        Counts { paths: first.iter().filter_map(path).collect(), ..counts }
+        let paths = Vec::from_iter(first.iter().filter_map(path));
+        let is_whole = paths.len() >= self.former_paths.len().min(first.len());
+        Counts { paths: if is_whole { paths } else { self.former_paths.clone() }, ..counts }
     }
 }

@@ -419,6 +419,10 @@ impl Backend for Overlay {
     fn shutdown(&self, _: Unmount) -> Result<()> {
         // After a forced unmount, files that are still open can no longer write.
         self.0.writers.lock().clear();
+        #[cfg(target_os = "linux")]
+        if self.0.store.upper_dir().is_some_and(|directory| directory.skips_final_sync) {
+            return self.0.store.sync(None);
+        }
         self.0.store.sync_all()
     }
 }

@@ -20,10 +20,10 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use super::APPLIES;
 use super::journal::{Extent, Replayed, replay};
 use super::reads::{LastRead, ReadEntry};
 use super::state::State;
+use super::{APPLIES, hex_name};
 use crate::api::Task;
 use crate::fs::disk::Fd;
 use crate::fs::host::{Cache, Descriptor, Host, disk_of};
@@ -36,6 +36,9 @@ use write::RESERVE;
 
 const FORMAT: &str = "lightfoot overlay 2\n";
 const FORMAT_1: &str = "lightfoot overlay 1\n";
+
+/// The directory that keeps the data of unnamed files while the changes are lent.
+const LENT: &str = "lent";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum UpperAccess {
@@ -58,6 +61,7 @@ pub(crate) struct UpperDir {
     is_renamed: AtomicBool,
     reads_file: LongMutex<Option<ReadsFile>>,
     pub(crate) checkpoints: LongMutex<List>,
+    pub(crate) skips_final_sync: bool,
 }
 
 fn refusal(errno: Errno, path: &Path, what: impl std::fmt::Display) -> Error {
@@ -124,6 +128,7 @@ impl UpperDir {
             is_renamed: AtomicBool::new(false),
             reads_file: LongMutex::new(None),
             checkpoints: LongMutex::default(),
+            skips_final_sync: false,
         })
     }
 
@@ -177,11 +182,21 @@ impl UpperDir {
     }
 
     /// Gives up the lock during `work`, waits for it again, and returns the state that the directory has by then.
-    pub(super) fn lend<T>(&self, work: impl FnOnce() -> T) -> Result<(T, State)> {
+    /// The data files `kept` are there afterwards, even if the borrower has removed them.
+    pub(super) fn lend<T>(&self, kept: &[u64], work: impl FnOnce() -> T) -> Result<(T, State)> {
+        let [data, aside] = ["data", LENT].map(|dir| self.path.join(dir));
+        let link_all = |from: &Path, to: &Path| {
+            kept.iter()
+                .for_each(|&id| _ = fs::hard_link(from.join(hex_name(id)), to.join(hex_name(id))))
+        };
+        let _ = (!kept.is_empty()).then(|| fs::create_dir(&aside));
+        link_all(&data, &aside);
         *self.journal.lock() = None;
         self.format.unlock()?;
         let outcome = work();
         self.format.lock()?;
+        link_all(&aside, &data);
+        let _ = fs::remove_dir_all(aside);
         let (mut state, extent) =
             self.read()?.ok_or_else(|| refusal(Errno::ENOENT, &self.path, "has been removed"))?;
         self.recover(&mut state, extent).map(|()| (outcome, state))
@@ -229,6 +244,7 @@ impl UpperDir {
             "data",
             APPLIES,
             checkpoints::CHECKPOINTS,
+            LENT,
             "journal.new",
             RESERVE.0,
             ".gitignore",
