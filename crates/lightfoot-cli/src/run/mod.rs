@@ -133,6 +133,8 @@ fn exited(code: u8) -> ExitStatus {
 }
 
 fn supervise(args: &Args) -> Result<ExitStatus> {
+    // The first fork would do this, and it takes 10 ms once the process has a second thread.
+    let _ = rustix::thread::membarrier(rustix::thread::MembarrierCommand::RegisterPrivateExpedited);
     let cwd = std::env::current_dir().context("cannot find the current directory")?;
     let sandbox = args.set.open_for_run()?;
     let mut command = Command::new(&args.command[0]);
