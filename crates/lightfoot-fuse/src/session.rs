@@ -219,8 +219,8 @@ impl Mounted {
         let invalidator = Arc::clone(&server.invalidator);
         // A request that is held back may have a lock in the kernel that a notification needs.
         let ((outcome, heard), _) = invalidator.forward_events(|| {
-            let (held, outcome) = (server.let_go(), work());
-            (outcome, server.find_again(held))
+            let (names, held, outcome) = (server.names_for_echo(), server.let_go(), work());
+            (outcome, server.find_again(held, &names))
         });
         drop(paused);
         let (sent, is_sent) = std::sync::mpsc::channel::<()>();

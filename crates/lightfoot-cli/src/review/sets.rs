@@ -13,9 +13,12 @@ use super::history::age;
 use super::set::with_advice;
 use super::{SetArgs, counted, note, quoted_path};
 
+/// A history that is newer than this may hold work that is about to be redone, so a prune has to ask for it.
+const RECENT: Duration = Duration::from_secs(24 * 60 * 60);
+
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// Only the sets that have not been used for this long, as in 30d
+    /// Only the sets that have not been used for this long, as in 30d [default with --prune: 1d]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     older_than: Option<Duration>,
 
@@ -87,8 +90,9 @@ fn print_table(sets: &[SetInfo]) -> io::Result<()> {
 
 pub fn list(args: ListArgs) -> Result<ExitCode> {
     let mut sets = SetInfo::all(None);
+    let older_than = args.older_than.or(args.prune.then_some(RECENT));
     sets.retain(|set| {
-        args.older_than.is_none_or(|age| set.last_used.elapsed().unwrap_or_default() >= age)
+        older_than.is_none_or(|age| set.last_used.elapsed().unwrap_or_default() >= age)
     });
     if args.prune {
         return prune(sets, args.force);
@@ -109,6 +113,9 @@ fn prune(sets: Vec<SetInfo>, force: bool) -> Result<ExitCode> {
     let (count, bytes) =
         (counted(unwanted.len(), "set"), HumanBytes(unwanted.iter().map(|set| set.bytes).sum()));
     writeln!(io::stdout(), "Removed {count}, of {bytes}.")?;
+    if !unwanted.is_empty() {
+        print_table(&unwanted)?;
+    }
     if !kept.is_empty() {
         writeln!(io::stdout(), "These are in use or have pending changes, and stay:")?;
         print_table(&kept)?;

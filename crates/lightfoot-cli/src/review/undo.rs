@@ -88,6 +88,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
             "Took back {}: {event}\n`lightfoot redo{set}` repeats it.",
             event.number
         )?;
+        if event.description.ends_with(", so far") {
+            note(format_args!(
+                "while a command goes on writing, each undo takes back only its latest changes; to get past \
+                 them, use `lightfoot restore{set} N` or `lightfoot discard{set} PATH`"
+            ))?;
+        }
+
         return Ok(ExitCode::SUCCESS);
     };
     print_undone(&undone)?;

@@ -51,7 +51,7 @@ fn a_branch_outlives_its_source_and_neither_writes_to_the_other() {
 inside 'echo 1 >f'; inside 'echo 2 >>f'; lightfoot branch early 1; lightfoot branch late; exits 2 lightfoot branch late
 lightfoot undo --name late --forget; lightfoot run --name late -- sh -c 'echo late >>f'; inside 'echo 3 >>f'
 same "$(lightfoot run -- cat f)" 1 2 3
-lightfoot discard; lightfoot list --prune
+lightfoot discard; lightfoot list --prune --older-than 0s
 same "$(lightfoot run --name early -- cat f; lightfoot run --name late -- cat f)" 1 1 2 late
 lightfoot apply --name early; same "$(cat f)" 1
 exits 2 lightfoot branch --name late early; said 'still has its history'

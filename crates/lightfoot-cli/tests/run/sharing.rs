@@ -79,7 +79,8 @@ for n in $(seq 2 20); do echo $n >f; same "$(lightfoot run -- cat f)" $n; done
 inside 'echo >g'; said 'checkpoint 1: run'; lightfoot undo; inside 'test ! -e g'
 test "$(id --protect --keep 1h)" != "$first"; inside true; said 'so it is protected'; id --keep 200ms
 soon eval 'lightfoot list | grep "only history"'
-exits 0 lightfoot list --prune; said 'Removed 1 set'; same "$(lightfoot list)" ''
+exits 0 lightfoot list --prune; said 'Removed 0 sets'
+exits 0 lightfoot list --prune --older-than 0s; said 'Removed 1 set'; same "$(lightfoot list)" ''
 "#,
     );
 }
@@ -102,6 +103,37 @@ for option in --size=1G --protect; do
     rm -r d/made; heard 'DELETE,ISDIR ./d/made'
     touch stop; wait $!; tail -n1 ../heard | grep 'no changes'; rm stop ../heard; echo 1 >d/removed
 done
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn watchers_inside_hear_of_what_an_undo_brings_back() {
+    shell(
+        r#"
+mkdir d; echo 1 | tee d/f top; export -f soon
+lightfoot run -- bash -c 'inotifywait -mr . --format "%e %w%f" & soon test -e stop; kill $!' &>../heard &
+heard() { soon grep -x "$1" ../heard; }
+heard 'Watches established.'
+inside 'rm top'; lightfoot undo; heard 'CREATE ./top'
+inside 'rm -r d'; lightfoot discard d; heard 'CREATE,ISDIR ./d'; sleep 0.2
+echo 2 >>d/f; heard 'MODIFY ./d/f'
+touch stop; wait $!
+"#,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_run_that_joins_is_not_blamed_for_earlier_writes() {
+    shell(
+        r#"
+export -f soon; lightfoot run -- bash -c 'echo >log; echo written; soon test -e stop' >../out &
+soon grep written ../out; inside 'echo >own'
+exits 0 lightfoot log -n 1; said '(1 added: own)'
+lightfoot undo; exits 0 lightfoot undo; said 'so far (1 added: log)'; said 'lightfoot restore N'
+touch stop; wait $!
 "#,
     );
 }

@@ -3,6 +3,7 @@
 //! The kernel holds inodes for open files, working directories and mount points. Each is bound to whichever file has
 //! its path afterwards, and that file gets the inode's number.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +18,22 @@ use crate::open::OpenFile;
 /// An inode that the kernel holds, with its path and its length and modification time.
 pub(crate) struct Held(u64, PathBuf, Option<(u64, i64, i64)>);
 
+/// The names in the directories that the kernel holds, each with its directory's node id.
+pub(crate) type Names = BTreeSet<(u64, Box<[u8]>)>;
+
 impl Server {
+    /// A name that appears has no inode in the kernel yet, so only comparing two of these finds it. It is empty if
+    /// nobody would hear of that.
+    pub(crate) fn names_for_echo(&self) -> Names {
+        let ids = self.invalidator.echo.lock().as_ref().map(|_| self.nodes.ids());
+        let list = |id| {
+            let dir = self.nodes.handle(id).ok().filter(|dir| dir.file_type().is_dir())?;
+            let entries = self.task.read_dir(&dir).ok()?.map_while(Result::ok);
+            Some(entries.map(move |entry| (id, entry.name().into())))
+        };
+        ids.into_iter().flatten().filter_map(list).flatten().collect()
+    }
+
     fn version(&self, handle: &Handle) -> Option<(u64, i64, i64)> {
         let found = self.task.metadata(handle).ok()?;
         Some(if found.is_dir() {
@@ -53,7 +69,7 @@ impl Server {
     }
 
     /// Returns the changes that watchers should hear of.
-    pub(crate) fn find_again(&self, all: Vec<Held>) -> Vec<Heard> {
+    pub(crate) fn find_again(&self, all: Vec<Held>, earlier: &Names) -> Vec<Heard> {
         let mut heard = Vec::new();
         for Held(id, path, version) in all {
             let rebind = |new: &Handle| -> Result<()> {
@@ -75,6 +91,8 @@ impl Server {
                 }
             }
         }
+        let now = self.names_for_echo();
+        heard.extend(now.difference(earlier).map(|(dir, name)| Heard::Name(*dir, name.clone())));
         heard
     }
 }

@@ -287,10 +287,8 @@ impl Shared {
             return self.stop(state, Cause::Unrecorded).map(|_| false);
         }
         running.catch_up()?;
-        if state.users.is_empty() {
-            // What processes that were left behind have done is no part of this session.
-            let _ = running.record_changes(Cause::Unrecorded);
-        }
+        // What other sessions, or processes that were left behind, have done is no part of this session.
+        let _ = running.record_changes(so_far(state.users.values()));
         let joined = Joined {
             is_resumed: running.has_changes,
             is_shared: std::mem::replace(&mut state.has_had_user, true),
@@ -345,15 +343,17 @@ fn in_use(state: &State, how: &str) -> anyhow::Error {
     .into()
 }
 
+/// The cause of changes that are stored while these sessions go on.
+fn so_far<'a>(users: impl Iterator<Item = &'a User>) -> Cause {
+    match &Vec::from_iter(users.map(|user| &*user.command))[..] {
+        [] => Cause::Unrecorded,
+        commands => Cause::Run(format!("{}, so far", commands.join(" and "))),
+    }
+}
+
 fn lend(state: &mut State, client: &Connection) {
     let Some(running) = &mut state.running else { return };
-    let commands = Vec::from_iter(state.users.values().map(|user| &*user.command));
-    let cause = if commands.is_empty() {
-        Cause::Unrecorded
-    } else {
-        Cause::Run(format!("{}, so far", commands.join(" and ")))
-    };
-    let _ = running.record_changes(cause);
+    let _ = running.record_changes(so_far(state.users.values()));
     let mut is_lent = false;
     let lent = running.lend(&mut || {
         is_lent = true;
