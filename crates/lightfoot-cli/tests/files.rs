@@ -201,6 +201,6 @@ fn bash_completes_commands_and_options() {
         let mut bash = std::process::Command::new("bash");
         bash.args(["-c", &format!("{script}\n{ask}"), "bash", words]).output().unwrap().stdout
     };
-    assert_eq!(complete("lightfoot r"), b"run\n");
+    assert_eq!(complete("lightfoot re"), b"redo restore\n");
     assert_eq!(complete("lightfoot apply --no"), b"--no-undo --no-git\n");
 }
