@@ -13,6 +13,8 @@ use signal_hook::{flag, low_level};
 struct Flags {
     /// The signal that arrived, or 0.
     arrived: Arc<AtomicUsize>,
+    /// A signal that has been [answered](defer), or 0.
+    deferred: AtomicUsize,
     /// Whether the next signal ends the process at once.
     may_end: Arc<AtomicBool>,
 }
@@ -34,7 +36,11 @@ pub fn hold() -> io::Result<()> {
         flags.may_end.store(check().is_err(), Relaxed);
         return Ok(());
     }
-    let flags = FLAGS.get_or_init(|| Flags { arrived: Arc::default(), may_end: Arc::default() });
+    let flags = FLAGS.get_or_init(|| Flags {
+        arrived: Arc::default(),
+        deferred: AtomicUsize::new(0),
+        may_end: Arc::default(),
+    });
     for signal in [SIGINT, SIGTERM] {
         // The handlers run in the order of their registration. So the first signal finds `may_end`
         // clear and sets it, and a second one ends the process.
@@ -49,9 +55,18 @@ pub fn hold() -> io::Result<()> {
 pub fn release() -> io::Result<()> {
     let Some(flags) = FLAGS.get() else { return Ok(()) };
     flags.may_end.store(true, Relaxed);
-    match flags.arrived.load(Relaxed) {
+    match flags.arrived.load(Relaxed).max(flags.deferred.load(Relaxed)) {
         0 => Ok(()),
         signal => low_level::emulate_default_handler(signal as i32),
+    }
+}
+
+/// Keeps the signal that has arrived for [`release`], and lets the cleanup go on as if there had been none.
+#[cfg(feature = "wasm")]
+pub fn defer() {
+    if let Some(flags) = FLAGS.get() {
+        flags.deferred.fetch_max(flags.arrived.swap(0, Relaxed), Relaxed);
+        flags.may_end.store(false, Relaxed);
     }
 }
 

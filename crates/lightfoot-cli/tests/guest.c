@@ -36,6 +36,22 @@ int main(int argc, char **argv) {
             puts(getenv(*arg++) ?: "unset");
         } else if (!strcmp(verb, "exit")) {
             return atoi(*arg);
+                } else if (!strcmp(verb, "spin")) {
+            puts("spinning"), fflush(stdout);
+            for (volatile int forever = 1; forever;) {}
+        } else if (!strcmp(verb, "churn")) {
+            puts("churning"), fflush(stdout);
+            while ((file = fopen(*arg, "w")) && fputs("text", file) >= 0 && !fclose(file) && !unlink(*arg)) {}
+            fail(*arg);
+        } else if (!strcmp(verb, "input")) {
+            puts("waiting"), fflush(stdout);
+            copy(stdin, stdout);
+        } else if (!strcmp(verb, "head")) {
+            if (!(file = fopen(*arg++, "r"))) fail(arg[-1]);
+            printf("%d\n", getc(file));
+        } else if (!strcmp(verb, "allocate")) {
+            static void *volatile block;
+            if (!(block = malloc(atoi(*arg++) << 20))) fail("malloc");
         } else if (!strcmp(verb, "trap")) {
             __builtin_trap();
         } else {

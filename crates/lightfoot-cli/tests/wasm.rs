@@ -4,10 +4,14 @@
 mod shell;
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use rustix::process::{Pid, Signal, kill_process};
 use shell::Shell;
 use test_support::wasm;
 
@@ -134,4 +138,142 @@ fn bad_input_is_named_before_anything_runs() {
     expect(&shell, "--export /out bin/module.wasm", 2, "a colon");
     let (status, output) = run(&shell, "--export /out:no/such/dir bin/module.wasm hello");
     assert!(status == 2 && output.contains("no/such/dir") && !output.contains("hello"), "{output}");
+}
+
+#[test]
+fn tmp_and_the_devices_are_there_unless_the_mounts_say_otherwise() {
+    for (guest, root) in GUESTS.into_iter().flat_map(|guest| {
+        ["", "host,src=project", "overlay,src=project", "tmpfs,ro"].map(|root| (guest, root))
+    }) {
+        let shell = shell();
+        let root =
+            if root.is_empty() { root.into() } else { format!("--mount type={root},dst=/ ") };
+        let work =
+            "write /tmp/a one write /dev/null x cat /dev/null head /dev/zero write /dev/stdout two";
+        assert_eq!(
+            run(&shell, &format!("{root}--export /tmp/a:a {guest} {work}")),
+            (0, "0\ntwo".into())
+        );
+        assert_eq!(read(&shell, "a"), "one");
+        assert_eq!(fs::read_dir(shell.path("project")).unwrap().count(), 1);
+    }
+    let shell = shell();
+    expect(
+        &shell,
+        "--mount type=host,src=project,dst=/tmp bin/module.wasm cat /tmp/file",
+        0,
+        "real",
+    );
+    expect(&shell, "--mount type=tmpfs,dst=/dev bin/module.wasm cat /dev/null", 1, "No such file");
+    expect(&shell, "--bare bin/module.wasm mkdir /tmp mkdir /dev", 0, "");
+    expect(&shell, "--export /:all bin/module.wasm write /own text", 0, "");
+    assert_eq!(fs::read_dir(shell.path("all")).unwrap().count(), 1);
+}
+
+#[test]
+fn the_working_directory_and_absolute_symlinks_are_options() {
+    let shell = shell();
+    expect(&shell, "-w /tmp bin/module.wasm env PWD", 0, "/tmp\n");
+    expect(&shell, "-w /none bin/module.wasm", 2, "/none");
+    expect(&shell, "-w tmp bin/module.wasm", 2, "no absolute path");
+    let work = "--mount type=host,src=project,dst=/p bin/module.wasm symlink /p/file /tmp/link cat /tmp/link";
+    expect(&shell, work, 1, "not permitted");
+    expect(&shell, &format!("--absolute-symlinks {work}"), 0, "real");
+}
+
+#[test]
+fn a_limit_that_is_reached_is_named() {
+    let shell = shell();
+    for guest in GUESTS {
+        expect(&shell, &format!("--max-memory 8M {guest} allocate 4"), 0, "");
+        expect(&shell, &format!("--max-memory 8M {guest} allocate 9"), 1, "--max-memory, 8.00 MiB");
+        expect(&shell, &format!("--timeout 100ms {guest} spin"), 124, "--timeout, 100ms");
+        let dirs = String::from_iter((0..6).map(|dir| format!(" mkdir /p/{dir}")));
+        for mount in ["tmpfs", "overlay,src=project"] {
+            let line = format!("--mount type={mount},dst=/p --max-inodes 5 {guest}{dirs}");
+            expect(&shell, &line, 1, "--max-inodes, 5, at \"/p\"");
+        }
+    }
+    let recursion = r#"(module
+        (func $down (param i32) (if (local.get 0) (then (call $down (i32.sub (local.get 0) (i32.const 1))))))
+        (func (export "_start") (call $down (i32.const 100000))))"#;
+    fs::write(shell.path("deep.wasm"), wasm::from_text(recursion).unwrap()).unwrap();
+    expect(&shell, "deep.wasm", 0, "");
+    expect(&shell, "--max-stack 512K deep.wasm", 134, "--max-stack, 512.00 KiB");
+}
+
+#[test]
+fn a_module_can_throw_and_catch() {
+    let (shell, text) = (
+        shell(),
+        r#"(module
+        (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+        (tag $error (param i32))
+        (func (export "_start")
+            (call $exit (block $caught (result i32)
+                (try_table (catch $error $caught) (throw $error (i32.const 42)))
+                (i32.const 1)))))"#,
+    );
+    fs::write(shell.path("throw.wasm"), wasm::from_text(text).unwrap()).unwrap();
+    expect(&shell, "throw.wasm", 42, "");
+}
+
+#[test]
+fn a_preview_3_command_runs() {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let prelude = here.join("../lightfoot-wasi/tests/guests/programs/preview3.h");
+    let (shell, module) = (shell(), wasm::reactor(&here.join("tests/guest.c"), &prelude));
+    fs::write(shell.path("3.wasm"), wasm::component_3(&module)).unwrap();
+    let line = "--mount type=host,src=project,dst=/p --export /tmp/a:a 3.wasm write /tmp/a one cat /p/file";
+    assert_eq!((run(&shell, line), read(&shell, "a")), ((0, "real\n".into()), "one".into()));
+    expect(&shell, "--timeout 100ms 3.wasm churn /f", 124, "--timeout");
+}
+
+#[test]
+fn ctrl_c_still_exports_and_leaves_an_image_clean() {
+    for (guest, last) in GUESTS
+        .into_iter()
+        .flat_map(|guest| ["spin", "input", "churn /d/f"].map(|last| (guest, last)))
+    {
+        let (shell, image) = (shell(), "--mount type=ufs,src=disk,dst=/d");
+        shell.succeed("ufs new disk --size 8M");
+        let mut command = shell.command(&format!(
+            "wasm {image} --export /out:out {guest} write /out one write /d/new two {last}"
+        ));
+        command.env("XDG_CACHE_HOME", shell.path("cache")).stdin(Stdio::piped());
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let _input = child.stdin.take();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        let done = child.wait_with_output().unwrap();
+        assert_eq!((done.status.signal(), &*String::from_utf8_lossy(&done.stderr)), (Some(2), ""));
+        assert_eq!(read(&shell, "out"), "one");
+        shell.succeed("ufs check disk");
+        // An image that is not clean cannot be written.
+        shell.succeed(&format!("put {image} out /d/again"));
+        assert_eq!(shell.succeed(&format!("cat {image} /d/new")), "two");
+    }
+}
+
+#[test]
+#[ignore = "needs Go 1.24 or later"]
+fn go_s_own_tests_pass() {
+    let shell = shell();
+    let go = |args: &[&str]| {
+        let done =
+            Command::new("go").args(args).envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]).output();
+        let done = done.expect("cannot run go");
+        assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+        String::from_utf8(done.stdout).unwrap().trim_end().to_owned()
+    };
+    let root = go(&["env", "GOROOT"]);
+    for package in ["os", "path/filepath", "io/fs", "archive/tar", "encoding/json"] {
+        go(&["test", "-c", "-o", shell.path("test.wasm").to_str().unwrap(), package]);
+        let mounts = format!("--mount type=overlay,src={root},dst={root} -w {root}/src/{package}");
+        let (status, output) =
+            run(&shell, &format!("{mounts} --env GOROOT={root} test.wasm -test.v -test.short"));
+        let failures = Vec::from_iter(output.lines().filter(|line| line.contains("--- FAIL")));
+        assert!(status == 0 && output.ends_with("PASS\n"), "{package}: {failures:#?}\n{output}");
+        println!("{package}: {} pass", output.matches("--- PASS").count());
+    }
 }

@@ -164,6 +164,7 @@ impl Backend for Nfs {
     fn traits(&self) -> Traits {
         let traits = Traits::cached()
             .kind("nfs")
+            .remote()
             .checks_access()
             .rechecks_last_name()
             .writes_behind()

@@ -19,11 +19,20 @@ use crowd::GUESTS;
 use host::{Filesystem, Guest, Program};
 use lightfoot::{Host, Task};
 use wasmtime::error::Context;
-use wasmtime::{Engine, Result, ensure};
+use wasmtime::{Config, Engine, Result, ensure};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 const OPERATIONS: [&str; 3] = ["stat", "open-close", "create-unlink"];
 const SYSTEMS: [System; 2] = [System::Lightfoot, System::Stock];
+/// A label, the guest's source, its preview, and whether stock Wasmtime hands each call to another thread, as it does by default.
+const GUEST_KINDS: [(&str, &str, u8, bool); 6] = [
+    ("preview 1", "workloads", 1, false),
+    ("preview 1, async", "workloads", 1, true),
+    ("preview 2, adapter", "workloads", 2, false),
+    ("preview 2", "direct", 2, false),
+    ("preview 3", "direct", 3, true),
+    ("preview 3, in place", "direct", 3, false),
+];
 
 #[derive(Clone, Copy)]
 enum System {
@@ -40,7 +49,7 @@ impl Trees<'_> {
     /// Stock Wasmtime gets fewer steps, so that its rounds are about as short.
     fn start(
         &self,
-        program: &Program,
+        (program, is_async): (&Program, bool),
         system: System,
         member: usize,
         (operation, steps): (&str, usize),
@@ -54,18 +63,18 @@ impl Trees<'_> {
                 (Filesystem::Stock(dirs), steps / 20)
             }
         };
-        Ok((program.start(on, false, &[operation, &steps.to_string()])?, steps))
+        Ok((program.start(on, is_async, &[operation, &steps.to_string()])?, steps))
     }
 
     /// In ns an operation, by the guest's own clock.
-    fn time_one(&self, program: &Program, system: System, operation: &str) -> Result<f64> {
+    fn time_one(&self, program: (&Program, bool), system: System, operation: &str) -> Result<f64> {
         let (mut guest, steps) = self.start(program, system, 0, (operation, 40_000))?;
         Ok(guest.run()?.parse::<f64>()? / steps as f64)
     }
 
     /// In ns a copy, over all guests. Each runs to its end on whichever thread is free.
     fn time_crowd(&self, program: &Program, system: System, threads: usize) -> Result<f64> {
-        let start = |member| self.start(program, system, member, ("copy", 1000));
+        let start = |member| self.start((program, false), system, member, ("copy", 1000));
         let mut guests = (0..GUESTS).map(start).collect::<Result<Vec<_>>>()?;
         let steps: usize = guests.iter().map(|(_, steps)| steps).sum();
         let queue = Mutex::new(guests.iter_mut());
@@ -91,12 +100,15 @@ fn main() -> Result<()> {
     crowd::fill(&Task::new(Host::open(&real)?))?;
     let trees = Trees { shared: crowd::shared_tree()?, real: real.path() };
 
-    let (engine, module) = (Engine::default(), host::build("workloads"));
-    let programs = [1, 2].map(|preview| Program::new(&engine, &module, preview));
-    let mut single = [[[f64::INFINITY; 2]; OPERATIONS.len()]; 2];
+    let programs = GUEST_KINDS.map(|(_, source, preview, _)| {
+        let engine = Engine::new(Config::new().concurrency_support(preview == 3)).unwrap();
+        Program::new(&engine, &host::build(source, preview), preview)
+    });
+    let mut single = [[[f64::INFINITY; 2]; OPERATIONS.len()]; GUEST_KINDS.len()];
     let mut crowds = [[f64::INFINITY; 2]; 2];
     for _ in 0..rounds {
-        for (program, best) in programs.iter().zip(&mut single) {
+        for (program, best) in programs.iter().zip(GUEST_KINDS.map(|kind| kind.3)).zip(&mut single)
+        {
             for (operation, best) in OPERATIONS.into_iter().zip(best) {
                 for (system, best) in SYSTEMS.into_iter().zip(best) {
                     *best = best.min(trees.time_one(program, system, operation)?);
@@ -110,17 +122,17 @@ fn main() -> Result<()> {
         }
     }
 
-    println!("{:<26}{:>10}{:>10}{:>8}", "ns an operation", "lightfoot", "stock", "ratio");
-    for (preview, best) in (1..).zip(single) {
+    println!("{:<34}{:>10}{:>10}{:>8}", "ns an operation", "lightfoot", "stock", "ratio");
+    for ((label, ..), best) in GUEST_KINDS.into_iter().zip(single) {
         for (operation, [ours, stock]) in OPERATIONS.into_iter().zip(best) {
             let ratio = stock / ours;
-            println!("preview {preview} {operation:<16}{ours:>10.0}{stock:>10.0}{ratio:>8.1}");
+            println!("{label:<20}{operation:<14}{ours:>10.0}{stock:>10.0}{ratio:>8.1}");
         }
     }
     let title = format!("{GUESTS} guests, ns a copy");
-    println!("\n{title:<26}{:>10}{:>10}{:>8}", "1 thread", "2 threads", "gain");
+    println!("\n{title:<34}{:>10}{:>10}{:>8}", "1 thread", "2 threads", "gain");
     for (system, [one, two]) in ["lightfoot", "stock"].into_iter().zip(crowds) {
-        println!("{system:<26}{one:>10.0}{two:>10.0}{:>8.2}", one / two);
+        println!("{system:<34}{one:>10.0}{two:>10.0}{:>8.2}", one / two);
     }
     let bytes = crowd::bytes_apiece(&programs[0])?;
     println!("\nfilesystem state of a guest that has only read: {bytes} bytes");

@@ -1,46 +1,26 @@
-//! What WASI adds to Linux's rules, for both previews.
+//! What WASI adds to Linux's rules, for all previews.
 //!
 //! - A path stays beneath the directory that it starts from. One that leaves it fails with EPERM.
-//! - No symlink is made or read whose text is an absolute path.
+//! - No symlink is made or read whose text is an absolute path, unless the embedder allows it.
 //! - Whatever is opened through a read-only directory is read-only.
 //! - A file that is opened to be changed loses its set-id bits, even if the task has privilege.
 //! - A guest has a limited number of descriptors.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
 
 use lightfoot::{
-    Errno, Error, File, Location, Metadata, OpenFlags, OpenOptions, Permissions, Resolve, Result,
-    SetTime, Task,
+    Errno, File, Location, Metadata, OpenFlags, OpenOptions, Permissions, Result, SetTime, Task,
 };
 
-/// The state that a guest's descriptors share. Each open descriptor holds one `Arc` of it, and
-/// [`Files`](crate::Files) holds one more. The limit is checked against the reference count, which
-/// is right however a descriptor is dropped.
-pub(crate) struct Guest {
-    pub(crate) task: Task,
-    pub(crate) max_descriptors: AtomicUsize,
-}
-
-impl Guest {
-    pub(crate) fn new(task: Task) -> Guest {
-        Guest { task, max_descriptors: AtomicUsize::new(1024) }
-    }
-
-    /// Counts one more descriptor, until the result is dropped. EMFILE at the limit.
-    pub(crate) fn reserve(self: &Arc<Guest>) -> Result<Arc<Guest>> {
-        if Arc::strong_count(self) > self.max_descriptors.load(Relaxed) {
-            return Err(Errno::EMFILE.into());
-        }
-        Ok(Arc::clone(self))
-    }
-}
+use crate::guest::Guest;
+use crate::resolve::Last;
 
 /// An open file or directory.
 pub(crate) struct Descriptor {
     pub(crate) file: File,
     pub(crate) guest: Arc<Guest>,
+    /// The index in [`Guest::roots`] of the directory through which it was opened.
+    pub(crate) root: u32,
     pub(crate) is_read_only: bool,
 }
 
@@ -52,7 +32,11 @@ impl Descriptor {
     ) -> Result<Descriptor> {
         let guest = guest.reserve()?;
         let file = guest.task.open_with(dir, &OpenOptions::from_flags(OpenFlags::DIRECTORY))?;
-        Ok(Descriptor { file, guest, is_read_only })
+        let mut roots = guest.roots.write().unwrap_or_else(PoisonError::into_inner);
+        let root = roots.len() as u32;
+        roots.push(file.handle());
+        drop(roots);
+        Ok(Descriptor { file, guest, root, is_read_only })
     }
 
     pub(crate) fn is_dir(&self) -> bool {
@@ -64,9 +48,14 @@ impl Descriptor {
         if self.is_dir() { Err(Errno::EBADF.into()) } else { Ok(&self.file) }
     }
 
+    /// Whether it is a pipe or a device, which may not be ready for a read or a write.
     #[inline]
-    fn at<'a>(&'a self, path: &'a [u8], follow: bool) -> Location<'a> {
-        self.file.at(path).resolve(Resolve::BENEATH).follow(follow)
+    pub(crate) fn is_pollable(&self) -> bool {
+        !self.file.file_type().is_file() && !self.is_dir()
+    }
+
+    pub(crate) fn is_same_object(&self, other: &Descriptor) -> bool {
+        self.file.handle().is_same_file(&other.file.handle())
     }
 
     /// The task with which to make a change. EROFS if this descriptor is read-only.
@@ -81,16 +70,17 @@ impl Descriptor {
         // Reserve first, so that an open that fails with EMFILE creates and truncates nothing.
         let guest = self.guest.reserve()?;
         let options = OpenOptions::from_flags(flags);
-        let file = guest.task.open_with(self.at(path, follow), &options).map_err(exdev_to_eperm)?;
+        let file =
+            self.at(path, Last::following(follow), |at| guest.task.open_with(at, &options))?;
         if flags.writes() || flags.contains(OpenFlags::TRUNC) {
             drop_set_id(&guest.task, &file)?;
         }
-        Ok(Descriptor { file, guest, is_read_only: self.is_read_only })
+        Ok(Descriptor { file, guest, root: self.root, is_read_only: self.is_read_only })
     }
 
     #[inline]
     pub(crate) fn metadata_at(&self, path: &[u8], follow: bool) -> Result<Metadata> {
-        self.guest.task.metadata(self.at(path, follow)).map_err(exdev_to_eperm)
+        self.at(path, Last::following(follow), |at| self.guest.task.metadata(at))
     }
 
     pub(crate) fn set_times(&self, [accessed, modified]: [SetTime; 2]) -> Result<()> {
@@ -98,38 +88,45 @@ impl Descriptor {
     }
 
     pub(crate) fn set_times_at(&self, path: &[u8], follow: bool, to: [SetTime; 2]) -> Result<()> {
-        self.writable_task()?.set_times(self.at(path, follow), to[0], to[1]).map_err(exdev_to_eperm)
+        let task = self.writable_task()?;
+        self.at(path, Last::following(follow), |at| task.set_times(at, to[0], to[1]))
     }
 
     pub(crate) fn create_dir(&self, path: &[u8]) -> Result<()> {
-        self.writable_task()?.create_dir(self.at(path, false)).map_err(exdev_to_eperm)
+        let task = self.writable_task()?;
+        self.at(path, Last::Name, |at| task.create_dir(at))
     }
 
     pub(crate) fn remove_dir(&self, path: &[u8]) -> Result<()> {
-        self.writable_task()?.remove_dir(self.at(path, false)).map_err(exdev_to_eperm)
+        let task = self.writable_task()?;
+        self.at(path, Last::Name, |at| task.remove_dir(at))
     }
 
     pub(crate) fn remove_file(&self, path: &[u8]) -> Result<()> {
-        self.writable_task()?.remove_file(self.at(path, false)).map_err(exdev_to_eperm)
+        let task = self.writable_task()?;
+        self.at(path, Last::Name, |at| task.remove_file(at))
     }
 
     pub(crate) fn symlink(&self, target: &[u8], path: &[u8]) -> Result<()> {
-        self.writable_task()?
-            .symlink(check_relative(target)?, self.at(path, false))
-            .map_err(exdev_to_eperm)
+        let task = self.writable_task()?;
+        self.check_target(target)?;
+        self.at(path, Last::Name, |at| task.symlink(target, at))
     }
 
     pub(crate) fn read_link(&self, path: &[u8]) -> Result<Vec<u8>> {
-        let target = self.guest.task.read_link(self.at(path, false)).map_err(exdev_to_eperm)?;
-        check_relative(target.into_os_string().into_encoded_bytes())
+        let target = self.at(path, Last::NoFollow, |at| self.guest.task.read_link(at))?;
+        let target = target.into_os_string().into_encoded_bytes();
+        self.check_target(&target).map(|()| target)
+    }
+
+    fn check_target(&self, target: &[u8]) -> Result<()> {
+        let is_refused = target.starts_with(b"/") && !self.allows_absolute_symlinks();
+        if is_refused { Err(Errno::EPERM.into()) } else { Ok(()) }
     }
 
     pub(crate) fn rename(&self, from: &[u8], dir: &Descriptor, to: &[u8]) -> Result<()> {
-        dir.writable_task()?;
-        let ends = [self.at(from, false), dir.at(to, false)];
-        self.writable_task()?
-            .rename(ends[0], ends[1])
-            .map_err(|error| self.exdev_to_eperm_if_escaping(ends, error))
+        let task = dir.writable_task().and(self.writable_task())?;
+        self.at_both((from, Last::Name), (dir, to), |from, to| task.rename(from, to))
     }
 
     /// Both ends must be writable: a new name would be a way to write to a read-only file.
@@ -140,23 +137,10 @@ impl Descriptor {
         dir: &Descriptor,
         to: &[u8],
     ) -> Result<()> {
-        dir.writable_task()?;
-        let ends = [self.at(from, follow), dir.at(to, false)];
-        self.writable_task()?
-            .hard_link(ends[0], ends[1])
-            .map_err(|error| self.exdev_to_eperm_if_escaping(ends, error))
-    }
-
-    /// In a call with two paths, EXDEV may also mean that they are on different mounts. That must
-    /// stay EXDEV, so that the guest falls back to copying.
-    #[cold]
-    fn exdev_to_eperm_if_escaping(&self, ends: [Location; 2], error: Error) -> Error {
-        let leaves = |end| self.guest.task.metadata(end).is_err_and(|error| error == Errno::EXDEV);
-        if error == Errno::EXDEV && ends.into_iter().any(leaves) {
-            exdev_to_eperm(error)
-        } else {
-            error
-        }
+        let task = dir.writable_task().and(self.writable_task())?;
+        self.at_both((from, Last::following(follow)), (dir, to), |from, to| {
+            task.hard_link(from, to)
+        })
     }
 }
 
@@ -171,15 +155,6 @@ fn drop_set_id(task: &Task, file: &File) -> Result<()> {
         Some(Err(error)) if error != Errno::EPERM => Err(error),
         _ => Ok(()),
     }
-}
-
-/// `Resolve::BENEATH` reports a path that leaves its directory as EXDEV, and WASI as EPERM.
-fn exdev_to_eperm(error: Error) -> Error {
-    if error == Errno::EXDEV { Errno::EPERM.into() } else { error }
-}
-
-fn check_relative<T: AsRef<[u8]>>(target: T) -> Result<T> {
-    if target.as_ref().starts_with(b"/") { Err(Errno::EPERM.into()) } else { Ok(target) }
 }
 
 /// The access mode for the rights that a guest asked for. Asking for neither right is allowed.

@@ -75,7 +75,7 @@ impl FdTable {
     }
 
     #[inline]
-    pub(crate) fn descriptor(&self, fd: u32) -> Result<&Descriptor, Errno> {
+    pub(crate) fn descriptor(&self, fd: u32) -> Result<&Arc<Descriptor>, Errno> {
         Ok(&self.open(fd, Errno::EBADF)?.descriptor)
     }
 
@@ -85,12 +85,10 @@ impl FdTable {
         Ok(entry)
     }
 
-    /// Moves `from` to the number `to`, closing the file that had that number. Both must be open.
-    pub(crate) fn renumber(&mut self, from: u32, to: u32) -> Result<(), Errno> {
+    /// Moves `from` to the number `to`, and returns what had that number. Both must be open.
+    pub(crate) fn renumber(&mut self, from: u32, to: u32) -> Result<Option<Entry>, Errno> {
         self.get(to)?;
-        if from != to {
-            *self.get(to)? = self.remove(from)?;
-        }
-        Ok(())
+        let moved = (from != to).then(|| self.remove(from)).transpose()?;
+        Ok(moved.and_then(|moved| self.entries[to as usize].replace(moved)))
     }
 }

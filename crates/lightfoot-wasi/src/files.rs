@@ -2,13 +2,14 @@
 //! guest.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
 
-use lightfoot::{Result, Task, ToLocation};
+use lightfoot::{Error, Result, Task, ToLocation};
 
-use crate::descriptor::{Descriptor, Guest};
+use crate::descriptor::Descriptor;
 use crate::fd_table::FdTable;
+use crate::guest::Guest;
 
 /// One guest's filesystem: a task, the directories that the guest starts with, and its open files.
 /// It goes in the store's data, beside Wasmtime's own WASI context.
@@ -49,6 +50,22 @@ impl Files {
     /// default is 1,024.
     pub fn max_descriptors(self, limit: usize) -> Files {
         self.guest.max_descriptors.store(limit, Relaxed);
+        self
+    }
+
+    /// Lets the guest make, read and follow symlinks to absolute paths. Such a path starts at the pre-opened directory
+    /// through which the symlink was reached, whatever that directory's name, and `..` stops there as in a root.
+    ///
+    /// Any other program that follows such a symlink in a directory of the host gets the host's own path.
+    pub fn allow_absolute_symlinks(self, allows: bool) -> Files {
+        self.guest.allows_absolute_symlinks.store(allows, Relaxed);
+        self
+    }
+
+    /// Calls `tell` whenever one of the guest's calls fails with ENOSPC, EDQUOT or EMFILE, since the guest may not say
+    /// so. It may be called on any thread.
+    pub fn on_limit(self, tell: impl Fn(&Error) + Send + Sync + 'static) -> Files {
+        *self.guest.on_limit.write().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(tell));
         self
     }
 

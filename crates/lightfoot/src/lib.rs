@@ -82,6 +82,7 @@ pub mod notify;
 pub use api::{
     Copied, CopyOptions, Descriptors, DirEntry, File, Filesystem, Handle, Interrupt, Location,
     OpenOptions, PollFile, Program, ReadDir, Task, TaskBuilder, ToLocation, Watcher, poll,
+    without_waiting,
 };
 pub use backend::{Backend, Credentials, Device, Stream};
 #[cfg(target_os = "linux")]

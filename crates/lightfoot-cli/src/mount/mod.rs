@@ -38,11 +38,16 @@ pub struct Mounts {
     ///   type=ufs,src=IMAGE,dst=PATH[,ro][,partition=N]
     ///
     /// The root is an empty tmpfs unless a mount has dst=/. Missing mount points are made in a
-    /// tmpfs, and nowhere else. Quote a whole field that holds a comma: "src=/a,b".
+    /// tmpfs or an overlay, and nowhere else. For type=host and type=overlay, src may be a single
+    /// file. Quote a whole field that holds a comma: "src=/a,b".
     /// With the field `fifos`, a mount's FIFOs can be opened, and opening one may wait.
     #[arg(long = "mount", value_name = "SPEC", verbatim_doc_comment)]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Spec::parse(&text)))]
     specs: Vec<Spec>,
+
+    /// The most files and directories that each tmpfs may hold, and each overlay may add.
+    #[arg(skip)]
+    pub max_inodes: Option<u64>,
 }
 
 /// What a command does to the mounts. An image is opened for writing only if it may be written.
@@ -56,7 +61,7 @@ impl Mounts {
     /// Gives `work` a privileged task at the root of a new namespace that holds these mounts.
     /// Dropping the task writes disk images back, and a failure to do so is an error too.
     pub fn run<T>(&self, intent: Intent, work: impl FnOnce(Task) -> Result<T>) -> Result<T> {
-        let (task, images) = namespace::build(&self.specs, intent)?;
+        let (task, images) = namespace::build(&self.specs, intent, self.max_inodes)?;
         let result = work(task);
         for image in images {
             image.outcome().transpose().context("cannot write the image")?;
@@ -94,6 +99,17 @@ impl Mounts {
 
     pub fn has_host_directory(&self) -> bool {
         self.specs.iter().any(|spec| matches!(spec.filesystem, Filesystem::Host { .. }))
+    }
+
+    /// The `size` of the root, if that has one.
+    #[cfg(feature = "wasm")]
+    pub fn root_size(&self) -> Option<u64> {
+        match self.holding(Path::new("/"))?.filesystem {
+            Filesystem::Tmpfs { max_bytes, .. } | Filesystem::Overlay { max_bytes, .. } => {
+                max_bytes
+            }
+            _ => None,
+        }
     }
 
     fn holding(&self, path: &Path) -> Option<&Spec> {

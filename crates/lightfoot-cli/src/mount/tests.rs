@@ -21,7 +21,7 @@ fn host(source: impl Into<PathBuf>, target: &str, read_only: bool) -> Spec {
 }
 
 fn build(specs: &[Spec]) -> anyhow::Result<Task> {
-    Ok(namespace::build(specs, super::Intent::Write)?.0)
+    Ok(namespace::build(specs, super::Intent::Write, None)?.0)
 }
 
 fn refusal(specs: &[Spec]) -> String {
@@ -254,12 +254,74 @@ fn two_mounts_cannot_share_a_mount_point() {
 }
 
 #[test]
-fn a_source_must_be_a_directory() {
-    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
-    for name in ["missing", "Cargo.toml"] {
-        let message = refusal(&[host(package.join(name), "/a", true)]);
-        assert!(message.contains("`src`") && message.contains(name), "{message}");
+fn a_source_must_be_a_directory_or_a_regular_file() {
+    for source in ["/no/such/source", "/dev/null"] {
+        let message = refusal(&[host(source, "/a", true)]);
+        assert!(message.contains("`src`") && message.contains(source), "{message}");
     }
+}
+
+#[test]
+fn a_single_file_is_mounted_without_its_neighbours() {
+    for (kind, afterwards) in [("host,cache=0", "written"), ("overlay", "real")] {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("file");
+        fs::write(&file, "real")
+            .and_then(|()| fs::write(file.with_file_name("secret"), ""))
+            .unwrap();
+        let spec = |target| parse(&format!("type={kind},src={},dst={target}", file.display()));
+        let task = build(&[spec("/etc/one")]).unwrap();
+        assert_eq!(task.read_to_string("/etc/one").unwrap(), "real");
+        task.write("/etc/one", "written").unwrap();
+        assert_eq!(task.read_to_string("/etc/one").unwrap(), "written");
+        assert_eq!(fs::read_to_string(&file).unwrap(), afterwards);
+        for dir in ["/", "/..", "/etc"] {
+            assert_eq!(task.read_dir(dir).unwrap().count(), 1);
+        }
+        assert_eq!(task.remove_file("/etc/one").unwrap_err(), Errno::EBUSY);
+
+        assert!(refusal(&[spec("/")]).contains("cannot be the root"));
+        let on_directory = [
+            host(directory.path().parent().unwrap(), "/", true),
+            spec(&format!("/{}", directory.path().file_name().unwrap().display())),
+        ];
+        assert!(refusal(&on_directory).contains("is a directory"));
+    }
+}
+
+#[test]
+fn a_single_file_that_an_editor_replaces_can_still_be_read() {
+    let directory = tempfile::tempdir().unwrap();
+    let [file, new] = ["file", "new"].map(|name| directory.path().join(name));
+    fs::write(&file, "old").unwrap();
+    let task =
+        build(&[parse(&format!("type=host,src={},dst=/one,cache=0", file.display()))]).unwrap();
+    assert_eq!(task.read_to_string("/one").unwrap(), "old");
+    fs::write(&new, "newer").and_then(|()| fs::rename(&new, &file)).unwrap();
+    println!("{:?} {:?}", task.metadata("/one"), task.read_to_string("/one"));
+    assert_eq!(task.read_to_string("/one").unwrap(), "newer");
+}
+
+#[test]
+fn a_mount_point_that_is_made_in_an_overlay_is_no_change() {
+    let directory = tempfile::tempdir().unwrap();
+    let [lower, upper, file] = ["lower", "upper", "file"].map(|name| directory.path().join(name));
+    fs::create_dir(&lower).and_then(|()| fs::write(&file, "text")).unwrap();
+    let task = build(&[
+        parse(&format!("type=overlay,src={},upper={},dst=/p", lower.display(), upper.display())),
+        parse("type=tmpfs,dst=/p/target"),
+        parse("type=tmpfs,dst=/p/deep/cache"),
+        host(&file, "/p/.env", true),
+    ])
+    .unwrap();
+    task.write("/p/target/a", "").and_then(|()| task.write("/p/deep/cache/a", "")).unwrap();
+    assert_eq!(task.read_to_string("/p/.env").unwrap(), "text");
+    assert_eq!(write_error(&task, "/p/deep/lost", b""), Errno::EROFS);
+    assert_eq!(task.read_dir("/p").unwrap().count(), 3);
+    drop(task);
+    let again = lightfoot::overlay::Options::new().upper(&upper).over_host(&lower).unwrap();
+    assert_eq!(again.changes().diff().unwrap().len(), 0);
+    assert_eq!(Task::new(again).read_dir("/").unwrap().count(), 0);
 }
 
 #[test]

@@ -11,31 +11,56 @@ use wasmtime::{
 };
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::p2::bindings::sync::CommandPre;
-use wasmtime_wasi::{I32Exit, WasiCtxView, WasiView};
+use wasmtime_wasi::runtime::in_tokio;
+use wasmtime_wasi::{I32Exit, WasiCtxView, WasiView, p3};
+
+use super::limits::{Limits, MemoryLimit};
+use super::supervise::halt_if_stopped;
+
+/// The start of the name that a preview 3 command exports.
+const RUN_3: &[u8] = b"wasi:cli/run@0.3";
 
 pub struct Guest {
     wasi: WasiP1Ctx,
     files: Files,
+    memory: MemoryLimit,
+}
+
+impl Guest {
+    /// Each call on a file or a stream starts here.
+    #[inline]
+    fn parts(&mut self) -> (&mut WasiP1Ctx, &mut Files) {
+        halt_if_stopped();
+        (&mut self.wasi, &mut self.files)
+    }
 }
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        self.wasi.ctx()
+        self.parts().0.ctx()
     }
 }
 
 pub enum Program {
     Module(InstancePre<Guest>),
-    Component(CommandPre<Guest>),
+    Preview2(CommandPre<Guest>),
+    Preview3(component::InstancePre<Guest>),
 }
 
 impl Program {
-    pub fn load(path: &Path) -> anyhow::Result<Program> {
+    pub fn load(path: &Path, limits: &Limits) -> anyhow::Result<Program> {
         let bytes = std::fs::read(path)?;
         let cache = Cache::new(CacheConfig::new()).inspect_err(|error| {
             let _ = writeln!(io::stderr(), "lightfoot: compiling without a cache: {error:#}");
         });
-        Ok(Program::link(&Engine::new(Config::new().cache(cache.ok()))?, &bytes)?)
+        let mut config = Config::new();
+        config
+            .cache(cache.ok())
+            .max_wasm_stack(limits.max_stack)
+            .async_stack_size(limits.whole_stack());
+        // Concurrency makes each of a component's calls slower, and has to be chosen before compiling.
+        config.concurrency_support(bytes.windows(RUN_3.len()).any(|name| name == RUN_3));
+        Ok(Program::link(&Engine::new(&config)?, &bytes)?)
     }
 
     fn link(engine: &Engine, bytes: &[u8]) -> Result<Program> {
@@ -49,9 +74,7 @@ impl Program {
                 );
                 let mut linker = Linker::<Guest>::new(engine);
                 wasmtime_wasi::p1::add_to_linker_sync(&mut linker, |guest| &mut guest.wasi)?;
-                lightfoot_wasi::p1::add_to_linker_sync(&mut linker, |guest| {
-                    (&mut guest.wasi, &mut guest.files)
-                })?;
+                lightfoot_wasi::p1::add_to_linker_sync(&mut linker, Guest::parts)?;
                 // This replaces Wasmtime's `proc_exit`, which treats a status of 126 or more as a
                 // trap.
                 let exit = |status| -> Result<()> { Err(I32Exit(status).into()) };
@@ -65,28 +88,50 @@ impl Program {
             Some(CodeHint::Component) => {
                 let component = Component::from_binary(engine, bytes)?;
                 let mut linker = component::Linker::<Guest>::new(engine);
-                wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
-                lightfoot_wasi::p2::add_to_linker(&mut linker, |guest| &mut guest.files)?;
-                Ok(Program::Component(CommandPre::new(linker.instantiate_pre(&component)?)?))
+                let exports = component.component_type();
+                if !exports.exports(engine).any(|(name, _)| name.as_bytes().starts_with(RUN_3)) {
+                    wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
+                    lightfoot_wasi::p2::add_to_linker(&mut linker, |guest| &mut guest.files)?;
+                    return Ok(Program::Preview2(CommandPre::new(
+                        linker.instantiate_pre(&component)?,
+                    )?));
+                }
+                wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+                lightfoot_wasi::p2::add_to_linker_async(&mut linker, |guest| &mut guest.files)?;
+                p3::add_to_linker(&mut linker)?;
+                lightfoot_wasi::p3::add_to_linker(&mut linker, |guest| &mut guest.files)?;
+                Ok(Program::Preview3(linker.instantiate_pre(&component)?))
             }
             None => bail!("it is not WebAssembly in the binary format"),
         }
     }
 
     /// An error is a trap or an [`I32Exit`]. The guest's files are closed when this returns.
-    pub fn run(&self, wasi: WasiP1Ctx, files: Files) -> Result<()> {
-        let guest = Guest { wasi, files };
-        match self {
+    pub fn run(&self, wasi: WasiP1Ctx, files: Files, memory: MemoryLimit) -> Result<()> {
+        let store = |engine| {
+            let mut store = Store::new(engine, Guest { wasi, files, memory });
+            store.limiter(|guest| &mut guest.memory);
+            store
+        };
+        let ended = match self {
             Program::Module(module) => {
-                let mut store = Store::new(module.module().engine(), guest);
+                let mut store = store(module.module().engine());
                 let instance = module.instantiate(&mut store)?;
-                instance.get_typed_func::<(), ()>(&mut store, "_start")?.call(store, ())
+                Ok(instance.get_typed_func::<(), ()>(&mut store, "_start")?.call(store, ())?)
             }
-            Program::Component(command) => {
-                let mut store = Store::new(command.engine(), guest);
-                let ended = command.instantiate(&mut store)?.wasi_cli_run().call_run(store)?;
-                ended.map_err(|()| I32Exit(1).into())
+            Program::Preview2(command) => {
+                let mut store = store(command.engine());
+                command.instantiate(&mut store)?.wasi_cli_run().call_run(store)?
             }
-        }
+            Program::Preview3(component) => in_tokio(async {
+                let mut store = store(component.engine());
+                let instance = component.instantiate_async(&mut store).await?;
+                let command = p3::bindings::Command::new(&mut store, &instance)?;
+                store
+                    .run_concurrent(async |store| command.wasi_cli_run().call_run(store).await)
+                    .await?
+            })?,
+        };
+        ended.map_err(|()| I32Exit(1).into())
     }
 }

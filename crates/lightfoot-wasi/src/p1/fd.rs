@@ -1,24 +1,13 @@
-//! The calls on an open descriptor.
-
-use std::sync::Arc;
+//! The calls on an open descriptor, other than reads and writes.
 
 use lightfoot::{Allocate, Errno, Whence};
 use wasmtime_wasi::p1::types::{self, Advice, Fdflags, Rights};
 
 use super::abi::{self, decode};
 use super::call::Call;
-use super::failure::{Failure, Outcome};
-use super::memory::{Memory, field, record};
+use super::failure::Outcome;
+use super::memory::record;
 use crate::fd_table::Entry;
-
-/// Linux's `IOV_MAX`.
-const MAX_BUFFERS: u32 = 1024;
-/// The most bytes that one call transfers on Linux. It fits in a guest's `ssize_t`.
-const MAX_TRANSFER: u32 = 0x7fff_f000;
-
-/// An append of up to this many bytes from several buffers is joined into one write. C's stdio
-/// sends one line as two buffers, and another process's append must not land between them.
-const MAX_GATHERED: usize = 64 << 10;
 
 const FILE_ONLY: Rights = Rights::FD_READ
     .union(Rights::FD_WRITE)
@@ -30,48 +19,26 @@ const FILE_ONLY: Rights = Rights::FD_READ
     .union(Rights::PATH_FILESTAT_SET_SIZE);
 
 impl Call<'_> {
-    pub(super) fn fd_read(&mut self, fd: u32, iovs: u32, len: u32, out: u32) -> Outcome {
-        let file = &self.table.descriptor(fd)?.file;
-        transfer(&mut self.memory, iovs, len, out, |buffer, _| file.read_next(buffer))
-    }
-
-    pub(super) fn fd_write(&mut self, fd: u32, iovs: u32, len: u32, out: u32) -> Outcome {
-        let open = self.table.open(fd, Errno::EBADF)?;
-        let (file, appends) = (&open.descriptor.file, open.flags.contains(Fdflags::APPEND));
-        if appends && let Some(whole) = gathered(&self.memory, iovs, len)? {
-            return self.memory.put(out, (file.append(&whole)? as u32).to_le_bytes());
-        }
-        transfer(&mut self.memory, iovs, len, out, |data, _| {
-            if appends { file.append(data) } else { file.write_next(data) }
-        })
-    }
-
-    pub(super) fn fd_pread(&mut self, fd: u32, iovs: u32, len: u32, at: u64, out: u32) -> Outcome {
-        let file = &self.table.open(fd, Errno::ESPIPE)?.descriptor.file;
-        transfer(&mut self.memory, iovs, len, out, |buffer, done| {
-            file.read_at(buffer, at.saturating_add(done))
-        })
-    }
-
-    pub(super) fn fd_pwrite(&mut self, fd: u32, iovs: u32, len: u32, at: u64, out: u32) -> Outcome {
-        let file = &self.table.open(fd, Errno::ESPIPE)?.descriptor.file;
-        transfer(&mut self.memory, iovs, len, out, |data, done| {
-            file.write_at(data, at.saturating_add(done))
-        })
-    }
-
-    pub(super) fn fd_seek(&mut self, fd: u32, distance: i64, whence: u32, out: u32) -> Outcome {
-        let file = self.table.open(fd, Errno::ESPIPE)?.descriptor.plain_file()?;
+    pub(super) async fn fd_seek(
+        &mut self,
+        fd: u32,
+        distance: i64,
+        whence: u32,
+        out: u32,
+    ) -> Outcome {
+        let this = &self.table.open(fd, Errno::ESPIPE)?.descriptor;
+        this.plain_file()?;
         let whence = match decode(whence)? {
             types::Whence::Set => Whence::Start,
             types::Whence::Cur => Whence::Current,
             types::Whence::End => Whence::End,
         };
-        self.memory.put(out, file.seek_to(distance, whence)?.to_le_bytes())
+        let seek = self.mode.start(this, [], move |this, []| this.file.seek_to(distance, whence));
+        self.memory.put(out, seek.finish().await?.to_le_bytes())
     }
 
-    pub(super) fn fd_tell(&mut self, fd: u32, out: u32) -> Outcome {
-        self.fd_seek(fd, 0, types::Whence::Cur as u32, out)
+    pub(super) async fn fd_tell(&mut self, fd: u32, out: u32) -> Outcome {
+        self.fd_seek(fd, 0, types::Whence::Cur as u32, out).await
     }
 
     /// Advice may be ignored, and no back end takes any.
@@ -80,29 +47,34 @@ impl Call<'_> {
         decode::<Advice>(advice).map(drop)
     }
 
-    pub(super) fn fd_allocate(&mut self, fd: u32, offset: u64, len: u64) -> Outcome {
-        Ok(self.table.descriptor(fd)?.file.allocate(Allocate::Extend, offset, len)?)
+    pub(super) async fn fd_allocate(&mut self, fd: u32, offset: u64, len: u64) -> Outcome {
+        let allocate = self.mode.start(self.table.descriptor(fd)?, [], move |this, []| {
+            this.file.allocate(Allocate::Extend, offset, len)
+        });
+        Ok(allocate.finish().await?)
     }
 
-    pub(super) fn fd_sync(&mut self, fd: u32) -> Outcome {
-        Ok(self.table.open(fd, Errno::EINVAL)?.descriptor.file.sync_all()?)
+    pub(super) async fn fd_sync(&mut self, fd: u32) -> Outcome {
+        let this = &self.table.open(fd, Errno::EINVAL)?.descriptor;
+        Ok(self.mode.start(this, [], |this, []| this.file.sync_all()).finish().await?)
     }
 
-    pub(super) fn fd_datasync(&mut self, fd: u32) -> Outcome {
-        Ok(self.table.open(fd, Errno::EINVAL)?.descriptor.file.sync_data()?)
+    pub(super) async fn fd_datasync(&mut self, fd: u32) -> Outcome {
+        let this = &self.table.open(fd, Errno::EINVAL)?.descriptor;
+        Ok(self.mode.start(this, [], |this, []| this.file.sync_data()).finish().await?)
     }
 
-    pub(super) fn fd_close(&mut self, fd: u32) -> Outcome {
-        if let Entry::OpenFile(open) = self.table.remove(fd)?
-            && let Some(descriptor) = Arc::into_inner(open.descriptor)
-        {
-            descriptor.file.close()?;
+    pub(super) async fn fd_close(&mut self, fd: u32) -> Outcome {
+        let Entry::OpenFile(open) = self.table.remove(fd)? else { return Ok(()) };
+        Ok(self.mode.close(open.descriptor).finish().await?)
+    }
+
+    /// As with `dup2`, an error in closing the file that had the number is lost.
+    pub(super) async fn fd_renumber(&mut self, from: u32, to: u32) -> Outcome {
+        if let Some(Entry::OpenFile(former)) = self.table.renumber(from, to)? {
+            let _ = self.mode.close(former.descriptor).finish().await;
         }
         Ok(())
-    }
-
-    pub(super) fn fd_renumber(&mut self, from: u32, to: u32) -> Outcome {
-        Ok(self.table.renumber(from, to)?)
     }
 
     pub(super) fn fd_fdstat_get(&mut self, fd: u32, out: u32) -> Outcome {
@@ -143,27 +115,30 @@ impl Call<'_> {
         Err(Errno::EOPNOTSUPP.into())
     }
 
-    pub(super) fn fd_filestat_get(&mut self, fd: u32, out: u32) -> Outcome {
+    pub(super) async fn fd_filestat_get(&mut self, fd: u32, out: u32) -> Outcome {
         match self.table.get(fd)? {
             &mut Entry::Stdio(stream) => self.stdio_filestat(stream, out),
             Entry::OpenFile(open) => {
-                self.memory.put(out, abi::filestat(&open.descriptor.file.metadata()?))
+                let stat = self.mode.start(&open.descriptor, [], |this, []| this.file.metadata());
+                self.memory.put(out, abi::filestat(&stat.finish().await?))
             }
         }
     }
 
-    pub(super) fn fd_filestat_set_size(&mut self, fd: u32, size: u64) -> Outcome {
-        Ok(self.table.descriptor(fd)?.file.set_len(size)?)
+    pub(super) async fn fd_filestat_set_size(&mut self, fd: u32, size: u64) -> Outcome {
+        let this = self.table.descriptor(fd)?;
+        Ok(self.mode.start(this, [], move |this, []| this.file.set_len(size)).finish().await?)
     }
 
-    pub(super) fn fd_filestat_set_times(
+    pub(super) async fn fd_filestat_set_times(
         &mut self,
         fd: u32,
         accessed: u64,
         modified: u64,
         which: u32,
     ) -> Outcome {
-        Ok(self.table.descriptor(fd)?.set_times(abi::times(accessed, modified, which)?)?)
+        let (this, times) = (self.table.descriptor(fd)?, abi::times(accessed, modified, which)?);
+        Ok(self.mode.start(this, [], move |this, []| this.set_times(times)).finish().await?)
     }
 
     pub(super) fn fd_prestat_get(&mut self, fd: u32, out: u32) -> Outcome {
@@ -179,54 +154,4 @@ impl Call<'_> {
         self.memory.bytes_mut(buffer, name.len() as u32)?.copy_from_slice(name.as_bytes());
         Ok(())
     }
-}
-
-/// Calls `step` on each of the `len` buffers in `iovs`, with the bytes transferred so far, until a
-/// transfer is short. Writes the total to `out`.
-#[inline]
-fn transfer(
-    memory: &mut Memory,
-    iovs: u32,
-    len: u32,
-    out: u32,
-    step: impl Fn(&mut [u8], u64) -> lightfoot::Result<usize>,
-) -> Outcome {
-    if len > MAX_BUFFERS {
-        return Err(Errno::EINVAL.into());
-    }
-    let mut done = 0;
-    for index in 0..len as usize {
-        let item = &memory.bytes(iovs, len * 8)?[index * 8..];
-        let [at, size] = [0, 4].map(|offset| u32::from_le_bytes(field(item, offset)));
-        // An empty buffer's pointer may be anything.
-        let buffer = if size == 0 { &mut [] } else { memory.bytes_mut(at, size)? };
-        let allowed = size.min(MAX_TRANSFER - done) as usize;
-        let count = match step(&mut buffer[..allowed], done.into()) {
-            Ok(count) => count as u32,
-            Err(error) if done == 0 => return Err(Failure::from(error)),
-            // Report the bytes that were transferred. The next call meets the error again.
-            Err(_) => break,
-        };
-        done += count;
-        if count < size {
-            break;
-        }
-    }
-    memory.put(out, done.to_le_bytes())
-}
-
-/// The contents of the buffers joined, if there are several and they fit in `MAX_GATHERED`.
-fn gathered(memory: &Memory, iovs: u32, len: u32) -> Outcome<Option<Vec<u8>>> {
-    if !(2..=MAX_BUFFERS).contains(&len) {
-        return Ok(None);
-    }
-    let mut whole = Vec::new();
-    for item in memory.bytes(iovs, len * 8)?.chunks(8) {
-        match [0, 4].map(|offset| u32::from_le_bytes(field(item, offset))) {
-            [_, 0] => {}
-            [_, size] if size as usize > MAX_GATHERED - whole.len() => return Ok(None),
-            [at, size] => whole.extend_from_slice(memory.bytes(at, size)?),
-        }
-    }
-    Ok(Some(whole))
 }

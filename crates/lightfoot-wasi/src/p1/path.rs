@@ -19,7 +19,7 @@ fn follows(lookup: u32) -> Outcome<bool> {
 }
 
 impl Call<'_> {
-    pub(super) fn path_open(
+    pub(super) async fn path_open(
         &mut self,
         fd: u32,
         lookup: u32,
@@ -42,6 +42,7 @@ impl Call<'_> {
             (how.contains(Oflags::DIRECTORY), OpenFlags::DIRECTORY),
             (how.contains(Oflags::EXCL), OpenFlags::EXCL),
             (how.contains(Oflags::TRUNC), OpenFlags::TRUNC),
+            (flags.contains(Fdflags::NONBLOCK), OpenFlags::NONBLOCK),
             (flags.contains(Fdflags::DSYNC), OpenFlags::DSYNC),
             (flags.intersects(Fdflags::SYNC | Fdflags::RSYNC), OpenFlags::SYNC),
         ] {
@@ -49,13 +50,20 @@ impl Call<'_> {
                 linux |= flag;
             }
         }
-        let path = self.memory.bytes(path, len)?;
-        let descriptor =
-            Arc::new(self.table.descriptor(fd)?.open(path, follows(lookup)?, linux)?);
+        let (path, follows) = (self.memory.bytes(path, len)?, follows(lookup)?);
+        let open = self.mode.start(self.table.descriptor(fd)?, [path], move |this, [path]| {
+            let opened = this.open(path, follows, linux)?;
+            // `NONBLOCK` has done its work for opening a FIFO. From here on the guest's own flag counts.
+            if linux.contains(OpenFlags::NONBLOCK) && opened.is_pollable() {
+                opened.file.set_status_flags(OpenFlags::empty())?;
+            }
+            Ok(Arc::new(opened))
+        });
+        let descriptor = open.finish().await?;
         self.memory.put(out, self.table.add(OpenFile::new(descriptor, flags)).to_le_bytes())
     }
 
-    pub(super) fn path_filestat_get(
+    pub(super) async fn path_filestat_get(
         &mut self,
         fd: u32,
         lookup: u32,
@@ -63,12 +71,14 @@ impl Call<'_> {
         len: u32,
         out: u32,
     ) -> Outcome {
-        let path = self.memory.bytes(path, len)?;
-        let metadata = self.table.descriptor(fd)?.metadata_at(path, follows(lookup)?)?;
-        self.memory.put(out, abi::filestat(&metadata))
+        let (path, this) = (self.memory.bytes(path, len)?, self.table.descriptor(fd)?);
+        let follows = follows(lookup)?;
+        let stat =
+            self.mode.start(this, [path], move |this, [path]| this.metadata_at(path, follows));
+        self.memory.put(out, abi::filestat(&stat.finish().await?))
     }
 
-    pub(super) fn path_filestat_set_times(
+    pub(super) async fn path_filestat_set_times(
         &mut self,
         fd: u32,
         lookup: u32,
@@ -79,22 +89,29 @@ impl Call<'_> {
         which: u32,
     ) -> Outcome {
         let (path, times) = (self.memory.bytes(path, len)?, abi::times(accessed, modified, which)?);
-        Ok(self.table.descriptor(fd)?.set_times_at(path, follows(lookup)?, times)?)
+        let (this, follows) = (self.table.descriptor(fd)?, follows(lookup)?);
+        let set = self
+            .mode
+            .start(this, [path], move |this, [path]| this.set_times_at(path, follows, times));
+        Ok(set.finish().await?)
     }
 
-    pub(super) fn path_create_directory(&mut self, fd: u32, path: u32, len: u32) -> Outcome {
-        Ok(self.table.descriptor(fd)?.create_dir(self.memory.bytes(path, len)?)?)
+    pub(super) async fn path_create_directory(&mut self, fd: u32, path: u32, len: u32) -> Outcome {
+        let (this, path) = (self.table.descriptor(fd)?, self.memory.bytes(path, len)?);
+        Ok(self.mode.start(this, [path], |this, [path]| this.create_dir(path)).finish().await?)
     }
 
-    pub(super) fn path_remove_directory(&mut self, fd: u32, path: u32, len: u32) -> Outcome {
-        Ok(self.table.descriptor(fd)?.remove_dir(self.memory.bytes(path, len)?)?)
+    pub(super) async fn path_remove_directory(&mut self, fd: u32, path: u32, len: u32) -> Outcome {
+        let (this, path) = (self.table.descriptor(fd)?, self.memory.bytes(path, len)?);
+        Ok(self.mode.start(this, [path], |this, [path]| this.remove_dir(path)).finish().await?)
     }
 
-    pub(super) fn path_unlink_file(&mut self, fd: u32, path: u32, len: u32) -> Outcome {
-        Ok(self.table.descriptor(fd)?.remove_file(self.memory.bytes(path, len)?)?)
+    pub(super) async fn path_unlink_file(&mut self, fd: u32, path: u32, len: u32) -> Outcome {
+        let (this, path) = (self.table.descriptor(fd)?, self.memory.bytes(path, len)?);
+        Ok(self.mode.start(this, [path], |this, [path]| this.remove_file(path)).finish().await?)
     }
 
-    pub(super) fn path_rename(
+    pub(super) async fn path_rename(
         &mut self,
         fd: u32,
         from: u32,
@@ -104,10 +121,13 @@ impl Call<'_> {
         to_len: u32,
     ) -> Outcome {
         let (from, to) = (self.memory.bytes(from, from_len)?, self.memory.bytes(to, to_len)?);
-        Ok(self.table.descriptor(fd)?.rename(from, self.table.descriptor(to_fd)?, to)?)
+        let (this, dir) = (self.table.descriptor(fd)?, Arc::clone(self.table.descriptor(to_fd)?));
+        let rename =
+            self.mode.start(this, [from, to], move |this, [from, to]| this.rename(from, &dir, to));
+        Ok(rename.finish().await?)
     }
 
-    pub(super) fn path_link(
+    pub(super) async fn path_link(
         &mut self,
         fd: u32,
         lookup: u32,
@@ -118,11 +138,15 @@ impl Call<'_> {
         to_len: u32,
     ) -> Outcome {
         let (from, to) = (self.memory.bytes(from, from_len)?, self.memory.bytes(to, to_len)?);
-        let (from_dir, to_dir) = (self.table.descriptor(fd)?, self.table.descriptor(to_fd)?);
-        Ok(from_dir.link(from, follows(lookup)?, to_dir, to)?)
+        let (this, dir) = (self.table.descriptor(fd)?, Arc::clone(self.table.descriptor(to_fd)?));
+        let follows = follows(lookup)?;
+        let link = self
+            .mode
+            .start(this, [from, to], move |this, [from, to]| this.link(from, follows, &dir, to));
+        Ok(link.finish().await?)
     }
 
-    pub(super) fn path_symlink(
+    pub(super) async fn path_symlink(
         &mut self,
         target: u32,
         target_len: u32,
@@ -132,10 +156,14 @@ impl Call<'_> {
     ) -> Outcome {
         let (target, path) =
             (self.memory.bytes(target, target_len)?, self.memory.bytes(path, len)?);
-        Ok(self.table.descriptor(fd)?.symlink(target, path)?)
+        let this = self.table.descriptor(fd)?;
+        let link = self
+            .mode
+            .start(this, [target, path], |this, [target, path]| this.symlink(target, path));
+        Ok(link.finish().await?)
     }
 
-    pub(super) fn path_readlink(
+    pub(super) async fn path_readlink(
         &mut self,
         fd: u32,
         path: u32,
@@ -144,7 +172,9 @@ impl Call<'_> {
         buffer_len: u32,
         out: u32,
     ) -> Outcome {
-        let target = self.table.descriptor(fd)?.read_link(self.memory.bytes(path, len)?)?;
+        let (this, path) = (self.table.descriptor(fd)?, self.memory.bytes(path, len)?);
+        let target =
+            self.mode.start(this, [path], |this, [path]| this.read_link(path)).finish().await?;
         let count = target.len().min(buffer_len as usize);
         self.memory.bytes_mut(buffer, count as u32)?.copy_from_slice(&target[..count]);
         self.memory.put(out, (count as u32).to_le_bytes())

@@ -1,144 +1,194 @@
-//! Files as `wasi:io` streams. Each call does its work at once, so a stream is always ready.
+//! Files as `wasi:io` streams.
+//!
+//! A stream's `read` and `write` must not wait, but its `ready` may, in either kind of store. So each does what it can at
+//! once, which on most files is all, and leaves the rest to `ready`.
 
-use bytes::Bytes;
-use lightfoot::{Errno, Error};
-use wasmtime::component::{LinkerInstance, Resource};
-use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
+use std::future::poll_fn;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Buf, Bytes};
+use lightfoot::{Errno, Readiness, Result};
+use wasmtime_wasi::async_trait;
 use wasmtime_wasi::p2::{
-    DynInputStream, DynOutputStream, InputStream, IoError, OutputStream, Pollable, StreamError,
-    StreamResult,
+    DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable, StreamError, StreamResult,
 };
-use wasmtime_wasi::{WasiView, async_trait};
 
-use super::call::{Handle, Outcome, methods, push_resource};
-use super::types::error_code;
+use crate::component::call::Handle;
+use crate::transfer::{Position, Transfer};
+use crate::wait::Mode;
 
 /// The most that is allocated for one read, whatever the guest asks for.
-const CHUNK: usize = 64 << 10;
+pub(super) const CHUNK: usize = 64 << 10;
 
-pub(super) fn read_some(
-    len: u64,
-    read: impl FnOnce(&mut [u8]) -> lightfoot::Result<usize>,
-) -> lightfoot::Result<Vec<u8>> {
-    let mut data = vec![0; len.min(CHUNK as u64) as usize];
-    let count = read(&mut data)?;
-    data.truncate(count);
-    Ok(data)
+pub(super) fn input(mode: Mode, this: Handle, offset: u64) -> Result<DynInputStream> {
+    let (at, is_allowed) = (Position::for_stream(&this, offset), this.file.flags().reads());
+    Ok(Box::new(Input(Stream::new(mode, this, at, is_allowed)?)))
 }
 
-pub(super) fn add<T: WasiView + 'static>(types: &mut LinkerInstance<T>) -> wasmtime::Result<()> {
-    methods! { types, store, this;
-        "read-via-stream"(offset: u64) {
-            if this.is_dir() {
-                return Err(Errno::EISDIR.into());
-            }
-            let is_allowed = this.file.flags().reads();
-            let stream = Stream::new(this, is_allowed, Some(offset))?;
-            push_resource::<T, DynInputStream>(&mut store, stream)
-        }
-        "write-via-stream"(offset: u64) {
-            let is_allowed = this.file.flags().writes();
-            push_resource::<T, DynOutputStream>(&mut store, Stream::new(this, is_allowed, Some(offset))?)
-        }
-        "append-via-stream"() {
-            let is_allowed = this.file.flags().writes();
-            push_resource::<T, DynOutputStream>(&mut store, Stream::new(this, is_allowed, None)?)
-        }
-    }
-    types.func_wrap("filesystem-error-code", |mut store, (error,): (Resource<IoError>,)| {
-        let error = store.data_mut().ctx().table.get(&error)?;
-        let ours = error.downcast_ref::<Error>().map(|error| error_code(error.errno()));
-        // Wasmtime's own streams fail with the host's errors.
-        Ok((ours.or_else(|| error.downcast_ref::<std::io::Error>().map(ErrorCode::from)),))
-    })
+pub(super) fn output(mode: Mode, this: Handle, at: Position) -> Result<DynOutputStream> {
+    let is_allowed = this.file.flags().writes();
+    Ok(Box::new(Output(Stream::new(mode, this, at, is_allowed)?)))
 }
 
 struct Stream {
-    descriptor: Handle,
-    /// `None` for appending, and for a device that has no offsets.
-    offset: Option<u64>,
-    /// Set at the end of the file, or after an error.
-    is_closed: bool,
+    /// `None` once the stream is being dropped.
+    this: Option<Handle>,
+    mode: Mode,
+    at: Position,
+    transfer: Transfer,
+    /// What has been read ahead, or is still to be written.
+    data: Bytes,
+    /// Set at the end of the file, or after an error. The guest gets an error once, and then `Closed`.
+    end: Option<StreamError>,
+}
+
+struct Input(Stream);
+struct Output(Stream);
+
+/// For a step that need not be woken, since `ready` polls again.
+fn try_now<R>(poll: impl FnOnce(&mut Context) -> Poll<R>) -> Poll<R> {
+    poll(&mut Context::from_waker(Waker::noop()))
 }
 
 impl Stream {
-    fn new(descriptor: Handle, is_allowed: bool, offset: Option<u64>) -> Outcome<Box<Stream>> {
+    fn new(mode: Mode, this: Handle, at: Position, is_allowed: bool) -> Result<Stream> {
         if !is_allowed {
             return Err(Errno::EBADF.into());
         }
-        let offset = offset.filter(|_| descriptor.file.file_type().is_file());
-        Ok(Box::new(Stream { descriptor, offset, is_closed: false }))
+        let transfer = Transfer::new(if this.is_pollable() { Mode::Yielding } else { mode });
+        Ok(Stream { this: Some(this), mode, at, transfer, data: Bytes::new(), end: None })
     }
 
-    fn check_open(&self) -> StreamResult<()> {
-        if self.is_closed { Err(StreamError::Closed) } else { Ok(()) }
+    fn check_open(&mut self) -> StreamResult<()> {
+        self.end.as_mut().map_or(Ok(()), |end| Err(std::mem::replace(end, StreamError::Closed)))
     }
 
-    fn advance(&mut self, count: usize) {
-        self.offset = self.offset.map(|offset| offset.saturating_add(count as u64));
+    /// Reads up to `len` bytes, unless some are waiting for the guest.
+    fn poll_fill(&mut self, context: &mut Context, len: usize) -> Poll<()> {
+        if let Some(this) =
+            self.this.as_ref().filter(|_| self.data.is_empty() && self.end.is_none())
+        {
+            let mut buffer = vec![0; len.min(CHUNK)];
+            match ready!(self.transfer.poll_read(context, this, self.at, &mut buffer)) {
+                Ok(0) => self.end = Some(StreamError::Closed),
+                Ok(count) => {
+                    buffer.truncate(count);
+                    (self.data, self.at) = (buffer.into(), self.at.after(count));
+                }
+                Err(error) => self.end = Some(StreamError::LastOperationFailed(error.into())),
+            }
+        }
+        Poll::Ready(())
     }
 
-    fn fail(&mut self, error: Error) -> StreamError {
-        self.is_closed = true;
-        StreamError::LastOperationFailed(error.into())
+    fn poll_drain(&mut self, context: &mut Context) -> Poll<()> {
+        while let Some(this) = self.this.as_ref().filter(|_| !self.data.is_empty()) {
+            let written = ready!(self.transfer.poll_write(context, this, self.at, &self.data));
+            match written
+                .and_then(|count| if count == 0 { Err(Errno::EIO.into()) } else { Ok(count) })
+            {
+                Ok(count) => {
+                    self.data.advance(count);
+                    self.at = self.at.after(count);
+                }
+                Err(error) => {
+                    self.end = Some(StreamError::LastOperationFailed(error.into()));
+                    self.data.clear();
+                }
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// The stream may have the file's last reference.
+    async fn close(&mut self) {
+        if let Some(this) = self.this.take() {
+            let _ = self.mode.close(this).finish().await;
+        }
     }
 }
 
 #[async_trait]
-impl Pollable for Stream {
-    async fn ready(&mut self) {}
+impl Pollable for Input {
+    async fn ready(&mut self) {
+        let Input(stream) = self;
+        match &stream.this {
+            // Nothing is read ahead from a pipe, since it would be lost if the guest then dropped the stream.
+            Some(this) if this.is_pollable() && stream.end.is_none() => {
+                poll_fn(|context| this.file.poll_ready(context, Readiness::READABLE)).await;
+            }
+            Some(this) if stream.mode.hops(this) => {
+                poll_fn(|context| stream.poll_fill(context, CHUNK)).await
+            }
+            _ => {}
+        }
+    }
 }
 
 #[async_trait]
-impl InputStream for Stream {
+impl InputStream for Input {
     fn read(&mut self, len: usize) -> StreamResult<Bytes> {
-        self.check_open()?;
-        let file = &self.descriptor.file;
-        let data = read_some(len as u64, |buffer| match self.offset {
-            Some(offset) => file.read_at(buffer, offset),
-            None => file.read_next(buffer),
-        });
-        let data = data.map_err(|error| self.fail(error))?;
-        self.is_closed = data.is_empty() && len > 0;
-        self.check_open()?;
-        self.advance(data.len());
-        Ok(data.into())
+        let Input(stream) = self;
+        if len > 0 {
+            let _ = try_now(|context| stream.poll_fill(context, len));
+        }
+        stream.check_open()?;
+        Ok(stream.data.split_to(len.min(stream.data.len())))
     }
 
     async fn blocking_read(&mut self, len: usize) -> StreamResult<Bytes> {
+        if len > 0 {
+            poll_fn(|context| self.0.poll_fill(context, len)).await;
+        }
         self.read(len)
+    }
+
+    async fn cancel(&mut self) {
+        self.0.close().await;
     }
 }
 
 #[async_trait]
-impl OutputStream for Stream {
+impl Pollable for Output {
+    async fn ready(&mut self) {
+        poll_fn(|context| self.0.poll_drain(context)).await;
+    }
+}
+
+#[async_trait]
+impl OutputStream for Output {
     fn write(&mut self, data: Bytes) -> StreamResult<()> {
-        self.check_open()?;
-        let mut rest = &data[..];
-        while !rest.is_empty() {
-            let written = match self.offset {
-                Some(offset) => self.descriptor.file.write_at(rest, offset),
-                None => self.descriptor.file.append(rest),
-            };
-            let count = match written {
-                Ok(0) => return Err(self.fail(Errno::EIO.into())),
-                written => written.map_err(|error| self.fail(error))?,
-            };
-            self.advance(count);
-            rest = &rest[count..];
+        let Output(stream) = self;
+        stream.check_open()?;
+        if !stream.data.is_empty() {
+            return Err(StreamError::trap("`check-write` has permitted no write"));
         }
-        Ok(())
+        stream.data = data;
+        let _ = try_now(|context| stream.poll_drain(context));
+        stream.check_open()
     }
 
     fn flush(&mut self) -> StreamResult<()> {
-        self.check_open()
+        self.0.check_open()
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        self.check_open().map(|()| CHUNK)
+        let is_drained = try_now(|context| self.0.poll_drain(context)).is_ready();
+        self.0.check_open().map(|()| if is_drained { CHUNK } else { 0 })
     }
 
     async fn blocking_write_and_flush(&mut self, data: Bytes) -> StreamResult<()> {
-        self.write(data)
+        self.ready().await;
+        self.write(data)?;
+        self.ready().await;
+        self.0.check_open()
+    }
+
+    async fn cancel(&mut self) {
+        // A file gets all that was written to it. A full pipe may never take the rest.
+        if self.0.transfer.has_hopped() {
+            self.ready().await;
+        }
+        self.0.close().await;
     }
 }

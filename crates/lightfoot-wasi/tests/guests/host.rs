@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use lightfoot::{Task, Tmpfs};
-use lightfoot_wasi::{Files, p1, p2};
+use lightfoot_wasi::{Files, p1, p2, p3};
 use wasmtime::component::{self, Component};
 use wasmtime::{Engine, Linker, Module, Result, Store, TypedFunc};
 use wasmtime_wasi::p1::WasiP1Ctx;
@@ -15,6 +15,7 @@ use wasmtime_wasi::{FsPerms, I32Exit, WasiCtx, WasiCtxView, WasiView};
 pub enum Program {
     Preview1(Module),
     Preview2(Component),
+    Preview3(Component),
 }
 
 pub enum Filesystem {
@@ -39,6 +40,7 @@ enum Entry {
     StartAsync(TypedFunc<(), ()>),
     Run(sync::Command),
     RunAsync(Command),
+    RunConcurrent(wasmtime_wasi::p3::bindings::Command),
 }
 
 pub struct Guest {
@@ -48,15 +50,22 @@ pub struct Guest {
 }
 
 /// Builds `programs/NAME.c`.
-pub fn build(name: &str) -> Vec<u8> {
+pub fn build(name: &str, preview: u8) -> Vec<u8> {
     let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guests/programs");
-    test_support::wasm::module(&programs.join(name).with_extension("c"))
+    let source = programs.join(name).with_extension("c");
+    match preview {
+        3 => test_support::wasm::reactor(&source, &programs.join("preview3.h")),
+        _ => test_support::wasm::module(&source),
+    }
 }
 
 impl Program {
     pub fn new(engine: &Engine, module: &[u8], preview: u8) -> Program {
         match preview {
             1 => Program::Preview1(Module::new(engine, module).unwrap()),
+            3 => Program::Preview3(
+                Component::new(engine, test_support::wasm::component_3(module)).unwrap(),
+            ),
             _ => Program::Preview2(
                 Component::new(engine, test_support::wasm::component(module)).unwrap(),
             ),
@@ -83,6 +92,7 @@ impl Program {
         let (store, entry) = match self {
             Program::Preview1(module) => start_module(module, state, is_ours, is_async)?,
             Program::Preview2(component) => start_component(component, state, is_ours, is_async)?,
+            Program::Preview3(component) => start_concurrent(component, state, is_ours)?,
         };
         Ok(Guest { store, entry, output })
     }
@@ -124,11 +134,12 @@ fn start_component(
     let mut linker = component::Linker::<State>::new(component.engine());
     if is_async {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        is_ours
+            .then(|| p2::add_to_linker_async(&mut linker, |state| &mut state.files))
+            .transpose()?;
     } else {
         wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
-    }
-    if is_ours {
-        p2::add_to_linker(&mut linker, |state| &mut state.files)?;
+        is_ours.then(|| p2::add_to_linker(&mut linker, |state| &mut state.files)).transpose()?;
     }
     let entry = if is_async {
         Entry::RunAsync(in_tokio(Command::instantiate_async(&mut store, component, &linker))?)
@@ -138,16 +149,51 @@ fn start_component(
     Ok((store, entry))
 }
 
+fn start_concurrent(
+    component: &Component,
+    state: State,
+    is_ours: bool,
+) -> Result<(Store<State>, Entry)> {
+    let mut store = Store::new(component.engine(), state);
+    let mut linker = component::Linker::<State>::new(component.engine());
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wasmtime_wasi::p3::add_to_linker(&mut linker)?;
+    if is_ours {
+        p2::add_to_linker_async(&mut linker, |state| &mut state.files)?;
+        p3::add_to_linker(&mut linker, |state| &mut state.files)?;
+    }
+    let command =
+        wasmtime_wasi::p3::bindings::Command::instantiate_async(&mut store, component, &linker);
+    let entry = Entry::RunConcurrent(in_tokio(command)?);
+    Ok((store, entry))
+}
+
 impl Guest {
     /// What it printed. A trap is an error, and so is any status but 0.
     pub fn run(&mut self) -> Result<String> {
+        let ended = match &self.entry {
+            Entry::Start(start) => start.call(&mut self.store, ()).map(Ok),
+            Entry::Run(command) => command.wasi_cli_run().call_run(&mut self.store),
+            _ => return in_tokio(self.run_async()),
+        };
+        self.output(ended)
+    }
+
+    pub async fn run_async(&mut self) -> Result<String> {
         let store = &mut self.store;
         let ended = match &self.entry {
-            Entry::Start(start) => start.call(store, ()).map(Ok),
-            Entry::StartAsync(start) => in_tokio(start.call_async(store, ())).map(Ok),
-            Entry::Run(command) => command.wasi_cli_run().call_run(store),
-            Entry::RunAsync(command) => in_tokio(command.wasi_cli_run().call_run(store)),
+            Entry::StartAsync(start) => start.call_async(store, ()).await.map(Ok),
+            Entry::RunAsync(command) => command.wasi_cli_run().call_run(store).await,
+            Entry::RunConcurrent(command) => store
+                .run_concurrent(async |store| command.wasi_cli_run().call_run(store).await)
+                .await
+                .flatten(),
+            _ => panic!("the store is not async"),
         };
+        self.output(ended)
+    }
+
+    fn output(&self, ended: Result<Result<(), ()>>) -> Result<String> {
         let output = String::from_utf8_lossy(&self.output.contents()).into_owned();
         match ended.and_then(|status| status.map_err(|()| I32Exit(1).into())) {
             Err(error) if !matches!(error.downcast_ref(), Some(I32Exit(0))) => {

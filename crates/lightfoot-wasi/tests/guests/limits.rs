@@ -32,7 +32,7 @@ fn inodes_run_out() {
 
 #[test]
 fn descriptors_run_out_before_anything_is_created() {
-    for (preview, error) in [(1, "9, then EMFILE"), (2, "9, then EDQUOT")] {
+    for (preview, error) in [(1, "9, then EMFILE"), (2, "9, then EDQUOT"), (3, "9, then EDQUOT")] {
         let task = memory();
         let output = run("rules", preview, "descriptors", with_descriptors(&task, 10));
         assert_eq!(results(&output), [error, "0"]);

@@ -10,3 +10,4 @@ mod posix;
 mod rules;
 mod scene;
 mod stock;
+mod waiting;

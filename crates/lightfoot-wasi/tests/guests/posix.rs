@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use lightfoot::{MountOptions, Overlay, Permissions, Subscription, Task, Tmpfs};
 
-use crate::scene::{PREVIEWS, memory, real, results, run, whole};
+use crate::scene::{memory, real, results, run, whole};
 
 #[test]
 fn a_guest_that_removes_files_while_it_lists_them_sees_them_all() {
@@ -35,7 +35,7 @@ fn vectors_allocation_synchronous_writes_and_numbering_are_posix_s() {
 
 #[test]
 fn mounts_are_told_apart_and_devices_work() {
-    for preview in PREVIEWS {
+    for preview in [1, 2] {
         let task = memory();
         task.create_dir("/other").unwrap();
         task.mount_with("/other", Tmpfs::new(), MountOptions::new().devices(true)).unwrap();

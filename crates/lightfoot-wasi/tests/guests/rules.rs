@@ -43,6 +43,34 @@ fn every_way_out_is_refused_as_on_stock_wasmtime() {
 }
 
 #[test]
+fn an_absolute_symlink_resolves_inside_the_preopened_directory() {
+    for preview in PREVIEWS {
+        let dir = tempfile::tempdir().unwrap();
+        for task in [memory(), real(&dir)] {
+            plant_ways_out(&task, Path::new("/"));
+            let mut outside = tree(&task, "/");
+            let files = Files::new(task.clone()).preopen("/inside", "/").unwrap();
+            let on = Filesystem::Lightfoot(files.allow_absolute_symlinks(true));
+            let output = run("rules", preview, "absolute", on);
+            let inside = ["ELOOP", "0", "0", "made", "8", "ENOTDIR"];
+            assert_eq!(
+                results(&output),
+                [&["ENOENT"; 6 * 7][..], &["EPERM"; 4], &inside].concat(),
+                "{output}"
+            );
+            assert_eq!(task.read_to_string("/inside/dir/moved").unwrap(), "made");
+
+            let mut after = tree(&task, "/");
+            for snapshot in [&mut outside, &mut after] {
+                snapshot.0.retain(|path, _| !path.starts_with(b"/inside"));
+            }
+            assert!(after.0.len() >= 2);
+            after.assert_equals(&outside, "outside");
+        }
+    }
+}
+
+#[test]
 fn nothing_changes_through_a_read_only_directory_or_mount() {
     for (preview, is_mount) in PREVIEWS.into_iter().flat_map(|one| [(one, false), (one, true)]) {
         let task = memory();

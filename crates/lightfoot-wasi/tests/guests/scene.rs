@@ -11,7 +11,7 @@ use wasmtime::{Config, Engine, OptLevel};
 
 use crate::host::{Filesystem, Program, build};
 
-pub const PREVIEWS: [u8; 2] = [1, 2];
+pub const PREVIEWS: [u8; 3] = [1, 2, 3];
 
 pub static ENGINE: LazyLock<Engine> =
     LazyLock::new(|| Engine::new(Config::new().cranelift_opt_level(OptLevel::None)).unwrap());
@@ -22,10 +22,10 @@ pub fn program(name: &'static str, preview: u8) -> &'static Program {
     static PROGRAMS: LazyLock<Mutex<Programs>> = LazyLock::new(Mutex::default);
     let new = || &*Box::leak(Box::default());
     let slot = *PROGRAMS.lock().unwrap().entry((name, preview)).or_insert_with(new);
-    slot.get_or_init(|| Program::new(&ENGINE, &build(name), preview))
+    slot.get_or_init(|| Program::new(&ENGINE, &build(name, preview), preview))
 }
 
-/// What the guest prints in a synchronous store.
+/// What the guest prints in a synchronous store, which preview 3 does without.
 #[track_caller]
 pub fn run(name: &'static str, preview: u8, case: &str, on: Filesystem) -> String {
     program(name, preview).start(on, false, &[case]).unwrap().run().unwrap()

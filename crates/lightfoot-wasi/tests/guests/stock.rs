@@ -26,7 +26,7 @@ fn agree(name: &'static str, preview: u8, case: &str) -> String {
     expected
 }
 
-fn agree_under_both(case: &str, sample: &str) {
+fn agree_under_all(case: &str, sample: &str) {
     for preview in PREVIEWS {
         let output = agree("ordinary", preview, case);
         assert!(output.contains(sample), "{output}");
@@ -35,22 +35,24 @@ fn agree_under_both(case: &str, sample: &str) {
 
 #[test]
 fn in_reading_writing_and_appending() {
-    agree_under_both("contents", "/file holds: Hello___end!\n");
+    agree_under_all("contents", "/file holds: Hello___end!\n");
 }
 
 #[test]
 fn in_names_links_and_listings() {
-    agree_under_both("names", "entry-299 ");
+    agree_under_all("names", "entry-299 ");
 }
 
 #[test]
 fn in_times() {
-    agree_under_both("times", "3000.000000004\n2000.999999999\n");
+    agree_under_all("times", "3000.000000004\n2000.999999999\n");
 }
 
 #[test]
 fn in_polling_and_in_renumbering_the_standard_streams() {
-    agree_under_both("streams", "some input\n");
+    for preview in [1, 2] {
+        assert!(agree("ordinary", preview, "streams").contains("some input\n"));
+    }
 }
 
 #[test]

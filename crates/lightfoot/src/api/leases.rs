@@ -86,6 +86,11 @@ impl Handle {
         self.0.mounted_backend().traits.seeds
     }
 
+    /// Whether a call on its filesystem may wait for a server.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.0.sb().protocol.is_remote
+    }
+
     /// How many overlays a call on its filesystem passes through.
     pub(crate) fn overlay_depth(&self) -> usize {
         self.0.mounted_backend().traits.overlay_depth

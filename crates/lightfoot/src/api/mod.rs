@@ -34,7 +34,7 @@ pub use handle::Handle;
 pub use interrupt::Interrupt;
 pub use location::{Location, ToLocation};
 pub use open_options::OpenOptions;
-pub use poll::{PollFile, poll};
+pub use poll::{PollFile, poll, without_waiting};
 pub use program::Program;
 pub use read_dir::{DirEntry, ReadDir};
 pub use spawn::TaskBuilder;

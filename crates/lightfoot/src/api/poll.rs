@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::File;
+use crate::backend::refusing_to_wait;
 use crate::ops::poll::readiness;
 use crate::sync::block_on;
 use crate::types::{Errno, Readiness, Result};
@@ -61,7 +62,32 @@ pub fn poll(files: &mut [PollFile], timeout: Option<Duration>) -> Result<usize> 
     Ok(ready.map_err(|_| Errno::EINTR)?.unwrap_or(0))
 }
 
+/// Runs `work`, whose calls on this thread fail with EAGAIN rather than wait for a pipe, a stream, or the server of a
+/// [remote](crate::backend::Traits::remote) filesystem such as NFS. An executor's thread can so make the calls that are
+/// quick, and leave the others to a thread that may block, or to [`File::poll_ready`].
+///
+/// ```
+/// use lightfoot::{Errno, OpenFlags, Task, Tmpfs, without_waiting};
+///
+/// let (reader, _writer) = Task::new(Tmpfs::new()).pipe(OpenFlags::empty())?;
+/// assert_eq!(without_waiting(|| reader.read_next(&mut [0; 10])).unwrap_err(), Errno::EAGAIN);
+/// # Ok::<(), lightfoot::Error>(())
+/// ```
+///
+/// A call that fails so has changed nothing; a convenience that makes several, such as `copy_tree`, may have. A lookup that
+/// is cached succeeds. Closing a file, taking a lock and [`poll`] still wait, and so does a call on a local disk.
+#[inline]
+pub fn without_waiting<T>(work: impl FnOnce() -> T) -> T {
+    refusing_to_wait(true, work)
+}
+
 impl File {
+    /// Whether its filesystem is [remote](crate::backend::Traits::remote), so that closing it may wait for a server.
+    #[inline]
+    pub fn is_remote(&self) -> bool {
+        self.open.place.sb().protocol.is_remote
+    }
+
     /// [`poll`] for a future: what the file is ready for, or else the context's waker is woken when that may
     /// have changed. Open the file with `NONBLOCK`, and call this when a read or write is EAGAIN.
     ///

@@ -14,6 +14,7 @@ mod interface;
 mod invalidator;
 mod lease;
 mod link;
+mod no_wait;
 mod protocol;
 mod refusing;
 mod request;
@@ -48,3 +49,4 @@ pub use crate::types::{Attributes, Privacy};
 pub fn folded(name: &[u8]) -> Vec<u8> {
     crate::types::fold(name).into_vec()
 }
+pub(crate) use no_wait::{refuses_to_wait, refusing_to_wait};

@@ -95,6 +95,8 @@ pub(crate) struct Protocol {
     pub(crate) has_file_flags: bool,
     /// Locks are also taken at the source.
     pub(crate) shares_locks: bool,
+    /// Its methods may wait for a server.
+    pub(crate) is_remote: bool,
     pub(crate) naming: Naming,
     /// If it folds case: each entry is sure to have its name's stored spelling.
     pub(crate) tells_spellings: bool,
@@ -111,6 +113,7 @@ impl Protocol {
         acls: Acls::None,
         has_file_flags: false,
         shares_locks: false,
+        is_remote: false,
         tells_spellings: false,
         naming: Naming { folds_case: false, is_windows: false },
     };

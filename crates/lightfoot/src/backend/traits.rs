@@ -147,6 +147,12 @@ impl Traits {
         self.with(|protocol| protocol.shares_locks = true)
     }
 
+    /// The back end's methods may wait for a server. So under [`without_waiting`](crate::without_waiting) the core
+    /// calls none of them, except to close a file or to forget a node.
+    pub fn remote(self) -> Traits {
+        self.with(|protocol| protocol.is_remote = true)
+    }
+
     /// Names that differ only in case or in Unicode's normal form are one name, as in
     /// [`Tmpfs::casefold`](crate::Tmpfs::casefold). The back end must tell names apart as [`folded`](super::folded) does.
     ///

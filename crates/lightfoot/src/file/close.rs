@@ -13,7 +13,7 @@ use std::ops::Deref;
 use once_cell::race::OnceBox;
 
 use super::{FileKind, OpenFile, SharedFile};
-use crate::backend::hide_error;
+use crate::backend::{hide_error, refusing_to_wait};
 use crate::locks::Owner;
 use crate::mount::Mount;
 use crate::node::prune;
@@ -164,8 +164,11 @@ impl OpenFile {
             std::mem::forget(state);
             return Err(error);
         }
-        let op = Mount::begin_close(self.place.mount.held(), &self.opener)?;
-        op.driver.close(&op.call, op.read_target(&self.place.entry).arg(), state)
+        // A close cannot be tried again, so it waits if it has to.
+        refusing_to_wait(false, || {
+            let op = Mount::begin_close(self.place.mount.held(), &self.opener)?;
+            op.driver.close(&op.call, op.read_target(&self.place.entry).arg(), state)
+        })
     }
 }
 

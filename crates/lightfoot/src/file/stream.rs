@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::OpenFile;
-use crate::backend::{Call, Caller, Stream};
+use crate::backend::{Call, Caller, Stream, refuses_to_wait};
 use crate::mount::Place;
 use crate::names::Entry;
 use crate::node::{Extension, Node};
@@ -45,7 +45,7 @@ impl StreamFile {
         let is_again =
             |result: &Result<usize>| result.as_ref().is_err_and(|error| *error == Errno::EAGAIN);
         let first = transfer(&call);
-        if !is_again(&first) || file.flags().contains(OpenFlags::NONBLOCK) {
+        if !is_again(&first) || file.flags().contains(OpenFlags::NONBLOCK) || refuses_to_wait() {
             return first;
         }
         call.wait(|waker| {

@@ -5,7 +5,7 @@ use super::observers::Notice;
 use super::superblock::RenameLock;
 use super::target::CallTarget;
 use super::{Entry, Name, Superblock};
-use crate::backend::{Call, Caller, Credentials, Writes};
+use crate::backend::{Call, Caller, Credentials, Writes, refuses_to_wait};
 use crate::node::{DynBackend, MountedBackend, Node, NodeLock};
 use crate::sync::{Gate, Held, Idea, Pass, Shared, pin};
 use crate::types::{Access, Errno, Packed, Result, Rights, Timestamp};
@@ -29,13 +29,17 @@ pub(crate) struct Child {
 }
 
 impl<'a> ActiveCall<'a> {
-    /// EIO if the gate is closed.
+    /// EIO if the gate is closed. EAGAIN if the call could wait for a server and the thread refuses to; nothing has
+    /// been changed by then.
     #[inline(always)]
     pub(crate) fn new(
         sb: Held<'a, Superblock>,
         gate: &'a Gate,
         caller: &'a Caller,
     ) -> Result<ActiveCall<'a>> {
+        if sb.protocol.is_remote && refuses_to_wait() {
+            return Err(Errno::EAGAIN.into());
+        }
         ActiveCall::through(gate, sb, gate, caller)
     }
 

@@ -4,7 +4,7 @@ use std::task::{Poll, Waker};
 
 use super::io::update_access_time;
 use super::stream::anonymous_attributes;
-use crate::backend::hide_error;
+use crate::backend::{hide_error, refuses_to_wait};
 use crate::file::{FileKind, OpenFile, SharedFile};
 use crate::mount::Place;
 use crate::names::Entry;
@@ -34,6 +34,11 @@ pub(crate) fn create(context: Held<Context>, flags: OpenFlags) -> Result<[Shared
 pub(super) fn open(context: Held<Context>, place: &Place, flags: OpenFlags) -> Result<SharedFile> {
     if !flags.reads() && !flags.writes() {
         return Err(Errno::EINVAL.into());
+    }
+    // The other side would notice an open that is given up, so this does not even look for it.
+    if refuses_to_wait() && !flags.contains(OpenFlags::NONBLOCK) && flags.reads() != flags.writes()
+    {
+        return Err(Errno::EAGAIN.into());
     }
     let opened = open_end(context, place, flags | OpenFlags::LARGEFILE);
     opened.inspect_err(|_| prune(place.node().address()))
@@ -70,7 +75,7 @@ fn step<T>(file: &OpenFile, mut poll: impl FnMut(Option<&Waker>) -> Poll<T>) -> 
     if file.place.mount.is_aborted() {
         return Err(Errno::EIO);
     }
-    let may_wait = || !file.flags().contains(OpenFlags::NONBLOCK);
+    let may_wait = || !file.flags().contains(OpenFlags::NONBLOCK) && !refuses_to_wait();
     match poll(None) {
         Poll::Ready(value) => Ok(value),
         Poll::Pending if !may_wait() => Err(Errno::EAGAIN),

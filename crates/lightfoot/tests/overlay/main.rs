@@ -9,6 +9,7 @@ mod faults;
 mod fixtures;
 mod hidden;
 mod interrupted;
+mod mount_points;
 mod partial;
 mod races;
 mod random;

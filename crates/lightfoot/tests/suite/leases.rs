@@ -207,3 +207,21 @@ fn a_cached_path_does_not_borrow_the_lease_of_its_directory_s_new_name() {
     assert!(warm(&task, "/new"));
     assert!(!late.finish().unwrap());
 }
+
+#[test]
+fn without_waiting_a_remote_filesystem_answers_only_from_the_cache() {
+    let source = tree(&[]);
+    source.write("/file", "text").unwrap();
+    let task =
+        Remote::new(source.clone()).with(|it| it.traits = Traits::cached().remote()).mounted();
+    let length = || lightfoot::without_waiting(|| task.metadata("/file")).map(|found| found.len());
+    assert_eq!(length().unwrap_err(), Errno::EAGAIN);
+    task.metadata("/file").unwrap();
+    assert_eq!(length().unwrap(), 4);
+    assert_eq!(
+        lightfoot::without_waiting(|| task.remove_file("/file")).unwrap_err(),
+        Errno::EAGAIN
+    );
+    assert!(source.exists("/file").unwrap());
+    task.remove_file("/file").unwrap();
+}

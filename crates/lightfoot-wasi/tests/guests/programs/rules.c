@@ -42,6 +42,38 @@ static void escapes(void) {
     RAW(__wasi_path_filestat_get(fd, 0, "../file", &status));
 }
 
+// With absolute symlinks allowed, in a directory that has `file` and `sub`, and whose parent has `secret` and `empty`.
+static void absolute(void) {
+    const char *targets[] = {"/", "/..", "//sub/../../..", "/up", "/sub/deep", "/absolute/../inside/.."};
+    __wasi_fd_t sub;
+    MUST(-__wasi_path_open(3, 0, "sub", __WASI_OFLAGS_DIRECTORY, 0, 0, 0, &sub));
+    for (int at = 0; at < 6; at++) {
+        MUST(-__wasi_path_symlink(targets[at], sub, "top"));
+        RAW(__wasi_path_open(sub, FOLLOW, "top/secret", 0, READ, 0, 0, &fd));
+        RAW(__wasi_path_filestat_get(3, 0, "sub/top/../secret", &status));
+        RAW(__wasi_path_filestat_set_times(sub, 0, "top/secret", 0, 0, __WASI_FSTFLAGS_MTIM));
+        RAW(__wasi_path_remove_directory(sub, "top/empty"));
+        RAW(__wasi_path_unlink_file(sub, "top/../secret"));
+        RAW(__wasi_path_rename(sub, "top/secret", 3, "taken"));
+        RAW(__wasi_path_link(sub, FOLLOW, "top/secret", 3, "taken"));
+        MUST(-__wasi_path_unlink_file(sub, "top"));
+    }
+    // Until a path meets an absolute symlink, the usual rule holds.
+    RAW(__wasi_path_filestat_get(sub, 0, "../file", &status));
+    RAW(__wasi_path_filestat_get(3, 0, "up/inside/absolute/file", &status));
+    RAW(__wasi_path_filestat_get(3, 0, "/file", &status));
+    RAW(__wasi_path_rename(3, "absolute/file", 3, "../taken"));
+
+    MUST(symlink("/loop", "/loop") | symlink("/sub/new", "/dangling") | symlink("../absolute", "/sub/relative"));
+    OPEN(open("/loop", O_RDONLY));
+    put("/dangling", "made");
+    SHOW(mkdir("/sub/relative/dir", 0777));
+    SHOW(rename("/absolute/sub/new", "/sub/relative/dir/moved"));
+    print_file("/absolute/../dir/moved");
+    SHOW(readlink("/absolute/dangling", (char *)data, sizeof data));
+    SHOW(rename("/absolute/", "/absolute/other"));
+}
+
 static void link_through_symlink(void) {
     MUST(-__wasi_path_symlink("../secret", 3, "planted"));
     RAW(__wasi_path_link(3, FOLLOW, "planted", 3, "taken"));
@@ -94,6 +126,7 @@ static void descriptors(void) {
 
 int main(int argc, char **argv) {
     CASE(escapes);
+    CASE(absolute);
     CASE(link_through_symlink);
     CASE(read_only);
     CASE(bytes);

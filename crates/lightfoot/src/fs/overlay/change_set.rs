@@ -20,7 +20,7 @@ use super::store::{UpperAccess, UpperDir};
 #[cfg(target_os = "linux")]
 use super::view::Lower;
 use super::view::MergedFs;
-use crate::types::{AsBytes, Errno, Error, Result, fold_alike};
+use crate::types::{AsBytes, Errno, Error, FileType, Result, fold_alike};
 
 /// What an overlay has changed. Clones are the same set.
 ///
@@ -140,6 +140,16 @@ impl ChangeSet {
         Applier::run(self.fs()?, true, |applier| {
             spellings.iter().try_for_each(|path| applier.revert(path))
         })
+    }
+
+    /// Shows an empty directory or file at `path` that is no change, and is not stored. It is only there to be mounted
+    /// on, and lasts as long as the overlay.
+    ///
+    /// # Errors
+    /// EEXIST if something is there. ENOENT or ENOTDIR unless its parent is a directory, reached through no symlink.
+    /// EINVAL for any other type of file.
+    pub fn add_mount_point(&self, path: impl AsBytes, file_type: FileType) -> Result<()> {
+        self.fs()?.add_mount_point(&tidied(path.as_path_bytes()), file_type)
     }
 
     /// `path` alone, or if the tree folds case, each of its spellings that has a change at or below it.

@@ -154,6 +154,7 @@ impl Backend for Overlay {
             ..Traits::cached().kind("overlay").silent_reads().file_flags().with(|protocol| {
                 (protocol.acls, protocol.naming) = (Acls::Coupled, self.0.lower.naming());
                 protocol.tells_spellings = true;
+                protocol.is_remote = self.0.lower.root().is_remote();
             })
         }
     }
@@ -176,7 +177,16 @@ impl Backend for Overlay {
                 view.find(&parent, name, fresh).map(|(outcome, lease)| (outcome, lease, None))?
             };
             let lease = if uncached { Lease::NEVER } else { lease };
-            let Some(merged) = outcome.found() else { return Ok(Lookup::Absent(lease)) };
+            let Some(merged) = outcome.found() else {
+                let Some(own) = self.0.mount_points.find(&dir, name) else {
+                    return Ok(Lookup::Absent(lease));
+                };
+                return Ok(Lookup::Found(Found::new(
+                    self.0.nodes.get(own.ino, 0, None),
+                    own,
+                    lease,
+                )));
+            };
             let lower_location =
                 merged.original.as_ref().filter(|_| merged.is_at_origin).map(|original| {
                     LowerLocation {
@@ -197,7 +207,10 @@ impl Backend for Overlay {
     }
 
     fn attributes(&self, _: &Call, node: Ref) -> Result<(Attributes, Lease)> {
-        self.0.view(|view| view.merged(&node)).map(|(merged, lease)| (merged.attributes, lease))
+        let merged = self.0.view(|view| view.merged(&node));
+        merged.map(|(merged, lease)| (merged.attributes, lease)).or_else(|error| {
+            self.0.mount_points.attributes(&node).map(|own| (own, Lease::FOREVER)).ok_or(error)
+        })
     }
 
     fn read_dir(
@@ -213,6 +226,7 @@ impl Backend for Overlay {
         let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
             self.0.inject(Operation::List, dir)?;
             let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
+            self.0.mount_points.add_to_listing(&dir, &mut names);
             names.sort_by_cached_key(cookie_of);
             let names = Arc::new(names);
             self.0.long_listings.keep(&mut open.cursor.lock(), &names);
@@ -365,6 +379,7 @@ impl Backend for Overlay {
     fn remove(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
         let _changing =
             self.0.begin_name(Operation::Remove, dir, Some(name), node.metadata().is_dir())?;
+        self.0.mount_points.check_none_in(&node)?;
         self.0.mutation().remove(at(dir, name), &node)
     }
 
@@ -373,7 +388,12 @@ impl Backend for Overlay {
         self.0.inject_rename([from, to], rename.node.metadata().is_dir())?;
         let (_changing, other) =
             (self.0.begin_change()?, rename.replaced.map(|other| &**other.get()));
-        self.0.mutation().rename(from, &rename.node, to, other, rename.mode == RenameMode::Exchange)
+        let is_exchange = rename.mode == RenameMode::Exchange;
+        other
+            .filter(|_| !is_exchange)
+            .map(|old| self.0.mount_points.check_none_in(old))
+            .transpose()?;
+        self.0.mutation().rename(from, &rename.node, to, other, is_exchange)
     }
 
     fn get_xattr(&self, _: &Call, node: Ref, name: &[u8]) -> Result<Vec<u8>> {

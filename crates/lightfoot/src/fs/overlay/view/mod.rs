@@ -25,6 +25,7 @@ mod listing;
 mod lower;
 mod merge_dirs;
 mod merged;
+mod mount_points;
 mod mutation;
 mod names;
 mod node;
@@ -53,6 +54,7 @@ use crate::sync::{Creator, Critical, Length, LongMutex, RwLock, RwLockReadGuard}
 use crate::types::{Clock, CoarseClock, Errno, Error, Result, Seeds, Timestamp, fork_of};
 use faults::FaultRules;
 use listing::LongListings;
+use mount_points::MountPoints;
 use node::NodeTable;
 use stack::OwnedLower;
 
@@ -73,6 +75,7 @@ pub(crate) struct MergedFs {
     writers: LongMutex<HashMap<u64, usize>>,
     long_listings: LongListings,
     faults: FaultRules,
+    mount_points: MountPoints,
     /// It invalidates what the core has cached of this filesystem.
     invalidator: Invalidator,
     clock: Option<Arc<dyn Clock>>,
@@ -107,6 +110,7 @@ impl MergedFs {
             writers: Default::default(),
             long_listings: Default::default(),
             faults: Default::default(),
+            mount_points: Default::default(),
             invalidator: Default::default(),
             clock,
             seeds,
