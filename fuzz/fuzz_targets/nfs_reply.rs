@@ -15,7 +15,8 @@ const TRANSFER: usize = 64;
 /// Checks what the client goes on to rely on.
 fn decode(results: &[u8]) {
     let input = || Decoder(results);
-    let _ = (mount::port(&mut input()), mount::root(&mut input()));
+    let _ = (mount::port(&mut input()), mount::port_in_address(&mut input()));
+    let _ = (mount::root(&mut input()), reply::root_attributes(&mut input()));
     let _ = (reply::changed(&mut input()), reply::lookup(&mut input()), reply::made(&mut input()));
     let _ = (reply::rename(&mut input()), reply::link(&mut input()), reply::commit(&mut input()));
     let _ = (reply::access(&mut input(), true), reply::read_link(&mut input()));
@@ -23,9 +24,8 @@ fn decode(results: &[u8]) {
     if let Ok(attributes) = reply::get_attributes(&mut input()) {
         assert!(attributes.size <= i64::MAX as u64 && attributes.mode <= 0o7777);
     }
-    if let Ok((from_end, is_last)) = reply::read(&mut input(), TRANSFER) {
+    if let Ok((from_end, _)) = reply::read(&mut input(), TRANSFER) {
         assert!(from_end.end <= results.len() && from_end.len() <= TRANSFER);
-        assert!(is_last || !from_end.is_empty());
     }
     if let Ok(written) = reply::write(&mut input(), TRANSFER) {
         assert!((1..=TRANSFER).contains(&written.count));

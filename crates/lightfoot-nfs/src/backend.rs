@@ -19,7 +19,7 @@ use lightfoot::{
 use crate::Options;
 use crate::address::Address;
 use crate::client::Client;
-use crate::export::{self, Export, MOUNT_TIMEOUT};
+use crate::export::{Export, Greeting, MOUNT_TIMEOUT};
 use crate::lock::Mutex;
 use crate::node::Node;
 use crate::open_file::OpenFile;
@@ -127,17 +127,15 @@ impl Options {
             self.root_as =
                 Some(Credentials::new(address.uid.unwrap_or(uid), address.gid.unwrap_or(gid)));
         }
-        let export = Export::mount(&address, self.wants_reserved_port)?;
-        let stream = export.nfs.dial(None, MOUNT_TIMEOUT).inspect_err(|_| export.unmount())?;
-        let (mut root, limits) = export.query_root(&stream).map_err(|error| {
-            export.unmount();
-            export::mount_error(&address, export::has_reserved_port(&stream), &error)
-        })?;
+        let (export, Greeting { stream, mut root, root_mask, limits }) =
+            Export::mount(&address, self.wants_reserved_port)?;
+        root.ino ^= root_mask;
         root.block_size = limits.write as u32;
         let client = Arc::new(Client {
             connection: Connection::start(export.nfs, stream, &self)?,
             options: self,
             limits,
+            root_mask,
             nodes: Arc::default(),
             silly_names: SillyNames::new(),
             uncommitted: Arc::default(),

@@ -18,6 +18,7 @@ pub struct Client {
     pub connection: Arc<Connection>,
     pub options: Options,
     pub limits: Limits,
+    pub root_mask: u64,
     pub nodes: Arc<Nodes>,
     pub silly_names: SillyNames,
     /// The memory taken by uncommitted writes, over all files.
@@ -28,6 +29,11 @@ pub struct Client {
 }
 
 impl Client {
+    /// The inode number to show for that in a reply's attributes. In the root's filesystem it is the server's file id.
+    pub fn ino(&self, masked: u64) -> u64 {
+        masked ^ self.root_mask
+    }
+
     /// Makes a call that changes nothing.
     pub fn call(&self, caller: Caller, request: Request) -> Result<Reply> {
         caller.check()?;

@@ -24,50 +24,68 @@ pub struct Export {
     path: Vec<u8>,
 }
 
+/// What the NFS service has said on the first connection.
+pub struct Greeting {
+    pub stream: TcpStream,
+    pub root: Attributes,
+    /// The mask of the root's filesystem. See [`Client::ino`](crate::client::Client::ino).
+    pub root_mask: u64,
+    pub limits: Limits,
+}
+
 impl Export {
-    pub fn mount(address: &Address, wants_reserved_port: bool) -> Result<Export> {
+    /// Tries the host's addresses in turn, as `mount.nfs` does: an export may be open to one family only.
+    pub fn mount(address: &Address, wants_reserved_port: bool) -> Result<(Export, Greeting)> {
         let host = &address.host;
         let unknown =
             |cause| Error::with_reason(Errno::EIO, format!("cannot find {host}: {cause}"));
-        let endpoint = |mut address: SocketAddr, program, port: Option<u16>| {
-            address.set_port(port.unwrap_or(0));
-            Endpoint { address, program, wants_reserved_port }
-        };
         let mut failure = unknown("it has no address".into());
         for server in (&**host, 0).to_socket_addrs().map_err(|error| unknown(error.to_string()))? {
-            let mountd = endpoint(server, MOUNT, address.mount_port);
-            match mountd.dial(None, MOUNT_TIMEOUT) {
-                Ok(stream) => {
-                    let path = address.path.clone();
-                    let root =
-                        mountd.call_once(&stream, &mount::mount(&path), MOUNT_TIMEOUT, mount::root);
-                    let root = root.map_err(|error| {
-                        mount_error(address, has_reserved_port(&stream), &error)
-                    })?;
-                    let nfs = endpoint(server, NFS, address.nfs_port);
-                    return Ok(Export { root, nfs, mountd, path });
+            match Export::mount_at(server, address, wants_reserved_port) {
+                Err(error) if is_access_denied(&error) => failure = error,
+                // A refusal says more than that another address cannot be reached.
+                Err(error) if matches!(error.errno(), Errno::EIO | Errno::ETIMEDOUT) => {
+                    failure = if is_access_denied(&failure) { failure } else { error };
                 }
-                Err(error) => failure = error,
+                result => return result,
             }
         }
         Err(failure)
     }
 
-    /// Asks for the root's attributes and the server's limits. Nothing else may be using `stream`.
-    pub fn query_root(&self, stream: &TcpStream) -> Result<(Attributes, Limits)> {
-        let (nfs, root) = (&self.nfs, &self.root);
-        let limits = nfs.call_once(stream, &request::limits(root), MOUNT_TIMEOUT, reply::limits)?;
-        let attributes = nfs.call_once(
-            stream,
-            &request::get_attributes(root),
-            MOUNT_TIMEOUT,
-            reply::get_attributes,
-        )?;
-        if attributes.file_type.is_dir() {
-            Ok((attributes, limits))
-        } else {
-            Err(Errno::ENOTDIR.into())
+    fn mount_at(
+        server: SocketAddr,
+        address: &Address,
+        wants_reserved_port: bool,
+    ) -> Result<(Export, Greeting)> {
+        let endpoint = |program, port: Option<u16>| {
+            let mut address = server;
+            address.set_port(port.unwrap_or(0));
+            Endpoint { address, program, wants_reserved_port }
+        };
+        let (mountd, path) = (endpoint(MOUNT, address.mount_port), address.path.clone());
+        let stream = mountd.dial(None, MOUNT_TIMEOUT)?;
+        let root = mountd.call_once(&stream, &mount::mount(&path), MOUNT_TIMEOUT, mount::root);
+        let root = root.map_err(|error| mount_error(address, &stream, &error))?;
+        let export = Export { root, nfs: endpoint(NFS, address.nfs_port), mountd, path };
+        let greeting = export.greet(address).inspect_err(|_| export.unmount())?;
+        Ok((export, greeting))
+    }
+
+    fn greet(&self, address: &Address) -> Result<Greeting> {
+        let (nfs, stream) = (&self.nfs, self.nfs.dial(None, MOUNT_TIMEOUT)?);
+        let explain = |error| mount_error(address, &stream, &error);
+        let request = request::limits(&self.root);
+        let limits =
+            nfs.call_once(&stream, &request, MOUNT_TIMEOUT, reply::limits).map_err(explain)?;
+        let request = request::get_attributes(&self.root);
+        let (root, root_mask) = nfs
+            .call_once(&stream, &request, MOUNT_TIMEOUT, reply::root_attributes)
+            .map_err(explain)?;
+        if !root.file_type.is_dir() {
+            return Err(explain(Errno::ENOTDIR.into()));
         }
+        Ok(Greeting { stream, root, root_mask, limits })
     }
 
     /// Takes this client off the server's list of mounts. That list is advisory, so failure is not
@@ -84,13 +102,10 @@ impl Export {
     }
 }
 
-pub fn has_reserved_port(stream: &TcpStream) -> bool {
-    stream.local_addr().is_ok_and(|local| local.port() < 1024)
-}
-
 /// Adds the export's name to `error`. A server that demands a reserved port only answers "access
 /// denied", so that cause is suggested if it is possible.
-pub fn mount_error(address: &Address, had_reserved_port: bool, error: &Error) -> Error {
+fn mount_error(address: &Address, stream: &TcpStream, error: &Error) -> Error {
+    let had_reserved_port = stream.local_addr().is_ok_and(|local| local.port() < 1024);
     let mut reason = format!("cannot mount {}:{}", address.host, address.path.escape_ascii());
     reason.extend(error.reason().map(|cause| format!(": {cause}")));
     if !had_reserved_port && is_access_denied(error) {

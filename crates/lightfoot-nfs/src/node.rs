@@ -23,6 +23,7 @@ pub struct Node {
     /// The node is in the flusher's queue. This changes only under the lock of `writes`.
     pub(crate) is_scheduled: AtomicBool,
     pub(crate) handle: FileHandle,
+    pub(crate) ino: OnceLock<u64>,
     /// A symlink's target, which never changes.
     pub(crate) target: OnceLock<Box<[u8]>>,
     table: Arc<Nodes>,
@@ -48,6 +49,7 @@ impl Nodes {
             write_errors,
             is_scheduled: AtomicBool::new(false),
             handle,
+            ino: OnceLock::new(),
             target,
             table: Arc::clone(self),
         });

@@ -15,7 +15,7 @@ use crate::Options;
 use crate::node::Node;
 use crate::rpc::{Caller, Connection, PendingCall};
 use crate::wire::reply::Limits;
-use crate::wire::{reply, request};
+use crate::wire::{malformed, reply, request};
 
 const FIRST_AHEAD: u64 = 128 << 10;
 const MAX_AHEAD: u64 = 4 << 20;
@@ -74,13 +74,18 @@ impl ReadContext<'_> {
 
 impl Block {
     /// Waits for the reply. Returns the data, and whether the file ends there.
-    fn wait(&mut self, caller: Caller) -> Result<(&[u8], bool)> {
+    fn wait(&mut self, reading: &ReadContext) -> Result<(&[u8], bool)> {
         let data = match &mut self.data {
             Some(data) => data,
             empty => {
-                let reply = self.call.wait(caller)?;
+                let reply = self.call.wait(reading.caller)?;
                 let requested = (self.range.end - self.range.start) as usize;
                 let (from_end, is_last) = reply::read(&mut reply.results(), requested)?;
+                // Asking again might never end. Linux gives EIO too, and never asks past the length that it knows.
+                if from_end.is_empty() && !is_last && self.range.start < reading.size {
+                    return Err(malformed("a read has no data, but the file does not end there"));
+                }
+                let is_last = is_last || from_end.is_empty();
                 let within = reply.record.len() - from_end.end..reply.record.len() - from_end.start;
                 empty.insert(ReadReply { record: reply.record, within, is_last })
             }
@@ -120,7 +125,7 @@ impl ReadAhead {
             self.send_ahead(reading, at..end, ahead);
             let block = &mut self.blocks[0];
             let range = block.range.clone();
-            let (data, is_last) = block.wait(reading.caller)?;
+            let (data, is_last) = block.wait(reading)?;
             let (rest, data_end) =
                 (&data[(at - range.start) as usize..], range.start + data.len() as u64);
             let count = rest.len().min((end - at) as usize);

@@ -36,6 +36,8 @@ impl Client {
         let is_latest =
             freshness.observe(&attributes, sent_at) && !freshness.was_touched_since(sent_at);
         attributes.nlink = attributes.nlink.saturating_sub(freshness.has_silly_name.into());
+        // A filesystem's id can change when the server restarts, but a node's number must not.
+        attributes.ino = *node.ino.get_or_init(|| self.ino(attributes.ino));
         attributes.block_size = self.limits.write as u32;
         let timeout_range = self.timeout_range(attributes.file_type);
         (attributes, if is_latest { freshness.lease(timeout_range, sent_at) } else { Lease::NEVER })

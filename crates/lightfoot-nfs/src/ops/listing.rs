@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::dir_cursor::DirCursor;
 use crate::node::Node;
 use crate::rpc::Caller;
-use crate::wire::reply::{self, Entry, Page};
+use crate::wire::reply::{self, Entry, Object, Page};
 use crate::wire::{malformed, request, status};
 
 /// After this many replies in a row with no name to show, the listing is taken to be endless.
@@ -112,15 +112,16 @@ impl Client {
         let Some(attributes) = attributes else {
             // Lightfoot needs the file's type, so look it up. The server withholds it from a caller
             // who may not search the directory.
-            let file_type = match self.probe(caller, (&dir.handle, &name)) {
+            let (ino, file_type) = match self.probe(caller, (&dir.handle, &name)) {
                 Ok(None) => return Ok(false),
-                Ok(Some(object)) => match object.attributes {
-                    Some(attributes) => attributes.file_type,
-                    None => {
-                        self.fetch_attributes(caller, &self.nodes.get(object.handle))?.0.file_type
-                    }
-                },
-                Err(error) if error == Errno::EACCES => FileType::File,
+                Ok(Some(Object { attributes: Some(found), .. })) => {
+                    (self.ino(found.ino), found.file_type)
+                }
+                Ok(Some(Object { handle, .. })) => {
+                    let (found, _) = self.fetch_attributes(caller, &self.nodes.get(handle))?;
+                    (found.ino, found.file_type)
+                }
+                Err(error) if error == Errno::EACCES => (ino, FileType::File),
                 Err(error) => return Err(error),
             };
             listing.add(&name, ino, file_type, cookie);
@@ -137,7 +138,7 @@ impl Client {
             Some((described, node)) => {
                 listing.add_found(&name, found(node, described, lease.clone()), cookie)
             }
-            None => listing.add(&name, ino, attributes.file_type, cookie),
+            None => listing.add(&name, self.ino(attributes.ino), attributes.file_type, cookie),
         };
         Ok(true)
     }

@@ -50,8 +50,14 @@ impl Endpoint {
         let mut address = self.address;
         address.set_port(mount::PORTMAP_PORT);
         let portmapper = Endpoint { address, program: mount::PORTMAP, wants_reserved_port: false };
-        let (stream, request) = (portmapper.dial(None, timeout)?, mount::get_port(self.program));
-        portmapper.call_once(&stream, &request, timeout, mount::port)?.ok_or_else(|| {
+        let stream = portmapper.dial(None, timeout)?;
+        let port = if address.ip().to_canonical().is_ipv4() {
+            portmapper.call_once(&stream, &mount::get_port(self.program), timeout, mount::port)?
+        } else {
+            let request = mount::get_ipv6_address(self.program);
+            portmapper.call_once(&stream, &request, timeout, mount::port_in_address)?
+        };
+        port.ok_or_else(|| {
             let Program { name, version, .. } = self.program;
             let reason = format!("{} serves no {name} version {version} on TCP", address.ip());
             Error::with_reason(Errno::EIO, reason)
@@ -74,7 +80,7 @@ impl Endpoint {
             .and_then(|()| record::read(&mut DeadlineReader(stream, Instant::now() + timeout)))
         {
             Ok(reply) if record::id(&reply) == Some(id) => {
-                decode(&mut rpc::results(&reply, self.program)?)
+                decode(&mut rpc::results(&reply, request.program)?)
             }
             Ok(_) | Err(RecordError::Oversized(_)) => {
                 Err(malformed(&format!("{address} does not speak RPC")))

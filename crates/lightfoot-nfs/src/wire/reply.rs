@@ -70,7 +70,18 @@ fn time(reply: &mut Decoder) -> Result<Timestamp> {
     Ok(Timestamp::new(reply.u32()?.into(), reply.u32()?))
 }
 
+/// A file id is unique only within one filesystem, and an export can span several. So each one's ids are XORed with a
+/// mask that is spread over 63 bits, and two of them share a number only by a chance that can be ignored.
+fn mask_of(fsid: u64) -> u64 {
+    let spread = fsid.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (spread ^ spread >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 1
+}
+
 fn attributes(reply: &mut Decoder) -> Result<Attributes> {
+    Ok(attributes_and_mask(reply)?.0)
+}
+
+fn attributes_and_mask(reply: &mut Decoder) -> Result<(Attributes, u64)> {
     let file_type = FILE_TYPES.get((reply.u32()? as usize).wrapping_sub(1));
     let file_type = *file_type.ok_or_else(|| malformed("a file is of no known type"))?;
     let mut found = Attributes::new(0, file_type, reply.u32()?);
@@ -80,10 +91,10 @@ fn attributes(reply: &mut Decoder) -> Result<Attributes> {
         return Err(malformed("a file is longer than any can be"));
     }
     found.rdev = device_number(reply.u32()?, reply.u32()?);
-    let _filesystem = reply.u64()?;
-    found.ino = reply.u64()?;
+    let mask = mask_of(reply.u64()?);
+    found.ino = reply.u64()? ^ mask;
     (found.accessed, found.modified, found.changed) = (time(reply)?, time(reply)?, time(reply)?);
-    Ok(found)
+    Ok((found, mask))
 }
 
 fn change(reply: &mut Decoder) -> Result<WccData> {
@@ -106,6 +117,12 @@ fn succeed_with_attributes(reply: &mut Decoder) -> Result<Option<Attributes>> {
 pub fn get_attributes(reply: &mut Decoder) -> Result<Attributes> {
     succeed(reply)?;
     attributes(reply)
+}
+
+/// The result of GETATTR, and the mask that its inode number has been XORed with.
+pub fn root_attributes(reply: &mut Decoder) -> Result<(Attributes, u64)> {
+    succeed(reply)?;
+    attributes_and_mask(reply)
 }
 
 /// The result of SETATTR, REMOVE or RMDIR.
@@ -157,8 +174,7 @@ pub fn read(reply: &mut Decoder, requested: usize) -> Result<(Range<usize>, bool
     if reply.bytes(requested)?.len() != count {
         return Err(malformed("a read's count is not that of its data"));
     }
-    // As on Linux, a read of 0 bytes is the end of the file, since asking again might never end.
-    Ok((left - 4 - count..left - 4, is_last || count == 0))
+    Ok((left - 4 - count..left - 4, is_last))
 }
 
 pub struct Written {

@@ -23,6 +23,7 @@ macro_rules! on_servers {
     };
 }
 
+mod addresses;
 mod caching;
 mod files;
 mod interrupts;

@@ -38,7 +38,7 @@ fn exercise(task: &Task) -> [Result<()>; 6] {
 #[test]
 fn each_is_eio_and_the_mount_goes_on() {
     type Damage = fn(&mut Vec<u8>) -> Fate;
-    let cases: [(Procedure, &str, Damage); 13] = [
+    let cases: [(Procedure, &str, Damage); 14] = [
         (Procedure::Lookup, "ends early", |reply| (reply.truncate(50), Fate::Pass).1),
         (Procedure::Lookup, "too long", |reply| (put(reply, RESULTS, u32::MAX), Fate::Pass).1),
         (Procedure::Lookup, "no known type", |reply| (put(reply, RESULTS + 16, 0), Fate::Pass).1),
@@ -50,6 +50,9 @@ fn each_is_eio_and_the_mount_goes_on() {
         (Procedure::Lookup, "too long", |reply| (reply.resize(3 << 20, 0), Fate::Split(4096)).1),
         (Procedure::Lookup, "too long", |reply| (*reply = vec![0; 1 << 20], Fate::Raw).1),
         (Procedure::Read, "count", |reply| (put(reply, RESULTS + ATTRIBUTES, 5), Fate::Pass).1),
+        (Procedure::Read, "does not end", |reply| {
+            (reply[RESULTS + ATTRIBUTES..].fill(0), Fate::Pass).1
+        }),
         (Procedure::Write, "count", |reply| {
             (put(reply, RESULTS + 28 + ATTRIBUTES, 0), Fate::Pass).1
         }),

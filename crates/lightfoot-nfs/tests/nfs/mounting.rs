@@ -1,11 +1,12 @@
 //! Addresses, the first connection, and unmounting.
 
+use std::collections::HashSet;
 use std::net::TcpListener;
 use std::sync::mpsc;
 
-use lightfoot::{Access, Errno, Task};
+use lightfoot::{Access, CopyOptions, Errno, Task, Tmpfs};
 use lightfoot_nfs::{Nfs, Options};
-use test_support::nfs::{Ganesha, Mock, Procedure, Server};
+use test_support::nfs::{Ganesha, Habits, Mock, Procedure, Server};
 
 use crate::scene::{client, errno};
 
@@ -120,4 +121,36 @@ fn a_strict_export_takes_a_reserved_port_and_overrules_root() {
     root.access("/", Access::READ).unwrap();
     assert_eq!(errno(root.access("/", Access::WRITE)), Errno::EACCES);
     assert_eq!(errno(root.write("/f", "")), Errno::EACCES);
+}
+
+#[test]
+fn files_of_two_filesystems_in_one_export_are_told_apart() {
+    for habits in [Habits::USUAL, Habits::GRUDGING] {
+        let server = Mock::with(habits);
+        server
+            .tree
+            .write("/file", "outer")
+            .and_then(|()| server.tree.create_dir("/inner"))
+            .unwrap();
+        server.tree.mount("/inner", Tmpfs::new()).unwrap();
+        server.tree.write("/inner/file", "inner").unwrap();
+        for dir in ["", "/inner"] {
+            server.tree.hard_link(format!("{dir}/file"), format!("{dir}/link")).unwrap();
+        }
+        let task = client(&server);
+        let numbers = |task: &Task| {
+            ["/", "/file", "/inner", "/inner/file"].map(|path| task.metadata(path).unwrap().ino())
+        };
+        let (theirs, ours) = (numbers(&server.tree), numbers(&task));
+        assert_eq!((&theirs[2..], &ours[..2]), (&theirs[..2], &theirs[..2]));
+        assert_eq!(HashSet::from(ours).len(), 4);
+        let listed = client(&server).read_dir("/inner").unwrap().map(|entry| entry.unwrap().ino());
+        assert_eq!(Vec::from_iter(listed), [ours[3]; 2]);
+
+        let copy = Task::new(Tmpfs::new());
+        task.copy_tree("/", &copy, "/copy", CopyOptions::new()).unwrap();
+        let texts = ["link", "inner/link"]
+            .map(|path| copy.read_to_string(format!("/copy/{path}")).unwrap());
+        assert_eq!(texts, ["outer", "inner"]);
+    }
 }

@@ -1,4 +1,4 @@
-//! What the mock does for each call. A file's handle is its inode number.
+//! What the mock does for each call. A file's handle is made of its device and inode numbers.
 
 use std::collections::HashMap;
 
@@ -66,7 +66,7 @@ fn put_attributes(out: &mut Output, of: &Metadata) {
     let number = TYPES.iter().position(|&known| known == all.file_type).unwrap() as u32 + 1;
     out.words(&[number, all.mode, all.nlink, all.uid, all.gid])
         .longs(&[all.size, all.blocks * 512]);
-    out.words(&<[u32; 2]>::from(device_parts(all.rdev))).longs(&[1, all.ino]);
+    out.words(&<[u32; 2]>::from(device_parts(all.rdev))).longs(&[of.dev(), all.ino]);
     put_times(out, &[all.accessed, all.modified, all.changed]);
 }
 
@@ -123,9 +123,10 @@ impl Export {
     }
 
     fn put_handle<'o>(&mut self, out: &'o mut Output, node: &Handle) -> &'o mut Output {
-        let ino = self.stat(node).ino();
-        self.handles.insert(ino, node.clone());
-        out.bytes(&ino.to_be_bytes())
+        let found = self.stat(node);
+        let number = found.dev() << 32 | found.ino();
+        self.handles.insert(number, node.clone());
+        out.bytes(&number.to_be_bytes())
     }
 
     fn put_after(&self, out: &mut Output, node: &Handle) {
