@@ -94,6 +94,8 @@ fn check(args: &CheckArgs) -> Result<ExitCode> {
         (true, "consistent")
     } else if !found.is_repairable() {
         (false, "damaged in a way that no crash leaves; run FreeBSD's fsck on it")
+    } else if !args.repair && found.obstacle().is_some() {
+        (false, "not consistent, and of a kind that only FreeBSD's fsck can mend")
     } else if !args.repair {
         (false, "not consistent; --repair mends this")
     } else if options.repair(open(true)?).and_then(|_| options.check(open(false)?))?.is_consistent()

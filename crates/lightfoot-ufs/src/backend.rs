@@ -15,8 +15,10 @@ use lightfoot::{
     Unmount, Whence, XattrMode,
 };
 
+use crate::dir_names::DirNames;
 use crate::directory::Directory;
 use crate::file::LockedInode;
+use crate::flusher::Flusher;
 use crate::format::superblock::{UFS1_MAGIC, UFS2_MAGIC};
 use crate::format::xattr::{USER, Xattr};
 use crate::format::{Dinode, ROOT, Time, now};
@@ -31,7 +33,9 @@ const USER_PREFIX: &[u8] = b"user.";
 
 /// A UFS filesystem, to be mounted. [`Options`](crate::Options) opens one.
 pub struct Ufs {
-    volume: Volume,
+    volume: Arc<Volume>,
+    flusher: Flusher,
+    dir_names: DirNames,
     root: Arc<Node>,
     /// The inode number of the soft updates journal, if the filesystem has one and can be written.
     journal: Option<u32>,
@@ -67,14 +71,6 @@ fn at<'a>(dir: Ref<'a>, name: &'a [u8]) -> Name<'a> {
     Name { dir: dir.get(), name }
 }
 
-/// The core enforces the other flags, but Linux has none like this one.
-fn check_unlinkable(node: Ref) -> Result<()> {
-    if node.inode.read().flags().forbid_unlink() {
-        return Err(Error::with_reason(Errno::EPERM, "it has FreeBSD's flag sunlnk or uunlnk"));
-    }
-    Ok(())
-}
-
 fn is_named(xattr: &Xattr, name: &[u8]) -> bool {
     xattr.namespace == USER && xattr.name == name
 }
@@ -87,7 +83,17 @@ impl Ufs {
         }
         let monitor = Monitor { outcome: Arc::default(), dirhash_bytes: volume.dirhash.used() };
         let journal = if volume.is_writable { volume.find_journal()? } else { None };
-        Ok(Ufs { volume, root, journal, cache_budget, monitor, process: std::process::id() })
+        let (volume, (flusher, dir_names)) = (Arc::new(volume), Default::default());
+        Ok(Ufs {
+            volume,
+            flusher,
+            dir_names,
+            root,
+            journal,
+            cache_budget,
+            monitor,
+            process: std::process::id(),
+        })
     }
 
     /// Returns a [`Monitor`], which stays usable once this value has been mounted.
@@ -123,6 +129,25 @@ impl Ufs {
             .generation(generation.into())
     }
 
+    fn change<T>(&self, change: impl FnMut() -> Result<T>) -> Result<T> {
+        let result = self.volume.change(change);
+        self.flusher.schedule(&self.volume);
+        result
+    }
+
+    /// Call this before `node` loses a name.
+    fn prepare_unlink(&self, node: Ref) -> Result<()> {
+        let inode = node.inode.read();
+        // The core enforces the other flags, but Linux has none like this one.
+        if inode.flags().forbid_unlink() {
+            return Err(Error::with_reason(Errno::EPERM, "it has FreeBSD's flag sunlnk or uunlnk"));
+        }
+        if inode.file_type().is_dir() {
+            self.dir_names.exempt(node.ino);
+        }
+        Ok(())
+    }
+
     fn change_names<'a, T>(
         &'a self,
         call: &Call,
@@ -130,7 +155,7 @@ impl Ufs {
     ) -> Result<T> {
         let ops =
             NameOps { volume: &self.volume, is_privileged: call.credentials().is_privileged() };
-        self.volume.change(|| change(&ops))
+        self.change(|| change(&ops))
     }
 
     fn change_inode<T>(
@@ -139,7 +164,7 @@ impl Ufs {
         node: Ref,
         change: impl Fn(&mut LockedInode) -> Result<T>,
     ) -> Result<T> {
-        self.volume.change(|| {
+        self.change(|| {
             let mut locked = self.volume.lock_inode(&node, call.credentials().is_privileged());
             // Store the inode even on failure: a change that hit ENOSPC may already have moved a
             // block.
@@ -206,6 +231,9 @@ impl Backend for Ufs {
         let node = self.volume.node(named.ino)?;
         drop(inode);
         let inode = node.inode.read();
+        if inode.file_type().is_dir() {
+            self.dir_names.check(dir.ino, name, node.ino)?;
+        }
         let target =
             inode.file_type().is_symlink().then(|| self.volume.read_link(&inode)).transpose()?;
         drop(inode);
@@ -371,13 +399,13 @@ impl Backend for Ufs {
     }
 
     fn remove(&self, call: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
-        check_unlinkable(node)?;
+        self.prepare_unlink(node)?;
         self.change_names(call, |ops| ops.remove(at(dir, name), node.get()))
     }
 
     fn rename(&self, call: &Call, rename: &Rename<Arc<Node>>) -> Result<()> {
-        check_unlinkable(rename.node)?;
-        rename.replaced.map(check_unlinkable).transpose()?;
+        self.prepare_unlink(rename.node)?;
+        rename.replaced.map(|other| self.prepare_unlink(other)).transpose()?;
         let (from, to) = (at(rename.from_dir, rename.from_name), at(rename.to_dir, rename.to_name));
         match (rename.node.get(), rename.replaced.map(Inode::get)) {
             (node, Some(other)) if rename.mode == RenameMode::Exchange => {
@@ -437,6 +465,7 @@ impl Backend for Ufs {
     }
 
     fn shutdown(&self, _: Unmount) -> Result<()> {
+        self.flusher.stop();
         let outcome = self.volume.close();
         self.volume.disk.close();
         self.monitor.outcome.get_or_init(|| outcome).clone()

@@ -3,18 +3,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use crate::cache::Level;
 use crate::nodes::Node;
 
-/// A change that starts this long after the first of the batch commits the batch before it runs.
-const MAX_AGE: Duration = Duration::from_secs(5);
 const MAX_RECORDS: usize = 16_384;
 
 #[derive(Default)]
 pub(crate) struct Batch {
-    began: Option<Instant>,
     /// The address and fragment count of each extent to be freed after the commit.
     pub(crate) freed: Vec<(u64, u64)>,
     /// The nodes with `is_new` set, whose real link counts the commit writes last.
@@ -36,8 +32,7 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub(crate) fn is_due(&mut self) -> bool {
-        self.began.get_or_insert_with(Instant::now).elapsed() > MAX_AGE
-            || self.freed.len() + self.new_nodes.len() + self.removed.len() > MAX_RECORDS
+    pub(crate) fn is_due(&self) -> bool {
+        self.freed.len() + self.new_nodes.len() + self.removed.len() > MAX_RECORDS
     }
 }

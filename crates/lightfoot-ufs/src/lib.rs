@@ -8,7 +8,8 @@
 // options       how to open an image
 // storage       reading and writing the image's bytes
 // format        the on-disk structures
-// locate        finds the filesystem in an image or a GPT disk
+// partitions    GPT, MBR and BSD labels
+// locate        finds the filesystem in an image or a partitioned disk
 // newfs         makes a new filesystem
 // cache         caches metadata, and orders its writes so that a crash is safe
 // space         the cylinder groups in memory
@@ -16,6 +17,8 @@
 // nodes         the inodes in memory
 // batch         the bookkeeping for changes since the last commit
 // volume        an open filesystem: allocation, and running and committing changes
+// flusher       commits changes that nobody syncs
+// dir_names     catches a directory that has two names
 // file          an inode's blocks and data
 // directory     one directory's entries
 // journal       finds FreeBSD's soft updates journal
@@ -27,10 +30,12 @@ mod backend;
 mod batch;
 mod cache;
 mod check;
+mod dir_names;
 mod directory;
 mod dirhash;
 mod error;
 mod file;
+mod flusher;
 mod format;
 mod journal;
 mod locate;
@@ -40,6 +45,7 @@ mod newfs;
 mod nodes;
 mod open;
 mod options;
+mod partitions;
 mod space;
 mod split;
 mod storage;

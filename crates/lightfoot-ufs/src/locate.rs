@@ -4,12 +4,8 @@ use lightfoot::{Errno, Error, Result};
 
 use crate::error::damaged;
 use crate::format::{ByteOrder, Superblock};
+use crate::partitions::{self, Kind, Partition};
 use crate::storage::{Disk, Storage};
-
-/// The partition types `freebsd-ufs` and `freebsd-zfs`, as GPT stores them.
-const UFS_TYPE: [u8; 16] = *b"\xb6\x7c\x6e\x51\xcf\x6e\xd6\x11\x8f\xf8\x00\x02\x2d\x09\x71\x2b";
-const ZFS_TYPE: [u8; 16] = *b"\xba\x7c\x6e\x51\xcf\x6e\xd6\x11\x8f\xf8\x00\x02\x2d\x09\x71\x2b";
-const MAX_PARTITIONS: u32 = 4096;
 
 const CONVERT: &str = "convert it with `qemu-img convert -O raw`";
 const UNPACK: &str = "decompress it first";
@@ -25,52 +21,12 @@ const SIGNATURES: [(&[u8], &str, &str); 9] = [
     (b"PK\x03\x04", "compressed as a zip archive", UNPACK),
 ];
 
-struct Partition {
-    number: u32,
-    kind: [u8; 16],
-    start: u64,
-    size: u64,
-    label: String,
-}
-
-fn partitions(disk: &Disk) -> Result<Option<Vec<Partition>>> {
-    for sector in [512, 4096] {
-        let Some(header) = disk.probe(sector, 92)?.filter(|header| header.starts_with(b"EFI PART"))
-        else {
-            continue;
-        };
-        let le = ByteOrder::Little;
-        let (table, count, stride) =
-            (le.u64(&header, 72), le.u32(&header, 80), le.u32(&header, 84));
-        if count > MAX_PARTITIONS || !(128..=4096).contains(&stride) {
-            return Err(damaged("the GPT header", "its table has an impossible size"));
-        }
-        let entries = disk.probe(table.saturating_mul(sector), (count * stride) as usize)?;
-        let entries =
-            entries.ok_or_else(|| damaged("the GPT header", "its table lies past the end"))?;
-        let parse = |(entry, number): (&[u8], u32)| {
-            let (first, last) = (le.u64(entry, 32), le.u64(entry, 40));
-            let units =
-                (56..128).step_by(2).map(|at| le.u16(entry, at)).take_while(|&unit| unit != 0);
-            Some(Partition {
-                number,
-                kind: *entry.first_chunk().filter(|kind| **kind != [0; 16])?,
-                start: first.saturating_mul(sector),
-                size: last.saturating_add(1).saturating_sub(first).saturating_mul(sector),
-                label: String::from_utf16_lossy(&units.collect::<Vec<_>>()),
-            })
-        };
-        return Ok(Some(entries.chunks(stride as usize).zip(1..).filter_map(parse).collect()));
-    }
-    Ok(None)
-}
-
 fn refusal(reason: impl Into<String>) -> Error {
     Error::with_reason(Errno::EINVAL, reason)
 }
 
 fn choose(all: &[Partition], wanted: Option<u32>) -> Result<&Partition> {
-    let ufs: Vec<_> = all.iter().filter(|partition| partition.kind == UFS_TYPE).collect();
+    let ufs: Vec<_> = all.iter().filter(|partition| partition.kind == Kind::Ufs).collect();
     let describe = |one: &&Partition| {
         format!("partition={} ({:?}, {} MiB)", one.number, one.label, one.size >> 20)
     };
@@ -84,10 +40,10 @@ fn choose(all: &[Partition], wanted: Option<u32>) -> Result<&Partition> {
             })
         }
         (None, [only]) => Ok(only),
-        (None, []) if all.iter().any(|partition| partition.kind == ZFS_TYPE) => {
+        (None, []) if all.iter().any(|partition| partition.kind == Kind::Zfs) => {
             Err(refusal("this disk holds ZFS, not UFS; FreeBSD offers its images in both"))
         }
-        (None, []) => Err(refusal("this GPT disk has no partition of type freebsd-ufs")),
+        (None, []) => Err(refusal("this disk has no partition of type freebsd-ufs")),
         (None, _) => {
             Err(refusal(format!("the disk has several UFS partitions; choose one: {choices}")))
         }
@@ -97,15 +53,12 @@ fn choose(all: &[Partition], wanted: Option<u32>) -> Result<&Partition> {
 /// The error for a disk with no UFS superblock, which says what the disk holds if that is known.
 fn identify(disk: &Disk) -> Result<Error> {
     const ZFS_MAGIC: u64 = 0x00ba_b10c;
-    let head = disk.read_vec(0, disk.size.min(512) as usize)?;
     let uberblocks = disk.probe(128 << 10, 128 << 10)?.unwrap_or_default();
     let is_uberblock = |block: &[u8]| {
         [ByteOrder::Little, ByteOrder::Big].iter().any(|order| order.u64(block, 0) == ZFS_MAGIC)
     };
     Ok(if uberblocks.chunks(1024).any(is_uberblock) {
         refusal("this is ZFS, not UFS")
-    } else if head.get(510..) == Some(b"\x55\xaa") {
-        refusal("there is no UFS superblock; if this is an MBR disk, copy its partition out first")
     } else {
         refusal("this is not a UFS image: there is no superblock")
     })
@@ -122,7 +75,14 @@ pub(crate) fn locate(
     if let Some((_, what, remedy)) = SIGNATURES.iter().find(|known| head.starts_with(known.0)) {
         return Err(refusal(format!("this file is {what}; {remedy}")));
     }
-    if let Some(all) = partitions(&disk)? {
+    let table = match partitions::gpt(&disk)? {
+        // `newfs` on a whole disk leaves an old MBR or label in place, so those count only if they have to.
+        None if partition.is_some() || Superblock::find(&disk)?.is_none() => {
+            partitions::label_or_mbr(&disk)?
+        }
+        table => table,
+    };
+    if let Some(all) = table {
         let Partition { number, start, size, .. } = *choose(&all, partition)?;
         if start.saturating_add(size) > disk.size {
             return Err(damaged(
@@ -132,7 +92,7 @@ pub(crate) fn locate(
         }
         disk.narrow(start, size);
     } else if partition.is_some() {
-        return Err(refusal("a partition was asked for, but the image has no GPT"));
+        return Err(refusal("a partition was asked for, but the image has no partition table"));
     }
     match Superblock::find(&disk)? {
         Some(superblock) => Ok((disk, superblock)),

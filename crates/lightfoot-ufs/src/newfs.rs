@@ -10,6 +10,8 @@ use crate::format::{
 use crate::storage::Disk;
 
 const MIN_GROUPS: u64 = 4;
+/// FreeBSD rejects the superblock of a smaller filesystem.
+const MIN_BLOCKS: u64 = 8;
 const FRAGMENTS_PER_INODE: u64 = 2;
 const RESERVE_PERCENT: u64 = 8;
 /// The most that FreeBSD reads or writes at once.
@@ -151,7 +153,10 @@ impl Layout {
         let backup_at = blocks_for(LOCATIONS[0] + MAX_BYTES);
         let maps_at = backup_at + blocks_for(MAX_BYTES);
         let too_small = || refusal("the image is too small for a filesystem; 1 MiB is enough");
-        let group = self.group_size(size, maps_at + frags).ok_or_else(too_small)?;
+        let group = self
+            .group_size(size, maps_at + frags)
+            .filter(|_| size >= MIN_BLOCKS * frags)
+            .ok_or_else(too_small)?;
         let (groups, inodes) = (size.div_ceil(group), self.inodes_for(group));
         let data_at = maps_at + frags + inodes * 256 / fragment;
         let summary = (groups * Counts::BYTES as u64).next_multiple_of(fragment);

@@ -6,7 +6,7 @@ pub struct Options {
     pub(crate) write: bool,
     pub(crate) partition: Option<u32>,
     pub(crate) block_cache: usize,
-    pub(crate) dirhash: usize,
+    pub(crate) dirhash: Option<usize>,
     pub(crate) cache_budget: usize,
 }
 
@@ -16,7 +16,7 @@ impl Default for Options {
             write: false,
             partition: None,
             block_cache: 32 << 20,
-            dirhash: 16 << 20,
+            dirhash: None,
             cache_budget: 128 << 20,
         }
     }
@@ -33,7 +33,7 @@ impl Options {
         Options { write, ..self }
     }
 
-    /// Which partition of a GPT disk, counted from 1. It is needed only if several are UFS.
+    /// Which partition of a disk, counted from 1. It is needed only if several are UFS.
     pub fn partition(self, number: u32) -> Options {
         Options { partition: Some(number), ..self }
     }
@@ -43,10 +43,10 @@ impl Options {
         Options { block_cache: bytes, ..self }
     }
 
-    /// The most memory for the hash tables of large directories; 16 MiB by default. With 0, every
-    /// lookup scans.
+    /// The most memory for the hash tables of large directories. A directory whose table does not fit is scanned for each lookup.
+    /// By default the limit is 16 MiB, and grows to hold four of the largest table.
     pub fn dirhash(self, bytes: usize) -> Options {
-        Options { dirhash: bytes, ..self }
+        Options { dirhash: Some(bytes), ..self }
     }
 
     /// The most memory for lightfoot's cache of names; 128 MiB by default. With 0, every lookup

@@ -26,6 +26,7 @@ pub struct Report {
     problems: Vec<Problem>,
     count: u64,
     is_beyond_repair: bool,
+    obstacle: Option<Error>,
 }
 
 /// One thing that is wrong. It displays as a sentence that names the structure.
@@ -41,6 +42,11 @@ impl Report {
     /// Whether all that is wrong is what a crash of lightfoot's can leave, or a missing journal.
     pub fn is_repairable(&self) -> bool {
         !self.is_beyond_repair
+    }
+
+    /// The error with which a repair would be refused whatever the problems, as for UFS1.
+    pub fn obstacle(&self) -> Option<&Error> {
+        self.obstacle.as_ref()
     }
 
     /// The first 1,000 problems.
@@ -155,7 +161,7 @@ fn run_checker(volume: &Volume, repairs: bool) -> Result<Checker<'_>> {
     let mut run_checker = Checker {
         volume,
         repairs,
-        report: Report { problems: Vec::new(), count: 0, is_beyond_repair: false },
+        report: Report { problems: Vec::new(), count: 0, is_beyond_repair: false, obstacle: None },
         inodes: BTreeMap::new(),
         lost: Vec::new(),
         claimed,
@@ -186,14 +192,12 @@ pub(crate) fn check(volume: &Volume) -> Result<Report> {
             "the filesystem has snapshots, which only FreeBSD's fsck can check",
         ));
     }
-    Ok(run_checker(volume, false)?.report)
+    let report = run_checker(volume, false)?.report;
+    let obstacle = (!report.is_consistent()).then(|| check_may_repair(volume).err()).flatten();
+    Ok(Report { obstacle, ..report })
 }
 
-pub(crate) fn repair(volume: &Volume) -> Result<Report> {
-    let report = check(volume)?;
-    if report.is_consistent() {
-        return Ok(report);
-    }
+fn check_may_repair(volume: &Volume) -> Result<()> {
     volume.superblock.lock().check_writable()?;
     if volume.has_live_journal()? {
         return Err(Error::with_reason(
@@ -201,6 +205,15 @@ pub(crate) fn repair(volume: &Volume) -> Result<Report> {
             "the filesystem has a journal that is yet to be replayed; run FreeBSD's fsck on it",
         ));
     }
+    Ok(())
+}
+
+pub(crate) fn repair(volume: &Volume) -> Result<Report> {
+    let report = check(volume)?;
+    if report.is_consistent() {
+        return Ok(report);
+    }
+    report.obstacle.clone().map_or(Ok(()), Err)?;
     if report.is_repairable() {
         volume.begin_writing()?;
         let lost = run_checker(volume, true)?.lost;

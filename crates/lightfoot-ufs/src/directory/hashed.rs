@@ -35,7 +35,9 @@ impl Directory<'_> {
     /// The directory's table, built if need be. `None` if it is small, or there is no room.
     pub(super) fn hashed<'n>(self, node: &'n Node) -> Result<Option<BuiltTable<'n>>> {
         let (size, bytes) = (self.inode.size(), Table::bytes_for(self.inode.size()));
-        if size < MIN_SIZE || node.hash.get().is_none() && bytes > self.volume.dirhash.cap {
+        // A damaged directory can claim any size.
+        let is_admitted = size <= self.volume.disk.size && self.volume.dirhash.admits(bytes);
+        if size < MIN_SIZE || node.hash.get().is_none() && !is_admitted {
             return Ok(None);
         }
         let cached = node.hash.get_or_init(Arc::default);
@@ -45,7 +47,7 @@ impl Directory<'_> {
         if let Some(table) = BuiltTable::of(cached.table.read()) {
             return Ok(Some(table));
         }
-        if bytes > self.volume.dirhash.cap {
+        if !is_admitted {
             return Ok(None);
         }
         let mut table = cached.table.write();

@@ -14,8 +14,14 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use table::{Charge, Table};
 
+const DEFAULT_CAP: usize = 16 << 20;
+/// A cap that the user has not set grows to hold so many of the largest table. With fewer, moving names between two
+/// large directories would build a table for each name.
+const LARGEST_TABLES: usize = 4;
+
 pub(crate) struct Dirhash {
-    pub(crate) cap: usize,
+    cap: AtomicUsize,
+    is_cap_fixed: bool,
     used: Arc<AtomicUsize>,
     /// The eviction queue, oldest first. It is locked only to build a table.
     queue: Mutex<VecDeque<Weak<DirhashEntry>>>,
@@ -32,8 +38,14 @@ pub(crate) struct DirhashEntry {
 }
 
 impl Dirhash {
-    pub(crate) fn new(cap: usize) -> Dirhash {
-        Dirhash { cap, used: Arc::default(), queue: Mutex::default() }
+    pub(crate) fn new(cap: Option<usize>) -> Dirhash {
+        let (is_cap_fixed, cap) = (cap.is_some(), cap.unwrap_or(DEFAULT_CAP).into());
+        Dirhash { cap, is_cap_fixed, used: Arc::default(), queue: Mutex::default() }
+    }
+
+    /// Whether there could ever be room for a table of `bytes`.
+    pub(crate) fn admits(&self, bytes: usize) -> bool {
+        !self.is_cap_fixed || bytes <= self.cap.load(Relaxed)
     }
 
     pub(crate) fn used(&self) -> Arc<AtomicUsize> {
@@ -43,7 +55,10 @@ impl Dirhash {
     /// Reserves `bytes` for a table in `entry`, evicting other tables by second chance.
     pub(crate) fn charge(&self, entry: &Arc<DirhashEntry>, bytes: usize) -> Option<Charge> {
         let mut queue = self.queue.lock();
-        let has_room = || self.used.load(Relaxed) + bytes <= self.cap;
+        if !self.is_cap_fixed {
+            self.cap.fetch_max(bytes.saturating_mul(LARGEST_TABLES), Relaxed);
+        }
+        let has_room = || self.used.load(Relaxed) + bytes <= self.cap.load(Relaxed);
         for _ in (0..2 * queue.len()).take_while(|_| !has_room()) {
             let Some(other) = queue.pop_front().and_then(|other| other.upgrade()) else { continue };
             let idle =

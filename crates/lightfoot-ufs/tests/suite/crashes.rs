@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use lightfoot::{RenameMode, Task};
-use lightfoot_ufs::{Memory, Options, Storage};
+use lightfoot_ufs::{Layout, Memory, Options, Storage};
 use test_support::{RandomCalls, Snapshot, rounds};
 
 use crate::image::*;
@@ -267,4 +267,21 @@ fn what_a_disk_held_before_is_never_taken_for_inodes() {
     small_blocks().format(image.clone()).unwrap();
     let change = |task: &Task| (0..40).for_each(|name| task.write(name.to_string(), "").unwrap());
     each_crash(&image, change, has_nothing_lost);
+}
+
+#[test]
+fn an_idle_filesystem_writes_its_changes() {
+    let image = formatted(Layout::new(), MIB);
+    let task = mount(image.clone(), &writable());
+    for name in ["first", "second"] {
+        task.write(name, "kept").unwrap();
+        let start = std::time::Instant::now();
+        while !mount(Memory::from(&image.to_vec()[..]), &Options::new())
+            .read(name)
+            .is_ok_and(|data| data == b"kept")
+        {
+            assert!(start.elapsed().as_secs() < 60, "{name} is never written");
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
 }

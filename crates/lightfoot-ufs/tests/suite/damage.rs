@@ -192,3 +192,17 @@ fn a_summary_among_any_group_s_inodes_is_refused_before_a_repair_can_write_it() 
         assert!(image.to_vec() == damaged.0);
     }
 }
+
+#[test]
+fn a_directory_s_second_name_is_damage() {
+    let image = formatted(Layout::new(), MIB);
+    edit(&image, |task| ["first/inner", "second"].map(|dir| task.create_dir_all(dir).unwrap()));
+    let mut raw = Raw(image.to_vec());
+    raw.put(raw.entry("second"), raw.get(raw.entry("first")));
+    for budget in [0, 1 << 20] {
+        let task = mount(raw.image(), &Options::new().cache_budget(budget));
+        assert!(task.exists("first/inner").unwrap());
+        assert_eq!(task.read_dir("second").unwrap_err(), Errno::EUCLEAN);
+        assert!(task.exists("first/inner").unwrap());
+    }
+}

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use lightfoot::{Errno, Task, Tmpfs, Unmount};
-use lightfoot_ufs::{Memory, Monitor, Options};
+use lightfoot_ufs::{Layout, Memory, Monitor, Options};
 use test_support::rounds;
 
 use crate::image::*;
@@ -137,7 +137,9 @@ fn a_table_is_not_recycled_while_it_is_built_or_searched_but_is_afterwards() {
         let (task, monitor) = uncached(&with_directories(&["a", "b"], NAMES), TINY_CAP);
         let _kept = ["/mnt/a", "/mnt/b"].map(|dir| task.handle(dir).unwrap());
         assert!(!is_built || task.exists(name("a", 0)).unwrap());
-        let last_of_b = || reads(|| assert!(task.exists(name("b", NAMES - 1)).unwrap()));
+        // The best of several, since a name can be unlucky with the table's random keys.
+        let look = |number| reads(|| assert!(task.exists(name("b", number)).unwrap()));
+        let last_of_b = || (NAMES - 8..NAMES).map(look).min().unwrap();
         let scanning = thread::scope(|scope| {
             let (release, lookup) = held_lookup(scope, &task, "a");
             find_all(&task, "b");
@@ -221,4 +223,17 @@ fn tables_are_recycled_under_threads_that_look_create_and_remove() {
     unmount(task).unwrap();
     assert_consistent(&image);
     assert_eq!(mount(image, &Options::new()).read_dir("a").unwrap().count(), NAMES);
+}
+
+#[test]
+fn by_default_no_directory_is_too_large_for_a_table() {
+    let image = formatted(Layout::new(), 512 * MIB);
+    let ufs = writable().open_storage(image).unwrap();
+    let (monitor, task) = (ufs.monitor(), Task::new(ufs));
+    task.write("file", "").and_then(|()| task.write("other", "")).unwrap();
+    // Each of these names takes a chunk of its own.
+    for number in 0..55_000 {
+        task.hard_link(["file", "other"][number % 2], format!("{number:0250}")).unwrap();
+    }
+    assert!(monitor.dirhash_bytes() > 0);
 }

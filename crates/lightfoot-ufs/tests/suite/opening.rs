@@ -157,3 +157,89 @@ fn every_size_that_is_accepted_gives_a_consistent_filesystem() {
     }
     assert_eq!(Layout::new().sizes(4096, 256).format(Memory::new(MIB)).unwrap_err(), Errno::EINVAL);
 }
+
+/// A BSD label with the UFS partitions `a` and `e` around swap, each of 1 MiB with a file that gives its letter.
+/// The label's offsets start at `origin`, and its partition `c` at `whole`.
+fn labelled(origin: usize, whole: usize) -> Vec<u8> {
+    let mut slice = Raw(vec![0; 8192]);
+    for (at, value) in [(0, 0x8256_4557), (40, 512), (132, 0x8256_4557), (136, 8 << 16)] {
+        slice.put(512 + at, value);
+    }
+    let entry = |letter: u8| 512 + 148 + 16 * usize::from(letter - b'a');
+    slice.put(entry(b'c'), 16 + 3 * 2048);
+    slice.put(entry(b'c') + 4, whole);
+    for (letter, kind) in [(b'a', 7), (b'b', 1), (b'e', 7)] {
+        let image = formatted(Layout::new(), MIB);
+        edit(&image, |task| task.write("letter", [letter]).unwrap());
+        for (at, value) in [(0, 2048), (4, origin + slice.0.len() / 512), (12, kind)] {
+            slice.put(entry(letter) + at, value);
+        }
+        slice.0.extend(image.to_vec());
+    }
+    slice.0
+}
+
+/// An MBR disk whose second slice, at sector 63, is `slice`.
+fn sliced(kind: usize, slice: &[u8]) -> Vec<u8> {
+    let mut disk = Raw(vec![0; 63 * 512]);
+    for (at, value) in [(466, kind), (470, 63), (474, slice.len() / 512), (510, 0xaa55)] {
+        disk.put(at, value);
+    }
+    [&disk.0, slice].concat()
+}
+
+#[test]
+fn a_bsd_label_is_read_bare_or_in_a_slice() {
+    for (disk, [a, e], name) in [
+        (labelled(0, 0), [1, 5], "e"),
+        (sliced(0xa5, &labelled(0, 0)), [5, 7], "s2e"),
+        // Before FreeBSD 8 the offsets were the disk's, as OpenBSD's are.
+        (sliced(0xa5, &labelled(63, 63)), [5, 7], "s2e"),
+        (sliced(0xa6, &labelled(63, 0)), [5, 7], "s2e"),
+    ] {
+        let message = refusal(Options::new(), &disk).to_string();
+        assert!(message.contains(&format!("partition={e} ({name:?}, 1 MiB)")), "{message}");
+        let image = Memory::from(&disk[..]);
+        for (number, letter) in [(e, b"e"), (a, b"a")] {
+            let task = mount(image.clone(), &Options::new().partition(number));
+            assert_eq!(task.read("letter").unwrap(), letter);
+        }
+        let task = mount(image.clone(), &writable().partition(e));
+        task.write("new", "").and_then(|()| unmount(task)).unwrap();
+        let untouched = disk.len() - MIB as usize;
+        assert!(image.to_vec()[..untouched] == disk[..untouched]);
+    }
+}
+
+#[test]
+fn a_slice_needs_no_label_and_a_whole_disk_s_filesystem_overrules_an_old_table() {
+    let image = formatted(Layout::new(), MIB);
+    edit(&image, |task| task.write("file", "text").unwrap());
+    let (whole, mut overruled) = (image.to_vec(), image.to_vec());
+    overruled[..8192].copy_from_slice(&labelled(0, 0)[..8192]);
+    for disk in [sliced(0xa5, &whole), overruled] {
+        assert_eq!(mount(Memory::from(&disk[..]), &Options::new()).read("file").unwrap(), b"text");
+    }
+    assert!(
+        refusal(Options::new(), &sliced(0x83, &whole)).to_string().contains("no partition of type")
+    );
+}
+
+#[test]
+fn no_filesystem_is_made_that_has_fewer_blocks_than_freebsd_accepts() {
+    for (block, fragment) in [(32768, 4096), (65536, 8192)] {
+        let format = |size| Layout::new().sizes(block, fragment).format(Memory::new(size));
+        let least = 8 * u64::from(block);
+        assert!((0..least).step_by(4096).all(|size| format(size).is_err()));
+        format(least).unwrap();
+    }
+}
+
+#[test]
+fn a_check_says_when_a_repair_would_be_refused() {
+    let mut raw = Raw(formatted(Layout::new(), MIB).to_vec()).unhashed();
+    raw.put(SUPERBLOCK + 208, 0);
+    assert!(Options::new().check(raw.image()).unwrap().obstacle().is_none());
+    raw.put(SUPERBLOCK + 1312, 0x40);
+    assert_eq!(*Options::new().check(raw.image()).unwrap().obstacle().unwrap(), Errno::EROFS);
+}
