@@ -15,7 +15,8 @@ use std::time::Duration;
 use std::{io, thread};
 
 use fuser::{INodeNo, Notifier};
-use lightfoot::Event;
+use lightfoot::overlay::Faults;
+use lightfoot::{Event, Task};
 use parking_lot::{Mutex, RwLock};
 
 use crate::echo::Heard;
@@ -23,6 +24,9 @@ use crate::nodes::{InoMap, Nodes};
 
 /// A reply that was sent less than this long ago may not have been processed by the kernel yet.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
+
+/// How long a change waits for the background thread, which may need a lock that the changing thread holds.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The address of no invalidator, so that the events of a serving thread are all queued.
 const FORWARDING: usize = usize::MAX;
@@ -58,17 +62,20 @@ pub(crate) struct Invalidator {
     /// Counts events. If the count changes during a lookup, the reply may already be out of date,
     /// and the kernel is told not to cache it.
     pub(crate) events: AtomicU64,
+    /// The serving task, until the server stops.
+    pub(crate) task: Mutex<Option<Task>>,
     kernel: OnceLock<(Notifier, Sender<Notification>)>,
     /// It is told of each change once the kernel has been.
     pub(crate) echo: Mutex<Option<Sender<Heard>>>,
 }
 
 impl Invalidator {
-    pub(crate) fn new(nodes: Arc<Nodes>) -> Invalidator {
+    pub(crate) fn new(nodes: Arc<Nodes>, task: Task) -> Invalidator {
         Invalidator {
             nodes,
             mounts: RwLock::default(),
             events: AtomicU64::new(0),
+            task: Mutex::new(Some(task)),
             kernel: OnceLock::new(),
             echo: Mutex::new(None),
         }
@@ -79,6 +86,7 @@ impl Invalidator {
         let kernel = notifier.clone();
         let _ = self.kernel.set((notifier, sender));
         let pass_on = move || {
+            SERVES.set(FORWARDING);
             for (notification, this) in
                 events.iter().filter_map(|notification| Some((notification, this.upgrade()?)))
             {
@@ -110,6 +118,13 @@ impl Invalidator {
             // The kernel may hold a lock for the request that this thread is serving.
             Some((_, queue)) if SERVES.get() != 0 => {
                 _ = queue.send(Notification::Event(event.clone()))
+            }
+            // For an older kernel, names have to be looked up, which a subscriber is in no position to do.
+            Some((_, queue)) if !self.can_expire() => {
+                let (sender, done) = channel();
+                let _ = queue.send(Notification::Event(event.clone()));
+                self.after_queued(move || _ = sender.send(()));
+                let _ = done.recv_timeout(PATIENCE);
             }
             _ => self.notify(event),
         }
@@ -165,7 +180,7 @@ impl Invalidator {
             Event::Name { dev, dir, name, .. } => {
                 for dir in self.ids(*dev, *dir) {
                     if self.nodes.with(dir, |dir| dir.absent.remove(&name[..])).is_some() {
-                        expire(kernel, dir, name);
+                        self.expire(kernel, dir, name);
                         self.tell_echo([Heard::Name(dir, name[..].into())]);
                     }
                 }
@@ -202,15 +217,35 @@ impl Invalidator {
             absent.chain(own).collect::<Vec<_>>()
         });
         if let Some(names) = names {
-            names.iter().for_each(|(dir, name)| expire(kernel, *dir, name));
+            names.iter().for_each(|(dir, name)| self.expire(kernel, *dir, name));
             let _ = kernel.inval_inode(INodeNo(id), 0, 0);
         }
     }
-}
 
-/// Makes the kernel look a name up again. Invalidating the entry would also detach whatever is
-/// mounted on it, so that is only the fallback for kernels without `FUSE_EXPIRE_ONLY`.
-fn expire(kernel: &Notifier, dir: u64, name: &[u8]) {
-    let (dir, name) = (INodeNo(dir), OsStr::from_bytes(name));
-    let _ = kernel.expire_entry(dir, name).or_else(|_| kernel.inval_entry(dir, name));
+    fn can_expire(&self) -> bool {
+        self.nodes.dentries.get().is_none()
+    }
+
+    /// Makes the kernel look a name up again.
+    fn expire(&self, kernel: &Notifier, dir: u64, name: &[u8]) {
+        let _ = if self.can_expire() {
+            kernel.expire_entry(INodeNo(dir), OsStr::from_bytes(name))
+        } else {
+            // An older kernel can only drop the name. That detaches what is mounted there, and makes `getcwd` fail below
+            // it. A name that no file can have still makes it wait for the lookups in the directory.
+            let name = if self.is_unchanged(dir, name) == Some(true) { b"/" } else { name };
+            kernel.inval_entry(INodeNo(dir), OsStr::from_bytes(name))
+        };
+    }
+
+    /// Whether the name leads to the very file that the kernel was given for it.
+    fn is_unchanged(&self, dir: u64, name: &[u8]) -> Option<bool> {
+        let (task, parent) = (self.task.lock().clone()?, self.nodes.handle(dir).ok()?);
+        let found = Faults::sparing(|| task.handle(parent.at(name).follow(false))).ok()?;
+        let ino = Faults::sparing(|| task.metadata(&found)).ok()?.ino();
+        let ino_map = self.mounts.read().iter().find(|mount| mount.id == found.mount_id())?.ino_map;
+        let (id, name) = (self.nodes.id(ino_map, ino), (dir, name.into()));
+        let is_same = self.nodes.with(id, |node| node.handle.is_same_file(&found))?;
+        Some(is_same && self.nodes.dentries.get()?.lock().get(&name) == Some(&id))
+    }
 }

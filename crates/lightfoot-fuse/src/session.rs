@@ -26,6 +26,7 @@ pub struct Options {
     kept_files: Option<usize>,
     local_locks: bool,
     ignore_acls: bool,
+    shuns_expiry: bool,
     nest_root: bool,
     mapped_ids: Option<MappedIds>,
 }
@@ -113,6 +114,13 @@ impl Options {
         Options { ignore_acls, ..self }
     }
 
+    /// Acts as if the kernel lacked `FUSE_EXPIRE_ONLY`. It is for this crate's tests, and no part of its API.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn without_expiry(self) -> Options {
+        Options { shuns_expiry: true, ..self }
+    }
+
     /// Shows the view in the mount's subdirectory `root`. After [`Options::serve`], bind that over the
     /// mount point, and use the mount for nothing else.
     ///
@@ -181,6 +189,7 @@ impl Options {
             skips_opens: self.kept_files.is_some(),
             local_locks: self.local_locks,
             ignores_acls: self.ignore_acls,
+            shuns_expiry: self.shuns_expiry,
         };
         let protocol = Protocol::new(Arc::clone(&shared), features);
         let (busy_poll, watchdog) =

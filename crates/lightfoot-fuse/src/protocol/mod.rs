@@ -39,7 +39,11 @@ pub(crate) struct Features {
     pub(crate) skips_opens: bool,
     pub(crate) local_locks: bool,
     pub(crate) ignores_acls: bool,
+    pub(crate) shuns_expiry: bool,
 }
+
+/// No node id is given to another file while the kernel holds it, so none needs a generation.
+const GENERATION: Generation = Generation(0);
 
 /// What is left to do once a lock has been tried without waiting.
 enum Tried {
@@ -144,8 +148,8 @@ impl Protocol {
         reply: ReplyEntry,
         work: impl FnOnce(&Server) -> Result<Entry>,
     ) {
-        answer!(self, reply, self.serve(request, work), Entry { attributes, generation, entry_ttl, attr_ttl } => {
-            reply.entry_with_ttls(&attr_ttl, &entry_ttl, &attributes, Generation(generation));
+        answer!(self, reply, self.serve(request, work), Entry { attributes, entry_ttl, attr_ttl } => {
+            reply.entry_with_ttls(&attr_ttl, &entry_ttl, &attributes, GENERATION);
         });
     }
 
@@ -178,8 +182,8 @@ impl Protocol {
         reply: ReplyCreate,
         work: impl FnOnce(&Server) -> Result<(Entry, (u64, FopenFlags))>,
     ) {
-        answer!(self, reply, self.serve(request, work), (Entry { attributes, generation, entry_ttl, attr_ttl }, (fh, flags)) => {
-            reply.created_with_ttls(&attr_ttl, &entry_ttl, &attributes, Generation(generation), FileHandle(fh), flags);
+        answer!(self, reply, self.serve(request, work), (Entry { attributes, entry_ttl, attr_ttl }, (fh, flags)) => {
+            reply.created_with_ttls(&attr_ttl, &entry_ttl, &attributes, GENERATION, FileHandle(fh), flags);
         });
     }
 

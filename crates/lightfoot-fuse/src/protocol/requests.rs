@@ -11,15 +11,15 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    BsdFileFlags, CopyFileRangeFlags, FileHandle, Generation, INodeNo, InitFlags, IoctlFlags,
-    KernelConfig, LockOwner, OpenFlags, Owner, PollEvents, PollFlags, PollNotifier, RenameFlags,
-    ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry,
-    ReplyIoctl, ReplyLock, ReplyLseek, ReplyOpen, ReplyPoll, ReplyStatfs, ReplyStatx, ReplyWrite,
-    ReplyXattr, Request, RequestId, StatxMask, TimeOrNow, WriteFlags,
+    BsdFileFlags, CopyFileRangeFlags, FileHandle, INodeNo, InitFlags, IoctlFlags, KernelConfig,
+    LockOwner, OpenFlags, Owner, PollEvents, PollFlags, PollNotifier, RenameFlags, ReplyAttr,
+    ReplyCreate, ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl,
+    ReplyLock, ReplyLseek, ReplyOpen, ReplyPoll, ReplyStatfs, ReplyStatx, ReplyWrite, ReplyXattr,
+    Request, RequestId, StatxMask, TimeOrNow, WriteFlags,
 };
 use lightfoot::{Allocate, Errno, FileType, RenameMode, Result, Whence, XattrMode};
 
-use super::{Protocol, answer};
+use super::{GENERATION, Protocol, answer};
 use crate::attributes::{blank_attr, device, kind, set_time};
 use crate::caller::Caller;
 use crate::server::{
@@ -52,6 +52,9 @@ impl fuser::Filesystem for Protocol {
         if let Some(server) = &mut *self.server.write() {
             (server.skips_opens, server.serves_locks) =
                 (self.features.skips_opens, !self.features.local_locks);
+            if !offered.contains(InitFlags::FUSE_HAS_EXPIRE_ONLY) || self.features.shuns_expiry {
+                server.nodes.dentries.get_or_init(Default::default);
+            }
         }
         self.arrivals.begin(request.request_id());
         // These calls fail only if the kernel lacks the feature, and the server works without it.
@@ -134,7 +137,7 @@ impl fuser::Filesystem for Protocol {
 
     fn readlink(&self, request: &Request, id: INodeNo, reply: ReplyData) {
         let target =
-            self.serve(request, |server| server.task.read_link(server.nodes.handle(id.0)?));
+            self.serve(request, |server| server.on_node(id.0, |link| server.task.read_link(link)));
         answer!(self, reply, target, target => reply.data(target.as_os_str().as_bytes()));
     }
 
@@ -194,7 +197,7 @@ impl fuser::Filesystem for Protocol {
     ) {
         self.reply_entry(request, reply, |server| {
             server.make(parent.0, name.as_bytes(), |at| {
-                server.task.hard_link(server.nodes.handle(id.0)?, at)
+                server.on_node(id.0, |file| server.task.hard_link(file, at))
             })
         });
     }
@@ -560,12 +563,11 @@ impl fuser::Filesystem for Protocol {
                 let found =
                     (!is_dots).then(|| server.lookup_in(id.0, &parent, listed.name).ok()).flatten();
                 let bare = blank_attr(if is_dots { listed.id } else { 0 }, listed.file_type);
-                let Entry { attributes, generation, entry_ttl, attr_ttl } = match found {
+                let Entry { attributes, entry_ttl, attr_ttl } = match found {
                     Some(gone) if gone.attributes.ino.0 == 0 => return true,
                     Some(entry) => entry,
                     None => Entry {
                         attributes: bare,
-                        generation: 0,
                         entry_ttl: Duration::ZERO,
                         attr_ttl: Duration::ZERO,
                     },
@@ -582,7 +584,7 @@ impl fuser::Filesystem for Protocol {
                     &attr_ttl,
                     &entry_ttl,
                     &attributes,
-                    Generation(generation),
+                    GENERATION,
                 )
             })
         });
@@ -669,7 +671,7 @@ impl fuser::Filesystem for Protocol {
 
     fn removexattr(&self, request: &Request, id: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         self.reply_empty(request, reply, |server| {
-            server.task.remove_xattr(server.nodes.handle(id.0)?, name)
+            server.on_node(id.0, |file| server.task.remove_xattr(file, name))
         });
     }
 }

@@ -141,10 +141,12 @@ impl Server {
         {
             return Ok(cached);
         }
-        let file = match self.open_file(&handle, libc::O_RDWR | libc::O_APPEND) {
-            Err(_) if access == Access::Read => self.open_file(&handle, libc::O_RDONLY),
-            file => file,
-        };
+        let file = self.on_node(id, |handle| {
+            match self.open_file(handle, libc::O_RDWR | libc::O_APPEND) {
+                Err(_) if access == Access::Read => self.open_file(handle, libc::O_RDONLY),
+                file => file,
+            }
+        });
         match file {
             Ok(file) => {
                 let now = data_version(&file.metadata()?);
@@ -173,9 +175,10 @@ impl Server {
         if may_empty_a_program && self.is_being_executed(&handle) {
             return Err(Errno::ETXTBSY.into());
         }
-        drops_set_id.then(|| self.drop_set_id(&handle, caller)).transpose()?;
-        let file = self.open_file(&handle, flags & !libc::O_EXCL)?;
-        self.register_file(id, file, flags)
+        self.on_node(id, |handle| {
+            drops_set_id.then(|| self.drop_set_id(handle, caller)).transpose()?;
+            self.register_file(id, self.open_file(handle, flags & !libc::O_EXCL)?, flags)
+        })
     }
 
     fn is_being_executed(&self, program: &Handle) -> bool {

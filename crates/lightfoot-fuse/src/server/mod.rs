@@ -10,6 +10,7 @@ mod listing;
 mod locks;
 mod pause;
 mod pretend;
+mod replaced;
 mod xattrs;
 
 use std::collections::HashMap;
@@ -68,6 +69,7 @@ pub(crate) struct Server {
     nests_root: bool,
     pub(crate) invalidator: Arc<Invalidator>,
     pub(crate) pretence: pretend::Pretence,
+    replaced: replaced::Replaced,
     subscription: Subscription,
     creators: Mutex<HashMap<Creator, Task>>,
 }
@@ -89,7 +91,7 @@ impl Creator {
 /// The reply to a lookup. The id in `attributes` is 0 if the name does not exist.
 pub(crate) struct Entry {
     pub(crate) attributes: FileAttr,
-    pub(crate) generation: u64,
+
     pub(crate) entry_ttl: Duration,
     pub(crate) attr_ttl: Duration,
 }
@@ -114,7 +116,7 @@ impl Server {
     ) -> Result<Server> {
         let root = task.handle("/")?;
         let nodes = Arc::new(Nodes::new(root.clone()));
-        let invalidator = Arc::new(Invalidator::new(Arc::clone(&nodes)));
+        let invalidator = Arc::new(Invalidator::new(Arc::clone(&nodes), task.clone()));
         let subscriber = Arc::clone(&invalidator);
         let subscription = Subscription::new(move |event| subscriber.on_event(event));
         task.subscribe_to_mounts(&subscription);
@@ -135,6 +137,7 @@ impl Server {
             nests_root,
             invalidator,
             pretence: Default::default(),
+            replaced: replaced::Replaced::new(),
             subscription,
             creators,
         };
@@ -143,6 +146,7 @@ impl Server {
 
     pub(crate) fn stop(self) -> Result<()> {
         *self.invalidator.echo.lock() = None;
+        *self.invalidator.task.lock() = None;
         self.waiters.stop();
         self.lock_files.lock().clear();
         self.nodes.clear();
@@ -162,8 +166,9 @@ impl Server {
     }
 
     pub(crate) fn forget(&self, id: u64, lookups: u64) {
-        if self.nodes.forget(id, lookups) && self.skips_opens {
-            drop((self.cached_files.take(id), self.cached_dirs.take(id)));
+        if self.nodes.forget(id, lookups) {
+            drop(self.replaced.pins.take(id));
+            drop(self.skips_opens.then(|| (self.cached_files.take(id), self.cached_dirs.take(id))));
         }
     }
 
@@ -195,13 +200,19 @@ impl Server {
         Ok((if ttl.is_zero() { first } else { self.task.metadata(handle)? }, ttl))
     }
 
+    fn metadata_of(&self, id: u64) -> Result<(Metadata, Duration)> {
+        self.on_node(id, |handle| self.metadata_with_ttl(handle)).or_else(|error| {
+            let last = self.replaced.last_metadata(id).filter(|_| error == Errno::ESTALE);
+            last.map(|last| (last, Duration::ZERO)).ok_or(error)
+        })
+    }
+
     pub(crate) fn attributes(&self, id: u64) -> Result<(FileAttr, Duration)> {
-        self.metadata_with_ttl(&self.nodes.handle(id)?)
-            .map(|(metadata, ttl)| (file_attr(id, &metadata), ttl))
+        self.metadata_of(id).map(|(metadata, ttl)| (file_attr(id, &metadata), ttl))
     }
 
     pub(crate) fn statx(&self, id: u64) -> Result<(StatxAttr, Duration)> {
-        let (metadata, ttl) = self.metadata_with_ttl(&self.nodes.handle(id)?)?;
+        let (metadata, ttl) = self.metadata_of(id)?;
         let statx = StatxAttr {
             attr: file_attr(id, &metadata),
             btime: metadata.created().ok(),
@@ -220,7 +231,7 @@ impl Server {
         }
     }
 
-    pub(crate) fn lookup_in(&self, parent: u64, dir: &Handle, name: &[u8]) -> Result<Entry> {
+    fn lookup_once(&self, parent: u64, dir: &Handle, name: &[u8]) -> Result<Entry> {
         let events = self.invalidator.events.load(SeqCst);
         let ask = || match self.task.handle(dir.at(name).follow(false)) {
             Err(error) if error == Errno::ENOENT => Ok(None),
@@ -240,7 +251,7 @@ impl Server {
                 };
                 Entry {
                     attributes: blank_attr(0, FileType::File),
-                    generation: 0,
+
                     entry_ttl,
                     attr_ttl: Duration::ZERO,
                 }
@@ -267,14 +278,13 @@ impl Server {
     pub(crate) fn register_node(&self, handle: Handle, at: Option<(u64, &[u8])>) -> Result<Entry> {
         let (mount, (metadata, attr_ttl)) =
             (self.mount_of(&handle)?, self.metadata_with_ttl(&handle)?);
-        let id = self.nodes.id(mount.ino_map, metadata.ino());
-        let generation = self.nodes.remember(id, handle, metadata.created().ok(), at);
-        Ok(Entry {
-            attributes: file_attr(id, &metadata),
-            generation,
-            entry_ttl: Duration::ZERO,
-            attr_ttl,
-        })
+        let id = self.nodes.remember(
+            (mount.ino_map, metadata.ino()),
+            &handle,
+            metadata.created().ok(),
+            at,
+        );
+        Ok(Entry { attributes: file_attr(id, &metadata), entry_ttl: Duration::ZERO, attr_ttl })
     }
 
     /// The task with which to create a file for `creator`. It has the serving task's rights, and if
@@ -379,35 +389,40 @@ impl Server {
     }
 
     pub(crate) fn set_attributes(&self, id: u64, new: SetAttr) -> Result<(FileAttr, Duration)> {
-        let (task, handle) = (&self.task, self.nodes.handle(id)?);
+        self.on_node(id, |handle| self.change_attributes(id, handle, new))?;
+        self.attributes(id)
+    }
+
+    fn change_attributes(&self, id: u64, handle: &Handle, new: SetAttr) -> Result<()> {
+        let task = &self.task;
         let is_bare = (new.mode, new.size, new.times) == (None, None, Default::default());
         // A SETATTR that sets nothing is `chown(-1, -1)`, which updates ctime and drops set-id
         // bits.
         if new.owner != (None, None) || is_bare {
-            task.chown(&handle, new.owner.0, new.owner.1)?;
+            task.chown(handle, new.owner.0, new.owner.1)?;
         }
         // The kernel also sends such a request before `fallocate`, to have set-id bits cleared. It
         // does not say whether the caller is privileged, so only root is taken to be.
         if is_bare && new.owner == (None, None) && new.caller.uid != Some(0) {
-            self.drop_set_id(&handle, new.caller)?;
+            self.drop_set_id(handle, new.caller)?;
         }
         new.mode
-            .map(|mode| task.set_permissions(&handle, Permissions::from_mode(mode)))
+            .map(|mode| task.set_permissions(handle, Permissions::from_mode(mode)))
             .transpose()?;
         if let Some(size) = new.size {
-            new.drops_set_id.then(|| self.drop_set_id(&handle, new.caller)).transpose()?;
+            new.drops_set_id.then(|| self.drop_set_id(handle, new.caller)).transpose()?;
             match new.file.filter(|&file| file != NO_FH) {
                 Some(file) => {
                     self.get_file(id, file, Access::Change)?.modify(|file| file.set_len(size))
                 }
-                None => task.truncate(&handle, size),
+                None => task.truncate(handle, size),
             }?;
         }
         // Truncating has already set the times to now, and the task may lack the right to set them
         // itself.
         if new.size.is_none() || matches!(new.times, (SetTime::To(_), _) | (_, SetTime::To(_))) {
-            task.set_times(&handle, new.times.0, new.times.1)?;
+            task.set_times(handle, new.times.0, new.times.1)?;
         }
-        self.attributes(id)
+        Ok(())
     }
 }

@@ -46,6 +46,7 @@ impl Server {
     /// Closes the files that the server has opened by itself, and notes where each inode is.
     pub(crate) fn let_go(&self) -> Vec<Held> {
         let (cached, _) = (self.cached_files.take_all(), self.cached_dirs.take_all());
+        drop(self.replaced.pins.take_all());
         let held = |id| {
             let handle = self.nodes.handle(id).ok()?;
             let is_at = |path: &PathBuf| {

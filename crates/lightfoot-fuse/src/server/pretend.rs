@@ -42,8 +42,8 @@ impl Pretence {
     }
 }
 
-fn uncached(attributes: fuser::FileAttr, generation: u64) -> Entry {
-    Entry { attributes, generation, entry_ttl: Duration::ZERO, attr_ttl: Duration::ZERO }
+fn uncached(attributes: fuser::FileAttr) -> Entry {
+    Entry { attributes, entry_ttl: Duration::ZERO, attr_ttl: Duration::ZERO }
 }
 
 impl Server {
@@ -55,16 +55,15 @@ impl Server {
             Some(Former::Nothing)
                 if now.is_some_and(|(id, _)| self.nodes.with(id, |_| ()).is_none()) =>
             {
-                Ok(uncached(blank_attr(0, FileType::File), 0))
+                Ok(uncached(blank_attr(0, FileType::File)))
             }
             Some(Former::File(file_type, id)) if now.is_none_or(|(_, found)| !found.is_dir()) => {
-                let known = id.and_then(|id| Some((id, self.nodes.count_lookup(id)?)));
-                let (id, generation) = known.unwrap_or((PHANTOM, 0));
+                let id = id.filter(|&id| self.nodes.count_lookup(id)).unwrap_or(PHANTOM);
                 let attributes =
                     self.attributes(id).map_or_else(|_| blank_attr(id, file_type), |found| found.0);
                 self.pretence.is_told.store(true, SeqCst);
                 let (uid, gid) = self.attributes(parent).map(|(dir, _)| (dir.uid, dir.gid))?;
-                Ok(uncached(fuser::FileAttr { nlink: 1, uid, gid, ..attributes }, generation))
+                Ok(uncached(fuser::FileAttr { nlink: 1, uid, gid, ..attributes }))
             }
             _ => {
                 self.pretence.is_told.store(false, SeqCst);

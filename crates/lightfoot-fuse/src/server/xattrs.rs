@@ -13,7 +13,7 @@ const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 
 impl Server {
     pub(crate) fn get_xattr(&self, id: u64, name: &[u8]) -> Result<Vec<u8>> {
-        let value = self.task.get_xattr(self.nodes.handle(id)?, name);
+        let value = self.on_node(id, |handle| self.task.get_xattr(handle, name));
         match (name, value) {
             (ACCESS_ACL | DEFAULT_ACL, Ok(acl)) => Ok(self.mapped_ids.hide(acl)),
             // The kernel asks for the ACL to check an access, and would fail the access with this
@@ -63,7 +63,7 @@ impl Server {
 
     /// The names, each followed by a zero byte.
     pub(crate) fn list_xattrs(&self, id: u64, caller: Caller) -> Result<Vec<u8>> {
-        let names = self.task.list_xattrs(self.nodes.handle(id)?)?.into_iter();
+        let names = self.on_node(id, |handle| self.task.list_xattrs(handle))?.into_iter();
         let shown = names.filter(|name| caller.uid == Some(0) || !name.starts_with(b"trusted."));
         Ok(shown.flat_map(|name| name.into_iter().chain([0])).collect())
     }

@@ -4,7 +4,9 @@ mod attributes;
 mod exit;
 mod faults;
 mod locks;
+mod old_kernel;
 mod program;
+mod replacing;
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
