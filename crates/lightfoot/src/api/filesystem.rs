@@ -70,6 +70,12 @@ impl Filesystem {
         self.0.observers.subscribe(subscription);
     }
 
+    /// From now on a mount stays where it is when another process or client replaces or removes its mount point. Otherwise,
+    /// as on Linux, the path then leads to whatever has taken that place.
+    pub fn pin_mount_points(&self) {
+        self.0.pin_mount_points();
+    }
+
     /// The memory that cached names and attributes take, as counted against the cache's budget.
     pub fn cached_bytes(&self) -> usize {
         self.0.cache_counts().map_or(0, |counts| counts.bytes)

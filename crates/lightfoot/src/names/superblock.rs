@@ -148,6 +148,12 @@ impl Superblock {
     }
 
     /// `None` if the back end is resident.
+    pub(crate) fn pin_mount_points(&self) {
+        self.cache.iter().for_each(|cache| {
+            cache.pins_mount_points.store(true, std::sync::atomic::Ordering::Relaxed)
+        });
+    }
+
     pub(crate) fn cache_counts(&self) -> Option<CacheCounts> {
         Some(self.cache.as_ref()?.counts())
     }

@@ -11,7 +11,7 @@ fn a_mount_point_is_listed_but_is_no_change_and_is_never_applied() {
     assert!(!scene.over.exists("dir/point").unwrap());
     scene.changes.add_mount_point("dir/point", FileType::Directory).unwrap();
     scene.changes.add_mount_point("/file", FileType::File).unwrap();
-    assert_eq!(paths(&scene.over), "dir dir/old dir/point file");
+    assert_eq!(["/", "dir"].map(|dir| scene.over.read_dir(dir).unwrap().count()), [2, 2]);
     assert_eq!(scene.diff(), "");
 
     scene.over.mount("dir/point", Tmpfs::new()).unwrap();
@@ -43,4 +43,22 @@ fn a_mount_point_needs_a_free_name_in_a_directory() {
     assert_eq!(refusal("file/below", FileType::File), Errno::ENOTDIR);
     assert_eq!(refusal("none/below", FileType::File), Errno::ENOENT);
     assert_eq!(refusal("pipe", FileType::Fifo), Errno::EINVAL);
+}
+
+#[test]
+fn a_mount_point_hides_what_the_lower_tree_gets_until_it_is_removed() {
+    let scene = Scene::new("other");
+    scene.changes.add_mount_point("point", FileType::Directory).unwrap();
+    scene
+        .over
+        .mount("point", Tmpfs::new())
+        .and_then(|()| scene.over.write("point/own", ""))
+        .unwrap();
+    add(&scene.lower, "point/theirs");
+    assert_eq!(paths(&scene.over), "other point point/own");
+    scene.over.unmount("point").and_then(|()| scene.over.remove_dir("point")).unwrap();
+    assert_eq!(
+        (paths(&scene.over), scene.diff()),
+        ("other point point/theirs".into(), String::new())
+    );
 }

@@ -272,3 +272,34 @@ fn forks_are_independent_of_each_other_and_of_what_was_frozen() {
     assert_eq!(diff(&changes), "M file");
     assert_eq!(changes.apply(&Default::default()).unwrap_err(), Errno::EROFS);
 }
+
+#[test]
+fn a_long_listing_that_was_left_unfinished_is_right_for_the_next_reader() {
+    let scene =
+        Scene::new(&Vec::from_iter((0..600).map(|number| format!("dir/{number}"))).join(" "));
+    let (over, mut random) = (&scene.over, fastrand::Rng::with_seed(1));
+    let names = |task: &Task| {
+        Vec::from_iter(task.read_dir("dir").unwrap().map(|entry| entry.unwrap().name().to_vec()))
+    };
+    for round in 0..60 {
+        over.read_dir("dir").unwrap().next();
+        let first = over.read_dir("dir").unwrap().next().unwrap().unwrap();
+        let (first, new) =
+            (format!("dir/{}", first.name().escape_ascii()), format!("dir/new{round}"));
+        match random.u8(..7) {
+            0 => over.remove_file(first),
+            1 => over.rename(first, new),
+            2 => over.write(new, ""),
+            3 => over.hard_link(first, new),
+            4 => over.symlink("target", new),
+            5 => scene.lower.write(new, ""),
+            _ => over.remove_file(&first).and_then(|()| {
+                over.read_dir("dir")?.next();
+                scene.changes.revert(first)
+            }),
+        }
+        .unwrap();
+        // The second listing is made anew, since the first was read to its end.
+        assert_eq!(names(over), names(over), "round {round}");
+    }
+}

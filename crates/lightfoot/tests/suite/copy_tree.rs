@@ -131,3 +131,26 @@ fn a_deep_tree_is_copied_and_a_copy_into_itself_is_refused() {
         Errno::EINVAL
     );
 }
+
+#[test]
+fn a_copy_that_was_killed_is_finished_by_the_next() {
+    let source = Task::new(Tmpfs::new());
+    source
+        .create_dir_all("/tree/dir")
+        .and_then(|()| source.write("/tree/dir/file", "data"))
+        .unwrap();
+    let modes = |task: &Task| {
+        ["/tree", "/tree/dir", "/tree/dir/file"].map(|path| task.metadata(path).unwrap().mode())
+    };
+    let (target, mut leftovers) = (Task::new(Tmpfs::new()), Vec::new());
+    let keep_what_a_kill_leaves =
+        |_: &_| lightfoot::overlay::Frozen::new(&target, "/").map(|left| leftovers.push(left));
+    source
+        .copy_tree("/tree", &target, "/tree", CopyOptions::new().progress(keep_what_a_kill_leaves))
+        .unwrap();
+    assert_eq!(leftovers.len(), 4);
+    for left in leftovers.iter().map(|left| Task::new(left.fork())) {
+        source.copy_tree("/tree", &left, "/tree", CopyOptions::new()).unwrap();
+        assert_eq!(modes(&left), modes(&source));
+    }
+}

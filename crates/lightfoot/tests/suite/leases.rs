@@ -225,3 +225,18 @@ fn without_waiting_a_remote_filesystem_answers_only_from_the_cache() {
     assert!(source.exists("/file").unwrap());
     task.remove_file("/file").unwrap();
 }
+
+#[test]
+fn a_pinned_mount_point_outlasts_its_replacement_and_its_removal() {
+    for is_pinned in [false, true] {
+        let source = tree(&["/point", "/mine", "/new"]);
+        source.write("/mine", "mine").unwrap();
+        let task = Remote::new(source.clone()).leased(|| Lease::NEVER).mounted();
+        task.bind("/mine", "/point").unwrap();
+        is_pinned.then(|| task.filesystem("/").unwrap().pin_mount_points());
+        source.rename("/new", "/point").unwrap();
+        assert_eq!(task.read("/point").unwrap() == b"mine", is_pinned);
+        source.remove_file("/point").unwrap();
+        assert_eq!(task.read("/point").is_ok(), is_pinned);
+    }
+}

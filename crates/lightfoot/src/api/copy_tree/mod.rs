@@ -16,6 +16,15 @@ use super::convenience::{Blame, joined};
 use super::{DirEntry, Handle, Location, Task, ToLocation};
 use crate::types::{Errno, Error, FileFlags, Metadata, Result};
 
+/// The modes of a file and of a directory until they are filled. Nobody has a use for either, so a later copy can tell
+/// that one which was killed has left them.
+const UNFINISHED_FILE: u32 = 0o300;
+const UNFINISHED_DIR: u32 = 0o1700;
+
+fn is_unfinished(copy: &Metadata) -> bool {
+    copy.mode() & 0o1777 == if copy.is_dir() { UNFINISHED_DIR } else { UNFINISHED_FILE }
+}
+
 /// The state of one call of [`Task::copy_tree`].
 struct Copier<'a, 'b> {
     source: &'a Task,
@@ -62,6 +71,7 @@ impl Task {
     /// Nothing outside `to` is written. A directory that exists is added to, and keeps its owner
     /// and mode. Any other name that exists is replaced in one step, or on failure left as it was;
     /// a regular file passes its owner, mode, ACL, flags and other attributes on to its replacement.
+    /// What an earlier copy has left unfinished, with the mode 300 or 1700, counts as new.
     ///
     /// # Errors
     /// The first that happens, with the [path](Error::path) of the original or of the copy, whichever has failed.
@@ -169,10 +179,10 @@ impl Copier<'_, '_> {
         rest.sort_unstable_by(|one, other| other.cmp(one));
         let original = match self.target.handle(to) {
             Err(error) if error == Errno::ENOENT => {
-                self.target.create_dir_with_mode(to, 0o700).map(|()| Some(original))?
+                self.target.create_dir_with_mode(to, UNFINISHED_DIR).map(|()| Some(original))?
             }
             Ok(_) if self.options.is_exclusive => return Err(taken()),
-            found => found.map(|_| None)?,
+            found => is_unfinished(&self.target.metadata(&found?)?).then_some(original),
         };
         let to = self.target.handle(to)?;
         if !to.file_type().is_dir() {

@@ -1,7 +1,7 @@
 //! Copying one file that is not a directory, and copying the attributes of any file.
 
 use super::acls::{Destination, acl_of, acls_of};
-use super::{Copier, identity};
+use super::{Copier, UNFINISHED_FILE, identity, is_unfinished};
 use crate::api::convenience::copy_contents;
 use crate::api::{Handle, Location};
 use crate::types::{
@@ -71,7 +71,9 @@ impl Copier<'_, '_> {
         inherits_acl: bool,
     ) -> Result<()> {
         let (target, at) = (self.target, at.follow(false));
-        let replaced = old.filter(|old| old.metadata.is_file() && original.is_file());
+        let replaced = old.filter(|old| {
+            old.metadata.is_file() && original.is_file() && !is_unfinished(&old.metadata)
+        });
         let rights = |old: &Replaced| {
             let acl = acl_of(target, &old.handle, AclKind::Access)?;
             Result::<_>::Ok((old.metadata.uid(), old.metadata.gid(), old.metadata.mode(), acl))
@@ -85,7 +87,7 @@ impl Copier<'_, '_> {
             FileType::File => {
                 self.charge(original.len())?;
                 let flags = OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::EXCL;
-                file = Some(target.open_flags(at, flags, 0o600)?);
+                file = Some(target.open_flags(at, flags, UNFINISHED_FILE)?);
             }
             FileType::Symlink => {
                 target.symlink(self.blame.source(self.source.read_link(from))?, at)?

@@ -34,6 +34,14 @@ pub(super) fn timespec(time: SetTime) -> Timespec {
     }
 }
 
+/// For a kernel or a file that lacks `RWF_APPEND`, as under gVisor. The core lets no other write use `fd` meanwhile.
+fn append_by_flag(fd: &OwnedFd, data: &[u8]) -> Result<usize> {
+    let flags = sys(|| rustix::fs::fcntl_getfl(fd))?;
+    sys(|| rustix::fs::fcntl_setfl(fd, flags | OFlags::APPEND))?;
+    let written = sys(|| rustix::io::write(fd, data));
+    sys(|| rustix::fs::fcntl_setfl(fd, flags)).and(written)
+}
+
 impl Backend for Host {
     type Node = Node;
     type File = Arc<Open>;
@@ -126,13 +134,12 @@ impl Backend for Host {
         let append = |fd: &OwnedFd| {
             // An offset of -1 uses and updates the file position, which then tells where the data went.
             let (parts, flags) = ([IoSlice::new(data)], ReadWriteFlags::APPEND);
-            let appends =
-                || rustix::fs::fcntl_getfl(fd).is_ok_and(|how| how.contains(OFlags::APPEND));
+
             let count = match sys(|| rustix::io::pwritev2(fd, &parts, u64::MAX, flags)) {
-                // Not every kernel and file takes the flag.
-                Err(error) if error == Errno::EOPNOTSUPP && appends() => {
-                    sys(|| rustix::io::write(fd, data))?
+                Err(error) if error == Errno::EOPNOTSUPP || error == Errno::ENOSYS => {
+                    append_by_flag(fd, data)?
                 }
+
                 count => count?,
             };
             Ok((sys(|| rustix::fs::tell(fd))?.saturating_sub(count as u64), count))

@@ -143,7 +143,7 @@ impl ChangeSet {
     }
 
     /// Shows an empty directory or file at `path` that is no change, and is not stored. It is only there to be mounted
-    /// on, and lasts as long as the overlay.
+    /// on, and cannot be opened. It lasts until it is removed, or as long as the overlay.
     ///
     /// # Errors
     /// EEXIST if something is there. ENOENT or ENOTDIR unless its parent is a directory, reached through no symlink.

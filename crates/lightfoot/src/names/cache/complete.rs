@@ -1,6 +1,8 @@
 //! Putting a back end's answer in the cache. A name has at most one entry, and so has a directory, even if
 //! it turns up under another name.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Cache;
 use super::flight::FlightGuard;
 use super::miss::Outcome;
@@ -84,6 +86,15 @@ impl Completion<'_> {
             }
             tables.flights_mut().supersede(dir.peek(), &flight);
             let outcome = Outcome::of(known, attributes.kept);
+            drop((guard, tables));
+            return Entered::Here(outcome);
+        }
+        if let Some(known) = known.filter(|known| known.is_mounted_on())
+            && self.cache.pins_mount_points.load(Relaxed)
+        {
+            known.renew(lease);
+            tables.flights_mut().supersede(dir.peek(), &flight);
+            let outcome = Outcome::of(known, false);
             drop((guard, tables));
             return Entered::Here(outcome);
         }

@@ -11,8 +11,8 @@ mod invalidate;
 mod miss;
 
 use std::collections::{HashMap, hash_map};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 pub(super) use claim::{Claim, InvalidateOnDrop};
 pub(super) use flight::Flights;
@@ -51,6 +51,8 @@ pub(super) struct Cache {
     /// Counts the passes of eviction. It is held across a sweep, which releases nodes to the back end.
     sweeps: LongMutex<usize>,
     evictions: AtomicUsize,
+    /// A mount point keeps its name, whatever the back end says of that.
+    pub(super) pins_mount_points: AtomicBool,
 }
 
 /// A cache's figures at about one moment. Hits are not counted, as they write nothing.
@@ -107,6 +109,7 @@ impl Cache {
             all: Usage::new(budget),
             absent: Usage::new(budget / 5),
             sweeps: LongMutex::new(0),
+            pins_mount_points: AtomicBool::new(false),
             evictions: AtomicUsize::new(0),
         });
         cache.register_directory(root);

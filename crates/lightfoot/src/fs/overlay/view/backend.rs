@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Acquire;
 use super::MergedFs;
 use super::faults::{Faults, Operation};
 use super::file::OverlayFile;
-use super::listing::ListedName;
+
 use super::lower::{Lower, Sharing};
 use super::merged::{MergedFile, MergedView};
 use super::names::ChildName;
@@ -137,6 +137,19 @@ impl MergedFs {
     }
 }
 
+impl Overlay {
+    /// Runs `change`, which adds, removes or replaces `names`.
+    fn changing<'a, T>(
+        &self,
+        names: impl IntoIterator<Item = (Ref<'a>, &'a [u8])>,
+        change: impl FnOnce() -> T,
+    ) -> T {
+        let outcome = change();
+        names.into_iter().for_each(|(dir, name)| self.0.long_listings.note_change(dir.ino, name));
+        outcome
+    }
+}
+
 impl Backend for Overlay {
     type Node = Arc<OverlayNode>;
     type File = OverlayFile;
@@ -168,6 +181,13 @@ impl Backend for Overlay {
 
     fn lookup(&self, call: &Call, dir: Ref, name: &[u8]) -> Result<Lookup<Arc<OverlayNode>>> {
         let (uncached, epoch) = (self.0.inject_lookup(&dir, name)?, self.0.epoch.load(Acquire));
+        if let Some(own) = self.0.mount_points.find(&dir, name) {
+            return Ok(Lookup::Found(Found::new(
+                self.0.nodes.get(own.ino, 0, None),
+                own,
+                Lease::FOREVER,
+            )));
+        }
         self.0.view(|view| {
             let (parent, fresh) = (view.dir(&dir)?, call.wants_fresh());
             let (outcome, lease, stored) = if view.folds_case() {
@@ -177,16 +197,7 @@ impl Backend for Overlay {
                 view.find(&parent, name, fresh).map(|(outcome, lease)| (outcome, lease, None))?
             };
             let lease = if uncached { Lease::NEVER } else { lease };
-            let Some(merged) = outcome.found() else {
-                let Some(own) = self.0.mount_points.find(&dir, name) else {
-                    return Ok(Lookup::Absent(lease));
-                };
-                return Ok(Lookup::Found(Found::new(
-                    self.0.nodes.get(own.ino, 0, None),
-                    own,
-                    lease,
-                )));
-            };
+            let Some(merged) = outcome.found() else { return Ok(Lookup::Absent(lease)) };
             let lower_location =
                 merged.original.as_ref().filter(|_| merged.is_at_origin).map(|original| {
                     LowerLocation {
@@ -221,21 +232,14 @@ impl Backend for Overlay {
         cookie: u64,
         listing: &mut Listing<Arc<OverlayNode>>,
     ) -> Result<()> {
-        let cookie_of = |listed: &ListedName| listed.cookie(self.0.seeds);
         let known = open.cursor.lock().names().filter(|_| cookie != 0);
-        let names = known.map(Ok).unwrap_or_else(|| -> Result<_> {
+        let names = known.map(Ok).unwrap_or_else(|| {
             self.0.inject(Operation::List, dir)?;
-            let mut names = self.0.view(|view| view.names(&view.dir(&dir)?))?;
-            self.0.mount_points.add_to_listing(&dir, &mut names);
-            names.sort_by_cached_key(cookie_of);
-            let names = Arc::new(names);
-            self.0.long_listings.keep(&mut open.cursor.lock(), &names);
-            Ok(names)
+            self.0.start_listing(&dir, &open.cursor)
         })?;
-        let mut rest = names[names.partition_point(|listed| cookie_of(listed) <= cookie)..].iter();
-        rest.all(|listed| {
-            listing.add(&listed.name, listed.ino, listed.file_type, cookie_of(listed))
-        });
+        let mut rest = names.range((cookie.saturating_add(1), Vec::new())..);
+        open.cursor.lock().has_ended = rest.clone().next().is_none();
+        rest.all(|((cookie, name), &(ino, file_type))| listing.add(name, ino, file_type, *cookie));
         Ok(())
     }
 
@@ -349,7 +353,8 @@ impl Backend for Overlay {
     ) -> Result<(Found<Arc<OverlayNode>>, OverlayFile)> {
         self.0.inject_name(Operation::Open, &dir, name, false)?;
         let _changing = self.0.begin_name(Operation::Create, dir, name, false)?;
-        let (node, data) = self.0.mutation().make(&dir, name, new)?;
+        let (node, data) = self
+            .changing(name.map(|name| (dir, name)), || self.0.mutation().make(&dir, name, new))?;
         if name.is_none() {
             let _ = node.unnamed_in.set(Box::new(Arc::clone(&dir)));
         }
@@ -366,21 +371,25 @@ impl Backend for Overlay {
     ) -> Result<Found<Arc<OverlayNode>>> {
         let _changing =
             self.0.begin_name(Operation::Create, dir, Some(name), new.file_type.is_dir())?;
-        let (node, _) = self.0.mutation().make(&dir, Some(name), new)?;
+        let (node, _) =
+            self.changing([(dir, name)], || self.0.mutation().make(&dir, Some(name), new))?;
         self.made(node)
     }
 
     fn link(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
         let _changing = self.0.begin_name(Operation::Create, dir, Some(name), false)?;
         self.0.check_named(true, &node)?;
-        self.0.mutation().link(at(dir, name), &node)
+        self.changing([(dir, name)], || self.0.mutation().link(at(dir, name), &node))
     }
 
     fn remove(&self, _: &Call, dir: Ref, name: &[u8], node: Ref) -> Result<()> {
         let _changing =
             self.0.begin_name(Operation::Remove, dir, Some(name), node.metadata().is_dir())?;
         self.0.mount_points.check_none_in(&node)?;
-        self.0.mutation().remove(at(dir, name), &node)
+        self.changing([(dir, name)], || match self.0.mount_points.remove(&dir, name) {
+            true => Ok(()),
+            false => self.0.mutation().remove(at(dir, name), &node),
+        })
     }
 
     fn rename(&self, _: &Call, rename: &Rename<Arc<OverlayNode>>) -> Result<()> {
@@ -393,7 +402,10 @@ impl Backend for Overlay {
             .filter(|_| !is_exchange)
             .map(|old| self.0.mount_points.check_none_in(old))
             .transpose()?;
-        self.0.mutation().rename(from, &rename.node, to, other, is_exchange)
+        let names = [(rename.from_dir, rename.from_name), (rename.to_dir, rename.to_name)];
+        self.changing(names, || {
+            self.0.mutation().rename(from, &rename.node, to, other, is_exchange)
+        })
     }
 
     fn get_xattr(&self, _: &Call, node: Ref, name: &[u8]) -> Result<Vec<u8>> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::MergedFs;
 use super::bases::Displacement;
-use super::listing::ListingCursor;
+use super::cursor::ListingCursor;
 use super::lower::Sharing;
 use super::node::OverlayNode;
 use crate::api::File;

@@ -1,68 +1,15 @@
 //! A directory's names, from both layers.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
-
 use super::merged::{MergedDir, MergedView};
-use crate::fs::overlay::digest::digest;
+
 use crate::fs::overlay::store::{Ino, Name};
-use crate::sync::LongMutex;
-use crate::types::{FileType, Result, Seeds, scramble};
+
+use crate::types::{FileType, Result};
 
 pub(crate) struct ListedName {
     pub(crate) name: Name,
     pub(crate) ino: Ino,
     pub(crate) file_type: FileType,
-}
-
-impl ListedName {
-    /// The position of this name in a listing. It depends on no other name, so a listing can
-    /// resume whatever names have come and gone.
-    pub(super) fn cookie(&self, seeds: Seeds) -> u64 {
-        (digest(seeds.listings.map_or(0, scramble), &self.name) >> 1).max(1)
-    }
-}
-
-/// An open directory keeps a listing of up to this many names itself. A longer one goes to
-/// [`LongListings`].
-const MAX_OWN_NAMES: usize = 256;
-const MAX_LONG_LISTINGS: usize = 16;
-
-/// A directory's names as of the start of its listing, in the order of their cookies.
-#[derive(Default)]
-pub(super) struct ListingCursor {
-    names: Weak<Vec<ListedName>>,
-    _own: Option<Arc<Vec<ListedName>>>,
-}
-
-/// The latest long listings. Their memory is charged to nobody, so only a few are kept. One that is
-/// dropped while it is being read is made again.
-#[derive(Default)]
-pub(super) struct LongListings(LongMutex<VecDeque<Arc<Vec<ListedName>>>>);
-
-impl ListingCursor {
-    pub(super) fn names(&self) -> Option<Arc<Vec<ListedName>>> {
-        self.names.upgrade()
-    }
-}
-
-impl LongListings {
-    pub(super) fn keep(&self, cursor: &mut ListingCursor, names: &Arc<Vec<ListedName>>) {
-        self.release(cursor);
-        let own = (names.len() <= MAX_OWN_NAMES).then(|| Arc::clone(names));
-        if own.is_none() {
-            let mut all = self.0.lock();
-            all.truncate(MAX_LONG_LISTINGS - 1);
-            all.push_front(Arc::clone(names));
-        }
-        *cursor = ListingCursor { names: Arc::downgrade(names), _own: own };
-    }
-
-    pub(super) fn release(&self, cursor: &ListingCursor) {
-        if let Some(long) = cursor.names().filter(|names| names.len() > MAX_OWN_NAMES) {
-            self.0.lock().retain(|names| !Arc::ptr_eq(names, &long));
-        }
-    }
 }
 
 impl MergedView<'_> {
@@ -101,18 +48,23 @@ impl MergedView<'_> {
             }
         }
         for name in doubtful {
-            let found = if self.folds_case() {
-                let (outcome, _, stored) = self.find_folded(dir, &name, false)?;
-                outcome.found().filter(|_| stored == name)
-            } else {
-                self.find(dir, &name, false)?.0.found()
-            };
-            all.extend(found.map(|found| ListedName {
-                name,
-                ino: found.ino(),
-                file_type: found.attributes.file_type,
-            }));
+            all.extend(self.listed(dir, name)?);
         }
         Ok(all)
+    }
+
+    /// What a listing shows of `name`, which has to be the stored spelling.
+    pub(super) fn listed(self, dir: &MergedDir, name: Name) -> Result<Option<ListedName>> {
+        let found = if self.folds_case() {
+            let (outcome, _, stored) = self.find_folded(dir, &name, false)?;
+            outcome.found().filter(|_| stored == name)
+        } else {
+            self.find(dir, &name, false)?.0.found()
+        };
+        Ok(found.map(|found| ListedName {
+            name,
+            ino: found.ino(),
+            file_type: found.attributes.file_type,
+        }))
     }
 }

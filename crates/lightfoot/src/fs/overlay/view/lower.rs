@@ -107,6 +107,16 @@ impl Lower {
         if self.sharing == Sharing::Shared { self.root.until_changed() } else { Lease::FOREVER }
     }
 
+    /// For how long the names in `dir` stay as they are. Take it before listing them.
+    pub(super) fn names_lease(&self, dir: &Handle) -> Lease {
+        // A mount hides a name, and ends no lease.
+        if self.root.has_submounts() {
+            Lease::NEVER
+        } else {
+            self.until_changed().and(&dir.attribute_lease())
+        }
+    }
+
     /// Looks up a path name by name, so that it can have any length.
     pub(crate) fn handle(&self, path: &[u8]) -> Result<Handle> {
         let down = |dir: Handle, name| {

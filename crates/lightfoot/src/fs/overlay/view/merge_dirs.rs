@@ -29,7 +29,7 @@ impl MergedFs {
         // the lock must be released first.
         drop(leave);
         if has_merged {
-            self.invalidator.everything();
+            self.invalidate_everything();
         }
     }
 }

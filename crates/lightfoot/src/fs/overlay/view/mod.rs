@@ -18,6 +18,7 @@
 mod attributes;
 mod backend;
 mod bases;
+mod cursor;
 mod faults;
 mod file;
 mod likeness;
@@ -52,8 +53,9 @@ use crate::api::Handle;
 use crate::backend::{Invalidator, Lease};
 use crate::sync::{Creator, Critical, Length, LongMutex, RwLock, RwLockReadGuard};
 use crate::types::{Clock, CoarseClock, Errno, Error, Result, Seeds, Timestamp, fork_of};
+use cursor::LongListings;
 use faults::FaultRules;
-use listing::LongListings;
+
 use mount_points::MountPoints;
 use node::NodeTable;
 use stack::OwnedLower;
@@ -199,7 +201,7 @@ impl MergedFs {
         self.forget_origins();
         self.epoch.fetch_add(1, Release);
         drop(exclusive);
-        self.invalidator.everything();
+        self.invalidate_everything();
         outcome
     }
 
@@ -213,6 +215,12 @@ impl MergedFs {
     /// No apply or undo runs while the guard is held. Changes to the overlay go on.
     pub(super) fn exclude_applies(&self) -> RwLockReadGuard<'_, ()> {
         self.changing.read()
+    }
+
+    /// Ends all that is cached of the overlay, by the core and by its listings.
+    fn invalidate_everything(&self) {
+        self.long_listings.expire();
+        self.invalidator.everything();
     }
 
     /// Empties the cache of the lower directories that recorded directories stand for.
@@ -239,7 +247,7 @@ impl MergedFs {
         // In the other cases the lower tree's invalidations reach the overlay by themselves.
         if matches!(sharing, Sharing::Private | Sharing::Frozen) {
             self.forget_origins();
-            self.invalidator.everything();
+            self.invalidate_everything();
         }
     }
 

@@ -1,7 +1,7 @@
 //! Names that exist only to be mounted on.
 //!
-//! They are in neither the lower tree nor the store, so no review sees them. The back end shows one where the merged
-//! directory has nothing of that name.
+//! They are in neither the lower tree nor the store, so no review sees them. One hides whatever the lower tree
+//! later gets under its name.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -44,9 +44,18 @@ impl MountPoints {
 
     pub(super) fn add_to_listing(&self, dir: &OverlayNode, listing: &mut Vec<ListedName>) {
         for (name, own) in self.with(|all| all.get(&dir.ino).cloned()).into_iter().flatten() {
-            if listing.iter().all(|listed| listed.name != name) {
-                listing.push(ListedName { name, ino: own.ino, file_type: own.file_type });
-            }
+            listing.retain(|listed| listed.name != name);
+            listing.push(ListedName { name, ino: own.ino, file_type: own.file_type });
+        }
+    }
+
+    /// Whether there was one.
+    pub(super) fn remove(&self, dir: &OverlayNode, name: &[u8]) -> bool {
+        self.find(dir, name).is_some() && {
+            let mut all = self.by_dir.lock();
+            all.get_mut(&dir.ino).map(|names| names.remove(name));
+            all.retain(|_, names| !names.is_empty());
+            true
         }
     }
 
@@ -82,7 +91,7 @@ impl MergedFs {
         let attributes = Attributes::new(renumbered(dir, digest(0, name)), file_type, 0o555);
         self.mount_points.by_dir.lock().entry(dir).or_default().insert(name.to_vec(), attributes);
         self.mount_points.are_any.store(true, Release);
-        self.invalidator.everything();
+        self.invalidate_everything();
         Ok(())
     }
 }

@@ -34,7 +34,7 @@ impl MergedFs {
         let shown = self.store.state().shown_at(path);
         match shown {
             Some(paths) => paths.iter().for_each(|path| self.invalidator.path(path, subtree)),
-            None => self.invalidator.everything(),
+            None => self.invalidate_everything(),
         }
     }
 }
