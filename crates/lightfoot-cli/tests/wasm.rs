@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process};
 use shell::Shell;
+use test_support::nfs::{Fate, Mock, Procedure, Proxy, Server};
 use test_support::wasm;
 
 const GUESTS: [&str; 2] = ["bin/module.wasm", "bin/component.wasm"];
@@ -165,6 +166,19 @@ fn tmp_and_the_devices_are_there_unless_the_mounts_say_otherwise() {
         "real",
     );
     expect(&shell, "--mount type=tmpfs,dst=/dev bin/module.wasm cat /dev/null", 1, "No such file");
+    let below = "--mount type=overlay,src=project,dst=/ --mount type=tmpfs,dst=/dev/shm --mount type=tmpfs,dst=/tmp/in";
+    expect(
+        &shell,
+        &format!("{below} bin/module.wasm write /tmp/a x write /dev/shm/a x cat /dev/null"),
+        0,
+        "",
+    );
+    expect(
+        &shell,
+        "--mount type=host,src=project,dst=/ bin/module.wasm write /tmp/a x",
+        0,
+        "left files in /tmp",
+    );
     expect(&shell, "--bare bin/module.wasm mkdir /tmp mkdir /dev", 0, "");
     expect(&shell, "--export /:all bin/module.wasm write /own text", 0, "");
     assert_eq!(fs::read_dir(shell.path("all")).unwrap().count(), 1);
@@ -179,6 +193,10 @@ fn the_working_directory_and_absolute_symlinks_are_options() {
     let work = "--mount type=host,src=project,dst=/p bin/module.wasm symlink /p/file /tmp/link cat /tmp/link";
     expect(&shell, work, 1, "not permitted");
     expect(&shell, &format!("--absolute-symlinks {work}"), 0, "real");
+    let root = "--absolute-symlinks --mount type=overlay,src=project,dst=/ bin/module.wasm";
+    expect(&shell, &format!("{root} write /tmp/x text symlink /tmp/x /link cat /link"), 0, "text");
+    expect(&shell, "-w /tmp --export x:x bin/module.wasm write /tmp/x text", 0, "");
+    assert_eq!(read(&shell, "x"), "text");
 }
 
 #[test]
@@ -192,6 +210,7 @@ fn a_limit_that_is_reached_is_named() {
         for mount in ["tmpfs", "overlay,src=project"] {
             let line = format!("--mount type={mount},dst=/p --max-inodes 5 {guest}{dirs}");
             expect(&shell, &line, 1, "--max-inodes, 5, at \"/p\"");
+            assert_eq!(run(&shell, &line).1.matches("has reached").count(), 1);
         }
     }
     let recursion = r#"(module
@@ -231,9 +250,9 @@ fn a_preview_3_command_runs() {
 
 #[test]
 fn ctrl_c_still_exports_and_leaves_an_image_clean() {
-    for (guest, last) in GUESTS
-        .into_iter()
-        .flat_map(|guest| ["spin", "input", "churn /d/f"].map(|last| (guest, last)))
+    let endings = [("spin", Signal::INT), ("input", Signal::HUP), ("churn /d/f", Signal::INT)];
+    for (guest, (last, signal)) in
+        GUESTS.into_iter().flat_map(|guest| endings.map(|ending| (guest, ending)))
     {
         let (shell, image) = (shell(), "--mount type=ufs,src=disk,dst=/d");
         shell.succeed("ufs new disk --size 8M");
@@ -244,9 +263,15 @@ fn ctrl_c_still_exports_and_leaves_an_image_clean() {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let _input = child.stdin.take();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        // Twice, as `timeout` does.
+        for _ in 0..2 {
+            kill_process(Pid::from_child(&child), signal).unwrap();
+        }
         let done = child.wait_with_output().unwrap();
-        assert_eq!((done.status.signal(), &*String::from_utf8_lossy(&done.stderr)), (Some(2), ""));
+        assert_eq!(
+            (done.status.signal(), &*String::from_utf8_lossy(&done.stderr)),
+            (Some(signal.as_raw()), "")
+        );
         assert_eq!(read(&shell, "out"), "one");
         shell.succeed("ufs check disk");
         // An image that is not clean cannot be written.
@@ -276,4 +301,21 @@ fn go_s_own_tests_pass() {
         assert!(status == 0 && output.ends_with("PASS\n"), "{package}: {failures:#?}\n{output}");
         println!("{package}: {} pass", output.matches("--- PASS").count());
     }
+}
+
+#[test]
+fn a_dead_server_does_not_keep_a_timeout_from_ending_the_command() {
+    let (shell, server) = (shell(), Mock::start());
+    let proxy = Proxy::start(&server.url());
+    let mut is_dead = false;
+    proxy.set_rule(move |call, _| {
+        is_dead |= call.procedure == Procedure::Write;
+        if is_dead { Fate::Hold } else { Fate::Pass }
+    });
+    shell.succeed("ufs new disk --size 8M");
+    let mounts =
+        format!("--mount type=ufs,src=disk,dst=/d --mount type=nfs,src={},dst=/n", proxy.url());
+    let line = format!("{mounts} --timeout 2s bin/module.wasm write /d/new text write /n/new text");
+    assert!(run(&shell, &line).1.contains("--timeout"));
+    shell.succeed("ufs check disk");
 }

@@ -22,6 +22,8 @@ pub(crate) struct Descriptor {
     /// The index in [`Guest::roots`] of the directory through which it was opened.
     pub(crate) root: u32,
     pub(crate) is_read_only: bool,
+    /// It is pre-opened, or was opened with `mutate-directory`.
+    pub(crate) is_for_changes: bool,
 }
 
 impl Descriptor {
@@ -36,7 +38,7 @@ impl Descriptor {
         let root = roots.len() as u32;
         roots.push(file.handle());
         drop(roots);
-        Ok(Descriptor { file, guest, root, is_read_only })
+        Ok(Descriptor { file, guest, root, is_read_only, is_for_changes: true })
     }
 
     pub(crate) fn is_dir(&self) -> bool {
@@ -75,7 +77,13 @@ impl Descriptor {
         if flags.writes() || flags.contains(OpenFlags::TRUNC) {
             drop_set_id(&guest.task, &file)?;
         }
-        Ok(Descriptor { file, guest, root: self.root, is_read_only: self.is_read_only })
+        Ok(Descriptor {
+            file,
+            guest,
+            root: self.root,
+            is_read_only: self.is_read_only,
+            is_for_changes: false,
+        })
     }
 
     #[inline]

@@ -14,6 +14,7 @@ use crate::descriptor::Descriptor;
 
 /// Linux's `MAXSYMLINKS`.
 const MAX_SYMLINKS: u32 = 40;
+const PATH_MAX: usize = 4096;
 
 /// What a call does if the last name in its path is a symlink.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,8 +65,18 @@ impl Descriptor {
     ) -> Result<R> {
         match call(self.beneath(path, last)) {
             Err(error) if error == Errno::EXDEV => self.at_restart(path, last, &call),
+            Err(_) if last == Last::Name && self.names_the_outside(path) => {
+                Err(Errno::EPERM.into())
+            }
             result => result,
         }
+    }
+
+    /// Whether `path` ends in a `..` that leads out. Linux fails to make or remove such a name without going there.
+    #[cold]
+    fn names_the_outside(&self, path: &[u8]) -> bool {
+        path.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b"..")
+            && self.restart(path, Last::Name).is_err_and(|error| error == Errno::EPERM)
     }
 
     #[cold]
@@ -100,13 +111,18 @@ impl Descriptor {
                     ),
                 }
             }
+            Err(_) if self.names_the_outside(from) || dir.names_the_outside(to) => {
+                Err(Errno::EPERM.into())
+            }
             result => result,
         }
     }
 
     /// Goes through `path` as far as its first absolute symlink. `None` if it has none, and EPERM if it leads out.
     fn restart(&self, path: &[u8], last: Last) -> Result<Option<Restart>> {
-        if path.starts_with(b"/") {
+        if path.len() >= PATH_MAX {
+            return Err(Errno::ENAMETOOLONG.into());
+        } else if path.starts_with(b"/") {
             return Err(Errno::EPERM.into());
         }
         let (task, mut dirs) = (&self.guest.task, vec![self.file.handle()]);

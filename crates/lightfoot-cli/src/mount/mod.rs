@@ -6,6 +6,7 @@
 mod archive;
 mod fields;
 mod namespace;
+mod single_file;
 mod spec;
 mod value;
 
@@ -16,7 +17,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use lightfoot::Task;
 
@@ -45,9 +46,8 @@ pub struct Mounts {
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Spec::parse(&text)))]
     specs: Vec<Spec>,
 
-    /// The most files and directories that each tmpfs may hold, and each overlay may add.
     #[arg(skip)]
-    pub max_inodes: Option<u64>,
+    pub extras: namespace::Extras,
 }
 
 /// What a command does to the mounts. An image is opened for writing only if it may be written.
@@ -61,12 +61,9 @@ impl Mounts {
     /// Gives `work` a privileged task at the root of a new namespace that holds these mounts.
     /// Dropping the task writes disk images back, and a failure to do so is an error too.
     pub fn run<T>(&self, intent: Intent, work: impl FnOnce(Task) -> Result<T>) -> Result<T> {
-        let (task, images) = namespace::build(&self.specs, intent, self.max_inodes)?;
+        let (task, ending) = namespace::build(&self.specs, intent, self.extras)?;
         let result = work(task);
-        for image in images {
-            image.outcome().transpose().context("cannot write the image")?;
-        }
-        result
+        ending.finish().and(result)
     }
 
     /// The paths in the mounts that may show `host_path`. Both sides are canonical.
@@ -101,15 +98,21 @@ impl Mounts {
         self.specs.iter().any(|spec| matches!(spec.filesystem, Filesystem::Host { .. }))
     }
 
-    /// The `size` of the root, if that has one.
     #[cfg(feature = "wasm")]
-    pub fn root_size(&self) -> Option<u64> {
-        match self.holding(Path::new("/"))?.filesystem {
-            Filesystem::Tmpfs { max_bytes, .. } | Filesystem::Overlay { max_bytes, .. } => {
-                max_bytes
-            }
-            _ => None,
-        }
+    pub fn targets(&self) -> impl Iterator<Item = &Path> {
+        self.specs.iter().map(|spec| &*spec.target)
+    }
+
+    /// Whether the root is the user's own tree, and not a tmpfs.
+    #[cfg(feature = "wasm")]
+    pub fn has_lasting_root(&self) -> bool {
+        self.holding(Path::new("/"))
+            .is_some_and(|root| !matches!(root.filesystem, Filesystem::Tmpfs { .. }))
+    }
+
+    #[cfg(feature = "wasm")]
+    pub fn has_read_only_root(&self) -> bool {
+        self.holding(Path::new("/")).is_some_and(|root| root.read_only)
     }
 
     fn holding(&self, path: &Path) -> Option<&Spec> {

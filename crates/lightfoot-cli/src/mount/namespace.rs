@@ -8,32 +8,82 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use lightfoot::{
-    Backend, FileType, Handle, Host, MountOptions, Proc, Task, Tmpfs, Unmount, overlay,
+    Backend, Errno, FileType, Handle, Host, MountOptions, Proc, Task, Tmpfs, Unmount, overlay,
 };
 use lightfoot_ufs::{Monitor, Options};
 
+use super::single_file::{self, SingleFile};
 use super::spec::{Filesystem, Spec};
 use super::{Intent, archive};
+
+/// What a command asks for besides its `--mount` options.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// The most files and directories that each tmpfs may hold, and each overlay may add.
+    pub max_inodes: Option<u64>,
+    /// Directories in the root that get a tmpfs, if they are missing and can be made.
+    pub scratch_dirs: &'static [&'static str],
+}
+
+/// What is left to do once the task has been dropped.
+#[derive(Default)]
+pub struct Ending {
+    /// What was made in overlays to hold mounts, parents first. Each has a task that does not see those mounts.
+    scaffolding: Vec<(Task, PathBuf)>,
+    images: Vec<Monitor>,
+}
+
+impl Ending {
+    /// A failure to write an image back is an error.
+    pub fn finish(mut self) -> Result<()> {
+        self.remove_scaffolding();
+        let mut outcomes = self.images.iter().filter_map(Monitor::outcome);
+        outcomes.try_for_each(|outcome| outcome.context("cannot write the image"))
+    }
+
+    /// A directory that a program has put something in stays.
+    fn remove_scaffolding(&mut self) {
+        while let Some((task, path)) = self.scaffolding.pop() {
+            let is_placeholder = || task.open(&path).is_err();
+            if task.remove_dir(&path).is_err_and(|error| error == Errno::ENOTDIR)
+                && is_placeholder()
+            {
+                let _ = task.remove_file(&path);
+            }
+        }
+    }
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.remove_scaffolding();
+    }
+}
 
 #[derive(Default)]
 struct Builder {
     /// `None` until there is a root.
     task: Option<Task>,
+    /// Every mount point, made or to come.
+    targets: Vec<PathBuf>,
     max_inodes: Option<u64>,
     /// The devices of the tmpfs mounts, in which a missing mount point is simply made.
     scratch_devices: Vec<u64>,
-    /// The overlays by their devices, each with the path of its root.
-    overlays: Vec<(u64, PathBuf, overlay::ChangeSet)>,
+    overlays: Vec<MountedOverlay>,
     /// The options of mounts. They are set last, since a read-only mount takes no mount points.
     options: Vec<(Handle, MountOptions)>,
-    images: Vec<Monitor>,
+    ending: Ending,
 }
 
-pub fn build(
-    specs: &[Spec],
-    intent: Intent,
-    max_inodes: Option<u64>,
-) -> Result<(Task, Vec<Monitor>)> {
+struct MountedOverlay {
+    device: u64,
+    root: PathBuf,
+    changes: overlay::ChangeSet,
+    /// It has the mounts as they were before any was made in the overlay.
+    earlier: Task,
+}
+
+pub fn build(specs: &[Spec], intent: Intent, extras: Extras) -> Result<(Task, Ending)> {
     let default_root = Spec {
         filesystem: Filesystem::Tmpfs {
             max_bytes: None,
@@ -55,18 +105,52 @@ pub fn build(
         bail!("--mount dst={:?} is given twice; each mount needs its own `dst`", pair[0].target);
     }
 
-    let mut builder = Builder { max_inodes, ..Builder::default() };
-    for spec in specs {
+    let targets = specs.iter().map(|spec| spec.target.clone());
+    let targets = targets.chain(extras.scratch_dirs.iter().map(PathBuf::from)).collect();
+    let mut builder = Builder { targets, max_inodes: extras.max_inodes, ..Builder::default() };
+    for spec in &specs {
         builder.mount(spec, intent).with_context(|| format!("--mount dst={:?}", spec.target))?;
+        if spec.target == default_root.target {
+            let is_free = |dir: &&&str| specs.iter().all(|spec| spec.target != Path::new(dir));
+            for dir in extras.scratch_dirs.iter().filter(is_free) {
+                builder.add_scratch_dir(spec, dir).with_context(|| format!("cannot make {dir}"))?;
+            }
+        }
     }
     let task = builder.task.context("no mount has dst=/")?;
     for (mount, options) in builder.options {
         task.remount(mount, options)?;
     }
-    Ok((task, builder.images))
+    Ok((task, builder.ending))
 }
 
 impl Builder {
+    /// It has the `size` of the root.
+    fn add_scratch_dir(&mut self, root: &Spec, dir: &str) -> Result<()> {
+        let (Filesystem::Tmpfs { max_bytes, .. } | Filesystem::Overlay { max_bytes, .. }) =
+            root.filesystem
+        else {
+            return Ok(());
+        };
+        if self.task.as_ref().is_some_and(|task| task.symlink_metadata(dir).is_ok()) {
+            return Ok(());
+        }
+        // `/dev` is filled and then made read-only, so it needs no limits.
+        let (max_bytes, max_inodes) =
+            if dir == "/dev" { (None, None) } else { (max_bytes, self.max_inodes) };
+        let tmpfs = max_bytes.into_iter().fold(Tmpfs::new(), Tmpfs::max_bytes);
+        let spec = Spec {
+            target: dir.into(),
+            read_only: false,
+            fifos: false,
+            filesystem: root.filesystem.clone(),
+        };
+        let tmpfs = max_inodes.into_iter().fold(tmpfs, Tmpfs::max_inodes);
+        let device = self.attach(&spec, tmpfs)?.metadata(dir)?.dev();
+        self.scratch_devices.push(device);
+        Ok(())
+    }
+
     fn mount(&mut self, spec: &Spec, intent: Intent) -> Result<()> {
         match &spec.filesystem {
             Filesystem::Tmpfs { max_bytes, archives, folds_case, has_windows_names } => {
@@ -90,12 +174,15 @@ impl Builder {
             }
             Filesystem::Host { source, cache } => {
                 let (dir, file) = split_source(source)?;
-                let mut host =
-                    Host::open(dir).context("`src` must be a directory or file of the host")?;
+                let mut host = Host::open(dir)
+                    .context("`src` must be a directory of the host, or a regular file")?;
                 if let Some(cache) = *cache {
                     host = host.cache(cache);
                 }
-                self.attach_part(spec, host, file)?;
+                match file {
+                    Some(name) => self.attach_file(spec, SingleFile::new(host, "host", name)?)?,
+                    None => _ = self.attach(spec, host)?,
+                }
             }
             Filesystem::Nfs { source, options } => {
                 self.attach(spec, options.clone().root_as(own_user()?).connect(source)?)?;
@@ -104,7 +191,7 @@ impl Builder {
                 let options = Options::new().write(intent == Intent::Write && !spec.read_only);
                 let ufs =
                     partition.iter().copied().fold(options, Options::partition).open(source)?;
-                self.images.push(ufs.monitor());
+                self.ending.images.push(ufs.monitor());
                 self.attach(spec, ufs)?;
             }
             Filesystem::Overlay { source, upper, hidden, max_bytes } => {
@@ -114,10 +201,22 @@ impl Builder {
                     self.max_inodes.into_iter().fold(options, overlay::Options::max_inodes);
                 let (dir, file) = split_source(source)?;
                 let backend = upper.iter().fold(options, overlay::Options::upper).over_host(dir)?;
-                let (changes, task) = (backend.changes(), self.attach_part(spec, backend, file)?);
+                if let Some(name) = file {
+                    return self.attach_file(spec, SingleFile::new(backend, "overlay", name)?);
+                }
+                let (changes, task) = (backend.changes(), self.attach(spec, backend)?);
                 let (device, root) =
                     (task.metadata(&spec.target)?.dev(), task.canonicalize(&spec.target)?);
-                self.overlays.push((device, root, changes));
+                let task = task.clone();
+                if self
+                    .targets
+                    .iter()
+                    .any(|target| target.starts_with(&spec.target) && *target != spec.target)
+                {
+                    let earlier = task.spawn().start()?;
+                    earlier.unshare_mounts()?;
+                    self.overlays.push(MountedOverlay { device, root, changes, earlier });
+                }
             }
             Filesystem::Proc { hide } => {
                 let task =
@@ -129,33 +228,32 @@ impl Builder {
     }
 
     fn attach(&mut self, spec: &Spec, backend: impl Backend) -> Result<&Task> {
-        self.attach_part(spec, backend, None)
-    }
-
-    /// Mounts all of `backend`, or only `file` in its root.
-    fn attach_part(
-        &mut self,
-        spec: &Spec,
-        backend: impl Backend,
-        file: Option<OsString>,
-    ) -> Result<&Task> {
-        let task = match (self.task.take(), file) {
-            (None, None) => Task::new(backend),
-            (None, Some(_)) => bail!("a single file cannot be the root; give its name in `dst`"),
-            (Some(task), None) => {
+        let task = match self.task.take() {
+            None => Task::new(backend),
+            Some(task) => {
                 task.mount(self.mount_point(&task, &spec.target, FileType::Directory)?, backend)?;
                 task
             }
-            (Some(task), Some(file)) => {
-                let point = self.mount_point(&task, &spec.target, FileType::File)?;
-                // Only what is in the namespace can be bound. A mount on the root hides nothing, and `/..` leads to it.
-                task.mount("/", backend)?;
-                let whole = task.handle("/..")?;
-                task.bind(whole.at(&file), point)?;
-                task.unmount_with(whole, Unmount::Lazy)?;
-                task
-            }
         };
+        self.settle(spec, task)
+    }
+
+    fn attach_file(&mut self, spec: &Spec, file: SingleFile) -> Result<()> {
+        let task =
+            self.task.take().context("a single file cannot be the root; give its name in `dst`")?;
+        let point = self.mount_point(&task, &spec.target, FileType::File)?;
+        // Only what is in the namespace can be bound. A mount on the root hides nothing, and `/..` leads to it.
+        task.mount("/", file)?;
+        let whole = task.handle("/..")?;
+        task.bind(whole.at(single_file::NAME), point)?;
+        task.unmount_with(whole, Unmount::Lazy)?;
+        self.settle(spec, task).map(drop)
+    }
+
+    /// The last step for each mount.
+    fn settle(&mut self, spec: &Spec, task: Task) -> Result<&Task> {
+        // Otherwise a program on the host could make writes go elsewhere, by replacing a mount point.
+        task.filesystem(&spec.target)?.pin_mount_points();
         if spec.read_only || spec.fifos {
             let options = MountOptions::new().read_only(spec.read_only).fifos(spec.fifos);
             self.options.push((task.handle(&spec.target)?, options));
@@ -193,18 +291,17 @@ impl Builder {
         is_last: bool,
     ) -> Result<()> {
         let (device, point) = (task.metadata(dir)?.dev(), dir.at(name));
-        if let Some((_, root, changes)) = self.overlays.iter().find(|overlay| overlay.0 == device) {
-            let path = task.canonicalize(dir)?.strip_prefix(root)?.join(name);
-            changes
-                .add_mount_point(path, file_type)
-                .with_context(|| format!("cannot make {name:?}"))?;
-            if !is_last {
-                // The overlay keeps nothing below its mount point, so the way on is a tmpfs. That is read-only, or what
-                // a program wrote there would be missing from the changes.
-                task.mount(point, Tmpfs::new())?;
-                self.scratch_devices.push(task.metadata(point)?.dev());
-                self.options.push((task.handle(point)?, MountOptions::new().read_only(true)));
-            }
+        if let Some(overlay) = self.overlays.iter().find(|overlay| overlay.device == device) {
+            let path = task.canonicalize(dir)?.join(name);
+            // A directory on the way is a real one, so that programs can write in it.
+            let made = match is_last {
+                true => {
+                    overlay.changes.add_mount_point(path.strip_prefix(&overlay.root)?, file_type)
+                }
+                false => task.create_dir(point),
+            };
+            made.with_context(|| format!("cannot make {name:?}"))?;
+            self.ending.scaffolding.push((overlay.earlier.clone(), path));
             return Ok(());
         }
         ensure!(

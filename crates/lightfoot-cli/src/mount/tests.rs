@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use lightfoot::{Cache, Errno, FileType, OpenFlags, OpenOptions, Task};
@@ -21,7 +21,7 @@ fn host(source: impl Into<PathBuf>, target: &str, read_only: bool) -> Spec {
 }
 
 fn build(specs: &[Spec]) -> anyhow::Result<Task> {
-    Ok(namespace::build(specs, super::Intent::Write, None)?.0)
+    Ok(namespace::build(specs, super::Intent::Write, Default::default())?.0)
 }
 
 fn refusal(specs: &[Spec]) -> String {
@@ -298,7 +298,7 @@ fn a_single_file_that_an_editor_replaces_can_still_be_read() {
         build(&[parse(&format!("type=host,src={},dst=/one,cache=0", file.display()))]).unwrap();
     assert_eq!(task.read_to_string("/one").unwrap(), "old");
     fs::write(&new, "newer").and_then(|()| fs::rename(&new, &file)).unwrap();
-    println!("{:?} {:?}", task.metadata("/one"), task.read_to_string("/one"));
+
     assert_eq!(task.read_to_string("/one").unwrap(), "newer");
 }
 
@@ -307,21 +307,43 @@ fn a_mount_point_that_is_made_in_an_overlay_is_no_change() {
     let directory = tempfile::tempdir().unwrap();
     let [lower, upper, file] = ["lower", "upper", "file"].map(|name| directory.path().join(name));
     fs::create_dir(&lower).and_then(|()| fs::write(&file, "text")).unwrap();
-    let task = build(&[
+    let specs = vec![
         parse(&format!("type=overlay,src={},upper={},dst=/p", lower.display(), upper.display())),
         parse("type=tmpfs,dst=/p/target"),
-        parse("type=tmpfs,dst=/p/deep/cache"),
-        host(&file, "/p/.env", true),
-    ])
-    .unwrap();
-    task.write("/p/target/a", "").and_then(|()| task.write("/p/deep/cache/a", "")).unwrap();
-    assert_eq!(task.read_to_string("/p/.env").unwrap(), "text");
-    assert_eq!(write_error(&task, "/p/deep/lost", b""), Errno::EROFS);
-    assert_eq!(task.read_dir("/p").unwrap().count(), 3);
-    drop(task);
+        parse("type=tmpfs,dst=/p/deep/down/cache"),
+        parse("type=tmpfs,dst=/p/used/cache"),
+        host(&file, "/p/config/.env", true),
+    ];
+    let work = |task: Task| {
+        ["/p/target/a", "/p/deep/down/cache/a", "/p/used/kept"]
+            .into_iter()
+            .try_for_each(|path| task.write(path, ""))?;
+        assert_eq!(task.read_to_string("/p/config/.env")?, "text");
+        Ok(task.read_dir("/p")?.count())
+    };
+    assert_eq!(
+        super::Mounts { specs, extras: Default::default() }
+            .run(super::Intent::Write, work)
+            .unwrap(),
+        4
+    );
     let again = lightfoot::overlay::Options::new().upper(&upper).over_host(&lower).unwrap();
-    assert_eq!(again.changes().diff().unwrap().len(), 0);
-    assert_eq!(Task::new(again).read_dir("/").unwrap().count(), 0);
+    let changes = again.changes().diff().unwrap();
+    assert_eq!(
+        Vec::from_iter(changes.iter().map(|change| change.path())),
+        ["used", "used/kept"].map(PathBuf::from)
+    );
+}
+
+#[test]
+fn a_mount_stays_when_the_host_replaces_its_mount_point() {
+    let directory = tempfile::tempdir().unwrap();
+    let [mine, theirs, new] = ["mine", "theirs", "new"].map(|name| directory.path().join(name));
+    [&mine, &theirs, &new].into_iter().for_each(|path| fs::write(path, "text").unwrap());
+    let whole = parse(&format!("type=host,src={},dst=/p,cache=0", directory.path().display()));
+    let task = build(&[whole, host(&mine, "/p/theirs", true)]).unwrap();
+    fs::rename(&new, &theirs).unwrap();
+    assert_eq!(write_error(&task, "/p/theirs", b"guest's"), Errno::EROFS);
 }
 
 #[test]

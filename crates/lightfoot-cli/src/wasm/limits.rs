@@ -67,13 +67,14 @@ impl Limits {
         let mut limited = Vec::new();
         for task in tasks {
             for mount in task.mounts()? {
-                if matches!(mount.kind(), "tmpfs" | "overlay") {
+                if matches!(mount.kind(), "tmpfs" | "overlay" | "ufs") {
                     let root = task.handle(mount.mount_point())?;
                     let is_reported = AtomicBool::new(false);
                     limited.push(Limited {
                         task: task.clone(),
                         root,
                         path: mount.mount_point().into(),
+                        is_image: mount.kind() == "ufs",
                         is_reported,
                     });
                 }
@@ -94,17 +95,20 @@ struct Limited {
     task: Task,
     root: Handle,
     path: PathBuf,
+    is_image: bool,
     is_reported: AtomicBool,
 }
 
 impl Limited {
     fn report_if_full(&self, max_inodes: Option<u64>) -> Option<u8> {
         let space = self.task.statfs(&self.root).ok()?;
+        // A filesystem without a limit says that it has none in all.
+        let lacks_inodes = space.inodes > 0 && space.free_inodes == 0;
+        let lacks_blocks = space.blocks > 0 && space.available_blocks == 0;
         let limit = match max_inodes {
-            Some(limit) if space.free_inodes == 0 => format!("--max-inodes, {limit},"),
-            _ if space.free_inodes == 0 || space.available_blocks == 0 => {
-                "the `size` of the mount".into()
-            }
+            _ if self.is_image && (lacks_inodes || lacks_blocks) => "the end of the image".into(),
+            Some(limit) if lacks_inodes => format!("--max-inodes, {limit},"),
+            _ if lacks_inodes || lacks_blocks => "the `size` of the mount".into(),
             _ => return None,
         };
         let is_first = !self.is_reported.swap(true, Relaxed);

@@ -8,7 +8,7 @@ mod supervise;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -91,9 +91,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let program =
         Program::load(&module, &args.limits).with_context(|| format!("cannot load {module:?}"))?;
 
-    args.mounts.max_inodes = args.limits.max_inodes;
+    args.mounts.extras.max_inodes = args.limits.max_inodes;
+    args.mounts.extras.scratch_dirs =
+        if args.bare { &[] } else { StandardDirs::mounted(&args.mounts) };
     let status = args.mounts.run(Intent::Write, |task| {
-        interrupt::hold()?;
+        interrupt::hold_patiently()?;
         run_in(&args, &task, (program, wasi), &targets)
     });
     // The signal ends the process, so an error has to be printed first.
@@ -154,9 +156,11 @@ fn run_in(
         Ending::TimedOut => complain(args.limits.time_reached(), TIMED_OUT),
     };
 
-    dirs.remove_unused(&Vec::from_iter(args.exports.iter().map(|export| &*export.0)));
+    let workdir = Path::new(args.workdir.as_deref().unwrap_or("/"));
+    let exports = Vec::from_iter(args.exports.iter().map(|export| workdir.join(&export.0)));
+    dirs.remove_unused(&args.mounts, &exports);
     let choices = Choices { drops_set_id: true, ..Choices::default() };
-    for ((path, _), target) in args.exports.iter().zip(targets) {
+    for (path, target) in exports.iter().zip(targets) {
         if let Err(error) = target.receive(&args.mounts, dirs.task_for(path), path, &choices) {
             status = complain(format_args!("--export {path:?}: {error:#}"), TROUBLE);
         }

@@ -1,10 +1,10 @@
 //! `/tmp` and `/dev`, for a guest whose mounts lack them.
 //!
-//! In a root that is a tmpfs they are made. Any other root is the user's own tree, which stays as it is: there they are
-//! pre-opened beside it, from a tmpfs apart.
+//! In a root that is a tmpfs or an overlay they are part of the namespace. Any other root has to stay as it is, so there
+//! they are pre-opened beside it, from a tmpfs apart.
 
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -15,6 +15,7 @@ use lightfoot::{
 };
 use lightfoot_wasi::Files;
 
+use super::complain;
 use crate::mount::Mounts;
 
 const TMP: &str = "/tmp";
@@ -30,25 +31,32 @@ pub struct StandardDirs {
 }
 
 impl StandardDirs {
+    /// Those that should be mounts of their own. In a writable tmpfs `/tmp` is not, so that files can be renamed out of it.
+    pub fn mounted(mounts: &Mounts) -> &'static [&'static str] {
+        if mounts.has_lasting_root() || mounts.has_read_only_root() { &[TMP, DEV] } else { &[DEV] }
+    }
+
     pub fn none(task: &Task) -> StandardDirs {
         StandardDirs { tasks: vec![task.clone()], added: Vec::new() }
     }
 
     pub fn add(task: &Task, mounts: &Mounts) -> Result<StandardDirs> {
-        let mut dirs = StandardDirs::none(task);
-        dirs.added.extend([TMP, DEV].into_iter().filter(|dir| task.symlink_metadata(dir).is_err()));
-        let is_scratch = task.mounts()?.iter().any(|mount| {
-            mount.mount_point() == Path::new("/")
-                && mount.kind() == "tmpfs"
-                && !mount.options().is_read_only()
-        });
-        if !is_scratch {
-            let tmpfs = mounts.root_size().into_iter().fold(Tmpfs::new(), Tmpfs::max_bytes);
-            dirs.tasks
-                .push(Task::new(mounts.max_inodes.into_iter().fold(tmpfs, Tmpfs::max_inodes)));
+        let (mut dirs, table) = (StandardDirs::none(task), task.mounts()?);
+        let is_missing = |dir: &str| task.symlink_metadata(dir).is_err();
+        let is_scratch = |dir: &str| {
+            table.iter().any(|mount| mount.mount_point() == dir)
+                && mounts.targets().all(|target| target != dir)
+        };
+        dirs.added.extend([TMP, DEV].into_iter().filter(|dir| is_missing(dir) || is_scratch(dir)));
+        if mounts.has_lasting_root() && dirs.added.iter().any(|dir| is_missing(dir)) {
+            let apart = Task::new(
+                mounts.extras.max_inodes.into_iter().fold(Tmpfs::new(), Tmpfs::max_inodes),
+            );
+            apart.create_dir(DEV).and_then(|()| apart.mount(DEV, Tmpfs::new()))?;
+            dirs.tasks.push(apart);
         }
         for &dir in &dirs.added {
-            make(task, dirs.holder(), dir).with_context(|| {
+            fill(task, dirs.holder(), dir).with_context(|| {
                 format!("cannot make {dir}; raise the root's limits, or use --bare")
             })?;
         }
@@ -65,7 +73,7 @@ impl StandardDirs {
 
     /// The task in which the guest's `path` is found.
     pub fn task_for(&self, path: &Path) -> &Task {
-        let is_added = self.added.iter().any(|dir| Path::new("/").join(path).starts_with(dir));
+        let is_added = self.added.iter().any(|dir| path.starts_with(dir));
         if is_added { self.holder() } else { &self.tasks[0] }
     }
 
@@ -75,23 +83,33 @@ impl StandardDirs {
     }
 
     /// Takes `/dev` out of the root, and `/tmp` if it is empty, so that an export of `/` has only the guest's work.
-    pub fn remove_unused(&self, exports: &[&Path]) {
-        let is_named =
-            |dir: &str| exports.iter().any(|path| Path::new("/").join(path).starts_with(dir));
-        for dir in self.added.iter().filter(|dir| !is_named(dir)) {
-            let _ = self.holder().unmount_with(dir, Unmount::Lazy);
-            let _ = self.holder().remove_dir(dir);
+    pub fn remove_unused(&self, mounts: &Mounts, exports: &[PathBuf]) {
+        let mut wanted = Vec::from_iter(mounts.targets());
+        wanted.extend(exports.iter().map(PathBuf::as_path));
+        for &dir in self.added.iter().filter(|dir| !wanted.iter().any(|path| path.starts_with(dir)))
+        {
+            let holder = self.holder();
+            if dir == DEV || holder.read_dir(dir).is_ok_and(|mut entries| entries.next().is_none())
+            {
+                let _ = (holder.unmount_with(dir, Unmount::Lazy), holder.remove_dir(dir));
+            } else if mounts.has_lasting_root() {
+                // The guest may have meant a `tmp` in the user's own tree.
+                complain(
+                    "the guest has left files in /tmp, which is in memory; to keep them, use --export or --bare",
+                    0,
+                );
+            }
         }
     }
 }
 
 /// `opener` is the task from which the guest's is made.
-fn make(opener: &Task, holder: &Task, dir: &str) -> lightfoot::Result<()> {
-    holder.create_dir(dir)?;
+fn fill(opener: &Task, holder: &Task, dir: &str) -> lightfoot::Result<()> {
+    holder.create_dir_all(dir)?;
     if dir == TMP {
         return holder.set_permissions(dir, Permissions::from_mode(0o1777));
     }
-    holder.mount(dir, Tmpfs::new())?;
+
     holder.create_standard_devices(dir)?;
     // The usual links lead into `/proc`, which knows nothing of a guest's descriptors.
     let dir = holder.handle(dir)?;

@@ -11,13 +11,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use lightfoot::{Errno, Handle, Task, Unmount};
+use lightfoot::{Errno, Handle, Interrupt, Task, Unmount};
 
 use super::limits::Limits;
 use crate::interrupt;
 
 /// How often the signals and the time are looked at.
 const TICK: Duration = Duration::from_millis(20);
+
+/// How long a filesystem, such as a dead NFS server, may hold up the end of a guest that was stopped.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 
@@ -115,7 +118,25 @@ impl Supervisor {
         }
         let Namespace(task, roots) = &self.own;
         let sync = |root| task.open(root).map_or(Ok(()), |root| root.sync_filesystem());
-        let synced = roots.iter().map(sync).reduce(Result::and).unwrap_or(Ok(()));
+        let synced = roots
+            .iter()
+            .map(|root| within(PATIENCE, || sync(root)))
+            .reduce(Result::and)
+            .unwrap_or(Ok(()));
         self.own.unmount().and(synced).context("cannot save the guest's files")
     }
+}
+
+/// Runs `work`, whose wait is interrupted after `span`.
+fn within<T>(span: Duration, work: impl FnOnce() -> T) -> T {
+    let (interrupt, (is_running, has_ended)) = (Interrupt::new(), channel::<()>());
+    let alarm = interrupt.clone();
+    thread::spawn(move || {
+        while has_ended.recv_timeout(span) == Err(RecvTimeoutError::Timeout) {
+            alarm.raise();
+        }
+    });
+    let outcome = interrupt.scope(work);
+    drop(is_running);
+    outcome
 }

@@ -28,6 +28,9 @@ pub(crate) trait Preview: 'static {
     /// The version that Wasmtime defines. It links a component that asks for any compatible one to this.
     const VERSION: &str;
     const MODE: Mode;
+    /// Whether flags are as preview 3's test suite has them: `create` implies `write`, and a directory reports
+    /// `mutate-directory` only if it was opened with that.
+    const HAS_FLAGS_OF_3: bool = false;
 
     type ErrorCode: Value;
     type DescriptorType: Value;

@@ -24,7 +24,7 @@ pub(super) fn add<T: WasiView + 'static, P: Preview>(
             let times = times::<P>(accessed, modified);
             P::MODE.start(&this, [], move |this, []| this.set_times(times?))
         }
-        "get-flags"() { Started::Done(Ok(flags(&this))) }
+        "get-flags"() { Started::Done(Ok(flags::<P>(&this))) }
         "get-type"() { Started::Done(Ok(P::descriptor_type(this.file.file_type()))) }
         "stat"() { P::MODE.start(&this, [], |this, []| this.file.metadata().map(P::stat)) }
         "metadata-hash"() { P::MODE.start(&this, [], |this, []| this.file.metadata().map(hash)) }
@@ -49,7 +49,7 @@ pub(super) fn hash(of: Metadata) -> MetadataHashValue {
     }
 }
 
-fn flags(of: &Descriptor) -> DescriptorFlags {
+fn flags<P: Preview>(of: &Descriptor) -> DescriptorFlags {
     let linux = of.file.flags();
     let syncs = linux.contains(OpenFlags::SYNC);
     [
@@ -57,7 +57,10 @@ fn flags(of: &Descriptor) -> DescriptorFlags {
         (linux.writes(), DescriptorFlags::WRITE),
         (syncs, DescriptorFlags::FILE_INTEGRITY_SYNC),
         (!syncs && linux.contains(OpenFlags::DSYNC), DescriptorFlags::DATA_INTEGRITY_SYNC),
-        (of.is_dir() && !of.is_read_only, DescriptorFlags::MUTATE_DIRECTORY),
+        (
+            of.is_dir() && !of.is_read_only && (of.is_for_changes || !P::HAS_FLAGS_OF_3),
+            DescriptorFlags::MUTATE_DIRECTORY,
+        ),
     ]
     .into_iter()
     .fold(DescriptorFlags::empty(), |all, (is_set, flag)| if is_set { all | flag } else { all })

@@ -9,7 +9,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{self, DescriptorFlags, Path
 
 use super::call::{Handle, Preview, get_descriptor, methods, push_resource, text};
 use super::contents::{hash, times};
-use crate::descriptor::access_mode;
+use crate::descriptor::{Descriptor, access_mode};
 
 pub(super) fn add<T: WasiView + 'static, P: Preview>(
     types: &mut LinkerInstance<T>,
@@ -19,10 +19,12 @@ pub(super) fn add<T: WasiView + 'static, P: Preview>(
             P::MODE.start(&this, [&text(store, &path)?], move |this, [path]| {
                 // A directory that is opened without this flag is still writable if this one is.
                 // Wasmtime behaves so, and C libraries rely on it.
-                if flags.contains(DescriptorFlags::MUTATE_DIRECTORY) {
+                let is_for_changes = flags.contains(DescriptorFlags::MUTATE_DIRECTORY);
+                if is_for_changes {
                     this.writable_task()?;
                 }
-                this.open(path, follows(lookup), linux(how, flags)).map(Arc::new)
+                let opened = this.open(path, follows(lookup), linux::<P>(how, flags))?;
+                Ok(Arc::new(Descriptor { is_for_changes, ..opened }))
             })
         } => push_resource;
         "stat-at"(lookup: PathFlags, path: WasmStr) {
@@ -80,9 +82,13 @@ fn follows(lookup: PathFlags) -> bool {
     lookup.contains(PathFlags::SYMLINK_FOLLOW)
 }
 
-fn linux(how: types::OpenFlags, flags: DescriptorFlags) -> OpenFlags {
-    let mode =
-        access_mode(flags.contains(DescriptorFlags::READ), flags.contains(DescriptorFlags::WRITE));
+fn linux<P: Preview>(how: types::OpenFlags, flags: DescriptorFlags) -> OpenFlags {
+    let writes = flags.contains(DescriptorFlags::WRITE);
+    let mode = if P::HAS_FLAGS_OF_3 && !writes && how.contains(types::OpenFlags::CREATE) {
+        OpenFlags::RDWR
+    } else {
+        access_mode(flags.contains(DescriptorFlags::READ), writes)
+    };
     [
         (how.contains(types::OpenFlags::CREATE), OpenFlags::CREAT),
         (how.contains(types::OpenFlags::DIRECTORY), OpenFlags::DIRECTORY),

@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
-use lightfoot::{Errno, Readiness, Result};
+use lightfoot::{Errno, FileType, Readiness, Result};
 use wasmtime_wasi::async_trait;
 use wasmtime_wasi::p2::{
     DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable, StreamError, StreamResult,
@@ -19,6 +19,7 @@ use crate::wait::Mode;
 
 /// The most that is allocated for one read, whatever the guest asks for.
 pub(super) const CHUNK: usize = 64 << 10;
+const PIPE_BUF: usize = 4096;
 
 pub(super) fn input(mode: Mode, this: Handle, offset: u64) -> Result<DynInputStream> {
     let (at, is_allowed) = (Position::for_stream(&this, offset), this.file.flags().reads());
@@ -100,6 +101,24 @@ impl Stream {
         Poll::Ready(())
     }
 
+    /// How much the next write may have. A pipe is offered only what it takes at once, since nothing would send the rest
+    /// while the guest waits for something else.
+    fn poll_room(&mut self, context: &mut Context) -> Poll<usize> {
+        ready!(self.poll_drain(context));
+        match self
+            .this
+            .as_ref()
+            .filter(|this| this.file.file_type() == FileType::Fifo && self.end.is_none())
+        {
+            Some(pipe) => pipe.file.poll_ready(context, Readiness::WRITABLE).map(|_| PIPE_BUF),
+            None => Poll::Ready(CHUNK),
+        }
+    }
+
+    async fn drain(&mut self) {
+        poll_fn(|context| self.poll_drain(context)).await;
+    }
+
     /// The stream may have the file's last reference.
     async fn close(&mut self) {
         if let Some(this) = self.this.take() {
@@ -151,7 +170,7 @@ impl InputStream for Input {
 #[async_trait]
 impl Pollable for Output {
     async fn ready(&mut self) {
-        poll_fn(|context| self.0.poll_drain(context)).await;
+        poll_fn(|context| self.0.poll_room(context)).await;
     }
 }
 
@@ -173,21 +192,21 @@ impl OutputStream for Output {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        let is_drained = try_now(|context| self.0.poll_drain(context)).is_ready();
-        self.0.check_open().map(|()| if is_drained { CHUNK } else { 0 })
+        let room = try_now(|context| self.0.poll_room(context));
+        self.0.check_open().map(|()| if let Poll::Ready(room) = room { room } else { 0 })
     }
 
     async fn blocking_write_and_flush(&mut self, data: Bytes) -> StreamResult<()> {
-        self.ready().await;
+        self.0.drain().await;
         self.write(data)?;
-        self.ready().await;
+        self.0.drain().await;
         self.0.check_open()
     }
 
     async fn cancel(&mut self) {
         // A file gets all that was written to it. A full pipe may never take the rest.
         if self.0.transfer.has_hopped() {
-            self.ready().await;
+            self.0.drain().await;
         }
         self.0.close().await;
     }

@@ -17,6 +17,7 @@ pub(super) struct Preview3;
 impl Preview for Preview3 {
     const VERSION: &str = "0.3.0";
     const MODE: Mode = Mode::Yielding;
+    const HAS_FLAGS_OF_3: bool = true;
 
     type ErrorCode = ErrorCode;
     type DescriptorType = DescriptorType;

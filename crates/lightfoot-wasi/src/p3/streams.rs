@@ -1,6 +1,7 @@
 //! Reading, writing and listing as streams. Each comes with a future, which says afterwards how the stream has ended.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
@@ -17,11 +18,13 @@ use wasmtime_wasi::p3::bindings::filesystem::types::{DirectoryEntry, ErrorCode};
 use super::preview::Preview3;
 use crate::component::call::{Handle, Preview, get_descriptor};
 use crate::component::listing::Listing;
+use crate::guest::Guest;
 use crate::transfer::{Position, Transfer};
-use crate::wait::Mode;
+use crate::wait::{Mode, Started};
 
 /// How much is read at a time when the host is the reader, as when the guest pipes a file to its standard output.
 const HOST_BUFFER: usize = 64 << 10;
+const MAX_STREAK: u8 = 16;
 /// The most entries that are gathered for one read, however much room the guest has.
 const MAX_ENTRIES: usize = 1024;
 
@@ -78,13 +81,15 @@ fn write<T: WasiView + 'static>(
     Ok((outcome,))
 }
 
-/// The descriptor of a stream that has ended, and why if it has failed.
-type Ended = (Handle, Option<Errno>);
+/// The close of a stream that has ended, and why if the stream has failed.
+type Ended = (Started<()>, Option<Errno>);
 
 /// A stream's descriptor. Dropping it resolves the stream's future.
 struct End {
     /// `None` once the stream has ended.
     open: Option<(Handle, oneshot::Sender<Ended>)>,
+    /// A stream on a remote file has a buffer, so it counts as a descriptor.
+    _counted: Option<Arc<Guest>>,
 }
 
 impl End {
@@ -95,12 +100,15 @@ impl End {
         refusal: Option<Errno>,
     ) -> Result<(Option<End>, Outcome)> {
         let (sender, receiver) = oneshot::channel();
-        let mut end = End { open: Some((this, sender)) };
+        let counted =
+            this.file.is_remote().then(|| this.guest.report(this.guest.reserve())).transpose();
+        let refusal = refusal.or(counted.as_ref().err().map(|error| error.errno()));
+        let mut end = End { open: Some((this, sender)), _counted: counted.ok().flatten() };
         refusal.inspect(|&errno| _ = end.finish(Some(errno)));
-        // The future closes the file if the stream had its last reference, since that may wait and may fail.
+
         let outcome = FutureReader::new(store, async {
-            let (this, failure) = receiver.await?;
-            let closed = Mode::Yielding.close(this).finish().await;
+            let (close, failure) = receiver.await?;
+            let closed = close.finish().await;
             let failure = failure.or(closed.err().map(|error| error.errno()));
             wasmtime::error::Ok(failure.map(Preview3::error_code).map_or(Ok(()), Err))
         })?;
@@ -108,7 +116,8 @@ impl End {
     }
 
     fn finish(&mut self, failure: Option<Errno>) -> StreamResult {
-        self.open.take().map(|(this, sender)| sender.send((this, failure)));
+        // The stream may have the file's last reference, and a pipe's other side must not wait for the future to be read.
+        self.open.take().map(|(this, sender)| sender.send((Mode::Yielding.close(this), failure)));
         StreamResult::Dropped
     }
 }
@@ -124,11 +133,13 @@ struct Data {
     at: Position,
     transfer: Transfer,
     end: End,
+    /// The reads since it last yielded.
+    streak: u8,
 }
 
 impl Data {
     fn new(end: End, at: Position) -> Data {
-        Data { at, transfer: Transfer::new(Mode::Yielding), end }
+        Data { at, transfer: Transfer::new(Mode::Yielding), end, streak: 0 }
     }
 }
 
@@ -151,12 +162,20 @@ impl<T> StreamProducer<T> for Data {
     fn poll_produce<'a>(
         self: Pin<&mut Self>,
         context: &mut Context,
-        store: StoreContextMut<'a, T>,
+        mut store: StoreContextMut<'a, T>,
         destination: Destination<'a, u8, BytesMut>,
         finish: bool,
     ) -> Poll<Result<StreamResult>> {
-        let (Data { at, transfer, end }, mut guest) =
-            (self.get_mut(), destination.as_direct(store, HOST_BUFFER));
+        let Data { at, transfer, end, streak } = self.get_mut();
+        // Wasmtime copies to a reader in the host without a pause, and runs no code that an epoch could interrupt.
+        if destination.remaining(&mut store).is_none() {
+            *streak = (*streak + 1) % MAX_STREAK;
+            if *streak == 0 {
+                context.waker().wake_by_ref();
+                return or_cancelled(Poll::Pending, finish);
+            }
+        }
+        let mut guest = destination.as_direct(store, HOST_BUFFER);
         let mut read = || {
             let Some((this, _)) = &end.open else { return Poll::Ready(StreamResult::Dropped) };
             if guest.remaining().is_empty() {
@@ -187,7 +206,7 @@ impl<T> StreamConsumer<T> for Data {
         source: Source<u8>,
         finish: bool,
     ) -> Poll<Result<StreamResult>> {
-        let (Data { at, transfer, end }, mut guest) = (self.get_mut(), source.as_direct(store));
+        let (Data { at, transfer, end, .. }, mut guest) = (self.get_mut(), source.as_direct(store));
         let mut write = || {
             let Some((this, _)) = &end.open else { return Poll::Ready(StreamResult::Dropped) };
             if guest.remaining().is_empty() {

@@ -74,6 +74,13 @@ static void absolute(void) {
     SHOW(rename("/absolute/", "/absolute/other"));
 }
 
+static void name_the_parent(void) {
+    RAW(__wasi_path_create_directory(3, ".."));
+    RAW(__wasi_path_remove_directory(3, "sub/../../"));
+    RAW(__wasi_path_link(3, 0, "file", 3, ".."));
+    MUST(-__wasi_path_symlink("../secret", 3, "planted"));
+}
+
 static void link_through_symlink(void) {
     MUST(-__wasi_path_symlink("../secret", 3, "planted"));
     RAW(__wasi_path_link(3, FOLLOW, "planted", 3, "taken"));
@@ -128,6 +135,7 @@ int main(int argc, char **argv) {
     CASE(escapes);
     CASE(absolute);
     CASE(link_through_symlink);
+    CASE(name_the_parent);
     CASE(read_only);
     CASE(bytes);
     CASE(inodes);
