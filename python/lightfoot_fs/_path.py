@@ -21,26 +21,26 @@ MAX_LINKS = 40
 class Path:
     """It is not `os.PathLike`, so that no function takes it for a real path by accident."""
 
-    __slots__ = ("pure", "task")
+    __slots__ = ("_pure", "task")
 
     def __init__(self, task: "Calls", *parts: "StrPath | Path") -> None:
         self.task = task
-        self.pure: PurePosixPath = PurePosixPath(*(part.pure if isinstance(part, Path) else part for part in parts))
+        self._pure: PurePosixPath = PurePosixPath(*(part._pure if isinstance(part, Path) else part for part in parts))
 
     def __str__(self) -> str:
-        return str(self.pure)
+        return str(self._pure)
 
     def __repr__(self) -> str:
         return f"lightfoot_fs.Path({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Path) and (self.task, self.pure) == (other.task, other.pure)
+        return isinstance(other, Path) and (self.task, self._pure) == (other.task, other._pure)
 
     def __lt__(self, other: "Path") -> bool:
-        return self.pure < other.pure
+        return self._pure < other._pure
 
     def __hash__(self) -> int:
-        return hash(self.pure)
+        return hash(self._pure)
 
     def __truediv__(self, other: "StrPath | Path") -> "Path":
         return self.joinpath(other)
@@ -49,35 +49,35 @@ class Path:
 
     @property
     def name(self) -> str:
-        return self.pure.name
+        return self._pure.name
 
     @property
     def stem(self) -> str:
-        return self.pure.stem
+        return self._pure.stem
 
     @property
     def suffix(self) -> str:
-        return self.pure.suffix
+        return self._pure.suffix
 
     @property
     def suffixes(self) -> list[str]:
-        return self.pure.suffixes
+        return self._pure.suffixes
 
     @property
     def anchor(self) -> str:
-        return self.pure.anchor
+        return self._pure.anchor
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return self.pure.parts
+        return self._pure.parts
 
     @property
     def parent(self) -> "Path":
-        return self._with(self.pure.parent)
+        return self._with(self._pure.parent)
 
     @property
     def parents(self) -> list["Path"]:
-        return [self._with(parent) for parent in self.pure.parents]
+        return [self._with(parent) for parent in self._pure.parents]
 
     def _with(self, *parts: "StrPath | Path") -> "Path":
         return Path(self.task, *parts)
@@ -86,28 +86,28 @@ class Path:
         return self._with(self, *parts)
 
     def with_name(self, name: str) -> "Path":
-        return self._with(self.pure.with_name(name))
+        return self._with(self._pure.with_name(name))
 
     def with_stem(self, stem: str) -> "Path":
-        return self._with(self.pure.with_stem(stem))
+        return self._with(self._pure.with_stem(stem))
 
     def with_suffix(self, suffix: str) -> "Path":
-        return self._with(self.pure.with_suffix(suffix))
+        return self._with(self._pure.with_suffix(suffix))
 
     def relative_to(self, other: "StrPath | Path") -> "Path":
-        return self._with(self.pure.relative_to(str(other)))
+        return self._with(self._pure.relative_to(str(other)))
 
     def is_relative_to(self, other: "StrPath | Path") -> bool:
-        return self.pure.is_relative_to(str(other))
+        return self._pure.is_relative_to(str(other))
 
     def is_absolute(self) -> bool:
-        return self.pure.is_absolute()
+        return self._pure.is_absolute()
 
     def as_posix(self) -> str:
         return str(self)
 
     def match(self, pattern: str) -> bool:
-        return self.pure.match(pattern)
+        return self._pure.match(pattern)
 
     # Looking
 
@@ -128,10 +128,10 @@ class Path:
         return done
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return self.task.stat(self.pure, follow_symlinks=follow_symlinks)
+        return self.task.stat(self._pure, follow_symlinks=follow_symlinks)
 
     def lstat(self) -> os.stat_result:
-        return self.task.lstat(self.pure)
+        return self.task.lstat(self._pure)
 
     def _is(self, is_wanted: Callable[[int], bool], follow_symlinks: bool = True) -> bool:
         try:
@@ -169,10 +169,10 @@ class Path:
         return os.path.samestat(self.stat(), self._with(other).stat())
 
     def readlink(self) -> "Path":
-        return self._with(self.task.readlink(self.pure))
+        return self._with(self.task.readlink(self._pure))
 
     def iterdir(self) -> Iterator["Path"]:
-        return (self / name for name in self.task.listdir(self.pure))
+        return (self / name for name in self.task.listdir(self._pure))
 
     def walk(self, top_down: bool = True) -> Iterator[tuple["Path", list[str], list[str]]]:
         """Gives each directory with the names of its subdirectories and of all else. Symlinks are not followed."""
@@ -184,7 +184,7 @@ class Path:
                 continue
             dirs: list[str] = []
             others: list[str] = []
-            for entry in self.task.scandir(top.pure):
+            for entry in self.task.scandir(top._pure):
                 (dirs if entry.is_dir(follow_symlinks=False) else others).append(entry.name)
             if top_down:
                 yield top, dirs, others
@@ -219,7 +219,7 @@ class Path:
         errors: str | None = None,
         newline: str | None = None,
     ) -> IO[Any]:
-        return self.task.open_file(self.pure, mode, buffering, encoding, errors, newline)
+        return self.task.open_file(self._pure, mode, buffering, encoding, errors, newline)
 
     def read_bytes(self) -> bytes:
         with self.open("rb", 0) as file:
@@ -246,32 +246,32 @@ class Path:
 
     def touch(self, mode: int = 0o666, exist_ok: bool = True) -> None:
         if exist_ok and self.exists():
-            self.task.utime(self.pure)
+            self.task.utime(self._pure)
         else:
-            self.task.close(self.task.open(self.pure, os.O_CREAT | os.O_WRONLY | (0 if exist_ok else os.O_EXCL), mode))
+            self.task.close(self.task.open(self._pure, os.O_CREAT | os.O_WRONLY | (0 if exist_ok else os.O_EXCL), mode))
 
     def mkdir(self, mode: int = 0o777, parents: bool = False, exist_ok: bool = False) -> None:
         for parent in reversed(self.parents if parents else []):
             if not parent.exists(follow_symlinks=False):
                 parent.mkdir(exist_ok=True)
         try:
-            self.task.mkdir(self.pure, mode)
+            self.task.mkdir(self._pure, mode)
         except OSError:
             if not (exist_ok and self.is_dir()):
                 raise
 
     def chmod(self, mode: int, *, follow_symlinks: bool = True) -> None:
-        self.task.chmod(self.pure, mode, follow_symlinks=follow_symlinks)
+        self.task.chmod(self._pure, mode, follow_symlinks=follow_symlinks)
 
     def unlink(self, missing_ok: bool = False) -> None:
         try:
-            self.task.unlink(self.pure)
+            self.task.unlink(self._pure)
         except FileNotFoundError:
             if not missing_ok:
                 raise
 
     def rmdir(self) -> None:
-        self.task.rmdir(self.pure)
+        self.task.rmdir(self._pure)
 
     def rmtree(self) -> None:
         """`shutil.rmtree`."""
@@ -283,13 +283,13 @@ class Path:
             top.rmdir()
 
     def rename(self, target: "StrPath | Path") -> "Path":
-        self.task.rename(self.pure, str(target))
+        self.task.rename(self._pure, str(target))
         return self._with(target)
 
     replace = rename
 
     def symlink_to(self, target: "StrPath | Path") -> None:
-        self.task.symlink(str(target), self.pure)
+        self.task.symlink(str(target), self._pure)
 
     def hardlink_to(self, target: "StrPath | Path") -> None:
-        self.task.link(str(target), self.pure)
+        self.task.link(str(target), self._pure)

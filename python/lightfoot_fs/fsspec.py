@@ -13,7 +13,7 @@ from ._path import Path
 from ._task import Task
 from ._trees import tmpfs
 
-shared = tmpfs()
+_shared = tmpfs()
 """The tree of a filesystem that is given no task, as when a URL is opened."""
 
 
@@ -27,7 +27,7 @@ class LightfootFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def __init__(self, task: Task | None = None, auto_mkdir: bool = True, **options: Any) -> None:
         super().__init__(**options)
-        self.task = shared if task is None else task
+        self.task = _shared if task is None else task
         self.auto_mkdir = auto_mkdir
 
     @classmethod
@@ -108,7 +108,7 @@ class LightfootFileSystem(AbstractFileSystem):  # type: ignore[misc]
         at = self._for_writing(path)
         at.touch()
         if truncate:
-            self.task.truncate(at.pure, 0)
+            self.task.truncate(str(at), 0)
 
     def symlink(self, src: str, dst: str, **options: Any) -> None:
         self._at(dst).symlink_to(self._at(src))

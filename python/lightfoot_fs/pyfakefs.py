@@ -18,11 +18,11 @@ from ._patch import Patch
 from ._task import Task
 from ._trees import empty
 from ._types import AnyPath
-from .pytest_plugin import patching
+from .pytest_plugin import _patching
 
 __all__ = ["FakeFile", "FakeFilesystem", "fs", "fs_class", "fs_module", "fs_session"]
 
-DEFAULT_SIZE = 1 << 40
+_DEFAULT_SIZE = 1 << 40
 
 
 class DiskUsage(NamedTuple):
@@ -59,7 +59,7 @@ class FakeFile:
 
     def set_contents(self, contents: str | bytes, encoding: str | None = None) -> None:
         with self._task.as_user(0):
-            self._task.path(self.path).write_bytes(encoded(contents, encoding, None))
+            self._task.path(self.path).write_bytes(_encoded(contents, encoding, None))
 
     def __getattr__(self, name: str) -> int | float:
         if not name.startswith("st_"):
@@ -86,7 +86,7 @@ class FakeFile:
                     raise AttributeError(f"{name} cannot be set, as on Linux")
 
 
-def encoded(contents: str | bytes, encoding: str | None, errors: str | None) -> bytes:
+def _encoded(contents: str | bytes, encoding: str | None, errors: str | None) -> bytes:
     if isinstance(contents, bytes):
         return contents
     return contents.encode(encoding or locale.getpreferredencoding(False), errors or "strict")
@@ -130,7 +130,7 @@ class FakeFilesystem:
         fd = self.task.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(st_mode))
         try:
             with self.task.open_file(fd, "wb") as file:
-                file.write(encoded(contents or "", encoding, errors))
+                file.write(_encoded(contents or "", encoding, errors))
                 if st_size is not None and not contents:
                     file.truncate(st_size)
                 if not apply_umask:
@@ -198,7 +198,7 @@ class FakeFilesystem:
 
     def get_disk_usage(self, path: AnyPath | None = None) -> DiskUsage:
         total, used = self.task._tree.usage()
-        total = DEFAULT_SIZE if total is None else total
+        total = _DEFAULT_SIZE if total is None else total
         return DiskUsage(total, used, total - used)
 
     def pause(self) -> None:
@@ -253,24 +253,24 @@ class FakeFilesystem:
         raise AttributeError(f"lightfoot_fs.pyfakefs has no fs.{name}; see its docs for what differs from pyfakefs")
 
 
-active: list[FakeFilesystem] = []
+_active: list[FakeFilesystem] = []
 
 
-def filesystem(request: pytest.FixtureRequest) -> Iterator[FakeFilesystem]:
+def _filesystem(request: pytest.FixtureRequest) -> Iterator[FakeFilesystem]:
     """An empty tree. As in pyfakefs, the fixture of a narrower scope is the one of a wider, while that lasts."""
-    if active:
-        yield active[-1]
+    if _active:
+        yield _active[-1]
         return
-    with patching(request, empty()) as patch:
+    with _patching(request, empty()) as patch:
         patch.task._tree.list_oldest_first()
-        active.append(FakeFilesystem(patch))
+        _active.append(FakeFilesystem(patch))
         try:
-            yield active[-1]
+            yield _active[-1]
         finally:
-            active.pop()
+            _active.pop()
 
 
-fs = pytest.fixture(name="fs")(filesystem)
-fs_class = pytest.fixture(name="fs_class", scope="class")(filesystem)
-fs_module = pytest.fixture(name="fs_module", scope="module")(filesystem)
-fs_session = pytest.fixture(name="fs_session", scope="session")(filesystem)
+fs = pytest.fixture(name="fs")(_filesystem)
+fs_class = pytest.fixture(name="fs_class", scope="class")(_filesystem)
+fs_module = pytest.fixture(name="fs_module", scope="module")(_filesystem)
+fs_session = pytest.fixture(name="fs_session", scope="session")(_filesystem)

@@ -12,10 +12,10 @@ from ._mount import bypassed
 from ._task import Task
 from ._trees import machine
 
-SCOPES = ["function", "class", "module", "package", "session"]
+_SCOPES = ["function", "class", "module", "package", "session"]
 
-scopes: list[int] = []
-"""The scope of each fixture that has a patch running, as an index of `SCOPES`."""
+_scopes: list[int] = []
+"""The scope of each fixture that has a patch running, as an index of `_SCOPES`."""
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -25,7 +25,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @contextlib.contextmanager
-def patching(request: pytest.FixtureRequest, task: Task) -> Iterator[_patch.Patch]:
+def _patching(request: pytest.FixtureRequest, task: Task) -> Iterator[_patch.Patch]:
     uses_temp = "tmp_path_factory" in request.fixturenames
     # pytest remembers its base directory for the whole run, so that has to be real.
     with bypassed():
@@ -40,18 +40,18 @@ def patching(request: pytest.FixtureRequest, task: Task) -> Iterator[_patch.Patc
         for name, values in mark.kwargs.items():
             options.setdefault(name, []).extend([values] if isinstance(values, str | pathlib.Path) else values)
     patch = _patch.patch(task, **options)
-    scopes.append(SCOPES.index(request.scope))
+    _scopes.append(_SCOPES.index(request.scope))
     try:
         with patch:
             yield patch
     finally:
-        scopes.pop()
+        _scopes.pop()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
     """A fixture that will outlive the tree must not keep its files there."""
-    outlives = scopes and SCOPES.index(fixturedef.scope) > max(scopes)
+    outlives = _scopes and _SCOPES.index(fixturedef.scope) > max(_scopes)
     with _patch.real() if outlives else contextlib.nullcontext():
         return (yield)
 
@@ -65,7 +65,7 @@ def vfs_task() -> Task:
 @pytest.fixture
 def vfs(request: pytest.FixtureRequest, vfs_task: Task) -> Iterator[Task]:
     """Sends the test's file calls to a tree in memory. By default that shows the real machine."""
-    with patching(request, vfs_task):
+    with _patching(request, vfs_task):
         yield vfs_task
 
 

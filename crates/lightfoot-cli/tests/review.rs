@@ -169,3 +169,25 @@ fn a_change_to_an_acl_or_the_flags_is_named() {
     let line: serde_json::Value = serde_json::from_str(&json).unwrap();
     assert_eq!((&line["changes_acl"], &line["flags"]), (&true.into(), &["no-dump"].into()));
 }
+
+#[test]
+fn the_sample_of_a_history_is_listed_and_gone_through() {
+    let (shell, sample) =
+        (Shell::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sample-history/."));
+    assert!(
+        Command::new("cp").arg("-r").arg(sample).arg(shell.path("")).status().unwrap().success()
+    );
+    assert!(
+        lightfoot::overlay::ChangeSet::follow(shell.path("changes"), shell.path("tree"), true)
+            .unwrap()
+    );
+    let run = |line: &str| shell.succeed(&format!("{line} --changes-dir changes"));
+    let log = run("log");
+    for entry in ["undo of 4", "run touch undone (1 added: undone) [undone]", "checkpoint marked"] {
+        assert!(log.contains(entry), "{log}");
+    }
+    run("redo");
+    assert!(run("diff").contains("A  undone") && run("diff --patch").contains("+second"));
+    run("restore 2");
+    assert!(!run("diff").contains("added") && run("diff --patch").contains("+first"));
+}

@@ -187,7 +187,12 @@ impl Invalidator {
             }
             Event::File { dev, ino, .. } => {
                 for id in self.ids(*dev, *ino) {
-                    let names = self.nodes.with(id, |node| node.names.clone()).unwrap_or_default();
+                    let has_echo = self.echo.lock().is_some();
+                    let names = self
+                        .nodes
+                        .with(id, |node| has_echo.then(|| node.names.clone()))
+                        .flatten()
+                        .unwrap_or_default();
                     self.notify_inode(kernel, id, false);
                     self.tell_echo(
                         names.into_iter().map(|(dir, name)| Heard::Former(dir, name, id)),

@@ -252,25 +252,34 @@ impl Backend for Ufs {
         cookie: u64,
         listing: &mut Listing<Arc<Node>>,
     ) -> Result<()> {
-        let (inode, mut count) = (dir.inode.read(), 0);
-        let bad_offset =
-            Directory { volume: &self.volume, inode: &inode }.scan(cookie, |chunk, entry| {
-                let offset = chunk + entry.offset as u64;
-                if offset < cookie || !entry.is_name() || entry.is_dots() {
-                    return ControlFlow::Continue(());
-                }
-                let file_type = entry
-                    .file_type()
-                    .filter(|_| !entry.name.iter().any(|byte| matches!(byte, b'/' | 0)));
-                let Some(file_type) = file_type else { return ControlFlow::Break(Some(offset)) };
-                count += 1;
-                match listing.add(entry.name, entry.ino.into(), file_type, offset + 1)
-                    && count < LISTED_AT_ONCE
-                {
-                    true => ControlFlow::Continue(()),
-                    false => ControlFlow::Break(None),
-                }
-            })?;
+        let (inode, mut count, mut subdirs) = (dir.inode.read(), 0, Vec::new());
+        let directory = Directory { volume: &self.volume, inode: &inode };
+        let bad_offset = directory.scan(cookie, |chunk, entry| {
+            let offset = chunk + entry.offset as u64;
+            if offset < cookie || !entry.is_name() || entry.is_dots() {
+                return ControlFlow::Continue(());
+            }
+            let file_type = entry
+                .file_type()
+                .filter(|_| !entry.name.iter().any(|byte| matches!(byte, b'/' | 0)));
+            let Some(file_type) = file_type else { return ControlFlow::Break(Some(offset)) };
+            count += 1;
+            subdirs.extend(file_type.is_dir().then(|| (entry.name.to_vec(), offset)));
+            match listing.add(entry.name, entry.ino.into(), file_type, offset + 1)
+                && count < LISTED_AT_ONCE
+            {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(None),
+            }
+        })?;
+        // A walk of the tree would take each such directory twice, and so might never end.
+        for (name, offset) in subdirs {
+            if directory.find(&dir, &name)?.is_none_or(|found| found.offset != offset) {
+                return Err(
+                    inode.damaged(format!("it has the name \"{}\" twice", name.escape_ascii()))
+                );
+            }
+        }
         bad_offset.flatten().map_or(Ok(()), |offset| {
             Err(inode.damaged(format!("its entry at byte {offset} has an invalid name or type")))
         })

@@ -1,5 +1,6 @@
 //! The thread that commits changes which nobody syncs. It starts with the first change, and sleeps while there is none.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use lightfoot::Result;
+use lightfoot::{Errno, Error, Result};
 
 use crate::lock::Mutex;
 use crate::volume::Volume;
@@ -61,5 +62,7 @@ impl Flusher {
 fn commit(is_due: &AtomicBool, volume: &Volume) {
     is_due.store(false, SeqCst);
     // The volume keeps a failure, for the next change, sync or unmount to report.
-    let _ = volume.commit();
+    if catch_unwind(AssertUnwindSafe(|| volume.commit())).is_err() {
+        volume.fail(&Error::with_reason(Errno::EIO, "the storage has panicked"));
+    }
 }

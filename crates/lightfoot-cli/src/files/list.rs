@@ -73,6 +73,7 @@ impl<W: Write> Lister<'_, W> {
             });
             listed.or_else(|error| complain(&path, error))?;
             names.sort_unstable();
+            names.dedup();
             let above = pending.len();
             for name in names {
                 let path = [path.strip_suffix(b"/").unwrap_or(&path), b"/", &name].concat();

@@ -297,7 +297,9 @@ fn a_single_file_that_an_editor_replaces_can_still_be_read() {
     let task =
         build(&[parse(&format!("type=host,src={},dst=/one,cache=0", file.display()))]).unwrap();
     assert_eq!(task.read_to_string("/one").unwrap(), "old");
+    let old = task.open_with("/one", OpenOptions::new().write(true)).unwrap();
     fs::write(&new, "newer").and_then(|()| fs::rename(&new, &file)).unwrap();
+    old.set_len(0).unwrap();
 
     assert_eq!(task.read_to_string("/one").unwrap(), "newer");
 }

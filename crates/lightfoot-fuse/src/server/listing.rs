@@ -29,7 +29,9 @@ impl Server {
     fn new_open_dir(&self, id: u64) -> Result<OpenDir> {
         let options = OpenOptions::from_flags(OpenFlags::DIRECTORY);
         Ok(OpenDir {
-            dir: self.task.open_with(self.nodes.handle(id)?, &options)?.keeping_process_locks(),
+            dir: self
+                .on_node(id, |dir| self.task.open_with(dir, &options))?
+                .keeping_process_locks(),
             cursor: Mutex::new(None),
         })
     }

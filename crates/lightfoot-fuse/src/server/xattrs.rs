@@ -37,10 +37,12 @@ impl Server {
     ) -> Result<()> {
         let handle = self.nodes.handle(id)?;
         if !matches!(name, ACCESS_ACL | DEFAULT_ACL) {
-            return self.task.set_xattr(&handle, name, value, mode);
+            return self.on_node(id, |file| self.task.set_xattr(file, name, value, mode));
         }
         let old = self.task.get_xattr(&handle, name).unwrap_or_default();
-        self.task.set_xattr(&handle, name, self.mapped_ids.restore(&old, value), mode)?;
+        self.on_node(id, |file| {
+            self.task.set_xattr(file, name, self.mapped_ids.restore(&old, value), mode)
+        })?;
         if name == ACCESS_ACL {
             self.drop_foreign_set_gid(&handle, caller)?;
             // A kernel that ignores ACLs does not expect the mode to have changed.

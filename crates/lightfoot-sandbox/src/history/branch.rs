@@ -55,7 +55,9 @@ pub fn complete(upper: &Path) -> Result<()> {
     if !is_pending(upper) {
         return Ok(());
     }
-    let source = serde_json::from_reader(&file).map_err(anyhow::Error::from);
+    let stored = serde_json::from_reader(&file).unwrap_or_default();
+    notes::check_format(&stored)?;
+    let source = serde_json::from_value(stored).map_err(anyhow::Error::from);
     let filled =
         source.and_then(|Source { set, at, .. }| fill(&upper.with_file_name(set), at, upper));
     // It can be tried again once the disk has room, or the tree is found. If the source has gone, it would only block the name.

@@ -15,6 +15,13 @@ use crate::parts::Area;
 
 pub const FORMAT: u32 = 1;
 
+/// Fails for anything in the history that a later release has written in another format.
+pub fn check_format(stored: &serde_json::Value) -> Result<()> {
+    let is_known = stored["format"].as_u64().is_none_or(|format| format <= FORMAT.into());
+    ensure!(is_known, "the history of these changes needs a later lightfoot");
+    Ok(())
+}
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
@@ -67,8 +74,7 @@ impl Stored {
     pub fn of(checkpoint: Checkpoint) -> Result<Stored> {
         let note =
             serde_json::from_slice::<serde_json::Value>(&checkpoint.note).unwrap_or_default();
-        let is_known = note["format"].as_u64().is_none_or(|format| format <= FORMAT.into());
-        ensure!(is_known, "the history of these changes needs a later lightfoot");
+        check_format(&note)?;
         Ok(Stored { note: serde_json::from_value(note).unwrap_or_default(), checkpoint })
     }
 

@@ -135,7 +135,9 @@ pub fn restore(parts: &[Part], to: u64, cause: Cause) -> Result<Stored> {
 fn finish_restoring(parts: &[Part]) -> Result<Option<Stored>> {
     let path = parts[0].upper.join(RESTORING);
     let Ok(text) = fs::read(&path) else { return Ok(None) };
-    let due = serde_json::from_slice(&text)
+    let stored = serde_json::from_slice(&text).unwrap_or_default();
+    notes::check_format(&stored)?;
+    let due = serde_json::from_value(stored)
         .ok()
         .filter(|due: &Restoring| due.after == last_number(parts));
     let restored = due.map(|Restoring { to, cause, after, .. }| {

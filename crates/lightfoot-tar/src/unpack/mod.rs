@@ -33,8 +33,6 @@ pub struct Unpack {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unpacked {
-    /// Members of every kind.
-    pub members: u64,
     /// Device nodes that were left out, and links to them.
     pub skipped: u64,
 }
@@ -141,7 +139,6 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
 impl<R: Read> Unpacker<'_, R> {
     fn add_all(&mut self) -> Result<()> {
         while let Some(mut member) = self.reader.next()? {
-            self.unpacked.members += 1;
             match self.add(&mut member) {
                 Ok(dir) => self.dirs.extend(dir.map(|dir| (dir, member))),
                 Err(error) => return Err(at_path("unpack", &member.path, error)),

@@ -118,10 +118,7 @@ fn without_privilege_files_are_the_task_s_and_a_read_only_directory_is_filled() 
     let task = root.spawn().user(1000, 1000).start().unwrap();
     let counts = Unpack::new().run(&packed(&source, "/")[..], &task, "/new/dir").unwrap();
     let link = task.metadata("/new/dir/symlink").unwrap();
-    assert_eq!(
-        (counts.members, counts.skipped, link.uid(), link.mode(), link.nlink()),
-        (11, 1, 1000, 0o100750, 2)
-    );
+    assert_eq!((counts.skipped, link.uid(), link.mode(), link.nlink()), (1, 1000, 0o100750, 2));
     assert_eq!(
         Unpack::new().layer(true).run(&packed(&source, "/")[..], &task, "/new/dir"),
         Ok(counts)

@@ -35,8 +35,7 @@ impl Directory<'_> {
     /// The directory's table, built if need be. `None` if it is small, or there is no room.
     pub(super) fn hashed<'n>(self, node: &'n Node) -> Result<Option<BuiltTable<'n>>> {
         let (size, bytes) = (self.inode.size(), Table::bytes_for(self.inode.size()));
-        // A damaged directory can claim any size.
-        let is_admitted = size <= self.volume.disk.size && self.volume.dirhash.admits(bytes);
+        let is_admitted = self.volume.dirhash.admits(bytes);
         if size < MIN_SIZE || node.hash.get().is_none() && !is_admitted {
             return Ok(None);
         }
@@ -52,6 +51,10 @@ impl Directory<'_> {
         }
         let mut table = cached.table.write();
         if table.is_none() {
+            if !self.volume.dirhash.is_within_cap(bytes) {
+                // A damaged directory can claim any size, so its chunks have to be there before the cap is raised for it.
+                self.scan(0, |_, _| ControlFlow::<()>::Continue(()))?;
+            }
             *table = self
                 .volume
                 .dirhash

@@ -45,7 +45,11 @@ impl Dirhash {
 
     /// Whether there could ever be room for a table of `bytes`.
     pub(crate) fn admits(&self, bytes: usize) -> bool {
-        !self.is_cap_fixed || bytes <= self.cap.load(Relaxed)
+        !self.is_cap_fixed || self.is_within_cap(bytes)
+    }
+
+    pub(crate) fn is_within_cap(&self, bytes: usize) -> bool {
+        bytes <= self.cap.load(Relaxed)
     }
 
     pub(crate) fn used(&self) -> Arc<AtomicUsize> {

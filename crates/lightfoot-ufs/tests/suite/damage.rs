@@ -205,4 +205,9 @@ fn a_directory_s_second_name_is_damage() {
         assert_eq!(task.read_dir("second").unwrap_err(), Errno::EUCLEAN);
         assert!(task.exists("first/inner").unwrap());
     }
+
+    let second = raw.entry("second");
+    raw.0[second + 7..second + 14].copy_from_slice(b"\x05first\0");
+    let mut listing = mount(raw.image(), &Options::new()).read_dir(".").unwrap();
+    assert_eq!(listing.find_map(Result::err).unwrap(), Errno::EUCLEAN);
 }

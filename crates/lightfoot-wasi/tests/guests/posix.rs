@@ -1,10 +1,14 @@
 //! Where stock Wasmtime departs from POSIX or has no answer, the expected values are POSIX's.
 
 use std::sync::mpsc;
+use std::thread;
 
 use lightfoot::{MountOptions, Overlay, Permissions, Subscription, Task, Tmpfs};
+use lightfoot_nfs::Nfs;
+use lightfoot_ufs::{Layout, Memory};
+use test_support::nfs::{Mock, Server};
 
-use crate::scene::{memory, real, results, run, whole};
+use crate::scene::{PREVIEWS, memory, real, results, run, whole};
 
 #[test]
 fn a_guest_that_removes_files_while_it_lists_them_sees_them_all() {
@@ -63,4 +67,29 @@ fn an_append_from_several_buffers_is_one_write_and_leaves_no_set_id_program() {
     assert_eq!(changes.try_iter().count(), 2, "the mode and the data");
     assert_eq!(task.read("/log").unwrap(), b"-abcde");
     assert_eq!(task.metadata("/log").unwrap().permissions().mode(), 0o755);
+}
+
+#[test]
+fn a_file_that_is_being_replaced_always_opens_whole() {
+    let (dir, server, image) = (tempfile::tempdir().unwrap(), Mock::start(), Memory::new(16 << 20));
+    Layout::new().format(image.clone()).unwrap();
+    let ufs = Task::new(lightfoot_ufs::Options::new().write(true).open_storage(image).unwrap());
+    let nfs = Task::new(Nfs::connect(server.url()).unwrap());
+    // Each with the task that replaces the file. On the host, that is another mount.
+    let pairs = [memory(), Task::new(Overlay::over(Tmpfs::new())), ufs, nfs]
+        .map(|task| (task.clone(), task));
+    for (task, writer) in pairs.into_iter().chain([(real(&dir), real(&dir))]) {
+        let replace =
+            || writer.write("/new", "whole").and_then(|()| writer.rename("/new", "/file")).unwrap();
+        replace();
+        thread::scope(|scope| {
+            let guests = scope.spawn(|| {
+                PREVIEWS.map(|preview| run("posix", preview, "read_again_and_again", whole(&task)))
+            });
+            while !guests.is_finished() {
+                replace();
+            }
+            assert_eq!(guests.join().unwrap(), ["2000\n"; 3]);
+        });
+    }
 }

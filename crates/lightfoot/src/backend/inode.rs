@@ -18,6 +18,8 @@ pub(crate) trait CoreInode {
     fn report(&self, attributes: &Attributes, lease: Lease);
     fn set_extent(&self, size: u64, blocks: u64);
     fn with_path(&self, use_path: &mut dyn FnMut(&[u8])) -> Result<()>;
+    #[cfg(target_os = "linux")]
+    fn with_name(&self, use_name: &mut dyn FnMut(u64, &[u8]));
 }
 
 // A new method here would shadow any of that name on users' nodes. Add associated functions instead.
@@ -57,6 +59,17 @@ impl<'a, N> Inode<'a, N> {
         let (mut use_path, mut result) = (Some(use_path), None);
         self.core.with_path(&mut |path| result = use_path.take().map(|run| run(path)))?;
         result.unwrap_or(Err(Errno::ESTALE.into()))
+    }
+
+    /// As [`Inode::with_path`], with only the parent's inode number and the last name. `None` if there is no such name.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn with_name<T>(
+        this: Self,
+        use_name: impl Fn(u64, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let mut result = None;
+        this.core.with_name(&mut |parent, name| result = use_name(parent, name));
+        result
     }
 }
 

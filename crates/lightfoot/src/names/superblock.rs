@@ -147,13 +147,13 @@ impl Superblock {
         Event::Name { dev: self.dev, dir: dir.node().word(Packed::INO), name: name.to_vec() }
     }
 
-    /// `None` if the back end is resident.
     pub(crate) fn pin_mount_points(&self) {
-        self.cache.iter().for_each(|cache| {
-            cache.pins_mount_points.store(true, std::sync::atomic::Ordering::Relaxed)
-        });
+        if let Some(cache) = &self.cache {
+            cache.pins_mount_points.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
     }
 
+    /// `None` if the back end is resident.
     pub(crate) fn cache_counts(&self) -> Option<CacheCounts> {
         Some(self.cache.as_ref()?.counts())
     }

@@ -112,4 +112,21 @@ impl CoreInode for CallTarget<'_> {
         use_path(&path::from_root(self.entry.peek()).ok_or(Errno::ESTALE)?);
         Ok(())
     }
+
+    #[cfg(target_os = "linux")]
+    fn with_name(&self, use_name: &mut dyn FnMut(u64, &[u8])) {
+        let _paths = self
+            .op
+            .sb
+            .cache
+            .as_ref()
+            .filter(|_| !self.paths_are_locked)
+            .map(|cache| cache.read_paths());
+        let (entry, guard) = (self.entry.peek(), crate::sync::pin());
+        let Some(parent) = entry.parent(&guard).filter(|_| !entry.is_detached()) else { return };
+        let (parent, name) =
+            (parent.node().attributes().unpack().ino, entry.name(&guard).to_buffer());
+        drop(guard);
+        use_name(parent, &name);
+    }
 }

@@ -143,3 +143,12 @@ fn a_path_may_have_doubled_slashes_and_dots_and_a_test_can_spare_its_own_calls()
         lightfoot::overlay::Faults::sparing(|| task.read("db/wal")).unwrap();
     }
 }
+
+#[test]
+fn a_spared_open_does_not_count_as_having_seen_the_file() {
+    let scene = Scene::new("file");
+    scene.over.read("file").and_then(|_| scene.lower.write("file", "the user's edit")).unwrap();
+    lightfoot::overlay::Faults::sparing(|| scene.over.open("file")).unwrap();
+    scene.over.write("file", "made from the first version").unwrap();
+    assert_eq!(scene.conflicts(lightfoot::overlay::Apply::new()).len(), 1);
+}

@@ -385,3 +385,27 @@ fn a_file_is_read_to_its_end_whatever_size_it_claims() {
         assert_eq!(scene.task.read_to_string("file").unwrap(), text);
     }
 }
+
+#[test]
+fn a_deep_tree_is_made_copied_and_removed_and_a_move_above_it_is_soon_noticed() {
+    let scene = Scene::new(Cache::Always);
+    let (task, mut bottom) = (&scene.task, scene.task.handle("/").unwrap());
+    for level in 0..400 {
+        task.write(bottom.at("file"), level.to_string())
+            .and_then(|()| task.create_dir(bottom.at("d")))
+            .unwrap();
+        bottom = task.handle(bottom.at("d")).unwrap();
+    }
+    task.copy_tree("/d", task, "/copy", lightfoot::CopyOptions::new()).unwrap();
+    for level in [1, 128, 129, 130, 399] {
+        let path = format!("copy/{}file", "d/".repeat(level - 1));
+        assert_eq!(fs::read_to_string(scene.inside(&path)).unwrap(), level.to_string());
+    }
+    task.remove_dir_all("/copy").unwrap();
+    assert!(!scene.inside("copy").exists());
+
+    task.write(bottom.at("last"), "").unwrap();
+    fs::rename(scene.inside("d"), scene.outside().join("d")).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(5));
+    assert_eq!(task.write(bottom.at("outside"), "").unwrap_err(), Errno::ESTALE);
+}

@@ -68,11 +68,22 @@ static void mounts(void) {
     SHOW(write(open("/other/full", O_WRONLY), data, 3));
 }
 
+static void read_again_and_again(void) {
+    int whole = 0;
+    for (int round = 0; round < 2000; round++) {
+        char data[8];
+        int fd = open("/file", O_RDONLY);
+        whole += fd >= 0 && read(fd, data, sizeof data) == 5 && close(fd) == 0;
+    }
+    printf("%d\n", whole);
+}
+
 int main(int argc, char **argv) {
     CASE(remove_while_listing);
     CASE(seek_in_listing);
     CASE(append_vector);
     CASE(departures);
     CASE(mounts);
+    CASE(read_again_and_again);
     return 2;
 }

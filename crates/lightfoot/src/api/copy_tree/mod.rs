@@ -177,6 +177,8 @@ impl Copier<'_, '_> {
         let names = listing.into_iter().flatten().map(|entry| Ok(entry?.name().to_vec()));
         let mut rest = self.blame.source(names.collect::<Result<Vec<_>>>())?;
         rest.sort_unstable_by(|one, other| other.cmp(one));
+        // A server that lists each directory twice would make the copy exponential.
+        rest.dedup();
         let original = match self.target.handle(to) {
             Err(error) if error == Errno::ENOENT => {
                 self.target.create_dir_with_mode(to, UNFINISHED_DIR).map(|()| Some(original))?

@@ -87,7 +87,9 @@ impl Copier<'_, '_> {
             FileType::File => {
                 self.charge(original.len())?;
                 let flags = OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::EXCL;
-                file = Some(target.open_flags(at, flags, UNFINISHED_FILE)?);
+                // A replacement has a temporary name, and has to be readable to be given flags.
+                let mode = if old.is_some() { 0o600 } else { UNFINISHED_FILE };
+                file = Some(target.open_flags(at, flags, mode)?);
             }
             FileType::Symlink => {
                 target.symlink(self.blame.source(self.source.read_link(from))?, at)?

@@ -77,7 +77,7 @@ impl<'a> CopyOptions<'a> {
 
     /// Whether the contents of other filesystems that are mounted below the top are left out, as by `cp -x`. A
     /// directory is then copied empty.
-    pub fn one_filesystem(self, one_filesystem: bool) -> Self {
+    pub(crate) fn one_filesystem(self, one_filesystem: bool) -> Self {
         CopyOptions { one_filesystem, ..self }
     }
 

@@ -6,6 +6,7 @@
 mod as_owner;
 mod backend;
 mod create;
+mod deep;
 mod descriptor;
 mod flags;
 mod leases;
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
+use deep::DeepDirs;
 pub(crate) use descriptor::{Descriptor, disk_of};
 use locks::Holders;
 use recent::RecentDirs;
@@ -89,6 +91,7 @@ pub struct Host {
     cache: Cache,
     traits: Traits,
     recent: RecentDirs,
+    deep: DeepDirs,
     /// Whether the kernel can refuse to open anything but a regular file.
     checks_type: OnceLock<bool>,
     watcher: Option<Watcher>,
@@ -130,6 +133,7 @@ impl Host {
             cache,
             traits,
             recent,
+            deep: DeepDirs::default(),
             checks_type,
             watcher,
             holders: Holders::default(),

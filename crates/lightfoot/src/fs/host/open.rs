@@ -32,7 +32,9 @@ impl Host {
         let offer = self.offer(node);
         // Other processes can observe an open for writing, so that happens only after the identity
         // check.
-        let may_go_directly = !flags.writes() && (call.is_by_name() || node.any_open().is_none());
+        let may_go_directly = !flags.writes()
+            && !self.deep.are_any()
+            && (call.is_by_name() || node.any_open().is_none());
         if may_go_directly && let Some((fd, status)) = self.open_directly(node, host_flags(flags)) {
             node.report(&self.shown(&status), offer.lease(&status, true));
             return Ok(node.add_open(fd, false));

@@ -144,9 +144,17 @@ fn open_beneath(root: BorrowedFd, path: &[u8]) -> Result<OwnedFd> {
 impl Host {
     /// Reaches `node` by its path. ESTALE unless it is still there.
     pub(super) fn reach_by_path(&self, node: Inode<Node>) -> Result<(NodeFd<'_>, Status)> {
+        if self.deep.are_any()
+            && let Some((fd, status)) = self.reach_from_parent(node)
+        {
+            return Ok((NodeFd::OPath(fd), status));
+        }
         let opened = node.with_path(|path| match path {
             [] => Ok(NodeFd::Root(&self.root)),
-            _ => self.retry_as_owner(|| open_beneath(self.root.as_fd(), path)).map(NodeFd::OPath),
+            _ => self
+                .retry_as_owner(|| open_beneath(self.root.as_fd(), path))
+                .inspect(|fd| self.keep_if_deep(node, path, fd))
+                .map(NodeFd::OPath),
         });
         let reached = opened.map_err(|error| match error.errno() {
             Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EXDEV => Errno::ESTALE.into(),

@@ -80,7 +80,10 @@ impl LongListings {
     pub(super) fn note_change(&self, dir: Ino, name: &[u8]) {
         self.counter(dir).fetch_add(1, SeqCst);
         if self.were_any.load(SeqCst) {
-            for long in self.all.lock().iter_mut().filter(|long| long.dir == dir) {
+            let mut all = self.all.lock();
+            // Again, for a reader who has seen the first count and then taken a listing out of `all`.
+            self.counter(dir).fetch_add(1, SeqCst);
+            for long in all.iter_mut().filter(|long| long.dir == dir) {
                 match long.changed.len() < long.names.len() {
                     true => long.changed.push(name.to_vec()),
                     false => long.lease = Lease::NEVER,
@@ -91,8 +94,9 @@ impl LongListings {
 
     /// Call this after anything may have changed.
     pub(super) fn expire(&self) {
+        let mut all = self.all.lock();
         self.counters.iter().for_each(|counter| _ = counter.fetch_add(1, SeqCst));
-        self.all.lock().iter_mut().for_each(|long| long.lease = Lease::NEVER);
+        all.iter_mut().for_each(|long| long.lease = Lease::NEVER);
     }
 
     fn take_unfinished(&self, dir: Ino) -> Option<LongListing> {

@@ -170,7 +170,8 @@ impl Faults {
     }
 
     /// Runs `work`, whose calls on this thread no rule strikes or counts, in any overlay. It is for a test's own
-    /// checks, and for the calls that a server makes on no program's behalf.
+    /// checks, and for the calls that a server makes on no program's behalf. So opening a file for reading there does not
+    /// count as having seen it, when an apply looks for conflicts.
     pub fn sparing<T>(work: impl FnOnce() -> T) -> T {
         struct Restore(bool);
         impl Drop for Restore {
@@ -293,4 +294,9 @@ impl MergedFs {
         self.inject_name(Operation::Lookup, dir, Some(name), is_dir)?;
         Ok(self.faults.concern_lookups())
     }
+}
+
+/// Whether this thread is inside [`Faults::sparing`].
+pub(super) fn is_spared() -> bool {
+    IS_SPARED.get()
 }

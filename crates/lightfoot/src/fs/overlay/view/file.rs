@@ -74,7 +74,9 @@ impl MergedFs {
             merged.attributes.file_type.is_file() && !flags.contains(OpenFlags::TRUNC);
         if let Some(original) = merged.original.filter(|_| reads_original) {
             let file = open.original.insert(self.lower.task.open(&original.handle)?);
-            if self.lower.sharing != Sharing::Frozen {
+            if self.lower.sharing != Sharing::Frozen
+                && (flags.writes() || !super::faults::is_spared())
+            {
                 let (fingerprint, seen) = self.note_read(node, file, merged.path_hash)?;
                 (open.fingerprint, open.opened_version) =
                     (Some(fingerprint), (seen.size, seen.modified));
