@@ -107,7 +107,13 @@ impl Descriptor {
 
     pub(crate) fn remove_dir(&self, path: &[u8]) -> Result<()> {
         let task = self.writable_task()?;
-        self.at(path, Last::Name, |at| task.remove_dir(at))
+        self.at(path, Last::Name, |at| task.remove_dir(at)).map_err(|error| {
+            // Linux does not follow a symlink here even before a slash. WASI's test suite wants to hear that it leads out.
+            let leads_out = error == Errno::ENOTDIR
+                && path.ends_with(b"/")
+                && self.leads_out(path, Last::Follow);
+            if leads_out { Errno::EPERM.into() } else { error }
+        })
     }
 
     pub(crate) fn remove_file(&self, path: &[u8]) -> Result<()> {

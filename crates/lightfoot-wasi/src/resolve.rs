@@ -76,7 +76,11 @@ impl Descriptor {
     #[cold]
     fn names_the_outside(&self, path: &[u8]) -> bool {
         path.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b"..")
-            && self.restart(path, Last::Name).is_err_and(|error| error == Errno::EPERM)
+            && self.leads_out(path, Last::Name)
+    }
+
+    pub(crate) fn leads_out(&self, path: &[u8], last: Last) -> bool {
+        self.restart(path, last).is_err_and(|error| error == Errno::EPERM)
     }
 
     #[cold]

@@ -32,7 +32,7 @@ fn every_way_out_is_refused_as_on_stock_wasmtime() {
             plant_ways_out(&task, Path::new("/"));
             let before = tree(&task, "/");
             for (case, count) in
-                [("escapes", 7 * 14 + 4), ("link_through_symlink", 1), ("name_the_parent", 3)]
+                [("escapes", 7 * 14 + 4), ("link_through_symlink", 1), ("name_the_parent", 4)]
             {
                 let files = Files::new(task.clone()).preopen("/inside", "/").unwrap();
                 let output = run("rules", preview, case, Filesystem::Lightfoot(files));

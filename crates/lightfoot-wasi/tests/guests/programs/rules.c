@@ -77,6 +77,7 @@ static void absolute(void) {
 static void name_the_parent(void) {
     RAW(__wasi_path_create_directory(3, ".."));
     RAW(__wasi_path_remove_directory(3, "sub/../../"));
+    RAW(__wasi_path_remove_directory(3, "up/"));
     RAW(__wasi_path_link(3, 0, "file", 3, ".."));
     MUST(-__wasi_path_symlink("../secret", 3, "planted"));
 }

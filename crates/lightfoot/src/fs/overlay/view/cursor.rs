@@ -24,7 +24,7 @@ const MAX_OWN_NAMES: usize = 256;
 const MAX_LONG_LISTINGS: usize = 16;
 /// The leases of a listing do not cover lower files that were moved into its directory, so it is not handed on for ever.
 const MAX_AGE: Duration = Duration::from_secs(1);
-const COUNTERS: usize = 32;
+const COUNTERS: usize = 8;
 
 /// By cookie. A cookie depends on no other name, so a listing can resume whatever names have come and gone.
 pub(super) type Names = BTreeMap<(u64, Name), (Ino, FileType)>;
