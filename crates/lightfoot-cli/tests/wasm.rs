@@ -319,3 +319,19 @@ fn a_dead_server_does_not_keep_a_timeout_from_ending_the_command() {
     assert!(run(&shell, &line).1.contains("--timeout"));
     shell.succeed("ufs check disk");
 }
+
+#[test]
+fn a_reactor_is_initialized_and_invoked_and_its_other_imports_can_trap() {
+    let text = r#"(module
+        (import "host" "call" (func $call))
+        (global $status (mut i32) (i32.const 1))
+        (func (export "_initialize") (global.set $status (i32.const 42)))
+        (func (export "run") (result i32) (global.get $status))
+        (func (export "ask") (call $call)))"#;
+    let shell = shell();
+    fs::write(shell.path("reactor.wasm"), wasm::from_text(text).unwrap()).unwrap();
+    expect(&shell, "reactor.wasm", 2, "--invoke");
+    expect(&shell, "--invoke run reactor.wasm", 2, "--trap-unknown-imports");
+    expect(&shell, "--invoke run --trap-unknown-imports reactor.wasm", 42, "");
+    expect(&shell, "--invoke ask --trap-unknown-imports reactor.wasm", 134, "host::call");
+}

@@ -23,7 +23,7 @@ use crate::files::copy::{Choices, HostTarget};
 use crate::mount::{Intent, Mounts};
 use crate::{TROUBLE, interrupt};
 use limits::Limits;
-use program::Program;
+use program::{Entry, Program};
 use standard_dirs::StandardDirs;
 use supervise::{Ending, Supervisor};
 
@@ -52,6 +52,9 @@ pub struct Args {
     /// Give the guest no /tmp and no /dev but what the mounts have
     #[arg(long)]
     bare: bool,
+
+    #[command(flatten)]
+    entry: Entry,
 
     #[command(flatten)]
     limits: Limits,
@@ -88,8 +91,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     // symlink in the way.
     let targets = args.exports.iter().map(|(_, host)| HostTarget::new(host));
     let targets = targets.collect::<Result<Vec<_>>>().context("--export")?;
-    let program =
-        Program::load(&module, &args.limits).with_context(|| format!("cannot load {module:?}"))?;
+    let program = Program::load(&module, &args.entry, &args.limits)
+        .with_context(|| format!("cannot load {module:?}"))?;
 
     args.mounts.extras.max_inodes = args.limits.max_inodes;
     args.mounts.extras.scratch_dirs =

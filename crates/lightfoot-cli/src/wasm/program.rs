@@ -6,8 +6,8 @@ use std::path::Path;
 use lightfoot_wasi::Files;
 use wasmtime::component::{self, Component};
 use wasmtime::{
-    Cache, CacheConfig, CodeBuilder, CodeHint, Config, Engine, InstancePre, Linker, Module, Result,
-    Store, bail, ensure,
+    Cache, CacheConfig, CodeBuilder, CodeHint, Config, Engine, FuncType, InstancePre, Linker,
+    Module, Result, Store, ValType, bail, ensure, format_err,
 };
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::p2::bindings::sync::CommandPre;
@@ -41,14 +41,27 @@ impl WasiView for Guest {
     }
 }
 
+/// How a module that is no plain command is run.
+#[derive(clap::Args)]
+pub struct Entry {
+    /// Call this function of a module, after its `_initialize` if it has one. Its result is the exit status
+    #[arg(long, value_name = "NAME", default_value = "_start")]
+    invoke: String,
+
+    /// Load a module even if it imports functions that are not WASI's. Calling one is a trap
+    #[arg(long)]
+    trap_unknown_imports: bool,
+}
+
 pub enum Program {
-    Module(InstancePre<Guest>),
+    /// With the function to call.
+    Module(InstancePre<Guest>, String),
     Preview2(CommandPre<Guest>),
     Preview3(component::InstancePre<Guest>),
 }
 
 impl Program {
-    pub fn load(path: &Path, limits: &Limits) -> anyhow::Result<Program> {
+    pub fn load(path: &Path, entry: &Entry, limits: &Limits) -> anyhow::Result<Program> {
         let bytes = std::fs::read(path)?;
         let cache = Cache::new(CacheConfig::new()).inspect_err(|error| {
             let _ = writeln!(io::stderr(), "lightfoot: compiling without a cache: {error:#}");
@@ -60,17 +73,23 @@ impl Program {
             .async_stack_size(limits.whole_stack());
         // Concurrency makes each of a component's calls slower, and has to be chosen before compiling.
         config.concurrency_support(bytes.windows(RUN_3.len()).any(|name| name == RUN_3));
-        Ok(Program::link(&Engine::new(&config)?, &bytes)?)
+        Ok(Program::link(&Engine::new(&config)?, &bytes, entry)?)
     }
 
-    fn link(engine: &Engine, bytes: &[u8]) -> Result<Program> {
+    fn link(engine: &Engine, bytes: &[u8], entry: &Entry) -> Result<Program> {
         match CodeBuilder::new(engine).wasm_binary(bytes, None)?.hint() {
             Some(CodeHint::Module) => {
                 let module = Module::from_binary(engine, bytes)?;
-                let start = module.get_export("_start").and_then(|export| export.func().cloned());
+                let name = entry.invoke.clone();
+                let start = module.get_export(&name).and_then(|export| export.func().cloned());
+                let is_callable = |start: FuncType| {
+                    start.params().len() == 0
+                        && matches!(Vec::from_iter(start.results())[..], [] | [ValType::I32])
+                };
                 ensure!(
-                    start.is_some_and(|start| start.params().len() + start.results().len() == 0),
-                    "it is no command: it exports no `_start` without parameters and results"
+                    start.is_some_and(is_callable),
+                    "it is no command: it exports no `{}` without parameters; --invoke names another function",
+                    name.escape_debug()
                 );
                 let mut linker = Linker::<Guest>::new(engine);
                 wasmtime_wasi::p1::add_to_linker_sync(&mut linker, |guest| &mut guest.wasi)?;
@@ -83,9 +102,17 @@ impl Program {
                     "proc_exit",
                     exit,
                 )?;
-                Ok(Program::Module(linker.instantiate_pre(&module)?))
+                if entry.trap_unknown_imports {
+                    linker.define_unknown_imports_as_traps(&module)?;
+                }
+                let linked = linker.instantiate_pre(&module);
+                Ok(Program::Module(
+                    linked.map_err(|error| format_err!("{error:#}; see --trap-unknown-imports"))?,
+                    name,
+                ))
             }
             Some(CodeHint::Component) => {
+                ensure!(entry.invoke == "_start", "it is a component, and --invoke is for modules");
                 let component = Component::from_binary(engine, bytes)?;
                 let mut linker = component::Linker::<Guest>::new(engine);
                 let exports = component.component_type();
@@ -114,10 +141,20 @@ impl Program {
             store
         };
         let ended = match self {
-            Program::Module(module) => {
+            Program::Module(module, name) => {
                 let mut store = store(module.module().engine());
                 let instance = module.instantiate(&mut store)?;
-                Ok(instance.get_typed_func::<(), ()>(&mut store, "_start")?.call(store, ())?)
+                if let Ok(initialize) = instance.get_typed_func::<(), ()>(&mut store, "_initialize")
+                    && name != "_start"
+                {
+                    initialize.call(&mut store, ())?;
+                }
+                match instance.get_typed_func::<(), i32>(&mut store, name) {
+                    Ok(function) => return Err(I32Exit(function.call(store, ())?).into()),
+                    Err(_) => {
+                        Ok(instance.get_typed_func::<(), ()>(&mut store, name)?.call(store, ())?)
+                    }
+                }
             }
             Program::Preview2(command) => {
                 let mut store = store(command.engine());
