@@ -16,7 +16,7 @@ const TRANSFER: usize = 64;
 fn decode(results: &[u8]) {
     let input = || Decoder(results);
     let _ = (mount::port(&mut input()), mount::port_in_address(&mut input()));
-    let _ = (mount::root(&mut input()), reply::root_attributes(&mut input()));
+    let _ = (mount::root(&mut input()), reply::attributes_with_mask(&mut input()));
     let _ = (reply::changed(&mut input()), reply::lookup(&mut input()), reply::made(&mut input()));
     let _ = (reply::rename(&mut input()), reply::link(&mut input()), reply::commit(&mut input()));
     let _ = (reply::access(&mut input(), true), reply::read_link(&mut input()));

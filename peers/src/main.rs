@@ -37,6 +37,8 @@ mod progress;
 mod report;
 #[path = "../../crates/lightfoot-cli/src/bench/schedule.rs"]
 mod schedule;
+#[path = "../../crates/lightfoot-cli/src/signal_disposition.rs"]
+mod signal_disposition;
 #[path = "../../crates/lightfoot-cli/src/bench/synthetic.rs"]
 mod synthetic;
 #[path = "../../crates/lightfoot-cli/src/bench/system.rs"]

@@ -39,7 +39,8 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.mounts.extras.binds_files = true;
     let cannot = || format!("cannot mount on {:?}", args.dir);
     let dir = args.dir.canonicalize().with_context(cannot)?;
     ensure!(

@@ -48,7 +48,7 @@ pub struct CheckArgs {
     #[arg(long)]
     repair: bool,
 
-    /// Which partition of a GPT disk, if several are UFS
+    /// Which partition of a disk, if several are UFS
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
 }

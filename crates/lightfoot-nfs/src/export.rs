@@ -80,7 +80,7 @@ impl Export {
             nfs.call_once(&stream, &request, MOUNT_TIMEOUT, reply::limits).map_err(explain)?;
         let request = request::get_attributes(&self.root);
         let (root, root_mask) = nfs
-            .call_once(&stream, &request, MOUNT_TIMEOUT, reply::root_attributes)
+            .call_once(&stream, &request, MOUNT_TIMEOUT, reply::attributes_with_mask)
             .map_err(explain)?;
         if !root.file_type.is_dir() {
             return Err(explain(Errno::ENOTDIR.into()));

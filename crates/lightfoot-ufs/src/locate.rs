@@ -7,6 +7,8 @@ use crate::format::{ByteOrder, Superblock};
 use crate::partitions::{self, Kind, Partition};
 use crate::storage::{Disk, Storage};
 
+const WHOLE_DISK: u32 = 0;
+
 const CONVERT: &str = "convert it with `qemu-img convert -O raw`";
 const UNPACK: &str = "decompress it first";
 const SIGNATURES: [(&[u8], &str, &str); 9] = [
@@ -31,6 +33,7 @@ fn choose(all: &[Partition], wanted: Option<u32>) -> Result<&Partition> {
         format!("partition={} ({:?}, {} MiB)", one.number, one.label, one.size >> 20)
     };
     let choices = ufs.iter().map(describe).collect::<Vec<_>>().join(", ");
+    let choices = if choices.is_empty() { "none".into() } else { choices };
     match (wanted, &ufs[..]) {
         (Some(number), _) => {
             all.iter().find(|partition| partition.number == number).ok_or_else(|| {
@@ -64,6 +67,28 @@ fn identify(disk: &Disk) -> Result<Error> {
     })
 }
 
+/// For a disk that has a superblock as a whole. Neither `newfs` nor partitioning wipes what the other has left, so if a
+/// partition has a superblock too, only the user knows which is in use. A partition at the very start is that same filesystem.
+fn check_unambiguous(disk: &mut Disk) -> Result<()> {
+    let (size, mut all) = (disk.size, partitions::label_or_mbr(disk)?.unwrap_or_default());
+    all.retain(|one| one.kind == Kind::Ufs && one.start.saturating_add(one.size) <= size);
+    if all.iter().any(|one| one.start == 0) {
+        return Ok(());
+    }
+    for Partition { number, start, size, .. } in all {
+        disk.narrow(start, size);
+        let found = Superblock::find(disk);
+        disk.widen();
+        if let Ok(Some(_)) = found {
+            return Err(refusal(format!(
+                "the whole disk has a filesystem, and so has a partition in it; one is left over. \
+                 Choose partition={number}, or partition=0 for the whole disk"
+            )));
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn locate(
     storage: Box<dyn Storage>,
     partition: Option<u32>,
@@ -76,10 +101,12 @@ pub(crate) fn locate(
         return Err(refusal(format!("this file is {what}; {remedy}")));
     }
     let table = match partitions::gpt(&disk)? {
-        // `newfs` on a whole disk leaves an old MBR or label in place, so those count only if they have to.
-        None if partition.is_some() || Superblock::find(&disk)?.is_none() => {
-            partitions::label_or_mbr(&disk)?
+        _ if partition == Some(WHOLE_DISK) => None,
+        None if partition.is_none() && Superblock::find(&disk)?.is_some() => {
+            check_unambiguous(&mut disk)?;
+            None
         }
+        None => partitions::label_or_mbr(&disk)?,
         table => table,
     };
     if let Some(all) = table {
@@ -91,7 +118,7 @@ pub(crate) fn locate(
             ));
         }
         disk.narrow(start, size);
-    } else if partition.is_some() {
+    } else if partition.is_some_and(|number| number != WHOLE_DISK) {
         return Err(refusal("a partition was asked for, but the image has no partition table"));
     }
     match Superblock::find(&disk)? {

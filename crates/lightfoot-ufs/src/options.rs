@@ -33,7 +33,7 @@ impl Options {
         Options { write, ..self }
     }
 
-    /// Which partition of a disk, counted from 1. It is needed only if several are UFS.
+    /// Which partition of a disk, counted from 1, or 0 for the whole disk. It is needed only if several are UFS.
     pub fn partition(self, number: u32) -> Options {
         Options { partition: Some(number), ..self }
     }

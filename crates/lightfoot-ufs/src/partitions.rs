@@ -13,6 +13,8 @@ const MBR_ENTRIES: u32 = 4;
 const LABEL_MAGIC: u32 = 0x8256_4557;
 /// Where a label's entries start. They take the rest of its 512 bytes at most.
 const LABEL_ENTRIES: usize = 148;
+/// Partition `c`, which by custom covers all the others.
+const RAW_ENTRY: usize = LABEL_ENTRIES + 2 * 16;
 const SECTOR_SIZES: [u64; 2] = [512, 4096];
 const LE: ByteOrder = ByteOrder::Little;
 
@@ -114,15 +116,18 @@ fn with_labels(disk: &Disk, mut all: Vec<Partition>, count: u32) -> Result<Vec<P
 /// The label of `slice`, or of the whole disk. Partition `a` has the number 1.
 fn label(disk: &Disk, slice: Option<&Partition>) -> Result<Option<Vec<Partition>>> {
     let (base, name) = slice.map_or((0, ""), |slice| (slice.start, &slice.label));
-    for sector in SECTOR_SIZES {
-        let Some(bytes) = disk.probe(base.saturating_add(sector), 512)? else { continue };
+    // It is in the second sector, except that GNU Parted puts it inside the first.
+    for (at, sector) in SECTOR_SIZES.map(|size| (size, size)).into_iter().chain([(64, SECTOR)]) {
+        let Some(bytes) = disk.probe(base.saturating_add(at), 512)? else { continue };
         let has_magic =
             |order: &ByteOrder| [0, 132].iter().all(|&at| order.u32(&bytes, at) == LABEL_MAGIC);
         let Some(order) = [LE, ByteOrder::Big].into_iter().find(has_magic) else { continue };
         let bytes_at = |entry: &[u8], at| u64::from(order.u32(entry, at)) * sector;
         let origin = match slice {
             Some(slice) if slice.kind == Kind::OtherBsdSlice => base,
-            _ => bytes_at(&bytes, LABEL_ENTRIES + 2 * 16 + 4),
+            // Unless `c` is in use as an ordinary partition.
+            _ if bytes[RAW_ENTRY + 12] == 0 => bytes_at(&bytes, RAW_ENTRY + 4),
+            _ => 0,
         };
         let parse = |(entry, index): (&[u8], u8)| {
             let kind = match entry[12] {

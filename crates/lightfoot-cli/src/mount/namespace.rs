@@ -23,6 +23,8 @@ pub struct Extras {
     pub max_inodes: Option<u64>,
     /// Directories in the root that get a tmpfs, if they are missing and can be made.
     pub scratch_dirs: &'static [&'static str],
+    /// A single file's mount stays with that file, and does not follow its name. A kernel would mix two files' pages.
+    pub binds_files: bool,
 }
 
 /// What is left to do once the task has been dropped.
@@ -64,6 +66,7 @@ impl Drop for Ending {
 struct Builder {
     /// `None` until there is a root.
     task: Option<Task>,
+    binds_files: bool,
     /// Every mount point, made or to come.
     targets: Vec<PathBuf>,
     max_inodes: Option<u64>,
@@ -107,7 +110,12 @@ pub fn build(specs: &[Spec], intent: Intent, extras: Extras) -> Result<(Task, En
 
     let targets = specs.iter().map(|spec| spec.target.clone());
     let targets = targets.chain(extras.scratch_dirs.iter().map(PathBuf::from)).collect();
-    let mut builder = Builder { targets, max_inodes: extras.max_inodes, ..Builder::default() };
+    let mut builder = Builder {
+        targets,
+        binds_files: extras.binds_files,
+        max_inodes: extras.max_inodes,
+        ..Builder::default()
+    };
     for spec in &specs {
         builder.mount(spec, intent).with_context(|| format!("--mount dst={:?}", spec.target))?;
         if spec.target == default_root.target {
@@ -180,7 +188,7 @@ impl Builder {
                     host = host.cache(cache);
                 }
                 match file {
-                    Some(name) => self.attach_file(spec, SingleFile::new(host, "host", name)?)?,
+                    Some(name) => self.attach_file(spec, host, "host", name)?,
                     None => _ = self.attach(spec, host)?,
                 }
             }
@@ -202,7 +210,7 @@ impl Builder {
                 let (dir, file) = split_source(source)?;
                 let backend = upper.iter().fold(options, overlay::Options::upper).over_host(dir)?;
                 if let Some(name) = file {
-                    return self.attach_file(spec, SingleFile::new(backend, "overlay", name)?);
+                    return self.attach_file(spec, backend, "overlay", name);
                 }
                 let (changes, task) = (backend.changes(), self.attach(spec, backend)?);
                 let (device, root) =
@@ -238,14 +246,24 @@ impl Builder {
         self.settle(spec, task)
     }
 
-    fn attach_file(&mut self, spec: &Spec, file: SingleFile) -> Result<()> {
+    fn attach_file(
+        &mut self,
+        spec: &Spec,
+        dir: impl Backend,
+        kind: &'static str,
+        name: OsString,
+    ) -> Result<()> {
         let task =
             self.task.take().context("a single file cannot be the root; give its name in `dst`")?;
         let point = self.mount_point(&task, &spec.target, FileType::File)?;
         // Only what is in the namespace can be bound. A mount on the root hides nothing, and `/..` leads to it.
-        task.mount("/", file)?;
+        let name = if self.binds_files {
+            task.mount("/", dir).map(|()| name)?
+        } else {
+            task.mount("/", SingleFile::new(dir, kind, name)?).map(|()| single_file::NAME.into())?
+        };
         let whole = task.handle("/..")?;
-        task.bind(whole.at(single_file::NAME), point)?;
+        task.bind(whole.at(&name), point)?;
         task.unmount_with(whole, Unmount::Lazy)?;
         self.settle(spec, task).map(drop)
     }

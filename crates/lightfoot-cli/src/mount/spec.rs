@@ -84,7 +84,8 @@ const IMAGE: Key = Key { names: &["src", "source"], allowed: "a file or device o
 const CASEFOLD: Key = Key { names: &["casefold"], ..READ_ONLY };
 const WINDOWS_NAMES: Key = Key { names: &["windows_names"], ..READ_ONLY };
 const FROM: Key = Key { names: &["from"], allowed: "a tar archive of the host" };
-const PARTITION: Key = Key { names: &["partition"], allowed: "a number from 1" };
+const PARTITION: Key =
+    Key { names: &["partition"], allowed: "a number from 1, or 0 for the whole disk" };
 const UPPER: Key = Key { names: &["upper"], allowed: "a directory of the host, for the changes" };
 const HIDE: Key = Key { names: &["hide"], allowed: "a pattern, as in .gitignore" };
 const CACHE: Key =

@@ -17,6 +17,25 @@ use crate::wire::reply::{self, WccData};
 use crate::wire::request::{self, DirOpArgs};
 
 impl Client {
+    /// EBUSY if the server has another filesystem mounted on `node`, as on Linux. Some servers would only ever say that
+    /// they are busy, and a hard mount would ask again for ever.
+    fn check_not_mounted_on(
+        &self,
+        caller: Caller,
+        dir: Inode<Arc<Node>>,
+        node: Inode<Arc<Node>>,
+    ) -> Result<()> {
+        // The inode numbers of two filesystems differ in their top bits, so the server is seldom asked.
+        if !node.metadata().is_dir() || (dir.metadata().ino() ^ node.metadata().ino()) >> 32 == 0 {
+            return Ok(());
+        }
+        let mask = |node: &Node| -> Result<u64> {
+            let reply = self.call(caller, request::get_attributes(&node.handle))?;
+            Ok(reply::attributes_with_mask(&mut reply.results())?.1)
+        };
+        if mask(&dir)? == mask(&node)? { Ok(()) } else { Err(Errno::EBUSY.into()) }
+    }
+
     pub fn remove(
         &self,
         caller: Caller,
@@ -24,6 +43,7 @@ impl Client {
         name: &[u8],
         node: Inode<Arc<Node>>,
     ) -> Result<()> {
+        self.check_not_mounted_on(caller, dir, node)?;
         let is_dir = node.metadata().is_dir();
         if is_dir {
             self.move_silly_names_up(caller, &node, &dir)?;
@@ -43,6 +63,8 @@ impl Client {
             return Err(Errno::EINVAL.into());
         }
         let &Rename { from_dir, from_name, to_dir, to_name, node, replaced, .. } = rename;
+        self.check_not_mounted_on(caller, from_dir, node)?;
+        replaced.map(|old| self.check_not_mounted_on(caller, to_dir, old)).transpose()?;
         let run = |caller: Caller| {
             let (from, to, sent_at) =
                 ((&from_dir.handle, from_name), (&to_dir.handle, to_name), Instant::now());

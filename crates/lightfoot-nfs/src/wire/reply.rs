@@ -120,7 +120,7 @@ pub fn get_attributes(reply: &mut Decoder) -> Result<Attributes> {
 }
 
 /// The result of GETATTR, and the mask that its inode number has been XORed with.
-pub fn root_attributes(reply: &mut Decoder) -> Result<(Attributes, u64)> {
+pub fn attributes_with_mask(reply: &mut Decoder) -> Result<(Attributes, u64)> {
     succeed(reply)?;
     attributes_and_mask(reply)
 }

@@ -147,6 +147,9 @@ fn files_of_two_filesystems_in_one_export_are_told_apart() {
         let listed = client(&server).read_dir("/inner").unwrap().map(|entry| entry.unwrap().ino());
         assert_eq!(Vec::from_iter(listed), [ours[3]; 2]);
 
+        assert_eq!(errno(task.remove_dir("/inner")), Errno::EBUSY);
+        assert_eq!(errno(task.rename("/inner", "/moved")), Errno::EBUSY);
+
         let copy = Task::new(Tmpfs::new());
         task.copy_tree("/", &copy, "/copy", CopyOptions::new()).unwrap();
         let texts = ["link", "inner/link"]

@@ -28,6 +28,11 @@ impl Disk {
         (self.start, self.size) = (self.start + start, size);
     }
 
+    /// Undoes [`Disk::narrow`].
+    pub(crate) fn widen(&mut self) {
+        (self.start, self.size) = (0, self.storage.size());
+    }
+
     fn storage_offset(&self, offset: u64, len: usize) -> Result<u64> {
         match offset.checked_add(len as u64) {
             Some(end) if end <= self.size => Ok(self.start + offset),

@@ -243,3 +243,18 @@ fn a_check_says_when_a_repair_would_be_refused() {
     raw.put(SUPERBLOCK + 1312, 0x40);
     assert_eq!(*Options::new().check(raw.image()).unwrap().obstacle().unwrap(), Errno::EROFS);
 }
+
+#[test]
+fn a_disk_with_a_filesystem_both_as_a_whole_and_in_a_slice_needs_a_choice() {
+    let mut disk = Raw(formatted(Layout::new(), 4 * MIB).to_vec());
+    for (at, value) in [(450, 0xa5), (454, 4096), (458, 2048), (510, 0xaa55)] {
+        disk.put(at, value);
+    }
+    let inner = formatted(Layout::new(), MIB);
+    edit(&inner, |task| task.write("inner", "").unwrap());
+    disk.0[2 << 20..3 << 20].copy_from_slice(&inner.to_vec());
+    assert!(refusal(writable(), &disk.0).to_string().contains("partition=1, or partition=0"));
+    let has_inner =
+        |number| mount(disk.image(), &Options::new().partition(number)).exists("inner").unwrap();
+    assert_eq!([0, 1].map(has_inner), [false, true]);
+}

@@ -154,3 +154,16 @@ fn a_copy_that_was_killed_is_finished_by_the_next() {
         assert_eq!(modes(&left), modes(&source));
     }
 }
+
+#[test]
+fn an_ordinary_user_can_repeat_the_copy_of_a_read_only_directory() {
+    let (source, target) = (fresh(), fresh());
+    source.create_dir("/shut").and_then(|()| source.write("/shut/file", "data")).unwrap();
+    chmod(&source, "/shut", 0o555);
+    chmod(&target, "/", 0o777);
+    let user = target.spawn().user(1000, 1000).start().unwrap();
+    for _ in 0..2 {
+        source.copy_tree("/shut", &user, "/copy", CopyOptions::new()).unwrap();
+        assert_eq!(target.metadata("/copy").unwrap().mode() & 0o7777, 0o555);
+    }
+}

@@ -9,12 +9,12 @@ mod options;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
-use acls::Destination;
+use acls::{Destination, acl_of};
 pub use options::{Copied, CopyOptions};
 
 use super::convenience::{Blame, joined};
 use super::{DirEntry, Handle, Location, Task, ToLocation};
-use crate::types::{Errno, Error, FileFlags, Metadata, Result};
+use crate::types::{AclKind, Errno, Error, FileFlags, Metadata, Permissions, Result};
 
 /// The modes of a file and of a directory until they are filled. Nobody has a use for either, so a later copy can tell
 /// that one which was killed has left them.
@@ -184,13 +184,28 @@ impl Copier<'_, '_> {
                 self.target.create_dir_with_mode(to, UNFINISHED_DIR).map(|()| Some(original))?
             }
             Ok(_) if self.options.is_exclusive => return Err(taken()),
-            found => is_unfinished(&self.target.metadata(&found?)?).then_some(original),
+            found => self.takes_up(&found?, &original)?.then_some(original),
         };
         let to = self.target.handle(to)?;
         if !to.file_type().is_dir() {
             return Err(Error::with_reason(Errno::ENOTDIR, "something else has its name"));
         }
         Ok(Level { from, dev, to: self.destination(to)?, original, rest, name: Vec::new() })
+    }
+
+    /// Whether the existing directory `copy` is to be finished as if it were new. That is also so if an earlier copy has
+    /// made it read-only, since its owner could not replace the files in it.
+    fn takes_up(&self, copy: &Handle, original: &Metadata) -> Result<bool> {
+        let found = self.target.metadata(copy)?;
+        let is_shut = found.mode() == original.mode()
+            && found.mode() & 0o200 == 0
+            && (!self.options.owners
+                || (found.uid(), found.gid()) == (original.uid(), original.gid()))
+            && AclKind::BOTH
+                .into_iter()
+                .all(|kind| matches!(acl_of(self.target, copy, kind), Ok(None)));
+        let open_up = || self.target.set_permissions(copy, Permissions::from_mode(UNFINISHED_DIR));
+        Ok(is_unfinished(&found) || is_shut && open_up().is_ok())
     }
 
     fn charge(&mut self, bytes: u64) -> Result<()> {
