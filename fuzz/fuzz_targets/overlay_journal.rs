@@ -66,8 +66,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let which = usize::from(which) % FILES.len();
         let frames = &mut files[which][FILES[which].1..];
         let frame = &mut frames[usize::from(frame) % frames.len()];
-        let at = usize::from(at) % frame.len();
-        frame[at] ^= change;
+        if let Some(at) = usize::from(at).checked_rem(frame.len()) {
+            frame[at] ^= change;
+        }
     }
     for ((name, _), frames) in FILES.iter().zip(&files) {
         let bytes = Vec::from_iter(frames.iter().flat_map(|frame| framed(frame)));
