@@ -89,6 +89,8 @@ def main() -> None:
                 for system, shell in shells.items():
                     seconds, printed = timed(shell, command)
                     timed(shell, tidy)
+                    # The systems share the tree, and lightfoot learns of the bare one's changes through inotify.
+                    time.sleep(0.2)
                     times[system].append(seconds * 1000)
                     outputs.add(printed)
             if len(outputs) != 1:

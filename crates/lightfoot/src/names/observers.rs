@@ -144,7 +144,15 @@ pub(crate) fn announce_after(work: impl FnOnce()) {
     use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
     let outer = POSTPONED.replace(Some(Vec::new()));
     let result = catch_unwind(AssertUnwindSafe(work));
+    let mut told_everything = Vec::new();
     for (listener, event) in POSTPONED.replace(outer).unwrap_or_default() {
+        // It may cost a listener a pass over all that it has cached, and once covers the whole batch.
+        if event == Event::Everything {
+            if told_everything.iter().any(|told| Arc::ptr_eq(told, &listener)) {
+                continue;
+            }
+            told_everything.push(Arc::clone(&listener));
+        }
         // One listener's panic must not cost the other events, or a watcher its thread.
         let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));
     }

@@ -416,3 +416,29 @@ fn after_catching_up_with_random_changes_every_path_is_as_the_kernel_has_it() {
         reader.finish();
     }
 }
+
+#[test]
+fn a_batch_of_changes_tells_a_subscriber_only_once_that_anything_may_have_changed() {
+    let scene = crate::host::Scene::new(lightfoot::Cache::Watch);
+    let names = Vec::from_iter((0..30).map(|number| number.to_string()));
+    names.iter().for_each(|name| scene.task.create_dir(name).unwrap());
+    scene.task.filesystem("/").unwrap().catch_up();
+    names.iter().for_each(|name| assert!(scene.task.exists(name).unwrap()));
+
+    let (gate, (sender, heard)) =
+        (std::sync::Arc::new(std::sync::Mutex::new(())), std::sync::mpsc::channel());
+    let (closed, waits) = (gate.lock().unwrap(), std::sync::Arc::clone(&gate));
+    let subscription = lightfoot::Subscription::new(move |event| {
+        drop(waits.lock());
+        let _ = sender.send(*event == lightfoot::Event::Everything);
+    });
+    scene.task.filesystem("/").unwrap().subscribe(&subscription);
+    // The watcher is held up in its first batch, so the other changes are all in the second.
+    for name in &names {
+        std::fs::rename(scene.inside(name), scene.inside(&format!("moved{name}"))).unwrap();
+    }
+    drop(closed);
+    scene.task.filesystem("/").unwrap().catch_up();
+    assert!(heard.iter().any(|is_everything| is_everything));
+    assert!(heard.try_iter().filter(|&is_everything| is_everything).count() <= 2);
+}
