@@ -9,6 +9,7 @@ With pytest, the fixture `vfs` does the same.
 
 from ._changes import Change, Operation
 from ._guard import Allowance, UnservedError
+from ._immortal import make_stat_result_immortal
 from ._literal import Literal, Symlink, WithMode
 from ._native import TickingClock
 from ._patch import Patch, patch, real
@@ -42,3 +43,6 @@ __all__ = [
     "tmpfs",
     "ufs",
 ]
+
+make_stat_result_immortal()
+del make_stat_result_immortal
